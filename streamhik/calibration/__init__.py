@@ -1,0 +1,1 @@
+"""Gram blocks, their summaries, histogram matching and the combination of kernels."""

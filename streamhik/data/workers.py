@@ -1,0 +1,143 @@
+"""One ordered map, run by this machine's threads or by the Dask cluster that is open."""
+
+import os
+import sys
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import streamhik
+from streamhik.data.errors import StreamhikError
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WORKER_WAIT_SECONDS = 60
+_thread_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+def cluster() -> "Client | None":
+    """The open `distributed.Client`, unless the caller is a task itself or runs `locally`."""
+    if "distributed" not in sys.modules or _thread_limit.get() is not None:
+        return None
+    from distributed import default_client
+
+    try:
+        return default_client()
+    except ValueError:
+        return None
+
+
+def threads() -> int:
+    """How many threads the caller may keep busy: all cores, or one inside a task."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, _thread_limit.get() or cores)
+
+
+@contextmanager
+def locally(max_threads: int | None = None) -> Iterator[None]:
+    """Keep the maps in this block on this machine, and on at most `max_threads` threads."""
+    token = _thread_limit.set(min(threads(), max_threads or threads()))
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+
+
+def map_tasks(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield `function(item)` in order, with only a few tasks and results alive at a time.
+
+    A cluster gets `function` once, so it may be large. It may run a task twice.
+    """
+    client = cluster()
+    if client is None:
+        count = threads()
+        with ThreadPoolExecutor(count) as pool:
+            yield from _in_order(lambda item: pool.submit(_run, function, item), items, count + 1)
+    else:
+        check_workers(client)
+        shared = share(client, function)
+        window = 4 * sum(client.nthreads().values())
+        yield from _in_order(lambda item: submit(client, shared, item), items, window)
+
+
+def submit(client: "Client", function: Any, *arguments: Any, **options: Any) -> "Future":
+    """Start `function(*arguments)` on the cluster, as a task that keeps to its one thread."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(_run, function, *arguments, pure=False, **options)
+
+
+def share(client: "Client", value: Any) -> "Future":
+    """Send `value` to the cluster once. Unlike scattered data, it outlives any worker."""
+    return submit(client, lambda: value)
+
+
+def check_workers(client: "Client") -> None:
+    """Refuse a cluster that has no worker, or one without this version of streamhik."""
+
+    def version() -> str | None:  # nested, so it is pickled by value and runs on any worker
+        try:
+            return __import__("streamhik").__version__
+        except ImportError:
+            return None
+
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+    except TimeoutError:
+        raise StreamhikError(f"no worker joined the cluster in {_WORKER_WAIT_SECONDS} s") from None
+    for worker, found in client.run(version, on_error="ignore").items():
+        if found != streamhik.__version__:
+            has = f"streamhik {found}" if found else "no streamhik"
+            raise StreamhikError(
+                f"worker {worker} has {has}; install version {streamhik.__version__} on it"
+            )
+
+
+def require_visible(paths: list[str]) -> None:
+    """Refuse paths or URLs that some worker of the open cluster cannot see."""
+    client = cluster()
+    if client is None:
+        return
+    check_workers(client)
+    for worker, path in client.run(_first_unseen, paths, on_error="ignore").items():
+        if path is not None:
+            raise StreamhikError(f"worker {worker} cannot see {path}; put it on shared storage")
+
+
+def _first_unseen(paths: list[str]) -> str | None:
+    import fsspec
+
+    for url in paths:
+        try:
+            filesystem, path = fsspec.url_to_fs(url)
+            filesystem.info(path)
+        except Exception:  # no such file, no credentials, no s3fs: the worker cannot read it
+            return url
+    return None
+
+
+def _run(function: Callable[..., R], *arguments: Any) -> R:
+    with locally(1):
+        return function(*arguments)
+
+
+def _in_order(start: Callable[[T], Any], items: Iterable[T], window: int) -> Iterator[Any]:
+    running: deque[Any] = deque()
+    try:
+        for item in items:
+            running.append(start(item))
+            if len(running) >= window:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()

@@ -1,0 +1,77 @@
+"""What a user can choose about training. Light to import, so the command line can read it."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from streamhik.data.errors import StreamhikError
+
+KERNELS = ("hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger")
+QUANTIZERS = ("adaptive", "uniform")
+LOSSES = ("squared_hinge", "hinge")
+SOLVERS = ("dual", "primal", "crammer_singer")
+ROW_NORMS = ("l1", "l2")
+MAX_LEVELS = 256
+
+
+@dataclass(frozen=True)
+class Options:
+    """`None` means that the value is chosen from the data, or from the machine for `memory`."""
+
+    C: float | None = None
+    bias: float | None = None  # the value of a constant feature; negative for none
+    tol: float = 1e-3  # on the relative duality gap
+    kernel: str | Callable[[Any], Any] = "hik"  # a callable is the g of g(min(a, b))
+    gamma: float | None = None  # of "ehik"
+    power: float = 0.5  # of "ghik"
+    levels: int | None = None
+    quantizer: str = "adaptive"
+    loss: str = "squared_hinge"  # Crammer-Singer has a loss of its own
+    solver: str = "dual"
+    class_weight: Mapping[Any, float] | str | None = None  # by label, or "balanced"
+    scale_rows: str | None = None
+    scale_features: bool = False
+    max_passes: int = 1000
+    seed: int = 0
+    memory: int | str | None = None
+    scratch: str | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.kernel):
+            _require_choice("kernel", self.kernel, KERNELS)
+        _require_choice("quantizer", self.quantizer, QUANTIZERS)
+        _require_choice("loss", self.loss, LOSSES)
+        _require_choice("solver", self.solver, SOLVERS)
+        if self.scale_rows is not None:
+            _require_choice("scale_rows", self.scale_rows, ROW_NORMS)
+        if self.solver == "primal" and self.loss != "squared_hinge":
+            raise StreamhikError("the primal solver needs the squared_hinge loss")
+        if not isinstance(self.class_weight, Mapping | None):
+            _require_choice("class_weight", self.class_weight, ("balanced",))
+        for name in ("C", "gamma", "tol", "power"):
+            value = getattr(self, name)
+            chosen_for_us = value is None and name in ("C", "gamma")
+            if not chosen_for_us and not (_is_finite(value) and value > 0):
+                raise StreamhikError(f"{name} must be a positive number, not {value!r}")
+        if self.bias is not None and not _is_finite(self.bias):
+            raise StreamhikError(f"bias must be a number, negative for none, not {self.bias!r}")
+        if self.levels is not None:
+            _require_whole("levels", self.levels, 1, MAX_LEVELS)
+        _require_whole("max_passes", self.max_passes, 1, 2**31 - 1)
+        _require_whole("seed", self.seed, 0, 2**63 - 1)
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise StreamhikError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _require_whole(name: str, value: Any, low: int, high: int) -> None:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise StreamhikError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
