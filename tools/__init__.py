@@ -1,0 +1,1 @@
+"""Benchmarks, studies and their corpora. Run each as `python -m tools.NAME`."""

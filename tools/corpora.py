@@ -1,0 +1,134 @@
+"""The real corpora as LIBSVM text, each built on first use: `python -m tools.corpora [NAME...]`."""
+
+import gzip
+import lzma
+import os
+import shutil
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numba import njit
+
+from tools.harness import ROOT
+from tools.svmtext import Rows, write_text
+
+FOLDER = Path(os.environ.get("STREAMHIK_CORPORA", Path.home() / ".cache/streamhik")).resolve()
+PUBLIC_DATA = Path(os.environ.get("STREAMHIK_DATA", ROOT.parent / "shared/data")).resolve()
+
+_LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
+_FASHION = Path("/usr/share/datasets/fashion-mnist")
+_PIECE, _SHORTEST_PIECE = 16 << 10, 1 << 10
+_PUBLIC_FILES = {
+    "news20": "news20/{}.svm.xz",
+    "scene15": "scene15/{}.svm.xz",
+    "a9a": "uci/a9a-{}.svm.xz",
+    "bibtex": "multilabel/bibtex-{}.svm.xz",
+}
+NAMES = ("trigram", "fashion", *_PUBLIC_FILES)
+
+
+def corpus(name: str) -> tuple[Path, Path]:
+    """The training and the test file of one of `NAMES`."""
+    if name not in NAMES:
+        raise SystemExit(f"no corpus is named {name}; choose from {', '.join(NAMES)}")
+
+    def part(split: str) -> Path:
+        return cached(f"{name}.{split}.svm", lambda path: _build(name, split, path))
+
+    return part("train"), part("test")
+
+
+def cached(name: str, build: Callable[[Path], object]) -> Path:
+    """The file or folder `name` among the corpora. If it is missing, `build(path)` makes it."""
+    path = FOLDER / name
+    if not path.exists():
+        print(f"preparing {path}", file=sys.stderr)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"partial-{os.getpid()}-{path.name}")
+        try:
+            build(partial)
+            partial.rename(path)
+        finally:
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
+    return path
+
+
+def require_disk(needed: float) -> None:
+    free = shutil.disk_usage(FOLDER).free
+    if free < needed:
+        raise SystemExit(
+            f"{FOLDER} has {free / 1e9:.1f} GB free and {needed / 1e9:.1f} GB are needed; "
+            "set STREAMHIK_CORPORA to a folder on a larger disk"
+        )
+
+
+def _build(name: str, split: str, path: Path) -> None:
+    if name == "trigram":
+        require_disk(2e9)
+        write_text(path, _trigram_rows(split))
+    elif name == "fashion":
+        write_text(path, _fashion_rows(split))
+    else:
+        source = PUBLIC_DATA / _PUBLIC_FILES[name].format(split)
+        _require(source, "set STREAMHIK_DATA to the folder of public data")
+        path.write_bytes(lzma.decompress(source.read_bytes()))
+
+
+def _require(path: Path, advice: str) -> None:
+    if not path.exists():
+        raise SystemExit(f"{path} is missing; {advice}")
+
+
+def _trigram_rows(split: str) -> Iterator[Rows]:
+    """A row is a piece of a C file of Linux, labelled by whether the file is a driver."""
+    _require(_LINUX_SOURCE, "install Debian's linux-source-6.1")
+    counts = np.zeros(1 << 24, np.uint16)
+    with tarfile.open(_LINUX_SOURCE, "r:xz") as archive:
+        files = (member for member in archive if member.isfile() and member.name.endswith(".c"))
+        for number, member in enumerate(files, 1):
+            if (number % 5 == 0) != (split == "test"):
+                continue
+            source = np.frombuffer(archive.extractfile(member).read(), np.uint8)
+            label = np.array([1 if member.name.split("/")[1] == "drivers" else -1])
+            for start in range(0, len(source) - _SHORTEST_PIECE + 1, _PIECE):
+                trigrams = np.sort(_count_trigrams(source[start : start + _PIECE], counts))
+                values = counts[trigrams].astype(np.float64)
+                counts[trigrams] = 0
+                values /= np.sqrt(np.square(values).sum())
+                yield np.array([0, len(values)]), trigrams + 1, values, label
+
+
+@njit(cache=True)
+def _count_trigrams(piece, counts):
+    """Add to `counts`, and return the distinct trigrams."""
+    distinct, found = np.empty(len(piece), np.int32), 0
+    for at in range(len(piece) - 2):
+        trigram = piece[at] * 65536 + piece[at + 1] * 256 + piece[at + 2]
+        distinct[found] = trigram
+        found += counts[trigram] == 0
+        counts[trigram] += 1
+    return distinct[:found]
+
+
+def _fashion_rows(split: str) -> Iterator[Rows]:
+    """Pixels scaled to [0, 1]."""
+    _require(_FASHION, "install Debian's dataset-fashion-mnist")
+
+    def read(kind: str, header: int) -> np.ndarray:
+        path = _FASHION / f"{'train' if split == 'train' else 't10k'}-{kind}-ubyte.gz"
+        return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
+
+    images, labels = read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)
+    for start in range(0, len(labels), 1000):
+        block = images[start : start + 1000]
+        rows, columns = np.nonzero(block)
+        indptr = np.searchsorted(rows, np.arange(len(block) + 1))
+        yield indptr, columns + 1, block[rows, columns] / 255, labels[start : start + 1000]
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or NAMES:
+        print(*corpus(name))
