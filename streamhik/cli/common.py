@@ -1,0 +1,103 @@
+"""What all commands share: how they report, and where they run."""
+
+import json
+import logging
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, NamedTuple
+
+import click
+
+from streamhik.cli.display import stderr_display
+from streamhik.data import progress
+from streamhik.data.errors import StreamhikError
+
+
+class Result(NamedTuple):
+    """What a command has to say: `fields` with `--json`, and otherwise `text`."""
+
+    fields: dict[str, Any]
+    text: str
+    stdout_taken: bool = False  # the command's data went there, so this goes to stderr
+
+
+def output_options(command: Callable[..., Result]) -> Callable[..., None]:
+    """Add `-q` and `--json`, show progress while `command` runs, and print its result."""
+
+    @click.option("-q", "--quiet", is_flag=True, help="Print no progress and no summary.")
+    @click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
+    @wraps(command)
+    def reporting(quiet: bool, as_json: bool, **arguments: Any) -> None:
+        with progress.shown_by(None if quiet else stderr_display()):
+            result = command(**arguments)
+        if as_json:
+            fields = json.dumps(result.fields, default=lambda array: array.tolist())
+            click.echo(fields, err=result.stdout_taken)
+        elif not quiet:
+            click.echo(result.text, err=result.stdout_taken)
+
+    return reporting
+
+
+def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `--workers` and `--scheduler`, and keep that cluster open while `command` runs."""
+
+    @click.option(
+        "--workers",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Start a Dask cluster of N one-thread processes on this machine.",
+    )
+    @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+    @wraps(command)
+    def clustered(workers: int | None, scheduler: str | None, **arguments: Any) -> Any:
+        if workers is None and scheduler is None:
+            return command(**arguments)
+        if workers is not None and scheduler is not None:
+            raise click.UsageError("give --workers or --scheduler, not both")
+        with _client(workers, scheduler):
+            return command(**arguments)
+
+    return clustered
+
+
+def aligned(rows: dict[str, Any]) -> str:
+    """Names and values in two columns."""
+    width = max(map(len, rows))
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
+
+
+@contextmanager
+def _client(workers: int | None, scheduler: str | None) -> Iterator[None]:
+    from distributed import Client, KilledWorker
+    from distributed.client import FutureCancelledError
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we report failures, once
+    if workers is not None:
+        client = Client(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health page has a port
+            silence_logs=logging.CRITICAL,
+        )
+        client.run(_leave_ctrl_c_to_the_client)
+    else:
+        try:
+            client = Client(scheduler)
+        except (OSError, ValueError) as error:
+            raise StreamhikError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        try:
+            yield
+        except KilledWorker:
+            raise StreamhikError("one task killed several workers; give them more memory") from None
+        except FutureCancelledError as error:
+            raise StreamhikError(f"the cluster dropped the work: {error.reason}") from None
+
+
+def _leave_ctrl_c_to_the_client() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,84 @@
+"""The `streamhik` command: finds the subcommand, and turns every failure into one line."""
+
+import os
+import signal
+import sys
+import warnings
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from streamhik import __version__
+from streamhik.cli import signals
+from streamhik.data.errors import StreamhikError
+
+# Each is the function of that name in the module of that name, imported only when it is run.
+COMMANDS = {
+    "convert": "Convert LIBSVM text to a store.",
+    "export": "Write a store back as LIBSVM text.",
+    "info": "Describe a store, a model or a calibration.",
+    "train": "Train a model.",
+    "predict": "Predict a label for each row.",
+    "cv": "Choose C by cross-validation.",
+    "calibrate": "Match and combine the kernels of several views.",
+    "demo": "Convert, train and predict on real data, with no download.",
+}
+_USES_BLAS = {"calibrate"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name not in COMMANDS:
+            return None
+        if name not in _USES_BLAS:  # its idle threads cost start-up time and a buffer each
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        return getattr(import_module(f"streamhik.cli.{name}"), name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="streamhik %(version)s")
+def streamhik() -> None:
+    """Histogram-intersection-kernel SVMs for sparse data larger than memory."""
+
+
+def main() -> None:
+    warnings.showwarning = _show_warning
+    try:
+        with signals.stopping_cleanly():
+            sys.exit(streamhik.main(prog_name="streamhik", standalone_mode=False))
+    except signals.Stopped as stop:
+        reason = "interrupted" if stop.signum == signal.SIGINT else "terminated"
+        _fail(reason, 128 + stop.signum)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "streamhik"
+        _fail(f"{error.format_message()} (see `{command} --help`)", error.exit_code)
+    except (StreamhikError, click.ClickException) as error:
+        _fail(str(error))
+    except OSError as error:
+        cause = error.strerror or str(error)
+        _fail(f"{error.filename}: {cause}" if error.filename else cause)
+    except MemoryError:
+        _fail("out of memory; set --memory to what this process may really use")
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"streamhik: warning: {message}", file=sys.stderr)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print("streamhik: error:", *message.splitlines(), file=sys.stderr)
+    sys.exit(status)

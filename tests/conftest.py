@@ -1,0 +1,31 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["tests.servers"] if Path(__file__).with_name("servers.py").exists() else []
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets, which is not part of the repository."""
+    folder = Path(os.environ.get("STREAMHIK_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data or $STREAMHIK_DATA")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run the real command. Keywords go to `subprocess.run`; the status is not checked."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "streamhik", *map(str, arguments)]
+        defaults = {"capture_output": True, "text": True, "timeout": 300}
+        return subprocess.run(command, **defaults | options)
+
+    return run
