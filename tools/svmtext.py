@@ -23,10 +23,10 @@ def write_text(path: Path, blocks: Iterable[Rows]) -> None:
 
 
 def rows_of(X, y: np.ndarray, rows: int = 1000) -> Iterator[Rows]:
-    """Cut a CSR matrix into blocks for `write_text`."""
+    """Cut a CSR matrix into blocks for `write_text`. Column 0 gets id 1."""
     for start in range(0, X.shape[0], rows):
         part = X[start : start + rows]
-        yield part.indptr, part.indices, part.data, y[start : start + rows]
+        yield part.indptr, part.indices + 1, part.data, y[start : start + rows]
 
 
 @njit(cache=True)

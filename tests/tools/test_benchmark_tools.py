@@ -1,0 +1,80 @@
+"""The instruments behind the published figures."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.datasets import load_svmlight_file
+
+from tools import harness
+from tools.peers.tuning import climb, climb_with_passes, powers
+from tools.svmtext import rows_of, write_text
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the harness runs on Linux only")
+
+
+def allocating(megabytes):
+    return [sys.executable, "-S", "-c", f"print(len(b'x' * {megabytes} * 10**6))"]
+
+
+@on_linux
+def test_the_peak_is_the_commands_and_not_the_callers():
+    result = harness.run(allocating(30))
+    assert result.stdout == "30000000\n"
+    assert 30e6 < result.peak_bytes < 60e6
+
+
+@on_linux
+def test_a_command_past_its_data_limit_fails():
+    with pytest.raises(harness.CommandFailed, match="MemoryError"):
+        harness.run(allocating(100), data_limit=50_000_000)
+
+
+def test_publish_replaces_only_its_own_section(tmp_path, monkeypatch):
+    monkeypatch.setattr(harness, "ROOT", tmp_path)
+    page = tmp_path / "docs/page.md"
+    page.parent.mkdir()
+    page.write_text("<!-- a -->\nold\n<!-- /a -->\n<!-- b -->\nkept\n<!-- /b -->\n")
+    harness.publish("page.md", "a", harness.table(["x|y"], [[1]]))
+    assert page.read_text() == (
+        "<!-- a -->\n| x\\|y |\n| --- |\n| 1 |\n<!-- /a -->\n<!-- b -->\nkept\n<!-- /b -->\n"
+    )
+    with pytest.raises(LookupError):
+        harness.publish("page.md", "c", "lost")
+
+
+def test_written_text_is_what_printf_gives(tmp_path):
+    rng = np.random.default_rng(0)
+    X = sp.random(50, 300, 0.05, "csr", random_state=0)
+    X.data = 10 ** rng.uniform(-6, 5, X.nnz)
+    y = rng.integers(-12, 12, 50)
+    write_text(tmp_path / "rows.svm", rows_of(X, y, rows=7))
+    read, labels = load_svmlight_file(tmp_path / "rows.svm", zero_based=False)
+    assert labels.tolist() == y.tolist()
+    assert read.indices.tolist() == X.indices.tolist()
+    assert read.data.tolist() == [float(f"{value:.6g}") for value in X.data]
+
+
+def test_the_search_finds_the_best_settings_and_the_fewest_good_passes():
+    grid = {"a": powers(2, -5, 5), "b": [1, 2, 3]}
+    assert climb(lambda a, b: -abs(a - 4 * b) + b, grid, a=0.25, b=2) == {"a": 8, "b": 2}
+    found = climb_with_passes(lambda b: [0.5, b - 0.0005, b], {"b": grid["b"]}, b=1)
+    assert found == {"b": 3, "passes": 2}
+
+
+def test_synthetic_rows_are_seeded_unit_rows_and_a_short_set_starts_a_long_one(monkeypatch):
+    from tools import synthetic
+
+    monkeypatch.setattr(synthetic, "_BLOCK_WORDS", 50_000)
+    shape = replace(synthetic.TALL, vocabulary=5000)
+
+    def rows(count, seed):
+        return sp.vstack([X for X, _ in synthetic.blocks(shape, count, seed)], "csr")
+
+    X = rows(2500, seed=0)
+    assert X.shape == (2500, shape.columns) and X.has_canonical_format
+    np.testing.assert_allclose(X.multiply(X).sum(axis=1), 1, rtol=1e-5)
+    assert (rows(1000, seed=0) != X[:1000]).nnz == 0
+    assert (rows(1000, seed=1) != X[:1000]).nnz > 0

@@ -1,0 +1,77 @@
+"""Train in a process of its own and time each stage. It imports no more than the command does."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from streamhik.data import progress
+from streamhik.svm.options import Options
+from tools.harness import Run, run
+
+
+class Stages(NamedTuple):
+    """Seconds. `solve` is all that follows encoding, and `passes` are the reads within it."""
+
+    survey: float
+    encode: float
+    solve: float
+    passes: list[float]
+    report: dict
+    table_shape: tuple[int, int]
+
+
+def probe(
+    data: Path, folder: Path, *, fits: int = 1, evict: bool = False, data_limit: int = 0, **options
+) -> tuple[Run, list[Stages]]:
+    """Fit `fits` times, with scratch data in `folder`, and leave `folder`/model."""
+    job = json.dumps([str(data), str(folder), fits, evict, options])
+    env = {"OPENBLAS_NUM_THREADS": "1"}  # as the command sets it
+    result = run([sys.executable, "-m", __name__, job], data_limit=data_limit, env=env)
+    return result, [Stages(*json.loads(line)) for line in result.stdout.splitlines()]
+
+
+def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
+    from streamhik.svm.training import train
+
+    from streamhik.data.sources import as_source
+
+    spans: dict[str, tuple[float, float]] = {}
+    before = partial(_evict, Path(data), Path(folder)) if evict else lambda: None
+
+    @contextmanager
+    def timed(name: str, total: int | None) -> Iterator[progress.Bar]:
+        before()
+        start = time.perf_counter()
+        yield progress.Bar()
+        spans[name] = start, time.perf_counter()
+
+    with progress.shown_by(timed):
+        model = train(as_source(data), Options(scratch=folder, **options))
+    solve = time.perf_counter() - spans["encode"][1]
+    model.save(os.path.join(folder, "model"))
+    took = {name: end - start for name, (start, end) in spans.items()}
+    passes = [took[name] for name in took if name.startswith("pass ")]
+    report = {name: getattr(model.report, name) for name in ("passes", "primal", "dual", "gap")}
+    return Stages(took["survey"], took["encode"], solve, passes, report, model.tables[0].shape)
+
+
+def _evict(*folders: Path) -> None:
+    """Drop the folders' files from the page cache, with those that are open but have no name."""
+    files = [path for folder in folders for path in folder.rglob("*")]
+    files += [fd for fd in Path("/proc/self/fd").iterdir() if fd.resolve().parent in folders]
+    for path in filter(Path.is_file, files):
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            os.fdatasync(file.fileno())  # pages that are not yet written would stay
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+if __name__ == "__main__":
+    data, folder, fits, evict, options = json.loads(sys.argv[1])
+    for _ in range(fits):
+        print(json.dumps(_fit(data, folder, evict, options)))

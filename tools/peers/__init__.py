@@ -1,0 +1,1 @@
+"""The programs that streamhik is measured beside, each tuned on training rows only."""

@@ -1,0 +1,22 @@
+"""Peers that get a virtual environment each. The two LIBLINEAR packages share a module's name."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from tools.corpora import cached
+
+MULTICORE = "liblinear-multicore==2.50.0"
+OFFICIAL = "liblinear-official==2.50.0"
+VOWPAL_WABBIT = "vowpalwabbit==9.11.9"
+
+
+def python_with(requirement: str) -> Path:
+    """The interpreter of an environment that holds `requirement`."""
+
+    def install(folder: Path) -> None:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        pip = [folder / "bin/python", "-m", "pip", "--disable-pip-version-check"]
+        subprocess.run([*pip, "install", "--quiet", "--no-compile", requirement], check=True)
+
+    return cached(f"peers/{requirement.replace('==', '-')}", install) / "bin/python"
