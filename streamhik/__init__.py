@@ -16,7 +16,7 @@ _EXPORTS = {
     "cross_validate": "estimators.validation",
     "load": "estimators.loading",
     "gram": "calibration.gram",
-    "summarize": "calibration.summary",
+    "summarize": "calibration.counting",
     "HistogramMatcher": "estimators.matcher",
     "MultiKernelClassifier": "estimators.multikernel",
     "TagTransfer": "estimators.tag_transfer",

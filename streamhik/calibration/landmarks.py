@@ -1,0 +1,100 @@
+"""Landmark features: from kernel values against m training rows to a linear problem.
+
+A matched kernel is often indefinite, and an SVM's dual is then not concave. Keeping only the
+positive part of the landmarks' spectrum gives features whose problem is convex at any size.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamhik.calibration.gram import against_training
+from streamhik.calibration.kernels import Kernel
+from streamhik.calibration.matrices import Computed, Stored
+from streamhik.calibration.sums import Rows
+from streamhik.calibration.views import View, as_view
+
+_ROUNDING = 2.0**-23
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """What one view needs to place new rows beside the chosen training rows."""
+
+    chosen: np.ndarray  # their rising numbers among the training rows
+    rows: Rows | None  # their features, unless the kernel is precomputed
+    serials: np.ndarray | None = None  # their ids in LIBSVM's precomputed form
+
+    @staticmethod
+    def take(matrix: Computed | Stored, chosen: np.ndarray) -> tuple["Landmarks", np.ndarray]:
+        """The landmarks, and the kernel among them."""
+        if isinstance(matrix, Computed):
+            rows = matrix.right.take(chosen)
+            return Landmarks(chosen, rows), matrix.kernel.block(rows, rows)
+        serials = None if matrix.columns is None else matrix.columns[chosen]
+        values = matrix.view.take(chosen, chosen if serials is None else serials)
+        return Landmarks(chosen, None, serials), matrix.finish(values)
+
+    def subset(self, at: np.ndarray) -> "Landmarks":
+        rows, serials = (None if part is None else part[at] for part in (self.rows, self.serials))
+        return Landmarks(self.chosen[at], rows, serials)
+
+    def against(self, kernel: Kernel, view: View, training_rows: int) -> Computed | Stored:
+        """The kernel between the rows of `view` and the landmarks."""
+        if self.rows is not None:
+            return Computed(kernel, view, as_view(self.rows, "the training rows"))
+        whole = against_training(kernel, view, training_rows, None)
+        if not view.is_store:
+            return replace(whole, columns=self.chosen)
+        return replace(whole, columns=self.chosen + 1 if self.serials is None else self.serials)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """`(K(X, L) - centre) @ basis`: rows whose dot products are the centred kernel."""
+
+    centre: np.ndarray
+    basis: np.ndarray  # (landmarks, features)
+    spread: float  # the landmarks' mean squared length
+
+    @staticmethod
+    def of(among: np.ndarray, extrapolates: bool) -> "Projection":
+        """`extrapolates` says that rows other than the landmarks will be trained on."""
+        values, vectors = np.linalg.eigh(_centred(among))
+        noise = _noise(among)
+        kept = values > noise
+        # Eigenvalues as small as the negative ones are chance. Dividing by them would blow up
+        # every row but the landmarks themselves.
+        negative = -values[values < -noise]
+        floor = np.median(negative) if extrapolates and len(negative) else 0
+        basis = vectors[:, kept] / np.sqrt(np.maximum(values[kept], floor))
+        centre = among.mean(axis=0, dtype=float)
+        return Projection(centre, basis, float(values[kept].sum()) / len(among))
+
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        return (block - self.centre) @ self.basis
+
+
+def spread(among: np.ndarray) -> float:
+    """The mean diagonal less the mean entry: the rows' variance in the kernel's space."""
+    return float(among.diagonal().mean(dtype=float) - among.mean(dtype=float))
+
+
+def negative_share(among: np.ndarray) -> float:
+    """How much of the centred spectrum's magnitude is negative, and so left out of training."""
+    values = np.linalg.eigvalsh(_centred(among))
+    negative = np.abs(values[values < -_noise(among)]).sum()
+    return float(negative / np.abs(values).sum()) if negative else 0.0
+
+
+def _centred(among: np.ndarray) -> np.ndarray:
+    centred = np.add(among, among.T, dtype=float)
+    centred /= 2
+    centred -= centred.mean(axis=0)
+    centred -= centred.mean(axis=1, keepdims=True)
+    return centred
+
+
+def _noise(among: np.ndarray) -> float:
+    """The largest eigenvalue that rounding the entries to float32 is likely to cause."""
+    return 2 * _ROUNDING * float(np.abs(among).max()) * len(among) ** 0.5

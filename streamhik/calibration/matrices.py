@@ -1,0 +1,296 @@
+"""Gram matrices that are never held: recipes from which any task makes the block it needs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamhik.calibration.kernels import Kernel
+from streamhik.calibration.matching import Map
+from streamhik.calibration.views import BLOCK_VALUES, View, spans
+from streamhik.data import progress, workers
+from streamhik.data.errors import StreamhikError
+
+_PANEL_VALUES = 1 << 23  # of the rows that a task holds on each side to evaluate sampled pairs
+_EXACT_MEAN_ENTRIES = 1 << 24
+_MEAN_PAIRS = 1 << 20
+
+Tile = tuple[slice, slice, int]  # rows, columns, and how many blocks it stands for
+
+
+class Matrix(ABC):
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def views(self) -> list[View]:
+        """Everything that its tasks read."""
+
+    @property
+    @abstractmethod
+    def chunks(self) -> tuple[int, int]:
+        """The shape of a block that one task can well afford."""
+
+    @property
+    @abstractmethod
+    def panels(self) -> tuple[int, int]:
+        """The shape of a region that one task can draw pairs from."""
+
+    @property
+    @abstractmethod
+    def symmetric(self) -> bool:
+        """Whether the upper triangle is known to tell all."""
+
+    @abstractmethod
+    def ready(self) -> "Matrix":
+        """This matrix with each mean distance measured. Blocks and pairs need that."""
+
+    @abstractmethod
+    def block(self, rows: slice, columns: slice) -> np.ndarray: ...
+
+    @abstractmethod
+    def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """`block(rows, columns)[i, j]`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Matrix):
+    """A kernel between two views. The right one holds the training rows."""
+
+    kernel: Kernel
+    left: View
+    right: View
+
+    def __post_init__(self) -> None:
+        left, right = self.left, self.right
+        if left.shape[1] != right.shape[1] and not left.is_store:
+            raise StreamhikError(
+                f"{left.name} has {left.shape[1]:,} columns; "
+                f"expected {right.shape[1]:,} as in {right.name}"
+                + (
+                    " (a column is the id as written)"
+                    if left.shape[1] + 1 == right.shape[1]
+                    else ""
+                )
+            )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.shape[0], self.right.shape[0]
+
+    @property
+    def views(self) -> list[View]:
+        return [self.left, self.right]
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        side = _side(max(self.shape))
+        return (
+            min(side, self.left.rows_holding(BLOCK_VALUES)),
+            min(side, self.right.rows_holding(BLOCK_VALUES)),
+        )
+
+    @property
+    def panels(self) -> tuple[int, int]:
+        return self.left.rows_holding(_PANEL_VALUES), self.right.rows_holding(_PANEL_VALUES)
+
+    @property
+    def symmetric(self) -> bool:
+        return self.left is self.right and self.kernel.function is None
+
+    def ready(self) -> "Computed":
+        distance = self.kernel.unscaled_distance
+        if distance is None:
+            return self
+        gamma = _inverse_mean(Computed(distance, self.right, self.right))
+        return replace(self, kernel=replace(self.kernel, gamma=gamma))
+
+    def block(self, rows: slice, columns: slice) -> np.ndarray:
+        return self.kernel.block(*self._read(rows, columns))
+
+    def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.kernel.pairs(*self._read(rows, columns), i, j)
+
+    def _read(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+        left = self.left.read(rows)
+        same = self.left is self.right and rows == columns
+        return left, left if same else self.right.read(columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Matrix):
+    """A matrix that the user computed. `training` is the one whose mean scales distances."""
+
+    kernel: Kernel
+    view: View
+    columns: np.ndarray | None = None  # where each of our columns is in the view; None: in place
+    training: "Stored | None" = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.view.shape[0], self.view.shape[1] if self.columns is None else len(self.columns)
+
+    @property
+    def views(self) -> list[View]:
+        return [self.view, *(self.training.views if self.training else [])]
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        if self.view.is_store:  # whose rows can only be read whole
+            return max(1, BLOCK_VALUES // max(self.view.shape[1], self.shape[1])), self.shape[1]
+        side = _side(max(self.shape))
+        return side, side
+
+    @property
+    def panels(self) -> tuple[int, int]:
+        return self.chunks
+
+    @property
+    def symmetric(self) -> bool:
+        return False
+
+    def ready(self) -> "Stored":
+        distance = self.kernel.unscaled_distance
+        if distance is None:
+            return self
+        gamma = _inverse_mean(replace(self.training or self, kernel=distance))
+        return replace(self, kernel=replace(self.kernel, gamma=gamma), training=None)
+
+    def block(self, rows: slice, columns: slice) -> np.ndarray:
+        return self.finish(
+            self.view.read(rows, columns if self.columns is None else self.columns[columns])
+        )
+
+    def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.block(rows, columns)[i, j]
+
+    def finish(self, values: Any) -> np.ndarray:
+        return self.kernel.finish(values.toarray() if sp.issparse(values) else values)
+
+
+@dataclass(frozen=True, eq=False)
+class Combined(Matrix):
+    """A weighted sum of mapped matrices."""
+
+    parts: Sequence[Matrix]
+    maps: Sequence[Map]
+    weights: Sequence[float]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.parts[0].shape
+
+    @property
+    def views(self) -> list[View]:
+        return [view for part in self.parts for view in part.views]
+
+    @property
+    def chunks(self) -> tuple[int, int]:
+        return _smallest([part.chunks for part in self.parts])
+
+    @property
+    def panels(self) -> tuple[int, int]:
+        return _smallest([part.panels for part in self.parts])
+
+    @property
+    def symmetric(self) -> bool:
+        return all(part.symmetric for part in self.parts)
+
+    def ready(self) -> "Combined":
+        return replace(self, parts=[part.ready() for part in self.parts])
+
+    def block(self, rows: slice, columns: slice) -> np.ndarray:
+        return combine((part.block(rows, columns) for part in self.parts), self.maps, self.weights)
+
+    def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        values = (part.pairs(rows, columns, i, j) for part in self.parts)
+        return combine(values, self.maps, self.weights)
+
+
+def combine(blocks: Iterable[np.ndarray], maps: Sequence[Map], weights: Sequence[float]) -> Any:
+    total = None
+    for block, mapping, weight in zip(blocks, maps, weights, strict=True):
+        mapped = mapping(block)
+        mapped *= np.float32(weight)
+        total = mapped if total is None else np.add(total, mapped, out=total)
+    return total
+
+
+def tiles(matrix: Matrix, chunks: tuple[int, int], mirror: bool = True) -> Iterator[Tile]:
+    """The blocks to visit: all of them, or the upper triangle of a symmetric matrix."""
+    mirrored = mirror and matrix.symmetric and chunks[0] == chunks[1]
+    for rows in spans(matrix.shape[0], chunks[0]):
+        for columns in spans(matrix.shape[1], chunks[1]):
+            if not mirrored or columns.start >= rows.start:
+                yield rows, columns, 2 if mirrored and columns != rows else 1
+
+
+def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Independent uniform pairs. They depend on the shape alone, so not on any chunking."""
+    random = np.random.default_rng(seed)
+    dtype = np.uint32 if max(shape) < 2**32 else np.uint64
+    i, j = (random.integers(length, size=count, dtype=dtype) for length in shape)
+    return i, j
+
+
+def group(keys: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct key, by rising key."""
+    keys = keys.astype(np.min_scalar_type(keys.max()))  # small integers sort in linear time
+    order = np.argsort(keys, kind="stable")
+    ordered = keys[order]
+    return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+
+
+def sample(matrix: Matrix, count: int, seed: int) -> np.ndarray:
+    """The entries at `count` random pairs, sorted. A task reads two panels of rows."""
+    i, j = draw_pairs(matrix.shape, count, seed)
+    if matrix.symmetric:
+        i, j = np.minimum(i, j), np.maximum(i, j)
+    height, width = map(min, matrix.panels, matrix.shape)
+    across = -(-matrix.shape[1] // width)
+    regions = group((i // height).astype(np.int64) * across + j // width)
+    batches = (at[run] for at in regions for run in spans(len(at), 1 << 20))
+    values, filled = np.empty(count, np.float32), 0
+    with progress.stage("sampling pairs", count) as bar:
+        for part in workers.map_tasks(partial(_at, matrix), ((i[at], j[at]) for at in batches)):
+            values[filled : filled + len(part)] = part
+            filled += len(part)
+            bar.advance(len(part))
+    values.sort()
+    return values
+
+
+def _at(matrix: Matrix, pairs: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    i, j = pairs
+    rows, columns = (slice(int(side.min()), int(side.max()) + 1) for side in pairs)
+    return matrix.pairs(rows, columns, i - rows.start, j - columns.start)
+
+
+def _inverse_mean(distances: Matrix) -> float:
+    entries = distances.shape[0] * distances.shape[1]
+    if entries <= _EXACT_MEAN_ENTRIES:
+        parts = workers.map_tasks(partial(_total, distances), tiles(distances, distances.chunks))
+        mean = sum(parts) / entries
+    else:
+        mean = float(sample(distances, _MEAN_PAIRS, seed=0).mean(dtype=float))
+    return 1 / mean if mean > 0 else 1.0  # where all rows are equal, any scale will do
+
+
+def _total(matrix: Matrix, tile: Tile) -> float:
+    rows, columns, copies = tile
+    return copies * float(matrix.block(rows, columns).sum(dtype=float))
+
+
+def _side(rows: int) -> int:
+    """Larger blocks for more rows: a million rows make 245 x 245 blocks of 64 MB."""
+    return 1024 if rows <= 1 << 14 else 2048 if rows <= 1 << 17 else 4096
+
+
+def _smallest(shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    return min(shape[0] for shape in shapes), min(shape[1] for shape in shapes)

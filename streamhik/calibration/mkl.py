@@ -1,0 +1,50 @@
+"""Learned kernel weights, by OBSCURE's objective.
+
+    minimise  (sum_j |w_j|^p)^(2/p) / 2  +  C * summed multiclass hinge,    1 < p <= 2
+
+with one block w_j a kernel. The mixed norm is the least `sum_j |w_j|^2 / theta_j` over weights
+theta of unit p / (2 - p) norm. So an ordinary SVM on `sum_j theta_j K_j` alternates with the best
+theta, which has a closed form. The bias, as everywhere, adds its own square outside the norm.
+"""
+
+import numpy as np
+
+from streamhik.svm.linear import LinearFit, LinearTrainer
+from streamhik.svm.report import Report, relative_gap
+
+_MAX_ROUNDS = 200
+_FIRST_TOL = 0.1
+
+
+def equal_weights(kernels: int, p: float) -> np.ndarray:
+    return np.full(kernels, kernels ** (1 - 2 / p))
+
+
+def learn_weights(
+    trainer: LinearTrainer, widths: list[int], C: float, p: float, tol: float
+) -> tuple[LinearFit, np.ndarray]:
+    """The fit and its theta. `widths` are the blocks' columns, and the bias feature must be 1."""
+    block_of = np.repeat(np.arange(len(widths)), widths)
+    theta, gap, passes, history = equal_weights(len(widths), p), 1.0, 0, []
+    while True:
+        # Solving tightly for weights that are about to change would be wasted.
+        inner_tol = max(tol / 2, min(_FIRST_TOL, gap / 4))
+        fit = trainer.fit(C, column_scale=theta[block_of], tol=inner_tol)
+        squares = np.square(fit.weights, dtype=float).sum(axis=0)
+        norms = np.sqrt(np.bincount(block_of, squares, len(widths)))
+        dual_norms = np.divide(norms, theta, out=np.zeros(len(widths)), where=theta > 0)
+        bias = float(np.square(fit.intercepts).sum())
+        primal = (_norm(norms, p) ** 2 + bias) / 2 + fit.loss
+        dual = fit.alpha_sum - (_norm(dual_norms, p / (p - 1)) ** 2 + bias) / 2
+        gap = relative_gap(primal, dual)
+        passes += fit.report.passes
+        history.append((passes, gap))
+        if gap <= tol or len(history) == _MAX_ROUNDS or not (fit.report.converged and norms.any()):
+            report = Report(C, passes, primal, dual, gap <= tol, history)
+            return fit._replace(report=report), theta
+        theta = (norms / _norm(norms, p)) ** (2 - p)
+
+
+def _norm(values: np.ndarray, order: float) -> float:
+    largest = values.max()  # factored out, since the order is huge where p is near 1
+    return float(largest * np.linalg.norm(values / largest, order)) if largest else 0.0

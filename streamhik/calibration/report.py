@@ -1,0 +1,132 @@
+"""One self-contained HTML page about a calibration: inline SVG, no scripts, nothing fetched."""
+
+from collections.abc import Sequence
+from html import escape
+
+import numpy as np
+
+from streamhik.calibration.multikernel import MultiKernel
+from streamhik.calibration.templates import Calibration, Template
+
+_RANKS = (np.arange(100_000) + 0.5) / 100_000
+_BINS, _WIDTH, _HEIGHT = 60, 360, 110
+_CUT = 0.001  # of the entries at each end: a few outliers would squeeze the rest into one bar
+
+_STYLE = """
+body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
+       max-width: 50rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin-top: 2rem; font-size: 1.2rem } h3 { margin: 1.4rem 0 0; font-size: 1rem }
+table { border-collapse: collapse } th { font-weight: 600 }
+th, td { text-align: left; vertical-align: top; padding: .25rem 1.5rem .25rem 0;
+         border-bottom: 1px solid #e3e6ea } th { white-space: nowrap }
+.note { color: #59636e; font-size: .9rem; margin: .3rem 0 }
+.pair { display: flex; flex-wrap: wrap; gap: 0 2rem } figure { margin: 0; flex: 1 1 18rem }
+figcaption { font-size: .9rem } svg { width: 100% } svg text { font-size: 11px; fill: #59636e }
+.before rect { fill: #8c959f } .after rect { fill: #2a6fbb } line { stroke: #59636e }
+"""
+
+
+def page(model: MultiKernel) -> str:
+    calibration = model.calibration
+    before = [summary.quantile(_RANKS) for summary in calibration.summaries]
+    after = [mapping(values) for mapping, values in zip(calibration.maps, before, strict=True)]
+    shared_range = _range(after)
+    kernels = []
+    for view, summary in enumerate(calibration.summaries):
+        counted = "entries" if summary.exact else "sampled entries"
+        facts = (
+            f"{calibration.kernels[view]}; weight {model.weights[view]:.3f}; {summary.count:,} "
+            f"{counted} from {summary.min:.4g} to {summary.max:.4g}; "
+            f"rank error at most {summary.rank_error:.1e}"
+        )
+        kernels.append(
+            f"<h3>{escape(_title(calibration, view))}</h3><p class=note>{escape(facts)}</p>"
+            f"<div class=pair>{_figure('before', before[view], _range([before[view]]))}"
+            f"{_figure('after', after[view], shared_range)}</div>"
+        )
+    return f"""<!doctype html>
+<html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">
+<title>Kernel calibration</title><style>{_STYLE}</style>
+<h1>Kernel calibration</h1>{_overview(model)}{_choice(calibration)}
+<h2>Histograms</h2>
+<p class=note>Kernel values over pairs of training rows, without the outer {_CUT:.1%} at each end.
+The plots on the right share one horizontal axis.</p>{"".join(kernels)}</html>
+"""
+
+
+def _overview(model: MultiKernel) -> str:
+    calibration, classifier = model.calibration, model.classifier
+    rows = {
+        "Training rows": f"{calibration.rows:,}",
+        "Template": _title(calibration, calibration.template),
+        "Rank error": f"at most {calibration.rank_error:.1e}",
+        "Negative share of the spectrum": (
+            f"{model.negative_share:.2%} of the combined kernel's, on the landmarks. "
+            "Training leaves this part out."
+        ),
+        "Weights": "learned (MKL)" if model.settings.combine == "mkl" and classifier else "equal",
+    }
+    if classifier:
+        report = classifier.report
+        rows["Classifier"] = (
+            f"{len(classifier.classes):,} classes, {classifier.coefficients.shape[1]:,} landmarks, "
+            f"C = {report.C:.4g}, duality gap {report.gap:.1e}"
+            + ("" if report.converged else " (not converged)")
+        )
+    cells = (f"<tr><th>{name}<td>{escape(text)}" for name, text in rows.items())
+    return f"<table>{''.join(cells)}</table>"
+
+
+def _choice(calibration: Calibration) -> str:
+    if not calibration.scores:
+        return ""
+    rows = (
+        f"<tr><td>{escape(_title(calibration, candidate))}<td>{score:.1%}"
+        f"<td>{'<b>chosen</b>' if candidate == calibration.template else ''}"
+        for candidate, score in calibration.scores.items()
+    )
+    return (
+        "<h2>Choice of template</h2><p class=note>Cross-validated accuracy of the averaged "
+        "kernels, on a sample of the training rows. A tie goes to the first.</p>"
+        f"<table><tr><th>Candidate<th>Accuracy<th>{''.join(rows)}</table>"
+    )
+
+
+def _title(calibration: Calibration, template: Template) -> str:
+    if isinstance(template, int):
+        return f"Kernel {template}: {calibration.kernels[template].name} on {calibration.names[template]}"
+    return {
+        "mean": "Mean of the quantile functions",
+        "scaled": "Plain scaling, no matching",
+        "none": "None: the kernels as they are",
+    }[template]
+
+
+def _range(samples: Sequence[np.ndarray]) -> tuple[float, float]:
+    cut = int(_CUT * len(_RANKS))
+    low, high = min(float(s[cut]) for s in samples), max(float(s[-cut]) for s in samples)
+    margin = 0 if high > low else max(abs(low), 1) / 2
+    return low - margin, high + margin
+
+
+def _figure(caption: str, values: np.ndarray, limits: tuple[float, float]) -> str:
+    counts, _ = np.histogram(values.astype(float), _BINS, limits)
+    step = _WIDTH / _BINS
+    bars = "".join(
+        f'<rect x="{k * step:.1f}" y="{_HEIGHT - height:.1f}" '
+        f'width="{step - 0.6:.1f}" height="{height:.1f}"/>'
+        for k, height in enumerate(counts / max(counts.max(), 1) * (_HEIGHT - 4))
+        if height
+    )
+    low, high = limits
+    digits = 3 + max(0, int(np.log10(max(abs(low), abs(high)) / (high - low))))
+    ticks = "".join(
+        f'<text x="{share * _WIDTH}" y="{_HEIGHT + 14}" text-anchor="{anchor}">'
+        f"{low + share * (high - low):.{digits}g}</text>"
+        for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end"))
+    )
+    return (
+        f"<figure class={caption}><figcaption>{caption.title()}</figcaption>"
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT + 20}" role="img" aria-label="Histogram {caption}">'
+        f'{bars}<line x2="{_WIDTH}" y1="{_HEIGHT}" y2="{_HEIGHT}"/>{ticks}</svg></figure>'
+    )

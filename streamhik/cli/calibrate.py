@@ -1,0 +1,152 @@
+"""`streamhik calibrate`."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from streamhik.cli.common import Result, check_output, cluster_options, output_options
+from streamhik.cli.training_options import label_option
+from streamhik.data.errors import StreamhikError
+from streamhik.svm.options import Options
+
+if TYPE_CHECKING:
+    from streamhik.calibration.multikernel import MultiKernel
+
+
+def _option(*names: str, **settings: Any) -> Any:
+    return click.option(*names, show_default=True, **settings)
+
+
+@click.command()
+@click.argument("views", metavar="VIEW...", nargs=-1, required=True)
+@click.argument("out")
+@_option(
+    "--kernel",
+    default="hik",
+    metavar="K,...",
+    help="One for each view, or one for all: hik, chi2, linear, poly, rbf, exp_l1, exp_l2, "
+    "exp_chi2, precomputed or exp_precomputed. Parameters follow colons: rbf:gamma=0.1.",
+)
+@_option(
+    "--template",
+    default="cv",
+    metavar="cv|N",
+    help="Choose by cross-validation, match to view N (from 0), or use mean, scaled or none.",
+)
+@_option("--report", metavar="FILE", help="Write an HTML page about the calibration.")
+@_option("--gram", metavar="ZARR", help="Write the combined training kernel, n x n float32.")
+@_option("--maps-only", is_flag=True, help="Train no classifier.")
+@_option(
+    "--combine",
+    type=click.Choice(["average", "mkl"]),
+    default="average",
+    help="Equal weights, or learned ones.",
+)
+@_option("--p", "p", type=float, default=1.5, help="The norm over kernels in mkl, up to 2.")
+@_option("--landmarks", type=int, default=1000, help="Training rows that span the classifier.")
+@click.option(
+    "--exact/--sampled",
+    default=None,
+    help="Count every entry, or sampled pairs.  [default: exact up to 65,536 rows]",
+)
+@click.option(
+    "-c", "C", type=float, metavar="C", help="Cost of a margin error.  [default: from the kernel]"
+)
+@_option("--tol", type=float, default=Options.tol, help="Stop at this relative duality gap.")
+@_option("--max-passes", type=int, default=Options.max_passes, help="Stop after this many passes.")
+@_option("--memory", metavar="SIZE", help="Bound on memory while training, such as 2GB.")
+@_option("--scratch", metavar="FOLDER", help="For converted text, and features that do not fit.")
+@label_option
+@_option("--seed", type=int, default=Options.seed, help="Of the sampled pairs and landmarks.")
+@_option(
+    "--overwrite/--no-overwrite",
+    default=True,
+    help="Replace OUT and ZARR if streamhik wrote them. Nothing else is replaced.",
+)
+@output_options
+@cluster_options
+def calibrate(
+    views: tuple[str, ...],
+    out: str,
+    kernel: str,
+    template: str,
+    report: str | None,
+    gram: str | None,
+    maps_only: bool,
+    label: str | None,
+    overwrite: bool,
+    **flags: Any,
+) -> Result:
+    """Match the kernels of several views of the same rows, combine them, and train a classifier.
+
+    Each VIEW is a store, LIBSVM text, a .npy file or a Zarr array. The labels come from the stores
+    and text among them. OUT gets the maps and the classifier, for `streamhik predict`.
+    """
+    from streamhik.calibration import files, multikernel, writing
+    from streamhik.calibration.kernels import Kernel
+    from streamhik.calibration.report import page
+    from streamhik.calibration.views import as_views, labels_of, paired
+    from streamhik.data.archive import check_writable
+    from streamhik.data.atomic import atomic_file, check_folder
+    from streamhik.data.paths import absolute
+
+    settings = multikernel.Settings(
+        int(template) if template.isdecimal() else template,
+        **{name: flags.pop(name) for name in ("combine", "p", "landmarks", "exact")},
+    )
+    options = Options(**flags)
+    kernels = [Kernel.parse(spec) for spec in kernel.split(",")]
+    outputs = [absolute(path) for path in (out, report, gram) if path is not None]
+    if len(set(outputs)) < len(outputs) or "-" in (out, report, gram):
+        raise StreamhikError("OUT, --report and --gram each need a path of their own")
+    check_writable(out, files.KIND, overwrite=overwrite)
+    if report is not None:
+        check_output(report, list(views))
+        check_folder(absolute(report))
+    if gram is not None:
+        writing.check_writable(gram, overwrite)
+
+    kernels, opened = paired(kernels, as_views(list(views), scratch=options.scratch, label=label))
+    labels = None if maps_only and template != "cv" else labels_of(opened)
+    # Views that hold no labels can still be matched to a given template.
+    train = not maps_only and (labels is not None or template == "cv")
+    model = multikernel.fit(opened, kernels, labels, settings, options, train)
+    files.save(model, out, overwrite)
+    if report is not None:
+        with atomic_file(report) as file:
+            file.write(page(model).encode(errors="replace"))
+    if gram is not None:
+        writing.write_gram(model.gram(opened, opened), gram, overwrite)
+    if model.classifier and not model.classifier.report.converged:
+        warnings.warn(
+            f"stopped at a gap of {model.classifier.report.gap:.2e}, short of {options.tol:g};"
+            " raise --max-passes or --tol, or lower -c",
+            stacklevel=1,
+        )
+    return Result(files.fields(model), _text(out, model))
+
+
+def _text(out: str, model: "MultiKernel") -> str:
+    calibration, classifier = model.calibration, model.classifier
+    template = calibration.template
+    if isinstance(template, int):
+        template = (
+            f"{template} ({calibration.kernels[template].name} on {calibration.names[template]})"
+        )
+    lines = [
+        f"{out}: {calibration.rows:,} rows, template {template},"
+        f" rank error {calibration.rank_error:.1e}, negative share {model.negative_share:.1%}"
+    ]
+    if calibration.scores:
+        scores = (f"{name}: {score:.1%}" for name, score in calibration.scores.items())
+        lines.append(f"Cross-validated accuracy by template: {', '.join(scores)}")
+    if classifier is None:
+        return "\n".join([*lines, "Only the maps are saved; no classifier was trained."])
+    report = classifier.report
+    weights = ", ".join(f"{weight:.3f}" for weight in model.weights)
+    lines.append(
+        f"{len(classifier.classes):,} classes, weights {weights}, C = {report.C:.4g},"
+        f" gap {report.gap:.2e} after {report.passes} passes"
+    )
+    return "\n".join(lines)

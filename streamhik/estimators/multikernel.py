@@ -1,0 +1,208 @@
+"""One classifier from several views of the same rows."""
+
+import os
+import warnings
+from dataclasses import asdict
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from streamhik.calibration import files, multikernel
+from streamhik.calibration.gram import as_dask
+from streamhik.calibration.kernels import Kernel
+from streamhik.calibration.multikernel import MultiKernel, Settings
+from streamhik.calibration.training import decide
+from streamhik.calibration.views import View, as_views, labels_of, paired
+from streamhik.data.errors import StreamhikError
+from streamhik.data.labels import as_labels
+from streamhik.estimators.hik import SCIKIT_LEARN_BYTES
+from streamhik.svm.options import Options
+
+if TYPE_CHECKING:
+    import dask.array as da
+
+
+class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
+    """An SVM on several kernels, calibrated by histogram matching and then combined.
+
+    Views are a list or dict of stores, paths or matrices with the same rows, or a single one for
+    all kernels. No Gram matrix is held: training goes through landmarks.
+
+    Parameters
+    ----------
+    kernels : one for each view, or one for all. Those of `gram`, with any parameters after
+        colons, as in "rbf:gamma=0.1". With "precomputed", `fit` takes n x n matrices and
+        `predict` test-by-train ones.
+    template : the number of the kernel that the others are matched to; "mean" for the mean of
+        their quantile functions; "scaled" for plain scaling; None to leave them as they are; or
+        "cv" to choose among the first three kinds by cross-validation on training rows.
+    combine : "average", or "mkl" to learn a weight for each kernel.
+    C : cost of a margin error. By default 2 / (mean diagonal - mean entry) of the combined kernel.
+    p : the norm over kernels in "mkl", above 1 and at most 2. Nearer 1 favours fewer kernels.
+    landmarks : how many training rows span the solution. With all of them it is the exact SVM.
+    exact : summarise every entry, or only sampled pairs. By default, sample beyond 65,536 rows.
+    tol : stop at this relative duality gap.
+    max_passes : give up after this many passes, with a ConvergenceWarning.
+    memory : bound on memory while training, such as "2GB". By default, what is free.
+    scratch : folder for features that do not fit, and for text converted to stores.
+    random_state : the same data, parameters and integer give the same model.
+
+    Attributes
+    ----------
+    classes_ : the sorted labels.
+    template_, template_scores_ : the template used, and each candidate's accuracy under "cv".
+    kernels_ : the kernels, with the `gamma` that the data gave.
+    summaries_, rank_error_ : each kernel's distribution, and the largest of their rank errors.
+    weights_ : of the calibrated kernels. They sum to 1.
+    negative_share_ : the part of the combined kernel's spectrum that is negative and left out.
+    C_, n_iter_, primal_, dual_, gap_, converged_ : how the solver ended.
+    """
+
+    def __init__(
+        self,
+        kernels: Any = "hik",
+        template: int | str | None = Settings.template,
+        combine: str = Settings.combine,
+        *,
+        C: float | None = None,
+        p: float = Settings.p,
+        landmarks: int = Settings.landmarks,
+        exact: bool | None = None,
+        tol: float = Options.tol,
+        max_passes: int = Options.max_passes,
+        memory: int | str | None = None,
+        scratch: str | os.PathLike[str] | None = None,
+        random_state: int | np.random.RandomState | None = Options.seed,
+    ) -> None:
+        self.kernels = kernels
+        self.template = template
+        self.combine = combine
+        self.C = C
+        self.p = p
+        self.landmarks = landmarks
+        self.exact = exact
+        self.tol = tol
+        self.max_passes = max_passes
+        self.memory = memory
+        self.scratch = scratch
+        self.random_state = random_state
+
+    def fit(self, views: Any, y: Any = None) -> "MultiKernelClassifier":
+        """Calibrate, combine and train. Stores and text bring their own labels."""
+        self._fit(views, y, train=True)
+        if not self.converged_:
+            warnings.warn(
+                f"stopped after {self.n_iter_} passes at a gap of {self.gap_:.2e}, short of"
+                f" {self.tol:g}; raise max_passes or tol, or lower C",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def calibrate(self, views: Any, y: Any = None) -> "MultiKernelClassifier":
+        """Fit only the maps, for `gram`. Labels are needed only to choose the template."""
+        return self._fit(views, y, train=False)
+
+    def decision_function(self, views: Any) -> np.ndarray:
+        """A score for each row and class. Two classes get one a row, positive for the larger."""
+        check_is_fitted(self)
+        scores = np.concatenate(list(self.model_.scores(self._views(views))))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, views: Any) -> np.ndarray:
+        check_is_fitted(self)
+        codes = np.concatenate([decide(s) for s in self.model_.scores(self._views(views))])
+        return self.classes_[codes]
+
+    def score(self, views: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The accuracy. Stores and text bring their own labels."""
+        opened = self._views(views)
+        labels = _labels(opened, y)
+        if labels is None:
+            raise StreamhikError("the views have no labels; expected y")
+        return super().score(opened, labels, sample_weight)
+
+    def gram(self, views: Any, training_views: Any = None) -> "da.Array":
+        """The calibrated, combined kernel as a lazy Dask array, like `streamhik.gram(X, Y)`."""
+        check_is_fitted(self)
+        right = None if training_views is None else self._views(training_views)
+        return as_dask(self.model_.gram(self._views(views), right))
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
+        """Write one file, for `streamhik.load` and `streamhik predict`."""
+        check_is_fitted(self)
+        files.save(self.model_, path, overwrite)
+
+    def _fit(self, views: Any, y: Any, train: bool) -> "MultiKernelClassifier":
+        settings = Settings(self.template, self.combine, self.p, self.landmarks, self.exact)
+        options = Options(
+            C=self.C,
+            tol=self.tol,
+            max_passes=self.max_passes,
+            seed=seed_of(self.random_state),
+            memory=self.memory,
+            scratch=self._scratch,
+        )
+        specs, opened = paired(self.kernels, self._views(views))
+        kernels = [Kernel.parse(spec) for spec in specs]
+        labels = _labels(opened, y)
+        model = multikernel.fit(
+            opened, kernels, labels, settings, options, train, SCIKIT_LEARN_BYTES
+        )
+        return self._adopt(model)
+
+    @property
+    def _scratch(self) -> str | None:
+        return None if self.scratch is None else os.fspath(self.scratch)
+
+    def _views(self, views: Any) -> list[View]:
+        return as_views(views, scratch=self._scratch)
+
+    def _adopt(self, model: MultiKernel) -> "MultiKernelClassifier":
+        for stale in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, stale)
+        calibration = model.calibration
+        self.model_ = model
+        self.template_, self.template_scores_ = calibration.template, calibration.scores
+        self.kernels_ = [kernel.function or str(kernel) for kernel in calibration.kernels]
+        self.summaries_, self.rank_error_ = calibration.summaries, calibration.rank_error
+        self.weights_, self.negative_share_ = model.weights, model.negative_share
+        if model.classifier:
+            report = model.classifier.report
+            self.classes_ = model.classifier.classes
+            self.C_, self.n_iter_, self.converged_ = report.C, report.passes, report.converged
+            self.primal_, self.dual_, self.gap_ = report.primal, report.dual, report.gap
+        return self
+
+
+def load_calibration(path: str) -> MultiKernelClassifier:
+    model = files.load(path)
+    options = model.options
+    return MultiKernelClassifier(
+        list(map(str, model.calibration.kernels)),
+        **asdict(model.settings),
+        C=options.C,
+        tol=options.tol,
+        max_passes=options.max_passes,
+        random_state=options.seed,
+    )._adopt(model)
+
+
+def seed_of(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _labels(views: list[View], y: Any) -> np.ndarray | None:
+    if y is None:
+        return labels_of(views)
+    labels, indptr = as_labels(y, views[0].shape[0])
+    if indptr is not None:
+        raise StreamhikError("y has several labels a row; expected one, or use TagTransfer")
+    return labels
