@@ -6,11 +6,12 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamhik
+from streamhik.data import progress
 from streamhik.data.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def submit(client: "Client", function: Any, *arguments: Any, **options: Any) -> 
     """Start `function(*arguments)` on the cluster, as a task that keeps to its one thread."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(_run, function, *arguments, pure=False, **options)
+        return client.submit(_run_on_worker, function, *arguments, pure=False, **options)
 
 
 def share(client: "Client", value: Any) -> "Future":
@@ -127,6 +128,22 @@ def _first_unseen(paths: list[str]) -> str | None:
 def _run(function: Callable[..., R], *arguments: Any) -> R:
     with locally(1):
         return function(*arguments)
+
+
+def _run_on_worker(function: Callable[..., R], *arguments: Any) -> R:
+    """Dask cannot interrupt a task, so a long one looks for its cancellation as it advances."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    class Watch(progress.Bar):
+        def advance(self, size: int, rows: int = 0) -> None:
+            if task.state == "cancelled":
+                raise StreamhikError("the task was cancelled")
+
+    with progress.shown_by(lambda name, total: nullcontext(Watch())):
+        return _run(function, *arguments)
 
 
 def _in_order(start: Callable[[T], Any], items: Iterable[T], window: int) -> Iterator[Any]:

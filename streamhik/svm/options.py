@@ -14,6 +14,7 @@ LOSSES = ("squared_hinge", "hinge")
 SOLVERS = ("dual", "primal", "crammer_singer")
 ROW_NORMS = ("l1", "l2")
 MAX_LEVELS = 256
+CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Options:
     scratch: str | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.kernel):
+        if not callable(self.kernel) and self.kernel != CUSTOM:
             _require_choice("kernel", self.kernel, KERNELS)
         _require_choice("quantizer", self.quantizer, QUANTIZERS)
         _require_choice("loss", self.loss, LOSSES)
@@ -61,6 +62,26 @@ class Options:
             _require_whole("levels", self.levels, 1, MAX_LEVELS)
         _require_whole("max_passes", self.max_passes, 1, 2**31 - 1)
         _require_whole("seed", self.seed, 0, 2**63 - 1)
+
+    def stored(self) -> dict[str, Any]:
+        """The options as JSON, without those that describe the machine."""
+        chosen = {name: _plain(value) for name, value in vars(self).items()}
+        if isinstance(self.class_weight, Mapping):
+            pairs = self.class_weight.items()
+            chosen["class_weight"] = [[_plain(label), _plain(weight)] for label, weight in pairs]
+        del chosen["memory"], chosen["scratch"]
+        return chosen
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Options":
+        weights = stored["class_weight"]
+        return cls(
+            **{**stored, "class_weight": dict(weights) if isinstance(weights, list) else weights}
+        )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
 
 
 def _is_finite(value: Any) -> bool:

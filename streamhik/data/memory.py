@@ -1,0 +1,70 @@
+"""How much memory a job may use."""
+
+import ctypes
+import sys
+from pathlib import Path
+
+import humanfriendly
+
+from streamhik.data.errors import StreamhikError
+
+_SHARE_OF_FREE = 0.8
+_CGROUP = Path("/sys/fs/cgroup")
+# Limit, use, and the part of the use that is idle page cache: version 2, then version 1.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
+    (
+        "memory/memory.limit_in_bytes",
+        "memory/memory.usage_in_bytes",
+        "memory/memory.stat",
+        "total_inactive_file",
+    ),
+)
+
+
+def parse_memory(value: int | str | None) -> int:
+    """Bytes, from a number or a size such as "2GB". `None` is most of what is free now."""
+    if value is None:
+        allowed = int(_SHARE_OF_FREE * free_memory())
+        # Round down coarsely: the budget shapes a streamed fit, and reruns should repeat it.
+        step = 1 << max(allowed.bit_length() - 3, 0)
+        return allowed // step * step
+    try:
+        return humanfriendly.parse_size(value) if isinstance(value, str) else int(value)
+    except (humanfriendly.InvalidSize, TypeError, ValueError, OverflowError):
+        raise StreamhikError(f"memory must be a size such as 2GB, not {value!r}") from None
+
+
+def format_memory(size: int) -> str:
+    """Rounded up, so that the text can be given back as a budget."""
+    return f"{-(-size // 10**6)}MB" if size >= 10**6 else f"{size} bytes"
+
+
+def free_memory() -> int:
+    """What the machine has free, or less under a container's or the process's own limit."""
+    import psutil
+
+    free = [psutil.virtual_memory().available]
+    if sys.platform == "linux":
+        rlimit = psutil.Process().rlimit(psutil.RLIMIT_DATA)[0]
+        free += [rlimit] if rlimit != psutil.RLIM_INFINITY else []
+        free += container_free(_CGROUP)
+    return min(free)
+
+
+def container_free(root: Path) -> list[int]:
+    free = []
+    for limit, used, stat, idle in _CGROUP_FILES:
+        try:
+            stats = dict(line.split() for line in (root / stat).read_text().splitlines())
+            room = int((root / limit).read_text()) - int((root / used).read_text())
+            free.append(max(room + int(stats[idle]), 0))
+        except (OSError, ValueError, KeyError):  # the other version, or no limit ("max")
+            continue
+    return free
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed buffers resident, which the next stage's share would come on top of."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

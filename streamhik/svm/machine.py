@@ -1,0 +1,104 @@
+"""What the inner loops need from the compiler. LLVM lowers each for the processor at hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# Kernels allocate nothing, so they can do without numba's reference counts.
+_FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INNER = {**_FLAGS, "no_cpython_wrapper": True}
+Decorator = Callable[[Callable[..., Any]], Any]
+compiled: Decorator = njit(cache=True, nogil=True, **_FLAGS)  # called from Python
+inlined: Decorator = njit(forceinline=True, **_INNER)  # called from kernels alone
+viewing: Decorator = njit(inline="always", **_INNER)  # may return a view of its argument
+summing: Decorator = njit(fastmath={"reassoc", "contract"}, **_INNER)  # free to reorder its sums
+
+# An unsigned index spares numba's check for a negative one.
+u64: Any = np.uint64
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no row of T straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % CACHE_LINE
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array.flat[index]`. An index out of range does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature.args[0], *args)
+        word = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, keep, data = word(0), word(3), word(1)
+        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, keep, data])
+
+    return types.void(array, types.uint64), build
+
+
+@intrinsic
+def as_float(_: Any, bits: Any) -> Any:
+    """The float32 with these 32 bits."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], ir.FloatType())
+
+    return types.float32(types.uint32), build
+
+
+def vector_add(lanes: int) -> Any:
+    """`add(out, i, x, j, scale)` does `out.flat[i:i + lanes] += scale * x.flat[j:j + lanes]`.
+
+    LLVM will not vectorise a loop this short between arrays that might overlap.
+    """
+    vector = ir.VectorType(ir.FloatType(), lanes)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        out, x = (
+            builder.bitcast(
+                _address(context, builder, signature.args[k], args[k], args[k + 1]),
+                vector.as_pointer(),
+            )
+            for k in (0, 2)
+        )
+        scale = ir.Constant(vector, None)
+        for lane in range(lanes):
+            scale = builder.insert_element(scale, args[4], cgutils.int32_t(lane))
+        step = builder.fmul(scale, builder.load(x, align=4), flags=["contract"])
+        total = builder.fadd(builder.load(out, align=4), step, flags=["contract"])
+        builder.store(total, out, align=4)
+
+    @intrinsic
+    def add(_: Any, out: Any, i: Any, x: Any, j: Any, scale: Any) -> Any:
+        return types.void(out, types.uint64, x, types.uint64, types.float32), build
+
+    return add
+
+
+@inlined
+def mix(x: int) -> int:
+    """The SplitMix64 finaliser: a counter in, 64 well-mixed bits out."""
+    z = u64(x) + u64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
+    return z ^ (z >> u64(31))
+
+
+@inlined
+def random_below(limit: int, counter: int) -> int:
+    """A number in [0, limit), for a limit under 2^32, that depends only on `counter`."""
+    return ((mix(counter) >> u64(32)) * u64(limit)) >> u64(32)

@@ -1,0 +1,149 @@
+"""A trained classifier: for each problem, a score for every feature at every level."""
+
+import threading
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import PathLike
+from streamhik.svm.encoding.dictionary import ABSENT
+from streamhik.svm.encoding.encoder import Encoder
+from streamhik.svm.encoding.levels import DROPPED
+from streamhik.svm.machine import compiled, u64
+from streamhik.svm.options import Options
+from streamhik.svm.report import Report
+from streamhik.svm.streaming.rows import HEADER, cells_at
+
+_packing = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    classes: np.ndarray
+    multilabel: bool
+    n_columns: int
+    encoder: Encoder
+    tables: Any  # a float32 (features, levels) array for each problem, perhaps on scratch disk
+    intercepts: np.ndarray
+    frequencies: np.ndarray  # for each feature, the share of training rows that have it
+    level_shares: np.ndarray  # for each level, its share of the training non-zeros
+    options: Options
+    report: Report
+
+    @property
+    def features(self) -> np.ndarray:
+        """The ids that training saw, in the order of the tables' rows."""
+        return self.encoder.features
+
+    @property
+    def levels(self) -> np.ndarray:
+        return self.encoder.levels.values
+
+    def in_memory(self) -> "Model":
+        """The model with its tables side by side, so that one cache line scores many classes."""
+        if isinstance(self.tables, np.ndarray):
+            return self
+        packed = np.empty((len(self.features), len(self.levels), len(self.tables)), np.float32)
+        for problem, table in enumerate(self.tables):
+            packed[:, :, problem] = table
+        return replace(self, tables=packed.transpose(2, 0, 1))
+
+    def scores(self, block: Block) -> np.ndarray:
+        """(rows, problems) decision values."""
+        with _packing:
+            packed = self._packed
+        words = self.encoder(block, stride=len(self.levels), sort=False)
+        scores = np.empty((block.rows, len(self.intercepts)))
+        _score(words, packed.reshape(-1, len(self.intercepts)), scores)
+        return np.add(scores, self.intercepts, out=scores)
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's class index or, for multi-label, whether it has each class."""
+        if self.multilabel:
+            return scores > 0
+        return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+    def contributions(self, block: Block) -> np.ndarray:
+        """(nnz, problems): what each non-zero adds to its row's scores."""
+        rows = self.encoder.rows_of(block.indices)
+        levels = self.encoder.levels.assign(self.encoder.scaling(block).data)
+        known = (rows != ABSENT) & (levels != DROPPED)
+        contributions = np.zeros((len(rows), len(self.intercepts)))
+        contributions[known] = self._packed[rows[known], levels[known]]
+        return contributions
+
+    def curve(self, feature: int) -> tuple[np.ndarray, np.ndarray]:
+        """The value of each level, and the feature's (levels, problems) scores there."""
+        rows = np.flatnonzero(self.features == feature)
+        if not len(rows):
+            raise StreamhikError(f"feature {feature} did not occur in the training data")
+        scaling = self.encoder.scaling
+        unit = 1 if scaling.rows else scaling.divisors(self.features[rows])[0]
+        return self.levels * unit, self._packed[rows[0]].astype(np.float64)
+
+    def influence(self) -> np.ndarray:
+        """(features, problems): the standard deviation of each contribution over training rows.
+
+        It takes each feature's non-zeros to be spread over the levels like those of all features.
+        """
+        spreads = []
+        for table in self.tables:
+            mean, square = (self.frequencies * (table**p @ self.level_shares) for p in (1, 2))
+            spreads.append(np.sqrt(np.maximum(square - mean**2, 0)))
+        return np.stack(spreads, axis=1)
+
+    def describe(self) -> dict[str, Any]:
+        report = self.report
+        return {
+            "classes": len(self.classes),
+            "multilabel": self.multilabel,
+            "features": len(self.features),
+            **self.options.stored(),
+            "levels": len(self.levels),
+            **{
+                name: getattr(report, name)
+                for name in ("passes", "primal", "dual", "gap", "converged")
+            },
+        }
+
+    def save(self, path: PathLike, overwrite: bool = True) -> None:
+        from streamhik.svm.model_file import write_model
+
+        write_model(self, path, overwrite)
+
+    @staticmethod
+    def load(path: PathLike) -> "Model":
+        from streamhik.svm.model_file import read_model
+
+        return read_model(path)
+
+    @cached_property
+    def _packed(self) -> np.ndarray:
+        # Pickling may reorder the tables, and unpickling may leave them read-only.
+        return np.require(self.in_memory().tables.transpose(1, 2, 0), requirements="CW")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self.in_memory()).items() if name != "_packed"}
+
+
+@compiled
+def _score(words: np.ndarray, tables: np.ndarray, scores: np.ndarray) -> None:
+    at = 0
+    for row in scores:
+        cells = cells_at(words, at)
+        at += HEADER + len(cells)
+        if len(row) == 1:
+            total = other = 0.0  # two sums, so that the additions overlap
+            for cell in cells:
+                total, other = other, total + tables[cell, 0]
+            row[0] = total + other
+            continue
+        for problem in range(len(row)):
+            row[problem] = 0.0
+        for cell in cells:
+            for problem in range(len(row)):
+                row[u64(problem)] += tables[cell, u64(problem)]

@@ -1,0 +1,143 @@
+"""Crammer and Singer's multi-class SVM: all of one row's dual variables at a time.
+
+    primal   sum_m |w_m|^2 / 2 + sum_i C_i max_m (w_m.x_i + [m != y_i] - w_y.x_i)
+    dual     sum_i alpha_iy - sum_m |w_m|^2 / 2,   alpha_iy = sum_{m != y} alpha_im <= C_i
+
+with w_m = sum_i +-alpha_im x_i, plus for a row's own class. `states` is (classes, rows, FIELDS),
+and a row's cost is positive for its own class alone. The functions mirror those of `dual`.
+"""
+
+import numpy as np
+
+from streamhik.svm.machine import compiled, inlined
+from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, look_ahead, shuffle, sign
+from streamhik.svm.streaming.rows import cells_at
+from streamhik.svm.table import score, self_kernel, update
+
+
+@inlined
+def _gradient(entry: np.ndarray) -> float:
+    """A class's score, plus 1 unless it is the row's own."""
+    return np.float64(entry[MARGIN]) if entry[COST] > 0 else 1.0 - entry[MARGIN]
+
+
+@inlined
+def _own_and_rival(row: np.ndarray) -> tuple[int, float]:
+    own, rival = 0, -np.inf
+    for m in range(len(row)):
+        if row[m, COST] > 0:
+            own = m
+        else:
+            rival = max(rival, _gradient(row[m]))
+    return own, rival
+
+
+@inlined
+def _clearance(row: np.ndarray) -> float:
+    if row[0, COST] == 0:
+        return np.inf
+    own, rival = _own_and_rival(row)
+    margin = 1.0 + _gradient(row[own]) - rival
+    return margin if row[own, ALPHA] == 0 else min(margin, 1.0)
+
+
+@inlined
+def _water_level(heights: np.ndarray, volume: float) -> float:
+    """The level above which `heights` hold `volume` in all (Michelot's method)."""
+    level, before = -np.inf, 0
+    while True:
+        total, count = 0.0, 0
+        for height in heights:
+            if height > level:
+                total, count = total + height, count + 1
+        if count == before or count == 0:
+            return level
+        level, before = max((total - volume) / count, level), count
+
+
+@compiled
+def sweep(
+    words: np.ndarray,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    states: np.ndarray,
+    tables: np.ndarray,
+    kernel: np.ndarray,
+    bias2: float,
+    squared: bool,
+    slack: float,
+    seed: int,
+    order: np.ndarray,
+    heights: np.ndarray,
+) -> tuple[float, float, float, int]:
+    count = 0
+    for i in range(len(starts)):
+        order[count] = i
+        count += _clearance(states[:, numbers[i]]) < 1.0 + slack
+    order = order[:count]
+    shuffle(order, count, seed)
+    gap = gain = violations = 0.0
+    moved = 0
+    for turn in range(count):
+        look_ahead(words, starts, numbers, states, order, turn)
+        row, cells = states[:, numbers[order[turn]]], cells_at(words, starts[order[turn]])
+        own, rival = _own_and_rival(row)
+        cost = np.float64(row[own, COST])
+        if row[own, DIAGONAL] == 0:
+            # Any curvature at or above the true one gives an ascent, and an empty row has none.
+            row[own, DIAGONAL] = max(self_kernel(cells, kernel) + bias2, 1e-6 / cost)
+        curvature = np.float64(row[own, DIAGONAL])
+        out_of_reach = max(rival, _gradient(row[own])) - slack
+        highest, lowest = -np.inf, np.inf
+        for m in range(len(row)):
+            heights[m] = -np.inf
+            if m == own or row[m, ALPHA] != 0 or _gradient(row[m]) > out_of_reach:
+                row[m, MARGIN] = sign(row[m, COST]) * score(cells, tables[m], kernel)
+                gradient = _gradient(row[m])
+                room = cost - row[m, ALPHA] if m == own else np.float64(row[m, ALPHA])
+                heights[m] = gradient + curvature * room
+                gap -= room * gradient
+                highest = max(highest, gradient)
+                lowest = min(lowest, gradient) if room > 0 else lowest
+        gap += cost * highest
+        if highest <= lowest:
+            continue
+        level = _water_level(heights, curvature * cost)
+        for m in range(len(row)):
+            room = min(max(heights[m] - level, 0.0) / curvature, cost)
+            alpha = np.float32(cost - room if m == own else room)
+            step = sign(row[m, COST]) * (np.float64(alpha) - row[m, ALPHA])
+            if step != 0:
+                gain -= step * (_gradient(row[m]) + 0.5 * step * curvature)
+                update(cells, tables[m], kernel, bias2, step)
+                row[m, ALPHA] = alpha
+                row[m, MARGIN] += sign(row[m, COST]) * step * curvature
+        violations += (highest - lowest) ** 2
+        moved += 1
+    return gap, gain, np.sqrt(violations / max(moved, 1)), count
+
+
+@compiled
+def objective(states: np.ndarray, squared: bool) -> tuple[float, float]:
+    loss = alpha_sum = 0.0
+    for i in range(states.shape[1]):
+        row = states[:, i]
+        if row[0, COST] != 0:
+            own, rival = _own_and_rival(row)
+            loss += row[own, COST] * max(rival - _gradient(row[own]), 0.0)
+            alpha_sum += row[own, ALPHA]
+    return loss, alpha_sum
+
+
+@compiled
+def lower_margins(states: np.ndarray, squared: bool, numbers: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(numbers)):
+        out[i] = min(out[i], _clearance(states[:, numbers[i]]))
+
+
+def make_feasible(states: np.ndarray, squared: bool) -> None:
+    rivals = sum(state[:, ALPHA] * (state[:, COST] < 0) for state in states)
+    own = np.minimum(rivals, np.abs(states[0, :, COST]))
+    shrink = np.divide(own, rivals, out=np.zeros_like(own), where=own > 0)
+    for state in states:
+        state[:, ALPHA] = np.where(state[:, COST] > 0, own, state[:, ALPHA] * shrink)

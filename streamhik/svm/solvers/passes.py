@@ -1,0 +1,41 @@
+"""Counts the reads of all rows, and shows each one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from streamhik.data import progress
+from streamhik.svm.report import Report, relative_gap
+from streamhik.svm.solvers.problem import Problem
+
+
+class Passes:
+    def __init__(
+        self,
+        problems: Sequence[Problem],
+        rows: int,
+        before: int = 0,
+        after_each: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before` passes were spent on earlier groups. `after_each` may write a checkpoint."""
+        self._problems, self._rows, self._before = problems, rows, before
+        self._after_each = after_each
+        self._history: list[tuple[int, float]] = []
+        self.count = 0
+
+    @contextmanager
+    def next(self, gap: str | None = None) -> Iterator[progress.Bar]:
+        """One pass. `gap` is how to introduce the gap, if the pass sets the objectives."""
+        self.count += 1
+        with progress.stage(f"pass {self._before + self.count}", self._rows) as bar:
+            yield bar
+            if gap:
+                self._history.append((self.count, relative_gap(*self._objectives())))
+                self._after_each()
+                bar.note(f"{gap} {self._history[-1][1]:.1e}")
+
+    def report(self, C: float) -> Report:
+        converged = all(problem.converged for problem in self._problems)
+        return Report(C, self.count, *self._objectives(), converged, self._history)
+
+    def _objectives(self) -> tuple[float, float]:
+        return sum(p.primal for p in self._problems), sum(p.dual for p in self._problems)

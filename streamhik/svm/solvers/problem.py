@@ -1,0 +1,110 @@
+"""One optimisation problem, and the loops over rows that every solver uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamhik.svm.machine import aligned_zeros, compiled, inlined, mix, prefetch, random_below, u64
+from streamhik.svm.report import relative_gap
+from streamhik.svm.streaming.rows import cells_at
+from streamhik.svm.table import accumulate, score
+
+# What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
+ALPHA = 0  # the dual variable, never negative
+MARGIN = 1  # y times the score, as last seen
+COST = 2  # y times C times the row's weight; 0 leaves the row out
+DIAGONAL = 3  # k(x, x) with the bias; 0 until it is needed
+FIELDS = 4
+_AHEAD = 4
+
+
+@dataclass
+class Problem:
+    """A binary problem has one table, and Crammer-Singer one a class."""
+
+    key: int  # its place among all problems; it also seeds the order of the rows
+    state: np.ndarray  # float32 (tables, rows, FIELDS)
+    tables: np.ndarray  # float32 (tables, size)
+    loss: float = 0.0  # C times the summed loss
+    alpha_sum: float = 0.0  # the dual objective without its norm
+    primal: float = 0.0
+    dual: float = 0.0
+    converged: bool = False
+
+    @classmethod
+    def zeros(cls, key: int, tables: int, rows: int, size: int) -> "Problem":
+        state = aligned_zeros((tables, rows, FIELDS), np.float32)
+        return cls(key, state, aligned_zeros((tables, size), np.float32))
+
+    @property
+    def gap(self) -> float:
+        return relative_gap(self.primal, self.dual)
+
+
+@inlined
+def sign(cost: float) -> float:
+    return -1.0 if cost < 0 else 1.0
+
+
+@inlined
+def shuffle(order: np.ndarray, count: int, seed: int) -> None:
+    counter = mix(seed)
+    for i in range(1, count):
+        j = random_below(i + 1, counter + u64(i))
+        order[i], order[j] = order[j], order[i]
+
+
+@inlined
+def look_ahead(
+    words: np.ndarray,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    state: np.ndarray,
+    order: np.ndarray,
+    turn: int,
+) -> None:
+    """Fetch what the coming turns will read, since a random order defeats the hardware's guess."""
+    last = len(order) - 1
+    far, near = order[u64(min(turn + 2 * _AHEAD, last))], order[u64(min(turn + _AHEAD, last))]
+    prefetch(starts, u64(far))
+    prefetch(numbers, u64(far))
+    prefetch(state, u64(FIELDS) * u64(numbers[near]))
+    for line in range(4):
+        prefetch(words, u64(starts[near] + 16 * line))
+
+
+@inlined
+def state_ahead(numbers: np.ndarray, state: np.ndarray, i: int) -> None:
+    prefetch(state, u64(FIELDS) * u64(numbers[u64(min(i + 4 * _AHEAD, len(numbers) - 1))]))
+
+
+@compiled
+def measure_margins(
+    words: np.ndarray,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    state: np.ndarray,
+    table: np.ndarray,
+    kernel: np.ndarray,
+) -> None:
+    """Set every row's margin from a frozen table. A row that is left out gets its score."""
+    for i in range(len(starts)):
+        state_ahead(numbers, state, i)
+        row = state[numbers[i]]
+        row[MARGIN] = sign(row[COST]) * score(cells_at(words, starts[i]), table, kernel)
+
+
+@compiled
+def sum_alphas(
+    words: np.ndarray,
+    starts: np.ndarray,
+    numbers: np.ndarray,
+    state: np.ndarray,
+    sums: np.ndarray,
+    kernel: np.ndarray,
+) -> None:
+    for i in range(len(starts)):
+        state_ahead(numbers, state, i)
+        row = state[numbers[i]]
+        if row[ALPHA] != 0:
+            accumulate(cells_at(words, starts[i]), sums, kernel, sign(row[COST]) * row[ALPHA])

@@ -1,0 +1,49 @@
+"""Text is parsed once: what the first pass read is kept for the next, within the budget."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from streamhik.data.blocks import Block, Reader, Source
+from streamhik.svm.streaming.scratch import Shelf
+
+
+class Replay:
+    """A source that records another on its first read, and plays the record back after that."""
+
+    rereadable = True
+
+    def __init__(self, source: Source, shelf: Shelf) -> None:
+        self._source, self._shelf = source, shelf
+        self.name, self.paths, self.size = source.name, source.paths, source.size
+        self._blocks: list[Reader] | None = None
+
+    def readers(self, nnz: int) -> Iterator[Reader]:
+        if self._blocks is not None:
+            yield from self._blocks
+            return
+        blocks = []
+        for number, reader in enumerate(self._source.readers(nnz)):
+            kept: list[str] = []
+            blocks.append(Reader(partial(_play, self._shelf, number, kept), reader.size))
+            yield Reader(partial(_record, self._shelf, number, kept, reader), reader.size)
+        self._blocks = blocks
+
+    def split(self, nnz: int) -> list[Source]:
+        return self._source.split(nnz)
+
+    def release(self) -> None:
+        """Drop the record, after its last playing."""
+        self._shelf.clear()
+
+
+def _record(shelf: Shelf, number: int, kept: list[str], reader: Reader) -> Block:
+    block = reader.read()
+    for name, array in block._asdict().items():
+        if array is not None:
+            shelf[number, name] = array
+            kept.append(name)
+    return block
+
+
+def _play(shelf: Shelf, number: int, kept: list[str]) -> Block:
+    return Block(**{name: shelf[number, name] for name in kept})
