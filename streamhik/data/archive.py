@@ -1,0 +1,153 @@
+"""The one-file container of models, calibrations and checkpoints: a zip of JSON and arrays."""
+
+import json
+import math
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.atomic import already_exists, atomic_file, check_folder
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import PathLike, absolute, filesystem, is_stream, reaching
+
+_HEADER = "header.json"
+# The first bytes tell the kind, so that a file without its end is still known as ours.
+_START = re.compile(rb'PK\x03\x04.{26}header\.json\{"format": "streamhik", "kind": "(\w+)"', re.S)
+_READ_BYTES = 1 << 20
+
+
+def kind_of(path: PathLike) -> str | None:
+    """What `path` holds: "store" for any Zarr group, an archive's kind, or None."""
+    if is_stream(os.fspath(path)):
+        return None
+    url = absolute(path)
+    fs, inner = filesystem(url)
+    with reaching(url):
+        if fs.isfile(f"{inner}/zarr.json") or fs.isfile(f"{inner}/.zgroup"):
+            # A web server may answer any path below a file, or take it as part of the query.
+            if not url.startswith("http") or fs.cat_file(f"{inner}/zarr.json", 0, 1) == b"{":
+                return "store"
+        if not fs.isfile(inner):
+            return None
+        with fs.open(inner, "rb", block_size=0 if url.startswith("http") else 4096) as file:
+            start = _START.match(file.read(256))
+    return start[1].decode() if start else None
+
+
+def check_writable(path: PathLike, kind: str, *, overwrite: bool) -> None:
+    """Refuse now what `write_archive` would refuse after the work is done."""
+    name = os.fspath(path)
+    if is_stream(name):
+        return
+    url = absolute(name)
+    fs, inner = filesystem(url)
+    with reaching(url):
+        check_folder(url)
+        if not fs.exists(inner):
+            return
+        found = kind_of(url)
+        if found != kind and (fs.isdir(inner) or fs.size(inner)):
+            what = f"is a {found}, not a {kind}" if found else f"is not a streamhik {kind}"
+            raise StreamhikError(f"{name} exists and {what}, so it is kept; choose another path")
+    if not overwrite:
+        raise already_exists(name)
+
+
+def write_archive(
+    path: PathLike,
+    kind: str,
+    version: int,
+    header: dict[str, Any],
+    arrays: Iterable[tuple[str, np.ndarray]],
+    *,
+    overwrite: bool,
+) -> None:
+    """Write the same bytes for the same contents, holding one array at a time."""
+    check_writable(path, kind, overwrite=overwrite)
+    envelope = {"format": "streamhik", "kind": kind, "version": version, "header": header}
+    with atomic_file(path, overwrite=overwrite) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(envelope, default=_plain))
+        for name, array in arrays:
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                array = np.asarray(array, order="C")
+                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+            del array
+
+
+class Archive:
+    """An open archive. Each member's CRC is checked as it is read."""
+
+    def __init__(self, file: Any, name: str, kind: str) -> None:
+        self._name, self._kind = name, kind
+        with self._checking("its list of members"):
+            self._zip = zipfile.ZipFile(file)
+        with self._checking(_HEADER):
+            envelope = json.loads(self._zip.read(_HEADER))
+            self.kind: str = envelope["kind"]
+            self.version = int(envelope["version"])
+            self.header: dict[str, Any] = dict(envelope["header"])
+
+    def array(self, name: str) -> np.ndarray:
+        with self._checking(f"{name}.npy"), self._zip.open(f"{name}.npy") as member:
+            np.lib.format.read_magic(member)
+            shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
+            size = self._zip.getinfo(f"{name}.npy").file_size - member.tell()
+            if dtype.hasobject or fortran or math.prod(shape) * dtype.itemsize != size:
+                raise ValueError("not the array that its header describes")
+            array = np.empty(shape, dtype)
+            raw = array.reshape(-1).view(np.uint8)
+            for start in range(0, size, _READ_BYTES):
+                raw[start : start + _READ_BYTES] = np.frombuffer(member.read(_READ_BYTES), np.uint8)
+            return array
+
+    @contextmanager
+    def _checking(self, part: str) -> Iterator[None]:
+        try:
+            with reaching(self._name):
+                yield
+        except (MemoryError, StreamhikError):
+            raise
+        except Exception as error:  # a flipped bit can make zipfile or NumPy raise nearly anything
+            cause = "fails its checksum" if "CRC" in str(error) else "is missing, cut or unreadable"
+            raise StreamhikError(
+                f"{self._name} is a damaged {self._kind}: {part} {cause}"
+            ) from error
+
+
+@contextmanager
+def open_archive(path: PathLike, kind: str, version: int) -> Iterator[Archive]:
+    """Open an archive of `kind`, in format `version` or an older one."""
+    name, url = os.fspath(path), absolute(path)
+    if is_stream(name):
+        raise StreamhikError(f"{name} is a pipe; a {kind} must be read from a file")
+    found = kind_of(url)
+    fs, inner = filesystem(url)
+    if found is None and not fs.exists(inner):
+        raise StreamhikError(f"{name}: no such file")
+    if found is None:
+        raise StreamhikError(f"{name} is not a streamhik {kind}, or its first bytes are damaged")
+    if found == "store":
+        raise StreamhikError(f"{name} is a store, not a {kind}")
+    with fs.open(inner, "rb") as file:
+        archive = Archive(file, name, kind)
+        if archive.kind != kind:
+            raise StreamhikError(f"{name} is a {archive.kind}, not a {kind}")
+        if archive.version > version:
+            raise newer_format(name, kind, archive.version, version)
+        yield archive
+
+
+def newer_format(name: str, kind: str, found: int, known: int) -> StreamhikError:
+    return StreamhikError(
+        f"{name} is a {kind} of format version {found}, newer than this streamhik reads ({known}); "
+        "upgrade streamhik"
+    )
+
+
+def _plain(value: np.generic | np.ndarray) -> Any:
+    return value.tolist()

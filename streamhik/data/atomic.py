@@ -1,0 +1,159 @@
+"""Files that are whole or absent: built under another name, synced, then renamed."""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+import socket
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import PathLike, absolute, filesystem, is_stream, is_url, reaching
+
+
+@contextmanager
+def atomic_file(path: PathLike, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """A binary file that appears at `path` only if the block ends without an error.
+
+    Pipes and devices, and "-" for standard output, are written directly.
+    """
+    name = os.fspath(path)
+    if name == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif is_stream(name):
+        with open(name, "ab") as stream:
+            yield stream
+    else:
+        url = absolute(name)
+        with reaching(url):
+            check_folder(url)
+            fs, inner = filesystem(url)
+            if fs.isdir(inner):
+                raise StreamhikError(f"{name} is a folder; give the name of a file")
+            if not overwrite and fs.exists(inner):
+                raise already_exists(name)
+            with naming(name), (_upload if is_url(url) else _rename)(url, overwrite) as file:
+                yield file
+
+
+def already_exists(name: str) -> StreamhikError:
+    return StreamhikError(f"{name} already exists; use --overwrite (overwrite=True) to replace it")
+
+
+def check_folder(url: str) -> None:
+    """Refuse a destination whose folder or bucket is missing or closed to us."""
+    if is_url(url):
+        fs, inner = filesystem(url)
+        if url.startswith("http"):
+            raise StreamhikError(f"cannot write {url}: HTTP is read-only")
+        if url.startswith("s3") and not fs.exists(bucket := inner.partition("/")[0]):
+            raise StreamhikError(f"cannot write {url}: there is no bucket {bucket}")
+        return
+    folder = os.path.dirname(os.path.realpath(url))
+    if not os.path.isdir(folder):
+        raise StreamhikError(f"cannot write {url}: there is no folder {folder}")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise StreamhikError(f"cannot write {url}: no permission to write in {folder}")
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Make a full disk's error say what was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) and not error.filename:
+            error.filename = name
+        raise
+
+
+def draft_name(url: str) -> str:
+    """A name beside `url` that no other writer uses, and that tells who made it."""
+    return f"{_draft_prefix(url)}{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def abandoned_drafts(url: str) -> list[str]:
+    """Drafts of `url` left by processes of this machine that were killed."""
+    import psutil
+
+    folder, _, prefix = _draft_prefix(url).rpartition("/")
+    fs, inner = filesystem(folder or "/")
+    try:
+        entries = fs.ls(inner, detail=False) if is_url(url) else os.listdir(inner)
+    except OSError:
+        return []
+    pattern = re.compile(re.escape(prefix) + r"(\d{1,9})-[0-9a-f]{8}")
+    matches = (pattern.fullmatch(entry.rstrip("/").rpartition("/")[2]) for entry in entries)
+    return [f"{folder}/{m[0]}" for m in matches if m and not psutil.pid_exists(int(m[1]))]
+
+
+def sync(path: str) -> None:
+    """Put a local file, or a folder's list of names, on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _draft_prefix(url: str) -> str:
+    folder, _, name = url.rpartition("/")
+    return f"{folder}/.{name[:50]}.partial-{zlib.crc32(socket.gethostname().encode()):08x}-"
+
+
+@contextmanager
+def _rename(path: str, overwrite: bool) -> Iterator[BinaryIO]:
+    path = os.path.realpath(path)  # write through a symbolic link
+    for abandoned in abandoned_drafts(path):
+        with suppress(OSError):
+            os.unlink(abandoned)
+    draft = draft_name(path)
+    try:
+        with open(draft, "xb") as file:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(path, draft)
+            yield file
+        sync(draft)
+        if overwrite:
+            os.replace(draft, path)
+        else:
+            _link_new(draft, path)
+        sync(os.path.dirname(path))
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def _link_new(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)  # unlike a rename, fails if another writer came first
+    except OSError:
+        if os.path.lexists(path):
+            raise already_exists(path) from None
+        os.replace(draft, path)  # a filesystem without hard links
+
+
+@contextmanager
+def _upload(url: str, overwrite: bool) -> Iterator[BinaryIO]:
+    fs, path = filesystem(url)
+    file = fs.open(path, "wb", autocommit=False, block_size=16 << 20)
+    try:
+        yield file
+        file.close()
+        if not overwrite and fs.exists(path):
+            raise already_exists(url)
+        file.commit()
+    except BaseException:
+        with suppress(Exception):
+            file.discard()
+            file.closed = True  # or collecting it would upload the rest
+        raise

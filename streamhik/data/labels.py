@@ -1,0 +1,100 @@
+"""Labels as users hold them in Python, to the arrays that a block carries."""
+
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.errors import StreamhikError
+
+Labels = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
+
+_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+
+
+def as_labels(y: Any, rows: int, multilabel: bool = False) -> Labels:
+    """One label a row, or several: a list of lists, or a 0/1 matrix with a column a label."""
+    if y is None:
+        return None, None
+    if hasattr(y, "compute"):
+        y = y.compute()
+    if hasattr(y, "tocsr"):
+        labels, indptr = _from_indicator(y)
+    elif isinstance(y, list | tuple) and y and isinstance(y[0], _COLLECTIONS):
+        labels, indptr = _from_lists(y)
+    else:
+        y = np.array(y, object) if isinstance(y, list | tuple) else np.asarray(y)
+        if y.ndim == 2 and (multilabel or y.shape[1] != 1):
+            labels, indptr = _from_indicator(y)
+        elif y.ndim not in (1, 2):
+            raise StreamhikError(f"y must have one entry a row, but its shape is {y.shape}")
+        elif y.dtype == object and y.size and isinstance(y.flat[0], _COLLECTIONS):
+            labels, indptr = _from_lists(y.ravel())
+        else:
+            labels = plain_labels(y.ravel())
+            indptr = np.arange(len(labels) + 1) if multilabel else None
+    count = len(labels) if indptr is None else len(indptr) - 1
+    if count != rows:
+        raise StreamhikError(f"X has {rows} rows, but y has {count}")
+    return labels, indptr
+
+
+def plain_labels(labels: np.ndarray) -> np.ndarray:
+    """Finite numbers, booleans or strings, in an array that holds no Python objects."""
+    if labels.dtype.kind in "OT":
+        items = labels.tolist()
+        if 0 < sum(isinstance(item, str) for item in items) < len(items):
+            odd = next(item for item in items if not isinstance(item, str))
+            raise StreamhikError(f"the labels mix strings with {odd!r}; is one missing?")
+        labels = np.array(items)
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels)
+    if labels.dtype.kind not in "biufU" or labels.ndim != 1:
+        raise StreamhikError("Unknown label type: labels are numbers or strings, with none missing")
+    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+        raise StreamhikError("the labels contain NaN or infinity")
+    return labels
+
+
+def slice_labels(labels: Any, indptr: Any, start: int, stop: int) -> Labels:
+    """A copy of the labels of rows `start` to `stop`."""
+    if labels is None:
+        return None, None
+    if indptr is None:
+        return labels[start:stop].copy(), None
+    offsets = indptr[start : stop + 1]
+    return labels[offsets[0] : offsets[-1]].copy(), offsets - offsets[0]
+
+
+def sort_sets(labels: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's labels in rising order, and each once."""
+    rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
+    labels = labels[np.lexsort((labels, rows))]
+    new = np.ones(len(labels), bool)
+    new[1:] = (labels[1:] != labels[:-1]) | (rows[1:] != rows[:-1])
+    return labels[new], np.concatenate([[0], np.cumsum(new)])[indptr]
+
+
+def _from_lists(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    if not all(isinstance(row, _COLLECTIONS) for row in y):
+        raise StreamhikError("y mixes single labels with lists of labels")
+    flat = np.fromiter(chain.from_iterable(y), object)
+    labels = plain_labels(flat) if len(flat) else np.empty(0, np.int64)
+    labels, indptr = sort_sets(labels, np.cumsum([0, *map(len, y)]))
+    if len(labels) < len(flat):
+        raise StreamhikError(
+            "a row of y lists a label twice; if y is a 0/1 indicator, pass it as a NumPy array"
+        )
+    return labels, indptr
+
+
+def _from_indicator(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.sparse import csr_array
+
+    if y.dtype.kind in "biuf":
+        marks = csr_array(y, copy=True)
+        marks.sum_duplicates()
+        marks.eliminate_zeros()
+        if (marks.data == 1).all():
+            return marks.indices.astype(np.int64), marks.indptr.astype(np.int64)
+    raise StreamhikError("a 2-D y must hold only 0 and 1, with a column for each label")

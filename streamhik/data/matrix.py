@@ -1,0 +1,179 @@
+"""SciPy, NumPy and Dask matrices as sources. Only the block being read is copied."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Block, Source
+from streamhik.data.errors import StreamhikError
+from streamhik.data.labels import Labels, slice_labels
+from streamhik.data.rows import Rows, ids_are_valid, ids_rise, offsets_are_valid
+
+
+class MatrixSource(Rows):
+    name = "X"
+
+    def __init__(self, matrix: Any, labels: Labels = (None, None), first_row: int = 0) -> None:
+        """`matrix` comes from `as_matrix`. Messages count its rows from `first_row`."""
+        self.matrix, self.labels, self.first_row = matrix, labels, first_row
+        self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
+        self.paths = []
+
+    def offsets(self, start: int, stop: int) -> np.ndarray:
+        if not hasattr(self.matrix, "indptr"):
+            return np.arange(start, stop + 1) * self.shape[1]
+        offsets = self.matrix.indptr[start : stop + 1].astype(np.int64)
+        if not offsets_are_valid(offsets, min(len(self.matrix.indices), len(self.matrix.data))):
+            raise StreamhikError(f"{self.name} has row offsets (indptr) that are out of range")
+        return offsets
+
+    def block(self, start: int, stop: int) -> Block:
+        if hasattr(self.matrix, "indptr"):
+            offsets = self.offsets(start, stop)
+            entries = slice(offsets[0], offsets[-1])
+            csr = offsets - offsets[0], self.matrix.indices[entries], self.matrix.data[entries]
+        else:
+            csr = dense_to_csr(self.matrix[start:stop])
+        arrays = clean_csr(*csr, self.shape[1], self.name, self.first_row + start)
+        return Block(*arrays, *slice_labels(*self.labels, start, stop))
+
+    def part(self, start: int, stop: int) -> Source:
+        labels = slice_labels(*self.labels, start, stop)
+        return MatrixSource(self._view(start, stop), labels, self.first_row + start)
+
+    def _view(self, start: int, stop: int) -> Any:
+        if not hasattr(self.matrix, "indptr"):
+            return self.matrix[start:stop]
+        # SciPy's slices and constructors would copy, and all parts are alive at once.
+        offsets = self.offsets(start, stop)
+        view = type(self.matrix)((stop - start, self.shape[1]), dtype=self.matrix.dtype)
+        view.indptr = offsets - offsets[0]
+        view.indices = self.matrix.indices[offsets[0] : offsets[-1]]
+        view.data = self.matrix.data[offsets[0] : offsets[-1]]
+        return view
+
+
+class DaskSource(MatrixSource):
+    """Computes one band of chunks at a time, and cuts its blocks from that."""
+
+    def __init__(self, matrix: Any, labels: Labels = (None, None), first_row: int = 0) -> None:
+        super().__init__(matrix, labels, first_row)
+        self._edges = np.cumsum([0, *matrix.chunks[0]]).tolist()
+        self._lock = threading.Lock()
+        self._bands: dict[int, MatrixSource] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DaskSource, (self.matrix, self.labels, self.first_row)
+
+    def cuts(self, start: int, stop: int, nnz: int) -> Any:
+        for band, first, last in self._overlaps(start, stop):
+            edge = self._edges[band]
+            for a, b in self._band(band).cuts(first, last, nnz):
+                yield edge + a, edge + b
+
+    def split(self, nnz: int) -> list[Source]:
+        parts: list[Source] = []
+        for band, _, rows in self._overlaps(0, self.shape[0]):
+            start = self._edges[band]
+            labels = slice_labels(*self.labels, start, start + rows)
+            (matrix,) = _optimized(self.matrix.blocks[band])
+            parts.append(DaskSource(matrix, labels, self.first_row + start))
+        return parts
+
+    def block(self, start: int, stop: int) -> Block:
+        blocks = [self._band(band).block(a, b) for band, a, b in self._overlaps(start, stop)]
+        return Block(
+            np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)])),
+            np.concatenate([np.empty(0, np.int32), *(block.indices for block in blocks)]),
+            np.concatenate([np.empty(0, np.float32), *(block.data for block in blocks)]),
+            *slice_labels(*self.labels, start, stop),
+        )
+
+    def _overlaps(self, start: int, stop: int) -> list[tuple[int, int, int]]:
+        """Each band that holds some of the rows, and which of its own rows those are."""
+        bands = enumerate(zip(self._edges, self._edges[1:], strict=False))
+        spans = [(band, max(start, a) - a, min(stop, b) - a) for band, (a, b) in bands]
+        return [span for span in spans if span[1] < span[2]]
+
+    def _band(self, band: int) -> MatrixSource:
+        from distributed import futures_of
+
+        with self._lock:
+            if band not in self._bands:
+                if len(self._bands) > 1:  # keep one more, for readers that are still on it
+                    del self._bands[next(iter(self._bands))]
+                lazy = self.matrix.blocks[band]
+                rows = lazy.compute(scheduler=None if futures_of(lazy) else "synchronous")
+                first_row = self.first_row + self._edges[band]
+                self._bands[band] = MatrixSource(as_matrix(rows), first_row=first_row)
+            return self._bands[band]
+
+
+def _optimized(array: Any) -> Any:
+    """The array without the tasks that it does not need."""
+    import dask
+
+    return dask.optimize(array)
+
+
+def is_dask(matrix: Any) -> bool:
+    return hasattr(matrix, "compute_chunk_sizes")
+
+
+def as_matrix(data: Any) -> Any:
+    """A 2-D CSR, NumPy or Dask matrix of real numbers. Other sparse formats become CSR."""
+    if is_dask(data):
+        matrix = data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
+    elif hasattr(data, "tocsr"):
+        matrix = data.tocsr()
+    else:
+        try:
+            if np.ma.is_masked(data):
+                raise ValueError("some entries are masked")
+            matrix = np.asarray(data)
+            if matrix.dtype == object:
+                matrix = matrix.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise StreamhikError(
+                f"X is not a path, a store or a matrix of numbers: {error}"
+            ) from None
+    if matrix.ndim != 2:
+        raise StreamhikError(f"X must have rows and columns, but its shape is {matrix.shape}")
+    if matrix.dtype.kind not in "biuf":
+        raise StreamhikError(f"X must hold real numbers, not {matrix.dtype}")
+    return matrix
+
+
+def dense_to_csr(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    present = rows != 0
+    indptr = np.concatenate([[0], np.cumsum(present.sum(axis=1))])
+    columns = np.arange(rows.shape[1], dtype=np.int32)
+    return indptr, np.broadcast_to(columns, rows.shape)[present], rows[present]
+
+
+def clean_csr(
+    indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int, name: str, first_row: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A copy that keeps a block's promises: sorted, duplicates summed, float32, finite, no zeros."""
+    if not ids_are_valid(ids, width):
+        raise StreamhikError(f"{name} has column ids that are out of range for its {width} columns")
+    if not ids_rise(indptr, ids):
+        from scipy.sparse import csr_array
+
+        rows = csr_array((values.astype(np.float64), ids.copy(), indptr), (len(indptr) - 1, width))
+        rows.sum_duplicates()
+        indptr, ids, values = rows.indptr, rows.indices, rows.data
+    with np.errstate(over="ignore"):
+        singles = values.astype(np.float32)
+    if not np.isfinite(singles).all():
+        place = int(np.argmin(np.isfinite(singles)))
+        row = first_row + np.searchsorted(indptr, place, side="right") - 1
+        what = "NaN" if np.isnan(singles[place]) else "infinity or a value too large for float32"
+        raise StreamhikError(f"{name} contains {what}, at row {row}, column {ids[place]}")
+    zeros = np.flatnonzero(singles == 0)
+    if len(zeros):
+        indptr = indptr - np.searchsorted(zeros, indptr)
+        ids, singles = np.delete(ids, zeros), np.delete(singles, zeros)
+    wide = width > 2**31 and ids.max(initial=0) >= 2**31
+    return indptr.astype(np.int64), ids.astype(np.int64 if wide else np.int32), singles

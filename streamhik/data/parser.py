@@ -1,0 +1,64 @@
+"""Whole lines of LIBSVM text to a block of rows."""
+
+import numpy as np
+
+from streamhik.data import scanner
+from streamhik.data.blocks import Block
+from streamhik.data.diagnosis import BadLine, diagnose, label_fault, value_fault
+from streamhik.data.labels import sort_sets
+
+
+def text_buffer(size: int) -> np.ndarray:
+    """Room for `size` bytes of text, followed by the line end and padding that `parse` needs."""
+    text = np.empty(size + 1 + scanner.PADDING, np.uint8)
+    text[size], text[size + 1 :] = ord("\n"), 0
+    return text
+
+
+def parse(text: np.ndarray, multilabel: bool) -> tuple[Block, int]:
+    """The rows in a `text_buffer`, and one more than the largest id written. Raises `BadLine`."""
+    colons, commas, feeds, returns = scanner.count_marks(text)
+    lines = feeds + returns
+    indptr = np.zeros(lines + 1, np.int64)
+    ids, values = np.empty(colons, np.int32), np.empty(colons, np.float32)
+    label_indptr = np.zeros(lines + 1 if multilabel else 0, np.int64)
+    labels = np.empty(lines + commas * multilabel, np.float64)
+    hard = np.empty((256, 3), np.int64)
+    while True:  # once, unless the ids or the hard numbers need more room
+        good, rows, largest, untidy, n_hard = scanner.scan(
+            text, multilabel, indptr, ids, values, label_indptr, labels, hard
+        )
+        if largest > np.iinfo(ids.dtype).max:
+            ids = np.empty(colons, np.int64)
+        elif n_hard > len(hard):
+            hard = np.empty((n_hard, 3), np.int64)
+        else:
+            break
+    indptr, label_indptr = indptr[: rows + 1], label_indptr[: rows + 1]
+    width = largest + 1 if indptr[-1] else 0
+
+    bad_rows = [] if good else [rows]
+    for start, stop, place in hard[:n_hard].tolist():
+        token = text[start:stop].tobytes()
+        if place >= 0 and value_fault(token):
+            bad_rows.append(_row_of(place, indptr))
+        elif place >= 0:
+            values[place] = float(token)
+        elif label_fault(token):
+            bad_rows.append(_row_of(~place, label_indptr) if multilabel else ~place)
+        else:
+            labels[~place] = float(token) + 0.0
+    if untidy and (repeating := scanner.tidy(indptr, ids, values)) >= 0:
+        bad_rows.append(repeating)
+    if bad_rows:
+        raise BadLine(*diagnose(text[: -scanner.PADDING].tobytes(), min(bad_rows), multilabel))
+
+    ids, values = ids[: indptr[-1]], values[: indptr[-1]]
+    if multilabel:
+        sets = sort_sets(labels[: label_indptr[-1]], label_indptr)
+        return Block(indptr, ids, values, *sets), width
+    return Block(indptr, ids, values, labels[:rows]), width
+
+
+def _row_of(place: int, offsets: np.ndarray) -> int:
+    return int(np.searchsorted(offsets, place, side="right")) - 1

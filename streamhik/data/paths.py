@@ -1,0 +1,66 @@
+"""Local paths and URLs, and the fsspec filesystems behind them."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from streamhik.data.errors import StreamhikError
+
+PathLike = str | os.PathLike[str]
+
+_URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
+_DESCRIPTOR = re.compile(r"/dev/std(in|out|err)$|/dev/fd/|/proc/self/fd/")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+
+
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
+def absolute(path: PathLike) -> str:
+    """The name under which any process finds `path`, wherever it was started."""
+    name = os.fspath(path).removeprefix("file://")
+    if not name:
+        raise StreamhikError("the path is empty")
+    return name.rstrip("/") if is_url(name) else os.path.abspath(os.path.expanduser(name))
+
+
+def is_stream(path: str) -> bool:
+    """Whether `path` is a pipe or device, which only this process can use, and only once."""
+    if path == "-" or _DESCRIPTOR.match(path):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The filesystem of an absolute path or URL, and the path within it."""
+    import fsspec
+
+    if not is_url(url):
+        return fsspec.filesystem("file"), url
+    try:
+        # Other processes write there too, so a remembered listing would be wrong.
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        fix = "install streamhik[s3]" if url.startswith("s3") else error
+        raise StreamhikError(f"cannot open {url}: {fix}") from None
+
+
+@contextmanager
+def reaching(url: str) -> Iterator[None]:
+    """Name the URL in what a storage client raises: no credentials, no network, no bucket."""
+    try:
+        yield
+    except Exception as error:
+        client = type(error).__module__.partition(".")[0] in ("botocore", "aiobotocore", "aiohttp")
+        if client or (is_url(url) and isinstance(error, PermissionError)):
+            raise StreamhikError(f"cannot reach {url}: {' '.join(str(error).split())}") from None
+        raise
+
+
+def compression_of(url: str) -> str | None:
+    """fsspec's name for the compression that the file's extension names."""
+    name = url.partition("?")[0] if url.startswith("http") else url
+    return _COMPRESSIONS.get(os.path.splitext(name)[1].lower())

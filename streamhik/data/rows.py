@@ -1,0 +1,125 @@
+"""What stores and matrices share: rows that can be read again, by number."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Block, Reader, Source
+from streamhik.data.errors import StreamhikError
+
+_WINDOW_ROWS = 1 << 16
+
+
+class Rows(ABC):
+    name: str
+    paths: list[str]
+    shape: tuple[int, int]
+    rereadable = True
+
+    @abstractmethod
+    def block(self, start: int, stop: int) -> Block:
+        """Rows `start` to `stop`, validated."""
+
+    @abstractmethod
+    def offsets(self, start: int, stop: int) -> np.ndarray:
+        """How many entries come before each of the rows `start` to `stop`, both included."""
+
+    def part(self, start: int, stop: int) -> Source:
+        """Rows `start` to `stop`, to be sent to a worker."""
+        return _Part(self, start, stop)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.shape[1]
+
+    def __getitem__(self, rows: slice | int) -> Any:
+        """Consecutive rows, as a SciPy CSR matrix."""
+        from scipy.sparse import csr_matrix
+
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            start, stop, _ = rows.indices(self.shape[0])
+        elif isinstance(rows, int | np.integer):
+            start = range(self.shape[0])[operator.index(rows)]
+            stop = start + 1
+        else:
+            raise StreamhikError(f"{self.name} gives only consecutive rows, as in [1000:2000]")
+        block = self.block(start, max(start, stop))
+        return csr_matrix((block.data, block.indices, block.indptr), (block.rows, self.shape[1]))
+
+    def readers(self, nnz: int) -> Iterator[Reader]:
+        return _Part(self, 0, self.shape[0]).readers(nnz)
+
+    def split(self, nnz: int) -> list[Source]:
+        return _Part(self, 0, self.shape[0]).split(nnz)
+
+    def cuts(self, start: int, stop: int, nnz: int) -> Iterator[tuple[int, int]]:
+        """Ranges of rows that just reach `nnz` entries plus rows. Offsets are read by window."""
+        goal = None
+        for first in range(start, stop, _WINDOW_ROWS):
+            last = min(first + _WINDOW_ROWS, stop)
+            cost = self.offsets(first, last) + np.arange(first, last + 1)
+            goal = goal or cost[0] + max(nnz, 1)
+            while (reached := int(np.searchsorted(cost, goal))) < len(cost):
+                yield start, first + reached
+                start, goal = first + reached, cost[reached] + max(nnz, 1)
+        if start < stop:
+            yield start, stop
+
+
+@dataclass(frozen=True)
+class _Part:
+    whole: Rows
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return self.whole.name
+
+    @property
+    def paths(self) -> list[str]:
+        return self.whole.paths
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def width(self) -> int:
+        return self.whole.width
+
+    @property
+    def rereadable(self) -> bool:
+        return True
+
+    def readers(self, nnz: int) -> Iterator[Reader]:
+        for start, stop in self.whole.cuts(self.start, self.stop, nnz):
+            yield Reader(partial(self.whole.block, start, stop), stop - start)
+
+    def split(self, nnz: int) -> list[Source]:
+        return [self.whole.part(*cut) for cut in self.whole.cuts(self.start, self.stop, nnz)]
+
+
+def offsets_are_valid(offsets: np.ndarray, limit: int) -> bool:
+    return bool(offsets[0] >= 0 and offsets[-1] <= limit and (offsets[1:] >= offsets[:-1]).all())
+
+
+def ids_are_valid(ids: np.ndarray, width: int) -> bool:
+    return not len(ids) or bool(ids.min() >= 0 and ids.max() < width)
+
+
+def ids_rise(indptr: np.ndarray, ids: np.ndarray) -> bool:
+    """Whether the ids rise within each row. `indptr` is valid and starts from 0."""
+    rising = np.ones(len(ids) + 1, bool)
+    np.greater(ids[1:], ids[:-1], out=rising[1:-1])
+    rising[indptr] = True
+    return bool(rising.all())

@@ -1,0 +1,290 @@
+"""The compiled inner loops of the LIBSVM parser. `parser.py` sizes their arrays and calls them.
+
+`text` ends with a line end and then PADDING more bytes, so every loop meets a byte that stops it
+and a load of eight bytes stays inside. Positions are unsigned, which spares the wraparound test.
+"""
+
+import sys
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
+
+PADDING = 8
+MAX_ID = 2**63 - 2  # the number of columns, one more, is an int64
+
+U = np.uint64
+_0, _1, _2, _3, _4, _8, _10 = (U(n) for n in (0, 1, 2, 3, 4, 8, 10))
+_TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _COLON, _E = b"\t\n\r #+,-.0:e"
+_BOM = U(int.from_bytes(b"\xef\xbb\xbf", "little"))
+_QID = U(int.from_bytes(b"qid:", "little"))
+_TENS = np.array([float(10**n) for n in range(309)])
+
+# How well `_number` knows a number.
+_EXACT, _CLOSE, _UNKNOWN, _INVALID = 0, 1, 2, 3
+_CLOSE_ERROR = 2.0**-46  # well above the roundings of 100 digits taken eight at a time
+
+
+@intrinsic
+def _word(typing: Any, text: Any, at: Any) -> Any:
+    """The eight bytes from `at`, the first in the lowest bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            last = builder.add(arguments[1], arguments[1].type(7))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        address = builder.gep(array.data, [arguments[1]])
+        word = builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+        return word if sys.byteorder == "little" else builder.bswap(word)
+
+    return types.uint64(text, at), generate
+
+
+@intrinsic
+def _borrow(typing: Any, array: Any) -> Any:
+    """The array without its reference count, which each call in a loop would raise and lower."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        view.meminfo = cgutils.get_null_value(view.meminfo.type)
+        return view._getvalue()
+
+    return array(array), generate
+
+
+_helper = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+
+
+@_helper
+def _eight_digits(word: Any) -> tuple[Any, Any]:
+    """The value and the count of the digits that `word` starts with, without a branch."""
+    word ^= U(0x3030303030303030)
+    others = ((word + U(0x7676767676767676)) | word) & U(0x8080808080808080)
+    count = U(trailing_zeros(others)) >> _3
+    half = U(32) - _4 * count  # in two steps, because a shift by 64 is undefined
+    word = (word << half) << half
+    word = ((word * U(10 * 2**8 + 1)) >> _8) & U(0x00FF00FF00FF00FF)
+    word = ((word * U(100 * 2**16 + 1)) >> U(16)) & U(0x0000FFFF0000FFFF)
+    return (word * U(10000 * 2**32 + 1)) >> U(32), count
+
+
+@_helper
+def _digits(text: np.ndarray, at: Any, value: float) -> tuple[float, Any]:
+    """Append the digits at `at` to `value`, which stays exact below 2^53."""
+    while True:
+        group, count = _eight_digits(_word(text, at))
+        value = value * _TENS[count] + np.int64(group)
+        at += count
+        if U(text[at] - _ZERO) >= _10:
+            return value, at
+
+
+@_helper
+def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
+    """The decimal number at `at`, where it ends, and how well it is known."""
+    sign = 1.0
+    if text[at] < _DOT:
+        sign -= 2.0 * (text[at] == _MINUS)
+        at += U((text[at] == _MINUS) | (text[at] == _PLUS))
+    start = at
+    if (text[at + _1] == _DOT) & (U(text[at] - _ZERO) < _10):
+        value, at = float(text[at] - _ZERO), at + _1
+    else:
+        value, at = _digits(text, at, 0.0)
+    count, power = np.int64(at - start), 0
+    if text[at] == _DOT:
+        start = at + _1
+        value, at = _digits(text, start, value)
+        power = np.int64(start - at)
+        count -= power
+    if text[at] | 32 == _E:
+        after = text[at + _1]
+        start = at + _1 + U((after == _MINUS) | (after == _PLUS))
+        exponent, at = _digits(text, start, 0.0)
+        if at == start:
+            return 0.0, at, _INVALID
+        shift = np.int64(exponent) if exponent < 1e9 else 10**9
+        power += -shift if after == _MINUS else shift
+    if count == 0:
+        return 0.0, at, _INVALID
+    size = U(-power if power <= 0 else power)
+    if count > 100 or size > U(308):
+        return 1.0, at, _UNKNOWN
+    # One operation on two exact doubles is rounded correctly.
+    known = _EXACT if (value < 2.0**53) & (size <= U(22)) else _CLOSE
+    return sign * (value / _TENS[size] if power <= 0 else value * _TENS[size]), at, known
+
+
+@_helper
+def _ends_line(byte: Any) -> bool:
+    return (byte == _LF) | (byte == _CR) | (byte == _HASH)
+
+
+@_helper
+def _is_blank(byte: Any) -> bool:
+    return (byte == _SPACE) | (byte == _TAB)
+
+
+@njit(cache=True, nogil=True)
+def count_marks(text: np.ndarray) -> tuple[int, int, int, int]:
+    """How many colons, commas, line feeds and carriage returns there are."""
+    colons = commas = feeds = returns = 0
+    size = U(len(text))
+    start = _0
+    while start < size:
+        # Counters of one byte fill a vector register, and 128 steps cannot overflow them.
+        a = b = c = d = np.uint8(0)
+        count = size - start if size - start < U(128) else U(128)
+        for i in range(count):
+            byte = text[start + i]
+            a = np.uint8(a + (byte == _COLON))
+            b = np.uint8(b + (byte == _COMMA))
+            c = np.uint8(c + (byte == _LF))
+            d = np.uint8(d + (byte == _CR))
+        colons, commas, feeds, returns = colons + a, commas + b, feeds + c, returns + d
+        start += count
+    return colons, commas, feeds, returns
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def scan(
+    text: np.ndarray,
+    multilabel: bool,
+    indptr: np.ndarray,
+    ids: np.ndarray,
+    values: np.ndarray,
+    label_indptr: np.ndarray,
+    labels: np.ndarray,
+    hard: np.ndarray,
+) -> tuple[bool, Any, Any, bool, Any]:
+    """Fill the arrays with rows, as written, up to the first bad one.
+
+    Returns whether all were good, the count of good rows, the largest id, whether `tidy` has
+    work to do, and the count of numbers left for `float()`. As many of those as fit go into
+    `hard`, as (start, end, place): the place is in `values`, or, complemented, in `labels`.
+    """
+    text = _borrow(text)
+    end = U(len(text) - PADDING)
+    at = rows = n = n_labels = n_hard = largest = _0
+    untidy = False
+    while at < end:
+        if _word(text, at) & U(0xFFFFFF) == _BOM:  # on any line, as files get concatenated
+            at += _3
+        while _is_blank(text[at]):
+            at += _1
+        if not _ends_line(text[at]):
+            more = True
+            if multilabel:  # a row without labels starts with a pair
+                ahead = at
+                while text[ahead] > _COMMA and text[ahead] != _COLON:
+                    ahead += _1
+                more = text[ahead] != _COLON
+            while more:
+                label, stop, known = _number(text, at)
+                more = multilabel & (text[stop] == _COMMA)
+                if known == _INVALID or not (more | _is_blank(text[stop]) | _ends_line(text[stop])):
+                    return False, rows, largest, untidy, n_hard
+                if known != _EXACT:
+                    n_hard = _defer(hard, n_hard, at, stop, ~np.int64(n_labels))
+                labels[n_labels] = label + 0.0  # -0 is the class 0
+                n_labels += _1
+                at = stop + U(more)
+                while _is_blank(text[at]):
+                    at += _1
+
+            if _word(text, at) & U(0xFFFFFFFF) == _QID:
+                start = at + _4 + U(text[at + _4] == _MINUS)
+                at = start
+                while U(text[at] - _ZERO) < _10:
+                    at += _1
+                if at == start:
+                    return False, rows, largest, untidy, n_hard
+
+            least = _0  # the smallest id that keeps the row rising
+            while True:
+                feature, count = _eight_digits(_word(text, at))
+                if count == _0:
+                    if _ends_line(text[at]):
+                        break
+                    if not _is_blank(text[at]):
+                        return False, rows, largest, untidy, n_hard
+                    at += _1
+                    continue
+                at += count
+                while text[at] != _COLON:
+                    digit = U(text[at] - _ZERO)
+                    if digit >= _10 or feature > (U(MAX_ID) - digit) // _10:
+                        return False, rows, largest, untidy, n_hard
+                    feature = feature * _10 + digit
+                    at += _1
+                value, stop, known = _number(text, at + _1)
+                if known != _EXACT:
+                    if known == _INVALID:
+                        return False, rows, largest, untidy, n_hard
+                    low = np.float32(value * (1 - _CLOSE_ERROR))
+                    if known == _UNKNOWN or low != np.float32(value * (1 + _CLOSE_ERROR)):
+                        n_hard = _defer(hard, n_hard, at + _1, stop, np.int64(n))
+                        value, untidy = 1.0, True  # it may turn out to be zero
+                single = np.float32(value)
+                if single - single != 0:  # infinite
+                    return False, rows, largest, untidy, n_hard
+                ids[n], values[n] = feature, single
+                n += _1
+                untidy |= (feature < least) | (single == 0)
+                least = feature + _1
+                largest = feature if feature > largest else largest
+                # What ends a number is no digit, so the next turn refuses all but a separator.
+                at = stop
+                if text[at] == _SPACE:
+                    at += _1
+            rows += _1
+            indptr[rows] = n
+            if multilabel:
+                label_indptr[rows] = n_labels
+        while text[at] != _LF and text[at] != _CR:
+            at += _1
+        at += _1
+    return True, rows, largest, untidy, n_hard
+
+
+@_helper
+def _defer(hard: np.ndarray, count: Any, start: Any, stop: Any, place: Any) -> Any:
+    if count < U(len(hard)):
+        hard[count, 0], hard[count, 1], hard[count, 2] = start, stop, place
+    return count + _1
+
+
+@njit(cache=True, nogil=True)
+def tidy(indptr: np.ndarray, ids: np.ndarray, values: np.ndarray) -> int:
+    """Sort each row and drop its zeros, in place. Returns the first row with an id twice, or -1."""
+    start = kept = 0
+    for row in range(len(indptr) - 1):
+        stop = indptr[row + 1]
+        gap = 0
+        for i in range(start + 1, stop):
+            if ids[U(i)] < ids[U(i - 1)]:
+                gap = stop - start
+        while gap > 1:  # Shell's sort, which needs no memory
+            gap = gap * 4 // 9 if gap > 4 else 1
+            for i in range(start + gap, stop):
+                feature, value, j = ids[U(i)], values[U(i)], i
+                while j - gap >= start and ids[U(j - gap)] > feature:
+                    ids[U(j)], values[U(j)] = ids[U(j - gap)], values[U(j - gap)]
+                    j -= gap
+                ids[U(j)], values[U(j)] = feature, value
+        previous = -1
+        for i in range(start, stop):
+            feature, value = ids[U(i)], values[U(i)]
+            if feature == previous:
+                return row
+            ids[U(kept)], values[U(kept)] = feature, value
+            kept += value != 0
+            previous = feature
+        indptr[row + 1] = kept
+        start = stop
+    return -1

@@ -1,0 +1,238 @@
+"""LIBSVM files as a source of blocks: plain ones by byte range, the others as a stream."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from streamhik.data.blocks import Block, Reader, Source
+from streamhik.data.diagnosis import BadLine
+from streamhik.data.errors import StreamhikError
+from streamhik.data.parser import parse, text_buffer
+from streamhik.data.paths import compression_of, filesystem, is_stream, is_url, reaching
+from streamhik.data.scanner import count_marks
+
+MAX_LINE_BYTES = 256 << 20
+_PEEK_BYTES = 1 << 16
+_MAX_BYTES_PER_PAIR = 24
+
+LineEnds = tuple[int, int]  # how many line feeds and carriage returns
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """Bytes `start` to `stop` of a file, which are whole lines. A pipe has no `stop`."""
+
+    name: str
+    url: str
+    stop: int | None
+    start: int = 0
+
+    @property
+    def seekable(self) -> bool:
+        # Not every web server gives byte ranges.
+        return not (self.stop is None or compression_of(self.url) or self.url.startswith("http"))
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with reaching(self.url):
+            opened: AbstractContextManager[Any]
+            if self.url == "-":
+                opened = nullcontext(sys.stdin.buffer)
+            elif is_url(self.url):
+                fs, path = filesystem(self.url)
+                options = {"block_size": 0} if self.url.startswith("http") else {}
+                cache = "none" if self.seekable else "readahead"
+                opened = fs.open(path, "rb", cache_type=cache, **options)
+            else:
+                opened = open(self.url, "rb")  # noqa: SIM115
+            with opened as file:
+                yield file
+
+
+class TextSource:
+    rereadable = False
+
+    def __init__(self, files: list[TextFile], multilabel: bool) -> None:
+        self.files, self.multilabel = files, multilabel
+        self._widths = {0}  # a set, because threads add to it
+
+    @property
+    def name(self) -> str:
+        others = len(self.files) - 1
+        return self.files[0].name + (f" and {others} more" if others else "")
+
+    @property
+    def paths(self) -> list[str]:
+        self._refuse_pipes()
+        return [file.url for file in self.files]
+
+    @property
+    def size(self) -> int | None:
+        sizes = [file.stop - file.start for file in self.files if file.stop is not None]
+        return sum(sizes) if len(sizes) == len(self.files) else None
+
+    @property
+    def width(self) -> int:
+        """One more than the largest id read so far, even if its value was zero."""
+        return max(self._widths)
+
+    def readers(self, nnz: int) -> Iterator[Reader]:
+        for file in self.files:
+            if file.seekable:
+                for start, stop in _ranges(file, nnz):
+                    yield Reader(partial(self._read_range, file, start, stop), stop - start)
+            else:
+                yield from self._stream(file, nnz)
+
+    def split(self, nnz: int) -> list[Source]:
+        self._refuse_pipes()
+        parts = []
+        for file in self.files:
+            if file.seekable:
+                parts += [replace(file, start=a, stop=b) for a, b in _ranges(file, nnz)]
+            else:
+                parts.append(file)
+        return [TextSource([part], self.multilabel) for part in parts]
+
+    def _refuse_pipes(self) -> None:
+        for file in self.files:
+            if is_stream(file.url):
+                raise StreamhikError(
+                    f"workers cannot read {file.name}, which is a pipe; "
+                    "save it to shared storage, or run without a cluster"
+                )
+
+    def _read_range(self, file: TextFile, start: int, stop: int) -> Block:
+        text = text_buffer(stop - start)
+        with file.open() as opened:
+            opened.seek(start)
+            if opened.readinto(text.data[: stop - start]) != stop - start:
+                raise StreamhikError(f"{file.name} became shorter while it was being read")
+        return self._parse(text, file, partial(_line_ends_before, file, start))
+
+    def _stream(self, file: TextFile, nnz: int) -> Iterator[Reader]:
+        """Decompress here, in order, and leave the parsing to the readers."""
+        with file.open() as raw, _decompressed(raw, file) as read:
+            before: LineEnds = (0, 0)
+            done = 0
+            lines = bytearray(read(_PEEK_BYTES))
+            step = _step(lines, nnz)
+            while lines:
+                while len(lines) < step and (more := read(min(step - len(lines), 1 << 20))):
+                    lines += more
+                cut = _line_end(lines, step - 1)
+                while not cut and (more := read(_PEEK_BYTES)):
+                    lines += more
+                    cut = _line_end(lines, max(step - 1, len(lines) - len(more)))
+                    if len(lines) > step + MAX_LINE_BYTES + _PEEK_BYTES:
+                        _refuse_long_line(file, _add_line_ends(before, lines))
+                cut = cut or len(lines)
+                text = text_buffer(cut)
+                text[:cut] = np.frombuffer(lines, np.uint8, cut)
+                step = _step(lines[max(0, cut - _PEEK_BYTES) : cut], nnz)
+                lines = lines[cut:] or bytearray(read(_PEEK_BYTES))
+
+                if file.stop is not None and not lines:
+                    position = file.stop
+                elif file.stop is not None and compression_of(file.url):
+                    position = raw.tell()
+                else:
+                    position = done + cut
+                yield Reader(
+                    partial(self._parse, text, file, partial(tuple, before)), position - done
+                )
+                before, done = _add_line_ends(before, text[:cut]), position
+
+    def _parse(self, text: np.ndarray, file: TextFile, before: Callable[[], Any]) -> Block:
+        try:
+            block, width = parse(text, self.multilabel)
+        except BadLine as bad:
+            raise _error(file, _add_line_ends(before(), text[: bad.offset]), bad.cause) from None
+        if width > max(self._widths.copy()):
+            self._widths.add(width)
+        return block
+
+
+def _ranges(file: TextFile, nnz: int) -> Iterator[tuple[int, int]]:
+    """Cut a plain file at line ends, looking only at the bytes around each cut."""
+    start, end = file.start, file.stop or 0
+    with file.open() as opened:
+        opened.seek(start)
+        peek = opened.read(_PEEK_BYTES)
+        while start < end:
+            stop = aim = start + _step(peek, nnz) - 1
+            while stop < end:
+                opened.seek(stop)
+                peek = opened.read(_PEEK_BYTES)
+                cut = _line_end(peek, 0)
+                stop += cut or _PEEK_BYTES
+                if cut:
+                    break
+                if stop - aim > MAX_LINE_BYTES:
+                    _refuse_long_line(file, _line_ends_before(file, aim))
+            yield start, min(stop, end)
+            start = stop
+
+
+def _step(sample: bytes | bytearray, nnz: int) -> int:
+    """How many bytes of text like `sample` hold `nnz` pairs and rows."""
+    items = sample.count(b":") + sample.count(b"\n")
+    return max(1, int(nnz * min(len(sample) / max(items, 1), _MAX_BYTES_PER_PAIR)))
+
+
+def _line_end(text: bytes | bytearray, start: int) -> int:
+    """The position after a line end at or past `start`, or 0."""
+    return text.find(b"\n", start) + 1 or text.find(b"\r", start) + 1
+
+
+@contextmanager
+def _decompressed(raw: Any, file: TextFile) -> Iterator[Callable[[int], bytes]]:
+    compression = compression_of(file.url)
+    if compression is None:
+        yield raw.read
+        return
+    from fsspec.compression import compr
+
+    def read(size: int) -> bytes:
+        try:
+            with reaching(file.url):
+                return stream.read(size)
+        except EOFError:
+            raise StreamhikError(
+                f"{file.name} is cut off: its {compression} data ends early"
+            ) from None
+        except (MemoryError, StreamhikError):
+            raise
+        except Exception as error:  # each library has its own class
+            raise StreamhikError(
+                f"{file.name} is damaged or not {compression} data: {error}"
+            ) from None
+
+    with compr[compression](raw, mode="rb") as stream:
+        yield read
+
+
+def _add_line_ends(before: LineEnds, text: Any) -> LineEnds:
+    _, _, feeds, returns = count_marks(np.frombuffer(text, np.uint8))
+    return before[0] + feeds, before[1] + returns
+
+
+def _line_ends_before(file: TextFile, offset: int) -> LineEnds:
+    ends = (0, 0)
+    with file.open() as opened:
+        for start in range(0, offset, 1 << 22):
+            ends = _add_line_ends(ends, bytearray(opened.read(min(1 << 22, offset - start))))
+    return ends
+
+
+def _error(file: TextFile, before: LineEnds, cause: str) -> StreamhikError:
+    return StreamhikError(f"{file.name}, line {(before[0] or before[1]) + 1}: {cause}")
+
+
+def _refuse_long_line(file: TextFile, before: LineEnds) -> NoReturn:
+    raise _error(file, before, f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
