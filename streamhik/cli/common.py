@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -61,6 +62,26 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
             return command(**arguments)
 
     return clustered
+
+
+def check_output(output: str, inputs: list[str]) -> None:
+    """Refuse to write plain output over one of the inputs, a store, a model or a calibration."""
+    from streamhik.data.archive import kind_of
+    from streamhik.data.paths import absolute, is_stream
+
+    if is_stream(output):
+        return
+    if kind := kind_of(output):
+        raise StreamhikError(f"{output} is a {kind}; choose another name for the output")
+    if any(_same_file(absolute(output), path) for path in inputs):
+        raise StreamhikError(f"{output} is also the input; choose another name for the output")
+
+
+def _same_file(output: str, path: str) -> bool:
+    try:
+        return os.path.samestat(os.stat(output), os.stat(0 if path == "-" else path))
+    except OSError:  # a new file, or a URL
+        return output == path
 
 
 def aligned(rows: dict[str, Any]) -> str:

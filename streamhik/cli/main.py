@@ -21,6 +21,7 @@ COMMANDS = {
     "train": "Train a model.",
     "predict": "Predict a label for each row.",
     "cv": "Choose C by cross-validation.",
+    "explain": "Show which features matter to a model, or to one prediction.",
     "calibrate": "Match and combine the kernels of several views.",
     "demo": "Convert, train and predict on real data, with no download.",
 }

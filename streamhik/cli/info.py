@@ -1,0 +1,69 @@
+"""`streamhik info`."""
+
+from typing import Any
+
+import click
+
+from streamhik.cli.common import Result, aligned, output_options
+from streamhik.data.errors import StreamhikError
+
+_LONGEST_LIST = 20
+
+
+@click.command()
+@click.argument("path")
+@click.option("--verify", is_flag=True, help="Read all of it, and check every checksum and id.")
+@output_options
+def info(path: str, verify: bool) -> Result:
+    """Describe the store, model or calibration at PATH."""
+    fields = _describe(path, verify)
+    return Result(fields, aligned({name: _shown(value) for name, value in fields.items()}))
+
+
+def _describe(path: str, verify: bool) -> dict[str, Any]:
+    """All but a store are checked in full by being loaded."""
+    from streamhik.data.archive import kind_of
+    from streamhik.data.paths import absolute, filesystem
+
+    kind = kind_of(path)
+    files, inner = filesystem(absolute(path))
+    if kind == "model":
+        from streamhik.svm.model import Model
+
+        fields = Model.load(path).describe()
+    elif kind == "calibration":
+        from streamhik.calibration.files import describe
+
+        fields = describe(path)
+    elif kind == "summary":
+        from streamhik.calibration.summary import Summary
+
+        fields = Summary.load(path).describe()
+    elif files.isfile(inner):
+        raise StreamhikError(
+            f"{path} is not a store, a model or a calibration; if it is LIBSVM text,"
+            " `streamhik convert` makes a store of it"
+        )
+    else:
+        from streamhik.data.store import open_store
+
+        store = open_store(path)  # which says what is wrong with a folder that is not one
+        if verify:
+            store.verify()
+        fields = store.describe()
+    return {"kind": kind, **fields, **({"verified": True} if verify else {})}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        more = f", ... ({len(value):,} in all)" if len(value) > _LONGEST_LIST else ""
+        return ", ".join(map(_shown, value[:_LONGEST_LIST])) + more
+    if isinstance(value, dict):
+        return _shown([f"{_shown(key)}={_shown(each)}" for key, each in value.items()])
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "none"}[value]
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else f"{value:.6g}"
+    return str(value) if str(value).isprintable() else repr(value)

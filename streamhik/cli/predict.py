@@ -1,0 +1,85 @@
+"""`streamhik predict`."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from streamhik.cli.common import Result, check_output, cluster_options, output_options
+from streamhik.cli.training_options import label_option
+
+if TYPE_CHECKING:
+    from streamhik.cli.prediction_text import Batch, PredictionText
+    from streamhik.data.blocks import Block
+    from streamhik.estimators.scoring import Tally
+    from streamhik.svm.model import Model
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True)
+@click.argument("path", metavar="MODEL")
+@click.argument("output")
+@click.option("--scores", is_flag=True, help="Write the decision values after each label.")
+@label_option
+@output_options
+@cluster_options
+def predict(
+    data: tuple[str, ...], path: str, output: str, scores: bool, label: str | None
+) -> Result:
+    """Write a predicted label for each row of DATA to OUTPUT ('-': standard output).
+
+    DATA is a store or LIBSVM text. If it has labels, the accuracy is printed. When MODEL is a
+    calibration, DATA is its views, in the order given to `calibrate`.
+    """
+    from streamhik.cli.prediction_text import PredictionText
+    from streamhik.data.archive import kind_of
+    from streamhik.data.atomic import atomic_file
+    from streamhik.data.sources import as_source
+    from streamhik.estimators.scoring import Tally, scoring_map
+    from streamhik.svm.model import Model
+
+    batches: Iterator[Batch]
+    if kind_of(path) == "calibration":
+        from streamhik.calibration.files import score_views
+        from streamhik.calibration.training import decide
+
+        check_output(output, list(data))
+        classes, scored = score_views(path, list(data), label)
+        multilabel = False
+        text = PredictionText(classes, multilabel, scores)
+        batches = (text.batch(decide(values), values, labels, None) for values, labels in scored)
+    else:
+        model = Model.load(path)
+        multilabel = model.multilabel
+        source = as_source(list(data), multilabel=multilabel, label=label)
+        check_output(output, [*data, *source.paths])
+        text = PredictionText(model.classes, multilabel, scores)
+        batches = scoring_map(partial(_batch, text), model, source)
+
+    rows, total = 0, Tally()
+    with atomic_file(output) as file:
+        file.write(text.header())
+        for lines, count, counted in batches:
+            file.write(lines)
+            rows += count
+            total += counted
+    return _summary(rows, total, multilabel)._replace(stdout_taken=output in ("-", "/dev/stdout"))
+
+
+def _batch(text: "PredictionText", model: "Model", block: "Block") -> "Batch":
+    scores = model.scores(block)
+    return text.batch(model.decide(scores), scores, block.labels, block.label_indptr)
+
+
+def _summary(rows: int, total: "Tally", multilabel: bool) -> Result:
+    if not total.rows:
+        return Result({"rows": rows, "accuracy": None}, f"Predicted {rows:,} unlabelled rows")
+    fields = {"rows": rows, "accuracy": total.accuracy, "unknown_labels": total.unknown}
+    lines = [f"Accuracy = {100 * total.accuracy:g}% ({total.right}/{total.rows})"]
+    if multilabel:
+        fields["micro_f1"] = total.micro_f1
+        lines.append(f"Micro F1 = {100 * total.micro_f1:g}%")
+    if total.unknown:
+        lines.append(f"Labels that the model never saw, counted as wrong: {total.unknown:,}")
+    return Result(fields, "\n".join(lines))

@@ -1,0 +1,74 @@
+"""`streamhik train`."""
+
+import os
+import warnings
+from typing import Any
+
+import click
+
+from streamhik.cli.common import Result, cluster_options, output_options
+from streamhik.cli.training_options import job_from_flags, training_options
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True)
+@click.argument("path", metavar="MODEL")
+@click.option(
+    "-c",
+    "C",
+    type=float,
+    metavar="C",
+    help="Cost of a margin error.  [default: 2 over the mean of k(x, x)]",
+)
+@training_options
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint that a stopped run left.")
+@click.option(
+    "--overwrite/--no-overwrite",
+    default=True,
+    show_default=True,
+    help="Replace MODEL if it is a streamhik model. No other file is ever replaced.",
+)
+@output_options
+@cluster_options
+def train(data: tuple[str, ...], path: str, resume: bool, overwrite: bool, **flags: Any) -> Result:
+    """Train an SVM on DATA, a store or LIBSVM text, and save it as MODEL."""
+    from streamhik.data.archive import check_writable
+    from streamhik.svm import checkpoint, training
+
+    if path == "-":
+        raise click.UsageError("MODEL must be a path or a URL")
+    source, options, sample_weight = job_from_flags(data, **flags)
+    check_writable(path, "model", overwrite=overwrite)
+    folder = _checkpoint_folder(path, options.scratch)
+    model = training.train(
+        source, options, sample_weight=sample_weight, checkpoint=folder, resume=resume
+    )
+    model.save(path, overwrite=overwrite)
+    checkpoint.discard(folder)
+
+    report = model.report
+    if not report.converged:
+        warnings.warn(
+            f"stopped after {report.passes} passes at a gap of {report.gap:.2e}, short of"
+            f" {options.tol:g}; raise --max-passes or --tol, or lower -c",
+            stacklevel=1,
+        )
+    names = ("C", "passes", "primal", "dual", "gap", "converged")
+    return Result(
+        model.describe() | {name: getattr(report, name) for name in names},
+        f"{path}: {len(model.classes):,} classes, {len(model.features):,} features,"
+        f" C = {report.C:.4g}, gap {report.gap:.2e} after {report.passes} passes",
+    )
+
+
+def _checkpoint_folder(model: str, scratch: str | None) -> str:
+    """A local folder that a later run for the same model finds again."""
+    import hashlib
+    import tempfile
+
+    from streamhik.data.paths import absolute, is_stream, is_url
+
+    if not is_stream(model) and not is_url(absolute(model)):
+        return f"{absolute(model)}.checkpoint"
+    name = hashlib.sha256(model.encode()).hexdigest()[:16]
+    return os.path.join(scratch or tempfile.gettempdir(), f"streamhik-{name}.checkpoint")

@@ -1,0 +1,131 @@
+"""The flags that `train` and `cv` share, and the training job that they describe."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from streamhik.data.errors import StreamhikError
+from streamhik.svm.options import KERNELS, LOSSES, QUANTIZERS, ROW_NORMS, SOLVERS, Options
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from streamhik.data.blocks import Source
+
+label_option = click.option(
+    "--label", metavar="COLUMN", help="The column of an AnnData store's obs that holds the labels."
+)
+
+
+def _option(flag: str, kind: Any, text: str, metavar: str | None = None) -> Any:
+    """A flag for the field of `Options` of that name, with the field's default."""
+    default = getattr(Options, flag[2:].replace("-", "_"))
+    kind = click.Choice(kind) if isinstance(kind, tuple) else kind
+    return click.option(
+        flag, type=kind, default=default, show_default=True, metavar=metavar, help=text
+    )
+
+
+_FLAGS = [
+    click.option(
+        "-B",
+        "--bias",
+        type=float,
+        metavar="BIAS",
+        help="Value of the constant feature; negative for none.  [default: from the data]",
+    ),
+    _option("--tol", float, "Stop at this relative duality gap."),
+    _option("--memory", str, "Bound on peak memory, such as 2GB.  [default: what is free]", "SIZE"),
+    _option("--scratch", str, "Where rows go that do not fit.  [default: $TMPDIR]", "FOLDER"),
+    _option("--kernel", KERNELS, "The additive kernel."),
+    _option("--gamma", float, "Rate of ehik.  [default: 1 over the top level]"),
+    _option("--power", float, "Exponent of ghik."),
+    _option("--levels", int, "Levels that values are rounded to.  [default: from the data]"),
+    _option("--quantizer", QUANTIZERS, "How the levels are placed."),
+    _option("--loss", LOSSES, "The loss of the dual solver."),
+    _option("--solver", SOLVERS, "primal suits far more rows than features."),
+    _option("--scale-rows", ROW_NORMS, "Scale each row to unit length."),
+    click.option(
+        "--scale-features", is_flag=True, help="Divide each feature by its largest magnitude."
+    ),
+    _option("--class-weight", str, "'balanced', or factors on C such as 1=5,-1=1.", "WEIGHTS"),
+    click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line."),
+    click.option("--multilabel", is_flag=True, help="Rows of text have lists of labels: 1,4,7."),
+    label_option,
+    _option("--max-passes", int, "Stop after this many passes, whatever the gap."),
+    _option("--seed", int, "The same data, options and seed give the same model."),
+]
+
+
+def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command
+
+
+class Job(NamedTuple):
+    source: "Source"
+    options: Options
+    sample_weight: "np.ndarray | None"
+
+
+def job_from_flags(
+    data: tuple[str, ...],
+    *,
+    multilabel: bool,
+    label: str | None,
+    class_weight: str | None,
+    sample_weight: str | None,
+    **fields: Any,
+) -> Job:
+    import numpy as np
+
+    from streamhik.data.sources import as_source
+
+    source = as_source(list(data), multilabel=multilabel, label=label)
+    options = Options(class_weight=_class_weights(class_weight, source), **fields)
+    weights = None if sample_weight is None else np.fromiter(_weights_in(sample_weight), float)
+    return Job(source, options, weights)
+
+
+def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str | None:
+    if text is None or text == "balanced":
+        return text
+    as_label = str.strip if _has_string_labels(source) else float
+    try:
+        pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
+        return {as_label(label): float(weight) for label, weight in pairs}
+    except ValueError:
+        raise StreamhikError(
+            f"--class-weight takes 'balanced' or pairs of a label and a weight, such as"
+            f" 1=5,-1=1, not {text!r}"
+        ) from None
+
+
+def _has_string_labels(source: "Source") -> bool:
+    first = next(source.readers(1), None) if source.rereadable else None  # text has only numbers
+    labels = first.read().labels if first else None
+    return labels is not None and labels.dtype.kind not in "biuf"
+
+
+def _weights_in(path: str) -> Iterator[float]:
+    import fsspec
+
+    with fsspec.open(
+        path, "rt", compression="infer", encoding="utf-8-sig", errors="replace", expand=False
+    ) as lines:
+        for number, line in enumerate(lines, 1):
+            text = line.partition("#")[0].strip()
+            if not text:
+                continue
+            try:
+                weight = float(text)
+            except ValueError:
+                weight = math.nan
+            if not 0 <= weight < math.inf:
+                raise StreamhikError(
+                    f"{path}, line {number}: a weight is one number, 0 or more, not {text[:40]!r}"
+                )
+            yield weight

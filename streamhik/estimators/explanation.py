@@ -1,0 +1,62 @@
+"""What a model learned, by feature. A score is the intercept plus one curve's value a feature."""
+
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Block, Source
+from streamhik.data.errors import StreamhikError
+from streamhik.estimators.scoring import label_text
+from streamhik.svm.model import Model
+
+
+def scored_classes(model: Model) -> np.ndarray:
+    """The class that each column of scores speaks for. Two classes share the larger one's."""
+    return model.classes[-len(model.intercepts) :]
+
+
+def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
+    """Of `scores` with a column a problem, those that speak for the class `label`."""
+    names = [label_text(each) for each in model.classes]
+    if label_text(label) not in names:
+        some = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        raise StreamhikError(f"the model has no class {label_text(label)!r}; it has {some}")
+    index = names.index(label_text(label))
+    if len(names) == len(model.intercepts):
+        return scores[..., index]
+    return scores[..., 0] if index else -scores[..., 0]
+
+
+def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, float]]:
+    """The `n` most influential feature ids with their influence, on one class or on any."""
+    influence = model.influence()
+    strength = influence.max(axis=1) if label is None else class_scores(model, influence, label)
+    return _largest(model.features, np.abs(strength), n)
+
+
+def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, float, list[Any]]:
+    """The class (by default the row's best), its intercept, and what each feature adds to that."""
+    if label is None:
+        scores = model.scores(row)[0]
+        label = max(model.classes, key=lambda each: float(class_scores(model, scores, each)))
+    terms = class_scores(model, model.contributions(row), label)
+    intercept = float(class_scores(model, model.intercepts, label))
+    return label, intercept, _largest(row.indices, terms, len(terms))
+
+
+def row_of(source: Source, index: int) -> Block:
+    """Row `index`, counted from 0, as a block of its own."""
+    passed = 0
+    for reader in source.readers(1 << 20):
+        block = reader.read()
+        if 0 <= index - passed < block.rows:
+            start, stop = block.indptr[index - passed : index - passed + 2]
+            indptr = np.array([0, stop - start], np.int64)
+            return Block(indptr, block.indices[start:stop], block.data[start:stop])
+        passed += block.rows
+    raise StreamhikError(f"{source.name} has {passed} rows, counted from 0: no row {index}")
+
+
+def _largest(features: np.ndarray, values: np.ndarray, n: int) -> list[tuple[int, float]]:
+    order = np.argsort(-np.abs(values), kind="stable")[:n]
+    return list(zip(features[order].tolist(), values[order].tolist(), strict=True))

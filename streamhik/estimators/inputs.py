@@ -1,0 +1,77 @@
+"""scikit-learn's conventions for X and y, in front of the sources that training reads."""
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from streamhik.data.errors import StreamhikError
+
+
+def is_stored(X: Any) -> bool:
+    """Whether X is a store, a path or a list of paths, rather than a matrix."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, str | os.PathLike) or hasattr(X, "readers")
+
+
+def checked_matrix(estimator: Any, X: Any) -> Any:
+    """X as CSR, a NumPy array or a Dask array. One that is already such is not copied."""
+    if hasattr(X, "dask") and hasattr(X, "chunks"):
+        return X  # checked block by block as it is computed
+    return check_array(X, accept_sparse="csr", input_name="X", estimator=estimator)
+
+
+def checked_labels(y: Any, multilabel: bool) -> Any:
+    """y as an array with one label a row, a 2-D 0/1 indicator, or a list of lists of labels."""
+    if _has_lists(y):
+        return list(y)
+    y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
+    if y.ndim == 1 or (y.shape[1] == 1 and not multilabel):
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+    return y
+
+
+def indicator_width(y: Any) -> int | None:
+    """How many columns checked labels have, if they are an indicator."""
+    return y.shape[1] if getattr(y, "ndim", 1) == 2 else None
+
+
+def checked_weights(sample_weight: Any) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.ndim != 1:
+        raise StreamhikError(f"sample_weight must be 1-D, not of shape {weights.shape}")
+    return weights
+
+
+def require_width(estimator: Any, X: Any) -> None:
+    """A column is an id, so a matrix of another width may have every feature in the wrong place."""
+    found, expected = X.shape[1], estimator.n_features_in_
+    if found == expected:
+        return
+    message = (
+        f"X has {found} features, but {type(estimator).__name__} is expecting {expected} features"
+        " as input."
+    )
+    if abs(found - expected) == 1:
+        message += (
+            " In streamhik a column is the id as written in the file, so a file whose ids start at"
+            " 1 leaves column 0 empty, while load_svmlight_file drops that column unless it is"
+            " given zero_based=True."
+        )
+    raise StreamhikError(message)
+
+
+def _has_lists(y: Any) -> bool:
+    """Whether y is lists of labels. Nested lists that scikit-learn would accept keep its meaning."""
+    if not isinstance(y, list | tuple) and getattr(y, "dtype", None) != np.dtype(object):
+        return False
+    if not len(y) or not all(isinstance(row, list | tuple | set | np.ndarray) for row in y):
+        return False
+    if any(isinstance(row, set) for row in y) or len({len(row) for row in y}) > 1:
+        return True
+    return not all(len(row) == 1 or set(row) <= {0, 1} for row in y)  # a column, or an indicator

@@ -1,0 +1,66 @@
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+from streamhik import HIKClassifier, StreamhikError
+from tests.commands import histograms
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(scope="module")
+def band():
+    """Only the middle values of one column mean anything, which no linear model can say."""
+    values = np.random.default_rng(0).integers(0, 6, (600, 3))
+    frame = pd.DataFrame(values, columns=["noise", r"cost $\x$", "more noise"])
+    y = np.where(np.isin(values[:, 1], (2, 3)), "_in$^$", "_between")
+    return frame, HIKClassifier(C=1, bias=1).fit(frame, y)
+
+
+def test_the_feature_that_matters_comes_first_with_its_curve(band):
+    frame, fitted = band
+    assert next(iter(fitted.top_features())) == r"cost $\x$"
+    values, scores = fitted.curve(r"cost $\x$")
+    np.testing.assert_allclose(values, [1, 2, 3, 4, 5], rtol=1e-6)
+    assert list(scores + fitted.intercept_ > 0) == [False, True, True, False, False]
+    probe = pd.DataFrame(np.outer(values, [0, 1, 0]), columns=frame.columns)
+    np.testing.assert_allclose(scores + fitted.intercept_, fitted.decision_function(probe), 1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_contributions_add_up_to_the_score(classes):
+    X, y = histograms(classes=classes)
+    fitted = HIKClassifier(bias=1, scale_rows="l1").fit(X, y)
+    scores, intercepts = fitted.decision_function(X), fitted.intercept_
+    if classes == 2:
+        scores, intercepts = np.outer(scores, [-1, 1]), intercepts * [-1, 1]
+    for row in (0, 1, 299):
+        for label in range(classes):
+            terms = fitted.explain(X, row, label)
+            assert set(terms) == set(X[row].indices)
+            total = sum(terms.values()) + intercepts[label]
+            assert total == pytest.approx(scores[row, label], abs=1e-5)
+        assert fitted.explain(X, row) == fitted.explain(X, row, scores[row].argmax())
+
+
+def test_what_does_not_exist_is_named(band):
+    frame, fitted = band
+    with pytest.raises(StreamhikError, match="no class 'out'"):
+        fitted.top_features(label="out")
+    with pytest.raises(StreamhikError, match="no row 600"):
+        fitted.explain(frame, 600)
+    with pytest.raises(StreamhikError, match="no feature is named 'price'"):
+        fitted.curve("price")
+
+
+def test_plots_show_the_model_and_keep_names_as_text(band):
+    _, fitted = band
+    figure = fitted.plot_curves()
+    figure.savefig(io.BytesIO())  # read as mathematics, these names would fail to draw
+    assert figure.axes[0].get_title() == r"cost $\x$"
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_in$^$"]
+    np.testing.assert_array_equal(figure.axes[0].lines[1].get_ydata(), [0, *fitted.curve(1)[1]])
+    assert fitted.plot_gap().axes[0].lines[0].get_ydata()[-1] == fitted.gap_

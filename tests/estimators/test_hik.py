@@ -1,0 +1,123 @@
+import pickle
+
+import dask.array
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.datasets import load_svmlight_file
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import streamhik
+from streamhik import HIKClassifier, StreamhikError
+from tests.commands import histograms, write_text
+
+EXPECTED_FAILURES = {}
+
+
+@parametrize_with_checks([HIKClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_every_kind_of_input_gives_one_model(tmp_path):
+    X, y = histograms(classes=3, noise=0.2)
+    text = write_text(tmp_path / "a.svm", X, y)
+    store = streamhik.convert(text, tmp_path / "a.zarr")
+    dense = X.toarray()
+    expected = HIKClassifier().fit(X, y)
+    matrices = [X.tocsc(), dense, dense.tolist(), pd.DataFrame(dense), dask.array.from_array(dense)]
+    cases = [(each, y) for each in matrices]
+    cases += [(each, None) for each in (text, [str(text)], store, str(tmp_path / "a.zarr"))]
+    for data, labels in cases:
+        fitted = HIKClassifier().fit(data, labels)
+        np.testing.assert_array_equal(fitted.decision_function(data), expected.decision_function(X))
+        assert fitted.score(data, labels) == accuracy_score(y, expected.predict(X))
+
+
+def test_pipeline_search_and_calibration():
+    X, y = histograms(classes=3)
+    names = np.array(["pear", "apple", "fig"])[y]
+    pipeline = make_pipeline(MaxAbsScaler(), HIKClassifier())
+    search = GridSearchCV(pipeline, {"hikclassifier__C": [1e-6, 0.1]}, cv=2).fit(X, names)
+    assert list(search.classes_) == ["apple", "fig", "pear"]
+    assert search.best_score_ > 0.95
+    chances = CalibratedClassifierCV(HIKClassifier(), cv=2).fit(X, names).predict_proba(X)
+    assert np.mean(search.classes_[chances.argmax(axis=1)] == names) > 0.95
+
+
+def test_saved_and_pickled_models_predict_the_same(tmp_path):
+    X, y = histograms(classes=3)
+    names = np.array(["a", "b", "c"])[y]
+    fitted = HIKClassifier(C=0.5, kernel="chi2", class_weight={"b": 2}).fit(X, names)
+    fitted.save(tmp_path / "m")
+    for copy in (streamhik.load(tmp_path / "m"), pickle.loads(pickle.dumps(fitted))):
+        np.testing.assert_array_equal(copy.decision_function(X), fitted.decision_function(X))
+        np.testing.assert_array_equal(copy.predict(X), fitted.predict(X))
+        assert (copy.C, copy.kernel, copy.gap_) == (0.5, "chi2", fitted.gap_)
+        assert clone(copy).fit(X, names).primal_ == fitted.primal_
+
+
+def test_a_callable_kernel_is_not_needed_to_load(tmp_path):
+    X, y = histograms()
+    fitted = HIKClassifier(kernel=lambda value: np.log1p(value)).fit(X, y)
+    fitted.save(tmp_path / "m")
+    loaded = streamhik.load(tmp_path / "m")
+    np.testing.assert_array_equal(loaded.decision_function(X), fitted.decision_function(X))
+
+
+def test_warm_start_saves_passes():
+    X, y = histograms(noise=0.3)
+    warm = HIKClassifier(C=0.1, tol=1e-4, warm_start=True).fit(X, y)
+    warm.set_params(C=0.101).fit(X, y)
+    cold = HIKClassifier(C=0.101, tol=1e-4).fit(X, y)
+    assert warm.n_iter_ < cold.n_iter_
+    assert warm.primal_ == pytest.approx(cold.primal_, rel=2e-4)
+
+
+def test_stopping_short_warns():
+    with pytest.warns(ConvergenceWarning, match="short of 1e-09"):
+        fitted = HIKClassifier(C=100, tol=1e-9, max_passes=2).fit(*histograms(noise=0.5))
+    assert not fitted.converged_
+
+
+def test_a_width_off_by_one_explains_the_ids(tmp_path):
+    text = write_text(tmp_path / "a.svm", *histograms())
+    fitted = HIKClassifier().fit(text)
+    shifted, _ = load_svmlight_file(text)
+    with pytest.raises(StreamhikError, match=r"39 features.*40 features.*zero_based=True"):
+        fitted.predict(shifted)
+    with pytest.raises(StreamhikError, match=r"30 features.*as input\.$"):
+        fitted.predict(shifted[:, :30])
+    assert fitted.score(*load_svmlight_file(text, zero_based=True)) == fitted.score(text)
+
+
+def test_multilabel_in_every_form():
+    X, y = histograms(rows=400, classes=4, noise=0.1)
+    marks = np.column_stack([y & 1, 0 * y, y >> 1])  # one label never occurs
+    fitted = HIKClassifier().fit(X, marks)
+    predicted = fitted.predict(X)
+    assert fitted.score(X, marks) == accuracy_score(marks, predicted) > 0.8
+    np.testing.assert_array_equal(fitted.decision_function(X) > 0, predicted)
+    sparse = HIKClassifier().fit(X, scipy.sparse.csr_array(marks))
+    np.testing.assert_array_equal(sparse.predict(X), predicted)
+
+    lists = [[(), ("cat",), ("dog",), ("cat", "dog")][label] for label in y]
+    named = HIKClassifier().fit(X, lists)
+    assert list(named.classes_) == ["cat", "dog"]
+    np.testing.assert_array_equal(named.predict(X), predicted[:, [0, 2]])
+    assert named.score(X, lists) == named.score(X, marks[:, [0, 2]]) == fitted.score(X, marks)
+
+
+def test_cross_validate_finds_the_better_C():
+    X, y = histograms(rows=301, classes=3, features=12)
+    found = streamhik.cross_validate(X, y, Cs=[1e-7, 0.03], folds=3, kernel="chi2")
+    assert found.scores.shape == (2, 3)
+    assert found.best_C == 0.03
