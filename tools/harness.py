@@ -80,6 +80,16 @@ def _sample(launcher: int, done: threading.Event, sums: list[int]) -> None:
             sums.append(sum(process.memory_info().rss for process in tree))
 
 
+def warm(*paths: Path) -> None:
+    """Bring files and stores into the page cache, and leave no writing for later."""
+    for path in paths:
+        for name in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+            with open(name, "rb", buffering=0) as file:
+                while file.read(1 << 20):
+                    pass
+    os.sync()
+
+
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
     """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]

@@ -12,8 +12,8 @@ from numba import njit
 from numcodecs import blosc
 
 from tools.benchmark.probe import probe
-from tools.benchmark.session import Session, warm, work_folder
-from tools.harness import table
+from tools.benchmark.session import Session, work_folder
+from tools.harness import table, warm
 from tools.matrices import load_rows
 
 CORES = len(os.sched_getaffinity(0))

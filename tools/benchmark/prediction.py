@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from tools.benchmark.session import Session, command, megabytes, seconds, warm, work_folder
-from tools.harness import STREAMHIK, run, table
+from tools.benchmark.session import Session, command, megabytes, seconds, work_folder
+from tools.harness import STREAMHIK, run, table, warm
 from tools.peers import linear
 
 

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from streamhik.data import progress
 from streamhik.svm.options import Options
 from tools.harness import Run, run
@@ -24,6 +26,7 @@ class Stages(NamedTuple):
     passes: list[float]
     report: dict
     table_shape: tuple[int, int]
+    disk_bytes: int  # read by the process so far, not counting the page cache
 
 
 def probe(
@@ -37,9 +40,8 @@ def probe(
 
 
 def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
-    from streamhik.svm.training import train
-
     from streamhik.data.sources import as_source
+    from streamhik.svm.training import train
 
     spans: dict[str, tuple[float, float]] = {}
     before = partial(_evict, Path(data), Path(folder)) if evict else lambda: None
@@ -58,7 +60,8 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     took = {name: end - start for name, (start, end) in spans.items()}
     passes = [took[name] for name in took if name.startswith("pass ")]
     report = {name: getattr(model.report, name) for name in ("passes", "primal", "dual", "gap")}
-    return Stages(took["survey"], took["encode"], solve, passes, report, model.tables[0].shape)
+    shape, read = model.tables[0].shape, psutil.Process().io_counters().read_bytes
+    return Stages(took["survey"], took["encode"], solve, passes, report, shape, read)
 
 
 def _evict(*folders: Path) -> None:

@@ -12,14 +12,13 @@ from tools.benchmark.session import (
     megabytes,
     percent,
     seconds,
-    warm,
     work_folder,
 )
-from tools.harness import Run, table
+from tools.harness import Run, table, warm
 from tools.synthetic import TALL, WEBSPAM, WEBSPAM_TENTH, Shape, synthetic
 
 HEADER = ["Synthetic set", "Seconds", "Survey", "Encode", "Solve", "Passes", "Gap"]
-HEADER += ["ns a non-zero a pass", "Peak MB", "Accuracy, %", "Runs"]
+HEADER += ["ns a non-zero a pass", "GB read from disk", "Peak MB", "Accuracy, %", "Runs"]
 
 _DATA_LIMIT = 1 << 30
 _LIBLINEAR_BYTES = 16  # for each non-zero
@@ -66,4 +65,4 @@ def _figures(runs: list[Run], fits: list[Stages], nnz: int) -> list:
     per_pass = median(mean(fit.passes) for fit in fits) / nnz
     times = [f"{value:.1f}" for value in (seconds(runs), *stages)]
     solved = [report["passes"], f"{report['gap']:.1e}", f"{per_pass * 1e9:.2f}"]
-    return [*times, *solved, megabytes(runs)]
+    return [*times, *solved, f"{fits[0].disk_bytes / 1e9:.1f}", megabytes(runs)]

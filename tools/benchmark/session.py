@@ -1,7 +1,6 @@
 """What the parts share: the data's size, repeated runs, and where results go."""
 
 import json
-import os
 import sys
 import tempfile
 import time
@@ -78,16 +77,6 @@ def command(*arguments: object, **options) -> tuple[Run, dict]:
 
 def accuracy_of(model: Path, test: Path, key: str = "accuracy") -> float:
     return command("predict", test, model, model.with_name("labels"))[1][key]
-
-
-def warm(*paths: Path) -> None:
-    """Bring files and stores into the page cache, and leave no writing for later."""
-    for path in paths:
-        for name in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
-            with open(name, "rb", buffering=0) as file:
-                while file.read(1 << 20):
-                    pass
-    os.sync()
 
 
 def seconds(runs: Iterable[Run]) -> float:

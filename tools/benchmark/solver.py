@@ -4,11 +4,12 @@ import json
 import os
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from streamhik.svm.model import Model
 
+from streamhik.svm.model import Model
 from tools.benchmark.probe import probe
 from tools.benchmark.session import Session, work_folder
 from tools.dataset import Dataset
@@ -18,6 +19,24 @@ from tools.peers.environments import MULTICORE, OFFICIAL, python_with
 
 GAP = 1e-3
 HEADER = ["Solver", "Rows", "Seconds", "Time over streamhik's", "Primal", "Gap"]
+
+
+class Peer(NamedTuple):
+    name: str
+    requirement: str
+    flags: str
+    form: str
+    rows: Path
+    C: float
+
+    def ask(self, method: str, arguments: list[float]) -> list:
+        job = json.dumps([str(self.rows), self.flags, self.C, method, arguments])
+        python = python_with(self.requirement)
+        return json.loads(run([python, "-m", "tools.peers.linear_process", job]).stdout)
+
+    def loosest_eps(self, data: Dataset) -> float:
+        key = f"eps.{self.form}{self.flags}".replace(" ", "-")
+        return data.remembered(key, lambda: self.ask("loosest_eps", [GAP])[0])
 
 
 def main(session: Session) -> None:
@@ -32,17 +51,15 @@ def main(session: Session) -> None:
         return [solver, form, f"{took:.2f}", f"{took / ours:.2f}x", *objective]
 
     rows = [row("streamhik", "encoded", ours, report)]
-    for solver, requirement, flags, form, path, C in _peers(data, model) if session.peers else []:
-        job = requirement, path, flags, C
-        eps = data.remembered(f"eps.{path.stem}{flags}", lambda j=job: _ask(*j, "loosest_eps", GAP))
-        solves = _ask(*job, "solve", *eps * session.runs)
-        rows.append(row(solver, form, median(each["seconds"] for each in solves), solves[0]))
-        if form == "unary expansion":
+    for peer in _peers(data, model) if session.peers else []:
+        solves = peer.ask("solve", [peer.loosest_eps(data)] * session.runs)
+        rows.append(row(peer.name, peer.form, median(s["seconds"] for s in solves), solves[0]))
+        if peer.form == "unary expansion":
             _require_same_optimum(report, solves[0])
     session.publish("solver", table(HEADER, rows) + f"\n\nMedians of {session.runs} runs.")
 
 
-def _peers(data: Dataset, model: Model) -> list[tuple]:
+def _peers(data: Dataset, model: Model) -> list[Peer]:
     threads = len(os.sched_getaffinity(0))
     forms = [
         ("raw", data.raw("train"), 1.0),
@@ -51,18 +68,9 @@ def _peers(data: Dataset, model: Model) -> list[tuple]:
     ]
     solvers = [
         ("LIBLINEAR", OFFICIAL, ""),
-        (f"multi-core LIBLINEAR, {threads} threads", MULTICORE, f"-m{threads}"),
+        (f"multi-core LIBLINEAR, {threads} threads", MULTICORE, f"-m {threads}"),
     ]
-    return [(*solver, *form) for form in forms for solver in solvers]
-
-
-def _ask(
-    requirement: str, rows: Path, flags: str, C: float, method: str, *arguments: float
-) -> list:
-    job = json.dumps([str(rows), flags.replace("-m", "-m "), C, method, arguments])
-    return json.loads(
-        run([python_with(requirement), "-m", "tools.peers.linear_process", job]).stdout
-    )
+    return [Peer(*solver, *form) for form in forms for solver in solvers]
 
 
 def _unary_expansion(data: Dataset, model: Model) -> Path:
@@ -86,7 +94,7 @@ def _unary_expansion(data: Dataset, model: Model) -> Path:
         parts = [expand(X[start : start + 500]) for start in range(0, len(y), 500)]
         save_rows(path, sp.vstack(parts, "csr"), y)
 
-    problem = hash((*levels.values, *levels.edges, bias, model.options.C)) % 16**8
+    problem = hash((*levels.values, *levels.edges, bias)) % 16**8
     return data.derived(f"unary-{problem:08x}.npz", write)
 
 

@@ -11,9 +11,9 @@ from distributed import Client, LocalCluster
 
 import streamhik
 from streamhik.data.workers import locally
-from tools.benchmark.session import SMOKE_STRIDE, Session, warm, work_folder
+from tools.benchmark.session import SMOKE_STRIDE, Session, work_folder
 from tools.dataset import Dataset
-from tools.harness import table
+from tools.harness import table, warm
 
 _FOLDS = 4
 

@@ -16,11 +16,10 @@ from tools.benchmark.session import (
     megabytes,
     percent,
     seconds,
-    warm,
     work_folder,
 )
 from tools.dataset import Dataset
-from tools.harness import Run, table
+from tools.harness import Run, table, warm
 from tools.peers import linear, sgd, vowpal
 from tools.peers.trained import Trained
 
@@ -80,7 +79,6 @@ def small_sets(session: Session) -> None:
 
 
 def _compare(session: Session, data: Dataset, contenders: list[Contender]) -> None:
-    warm(data.text("train"))
     outcomes = _measure(session, contenders)
     curves: dict[str, list] = {}
     for contender, _, curve in outcomes:
@@ -140,6 +138,7 @@ def _ours(data: Dataset, *flags: str) -> Contender:
 def _train(data: Dataset, flags: list[str], folder: Path, compiling: bool = False) -> Trained:
     env = {"NUMBA_CACHE_DIR": str(folder / "numba")} if compiling else None
     model = folder / "model"
+    warm(data.text("train"))
     result, _ = command("train", data.text("train"), model, *flags, "--scratch", folder, env=env)
     key = "micro_f1" if "--multilabel" in flags else "accuracy"
     score = partial(accuracy_of, test=data.text("test"), key=key)

@@ -9,7 +9,7 @@ import numpy as np
 from liblinear import liblinearutil
 
 from tools.dataset import Dataset
-from tools.harness import run
+from tools.harness import run, warm
 from tools.matrices import load_rows
 from tools.peers.trained import Trained
 from tools.peers.tuning import climb, powers
@@ -27,6 +27,7 @@ def train(flags: str, train_text: Path, test_text: Path, folder: Path) -> Traine
         right, rows = re.search(r"\((\d+)/(\d+)\)", printed).groups()
         return int(right) / int(rows)
 
+    warm(train_text)
     result = run([program("train"), "-q", *flags.split(), train_text, folder / "model"])
     return Trained(result, [(result.seconds, folder / "model")], accuracy)
 
@@ -50,7 +51,7 @@ def tune(X, y: np.ndarray, folds: list[np.ndarray]) -> dict:
 
 def fit(problem: liblinearutil.problem, C: float, bias: int) -> Callable[..., np.ndarray]:
     """Train in this process, by the solver that suits the shape. Returns the predictor."""
-    solver = 2 if problem.l > problem.n else 1
+    solver = 1 if problem.n > 5 * problem.l else 2
     model = liblinearutil.train(problem, f"-q -s {solver} -c {C} -B {bias}")
 
     def predict(X) -> np.ndarray:

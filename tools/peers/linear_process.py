@@ -22,11 +22,11 @@ class Problem:
         self.problem = liblinear.problem(self.y, self.X)
 
     def solve(self, eps: float) -> dict:
+        parameter = liblinear.parameter(f"-s 1 -c {self.C} -e {eps} {self.flags}")
         printed: list[bytes] = []
         listener = liblinear.PRINT_STRING_FUN(printed.append)
         liblinear.liblinear.set_print_string_function(listener)
-        parameter = liblinear.parameter(f"-s 1 -c {self.C} -e {eps} {self.flags}")
-        ctypes.CDLL(None).srand(1)  # each solve draws the same orders, and so ends at the same gap
+        ctypes.CDLL(None).srand(1)  # the same orders of rows each time, so that the gap repeats
         start = time.perf_counter()
         result = liblinear.liblinear.train(self.problem, parameter)
         seconds = time.perf_counter() - start

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from tools.dataset import Dataset
-from tools.harness import run
+from tools.harness import run, warm
 from tools.matrices import load_rows
 from tools.peers.sgd_process import learn
 from tools.peers.trained import Trained, snapshots
@@ -19,6 +19,7 @@ def train(data: Dataset, folder: Path) -> Trained:
     rows, chosen = np.load(data.compact("train")), settings(data)
     job = [str(data.compact_text("train")), str(folder), int(rows["shape"][1])]
     job += [np.unique(rows["y"]).tolist(), chosen]
+    warm(data.compact_text("train"))
     result = run([sys.executable, "-m", "tools.peers.sgd_process", json.dumps(job)])
     test = load_rows(data.compact("test"))
     models = [folder / f"model{n}.npz" for n in range(chosen["passes"])]

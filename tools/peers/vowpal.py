@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tools.dataset import Dataset
-from tools.harness import Run, run
+from tools.harness import Run, run, warm
 from tools.peers.environments import VOWPAL_WABBIT, python_with
 from tools.peers.trained import Trained, snapshots
 from tools.peers.tuning import MOST_PASSES, climb_with_passes, powers
@@ -52,6 +52,7 @@ def _learn(
     if passes > 1:
         flags += ["--passes", passes, "--cache_file", folder / "train.cache"]
     flags += ["--save_per_pass", "--predict_only_model", "-f", folder / "model"]
+    warm(examples)
     result = _vw("-d", examples, *flags)
     return result, [*(folder / f"model.{n}" for n in range(1, passes)), folder / "model"]
 
