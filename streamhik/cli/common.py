@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -73,6 +74,8 @@ def check_output(output: str, inputs: list[str]) -> None:
         return
     if kind := kind_of(output):
         raise StreamhikError(f"{output} is a {kind}; choose another name for the output")
+    if any((folder / "zarr.json").exists() for folder in Path(output).resolve().parents):
+        raise StreamhikError(f"{output} is inside a store; choose another name for the output")
     if any(_same_file(absolute(output), path) for path in inputs):
         raise StreamhikError(f"{output} is also the input; choose another name for the output")
 

@@ -35,6 +35,7 @@ def predict(
     from streamhik.cli.prediction_text import PredictionText
     from streamhik.data.archive import kind_of
     from streamhik.data.atomic import atomic_file
+    from streamhik.data.paths import is_stream
     from streamhik.data.sources import as_source
     from streamhik.estimators.scoring import Tally, scoring_map
     from streamhik.svm.model import Model
@@ -53,7 +54,7 @@ def predict(
         model = Model.load(path)
         multilabel = model.multilabel
         source = as_source(list(data), multilabel=multilabel, label=label)
-        check_output(output, [*data, *source.paths])
+        check_output(output, list(data) if any(map(is_stream, data)) else source.paths)
         text = PredictionText(model.classes, multilabel, scores)
         batches = scoring_map(partial(_batch, text), model, source)
 

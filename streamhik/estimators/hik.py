@@ -250,7 +250,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         return np.concatenate(list(scoring_map(function, self._model, source)))
 
     def _widened(self, columns: np.ndarray, absent: int) -> np.ndarray:
-        """Put back the columns of an indicator y that had no 1, which the model knows nothing of."""
+        """Put back the columns of an indicator y that held no 1, and so have no table."""
         if columns.shape[1] == len(self.classes_):
             return columns
         wide = np.full((len(columns), len(self.classes_)), absent, columns.dtype)

@@ -67,7 +67,7 @@ def require_width(estimator: Any, X: Any) -> None:
 
 
 def _has_lists(y: Any) -> bool:
-    """Whether y is lists of labels. Nested lists that scikit-learn would accept keep its meaning."""
+    """Whether y is lists of labels. Lists that scikit-learn accepts keep their meaning."""
     if not isinstance(y, list | tuple) and getattr(y, "dtype", None) != np.dtype(object):
         return False
     if not len(y) or not all(isinstance(row, list | tuple | set | np.ndarray) for row in y):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _PANELS_A_ROW = 3
 _MOST_CLASSES = 6
+_WIDEST_LINEAR_RANGE = 100
 
 
 def curves(model: Model, titles: Mapping[int, str], label: Any = None) -> "Figure":
@@ -37,6 +38,9 @@ def curves(model: Model, titles: Mapping[int, str], label: Any = None) -> "Figur
         first = first or axes
         axes.axhline(0, color="0.8", linewidth=0.8)
         drawn = [axes.plot(found[feature][0], line, marker=".")[0] for line in lines[feature]]
+        sizes = np.abs(found[feature][0][found[feature][0] != 0])
+        if len(sizes) and sizes.max() > _WIDEST_LINEAR_RANGE * sizes.min():
+            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())), linscale=0.5)
         axes.set_title(title, parse_math=False, fontsize="medium")
     figure.supxlabel("value", fontsize="medium")
     figure.supylabel("added to the score", fontsize="medium")

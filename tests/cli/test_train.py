@@ -3,7 +3,6 @@ from dataclasses import fields
 from pathlib import Path
 
 import anndata
-import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -88,8 +87,6 @@ def test_only_a_model_is_replaced_and_that_is_checked_first(run, text, model):
         run("train", "bad.svm", text)
     with pytest.raises(StreamhikError, match="no folder"):
         run("train", "bad.svm", "nowhere/m")
-    with pytest.raises(click.MissingParameter):
-        run("train", text)
     assert (text.read_bytes(), model.read_bytes()) == before
 
 

@@ -19,12 +19,26 @@ import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from tests.commands import histograms, write_text
 
-EXPECTED_FAILURES = {}
+EXPECTED_FAILURES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeating a row moves the levels and the"
+    " default C, which weights do not, and the check wants 1e-7 of a solver that stops at 1e-3."
+    for kind in ("dense", "sparse")
+}
 
 
 @parametrize_with_checks([HIKClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_weights_equal_repeats_where_levels_are_lossless():
+    X, y = histograms(rows=60, noise=0.2)
+    repeats = np.arange(60) % 3
+    rows = np.repeat(np.arange(60), repeats)
+    classifier = HIKClassifier(C=0.05, bias=1, levels=16, tol=1e-7)
+    weighted = clone(classifier).fit(X, y, sample_weight=repeats).decision_function(X)
+    repeated = clone(classifier).fit(X[rows], y[rows]).decision_function(X[rows])
+    np.testing.assert_allclose(weighted[rows], repeated, atol=2e-3)
 
 
 def test_every_kind_of_input_gives_one_model(tmp_path):
