@@ -111,7 +111,7 @@ def _client(workers: int | None, scheduler: str | None) -> Iterator[None]:
         client.run(_leave_ctrl_c_to_the_client)
     else:
         try:
-            client = Client(scheduler)
+            client = Client(scheduler, timeout=10)
         except (OSError, ValueError) as error:
             raise StreamhikError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
     with client:

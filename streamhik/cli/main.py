@@ -65,8 +65,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "streamhik"
-        _fail(f"{error.format_message()} (see `{command} --help`)", error.exit_code)
+        _fail(_usage_message(error), error.exit_code)
     except (StreamhikError, click.ClickException) as error:
         _fail(str(error))
     except OSError as error:
@@ -74,6 +73,13 @@ def main() -> None:
         _fail(f"{error.filename}: {cause}" if error.filename else cause)
     except MemoryError:
         _fail("out of memory; set --memory to what this process may really use")
+
+
+def _usage_message(error: click.UsageError) -> str:
+    ctx, message = error.ctx, error.format_message()
+    if ctx and isinstance(error, click.MissingParameter):  # click cannot tell which one it is
+        message = f"too few arguments for {' '.join(ctx.command.collect_usage_pieces(ctx)[1:])}"
+    return f"{message} (see `{ctx.command_path if ctx else 'streamhik'} --help`)"
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

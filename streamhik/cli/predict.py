@@ -1,6 +1,7 @@
 """`streamhik predict`."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,7 @@ def predict(
     from streamhik.estimators.scoring import Tally, scoring_map
     from streamhik.svm.model import Model
 
-    batches: Iterator[Batch]
+    batches: Generator[Batch, None, None]
     if kind_of(path) == "calibration":
         from streamhik.calibration.files import score_views
         from streamhik.calibration.training import decide
@@ -59,7 +60,7 @@ def predict(
         batches = scoring_map(partial(_batch, text), model, source)
 
     rows, total = 0, Tally()
-    with atomic_file(output) as file:
+    with atomic_file(output) as file, closing(batches):
         file.write(text.header())
         for lines, count, counted in batches:
             file.write(lines)

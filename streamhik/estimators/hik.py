@@ -226,7 +226,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
     ) -> tuple[Source, int | None]:
         """The rows to train on, and the width of y if it is an indicator."""
         if inputs.is_stored(X):
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             return as_source(X, y, multilabel=multilabel, label=label), None
         matrix = inputs.checked_matrix(self, X)
         validate_data(self, X, y, skip_check_array=True)
@@ -267,7 +267,8 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         self.converged_ = report.converged
 
     def _name(self, feature: int) -> Any:
-        return self.feature_names_in_[feature] if hasattr(self, "feature_names_in_") else feature
+        names = getattr(self, "feature_names_in_", ())
+        return names[feature] if feature < len(names) else feature
 
     def _id(self, feature: Any) -> int:
         if not isinstance(feature, str):

@@ -8,6 +8,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamhik.data.errors import StreamhikError
+from streamhik.data.labels import plain_labels
 
 
 def is_stored(X: Any) -> bool:
@@ -30,7 +31,7 @@ def checked_labels(y: Any, multilabel: bool) -> Any:
     y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
     if y.ndim == 1 or (y.shape[1] == 1 and not multilabel):
         y = column_or_1d(y, warn=True)
-        check_classification_targets(y)
+        check_classification_targets(plain_labels(y))
     return y
 
 

@@ -1,6 +1,6 @@
 """Scoring rows block by block, and counting predictions against the rows' own labels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -8,15 +8,27 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
+from streamhik.data.errors import StreamhikError
 from streamhik.svm.model import Model
 
 R = TypeVar("R")
 
 
-def scoring_map(function: Callable[[Model, Block], R], model: Model, source: Source) -> Iterator[R]:
+def scoring_map(
+    function: Callable[[Model, Block], R], model: Model, source: Source
+) -> Generator[R, None, None]:
     """Yield `function(model, block)` in row order, with blocks whose scores stay small."""
     nnz = max(BLOCK_NNZ // -(-len(model.classes) // 8), BLOCK_NNZ // 64)
-    return map_blocks(partial(function, model), source, "predicting", nnz)
+    total = 0
+    for rows, result in map_blocks(partial(_counted, function, model), source, "predicting", nnz):
+        total += rows
+        yield result
+    if not total:
+        raise StreamhikError(f"{source.name} has no rows")
+
+
+def _counted(function: Callable[[Model, Block], R], model: Model, block: Block) -> tuple[int, R]:
+    return block.rows, function(model, block)
 
 
 def label_text(label: Any) -> str:

@@ -66,8 +66,9 @@ def test_model_given_as_data(cli, model):
     [
         ("trian", "No such command"),
         ("train a b --kernel rbf", "'rbf' is not one of"),
+        ("predict a b", "too few arguments for DATA... MODEL OUTPUT"),
         ("cv a -c 1,x", "'x'"),
-        ("train a b --workers 2 --scheduler tcp://127.0.0.1:1", "not both"),
+        ("train a b --workers 2 --scheduler ADDRESS", "not both"),
     ],
 )
 def test_bad_arguments_get_one_line(cli, arguments, cause):

@@ -86,10 +86,11 @@ def test_output_never_replaces_data_a_store_or_a_model(run, text, model):
     assert (text.read_bytes(), model.read_bytes()) == before
 
 
-def test_a_bad_last_line_keeps_the_old_output(run, text, model):
+@pytest.mark.parametrize(("content", "cause"), [("1 2:1\n1 2:\n", "line 2"), ("", "no rows")])
+def test_bad_data_keeps_the_old_output(run, model, content, cause):
     Path("out").write_text("old")
-    Path("bad.svm").write_text(text.read_text() + "1 2:\n")
-    with pytest.raises(StreamhikError, match="line 301"):
+    Path("bad.svm").write_text(content)
+    with pytest.raises(StreamhikError, match=cause):
         run("predict", "bad.svm", model, "out")
     assert Path("out").read_text() == "old"
 

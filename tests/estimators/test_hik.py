@@ -96,6 +96,11 @@ def test_warm_start_saves_passes():
     assert warm.primal_ == pytest.approx(cold.primal_, rel=2e-4)
 
 
+def test_a_missing_label_is_named():
+    with pytest.raises(StreamhikError, match="missing"):
+        HIKClassifier().fit(np.eye(3), pd.Series(["a", "b", None]))
+
+
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="short of 1e-09"):
         fitted = HIKClassifier(C=100, tol=1e-9, max_passes=2).fit(*histograms(noise=0.5))
