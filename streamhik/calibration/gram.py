@@ -71,7 +71,7 @@ def recipe(kernel: Kernel, left: View, right: View | None = None) -> Computed | 
     if right is None:
         return Stored(kernel, left, np.arange(1, left.shape[1]) if left.is_store else None)
     columns = _serials(right) if right.is_store else None
-    training = Stored(kernel, right, columns)
+    training = Stored(kernel, right, columns) if kernel.unscaled_distance else None
     return replace(against_training(kernel, left, right.shape[0], columns), training=training)
 
 

@@ -83,7 +83,7 @@ class Kernel:
         for rows, values in sums.cross_sums(self._term, left, right):
             if self._from_distance:
                 values = self._distance(values, own_left[rows, None] + own_right)
-            out[rows] = self.finish(values)
+            self.finish(values, out[rows])
         return out
 
     def pairs(self, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -100,7 +100,7 @@ class Kernel:
             values = self._distance(values, own)
         return self.finish(values)
 
-    def finish(self, values: np.ndarray) -> np.ndarray:
+    def finish(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """From sums or distances to the kernel, rounded once so that noise splits no ties."""
         with np.errstate(over="ignore", invalid="ignore"):
             if self.name == "poly":
@@ -108,13 +108,14 @@ class Kernel:
             elif self.name in _EXPONENTIALS:
                 assert self.gamma is not None
                 values = np.exp(np.multiply(values, -self.gamma, dtype=float))
-            rounded = values.astype(np.float32)
-        if not np.isfinite(rounded).all():
+            out = np.empty(values.shape, np.float32) if out is None else out
+            out[...] = values
+        if not np.isfinite(out).all():
             raise StreamhikError(
                 f"the {self.name} kernel gave NaN or a value too large for float32; "
                 "expected finite values"
             )
-        return rounded
+        return out
 
     @property
     def _base(self) -> str:

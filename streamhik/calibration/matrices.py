@@ -289,7 +289,7 @@ def _total(matrix: Matrix, tile: Tile) -> float:
 
 def _side(rows: int) -> int:
     """Larger blocks for more rows: a million rows make 245 x 245 blocks of 64 MB."""
-    return 1024 if rows <= 1 << 14 else 2048 if rows <= 1 << 17 else 4096
+    return 2048 if rows <= 1 << 17 else 4096
 
 
 def _smallest(shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:

@@ -94,7 +94,8 @@ def _choice(calibration: Calibration) -> str:
 
 def _title(calibration: Calibration, template: Template) -> str:
     if isinstance(template, int):
-        return f"Kernel {template}: {calibration.kernels[template].name} on {calibration.names[template]}"
+        kernel, view = calibration.kernels[template], calibration.names[template]
+        return f"Kernel {template}: {kernel.name} on {view}"
     return {
         "mean": "Mean of the quantile functions",
         "scaled": "Plain scaling, no matching",

@@ -42,7 +42,7 @@ def interpolate(values: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np
 
 
 def _flat(values: np.ndarray) -> np.ndarray:
-    return np.require(values, np.float32, "CW").reshape(-1)
+    return np.require(values, np.float32, ("C", "W")).reshape(-1)
 
 
 def _guide(knots: np.ndarray, searches: int) -> tuple[np.ndarray, np.ndarray, int, int]:

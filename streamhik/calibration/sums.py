@@ -4,18 +4,23 @@ Each sum is taken in float64 and in the order of the features, and a zero adds n
 and sparse rows give the same bits under any chunking, and equal rows are at distance exactly 0.
 """
 
+import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit, uint64
+from llvmlite import ir
+from numba import njit, types, uint64
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
 
-_STRIP = 64  # left rows whose float64 sums are alive at a time
-_PANEL = 256  # right rows in a dense panel; 8 features of it stay in the L1 cache
-_DEPTH = 8
+_STRIP = 32  # left rows whose float64 sums are alive at a time
+_TILE_ROWS, _LANES = 4, 8  # left and right rows of a dense tile
+_TINY = 1e-300  # makes 0 / 0 come out as 0
 # Above these densities, vector instructions over all the zeros beat skipping them.
 _DENSE_ABOVE = {MINIMUM: 0.25, PRODUCT: 0.25, HARMONIC: 0.5}
 _DENSE_PAIRS_ABOVE = 0.15
@@ -27,22 +32,23 @@ def cross_sums(term: int, left: Rows, right: Rows) -> Iterator[tuple[slice, np.n
     """Yield the (left rows, right rows) sums strip by strip, in a buffer that is reused."""
     left, right = _alike(term, left, right, _DENSE_ABOVE[term])
     rows, columns = left.shape[0], right.shape[0]
-    out = np.empty((_STRIP, columns))
+    out = np.empty((_STRIP, -(-columns // _LANES) * _LANES))
     if sp.issparse(left):
         indptr, indices, data = _bare(left)
-        index = _invert(*_bare(right))
+        keys, starts, owners, values = _invert(*_bare(right))
     else:
         panels = _transposed_panels(right)
         strip = np.zeros((_STRIP, panels.shape[1]))
     for start in range(0, rows, _STRIP):
         count = min(_STRIP, rows - start)
-        out.fill(0)
         if sp.issparse(left):
-            _sparse_cross(term, indptr[start : start + count + 1], indices, data, *index, out)
+            out.fill(0)
+            offsets = indptr[start : start + count + 1]
+            _sparse_cross(term, offsets, indices, data, keys, starts, owners, values, out)
         else:
-            strip[:count, : left.shape[1]] = left[start : start + count]
+            strip[:count] = left[start : start + count]
             _dense_cross(term, strip, count, panels, out)
-        yield slice(start, start + count), out[:count]
+        yield slice(start, start + count), out[:count, :columns]
 
 
 def pair_sums(term: int, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
@@ -53,7 +59,7 @@ def pair_sums(term: int, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) 
         _sparse_pairs(term, *_bare(left), *_bare(right), i, j, out)
     else:
         dtype = np.result_type(left, right)
-        left, right = (np.require(rows, dtype, "CW") for rows in (left, right))
+        left, right = (np.require(rows, dtype, ("C", "W")) for rows in (left, right))
         _dense_pairs(term, left, right, i, j, out)
     return out
 
@@ -104,54 +110,80 @@ def _bare(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _transposed_panels(rows: np.ndarray) -> np.ndarray:
-    depth = -(-rows.shape[1] // _DEPTH) * _DEPTH
-    panels = np.zeros((-(-len(rows) // _PANEL), depth, min(_PANEL, len(rows))))
-    for panel, start in zip(panels, range(0, len(rows), _PANEL), strict=True):
-        part = rows[start : start + _PANEL]
-        panel[: part.shape[1], : len(part)] = part.T
+    """(panels, features, lanes): one feature of a panel's rows fills one cache line."""
+    shape = (-(-len(rows) // _LANES), rows.shape[1], _LANES)
+    raw = np.zeros(math.prod(shape) + _LANES)
+    panels = raw[-raw.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+    whole = len(rows) // _LANES
+    panels[:whole] = rows[: whole * _LANES].reshape(whole, _LANES, shape[1]).transpose(0, 2, 1)
+    panels[whole:, :, : len(rows) % _LANES] = rows[whole * _LANES :].T
     return panels
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+# The loops allocate nothing, so `_nrt=False` spares them the reference counts of their slices.
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _term(term: int, a: float, b: float) -> float:
     if term == MINIMUM:
         return a if a < b else b
     if term == PRODUCT:
         return a * b
-    return 2 * (a * b) / (a + b + 1e-300)
+    return 2 * (a * b) / (a + b + _TINY)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@intrinsic(prefer_literal=True)
+def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) -> Any:
+    """`out[:4, column:column + 8]` from four left rows and a panel, summed in registers.
+
+    numba's own loops would store each sum after each feature. LLVM splits these portable vectors
+    into whatever the processor has.
+    """
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), _LANES)
+        intp = partial(context.get_constant, types.intp)
+        kinds = signature.args[1:4]
+        arrays = [
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(kinds, arguments[1:4], strict=True)
+        ]
+
+        def address(array: int, i: Any, j: Any, of: Any = vector) -> Any:
+            item = cgutils.get_item_pointer(context, builder, kinds[array], arrays[array], [i, j])
+            return builder.bitcast(item, of.as_pointer())
+
+        def term_of(a: Any, b: Any) -> Any:  # as `_term`, to the bit
+            if term.literal_value == MINIMUM:
+                return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+            if term.literal_value == PRODUCT:
+                return builder.fmul(a, b)
+            total = builder.fadd(builder.fadd(a, b), vector([_TINY] * _LANES))
+            return builder.fdiv(builder.fmul(vector([2.0] * _LANES), builder.fmul(a, b)), total)
+
+        first_lane = ir.VectorType(ir.IntType(32), _LANES)(None)
+        totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in range(_TILE_ROWS)]
+        with cgutils.for_range(builder, builder.extract_value(arrays[1].shape, 0)) as feature:
+            b = builder.load(address(1, feature.index, intp(0)), align=8)
+            for row, total in enumerate(totals):
+                value = builder.load(address(0, intp(row), feature.index, ir.DoubleType()))
+                a = builder.insert_element(vector(None), value, ir.IntType(32)(0))
+                a = builder.shuffle_vector(a, a, first_lane)
+                builder.store(builder.fadd(builder.load(total), term_of(a, b)), total)
+        for row, total in enumerate(totals):
+            builder.store(builder.load(total), address(2, intp(row), arguments[4]), align=8)
+
+    return types.void(term, left, panel, out, types.intp), build
+
+
+@njit(cache=True, nogil=True, _nrt=False)
 def _dense_cross(term: int, left: Any, rows: int, panels: Any, out: Any) -> None:
-    """Two left rows and four features at a time, against a vector of right rows."""
     for p in range(len(panels)):
-        first = p * _PANEL
-        width = uint64(min(_PANEL, out.shape[1] - first))
-        for deep in range(0, panels.shape[1], _DEPTH):
-            for i in range(0, rows, 2):
-                upper, lower = out[i, first:], out[i + 1, first:]
-                for k in range(deep, deep + _DEPTH, 4):
-                    a = (left[i, k], left[i, k + 1], left[i, k + 2], left[i, k + 3])
-                    b = (left[i + 1, k], left[i + 1, k + 1], left[i + 1, k + 2], left[i + 1, k + 3])
-                    if a == b == (0.0, 0.0, 0.0, 0.0):
-                        continue
-                    # A constant term in each call takes its branches out of the vector loop.
-                    if term == MINIMUM:
-                        _add_four(MINIMUM, a, b, panels[p, k:], width, upper, lower)
-                    elif term == PRODUCT:
-                        _add_four(PRODUCT, a, b, panels[p, k:], width, upper, lower)
-                    else:
-                        _add_four(HARMONIC, a, b, panels[p, k:], width, upper, lower)
-
-
-@njit(inline="always")
-def _add_four(term: int, a: Any, b: Any, right: Any, width: int, upper: Any, lower: Any) -> None:
-    for j in range(width):
-        r0, r1, r2, r3 = right[0, j], right[1, j], right[2, j], right[3, j]
-        u = upper[j] + _term(term, a[0], r0) + _term(term, a[1], r1)
-        v = lower[j] + _term(term, b[0], r0) + _term(term, b[1], r1)
-        upper[j] = u + _term(term, a[2], r2) + _term(term, a[3], r3)
-        lower[j] = v + _term(term, b[2], r2) + _term(term, b[3], r3)
+        for i in range(0, rows, _TILE_ROWS):
+            if term == MINIMUM:
+                _tile(MINIMUM, left[i:], panels[p], out[i:], p * _LANES)
+            elif term == PRODUCT:
+                _tile(PRODUCT, left[i:], panels[p], out[i:], p * _LANES)
+            else:
+                _tile(HARMONIC, left[i:], panels[p], out[i:], p * _LANES)
 
 
 def _invert(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -164,8 +196,8 @@ def _invert(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> tuple[
     return keys, starts, rows, values
 
 
-@njit(cache=True, nogil=True)
-def _slot(keys: Any, feature: int) -> int:
+@njit(cache=True, nogil=True, _nrt=False)
+def _slot(keys: Any, feature: int) -> Any:
     """Where `feature + 1` is or would go. An empty slot holds 0."""
     key, mask = feature + uint64(1), uint64(len(keys) - 1)
     slot = ((key * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) & mask
@@ -174,7 +206,7 @@ def _slot(keys: Any, feature: int) -> int:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, _nrt=False)
 def _fill_index(
     indptr: Any, indices: Any, data: Any, keys: Any, starts: Any, rows: Any, values: Any
 ) -> None:
@@ -192,7 +224,7 @@ def _fill_index(
             starts[after] += one
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _sparse_cross(
     term: int,
     indptr: Any,
@@ -212,7 +244,7 @@ def _sparse_cross(
                 sums[rows[p]] += _term(term, a, values[p])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _dense_pairs(term: int, left: Any, right: Any, i: Any, j: Any, out: Any) -> None:
     for p in range(len(out)):
         a, b, total = left[i[p]], right[j[p]], 0.0
@@ -221,7 +253,7 @@ def _dense_pairs(term: int, left: Any, right: Any, i: Any, j: Any, out: Any) -> 
         out[p] = total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 def _sparse_pairs(
     term: int,
     left_indptr: Any,

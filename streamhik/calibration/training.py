@@ -21,7 +21,8 @@ from streamhik.svm.report import Report
 
 _FOLDS, _CV_TOL = 3, 1e-2
 _BLOCK_VALUES = 1 << 19  # kernel values against the landmarks, in one task
-_TASK_BYTES = 20 << 20  # those values in their several forms, and the rows that they come from
+_TASK_BYTES = 20 << 20  # those values in their several forms
+_VALUE_BYTES = 48  # a task's copies of the rows, for each value in the landmarks' rows
 _SCIPY_BYTES = 20 << 20
 
 
@@ -73,13 +74,15 @@ def train(
     C = options.C or 2 / unit
     widths = [projection.basis.shape[1] for projection in projections]
     held = sum(each.basis.nbytes for each in projections) + sum(each.nbytes for each in among)
+    values = [0 if marks.rows is None else marks.rows.size for marks in landmarks]
+    held += 12 * sum(values) + workers.threads() * (_TASK_BYTES + _VALUE_BYTES * max(values))
     with LinearTrainer(
         _map_rows(partial(_features, groups, projections, unit), groups, "landmark features"),
         (rows, sum(widths)),
         codes,
         len(classes),
         replace(options, bias=1.0, solver="dual" if p is None else "crammer_singer"),
-        reserved=reserved + _SCIPY_BYTES + held + workers.threads() * _TASK_BYTES,
+        reserved=reserved + _SCIPY_BYTES + held,
     ) as trainer:
         if p is None:
             linear = trainer.fit(C * unit)

@@ -15,7 +15,7 @@ import scipy.sparse as sp
 from streamhik.calibration.sums import Rows
 from streamhik.data import workers
 from streamhik.data.errors import StreamhikError
-from streamhik.data.labels import Labels
+from streamhik.data.labels import Labels, as_labels
 from streamhik.data.paths import absolute, filesystem, is_stream, reaching
 from streamhik.data.sources import as_source
 
@@ -64,8 +64,9 @@ class View:
 
     def take(self, rows: np.ndarray, columns: np.ndarray | None = None) -> Rows:
         """The given rising rows, gathered by whoever can read them."""
-        whole_rows = columns is None or self.is_store
-        step = self.rows_holding(BLOCK_VALUES) if whole_rows else 1 + BLOCK_VALUES // len(columns)
+        step = self.rows_holding(BLOCK_VALUES)
+        if columns is not None and not self.is_store:
+            step = 1 + BLOCK_VALUES // len(columns)
         runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
         parts = list(workers.map_tasks(partial(_take, self, columns), runs))
         return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
@@ -134,14 +135,12 @@ def paired(specs: Any, views: list[View]) -> tuple[list[Any], list[View]]:
 
 def stored_labels(views: list[View]) -> Labels:
     """The labels that the stores among the views hold. They must agree."""
-    found: Labels = (None, None)
+    found: Any = (None, None)
     for view in dict.fromkeys(view for view in views if view.is_store):
-        labels, indptr = _labels_in(view.data)
-        if labels is None:
-            continue
+        labels = as_labels(view.data.labels, view.shape[0], view.data.multilabel)
         if found[0] is None:
-            found, first = (labels, indptr), view
-        elif not (np.array_equal(labels, found[0]) and np.array_equal(indptr, found[1])):
+            found, first = labels, view
+        elif labels[0] is not None and not all(map(np.array_equal, found, labels)):
             raise StreamhikError(
                 f"{view.name} and {first.name} have different labels; "
                 "expected views of the same rows in the same order"

@@ -1,14 +1,15 @@
 """A Gram matrix as a plain Zarr array: built aside by the workers, then moved into place."""
 
 import os
-from contextlib import suppress
 from functools import partial
 
 from streamhik.calibration.matrices import Matrix, Tile, tiles
 from streamhik.calibration.views import zarr_array
 from streamhik.data import atomic, progress, workers
+from streamhik.data.chunks import Folder
 from streamhik.data.errors import StreamhikError
 from streamhik.data.paths import absolute, filesystem, is_url, reaching
+from streamhik.data.staging import remove
 
 _MARK = {"streamhik": "gram"}
 
@@ -38,7 +39,7 @@ def write_gram(matrix: Matrix, path: str, overwrite: bool) -> None:
     url = url if is_url(url) else os.path.realpath(url)
     draft = atomic.draft_name(url)
     for abandoned in atomic.abandoned_drafts(url):
-        _remove(abandoned)
+        remove(Folder(abandoned))
     chunks = min(matrix.chunks[0], matrix.shape[0]), min(matrix.chunks[1], matrix.shape[1])
     try:
         with reaching(url), atomic.naming(path):
@@ -57,10 +58,10 @@ def write_gram(matrix: Matrix, path: str, overwrite: bool) -> None:
                 for entries in workers.map_tasks(task, tiles(matrix, chunks)):
                     bar.advance(entries)
             check_writable(path, overwrite)
-            _remove(url)
+            remove(Folder(url))
             _move(draft, url)
     finally:
-        _remove(draft)
+        remove(Folder(draft))
 
 
 def _write_tile(matrix: Matrix, url: str, tile: Tile) -> int:
@@ -77,17 +78,13 @@ def _write_tile(matrix: Matrix, url: str, tile: Tile) -> int:
 
 def _move(draft: str, url: str) -> None:
     if is_url(url):
-        fs, inner = filesystem(url)
-        fs.mv(filesystem(draft)[1], inner, recursive=True)
+        (fs, target), source = filesystem(url), filesystem(draft)[1]
+        # The metadata sorts after the chunks, so the array opens only once it is whole.
+        for file in sorted(fs.find(source)):
+            fs.cp_file(file, target + file.removeprefix(source))
         return
     for folder, _, names in os.walk(draft):
         for name in [*names, "."]:
             atomic.sync(os.path.join(folder, name))
     os.rename(draft, url)
     atomic.sync(os.path.dirname(url))
-
-
-def _remove(url: str) -> None:
-    fs, inner = filesystem(url)
-    with suppress(FileNotFoundError):
-        fs.rm(inner, recursive=True)

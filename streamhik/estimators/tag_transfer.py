@@ -56,7 +56,7 @@ class TagTransfer(BaseEstimator):
         """`tags` are lists or a 0/1 matrix. Multi-label stores and text bring their own."""
         for name in ("n_neighbors", "n_tags"):
             value = getattr(self, name)
-            if not (isinstance(value, Integral) and value > 0):
+            if not (isinstance(value, Integral) and int(value) > 0):
                 raise StreamhikError(f"{name} must be a positive whole number, not {value!r}")
         specs, opened = paired(self.metrics, as_views(views, multilabel=True))
         labels, indptr = _tags(opened, tags)
@@ -96,7 +96,7 @@ class TagTransfer(BaseEstimator):
         return given.sorted_indices() if self._form == "sparse" else given.toarray()
 
     def evaluate(self, views: Any, tags: Any = None) -> dict[str, float]:
-        """`precision` and `recall`, averaged over the tags that occur, and how many are `recalled`."""
+        """`precision` and `recall`, averaged over the tags that occur, and the tags `recalled`."""
         opened = as_views(views, multilabel=True)
         labels, indptr = _tags(opened, tags)
         given = self._transfer(opened)

@@ -1,0 +1,119 @@
+"""The same answers from a real scheduler and two workers."""
+
+from contextlib import contextmanager
+
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+from distributed import Client
+from numpy.testing import assert_array_equal
+
+import streamhik
+from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, summarize
+from streamhik.calibration import matrices, training, writing
+from streamhik.calibration.gram import recipe_of
+from streamhik.data import progress
+from streamhik.data.rows import Rows
+from tests.calibration.reference import labelled_views
+
+VIEWS, Y = labelled_views(600)
+KERNELS = ["hik", "rbf"]
+
+
+@pytest.fixture
+def stores(tmp_path):
+    return [streamhik.write_store(tmp_path / f"{k}.zarr", [(VIEWS[k], Y)]) for k in (0, 1)]
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(matrices, "_side", lambda rows: 150)
+
+
+def assert_same_counts(found, expected):
+    assert_array_equal(found.knots, expected.knots)
+    assert_array_equal(found.counts, expected.counts)
+
+
+def test_workers_read_their_own_rows_and_give_the_same_answers(
+    dask_cluster, stores, small_blocks, monkeypatch
+):
+    def everything():
+        K = gram(stores[0])
+        matcher = streamhik.HistogramMatcher().fit(K, gram(stores[1], kernel="rbf"))
+        model = MultiKernelClassifier(KERNELS, 1, landmarks=50).fit(stores, Y)
+        tagger = TagTransfer("l1", 0).fit(stores, Y)
+        return (
+            matcher.source_.counts,
+            summarize(K, pairs=1000).knots,
+            matcher.transform(K).compute(),
+            model.decision_function(stores),
+            *tagger.kneighbors(stores),
+        )
+
+    expected = everything()
+    monkeypatch.setattr(Rows, "__getitem__", lambda *_: pytest.fail("the client read rows"))
+    with Client(dask_cluster.address):
+        for found, wanted in zip(everything(), expected, strict=True):
+            assert_array_equal(found, wanted)
+
+
+def test_workers_read_from_s3_and_write_the_kernel_there(dask_cluster, s3, small_blocks):
+    store = streamhik.write_store(f"{s3}/rows", [VIEWS[0][:200]])
+    with Client(dask_cluster.address):
+        writing.write_gram(recipe_of(gram(store)), f"{s3}/K", overwrite=False)
+    assert_array_equal(gram(f"{s3}/K", kernel="precomputed"), gram(VIEWS[0][:200]))
+
+
+def test_persisted_dask_arrays(dask_cluster):
+    K = gram(VIEWS[0]).compute()
+    expected = summarize(K)
+    with Client(dask_cluster.address):
+        assert_same_counts(summarize(da.from_array(K, 250).persist()), expected)
+        assert_same_counts(summarize(gram(da.from_array(VIEWS[0], 250).persist())), expected)
+
+
+@pytest.mark.parametrize("stage", ["counting entries", "landmark features"])
+def test_a_killed_worker_changes_nothing(dask_cluster, stores, small_blocks, monkeypatch, stage):
+    monkeypatch.setattr(training, "_BLOCK_VALUES", 1)  # more tasks than are ever in flight
+    model, killed = MultiKernelClassifier(KERNELS, landmarks=50), []
+
+    class Killer(progress.Bar):
+        def advance(self, size, rows=0):
+            if not killed:
+                killed.append(dask_cluster.kill_worker())
+
+    @contextmanager
+    def display(name, total):
+        yield Killer() if name == stage else progress.Bar()
+
+    alone = model.fit(stores).model_
+    try:
+        with Client(dask_cluster.address), progress.shown_by(display):
+            together = model.fit(stores).model_
+    finally:
+        dask_cluster.restore()
+    assert killed
+    assert together.calibration.scores == alone.calibration.scores
+    assert_same_counts(together.calibration.summaries[0], alone.calibration.summaries[0])
+    assert_array_equal(together.classifier.coefficients, alone.classifier.coefficients)
+
+
+def test_a_path_that_workers_cannot_see_is_refused_at_once(dask_cluster):
+    hidden = streamhik.write_store("memory://calibration/rows.zarr", [(VIEWS[0], Y)])
+    with Client(dask_cluster.address):
+        for job in (gram, MultiKernelClassifier().fit, TagTransfer().fit):
+            with pytest.raises(StreamhikError, match="cannot see memory://"):
+                job(hidden)
+
+
+def test_the_command_writes_the_same_files_on_a_cluster(dask_cluster, stores, tmp_path, cli):
+    command = ["calibrate", "0.zarr", "1.zarr", "--landmarks", "50", "--template", "0", "-q"]
+    for name, flags in {"here": [], "there": ["--scheduler", dask_cluster.address]}.items():
+        done = cli(*command, name, "--gram", f"{name}.zarr", *flags, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
+    assert_array_equal(
+        *(np.array(zarr.open_array(tmp_path / f"{n}.zarr")) for n in ("here", "there"))
+    )

@@ -1,0 +1,186 @@
+"""Speed and memory of calibration: `python -m tools.bench_calibration [PART...]`.
+
+Writes docs/calibration-results.md, unless `--scale` shrinks the data to try the tool out.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+from sklearn.svm import SVC
+
+import streamhik
+from streamhik import HistogramMatcher, MultiKernelClassifier, gram
+from tools.corpora import cached, corpus
+from tools.harness import STREAMHIK, machine, publish, run, table
+
+FASHION_VIEWS = {"pixels": "hik", "thumbnail": "rbf", "edges": "exp_chi2"}
+SYNTHETIC_VIEWS = {"counts": "hik", "points": "rbf", "shares": "exp_chi2"}
+
+
+def median_seconds(*functions, repeats=3):
+    """Each function's median CPU time. They take turns, after one run that warms them up."""
+    times = np.empty((repeats + 1, len(functions)))
+    for repeat, k in np.ndindex(times.shape):
+        start = time.process_time()
+        functions[k]()
+        times[repeat, k] = time.process_time() - start
+    return np.median(times[1:], axis=0)
+
+
+def blocks(scale):
+    rows, random = max(64, round(2048 * scale)), np.random.default_rng(0)
+    dense = random.random((2, rows, 512))
+    sparse = random.random((2, rows, 1000)) * (random.random((2, rows, 1000)) < 0.05)
+    K = gram(*dense).compute()
+    matcher = HistogramMatcher().fit(K, gram(dense[0], kernel="rbf"))
+    knots = matcher.source_.knots.astype(float)
+
+    def on_one_thread(X, Y):
+        return lambda: gram(X, Y).compute(scheduler="synchronous")
+
+    races = {
+        ("Dense HIK, 512 features", "`cdist`"): (
+            on_one_thread(*dense),
+            partial(cdist, *dense, "cityblock"),
+        ),
+        ("Sparse HIK, 1,000 features at 5% density", "`cdist`"): (
+            on_one_thread(*map(sp.csr_array, sparse)),
+            partial(cdist, *sparse, "cityblock"),
+        ),
+        ("Applying a map", f"`np.interp`, {len(knots):,} knots"): (
+            partial(matcher.transform, K),
+            partial(np.interp, K, knots, matcher.transform(knots).astype(float)),
+        ),
+    }
+    lines = []
+    for (job, peer), functions in races.items():
+        ours, theirs = median_seconds(*functions)
+        lines.append(
+            [job, f"{1e3 * ours:.0f}", peer, f"{1e3 * theirs:.0f}", f"{theirs / ours:.1f}x"]
+        )
+    return table([f"{rows:,} x {rows:,} entries", "ms", "Peer", "Peer's ms", "Speed-up"], lines)
+
+
+def fashion_images(split, rows):
+    text = corpus("fashion")[split == "test"]
+    store = streamhik.open_store(cached(f"fashion.{split}.zarr", partial(streamhik.convert, text)))
+    return store[:rows], store.labels[:rows]
+
+
+def fashion_view(name, images):
+    images = images.toarray()[:, 1:].reshape(-1, 28, 28)
+    if name == "pixels":
+        return images.reshape(-1, 784)
+    if name == "thumbnail":
+        return images.reshape(-1, 14, 2, 14, 2).mean(axis=(2, 4)).reshape(-1, 196)
+    down, across = np.gradient(images, axis=(1, 2))
+    direction = (np.arctan2(down, across) / np.pi * 4).round() % 4
+    edges = np.hypot(down, across)[..., None] * (direction[..., None] == np.arange(4))
+    return edges.reshape(-1, 4, 7, 4, 7, 4).sum(axis=(2, 4)).reshape(-1, 64)
+
+
+def fashion_stores(split, rows):
+    def build(name, path):
+        images, labels = fashion_images(split, rows)
+        runs = (slice(start, start + 5000) for start in range(0, rows, 5000))
+        streamhik.write_store(path, ((fashion_view(name, images[r]), labels[r]) for r in runs))
+
+    return [cached(f"fashion-{v}-{split}-{rows}.zarr", partial(build, v)) for v in FASHION_VIEWS]
+
+
+def measured(step, *arguments):
+    result = run([STREAMHIK, *arguments, "--json", "-q"])
+    return [step, f"{result.seconds:.0f}", f"{result.peak_bytes / 1e6:,.0f}"], json.loads(
+        result.stdout
+    )
+
+
+def fashion(scale):
+    rows = round(60_000 * scale)
+    train, test = fashion_stores("train", rows), fashion_stores("test", round(10_000 * scale))
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--kernel", ",".join(FASHION_VIEWS.values()), "--exact", "--memory", "1GB"]
+        fit, found = measured(
+            f"`calibrate`, {rows:,} rows", "calibrate", *train, f"{folder}/m", *flags
+        )
+        use, scored = measured("`predict`", "predict", *test, f"{folder}/m", f"{folder}/out")
+    fit.append(f"{rows**2:,} entries a kernel, {outcome(found)}, gap {found['gap']:.1e}")
+    use.append(f"{scored['accuracy']:.1%} of {scored['rows']:,} test rows")
+    return table(["Step", "Seconds", "Peak MB", "Result"], [fit, use])
+
+
+def outcome(found):
+    return f"rank error {found['rank_error']:.2e}, template {found['template']}"
+
+
+def synthetic_blocks(name, rows):
+    centres = np.random.default_rng([0, len(name)]).normal(size=(4, 16))
+    for start in range(0, rows, 100_000):
+        labels = np.random.default_rng(start).integers(4, size=min(100_000, rows - start))
+        random = np.random.default_rng([start, *name.encode()])
+        X = centres[labels] / 3 + random.normal(size=(len(labels), 16))
+        if name == "counts":
+            X = random.poisson(np.exp(X - 1))
+        elif name == "shares":
+            X = np.exp(X) / np.exp(X).sum(axis=1, keepdims=True)
+        yield X.astype(np.float32), labels
+
+
+def million(scale):
+    rows = round(10**6 * scale)
+
+    def build(name, path):
+        streamhik.write_store(path, synthetic_blocks(name, rows))
+
+    views = [cached(f"synthetic-{v}-{rows}.zarr", partial(build, v)) for v in SYNTHETIC_VIEWS]
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--kernel", ",".join(SYNTHETIC_VIEWS.values()), "--sampled", "--maps-only"]
+        step = f"`calibrate --maps-only`, {rows:,} rows"
+        line, found = measured(step, "calibrate", *views, f"{folder}/m", *flags)
+    return table(["Step", "Seconds", "Peak MB", "Result"], [[*line, outcome(found)]])
+
+
+def landmarks(scale):
+    lines = []
+    for rows in (round(3000 * scale), round(6000 * scale)):
+        parts = fashion_images("train", rows), fashion_images("test", round(5000 * scale))
+        train, test = (
+            [fashion_view(name, images) for name in FASHION_VIEWS] for images, _ in parts
+        )
+        y, truth = (labels for _, labels in parts)
+        model = MultiKernelClassifier(list(FASHION_VIEWS.values())).fit(train, y)
+        exact = SVC(kernel="precomputed", C=model.C_).fit(model.gram(train).compute(), y)
+        ours = 100 * (model.predict(test) == truth)
+        theirs = 100 * (exact.predict(model.gram(test, train).compute()) == truth)
+        error = (ours - theirs).std(ddof=1) / len(truth) ** 0.5
+        difference = f"{ours.mean() - theirs.mean():+.1f} ± {error:.1f}"
+        lines.append(
+            [f"{rows:,}", model.template_, f"{ours.mean():.1f}", f"{theirs.mean():.1f}", difference]
+        )
+    return table(
+        ["Training rows", "Template", "1,000 landmarks, %", "LIBSVM, %", "Difference"], lines
+    )
+
+
+PARTS = {"blocks": blocks, "fashion": fashion, "million": million, "landmarks": landmarks}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--scale", type=float, default=1, help="share of the rows to use")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no part is named {unknown.pop()}")
+    for part in arguments.parts or PARTS:
+        markdown = PARTS[part](arguments.scale)
+        if part != "landmarks":
+            markdown += f"\n\nMeasured on {machine()}."
+        print(markdown, flush=True)
+        if arguments.scale == 1:
+            publish("calibration-results.md", part, markdown)
