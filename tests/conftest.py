@@ -9,6 +9,9 @@ pytest_plugins = ["tests.servers"]
 
 ROOT = Path(__file__).parent.parent
 
+# Tests run side by side, and BLAS threads that wait for a busy core spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def shared_data():

@@ -99,6 +99,7 @@ def test_memory_bounds_the_first_run_too(large, tmp_path):
     )
     train = ["-m", "streamhik", "train", "-q", *large, tmp_path / "m", "--memory", "330MB"]
     cold = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    del cold["OPENBLAS_NUM_THREADS"]
     peak = subprocess.check_output(
         [sys.executable, "-c", measure, sys.executable, *train], env=cold
     )
