@@ -1,0 +1,27 @@
+"""`streamhik export`."""
+
+import click
+
+from streamhik.cli.common import Result, output_options
+
+
+@click.command()
+@click.argument("store")
+@click.argument("file")
+@click.option("--label", metavar="COLUMN", help="An AnnData store's column of labels, in obs.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE, once the new one is whole.")
+@output_options
+def export(store: str, file: str, label: str | None, overwrite: bool) -> Result:
+    """Write STORE as LIBSVM text that converts back to the same store.
+
+    FILE is compressed if it ends in .gz, .bz2, .xz or .zst; - is standard output.
+    """
+    from streamhik.data.export import export
+    from streamhik.data.store import open_store
+
+    opened = open_store(store, label=label)
+    export(opened, file, overwrite=overwrite)
+    rows = opened.shape[0]
+    return Result(
+        {"rows": rows}, f"{file}: {rows:,} rows", stdout_taken=file in ("-", "/dev/stdout")
+    )

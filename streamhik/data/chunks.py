@@ -1,0 +1,203 @@
+"""One-dimensional Zarr arrays, a chunk at a time: Blosc lz4, then crc32c.
+
+Chunks are read here and not through zarr, which reads a missing one as zeros.
+"""
+
+import os
+import threading
+from collections import deque
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numcodecs import blosc
+
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import filesystem, is_url, reaching
+
+# As zarr does: we bring our own threads, and Blosc's would order a chunk's blocks at random.
+blosc.use_threads = False
+
+LEVEL = 5
+_CACHED_CHUNKS = 3
+_PENDING_CHUNKS = 8
+
+
+@dataclass
+class ArrayInfo:
+    dtype: str
+    chunk: int
+    length: int = 0
+    # Each chunk's checksum again, which tells it from a sound chunk of another place or store.
+    checksums: list[int] = field(default_factory=list)
+
+
+def shuffled(dtype: Any) -> bool:
+    return np.dtype(dtype).kind in "iu"
+
+
+def encode(values: np.ndarray, chunk: int) -> bytes:
+    if len(values) < chunk:  # Zarr stores the last chunk at full size
+        values = np.concatenate([values, np.zeros(chunk - len(values), values.dtype)])
+    return sealed(blosc.compress(values, b"lz4", LEVEL, int(shuffled(values.dtype)), 0))
+
+
+def sealed(payload: bytes) -> bytes:
+    return payload + google_crc32c.value(payload).to_bytes(4, "little")
+
+
+def checksum_of(encoded: bytes) -> int:
+    return int.from_bytes(encoded[-4:], "little")
+
+
+class Folder:
+    """The files under a local path or URL."""
+
+    def __init__(self, url: str, name: str | None = None) -> None:
+        self.url, self.name = url, name or url
+        self.fs, self.path = filesystem(url)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Folder, (self.url, self.name)
+
+    def __truediv__(self, key: str) -> "Folder":
+        return Folder(f"{self.url}/{key}", self.name)
+
+    def read(self, key: str) -> bytes:
+        with reaching(self.url):
+            return self.fs.cat_file(f"{self.path}/{key}")
+
+    def write(self, key: str, content: bytes) -> None:
+        if not is_url(self.url):
+            self.make_folders(key)
+        with reaching(self.url):
+            self.fs.pipe_file(f"{self.path}/{key}", content)
+
+    def make_folders(self, key: str) -> None:
+        """Never makes this folder itself, so a late writer cannot bring back a removed one."""
+        folder = self.path
+        for name in key.split("/")[:-1]:
+            folder = f"{folder}/{name}"
+            with suppress(FileExistsError):
+                os.mkdir(folder)
+
+    def damaged(self, fault: str) -> StreamhikError:
+        return StreamhikError(f"{self.name} is a damaged store: {fault}")
+
+    def unseal(self, key: str, checksum: int) -> bytes:
+        try:
+            encoded = self.read(key)
+        except FileNotFoundError:
+            raise self.damaged(f"chunk {key} is missing") from None
+        payload = encoded[:-4]
+        if len(encoded) < 4 or google_crc32c.value(payload) != checksum_of(encoded):
+            raise self.damaged(f"chunk {key} fails its checksum; it is cut short or corrupt")
+        if checksum_of(encoded) != checksum:
+            raise self.damaged(f"chunk {key} belongs elsewhere; was the store replaced while open?")
+        return payload
+
+
+class ArrayReader:
+    """Gives `[start:stop]` as a new array. Any thread may read."""
+
+    def __init__(self, folder: Folder, key: str, info: ArrayInfo) -> None:
+        self._folder, self._key, self._info = folder, key, info
+        self.dtype, self.shape = np.dtype(info.dtype), (info.length,)
+        self._cache: dict[int, np.ndarray] = {}  # the chunks that neighbouring blocks share
+        self._lock = threading.Lock()
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        start, stop, _ = span.indices(self._info.length)
+        size = self._info.chunk
+        values = np.empty(max(stop - start, 0), self.dtype)
+        for index in range(start // size, -(-stop // size) if len(values) else 0):
+            first, last = max(start, index * size), min(stop, (index + 1) * size)
+            into = values[first - start : last - start]
+            if last - first == size:
+                self._decode(index, into)
+            else:
+                into[:] = self._shared(index)[first - index * size : last - index * size]
+        return values
+
+    def _shared(self, index: int) -> np.ndarray:
+        chunk = self._cache.get(index)
+        if chunk is None:
+            chunk = self._decode(index, np.empty(self._info.chunk, self.dtype))
+            with self._lock:
+                if len(self._cache) >= _CACHED_CHUNKS:
+                    del self._cache[next(iter(self._cache))]
+                self._cache[index] = chunk
+        return chunk
+
+    def _decode(self, index: int, into: np.ndarray) -> np.ndarray:
+        key = f"{self._key}/c/{index}"
+        payload = self._folder.unseal(key, self._info.checksums[index])
+        # Blosc trusts its header: bytes 4 to 8 hold the decoded size, 12 to 16 the encoded one.
+        sizes = [int.from_bytes(payload[at : at + 4], "little") for at in (4, 12)]
+        if sizes != [into.nbytes, len(payload)]:
+            raise self._folder.damaged(f"chunk {key} has the wrong size")
+        try:
+            blosc.decompress(payload, into)
+        except RuntimeError:
+            raise self._folder.damaged(f"chunk {key} cannot be decompressed") from None
+        return into
+
+
+class ArrayWriter:
+    """Appends values, and has `pool` encode and write each chunk as it fills."""
+
+    def __init__(self, folder: Folder, key: str, dtype: Any, chunk: int, pool: Executor) -> None:
+        self._folder, self._key, self._pool = folder, key, pool
+        self._info = ArrayInfo(np.dtype(dtype).str, chunk)
+        self._tail = np.empty(0, dtype)
+        self._pending: deque[Future[int]] = deque()
+
+    def __len__(self) -> int:
+        return self._info.length
+
+    def append(self, values: np.ndarray) -> None:
+        """`values` must not change afterwards. A wider type widens the whole array."""
+        dtype = np.promote_types(self._info.dtype, values.dtype)
+        if dtype != self._info.dtype:
+            self._widen(dtype)
+        self._info.length += len(values)
+        size = self._info.chunk
+        room = size - len(self._tail)
+        self._tail = np.concatenate([self._tail, values[:room]], dtype=dtype)
+        if len(self._tail) == size:
+            self._submit(self._tail)
+            whole = room + (len(values) - room) // size * size
+            for start in range(room, whole, size):
+                self._submit(np.ascontiguousarray(values[start : start + size], dtype))
+            self._tail = values[whole:].astype(dtype)
+
+    def close(self) -> ArrayInfo:
+        if len(self._tail):
+            self._submit(self._tail)
+        self._wait(0)
+        return self._info
+
+    def _submit(self, values: np.ndarray) -> None:
+        index = len(self._info.checksums) + len(self._pending)
+        self._pending.append(self._pool.submit(self._write, index, values))
+        self._wait(_PENDING_CHUNKS)
+
+    def _wait(self, pending: int) -> None:
+        while len(self._pending) > pending:
+            self._info.checksums.append(self._pending.popleft().result())
+
+    def _write(self, index: int, values: np.ndarray) -> int:
+        encoded = encode(values, self._info.chunk)
+        self._folder.write(f"{self._key}/c/{index}", encoded)
+        return checksum_of(encoded)
+
+    def _widen(self, dtype: np.dtype) -> None:
+        self._wait(0)
+        narrow, size = ArrayReader(self._folder, self._key, self._info), self._info.chunk
+        for index in range(len(self._info.checksums)):
+            values = narrow[index * size : (index + 1) * size].astype(dtype)
+            self._info.checksums[index] = self._write(index, values)
+        self._info.dtype = dtype.str

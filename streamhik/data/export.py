@@ -1,0 +1,71 @@
+"""A store back to LIBSVM text."""
+
+import os
+from contextlib import closing, nullcontext
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from streamhik.data import workers
+from streamhik.data.archive import kind_of
+from streamhik.data.atomic import atomic_file
+from streamhik.data.blocks import Block, map_blocks
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import PathLike, compression_of
+from streamhik.data.store import Store, open_store
+
+_BLOCK_NNZ = 1 << 16
+_EMPTY_ROW = " 0:0"  # a row without labels or features, since an empty line is no row
+
+
+def export(
+    store: Store | PathLike, path: PathLike, *, overwrite: bool = False, label: str | None = None
+) -> None:
+    """Write LIBSVM text that converts back to the same store.
+
+    `path` is compressed if it ends in .gz, .bz2, .xz or .zst; "-" is standard output.
+    """
+    from fsspec.compression import compr
+
+    if not isinstance(store, Store) or label is not None:
+        store = open_store(store.paths[0] if isinstance(store, Store) else store, label=label)
+    if kind := kind_of(path):
+        raise StreamhikError(f"{os.fspath(path)} is a {kind}, so it is kept; choose another path")
+    compression = compression_of(os.fspath(path))
+    with atomic_file(path, overwrite=overwrite) as raw, workers.locally():
+        texts: Any = map_blocks(partial(_format, store), store, "exporting", _BLOCK_NNZ)
+        opened = compr[compression](raw, mode="wb") if compression else nullcontext(raw)
+        with opened as file, closing(texts):
+            width, last_line = 0, None
+            for lines, used in texts:  # the last line is held back, to give the width if need be
+                *whole, last_line = lines if last_line is None else [last_line, *lines]
+                file.write("".join(f"{line or _EMPTY_ROW}\n" for line in whole).encode())
+                width = max(width, used)
+            if last_line is not None:
+                last_line += f" {store.shape[1] - 1}:0" * (width < store.shape[1])
+                file.write(f"{last_line or _EMPTY_ROW}\n".encode())
+
+
+def _format(store: Store, block: Block) -> tuple[list[str], int]:
+    """The block's lines, and one more than its largest id."""
+    if block.labels is None or block.labels.dtype.kind == "U":
+        has = "no labels (name a column with --label)" if block.labels is None else "string labels"
+        raise StreamhikError(f"{store.name} has {has}, but LIBSVM text needs a number for each row")
+    labels = [repr(label + 0).removesuffix(".0") for label in block.labels.tolist()]
+    if block.label_indptr is not None:
+        labels = [",".join(labels[a:b]) for a, b in pairwise(block.label_indptr.tolist())]
+    pairs = list(map("{}:{}".format, block.indices.tolist(), _shortest(block.data)))
+    rows = zip(labels, pairwise(block.indptr.tolist()), strict=True)
+    lines = [" ".join([label, *pairs[a:b]]) for label, (a, b) in rows]
+    return lines, int(block.indices.max(initial=-1)) + 1
+
+
+def _shortest(values: np.ndarray) -> list[str]:
+    """Text that reads back as the same float32 by way of float64."""
+    distinct, inverse = np.unique(values, return_inverse=True)
+    texts = np.array([text.removesuffix(".0") for text in distinct.astype(str).tolist()], object)
+    for at in np.flatnonzero(texts.astype(np.float64).astype(np.float32) != distinct):
+        texts[at] = repr(float(distinct[at]))  # rounding twice moved it
+    return texts[inverse].tolist()

@@ -1,0 +1,158 @@
+"""Converting text on a cluster, into the very bytes that one process would write.
+
+Where a part's rows go is known only when all earlier parts are parsed. So workers first write
+each part aside, and then each task joins whole chunks of the store from the parts that they span.
+"""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamhik.data import layout, progress, workers
+from streamhik.data.blocks import BLOCK_NNZ, TASK_NNZ, Block, Source
+from streamhik.data.chunks import ArrayInfo, ArrayReader, Folder, checksum_of, encode
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import is_url
+from streamhik.data.staging import remove
+from streamhik.data.writer import chunk_size, write_arrays
+
+_PARTS = "parts"
+_CHUNKS_PER_TASK = 32
+# The arrays that hold positions, and what each counts. A part's positions start from zero.
+_COUNTS = {
+    layout.INDPTR: layout.DATA,
+    layout.LABEL_INDPTR: layout.LABELS,
+    layout.ROW_NAMES: layout.ROW_NAMES,
+}
+
+
+class _Piece(NamedTuple):
+    """One part's share of an array: its values from `skip` on, plus `shift`, go to `start`."""
+
+    part: str
+    info: ArrayInfo
+    skip: int
+    shift: int
+    start: int
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.info.length - self.skip
+
+
+class _Join(NamedTuple):
+    key: str
+    dtype: str
+    start: int
+    stop: int
+    pieces: list[_Piece]
+
+
+def write_on_cluster(draft: Folder, source: Source) -> layout.Manifest:
+    workers.require_visible([*source.paths, draft.url])
+    draft.write(f"{_PARTS}/{layout.ROOT}", layout.unfinished_root())
+    parts: dict[str, layout.Manifest] = {}
+    with progress.stage("converting", source.size) as bar:
+        for name, part, size in workers.map_tasks(partial(_parse, draft), source.split(TASK_NNZ)):
+            bar.advance(size, part.rows)
+            if part.rows:
+                parts[name] = part
+
+    if not parts:
+        return write_arrays(draft, [])
+    manifest = layout.Manifest(max(part.columns for part in parts.values()), {})
+    joins = []
+    for key in next(iter(parts.values())).arrays:
+        pieces = list(_pieces(parts, key))
+        dtype = np.result_type(*{piece.info.dtype for piece in pieces}).str
+        length, step = pieces[-1].stop, chunk_size(key) * _CHUNKS_PER_TASK
+        manifest.arrays[key] = ArrayInfo(dtype, chunk_size(key), length)
+        for start in range(0, length, step):
+            stop = min(start + step, length)
+            spanned = [piece for piece in pieces if piece.start < stop and piece.stop > start]
+            joins.append(_Join(key, dtype, start, stop, spanned))
+    with progress.stage("joining", len(joins)) as bar:
+        for key, checksums in workers.map_tasks(partial(_join, draft), joins):
+            manifest.arrays[key].checksums += checksums
+            bar.advance(1)
+    remove(draft / _PARTS)
+    return manifest
+
+
+def _pieces(parts: dict[str, layout.Manifest], key: str) -> Iterator[_Piece]:
+    start = shift = 0
+    for name, part in parts.items():
+        skip = int(start > 0 and key in (layout.INDPTR, layout.LABEL_INDPTR))  # the leading zero
+        piece = _Piece(name, part.arrays[key], skip, shift, start)
+        yield piece
+        start = piece.stop
+        shift += part.arrays[_COUNTS[key]].length if key in _COUNTS else 0
+
+
+def _parse(draft: Folder, source: Any) -> tuple[str, layout.Manifest, int]:
+    """Each attempt has a folder of its own, so a task that runs twice cannot disturb itself."""
+    name = f"{_PARTS}/{secrets.token_hex(8)}"
+
+    def blocks() -> Iterator[Block]:
+        for reader in source.readers(BLOCK_NNZ):
+            _check_wanted(draft)
+            yield reader.read()
+
+    with _while_wanted(draft):
+        draft.write(f"{name}/{layout.ROOT}", layout.unfinished_root())
+        manifest = write_arrays(draft / name, blocks())
+    manifest.columns = source.width
+    return name, manifest, source.size
+
+
+def _join(draft: Folder, join: _Join) -> tuple[str, list[int]]:
+    """Write whole chunks, each in one step. A second run writes the same bytes."""
+    size = chunk_size(join.key)
+    readers = [ArrayReader(draft / piece.part, join.key, piece.info) for piece in join.pieces]
+    checksums = []
+    with _while_wanted(draft):
+        for start in range(join.start, join.stop, size):
+            values = np.empty(min(size, join.stop - start), join.dtype)
+            for piece, reader in zip(join.pieces, readers, strict=True):
+                first, last = max(start, piece.start), min(start + len(values), piece.stop)
+                if first < last:
+                    into, offset = values[first - start : last - start], piece.skip - piece.start
+                    into[:] = reader[first + offset : last + offset]
+                    if piece.shift:
+                        into += piece.shift
+            encoded = encode(values, size)
+            _write_whole(draft, f"{join.key}/c/{start // size}", encoded)
+            checksums.append(checksum_of(encoded))
+    return join.key, checksums
+
+
+def _write_whole(draft: Folder, key: str, content: bytes) -> None:
+    if is_url(draft.url):
+        draft.write(key, content)
+    else:
+        aside = secrets.token_hex(8)
+        (draft / _PARTS).write(aside, content)
+        draft.make_folders(key)
+        os.replace(f"{draft.path}/{_PARTS}/{aside}", f"{draft.path}/{key}")
+
+
+def _check_wanted(draft: Folder) -> None:
+    if not all(draft.fs.exists(f"{draft.path}/{key}{layout.ROOT}") for key in ("", f"{_PARTS}/")):
+        raise StreamhikError(f"the conversion to {draft.name} was stopped")
+
+
+@contextmanager
+def _while_wanted(draft: Folder) -> Iterator[None]:
+    """Dask cannot stop a running task, so one that outlives the draft clears up after itself."""
+    try:
+        _check_wanted(draft)
+        yield
+    finally:
+        for folder in (draft, draft / _PARTS):
+            if not folder.fs.exists(f"{folder.path}/{layout.ROOT}"):
+                remove(folder)
