@@ -18,10 +18,12 @@ from tools.dataset import Dataset
 from tools.matrices import Labelled, load_rows
 from tools.peers.in_memory import LEARNERS
 
-COSTS = [10.0**exponent for exponent in range(-6, 4)]
-LEVELS = [1, 2, 3, 4, 8, 16, 32]
 KERNELS = {"hik": "HIK", "ehik": "eHIK", "chi2": "chi-squared"}
 QUANTIZERS = {"adaptive": "-", "uniform": "--"}
+SWEEPS = {
+    "cost": ("C", [10.0**exponent for exponent in range(-6, 4)], ["hik"]),
+    "levels": ("levels", [1, 2, 3, 4, 8, 16, 32], list(KERNELS)),
+}
 MAX_PASSES = 20  # in the sweeps only
 
 
@@ -41,7 +43,7 @@ Sweep = dict[tuple[str, str, str], list[Point]]  # by the data's title, the kern
 
 
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["cost", "levels", "peers"]))
+@click.argument("parts", nargs=-1, type=click.Choice([*SWEEPS, "peers"]))
 @click.option("--fashion-stride", default=6, show_default=True, help="Train on every n-th image.")
 @click.option("--smoke", is_flag=True, help="Use a twentieth of the rows, and publish nothing.")
 def main(parts: tuple[str, ...], fashion_stride: int, smoke: bool) -> None:
@@ -49,12 +51,12 @@ def main(parts: tuple[str, ...], fashion_stride: int, smoke: bool) -> None:
     strides = {"scene15": 1, "news20": 1, "fashion": fashion_stride}
     studies = [_load(Dataset(name, stride * thinning)) for name, stride in strides.items()]
     images = FOLDER if smoke else harness.ROOT / "docs/img"
-    for part in parts or ("cost", "levels", "peers"):
+    for part in parts or (*SWEEPS, "peers"):
         if part == "peers":
             markdown = _compare(studies)
         else:
-            option, values = ("C", COSTS) if part == "cost" else ("levels", LEVELS)
-            sweep = _sweep(studies, option, values)
+            option, values, kernels = SWEEPS[part]
+            sweep = _sweep(studies, option, values, kernels)
             _plot(sweep, option, values, images / f"study-{part}.png")
             markdown = _accuracies(sweep, option, values)
         print(markdown, flush=True)
@@ -73,10 +75,10 @@ def _load(data: Dataset) -> Study:
     return Study(data, (X[order], y[order]), (test, labels))
 
 
-def _sweep(studies: list[Study], option: str, values: list) -> Sweep:
+def _sweep(studies: list[Study], option: str, values: list, kernels: list[str]) -> Sweep:
     sweep: Sweep = {}
     for study in studies:
-        for kernel in KERNELS:
+        for kernel in kernels:
             for quantizer in QUANTIZERS:
                 options = {"kernel": kernel, "quantizer": quantizer}
                 points = [_point(study, **options, **{option: value}) for value in values]

@@ -216,9 +216,11 @@ def _sample_array(array: Any, seed: int, count: int | None) -> np.ndarray:
     tops, lefts = (np.cumsum((0, *sizes), dtype=i.dtype) for sizes in array.chunks)
     down, across = tops.searchsorted(i, "right") - 1, lefts.searchsorted(j, "right") - 1
     i, j, blocks = i - tops[down], j - lefts[across], array.to_delayed()
+    keys = down * len(lefts) + across
+    order = np.argsort(keys)
     picks = [
         dask.delayed(_pick)(blocks[down[at[0]], across[at[0]]], i[at], j[at])
-        for at in matrices.group(down * len(lefts) + across)
+        for at in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
     ]
     return np.sort(np.concatenate(dask.compute(*picks)))
 

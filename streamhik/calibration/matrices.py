@@ -18,6 +18,7 @@ from streamhik.data.errors import StreamhikError
 _PANEL_VALUES = 1 << 23  # of the rows that a task holds on each side to evaluate sampled pairs
 _EXACT_MEAN_ENTRIES = 1 << 24
 _MEAN_PAIRS = 1 << 20
+_PAIRS_A_TASK = 1 << 19
 
 Tile = tuple[slice, slice, int]  # rows, columns, and how many blocks it stands for
 
@@ -239,26 +240,32 @@ def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarra
     return i, j
 
 
-def group(keys: np.ndarray) -> list[np.ndarray]:
-    """The positions of each distinct key, by rising key."""
-    keys = keys.astype(np.min_scalar_type(keys.max()))  # small integers sort in linear time
-    order = np.argsort(keys, kind="stable")
-    ordered = keys[order]
-    return np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
-
-
 def sample(matrix: Matrix, count: int, seed: int) -> np.ndarray:
     """The entries at `count` random pairs, sorted. A task reads two panels of rows."""
-    i, j = draw_pairs(matrix.shape, count, seed)
-    if matrix.symmetric:
-        i, j = np.minimum(i, j), np.maximum(i, j)
     height, width = map(min, matrix.panels, matrix.shape)
-    across = -(-matrix.shape[1] // width)
-    regions = group((i // height).astype(np.int64) * across + j // width)
-    batches = (at[run] for at in regions for run in spans(len(at), 1 << 20))
+    across, area = -(-matrix.shape[1] // width), height * width
+    drawn = draw_pairs(matrix.shape, count, seed)
+    places = np.empty(count, np.int64)  # counted region by region, so that sorting groups them
+    for run in spans(count, _PAIRS_A_TASK):
+        i, j = (side[run].astype(np.int64) for side in drawn)
+        if matrix.symmetric:
+            i, j = np.minimum(i, j), np.maximum(i, j)
+        places[run] = (i // height * across + j // width) * area + i % height * width + j % width
+    del drawn
+    places.sort()
+
+    def batches() -> Iterator[tuple[int, int, np.ndarray]]:
+        start = 0
+        while start < count:
+            region = int(places[start]) // area
+            stop = min(start + _PAIRS_A_TASK, int(places.searchsorted((region + 1) * area)))
+            top, left = region // across * height, region % across * width
+            yield top, left, places[start:stop] - region * area
+            start = stop
+
     values, filled = np.empty(count, np.float32), 0
     with progress.stage("sampling pairs", count) as bar:
-        for part in workers.map_tasks(partial(_at, matrix), ((i[at], j[at]) for at in batches)):
+        for part in workers.map_tasks(partial(_at, matrix, width), batches()):
             values[filled : filled + len(part)] = part
             filled += len(part)
             bar.advance(len(part))
@@ -266,10 +273,11 @@ def sample(matrix: Matrix, count: int, seed: int) -> np.ndarray:
     return values
 
 
-def _at(matrix: Matrix, pairs: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    i, j = pairs
-    rows, columns = (slice(int(side.min()), int(side.max()) + 1) for side in pairs)
-    return matrix.pairs(rows, columns, i - rows.start, j - columns.start)
+def _at(matrix: Matrix, width: int, batch: tuple[int, int, np.ndarray]) -> np.ndarray:
+    top, left, places = batch
+    i, j = np.divmod(places, width)
+    rows = slice(top + int(i[0]), top + int(i[-1]) + 1)
+    return matrix.pairs(rows, slice(left, left + int(j.max()) + 1), i - i[0], j)
 
 
 def _inverse_mean(distances: Matrix) -> float:

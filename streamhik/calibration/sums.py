@@ -4,17 +4,18 @@ Each sum is taken in float64 and in the order of the features, and a zero adds n
 and sparse rows give the same bits under any chunking, and equal rows are at distance exactly 0.
 """
 
-import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
 from llvmlite import ir
-from numba import njit, types, uint64
+from numba import types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from streamhik.svm.machine import aligned_zeros, compiled, inlined
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
 
@@ -54,7 +55,7 @@ def cross_sums(term: int, left: Rows, right: Rows) -> Iterator[tuple[slice, np.n
 def pair_sums(term: int, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     """The sums between `left[i]` and `right[j]`."""
     left, right = _alike(term, left, right, _DENSE_PAIRS_ABOVE)
-    i, j, out = i.astype(np.int64), j.astype(np.int64), np.empty(len(i))
+    i, j, out = np.asarray(i, np.int64), np.asarray(j, np.int64), np.empty(len(i))
     if sp.issparse(left):
         _sparse_pairs(term, *_bare(left), *_bare(right), i, j, out)
     else:
@@ -112,16 +113,14 @@ def _bare(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _transposed_panels(rows: np.ndarray) -> np.ndarray:
     """(panels, features, lanes): one feature of a panel's rows fills one cache line."""
     shape = (-(-len(rows) // _LANES), rows.shape[1], _LANES)
-    raw = np.zeros(math.prod(shape) + _LANES)
-    panels = raw[-raw.ctypes.data % 64 // 8 :][: math.prod(shape)].reshape(shape)
+    panels = aligned_zeros(shape, float)
     whole = len(rows) // _LANES
     panels[:whole] = rows[: whole * _LANES].reshape(whole, _LANES, shape[1]).transpose(0, 2, 1)
     panels[whole:, :, : len(rows) % _LANES] = rows[whole * _LANES :].T
     return panels
 
 
-# The loops allocate nothing, so `_nrt=False` spares them the reference counts of their slices.
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@inlined
 def _term(term: int, a: float, b: float) -> float:
     if term == MINIMUM:
         return a if a < b else b
@@ -130,7 +129,7 @@ def _term(term: int, a: float, b: float) -> float:
     return 2 * (a * b) / (a + b + _TINY)
 
 
-@intrinsic(prefer_literal=True)
+@cast(Any, intrinsic)(prefer_literal=True)
 def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) -> Any:
     """`out[:4, column:column + 8]` from four left rows and a panel, summed in registers.
 
@@ -174,7 +173,7 @@ def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) 
     return types.void(term, left, panel, out, types.intp), build
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@compiled
 def _dense_cross(term: int, left: Any, rows: int, panels: Any, out: Any) -> None:
     for p in range(len(panels)):
         for i in range(0, rows, _TILE_ROWS):
@@ -196,7 +195,7 @@ def _invert(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> tuple[
     return keys, starts, rows, values
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@inlined
 def _slot(keys: Any, feature: int) -> Any:
     """Where `feature + 1` is or would go. An empty slot holds 0."""
     key, mask = feature + uint64(1), uint64(len(keys) - 1)
@@ -206,7 +205,7 @@ def _slot(keys: Any, feature: int) -> Any:
     return slot
 
 
-@njit(cache=True, nogil=True, _nrt=False)
+@compiled
 def _fill_index(
     indptr: Any, indices: Any, data: Any, keys: Any, starts: Any, rows: Any, values: Any
 ) -> None:
@@ -224,7 +223,7 @@ def _fill_index(
             starts[after] += one
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@compiled
 def _sparse_cross(
     term: int,
     indptr: Any,
@@ -244,7 +243,7 @@ def _sparse_cross(
                 sums[rows[p]] += _term(term, a, values[p])
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@compiled
 def _dense_pairs(term: int, left: Any, right: Any, i: Any, j: Any, out: Any) -> None:
     for p in range(len(out)):
         a, b, total = left[i[p]], right[j[p]], 0.0
@@ -253,7 +252,7 @@ def _dense_pairs(term: int, left: Any, right: Any, i: Any, j: Any, out: Any) -> 
         out[p] = total
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@compiled
 def _sparse_pairs(
     term: int,
     left_indptr: Any,

@@ -137,7 +137,7 @@ def stored_labels(views: list[View]) -> Labels:
     """The labels that the stores among the views hold. They must agree."""
     found: Any = (None, None)
     for view in dict.fromkeys(view for view in views if view.is_store):
-        labels = as_labels(view.data.labels, view.shape[0], view.data.multilabel)
+        labels: Any = as_labels(view.data.labels, view.shape[0], view.data.multilabel)
         if found[0] is None:
             found, first = labels, view
         elif labels[0] is not None and not all(map(np.array_equal, found, labels)):

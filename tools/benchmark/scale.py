@@ -43,7 +43,8 @@ def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
         train, test = synthetic(shape.first(shape.rows // SMOKE_STRIDE) if session.smoke else shape)
         store = streamhik.open_store(train)
         with work_folder() as folder:
-            probe(test, folder, max_passes=3, memory="1GB")  # compiles, if that is still to do
+            if not rows:  # compile the kernels, if that is still to do
+                probe(test, folder, max_passes=3, memory="400MB")
             if not options.get("evict"):
                 warm(train)
             job = partial(probe, train, folder, memory="1GB", data_limit=_DATA_LIMIT, **options)

@@ -1,0 +1,144 @@
+import os
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file
+
+from streamhik.data import workers
+from streamhik.data.errors import StreamhikError
+from streamhik.data.memory import container_free, parse_memory
+from streamhik.data.sources import as_source
+from streamhik.svm.options import Options
+from streamhik.svm.streaming.plan import MB, RUNTIME, Budget
+from streamhik.svm.streaming.scratch import Shelf
+from streamhik.svm.training import WarmState, train
+from tests.svm.reference import counts, fit, scores, sparse_floats
+
+
+def traced(function):
+    """The function's result, and the most that NumPy and Python held for it."""
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_small_budget_holds_and_reaches_the_same_optimum(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 200, (40_000, 300), dtype=np.uint8)
+    y = np.sort(rng.integers(0, 2, len(X)))
+    X[:, :40] += np.uint8(25) * y[:, None].astype(np.uint8)
+    whole = fit(X, y, tol=1e-3)
+    streamed, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 33 * MB, scratch=str(tmp_path)))
+    assert peak < 33 * MB < 4 * X.size
+    assert streamed.report.converged and not os.listdir(tmp_path)
+    assert streamed.report.primal == pytest.approx(whole.report.primal, rel=1e-3)
+
+
+def test_sorted_shuffled_streamed_and_in_memory_fits_agree(stream):
+    X, y = sparse_floats(1500, 60, 0.2)
+    by_label = np.argsort(y, kind="stable")
+    models = [fit(X, y), fit(X[by_label], y[by_label])]
+    stream()
+    models += [fit(X, y), fit(X[by_label], y[by_label])]
+    for model in models:
+        assert model.report.converged
+        assert model.report.primal == pytest.approx(models[0].report.primal, rel=2e-6)
+        np.testing.assert_allclose(scores(model, X), scores(models[0], X), atol=5e-3)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_seed_alone_decides_the_model(tmp_path, classes):
+    X, y = counts(classes=classes)
+    text = tmp_path / "rows.svm"
+    dump_svmlight_file(X, y, str(text))
+    first = scores(fit(X, y, tol=1e-3), X)
+    with workers.locally(1):
+        np.testing.assert_array_equal(scores(train(as_source(text), Options()), X), first)
+    assert not np.array_equal(scores(fit(X, y, tol=1e-3, seed=1), X), first)
+
+
+def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):
+    def run(last):
+        path = tmp_path / f"{last}.svm"
+        path.write_text(f"1 1:1 {last}:2\n-1 2:1\n1 {last}:1\n-1\n" * 10)
+        return traced(lambda: train(as_source(path), Options()))
+
+    run(2**40), run(40)  # loading the kernels is not the data's cost
+    (huge, huge_peak), (small, small_peak) = run(2**40), run(40)
+    assert huge_peak <= 1.02 * small_peak
+    assert 2**40 in huge.features and huge.report.primal == small.report.primal
+
+
+@pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
+@pytest.mark.parametrize("bias", [-1, None])
+def test_rows_without_features_train_and_score_the_intercept(solver, bias):
+    X, y = counts(classes=3)
+    X[::5] = 0
+    loss = "squared_hinge" if solver == "primal" else "hinge"
+    model = fit(X, y, solver=solver, bias=bias, loss=loss, tol=1e-4)
+    assert model.report.converged
+    np.testing.assert_array_equal(scores(model, X)[0], model.intercepts)
+
+
+def test_the_size_that_a_refusal_names_is_enough():
+    X, y = sparse_floats(300, 300_000, 0.01)
+    memory, refusals = "10MB", 0
+    while True:
+        try:
+            assert fit(X, y, memory=memory, levels=64, tol=1e-2).report.converged
+            break
+        except StreamhikError as error:
+            memory, refusals = re.search(r"at least (\w+)", str(error))[1], refusals + 1
+    assert refusals == 2  # once before any row is read, and once when the table's size is known
+
+
+def test_classes_whose_tables_do_not_fit_together_train_in_groups():
+    X, _ = sparse_floats(600, 60_000, 0.005)
+    y = np.arange(600) % 24
+    together = fit(X, y, tol=1e-3)
+    grouped, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 50 * MB))
+    assert peak < 50 * MB < 24 * together.tables[0].nbytes
+    assert grouped.report.passes > together.report.passes
+    np.testing.assert_array_equal(scores(grouped, X), scores(together, X))
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
+def test_a_warm_start_saves_passes_and_survives_other_labels(solver):
+    X, y = counts(classes=3)
+    state = WarmState()
+    cold, warm = (fit(X, y, state=state, solver=solver, tol=tol) for tol in (1e-6, 1e-5))
+    assert warm.report.passes < cold.report.passes
+    other = {"solver": solver, "C": cold.report.C / 10}
+    moved = fit(X, y[::-1], state=state, **other)
+    assert moved.report.primal == pytest.approx(fit(X, y[::-1], **other).report.primal, rel=2e-6)
+
+
+def test_a_tolerance_past_float32_ends_without_claiming_it():
+    report = fit(*counts(), tol=1e-30, loss="hinge").report
+    assert report.passes < 200 and report.gap < 1e-5
+    assert report.converged == (report.gap <= 1e-30)
+
+
+def test_a_shelf_gives_back_what_it_moved_to_disk(tmp_path):
+    shelf, arrays = Shelf(1000, str(tmp_path)), [np.arange(n * 30.0).reshape(n, 30) for n in range(9)]
+    for number, array in enumerate(arrays):
+        shelf[number] = array
+    for stored, array in zip(shelf, arrays, strict=True):
+        np.testing.assert_array_equal(stored, array)
+
+
+def test_sizes_and_a_containers_limit(tmp_path):
+    assert [parse_memory(size) for size in ("2GB", "1.5 GiB", "400mb", 7)] == [2e9, 1.5 * 2**30, 4e8, 7]
+    with pytest.raises(StreamhikError, match="such as 2GB"):
+        Budget("plenty")
+    for name, text in {"max": "1000", "current": "700", "stat": "anon 1\ninactive_file 200"}.items():
+        (tmp_path / f"memory.{name}").write_text(text)
+    assert container_free(tmp_path) == [500]
+    (tmp_path / "memory.max").write_text("max")
+    assert container_free(tmp_path) == []
