@@ -28,15 +28,20 @@ def kind_of(path: PathLike) -> str | None:
     url = absolute(path)
     fs, inner = filesystem(url)
     with reaching(url):
-        if fs.isfile(f"{inner}/zarr.json") or fs.isfile(f"{inner}/.zgroup"):
+        for root in (f"{inner}/zarr.json", f"{inner}/.zgroup"):
             # A web server may answer any path below a file, or take it as part of the query.
-            if not url.startswith("http") or fs.cat_file(f"{inner}/zarr.json", 0, 1) == b"{":
+            if fs.isfile(root) and (not url.startswith("http") or _head(fs, root)[:1] == b"{"):
                 return "store"
         if not fs.isfile(inner):
             return None
-        with fs.open(inner, "rb", block_size=0 if url.startswith("http") else 4096) as file:
-            start = _START.match(file.read(256))
+        start = _START.match(_head(fs, inner))
     return start[1].decode() if start else None
+
+
+def _head(fs: Any, path: str) -> bytes:
+    """The first bytes, without fetching the rest from a web server that ignores ranges."""
+    with fs.open(path, "rb", block_size=0 if path.startswith("http") else 4096) as file:
+        return file.read(256)
 
 
 def check_writable(path: PathLike, kind: str, *, overwrite: bool) -> None:

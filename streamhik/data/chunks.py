@@ -158,6 +158,10 @@ class ArrayWriter:
     def __len__(self) -> int:
         return self._info.length
 
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self._info.dtype)
+
     def append(self, values: np.ndarray) -> None:
         """`values` must not change afterwards. A wider type widens the whole array."""
         dtype = np.promote_types(self._info.dtype, values.dtype)

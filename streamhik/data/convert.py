@@ -30,6 +30,8 @@ def convert(
     AnnData Zarr store, whose labels are in the column `label` of `obs`. `overwrite` replaces a
     store of ours once the new one is whole. An open Dask cluster does the parsing and writing.
     """
+    if isinstance(inputs, Iterator):  # as Path.glob gives
+        inputs = list(inputs)
     source: Any = as_source(inputs, multilabel=multilabel, label=label)
     with staged(path, overwrite) as draft:
         if workers.cluster() and not source.rereadable:

@@ -16,6 +16,7 @@ _OTHER_FILES = {
     (b"\xfd7zXZ",): "this is xz data; end the name in .xz, or pipe it through xzcat",
     (b"\x28\xb5\x2f\xfd",): "this is zstd data; end the name in .zst, or pipe it through zstdcat",
     (b"PK\x03\x04",): "this is a zip archive, not LIBSVM text; unpack it first",
+    (b"\x89HDF",): "this is HDF5, not LIBSVM text; save AnnData with write_zarr, not as .h5ad",
 }
 
 
@@ -62,9 +63,11 @@ def _number_fault(token: bytes) -> str | None:
 
 
 def _line_fault(line: bytes, multilabel: bool) -> str | None:
-    for starts, fault in _OTHER_FILES.items():
+    for starts, advice in _OTHER_FILES.items():
         if line.startswith(starts):
-            return fault
+            return advice
+    if line[257:262] == b"ustar":
+        return "this is a tar archive, not LIBSVM text; unpack it first"
     if b"\0" in line:
         return "this is binary data or UTF-16, not LIBSVM text (it has NUL bytes)"
     if odd := re.search(rb"[^\t -~]", line):
@@ -78,7 +81,7 @@ def _line_fault(line: bytes, multilabel: bool) -> str | None:
         return "this is not LIBSVM text (label id:value id:value ...); it looks like a table or CSV"
     if b":" in first and b"," not in first.partition(b":")[0]:
         if not multilabel:
-            return f"the row starts with {_show(first)}, not a label; give each row one (any, to predict)"
+            return f"the row starts with {_show(first)}, not a label; to predict, any will do"
         tokens = line.split()
     elif b"," in first and not multilabel:
         if b":" in first:

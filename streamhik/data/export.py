@@ -1,7 +1,7 @@
 """A store back to LIBSVM text."""
 
 import os
-from contextlib import closing, nullcontext
+from contextlib import closing
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,8 +12,11 @@ from streamhik.data import workers
 from streamhik.data.archive import kind_of
 from streamhik.data.atomic import atomic_file
 from streamhik.data.blocks import Block, map_blocks
+from streamhik.data.compression import compressing
 from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike, compression_of
+from streamhik.data.labels import fit_float64
+from streamhik.data.layout import check_outside_stores
+from streamhik.data.paths import PathLike
 from streamhik.data.store import Store, open_store
 
 _BLOCK_NNZ = 1 << 16
@@ -27,17 +30,14 @@ def export(
 
     `path` is compressed if it ends in .gz, .bz2, .xz or .zst; "-" is standard output.
     """
-    from fsspec.compression import compr
-
     if not isinstance(store, Store) or label is not None:
         store = open_store(store.paths[0] if isinstance(store, Store) else store, label=label)
     if kind := kind_of(path):
         raise StreamhikError(f"{os.fspath(path)} is a {kind}, so it is kept; choose another path")
-    compression = compression_of(os.fspath(path))
+    check_outside_stores(path)
     with atomic_file(path, overwrite=overwrite) as raw, workers.locally():
         texts: Any = map_blocks(partial(_format, store), store, "exporting", _BLOCK_NNZ)
-        opened = compr[compression](raw, mode="wb") if compression else nullcontext(raw)
-        with opened as file, closing(texts):
+        with compressing(raw, os.fspath(path)) as file, closing(texts):
             width, last_line = 0, None
             for lines, used in texts:  # the last line is held back, to give the width if need be
                 *whole, last_line = lines if last_line is None else [last_line, *lines]
@@ -53,6 +53,8 @@ def _format(store: Store, block: Block) -> tuple[list[str], int]:
     if block.labels is None or block.labels.dtype.kind == "U":
         has = "no labels (name a column with --label)" if block.labels is None else "string labels"
         raise StreamhikError(f"{store.name} has {has}, but LIBSVM text needs a number for each row")
+    if not fit_float64(block.labels):
+        raise StreamhikError(f"{store.name} has a label past 2^53, which text cannot keep exactly")
     labels = [repr(label + 0).removesuffix(".0") for label in block.labels.tolist()]
     if block.label_indptr is not None:
         labels = [",".join(labels[a:b]) for a, b in pairwise(block.label_indptr.tolist())]

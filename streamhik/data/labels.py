@@ -9,6 +9,7 @@ from streamhik.data.errors import StreamhikError
 
 Labels = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
 
+INEXACT = "whole labels past 2^53 would be rounded; give all labels one integer type"
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -18,6 +19,7 @@ def as_labels(y: Any, rows: int, multilabel: bool = False) -> Labels:
         return None, None
     if hasattr(y, "compute"):
         y = y.compute()
+    indptr: np.ndarray | None
     if hasattr(y, "tocsr"):
         labels, indptr = _from_indicator(y)
     elif isinstance(y, list | tuple) and y and isinstance(y[0], _COLLECTIONS):
@@ -47,6 +49,10 @@ def plain_labels(labels: np.ndarray) -> np.ndarray:
             odd = next(item for item in items if not isinstance(item, str))
             raise StreamhikError(f"the labels mix strings with {odd!r}; is one missing?")
         labels = np.array(items)
+        if labels.dtype.kind == "f" and np.isfinite(labels).all() and labels.tolist() != items:
+            raise StreamhikError(INEXACT)
+    if labels.dtype == np.longdouble:  # Zarr has no such type
+        labels = labels.astype(np.float64)
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels)
     if labels.dtype.kind not in "biufU" or labels.ndim != 1:
@@ -54,6 +60,11 @@ def plain_labels(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise StreamhikError("the labels contain NaN or infinity")
     return labels
+
+
+def fit_float64(labels: np.ndarray) -> bool:
+    """Whether numeric labels are in the range where a float64 keeps them apart."""
+    return labels.dtype.kind not in "iu" or bool(((labels >= -(2**53)) & (labels <= 2**53)).all())
 
 
 def slice_labels(labels: Any, indptr: Any, start: int, stop: int) -> Labels:

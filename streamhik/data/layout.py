@@ -1,9 +1,11 @@
 """Where a store keeps what: AnnData's layout in Zarr v3, and our manifest in the root."""
 
 import json
+import os
 import re
 import zlib
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from numcodecs import VLenUTF8
 from streamhik.data.archive import newer_format
 from streamhik.data.chunks import LEVEL, ArrayInfo, Folder, checksum_of, sealed, shuffled
 from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import PathLike, absolute, is_stream, is_url
 
 VERSION = 1
 ROOT = "zarr.json"
@@ -78,6 +81,16 @@ def our_mark(folder: Folder) -> dict[str, Any] | None:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise folder.damaged(f"{ROOT} is cut short or corrupt") from None
     return mark if isinstance(mark, dict) else None
+
+
+def check_outside_stores(path: PathLike) -> None:
+    """Refuse a local destination within a store of ours, where it could replace a chunk."""
+    name = os.fspath(path)
+    if is_stream(name) or is_url(url := absolute(name)):
+        return
+    for parent in Path(url).resolve().parents:
+        if (parent / ROOT).is_file() and our_mark(Folder(str(parent))) is not None:
+            raise StreamhikError(f"{name} is inside the store {parent}; choose another path")
 
 
 def read_manifest(folder: Folder) -> Manifest | None:

@@ -77,7 +77,7 @@ class DaskSource(MatrixSource):
         for band, _, rows in self._overlaps(0, self.shape[0]):
             start = self._edges[band]
             labels = slice_labels(*self.labels, start, start + rows)
-            (matrix,) = _optimized(self.matrix.blocks[band])
+            matrix = _culled(self.matrix.blocks[band])
             parts.append(DaskSource(matrix, labels, self.first_row + start))
         return parts
 
@@ -110,11 +110,13 @@ class DaskSource(MatrixSource):
             return self._bands[band]
 
 
-def _optimized(array: Any) -> Any:
-    """The array without the tasks that it does not need."""
-    import dask
+def _culled(array: Any) -> Any:
+    """The array without the tasks that it does not need. `dask.optimize` would drop futures."""
+    from dask.array import Array
+    from dask.core import flatten
 
-    return dask.optimize(array)
+    graph = array.dask.cull(set(flatten(array.__dask_keys__())))
+    return Array(dict(graph), array.name, array.chunks, meta=array)
 
 
 def is_dask(matrix: Any) -> bool:
@@ -155,7 +157,7 @@ def dense_to_csr(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def clean_csr(
     indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int, name: str, first_row: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A copy that keeps a block's promises: sorted, duplicates summed, float32, finite, no zeros."""
+    """A copy with a block's promises: sorted, duplicates summed, float32, finite, no zeros."""
     if not ids_are_valid(ids, width):
         raise StreamhikError(f"{name} has column ids that are out of range for its {width} columns")
     if not ids_rise(indptr, ids):

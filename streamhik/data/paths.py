@@ -12,7 +12,6 @@ PathLike = str | os.PathLike[str]
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)$|/dev/fd/|/proc/self/fd/")
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 
 
 def is_url(path: str) -> bool:
@@ -58,9 +57,3 @@ def reaching(url: str) -> Iterator[None]:
         if client or (is_url(url) and isinstance(error, PermissionError)):
             raise StreamhikError(f"cannot reach {url}: {' '.join(str(error).split())}") from None
         raise
-
-
-def compression_of(url: str) -> str | None:
-    """fsspec's name for the compression that the file's extension names."""
-    name = url.partition("?")[0] if url.startswith("http") else url
-    return _COMPRESSIONS.get(os.path.splitext(name)[1].lower())

@@ -73,7 +73,7 @@ def _open(patterns: list[str], multilabel: bool, label: str | None) -> Source:
 
 def _expand(pattern: str) -> list[str]:
     """A glob's matches, with part-2 before part-10. A name that exists is never a glob."""
-    if pattern.startswith("http") and is_url(pattern) or not re.search(r"[*?\[]", pattern):
+    if pattern.startswith(("http://", "https://")) or not re.search(r"[*?\[]", pattern):
         return [pattern]
     fs, path = filesystem(absolute(pattern))
     with reaching(pattern):

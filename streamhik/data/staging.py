@@ -32,6 +32,7 @@ def staged(path: PathLike, overwrite: bool) -> Iterator[Folder]:
     target = Folder(url if is_url(url) else os.path.realpath(url), name)
     with reaching(url), naming(name):
         check_folder(url)
+        layout.check_outside_stores(path)
         _check_replaceable(target, overwrite)
         for abandoned in map(Folder, abandoned_drafts(target.url)):
             # On S3, a finished draft may be the only copy of a store that was being replaced.
@@ -78,6 +79,8 @@ def _keys(folder: Folder) -> list[str]:
 def _check_replaceable(target: Folder, overwrite: bool) -> bool:
     """Refuse all but a free path, an empty folder or, to overwrite, a store of ours (True)."""
     fs = target.fs
+    if not is_url(target.url) and os.path.ismount(target.path):  # no rename can replace it
+        raise StreamhikError(f"{target.name} is a mount point; name a new folder inside it")
     if not fs.exists(target.path) or (fs.isdir(target.path) and not fs.ls(target.path)):
         return False
     if layout.our_mark(target) is None:

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
+from streamhik.data.compression import compression_of, decompressing
 from streamhik.data.diagnosis import BadLine
 from streamhik.data.errors import StreamhikError
 from streamhik.data.parser import parse, text_buffer
-from streamhik.data.paths import compression_of, filesystem, is_stream, is_url, reaching
+from streamhik.data.paths import filesystem, is_stream, is_url, reaching
 from streamhik.data.scanner import count_marks
 
 MAX_LINE_BYTES = 256 << 20
@@ -117,7 +118,8 @@ class TextSource:
 
     def _stream(self, file: TextFile, nnz: int) -> Iterator[Reader]:
         """Decompress here, in order, and leave the parsing to the readers."""
-        with file.open() as raw, _decompressed(raw, file) as read:
+        with file.open() as raw:
+            read = decompressing(raw, file.url, file.name)
             before: LineEnds = (0, 0)
             done = 0
             lines = bytearray(read(_PEEK_BYTES))
@@ -188,33 +190,6 @@ def _step(sample: bytes | bytearray, nnz: int) -> int:
 def _line_end(text: bytes | bytearray, start: int) -> int:
     """The position after a line end at or past `start`, or 0."""
     return text.find(b"\n", start) + 1 or text.find(b"\r", start) + 1
-
-
-@contextmanager
-def _decompressed(raw: Any, file: TextFile) -> Iterator[Callable[[int], bytes]]:
-    compression = compression_of(file.url)
-    if compression is None:
-        yield raw.read
-        return
-    from fsspec.compression import compr
-
-    def read(size: int) -> bytes:
-        try:
-            with reaching(file.url):
-                return stream.read(size)
-        except EOFError:
-            raise StreamhikError(
-                f"{file.name} is cut off: its {compression} data ends early"
-            ) from None
-        except (MemoryError, StreamhikError):
-            raise
-        except Exception as error:  # each library has its own class
-            raise StreamhikError(
-                f"{file.name} is damaged or not {compression} data: {error}"
-            ) from None
-
-    with compr[compression](raw, mode="rb") as stream:
-        yield read
 
 
 def _add_line_ends(before: LineEnds, text: Any) -> LineEnds:

@@ -9,6 +9,7 @@ from streamhik.data import layout, workers
 from streamhik.data.blocks import Block
 from streamhik.data.chunks import ArrayWriter, Folder
 from streamhik.data.errors import StreamhikError
+from streamhik.data.labels import INEXACT, fit_float64
 from streamhik.data.paths import is_url
 
 _UPLOADS = 8
@@ -34,6 +35,7 @@ class _Writer:
         self._arrays: dict[str, ArrayWriter] = {}
         self._codes: dict[str, int] = {}
         self._label_kind: str | None = None
+        self._huge_labels = False
         self._add(layout.DATA, np.empty(0, np.float32))
         self._add(layout.IDS, np.empty(0, np.int32))
         self._add(layout.INDPTR, np.zeros(1, np.int64))
@@ -82,6 +84,9 @@ class _Writer:
             self._add(f"{key}/codes", self._encode(labels))
         else:
             self._add(key, labels.astype(labels.dtype.newbyteorder("=")))
+            self._huge_labels |= not fit_float64(labels)
+            if self._huge_labels and self._arrays[key].dtype.kind == "f":
+                raise StreamhikError(INEXACT)
 
     def _encode(self, labels: np.ndarray) -> np.ndarray:
         """Number the names as they first appear, which does not depend on how rows are cut."""

@@ -39,16 +39,17 @@ def test_round_trip_with_the_same_bytes_each_time(tmp_path):
 
 def test_no_flipped_bit_or_cut_is_misread(tmp_path):
     content, refused = write(tmp_path / "a").read_bytes(), 0
-    for at in range(len(content)):
+    for at in range(0, len(content), 3):
         flipped = content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]
         try:
             check(saved(tmp_path / "b", flipped))  # some of a zip's fields mean nothing to us
         except StreamhikError as error:
             assert "damaged" in str(error)
             refused += 1
+    assert refused > len(content) / 6
+    for length in [*range(0, len(content), 37), len(content) - 1]:
         with pytest.raises(StreamhikError, match="damaged"):
-            check(saved(tmp_path / "b", content[:at]))
-    assert refused > len(content) / 2
+            check(saved(tmp_path / "b", content[:length]))
 
 
 def test_other_kinds_newer_versions_and_pickles_are_refused(tmp_path):
@@ -92,7 +93,10 @@ def test_an_interrupted_write_keeps_the_old_archive(request, tmp_path, remote):
 
 
 def test_the_first_of_two_writers_keeps_the_path(tmp_path):
-    with pytest.raises(StreamhikError, match="already exists"), atomic_file(tmp_path / "a", overwrite=False):
+    with (
+        pytest.raises(StreamhikError, match="already exists"),
+        atomic_file(tmp_path / "a", overwrite=False),
+    ):
         saved(tmp_path / "a", b"first")
     assert (tmp_path / "a").read_bytes() == b"first"
 

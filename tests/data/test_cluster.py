@@ -98,7 +98,9 @@ def test_a_killed_worker_changes_nothing(client, dask_cluster, tmp_path, text, s
     assert contents(tmp_path / "s") == alone(text, tmp_path / "one")
 
 
-@pytest.mark.parametrize(("stage", "remote"), [("converting", 0), ("joining", 0), ("converting", 1)])
+@pytest.mark.parametrize(
+    ("stage", "remote"), [("converting", 0), ("joining", 0), ("converting", 1)]
+)
 def test_ctrl_c_leaves_nothing(request, client, tmp_path, text, stage, remote):
     def interrupt():
         raise KeyboardInterrupt

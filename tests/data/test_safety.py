@@ -4,6 +4,8 @@ import resource
 import signal
 import subprocess
 import sys
+from functools import partial
+from subprocess import PIPE
 
 import fsspec
 import numpy as np
@@ -32,7 +34,9 @@ def test_a_stopped_convert_keeps_the_old_store(tmp_path, signum):
     write_store(tmp_path / "s", [OLD])
     before = contents(tmp_path / "s")
     command = [sys.executable, "-m", "streamhik", "convert", "-", tmp_path / "s", "--overwrite"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A shell's background jobs, such as these tests in CI, inherit an ignored SIGINT.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stdin=PIPE, stderr=PIPE, preexec_fn=heed) as process:
         text = sample_text() * 50
         wait_until(
             lambda: process.stdin.write(text) and list(tmp_path.glob(".s.*/X/data/c/0")), "a chunk"
@@ -97,6 +101,21 @@ def test_ctrl_c_between_the_two_renames_restores_the_old_store(tmp_path, monkeyp
     assert read(tmp_path / "s")[0] == rows_of(OLD) and names_in(tmp_path) == ["s"]
 
 
+def test_a_kill_between_the_two_renames_leaves_the_old_store_beside_its_path(tmp_path):
+    write_store(tmp_path / "s", [OLD])
+    before = contents(tmp_path / "s")
+    script = """
+import os, signal, sys, numpy, streamhik
+os.rename = lambda *paths: (os.replace(*paths), signal.raise_signal(signal.SIGKILL))
+streamhik.write_store(sys.argv[1], [numpy.eye(2)], overwrite=True)
+"""
+    killed = subprocess.run([sys.executable, "-c", script, tmp_path / "s"])
+    assert killed.returncode == -signal.SIGKILL
+    write_store(tmp_path / "s", [NEW])
+    (old,) = tmp_path.glob(".s.*")
+    assert old.suffix == ".old" and contents(old) == before
+
+
 def test_a_bad_last_line_loses_nothing(place):
     Folder(place).write("a.svm", sample_text() + b"1 7")
     write_store(f"{place}/s", [OLD])
@@ -120,6 +139,24 @@ def test_overwrite_replaces_only_our_store(place):
             write_store(f"{place}/{target}", [OLD], overwrite=True)
         assert folder.read(key) == b"mine"
     assert top_names(place) == ["file", "folder", "s"]
+
+
+def test_nothing_is_written_inside_a_store(tmp_path):
+    store = write_store(tmp_path / "s", [(OLD, np.zeros(200))])
+    before = contents(tmp_path)
+    with pytest.raises(StreamhikError, match="inside the store"):
+        export(store, tmp_path / "s/X/data/c/0", overwrite=True)
+    with pytest.raises(StreamhikError, match="inside the store"):
+        write_store(tmp_path / "s/X/new", [NEW])
+    assert contents(tmp_path) == before
+
+
+def test_a_mount_point_is_refused_before_the_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == str(tmp_path))
+    blocks = iter([NEW])
+    with pytest.raises(StreamhikError, match="mount point"):
+        write_store(tmp_path, blocks)
+    assert next(blocks) is NEW
 
 
 @pytest.mark.parametrize("overwrite", [False, True])

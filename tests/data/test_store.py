@@ -103,6 +103,22 @@ def test_blocks_must_agree_on_their_labels(tmp_path, second):
     assert not list(tmp_path.iterdir())
 
 
+def test_whole_labels_are_never_rounded(tmp_path):
+    huge, rows = [2**60, 2**60 + 1], np.eye(2)
+    assert write_store(tmp_path / "s", [(rows, huge)]).labels.tolist() == huge
+    with pytest.raises(StreamhikError, match=r"past 2\^53"):
+        export(tmp_path / "s", tmp_path / "a.svm")
+    for ys in ([huge, [0.5, 1]], [[0.5, 1], huge], [huge, np.ones(2, np.uint64)], [[huge[1], 0.5]]):
+        with pytest.raises(StreamhikError, match="would be rounded"):
+            write_store(tmp_path / "t", [(rows, y) for y in ys])
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f2", np.longdouble])
+def test_labels_of_any_numeric_type(tmp_path, dtype):
+    export(write_store(tmp_path / "s", [(np.eye(2), np.array([3, 7], dtype))]), tmp_path / "a")
+    assert (tmp_path / "a").read_text() == "3 0:1\n7 1:1\n"
+
+
 def test_more_than_2_to_the_31_non_zeros(tmp_path, monkeypatch):
     """The real writer and reader, but the first 511 chunks of entries are not put on disk."""
     size, rows = 1 << 22, 515
@@ -201,7 +217,9 @@ def test_wrong_contents_under_sound_checksums(path, key, value, cause):
         read(path)
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"version": 2}, "newer"), ({"complete": False}, "unfinished")])
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"version": 2}, "newer"), ({"complete": False}, "unfinished")]
+)
 def test_newer_and_unfinished_stores(path, change, cause):
     root = json.loads((path / "zarr.json").read_text())
     root["attributes"]["streamhik"] |= change
@@ -268,7 +286,10 @@ def test_export_converts_back_to_the_same_store(tmp_path, suffix, multilabel):
     bits = np.random.default_rng(0).integers(0, 0x7F800000, 500, np.int32)
     awkward = " ".join(f"{i}:{v!r}" for i, v in enumerate(bits.view(np.float32).tolist()))
     last = b" 7:0" if multilabel else b"-3"
-    text = sample_text(multilabel=multilabel) + b"0.1 %b 4294967299:0\n%b" % (awkward.encode(), last)
+    text = sample_text(multilabel=multilabel) + b"0.1 %b 4294967299:0\n%b" % (
+        awkward.encode(),
+        last,
+    )
     convert(saved(tmp_path / "a.svm", text), tmp_path / "a", multilabel=multilabel)
     export(tmp_path / "a", tmp_path / f"b.{suffix}")
     convert(tmp_path / f"b.{suffix}", tmp_path / "b", multilabel=multilabel)

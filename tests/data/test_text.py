@@ -7,6 +7,7 @@ import lzma
 import os
 import subprocess
 import sys
+import tarfile
 import threading
 from decimal import Decimal
 from pathlib import Path
@@ -16,11 +17,11 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_svmlight_file
 
-from streamhik import StreamhikError, convert
+from streamhik import StreamhikError, convert, export, write_store
 from streamhik.data import text as text_module
 from streamhik.data.archive import write_archive
 from streamhik.data.sources import as_source
-from tests.data.helpers import read, rows_of, sample_text, saved
+from tests.data.helpers import random_matrix, read, rows_of, sample_text, saved
 
 
 def zstd_compress(content):
@@ -110,7 +111,9 @@ def test_long_unsorted_rows(tmp_path):
 def test_errors_name_the_first_bad_line(tmp_path, end, suffix, nnz):
     lines = [b"# title", b"", *sample_text(100).splitlines(), b"1 4:0 2:1 4:2", b"1 x"]
     path = saved(tmp_path / f"a.{suffix}", COMPRESSORS.get(suffix, bytes)(end.join(lines)))
-    with pytest.raises(StreamhikError, match=f"a.{suffix}, line 103: the feature id 4 appears twice"):
+    with pytest.raises(
+        StreamhikError, match=f"a.{suffix}, line 103: the feature id 4 appears twice"
+    ):
         read(path, nnz=nnz)
 
 
@@ -136,6 +139,8 @@ def test_errors_name_the_first_bad_line(tmp_path, end, suffix, nnz):
         ("1\xa01:1".encode(), r"character '\\xa0'"),
         ("1 1:1".encode("utf-16"), "UTF-16"),
         (gzip.compress(b"1 1:1", mtime=0), "gzip data"),
+        (b"\x89HDF\r\n\x1a\n", "write_zarr"),
+        pytest.param(tarfile.TarInfo("a.svm").tobuf(), "tar archive", id="tar"),
     ],
 )
 def test_errors_name_the_cause(tmp_path, content, cause):
@@ -158,17 +163,33 @@ def test_compressed_files_whole_joined_cut_and_corrupt(tmp_path, suffix):
     assert read(saved(path, packed * 2), nnz=300) == read(plain)
     source = as_source(path)
     assert sum(reader.size for reader in source.readers(300)) == source.size
-    for length in (len(packed) // 2, len(packed) - 1):
+    for length in (0, len(packed) // 2, len(packed) - 1):
         with pytest.raises(StreamhikError, match="cut off"):
             read(saved(path, packed[:length]))
     with pytest.raises(StreamhikError, match="damaged or not"):
         read(saved(path, sample_text()))
 
 
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_damaged_later_stream_is_not_taken_for_the_end(tmp_path, suffix):
+    write_store(tmp_path / "s", [(random_matrix(), np.zeros(200))])
+    export(tmp_path / "s", path := tmp_path / f"a.{suffix}")
+    packed = path.read_bytes()
+    for at in (1, len(packed) // 2):
+        damaged = packed[:at] + bytes([packed[at] ^ 1]) + packed[at + 1 :]
+        with pytest.raises(StreamhikError, match="damaged or not"):
+            read(saved(path, packed + damaged + packed))
+
+
+def test_padding_between_xz_streams(tmp_path):
+    packed = lzma.compress(b"1 1:1\n") + bytes(200_000)
+    assert read(saved(tmp_path / "a.xz", packed * 3))[1] == [1, 1, 1]
+
+
 def test_globs_and_lists_keep_their_order(tmp_path):
     paths = [saved(tmp_path / f"part-{n}", b"%d 1:1" % n) for n in (10, 2, 1)]
     assert read(tmp_path / "part-*")[1] == [1, 2, 10]
-    assert read(paths)[1] == [10, 2, 1]
+    assert read(paths)[1] == read(convert(iter(paths), tmp_path / "s"))[1] == [10, 2, 1]
     assert read(saved(tmp_path / "part-[1]", b"7 1:1"))[1] == [7]
     assert read(f"file://{paths[0]}")[1] == [10]
 

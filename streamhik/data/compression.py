@@ -1,0 +1,95 @@
+"""gzip, bzip2, xz and zstd, chosen by the end of a file's name."""
+
+import bz2
+import gzip
+import lzma
+import os
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from streamhik.data.errors import StreamhikError
+from streamhik.data.paths import is_stream, reaching
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+_READ_BYTES = 1 << 16
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "gzip": gzip.open,
+    "bz2": lambda raw: _Streams(raw, bz2.BZ2Decompressor),
+    "xz": lambda raw: _Streams(raw, lzma.LZMADecompressor),
+    "zstd": zstd.open,
+}
+_WRITERS: dict[str | None, Callable[[Any], Any]] = {
+    None: nullcontext,
+    "gzip": lambda raw: gzip.GzipFile("", "wb", 6, raw, mtime=0),
+    "bz2": lambda raw: bz2.BZ2File(raw, "wb"),
+    "xz": lambda raw: lzma.LZMAFile(raw, "wb"),  # noqa: SIM115
+    "zstd": lambda raw: zstd.open(raw, "wb", options={zstd.CompressionParameter.checksum_flag: 1}),
+}
+
+
+def compression_of(url: str) -> str | None:
+    name = url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+    return _SUFFIXES.get(os.path.splitext(name)[1].lower())
+
+
+def compressing(raw: Any, url: str) -> AbstractContextManager[Any]:
+    """A file that writes to `raw`, with a checksum if `url` names a compression."""
+    return _WRITERS[compression_of(url)](raw)
+
+
+def decompressing(raw: Any, url: str, name: str) -> Callable[[int], bytes]:
+    """A `read` of the text in `raw`, which refuses a cut or damaged archive."""
+    compression = compression_of(url)
+    if compression is None:
+        # `read` heeds no signal between its system calls, and then may wait on a stalled pipe.
+        return raw.read1 if is_stream(url) else raw.read
+    stream = _READERS[compression](raw)
+
+    def read(size: int) -> bytes:
+        try:
+            with reaching(url):
+                text = stream.read(size)
+            if compression == "gzip" and stream.mtime is None:  # no header: a file of no bytes
+                raise EOFError
+        except EOFError:
+            raise StreamhikError(f"{name} is cut off: its {compression} data ends early") from None
+        except (MemoryError, StreamhikError):
+            raise
+        except Exception as error:  # each library has its own class
+            raise StreamhikError(f"{name} is damaged or not {compression} data: {error}") from None
+        return text
+
+    return read
+
+
+class _Streams:
+    """Streams one after another, as pbzip2 and `cat` make them.
+
+    `bz2.open` and `lzma.open` take a damaged later stream for the end of the file, and say nothing.
+    """
+
+    def __init__(self, raw: Any, new_decompressor: Callable[[], Any]) -> None:
+        self._raw, self._new = raw, new_decompressor
+        self._current = new_decompressor()
+
+    def read(self, size: int) -> bytes:
+        text = b""
+        while not text:
+            packed = b""
+            if self._current.eof:
+                packed = self._current.unused_data
+                while not (packed := packed.lstrip(b"\0")):  # xz allows padding between streams
+                    if not (packed := self._raw.read(_READ_BYTES)):
+                        return b""
+                self._current = self._new()
+            elif self._current.needs_input and not (packed := self._raw.read(_READ_BYTES)):
+                raise EOFError
+            text = self._current.decompress(packed, size)
+        return text
