@@ -8,6 +8,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import scipy.sparse
+from click.testing import CliRunner
+
+from streamhik.cli.main import streamhik
 
 
 def histograms(rows=300, classes=2, features=40, seed=0, noise=0.0):
@@ -26,6 +29,14 @@ def write_text(path, X, labels):
             pairs = map("{}:{:g}".format, X.indices[start:stop], X.data[start:stop].tolist())
             print(label, *pairs, file=file)
     return path
+
+
+def invoke(*arguments):
+    """The command in this process: no imports to wait for, and errors stay exceptions."""
+    arguments = [str(argument) for argument in arguments]
+    done = CliRunner().invoke(streamhik, arguments, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout) if "--json" in arguments else done.stdout
 
 
 def summary(done):

@@ -8,8 +8,11 @@ import sys
 import time
 import urllib.request
 import uuid
+from contextlib import contextmanager, nullcontext
 
 import pytest
+
+from streamhik.data import progress
 
 
 def free_port():
@@ -28,7 +31,7 @@ def wait_until(condition, what, seconds=120):
 
 @pytest.fixture(scope="session")
 def s3_environment():
-    """Where the S3 server is or will be. Workers get it at their start, before any test needs it."""
+    """Where the S3 server is or will be. Workers get it at their start, before it is needed."""
     return {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}",
         "AWS_ACCESS_KEY_ID": "testing",
@@ -95,6 +98,28 @@ class Cluster:
         worker = self.workers.pop()
         worker.kill()
         worker.wait()
+
+    @contextmanager
+    def losing_a_worker(self, during):
+        """Open a client, and kill a worker as soon as the stage `during` has a first result."""
+        from distributed import Client
+
+        killed, kill = [], self.kill_worker
+
+        class Killer(progress.Bar):
+            def advance(self, size, rows=0):
+                if not killed:
+                    killed.append(kill())
+
+        def display(name, total):
+            return nullcontext(Killer() if name == during else progress.Bar())
+
+        try:
+            with Client(self.address), progress.shown_by(display):
+                yield
+            assert killed
+        finally:
+            self.restore()
 
     def restore(self):
         """Bring the cluster back to two workers."""

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -11,8 +10,7 @@ from distributed import Client
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
-from streamhik.data import progress
-from tests.commands import error_of, histograms, running, summary, wait_for_line, write_text
+from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.servers import wait_until
 
 
@@ -23,40 +21,18 @@ def write_parts(folder, classes, parts=12):
     return [write_text(folder / f"{each.start}.svm", X[each], y[each]) for each in rows]
 
 
-@contextmanager
-def killing_a_worker(cluster, during):
-    """Kill one as soon as the stage `during` has a first result, with more tasks to come."""
-    killed = []
-
-    class Bar(progress.Bar):
-        def advance(self, size, rows=0):
-            if not killed:
-                killed.append(cluster.kill_worker())
-
-    @contextmanager
-    def display(name, total):
-        yield Bar() if name == during else progress.Bar()
-
-    try:
-        with Client(cluster.address), progress.shown_by(display):
-            yield
-        assert killed
-    finally:
-        cluster.restore()
-
-
 def test_the_commands_give_the_same_answers(cli, dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=3)
     there = "--scheduler", dask_cluster.address, "--json"
     alone = HIKClassifier().fit(data)
-    trained = summary(cli("train", *data, tmp_path / "m", *there))
+    trained = invoke("train", *data, tmp_path / "m", *there)
     assert trained["converged"]
     assert trained["primal"] == pytest.approx(alone.primal_, rel=1e-3)
 
     done = cli("predict", *data, tmp_path / "m", tmp_path / "there", "--scores", *there)
     assert "1,200 rows" in done.stderr  # progress shows on the client
-    here = cli("predict", *data, tmp_path / "m", tmp_path / "here", "--scores", "--json")
-    assert summary(done) == summary(here)
+    here = invoke("predict", *data, tmp_path / "m", tmp_path / "here", "--scores", "--json")
+    assert summary(done) == here
     assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()
 
 
@@ -85,7 +61,7 @@ def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path):
         whole = HIKClassifier().fit(data)
     assert whole.converged_
     assert whole.primal_ == pytest.approx(HIKClassifier().fit(data).primal_, rel=1e-3)
-    with killing_a_worker(dask_cluster, during="pass 3"):
+    with dask_cluster.losing_a_worker(during="pass 3"):
         survived = HIKClassifier().fit(data)
     np.testing.assert_array_equal(survived.decision_function(data), whole.decision_function(data))
 
@@ -93,7 +69,7 @@ def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path):
 def test_prediction_survives_a_killed_worker(dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=3)
     fitted = HIKClassifier().fit(data)
-    with killing_a_worker(dask_cluster, during="predicting"):
+    with dask_cluster.losing_a_worker(during="predicting"):
         scores = fitted.decision_function(data)
     np.testing.assert_array_equal(scores, fitted.decision_function(data))
 
@@ -150,13 +126,13 @@ def test_ctrl_c_cancels_the_work_on_a_shared_cluster(dask_cluster, tmp_path):
     with Client(dask_cluster.address) as client:
 
         def tasks():
-            return client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+            return client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
 
-        wait_until(lambda: tasks() == 0, "earlier tasks to go")
+        earlier = set(tasks())
         with running("predict", *arguments) as process:
-            wait_until(lambda: tasks() > 2, "the work to start")
+            wait_until(lambda: len(set(tasks()) - earlier) > 2, "the work to start")
             assert os.listdir(out)
             os.killpg(process.pid, signal.SIGINT)
             assert process.stderr.read() == "streamhik: error: interrupted\n"
-        wait_until(lambda: tasks() == 0, "the work to be cancelled")
+        wait_until(lambda: set(tasks()) <= earlier, "the work to be cancelled")
     assert not os.listdir(out)

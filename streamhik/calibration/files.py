@@ -14,7 +14,7 @@ from streamhik.calibration.multikernel import MultiKernel, Settings
 from streamhik.calibration.summary import Summary
 from streamhik.calibration.templates import Calibration
 from streamhik.calibration.training import Classifier
-from streamhik.calibration.views import as_views, labels_of
+from streamhik.calibration.views import as_in_training, labels_of
 from streamhik.data.archive import Archive, open_archive, write_archive
 from streamhik.data.errors import StreamhikError
 from streamhik.data.paths import PathLike
@@ -44,10 +44,8 @@ def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
             views[-1] |= _landmark_fields(classifier.landmarks[number], arrays, prefix)
     if classifier:
         arrays["classes"], arrays["landmarks"] = classifier.classes, classifier.landmarks[0].chosen
-        arrays["coefficients"], arrays["intercepts"] = (
-            classifier.coefficients,
-            classifier.intercepts,
-        )
+        arrays["coefficients"] = classifier.coefficients
+        arrays["intercepts"] = classifier.intercepts
     header = {
         "rows": calibration.rows,
         "views": views,
@@ -89,10 +87,6 @@ def load(path: PathLike) -> MultiKernel:
     return MultiKernel(settings, options, calibration, weights, share, classifier)
 
 
-def describe(path: PathLike) -> dict[str, Any]:
-    return fields(load(path))
-
-
 def fields(model: MultiKernel) -> dict[str, Any]:
     """What `calibrate` and `info` print."""
     calibration, classifier = model.calibration, model.classifier
@@ -125,7 +119,7 @@ def score_views(
     model = load(path)
     if model.classifier is None:
         raise StreamhikError(f"{path} holds only maps; calibrate without --maps-only to predict")
-    opened = as_views(views, label=label)
+    opened = as_in_training(views, model.calibration.names, label=label)
     blocks, labels = model.scores(opened), labels_of(opened)
 
     def labelled() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:

@@ -14,7 +14,7 @@ from streamhik.data.errors import StreamhikError
 
 _SUMS = {"hik": MINIMUM, "chi2": HARMONIC, "linear": PRODUCT, "poly": PRODUCT}
 # Each distance is s(x, x) + s(y, y) - 2 s(x, y) for one of the sums; "l2" is its square root.
-_DISTANCES = {"l1": MINIMUM, "l2": PRODUCT, "sqeuclidean": PRODUCT, "chi2_distance": HARMONIC}
+DISTANCES = {"l1": MINIMUM, "l2": PRODUCT, "sqeuclidean": PRODUCT, "chi2_distance": HARMONIC}
 _EXPONENTIALS = {
     "rbf": "sqeuclidean",
     "exp_l1": "l1",
@@ -23,7 +23,7 @@ _EXPONENTIALS = {
     "exp_precomputed": "precomputed",
 }
 _ALIASES = {"polynomial": "poly", "euclidean": "l2", "manhattan": "l1", "cityblock": "l1"}
-NAMES = (*_SUMS, *_EXPONENTIALS, "precomputed", *_DISTANCES)
+_NAMES = (*_SUMS, *_EXPONENTIALS, "precomputed", *DISTANCES)
 _PAIRS_A_CALL = 128
 
 
@@ -46,10 +46,11 @@ class Kernel:
         if callable(spec):
             name, function = "callable", spec
         else:
-            name, *settings = (part.strip() for part in str(spec).lower().split(":"))
-            name, function = _ALIASES.get(name, name), None
-            if name not in NAMES:
-                raise StreamhikError(f"unknown kernel {spec!r}; expected one of {', '.join(NAMES)}")
+            name, function = name_of(spec), None
+            settings = (part.strip() for part in str(spec).lower().split(":")[1:])
+            if name not in _NAMES:
+                known = ", ".join(_NAMES)
+                raise StreamhikError(f"unknown kernel {spec!r}; expected one of {known}")
             given = dict(setting.partition("=")[::2] for setting in settings) | given
         numbers = {key: _parameter(name, key, value) for key, value in given.items()}
         return Kernel(name, function=function, **numbers)
@@ -61,7 +62,7 @@ class Kernel:
 
     @property
     def is_distance(self) -> bool:
-        return self.name in _DISTANCES
+        return self.name in DISTANCES
 
     @property
     def is_precomputed(self) -> bool:
@@ -123,11 +124,11 @@ class Kernel:
 
     @property
     def _from_distance(self) -> bool:
-        return self._base in _DISTANCES
+        return self._base in DISTANCES
 
     @property
     def _term(self) -> int:
-        return (_SUMS | _DISTANCES)[self._base]
+        return (_SUMS | DISTANCES)[self._base]
 
     def _distance(self, shared: np.ndarray, own: np.ndarray) -> np.ndarray:
         shared *= 2
@@ -146,6 +147,12 @@ class Kernel:
                 "one value for each pair of rows of its two arguments"
             )
         return values
+
+
+def name_of(spec: Any) -> str:
+    """A kernel's name without its parameters, whether or not there is such a kernel."""
+    name = str(spec).lower().partition(":")[0].strip()
+    return _ALIASES.get(name, name)
 
 
 def _parameters_of(name: str) -> tuple[str, ...]:

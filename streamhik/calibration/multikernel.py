@@ -16,7 +16,7 @@ from streamhik.calibration.landmarks import Landmarks, negative_share, spread
 from streamhik.calibration.matrices import Combined, combine
 from streamhik.calibration.templates import Calibration, calibrate, checked_template
 from streamhik.calibration.training import Classifier
-from streamhik.calibration.views import View, one_each, require_visible
+from streamhik.calibration.views import View, require_visible
 from streamhik.data.errors import StreamhikError
 from streamhik.svm.options import Options
 from streamhik.svm.streaming.plan import Budget
@@ -51,10 +51,8 @@ class MultiKernel:
     classifier: Classifier | None  # none if only the maps were asked for
 
     def gram(self, views: list[View], training_views: list[View] | None) -> Combined:
-        kernels = self.calibration.kernels
-        left = one_each(views, len(kernels))
-        right = one_each(training_views, len(kernels)) if training_views else [None] * len(kernels)
-        parts = [recipe(*each) for each in zip(kernels, left, right, strict=True)]
+        right: Sequence[View | None] = training_views or [None] * len(views)
+        parts = [recipe(*each) for each in zip(self.calibration.kernels, views, right, strict=True)]
         if len({part.shape for part in parts}) > 1:
             shapes = ", ".join(str(part.shape) for part in parts)
             raise StreamhikError(f"the kernels have shapes {shapes}; expected one shape")
@@ -64,7 +62,6 @@ class MultiKernel:
         """Decision values, block after block: one column for two classes, else one a class."""
         if self.classifier is None:
             raise StreamhikError("this calibration holds only maps; fit it with labels to predict")
-        views = one_each(views, len(self.weights))
         require_visible(views)
         return self.classifier.scores(self.calibration, views)
 

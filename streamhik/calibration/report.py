@@ -5,6 +5,7 @@ from html import escape
 
 import numpy as np
 
+from streamhik.calibration.matching import Scaling
 from streamhik.calibration.multikernel import MultiKernel
 from streamhik.calibration.templates import Calibration, Template
 
@@ -30,7 +31,9 @@ def page(model: MultiKernel) -> str:
     calibration = model.calibration
     before = [summary.quantile(_RANKS) for summary in calibration.summaries]
     after = [mapping(values) for mapping, values in zip(calibration.maps, before, strict=True)]
-    shared_range = _range(after)
+    ranges, shared = [_range(after)] * len(after), "one horizontal axis"
+    if isinstance(calibration.maps[0], Scaling):
+        ranges, shared = _equally_wide(after), "one scale, each from its own lowest values"
     kernels = []
     for view, summary in enumerate(calibration.summaries):
         counted = "entries" if summary.exact else "sampled entries"
@@ -42,7 +45,7 @@ def page(model: MultiKernel) -> str:
         kernels.append(
             f"<h3>{escape(_title(calibration, view))}</h3><p class=note>{escape(facts)}</p>"
             f"<div class=pair>{_figure('before', before[view], _range([before[view]]))}"
-            f"{_figure('after', after[view], shared_range)}</div>"
+            f"{_figure('after', after[view], ranges[view])}</div>"
         )
     return f"""<!doctype html>
 <html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">
@@ -50,7 +53,7 @@ def page(model: MultiKernel) -> str:
 <h1>Kernel calibration</h1>{_overview(model)}{_choice(calibration)}
 <h2>Histograms</h2>
 <p class=note>Kernel values over pairs of training rows, without the outer {_CUT:.1%} at each end.
-The plots on the right share one horizontal axis.</p>{"".join(kernels)}</html>
+The plots on the right share {shared}.</p>{"".join(kernels)}</html>
 """
 
 
@@ -108,6 +111,13 @@ def _range(samples: Sequence[np.ndarray]) -> tuple[float, float]:
     low, high = min(float(s[cut]) for s in samples), max(float(s[-cut]) for s in samples)
     margin = 0 if high > low else max(abs(low), 1) / 2
     return low - margin, high + margin
+
+
+def _equally_wide(samples: Sequence[np.ndarray]) -> list[tuple[float, float]]:
+    """Scaling leaves kernels far apart, which is no matter to an SVM but empties a shared axis."""
+    ranges = [_range([values]) for values in samples]
+    width = max(high - low for low, high in ranges)
+    return [(low, low + width) for low, _ in ranges]
 
 
 def _figure(caption: str, values: np.ndarray, limits: tuple[float, float]) -> str:

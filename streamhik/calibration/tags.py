@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from streamhik.calibration import search
 from streamhik.calibration.gram import recipe, training_recipe
-from streamhik.calibration.kernels import Kernel
+from streamhik.calibration.kernels import DISTANCES, Kernel, name_of
 from streamhik.calibration.landmarks import Landmarks
 from streamhik.calibration.matrices import Combined, Matrix, Tile, tiles
 from streamhik.calibration.templates import Calibration, calibrate, checked_template
@@ -16,18 +16,18 @@ from streamhik.calibration.views import View, require_visible
 from streamhik.data import progress, workers
 from streamhik.data.errors import StreamhikError
 
+_METRICS = (*DISTANCES, "chi2", "precomputed")
 _CV_ROWS = 2000
 _COLUMN_BITS = 32
 
 
 def metric(spec: object) -> Kernel:
-    kernel = Kernel.parse("chi2_distance" if spec == "chi2" else spec)
-    if not (kernel.is_distance or kernel.name in ("precomputed", "callable")):
+    if not callable(spec) and name_of(spec) not in _METRICS:
         raise StreamhikError(
             f"{spec!r} is not a distance; expected l1, l2, sqeuclidean, chi2, precomputed "
             "or a function"
         )
-    return kernel
+    return Kernel.parse("chi2_distance" if name_of(spec) == "chi2" else spec)
 
 
 @dataclass(frozen=True)

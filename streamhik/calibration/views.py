@@ -107,7 +107,9 @@ def as_views(views: Any, **text_options: Any) -> list[View]:
         key = data if isinstance(data, str | os.PathLike) else id(data)
         if key not in opened:
             opened[key] = as_view(data, name, **text_options)
-        result.append(opened[key])
+        result.append(
+            replace(opened[key], name=name) if isinstance(views, Mapping) else opened[key]
+        )
     for view in result:
         if view.shape[0] != result[0].shape[0]:
             raise StreamhikError(
@@ -117,20 +119,38 @@ def as_views(views: Any, **text_options: Any) -> list[View]:
     return result
 
 
-def one_each(views: list[View], kernels: int) -> list[View]:
-    """A view for each kernel. A single view serves them all."""
-    if len(views) not in (1, kernels):
-        raise StreamhikError(f"got {len(views)} views; expected {kernels}, one for each kernel")
-    return views * (kernels // len(views))
-
-
 def paired(specs: Any, views: list[View]) -> tuple[list[Any], list[View]]:
     """As many kernels as views. A single one of either serves all of the other."""
-    specs = [specs] if isinstance(specs, str) or callable(specs) else list(specs)
+    specs = list(specs) if np.iterable(specs) and not isinstance(specs, str) else [specs]
     if not specs:
         raise StreamhikError("expected at least one kernel")
-    specs = specs * len(views) if len(specs) == 1 else specs
-    return specs, one_each(views, len(specs))
+    if len(specs) == 1:
+        return specs * len(views), views
+    if len(views) not in (1, len(specs)):
+        raise StreamhikError(f"got {len(views)} views; expected {len(specs)}, one for each kernel")
+    return specs, views * (len(specs) // len(views))
+
+
+def as_in_training(views: Any, names: list[str], **text_options: Any) -> list[View]:
+    """A view of new rows for each kernel, given the `names` of the kernels' training views."""
+    distinct = list(dict.fromkeys(names))
+    if isinstance(views, Mapping) and set(map(str, views)) != set(distinct):
+        raise StreamhikError(
+            f"the views are named {', '.join(map(str, views))}; expected {', '.join(distinct)} "
+            "as in training, or a list in that order"
+        )
+    opened = as_views(views, **text_options)
+    if isinstance(views, Mapping):
+        by_name = {view.name: view for view in opened}
+        return [by_name[name] for name in names]
+    if len(opened) == len(distinct) == 1:
+        return opened * len(names)
+    if len(opened) != len(names):
+        raise StreamhikError(
+            f"got {len(opened)} view{'s' * (len(opened) > 1)}; expected {len(names)}, "
+            f"as in training: {', '.join(names)}"
+        )
+    return opened
 
 
 def stored_labels(views: list[View]) -> Labels:
@@ -285,5 +305,7 @@ class _NpyFile:
     def _map(self) -> np.ndarray:
         try:
             return np.load(self.path, mmap_mode="r", allow_pickle=False)
+        except FileNotFoundError:
+            raise StreamhikError(f"{self.path}: no such file") from None
         except (ValueError, EOFError):
             raise StreamhikError(f"{self.path} is not a whole .npy file of numbers") from None

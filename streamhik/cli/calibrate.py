@@ -1,11 +1,16 @@
 """`streamhik calibrate`."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhik.cli.common import Result, check_output, cluster_options, output_options
+from streamhik.cli.common import (
+    Result,
+    check_output,
+    cluster_options,
+    output_options,
+    warn_if_short,
+)
 from streamhik.cli.training_options import label_option
 from streamhik.data.errors import StreamhikError
 from streamhik.svm.options import Options
@@ -118,12 +123,8 @@ def calibrate(
             file.write(page(model).encode(errors="replace"))
     if gram is not None:
         writing.write_gram(model.gram(opened, opened), gram, overwrite)
-    if model.classifier and not model.classifier.report.converged:
-        warnings.warn(
-            f"stopped at a gap of {model.classifier.report.gap:.2e}, short of {options.tol:g};"
-            " raise --max-passes or --tol, or lower -c",
-            stacklevel=1,
-        )
+    if model.classifier:
+        warn_if_short(model.classifier.report, options.tol)
     return Result(files.fields(model), _text(out, model))
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -15,6 +16,7 @@ import click
 from streamhik.cli.display import stderr_display
 from streamhik.data import progress
 from streamhik.data.errors import StreamhikError
+from streamhik.svm.report import Report
 
 
 class Result(NamedTuple):
@@ -23,12 +25,13 @@ class Result(NamedTuple):
     fields: dict[str, Any]
     text: str
     stdout_taken: bool = False  # the command's data went there, so this goes to stderr
+    is_answer: bool = False  # nothing else comes of the command, so `-q` does not hide it
 
 
 def output_options(command: Callable[..., Result]) -> Callable[..., None]:
     """Add `-q` and `--json`, show progress while `command` runs, and print its result."""
 
-    @click.option("-q", "--quiet", is_flag=True, help="Print no progress and no summary.")
+    @click.option("-q", "--quiet", is_flag=True, help="Print only answers, warnings and errors.")
     @click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
     @wraps(command)
     def reporting(quiet: bool, as_json: bool, **arguments: Any) -> None:
@@ -37,7 +40,7 @@ def output_options(command: Callable[..., Result]) -> Callable[..., None]:
         if as_json:
             fields = json.dumps(result.fields, default=lambda array: array.tolist())
             click.echo(fields, err=result.stdout_taken)
-        elif not quiet:
+        elif result.is_answer or not quiet:
             click.echo(result.text, err=result.stdout_taken)
 
     return reporting
@@ -85,6 +88,15 @@ def _same_file(output: str, path: str) -> bool:
         return os.path.samestat(os.stat(output), os.stat(0 if path == "-" else path))
     except OSError:  # a new file, or a URL
         return output == path
+
+
+def warn_if_short(report: Report, tol: float) -> None:
+    if not report.converged:
+        warnings.warn(
+            f"stopped after {report.passes} passes at a gap of {report.gap:.2e}, short of"
+            f" {tol:g}; raise --max-passes or --tol, or lower -c",
+            stacklevel=1,
+        )
 
 
 def aligned(rows: dict[str, Any]) -> str:

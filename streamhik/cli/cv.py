@@ -59,4 +59,4 @@ def cv(data: tuple[str, ...], Cs: list[float] | None, folds: int, **flags: Any) 
         "scores": found.scores,
         "converged": found.converged,
     }
-    return Result(fields, "\n".join([*table, f"Best C = {found.best_C:g}"]))
+    return Result(fields, "\n".join([*table, f"Best C = {found.best_C:g}"]), is_answer=True)

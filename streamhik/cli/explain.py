@@ -1,6 +1,7 @@
 """`streamhik explain`."""
 
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -49,7 +50,8 @@ def explain(
         raise click.UsageError("--row needs DATA")
     model = Model.load(path)
     if label is not None and model.classes.dtype.kind in "iuf":
-        label = click.FLOAT(label)  # +1 is class 1
+        with suppress(ValueError):  # then the message lists the classes
+            label = float(label)  # +1 is class 1
     fields: dict[str, Any] = {}
     if data is None:
         column, listed = "influence", explanation.top_features(model, top, label)
@@ -70,7 +72,7 @@ def explain(
     if fields:
         text = f"class {label_text(label)}: score {score:.6g}, intercept {intercept:.6g}\n{text}"
     fields |= {"features": [f for f, _ in listed], column: [value for _, value in listed]}
-    return Result(fields, text)
+    return Result(fields, text, is_answer=True)
 
 
 def _save(figure: "Figure", path: str) -> None:

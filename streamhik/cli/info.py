@@ -17,7 +17,8 @@ _LONGEST_LIST = 20
 def info(path: str, verify: bool) -> Result:
     """Describe the store, model or calibration at PATH."""
     fields = _describe(path, verify)
-    return Result(fields, aligned({name: _shown(value) for name, value in fields.items()}))
+    text = aligned({name: _shown(value) for name, value in fields.items()})
+    return Result(fields, text, is_answer=True)
 
 
 def _describe(path: str, verify: bool) -> dict[str, Any]:
@@ -26,24 +27,26 @@ def _describe(path: str, verify: bool) -> dict[str, Any]:
     from streamhik.data.paths import absolute, filesystem
 
     kind = kind_of(path)
-    files, inner = filesystem(absolute(path))
+    fs, inner = filesystem(absolute(path))
     if kind == "model":
         from streamhik.svm.model import Model
 
         fields = Model.load(path).describe()
     elif kind == "calibration":
-        from streamhik.calibration.files import describe
+        from streamhik.calibration import files
 
-        fields = describe(path)
+        fields = files.fields(files.load(path))
     elif kind == "summary":
         from streamhik.calibration.summary import Summary
 
         fields = Summary.load(path).describe()
-    elif files.isfile(inner):
+    elif fs.isfile(inner):
         raise StreamhikError(
             f"{path} is not a store, a model or a calibration; if it is LIBSVM text,"
             " `streamhik convert` makes a store of it"
         )
+    elif kind is None and not fs.exists(inner):
+        raise StreamhikError(f"{path}: no such file or store")
     else:
         from streamhik.data.store import open_store
 

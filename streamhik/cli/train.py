@@ -1,12 +1,11 @@
 """`streamhik train`."""
 
 import os
-import warnings
 from typing import Any
 
 import click
 
-from streamhik.cli.common import Result, cluster_options, output_options
+from streamhik.cli.common import Result, cluster_options, output_options, warn_if_short
 from streamhik.cli.training_options import job_from_flags, training_options
 
 
@@ -47,15 +46,9 @@ def train(data: tuple[str, ...], path: str, resume: bool, overwrite: bool, **fla
     checkpoint.discard(folder)
 
     report = model.report
-    if not report.converged:
-        warnings.warn(
-            f"stopped after {report.passes} passes at a gap of {report.gap:.2e}, short of"
-            f" {options.tol:g}; raise --max-passes or --tol, or lower -c",
-            stacklevel=1,
-        )
-    names = ("C", "passes", "primal", "dual", "gap", "converged")
+    warn_if_short(report, options.tol)
     return Result(
-        model.describe() | {name: getattr(report, name) for name in names},
+        model.describe(),
         f"{path}: {len(model.classes):,} classes, {len(model.features):,} features,"
         f" C = {report.C:.4g}, gap {report.gap:.2e} after {report.passes} passes",
     )

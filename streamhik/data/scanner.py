@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
+
+from streamhik.data.machine import compiled, inlined
 
 PADDING = 8
 MAX_ID = 2**63 - 2  # the number of columns, one more, is an int64
@@ -22,6 +24,7 @@ _0, _1, _2, _3, _4, _8, _10 = (U(n) for n in (0, 1, 2, 3, 4, 8, 10))
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _COLON, _E = b"\t\n\r #+,-.0:e"
 _BOM = U(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _QID = U(int.from_bytes(b"qid:", "little"))
+_FRACTION = U(int.from_bytes(b":0.", "little"))
 _TENS = np.array([float(10**n) for n in range(309)])
 
 # How well `_number` knows a number.
@@ -45,22 +48,7 @@ def _word(typing: Any, text: Any, at: Any) -> Any:
     return types.uint64(text, at), generate
 
 
-@intrinsic
-def _borrow(typing: Any, array: Any) -> Any:
-    """The array without its reference count, which each call in a loop would raise and lower."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        view = context.make_array(signature.args[0])(context, builder, arguments[0])
-        view.meminfo = cgutils.get_null_value(view.meminfo.type)
-        return view._getvalue()
-
-    return array(array), generate
-
-
-_helper = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
-
-
-@_helper
+@inlined
 def _eight_digits(word: Any) -> tuple[Any, Any]:
     """The value and the count of the digits that `word` starts with, without a branch."""
     word ^= U(0x3030303030303030)
@@ -73,7 +61,7 @@ def _eight_digits(word: Any) -> tuple[Any, Any]:
     return (word * U(10000 * 2**32 + 1)) >> U(32), count
 
 
-@_helper
+@inlined
 def _digits(text: np.ndarray, at: Any, value: float) -> tuple[float, Any]:
     """Append the digits at `at` to `value`, which stays exact below 2^53."""
     while True:
@@ -84,7 +72,7 @@ def _digits(text: np.ndarray, at: Any, value: float) -> tuple[float, Any]:
             return value, at
 
 
-@_helper
+@inlined
 def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
     """The decimal number at `at`, where it ends, and how well it is known."""
     sign = 1.0
@@ -120,17 +108,17 @@ def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
     return sign * (value / _TENS[size] if power <= 0 else value * _TENS[size]), at, known
 
 
-@_helper
+@inlined
 def _ends_line(byte: Any) -> bool:
     return (byte == _LF) | (byte == _CR) | (byte == _HASH)
 
 
-@_helper
+@inlined
 def _is_blank(byte: Any) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def count_marks(text: np.ndarray) -> tuple[int, int, int, int]:
     """How many colons, commas, line feeds and carriage returns there are."""
     colons = commas = feeds = returns = 0
@@ -151,7 +139,7 @@ def count_marks(text: np.ndarray) -> tuple[int, int, int, int]:
     return colons, commas, feeds, returns
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def scan(
     text: np.ndarray,
     multilabel: bool,
@@ -168,7 +156,6 @@ def scan(
     work to do, and the count of numbers left for `float()`. As many of those as fit go into
     `hard`, as (start, end, place): the place is in `values`, or, complemented, in `labels`.
     """
-    text = _borrow(text)
     end = U(len(text) - PADDING)
     at = rows = n = n_labels = n_hard = largest = _0
     untidy = False
@@ -216,6 +203,13 @@ def scan(
                     at += _1
                     continue
                 at += count
+                if _word(text, at) & U(0xFFFFFF) == _FRACTION:  # the usual pair, in half the steps
+                    digits, count = _eight_digits(_word(text, at + _3))
+                    if text[at + _3 + count] == _SPACE and digits != _0 and feature >= least:
+                        ids[n], values[n] = feature, np.int64(digits) / _TENS[count]
+                        n, at, least = n + _1, at + _4 + count, feature + _1
+                        largest = feature if feature > largest else largest
+                        continue
                 while text[at] != _COLON:
                     digit = U(text[at] - _ZERO)
                     if digit >= _10 or feature > (U(MAX_ID) - digit) // _10:
@@ -252,14 +246,14 @@ def scan(
     return True, rows, largest, untidy, n_hard
 
 
-@_helper
+@inlined
 def _defer(hard: np.ndarray, count: Any, start: Any, stop: Any, place: Any) -> Any:
     if count < U(len(hard)):
         hard[count, 0], hard[count, 1], hard[count, 2] = start, stop, place
     return count + _1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def tidy(indptr: np.ndarray, ids: np.ndarray, values: np.ndarray) -> int:
     """Sort each row and drop its zeros, in place. Returns the first row with an id twice, or -1."""
     start = kept = 0

@@ -29,6 +29,8 @@ def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
 
 def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, float]]:
     """The `n` most influential feature ids with their influence, on one class or on any."""
+    if n < 0:
+        raise StreamhikError(f"the number of features must be 0 or more, not {n}")
     influence = model.influence()
     strength = influence.max(axis=1) if label is None else class_scores(model, influence, label)
     return _largest(model.features, np.abs(strength), n)

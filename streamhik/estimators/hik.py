@@ -1,23 +1,20 @@
 """The trainer as a scikit-learn classifier."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from streamhik.data.blocks import Block, Source
 from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import as_labels
 from streamhik.data.sources import as_source
 from streamhik.estimators import explanation, inputs, plots
+from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, adopt_report, seed_of, warn_if_short
 from streamhik.estimators.scoring import compare, scoring_map
 from streamhik.svm.model import Model
 from streamhik.svm.options import Options
@@ -26,7 +23,6 @@ from streamhik.svm.training import WarmState, train
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
 _SAME_NAME = [field.name for field in fields(Options) if field.name != "seed"]
 
 
@@ -132,21 +128,12 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         )
         self._state = state
         self._adopt(model, label, indicator_width)
-        if not self.converged_:
-            warnings.warn(
-                f"stopped after {self.n_iter_} passes at a gap of {self.gap_:.2e}, short of"
-                f" {self.tol:g}; raise max_passes or tol, or lower C",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_if_short(self)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """A score for each row and class. Two classes get one a row, positive for the larger."""
-        scores = self._stacked(Model.scores, X)
-        if self._model.multilabel:
-            return self._widened(scores, absent=-1)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return self._as_scores(self._stacked(Model.scores, X), absent=-1)
 
     def predict(self, X: Any) -> np.ndarray:
         """A label for each row. For multi-label, a 0/1 indicator with `classes_` as its columns."""
@@ -166,7 +153,9 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
             if inputs.indicator_width(y) == len(self.classes_):
                 labels = self.classes_[labels]
             right, _ = compare(self._model.classes, decided, labels, indptr)
-        return float(np.average(right, weights=inputs.checked_weights(sample_weight)))
+        weights = inputs.checked_weights(sample_weight)
+        check_consistent_length(right, weights)
+        return float(np.average(right, weights=weights))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write the model file that `streamhik.load` and the command line read."""
@@ -190,7 +179,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         """A feature's value at each level, and what it adds there to `decision_function`."""
         check_is_fitted(self)
         values, scores = self._model.curve(self._id(feature))
-        return values, scores[:, 0] if scores.shape[1] == 1 else scores
+        return values, self._as_scores(scores, absent=0)
 
     def plot_curves(self, features: Sequence[Any] | None = None, label: Any = None) -> "Figure":
         """Draw the curves of `features`, by default the six most influential."""
@@ -216,10 +205,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
     def _options(self) -> Options:
         chosen = {name: getattr(self, name) for name in _SAME_NAME}
         chosen["scratch"] = self.scratch and os.fspath(self.scratch)
-        seed = self.random_state
-        if not isinstance(seed, Integral):
-            seed = check_random_state(seed).randint(2**31 - 1)
-        return Options(seed=int(seed), **chosen)  # type: ignore[arg-type]
+        return Options(seed=seed_of(self.random_state), **chosen)
 
     def _labelled_source(
         self, X: Any, y: Any, multilabel: bool, label: str | None
@@ -249,22 +235,24 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         source = self._source(X, labelled)
         return np.concatenate(list(scoring_map(function, self._model, source)))
 
+    def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
+        binary = scores.shape[1] == 1 and not self._model.multilabel
+        return scores[:, 0] if binary else self._widened(scores, absent)
+
     def _widened(self, columns: np.ndarray, absent: int) -> np.ndarray:
         """Put back the columns of an indicator y that held no 1, and so have no table."""
-        if columns.shape[1] == len(self.classes_):
+        if len(self._model.classes) == len(self.classes_):
             return columns
-        wide = np.full((len(columns), len(self.classes_)), absent, columns.dtype)
-        wide[:, self._model.classes] = columns
+        wide = np.full((*columns.shape[:-1], len(self.classes_)), absent, columns.dtype)
+        wide[..., self._model.classes] = columns
         return wide
 
     def _adopt(self, model: Model, label: str | None, indicator_width: int | None) -> None:
-        report = model.report
         self._model, self._label = model, label
         self.classes_ = np.arange(indicator_width) if indicator_width else model.classes
         self.n_features_in_ = model.n_columns
-        self.intercept_, self.C_, self.n_iter_ = model.intercepts, report.C, report.passes
-        self.gap_, self.primal_, self.dual_ = report.gap, report.primal, report.dual
-        self.converged_ = report.converged
+        self.intercept_ = self._widened(model.intercepts, absent=-1)
+        adopt_report(self, model.report)
 
     def _name(self, feature: int) -> Any:
         names = getattr(self, "feature_names_in_", ())

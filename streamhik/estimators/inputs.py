@@ -9,6 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import plain_labels
+from streamhik.data.matrix import as_matrix
 
 
 def is_stored(X: Any) -> bool:
@@ -20,7 +21,7 @@ def is_stored(X: Any) -> bool:
 def checked_matrix(estimator: Any, X: Any) -> Any:
     """X as CSR, a NumPy array or a Dask array. One that is already such is not copied."""
     if hasattr(X, "dask") and hasattr(X, "chunks"):
-        return X  # checked block by block as it is computed
+        return as_matrix(X)  # its values are checked block by block, as they are computed
     return check_array(X, accept_sparse="csr", input_name="X", estimator=estimator)
 
 

@@ -13,6 +13,7 @@ from streamhik.calibration.gram import gram, mapped, require_square
 from streamhik.calibration.matching import Matching
 from streamhik.calibration.summary import Summary
 from streamhik.data.errors import StreamhikError
+from streamhik.estimators.fitting import seed_of
 
 
 class HistogramMatcher(BaseEstimator):
@@ -63,7 +64,7 @@ class HistogramMatcher(BaseEstimator):
 
     def _summary(self, K: Any) -> Summary:
         if not isinstance(K, Summary):
-            K = summarize(K, exact=self.exact, seed=self.random_state)
+            K = summarize(K, exact=self.exact, seed=seed_of(self.random_state))
         return K if self.bins is None else K.rebinned(self.bins)
 
 

@@ -1,26 +1,22 @@
 """One classifier from several views of the same rows."""
 
 import os
-import warnings
 from dataclasses import asdict
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration import files, multikernel
 from streamhik.calibration.gram import as_dask
-from streamhik.calibration.kernels import Kernel
+from streamhik.calibration.kernels import Kernel, name_of
 from streamhik.calibration.multikernel import MultiKernel, Settings
 from streamhik.calibration.training import decide
-from streamhik.calibration.views import View, as_views, labels_of, paired
+from streamhik.calibration.views import View, as_in_training, as_views, labels_of, paired
 from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import as_labels
-from streamhik.estimators.hik import SCIKIT_LEARN_BYTES
+from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, adopt_report, seed_of, warn_if_short
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
@@ -95,13 +91,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, views: Any, y: Any = None) -> "MultiKernelClassifier":
         """Calibrate, combine and train. Stores and text bring their own labels."""
         self._fit(views, y, train=True)
-        if not self.converged_:
-            warnings.warn(
-                f"stopped after {self.n_iter_} passes at a gap of {self.gap_:.2e}, short of"
-                f" {self.tol:g}; raise max_passes or tol, or lower C",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        warn_if_short(self)
         return self
 
     def calibrate(self, views: Any, y: Any = None) -> "MultiKernelClassifier":
@@ -110,13 +100,13 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, views: Any) -> np.ndarray:
         """A score for each row and class. Two classes get one a row, positive for the larger."""
-        check_is_fitted(self)
-        scores = np.concatenate(list(self.model_.scores(self._views(views))))
+        opened = self._views(views)
+        scores = np.concatenate(list(self.model_.scores(opened)))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, views: Any) -> np.ndarray:
-        check_is_fitted(self)
-        codes = np.concatenate([decide(s) for s in self.model_.scores(self._views(views))])
+        opened = self._views(views)
+        codes = np.concatenate([decide(scores) for scores in self.model_.scores(opened)])
         return self.classes_[codes]
 
     def score(self, views: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -129,14 +119,22 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
 
     def gram(self, views: Any, training_views: Any = None) -> "da.Array":
         """The calibrated, combined kernel as a lazy Dask array, like `streamhik.gram(X, Y)`."""
-        check_is_fitted(self)
+        left = self._views(views)
         right = None if training_views is None else self._views(training_views)
-        return as_dask(self.model_.gram(self._views(views), right))
+        return as_dask(self.model_.gram(left, right))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write one file, for `streamhik.load` and `streamhik predict`."""
         check_is_fitted(self)
         files.save(self.model_, path, overwrite)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        specs = self.kernels if isinstance(self.kernels, list | tuple) else [self.kernels]
+        tags.input_tags.sparse = True
+        # So that scikit-learn's splitters cut a precomputed matrix by its columns too.
+        tags.input_tags.pairwise = all(name_of(spec).endswith("precomputed") for spec in specs)
+        return tags
 
     def _fit(self, views: Any, y: Any, train: bool) -> "MultiKernelClassifier":
         settings = Settings(self.template, self.combine, self.p, self.landmarks, self.exact)
@@ -148,7 +146,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
             memory=self.memory,
             scratch=self._scratch,
         )
-        specs, opened = paired(self.kernels, self._views(views))
+        specs, opened = paired(self.kernels, as_views(views, scratch=self._scratch))
         kernels = [Kernel.parse(spec) for spec in specs]
         labels = _labels(opened, y)
         model = multikernel.fit(
@@ -161,7 +159,8 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         return None if self.scratch is None else os.fspath(self.scratch)
 
     def _views(self, views: Any) -> list[View]:
-        return as_views(views, scratch=self._scratch)
+        check_is_fitted(self)
+        return as_in_training(views, self.model_.calibration.names, scratch=self._scratch)
 
     def _adopt(self, model: MultiKernel) -> "MultiKernelClassifier":
         for stale in [name for name in vars(self) if name.endswith("_")]:
@@ -173,10 +172,8 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         self.summaries_, self.rank_error_ = calibration.summaries, calibration.rank_error
         self.weights_, self.negative_share_ = model.weights, model.negative_share
         if model.classifier:
-            report = model.classifier.report
             self.classes_ = model.classifier.classes
-            self.C_, self.n_iter_, self.converged_ = report.C, report.passes, report.converged
-            self.primal_, self.dual_, self.gap_ = report.primal, report.dual, report.gap
+            adopt_report(self, model.classifier.report)
         return self
 
 
@@ -191,12 +188,6 @@ def load_calibration(path: str) -> MultiKernelClassifier:
         max_passes=options.max_passes,
         random_state=options.seed,
     )._adopt(model)
-
-
-def seed_of(random_state: Any) -> int:
-    if isinstance(random_state, Integral):
-        return int(random_state)
-    return int(check_random_state(random_state).randint(2**31 - 1))
 
 
 def _labels(views: list[View], y: Any) -> np.ndarray | None:

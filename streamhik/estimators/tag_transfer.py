@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration import tags as jec
-from streamhik.calibration.views import View, as_views, one_each, paired, stored_labels
+from streamhik.calibration.views import View, as_in_training, as_views, paired, stored_labels
 from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import as_labels
-from streamhik.estimators.multikernel import seed_of
+from streamhik.estimators.fitting import seed_of
 
 
 class TagTransfer(BaseEstimator):
@@ -82,8 +82,7 @@ class TagTransfer(BaseEstimator):
 
     def kneighbors(self, views: Any) -> tuple[np.ndarray, np.ndarray]:
         """The summed distances to each row's nearest training rows, and those rows' numbers."""
-        check_is_fitted(self)
-        opened = one_each(as_views(views, multilabel=True), len(self.tagger_.views))
+        opened = self._views(views)
         return self.tagger_.nearest(opened, self.n_neighbors)
 
     def predict(self, views: Any) -> Any:
@@ -97,7 +96,7 @@ class TagTransfer(BaseEstimator):
 
     def evaluate(self, views: Any, tags: Any = None) -> dict[str, float]:
         """`precision` and `recall`, averaged over the tags that occur, and the tags `recalled`."""
-        opened = as_views(views, multilabel=True)
+        opened = self._views(views)
         labels, indptr = _tags(opened, tags)
         given = self._transfer(opened)
         if len(labels) and (labels.dtype.kind == "U") != (self.classes_.dtype.kind == "U"):
@@ -112,6 +111,10 @@ class TagTransfer(BaseEstimator):
     def score(self, views: Any, tags: Any = None) -> float:
         """The F1 of `evaluate`'s precision and recall."""
         return jec.f1(self.evaluate(views, tags))
+
+    def _views(self, views: Any) -> list[View]:
+        check_is_fitted(self)
+        return as_in_training(views, self.tagger_.calibration.names, multilabel=True)
 
     def _transfer(self, views: Any) -> sp.csr_array:
         _, neighbours = self.kneighbors(views)

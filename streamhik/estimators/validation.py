@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
 from streamhik.data.errors import StreamhikError
-from streamhik.estimators.hik import SCIKIT_LEARN_BYTES, HIKClassifier
+from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
+from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import checked_weights
 from streamhik.svm import validation
 
@@ -28,8 +30,8 @@ def cross_validate(
     The result has `Cs`, `scores` (a row for each C, a column for each fold), `metric`, `best_C`
     and `converged`.
     """
-    if "C" in parameters:
-        raise StreamhikError("cross_validate takes a list, Cs, in place of C")
+    if "C" in parameters or isinstance(Cs, Real):
+        raise StreamhikError("cross_validate takes a list of values of C, as in Cs=[0.1, 1]")
     classifier = HIKClassifier(**parameters)
     source, _ = classifier._labelled_source(X, y, multilabel, label)
     found = validation.cross_validate(

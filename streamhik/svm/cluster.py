@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 Work = Callable[[Job, Engine, Sequence[int]], R]
+Reply = tuple[list[str], primal.Answer]  # the workers that answered, and their sum
 
+_FAN_IN = 4
 _RESULT_BYTES = 64 * MB  # a task holds its results until it ends
 _SHARE_OF_LIMIT = 0.8  # Dask pauses a worker that uses more
 _DASK_BYTES = 40 * MB
@@ -78,7 +80,7 @@ class _Shards:
         self._client = client
         homes = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
         shares = list(shares_of(job, min(len(homes), len(job.parts))))
-        self._rows = [share.extent.rows for share in shares]
+        self._rows = job.extent.rows
         self._homes = homes[: len(shares)]
         self.futures = [
             self._on(home, _Shard, share) for home, share in zip(homes, shares, strict=False)
@@ -97,13 +99,12 @@ class _Shards:
             self._on(home, _Shard.answer, shard, *self._iterate, direction)
             for home, shard in zip(self._homes, self.futures, strict=True)
         ]
-        sums, loss, alpha_sum = np.zeros((1 + is_iterate, len(table))), 0.0, 0.0
-        for i, rows in enumerate(self._rows):  # in a fixed order, for the same sum on every run
-            self._homes[i], answer = asked.pop(0).result()
-            sums += answer.sums
-            loss, alpha_sum = loss + answer.loss, alpha_sum + answer.alpha_sum
-            bar.advance(rows, rows)
-        return {0: primal.Answer(sums, loss, alpha_sum)}
+        while len(asked) > 1:  # a fixed tree, for the same sum on every run
+            groups = (asked[i : i + _FAN_IN] for i in range(0, len(asked), _FAN_IN))
+            asked = [workers.submit(self._client, _merge, *group) for group in groups]
+        self._homes, answer = asked[0].result()
+        bar.advance(self._rows, self._rows)
+        return {0: answer}
 
     def _on(self, worker: str, *call: Any) -> Any:
         return workers.submit(self._client, *call, workers=[worker], allow_other_workers=True)
@@ -120,9 +121,7 @@ class _Shard:
     def __reduce__(self) -> tuple[type, tuple[Job]]:
         return _Shard, (self._job,)
 
-    def answer(
-        self, step: int, iterate: np.ndarray, direction: np.ndarray | None
-    ) -> tuple[str, primal.Answer]:
+    def answer(self, step: int, iterate: np.ndarray, direction: np.ndarray | None) -> Reply:
         from distributed import get_worker
 
         if self._held is None:
@@ -133,7 +132,7 @@ class _Shard:
             self._ask(iterate, True)
         self._step = step
         answer = self._ask(iterate, True) if direction is None else self._ask(direction, False)
-        return get_worker().address, answer._replace(sums=answer.sums.astype(np.float32))
+        return [get_worker().address], answer._replace(sums=answer.sums.astype(np.float32))
 
     def _ask(self, table: np.ndarray, is_iterate: bool) -> primal.Answer:
         assert self._held
@@ -143,6 +142,12 @@ class _Shard:
             return primal.answer(
                 engine.deck, self._job.space, {0: problem.state}, {0: question}, bar
             )[0]
+
+
+def _merge(*replies: Reply) -> Reply:
+    homes, answers = zip(*replies, strict=True)
+    sums, loss, alpha_sum = map(sum, zip(*answers, strict=True))
+    return list(chain(*homes)), primal.Answer(cast(np.ndarray, sums), loss, alpha_sum)
 
 
 class _Chain:

@@ -30,10 +30,8 @@ from streamhik.svm.targets import Targets
 
 R = TypeVar("R")
 
-import os
-
 _UNIFORM_C = 0.001
-_BIAS_SHARE = float(os.environ.get("BS", 0.1))  # the default bias squared, over the mean k(x, x)
+_BIAS_SHARE = 0.1  # the default bias squared, over the mean k(x, x)
 
 
 @dataclass(frozen=True)
@@ -68,12 +66,12 @@ class Job:
         fixed = _fixed_bytes(self.space.features, self.options) + self.targets.nbytes
         each = problem_bytes(self.options.solver, tables, rows, self.space.size) + extra
         plan = self.budget.plan(self.extent, fixed, each, problems)
+        if isinstance(self.source, Replay):
+            self.source.expire()
         with workers.locally(self.budget.threads):
             encoded = map_blocks(self.encoder, self.source, "encode", self.budget.read_nnz)
             engine = Engine(encoded, self.extent, plan, self.options)
         self.encoder.release()
-        if isinstance(self.source, Replay):
-            self.source.release()
         return engine
 
     def in_groups(

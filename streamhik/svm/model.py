@@ -9,11 +9,11 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.errors import StreamhikError
+from streamhik.data.machine import compiled, u64
 from streamhik.data.paths import PathLike
 from streamhik.svm.encoding.dictionary import ABSENT
 from streamhik.svm.encoding.encoder import Encoder
 from streamhik.svm.encoding.levels import DROPPED
-from streamhik.svm.machine import compiled, u64
 from streamhik.svm.options import Options
 from streamhik.svm.report import Report
 from streamhik.svm.streaming.rows import HEADER, cells_at

@@ -11,10 +11,10 @@ import numpy as np
 
 from streamhik.data.blocks import Source
 from streamhik.data.errors import StreamhikError
+from streamhik.data.machine import compiled, mix, random_below, u64
 from streamhik.svm import cluster
 from streamhik.svm.encoding.labels import Labels
 from streamhik.svm.job import Job, placed, prepare
-from streamhik.svm.machine import compiled, mix, random_below, u64
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.engine import Engine
 from streamhik.svm.solvers.problem import COST, MARGIN

@@ -1,7 +1,5 @@
 """The same answers from a real scheduler and two workers."""
 
-from contextlib import contextmanager
-
 import dask.array as da
 import numpy as np
 import pytest
@@ -13,9 +11,9 @@ import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, summarize
 from streamhik.calibration import matrices, training, writing
 from streamhik.calibration.gram import recipe_of
-from streamhik.data import progress
 from streamhik.data.rows import Rows
 from tests.calibration.reference import labelled_views
+from tests.commands import invoke
 
 VIEWS, Y = labelled_views(600)
 KERNELS = ["hik", "rbf"]
@@ -77,24 +75,10 @@ def test_persisted_dask_arrays(dask_cluster):
 @pytest.mark.parametrize("stage", ["counting entries", "landmark features"])
 def test_a_killed_worker_changes_nothing(dask_cluster, stores, small_blocks, monkeypatch, stage):
     monkeypatch.setattr(training, "_BLOCK_VALUES", 1)  # more tasks than are ever in flight
-    model, killed = MultiKernelClassifier(KERNELS, landmarks=50), []
-
-    class Killer(progress.Bar):
-        def advance(self, size, rows=0):
-            if not killed:
-                killed.append(dask_cluster.kill_worker())
-
-    @contextmanager
-    def display(name, total):
-        yield Killer() if name == stage else progress.Bar()
-
+    model = MultiKernelClassifier(KERNELS, landmarks=50)
     alone = model.fit(stores).model_
-    try:
-        with Client(dask_cluster.address), progress.shown_by(display):
-            together = model.fit(stores).model_
-    finally:
-        dask_cluster.restore()
-    assert killed
+    with dask_cluster.losing_a_worker(during=stage):
+        together = model.fit(stores).model_
     assert together.calibration.scores == alone.calibration.scores
     assert_same_counts(together.calibration.summaries[0], alone.calibration.summaries[0])
     assert_array_equal(together.classifier.coefficients, alone.classifier.coefficients)
@@ -108,11 +92,13 @@ def test_a_path_that_workers_cannot_see_is_refused_at_once(dask_cluster):
                 job(hidden)
 
 
-def test_the_command_writes_the_same_files_on_a_cluster(dask_cluster, stores, tmp_path, cli):
+def test_the_command_writes_the_same_files_on_a_cluster(
+    dask_cluster, stores, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     command = ["calibrate", "0.zarr", "1.zarr", "--landmarks", "50", "--template", "0", "-q"]
     for name, flags in {"here": [], "there": ["--scheduler", dask_cluster.address]}.items():
-        done = cli(*command, name, "--gram", f"{name}.zarr", *flags, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
+        invoke(*command, name, "--gram", f"{name}.zarr", *flags)
     assert (tmp_path / "here").read_bytes() == (tmp_path / "there").read_bytes()
     assert_array_equal(
         *(np.array(zarr.open_array(tmp_path / f"{n}.zarr")) for n in ("here", "there"))

@@ -55,12 +55,13 @@ def test_rank_error_is_certified_against_a_full_sort(hard, name):
 def test_matching_is_near_exact_rank_matching_monotone_and_symmetric(hard, source):
     K, summary = hard[source]
     order = np.argsort(K, axis=None)
-    positions = rank_match(K, np.arange(K.size))
+    positions = rank_match(K, np.arange(K.size)).ravel()[order]  # rising, so np.interp is quick
     for template, target in hard.values():
         matched = HistogramMatcher().fit(summary, target).transform(K)
         exact = np.interp(positions, np.arange(K.size), np.sort(template, axis=None))
-        assert np.linalg.norm(matched - exact) <= 0.01 * np.linalg.norm(exact)
-        assert (np.diff(matched.ravel()[order]) >= 0).all()
+        rising = matched.ravel()[order]
+        assert np.linalg.norm(rising - exact) <= 0.01 * np.linalg.norm(exact)
+        assert (np.diff(rising) >= 0).all()
         assert_array_equal(matched, matched.T)
 
 

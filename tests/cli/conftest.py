@@ -1,23 +1,12 @@
-import json
-
 import pytest
-from click.testing import CliRunner
 
-from streamhik.cli.main import streamhik
-from tests.commands import histograms, write_text
+from tests.commands import histograms, invoke, write_text
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """The command in this process and in an empty folder: quick, and errors stay exceptions."""
+    """`invoke`, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-
-    def invoke(*arguments):
-        arguments = [str(argument) for argument in arguments]
-        done = CliRunner().invoke(streamhik, arguments, catch_exceptions=False)
-        assert done.exit_code == 0, done.output
-        return json.loads(done.stdout) if "--json" in arguments else done.stdout
-
     return invoke
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy.testing import assert_array_equal
 
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError
-from streamhik.calibration import writing
+from streamhik.calibration import report, writing
 from streamhik.calibration.gram import recipe_of
 from tests.calibration.reference import labelled_views, write_text
+from tests.commands import invoke
 
 (VIEWS, Y), (NEW, NEW_Y) = labelled_views(120), labelled_views(50, seed=1)
 NAMES = ["a.svm", "<img src=x>.svm", "c.svm"]
@@ -29,6 +31,11 @@ def folder(tmp_path_factory, cli):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def in_folder(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+
+
 def test_a_saved_classifier_predicts_from_the_command_line_as_in_python(folder, cli):
     model = MultiKernelClassifier(["rbf", "hik", "poly:degree=3"]).fit(VIEWS, Y)
     new = [f"new-{name}" for name in NAMES]
@@ -37,8 +44,13 @@ def test_a_saved_classifier_predicts_from_the_command_line_as_in_python(folder, 
     assert_array_equal(np.loadtxt(folder / "labels"), model.predict(NEW))
     fields = json.loads((folder / "fields.json").read_text())
     assert (fields["rows"], fields["template"]) == (120, model.template_)
-    assert json.loads(cli("info", "out", "--json", cwd=folder).stdout).items() >= fields.items()
+    assert invoke("info", "out", "--json").items() >= fields.items()
     assert not list(folder.glob("streamhik-*")), "converted text was left behind"
+
+
+def test_predicting_needs_every_view():
+    with pytest.raises(StreamhikError, match=r"got 1 view; expected 3, as in training: a\.svm"):
+        invoke("predict", "new-a.svm", "out", "labels")
 
 
 def test_the_combined_kernel_is_a_plain_zarr_array(folder):
@@ -69,13 +81,19 @@ def test_the_report_stands_alone_and_names_stay_text(folder):
         assert f"{score:.1%}" in page
 
 
-def test_unlabelled_views_give_maps_that_refuse_to_predict(folder, cli):
-    np.save(folder / "x.npy", VIEWS[0])
-    done = cli("calibrate", "x.npy", "maps", "--kernel", "hik,rbf", "--template", "1", cwd=folder)
-    assert "Only the maps" in done.stdout
-    done = cli("predict", "x.npy", "maps", "none", cwd=folder)
-    assert done.returncode == 1
-    assert "holds only maps" in done.stderr
+def test_the_report_shows_the_shapes_of_scaled_kernels_that_lie_far_apart():
+    K = streamhik.gram(VIEWS[0], kernel="rbf").compute()
+    model = MultiKernelClassifier("precomputed", "scaled").calibrate([K, K + 100])
+    plots = re.findall("<figure class=after>.*?</figure>", report.page(model.model_))
+    assert [plot.count("<rect") > 30 for plot in plots] == [True, True]
+
+
+def test_unlabelled_views_give_maps_that_refuse_to_predict():
+    np.save("x.npy", VIEWS[0])
+    said = invoke("calibrate", "x.npy", "maps", "--kernel", "hik,rbf", "--template", 1)
+    assert "Only the maps" in said
+    with pytest.raises(StreamhikError, match="holds only maps"):
+        invoke("predict", "x.npy", "maps", "none")
 
 
 @pytest.mark.parametrize(
@@ -86,11 +104,9 @@ def test_unlabelled_views_give_maps_that_refuse_to_predict(folder, cli):
         (["a.svm", "x", "--report", "a.svm"], "also the input"),
     ],
 )
-def test_mistakes_get_one_line(folder, cli, arguments, message):
-    done = cli("calibrate", *arguments, "-q", cwd=folder)
-    assert done.returncode == 1
-    assert message in done.stderr
-    assert done.stderr.count("\n") == 1
+def test_mistakes_are_named(folder, arguments, message):
+    with pytest.raises(StreamhikError, match=message):
+        invoke("calibrate", *arguments)
     assert not (folder / "x").exists()
 
 

@@ -33,7 +33,7 @@ def test_info_on_a_model_and_on_anything_else(run, text, model):
     assert re.search(r"^classes +2$", run("info", model), re.M)
     with pytest.raises(StreamhikError, match="not a store"):
         run("info", text)
-    with pytest.raises(StreamhikError, match="no such"):
+    with pytest.raises(StreamhikError, match="no such file or store"):
         run("info", "missing")
 
 
@@ -55,6 +55,18 @@ def test_explain(run, text, model):
     assert found["score"] == pytest.approx(fitted.decision_function(text)[8], abs=1e-5)
     run("explain", model, text, "--top", 2, "--plot-curves", "curves.png")
     assert Path("curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "command", ["cv train.svm -c 0.01", "info first.model", "explain first.model"]
+)
+def test_quiet_does_not_hide_an_answer(run, model, command):
+    assert run(*command.split(), "-q") == run(*command.split()) != ""
+
+
+def test_explain_lists_the_classes_when_given_another(run, model):
+    with pytest.raises(StreamhikError, match="no class 'spam'; it has -1, 1"):
+        run("explain", model, "--class", "spam")
 
 
 def test_demo(cli, tmp_path):

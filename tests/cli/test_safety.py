@@ -14,6 +14,7 @@ import scipy.sparse
 import streamhik
 from streamhik import StreamhikError
 from tests.commands import error_of, histograms, limit, running, wait_for_line, write_text
+from tests.servers import wait_until
 
 SLOW = ("-c", 4, "--tol", 1e-5)  # very many passes on noisy labels
 
@@ -59,12 +60,14 @@ def holds_scratch(process, folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_cleans_up(run, model, large, tmp_path, signum):
+@pytest.mark.parametrize(
+    ("signum", "after"), [(signal.SIGINT, "encode:"), (signal.SIGTERM, "survey:")]
+)
+def test_a_signal_cleans_up(run, model, large, tmp_path, signum, after):
     (scratch := tmp_path / "scratch").mkdir()
     with running("train", *large, "m", "--memory", "330MB", "--scratch", scratch) as process:
-        wait_for_line(process, "encode:")
-        assert holds_scratch(process, scratch)
+        wait_for_line(process, after)
+        wait_until(lambda: holds_scratch(process, scratch), "a scratch file")
         os.killpg(process.pid, signum)
         rest = process.stderr.read()
         assert process.wait() == 128 + signum

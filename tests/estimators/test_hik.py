@@ -101,6 +101,19 @@ def test_a_missing_label_is_named():
         HIKClassifier().fit(np.eye(3), pd.Series(["a", "b", None]))
 
 
+def test_arguments_of_the_wrong_shape_are_named():
+    X, y = histograms()
+    fitted = HIKClassifier().fit(X, y)
+    with pytest.raises(StreamhikError, match="rows and columns"):
+        fitted.predict(dask.array.ones(40))
+    with pytest.raises(ValueError, match="inconsistent numbers of samples"):
+        fitted.score(X, y, sample_weight=[1, 2])
+    with pytest.raises(StreamhikError, match="0 or more"):
+        fitted.top_features(-1)
+    with pytest.raises(StreamhikError, match="a list of values"):
+        streamhik.cross_validate(X, y, Cs=1.0)
+
+
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="short of 1e-09"):
         fitted = HIKClassifier(C=100, tol=1e-9, max_passes=2).fit(*histograms(noise=0.5))
@@ -125,6 +138,9 @@ def test_multilabel_in_every_form():
     predicted = fitted.predict(X)
     assert fitted.score(X, marks) == accuracy_score(marks, predicted) > 0.8
     np.testing.assert_array_equal(fitted.decision_function(X) > 0, predicted)
+    (value, *_), (terms, *_) = fitted.curve(1)
+    lone = fitted.decision_function(value * np.eye(1, 40, 1))
+    np.testing.assert_allclose([fitted.intercept_ + terms], lone, rtol=1e-5)
     sparse = HIKClassifier().fit(X, scipy.sparse.csr_array(marks))
     np.testing.assert_array_equal(sparse.predict(X), predicted)
 

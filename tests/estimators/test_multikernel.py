@@ -213,6 +213,8 @@ def test_stopping_early_warns():
         ({"kernels": "precomputed"}, VIEWS, Y, "expected a square training kernel"),
         ({"kernels": "precomputed"}, 1 - np.eye(150), Y, "exp_precomputed"),
         ({"kernels": ["hik", "rbf"]}, VIEWS, Y, "got 3 views; expected 2"),
+        ({"kernels": None}, VIEWS, Y, "unknown kernel None"),
+        ({}, "missing.npy", Y, "missing.npy: no such file"),
         ({"kernels": "l1"}, VIEWS, Y, "is a distance"),
         ({"template": 3}, VIEWS, Y, "from 0 to 2"),
         ({"combine": "sum"}, VIEWS, Y, "average or mkl"),
@@ -233,3 +235,27 @@ def test_new_rows_of_the_wrong_shape_are_refused(fitted):
         fitted.predict(NEW[:2])
     with pytest.raises(StreamhikError, match="view 0 has 4 columns; expected 6"):
         fitted.predict(NEW[::-1])
+
+
+def test_one_view_does_not_stand_in_for_several():
+    views = [VIEWS[0][:, :4], VIEWS[1][:, :4]]
+    with pytest.raises(StreamhikError, match="got 1 view; expected 2"):
+        MultiKernelClassifier("rbf", 0).fit(views, Y).predict(views[0])
+
+
+def test_a_dict_of_views_goes_by_its_names(tmp_path):
+    a, b = VIEWS[0][:, :4], VIEWS[1][:, :4]
+    store = streamhik.write_store(tmp_path / "a.zarr", [(a, Y)])
+    MultiKernelClassifier("rbf", 0).fit({"a": store, "b": b}).save(tmp_path / "model")
+    model = streamhik.load(tmp_path / "model")
+    assert_array_equal(model.decision_function({"b": b, "a": a}), model.decision_function([a, b]))
+    with pytest.raises(StreamhikError, match="named a, c; expected a, b"):
+        model.predict({"a": a, "c": b})
+
+
+def test_scikit_learn_splits_a_precomputed_kernel_both_ways():
+    K = gram(VIEWS[0], kernel="linear").compute()
+    assert_array_equal(
+        cross_val_score(MultiKernelClassifier("precomputed"), K, Y, cv=2),
+        cross_val_score(MultiKernelClassifier("linear"), VIEWS[0], Y, cv=2),
+    )

@@ -79,8 +79,11 @@ def test_a_tag_never_seen_counts_as_missed():
 
 
 def test_errors_say_what_was_expected():
-    with pytest.raises(StreamhikError, match="not a distance"):
-        TagTransfer("hik").fit(VIEWS, TAGS)
+    for metric in ("hik", "cosine"):
+        with pytest.raises(StreamhikError, match="not a distance; expected l1"):
+            TagTransfer(metric).fit(VIEWS, TAGS)
+    with pytest.raises(StreamhikError, match="got 1 view; expected 2"):
+        TagTransfer(template=0).fit(VIEWS, TAGS).predict(NEW[0])
     with pytest.raises(StreamhikError, match="no tags"):
         TagTransfer().fit(VIEWS)
     with pytest.raises(StreamhikError, match="300 rows, but y has 80"):

@@ -62,7 +62,9 @@ def solve_gram(K, signs, costs, loss):
 
 def fit(X, y, sample_weight=None, state=None, multilabel=False, **options):
     source = as_source(X, y, multilabel=multilabel)
-    return train(source, Options(**{"tol": 1e-6, **options}), sample_weight=sample_weight, state=state)
+    return train(
+        source, Options(**{"tol": 1e-6, **options}), sample_weight=sample_weight, state=state
+    )
 
 
 def scores(model, X):

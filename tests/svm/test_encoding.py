@@ -34,14 +34,18 @@ def test_a_histogram_does_not_depend_on_order_or_parts(distinct):
         piece.add(part)
         merged.merge(piece)
     np.testing.assert_array_equal(whole.items(), merged.items())
-    np.testing.assert_allclose(np.repeat(*whole.items()), np.sort(values), rtol=2e-3 * (distinct > 4096))
+    np.testing.assert_allclose(
+        np.repeat(*whole.items()), np.sort(values), rtol=2e-3 * (distinct > 4096)
+    )
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_levels_keep_order_and_sign_and_are_lossless_when_they_can_be(seed):
     rng = np.random.default_rng(seed)
     size, count = rng.integers(1, 40), int(rng.integers(2, 30))
-    values = np.unique((rng.choice([-1, 1, 1], size) * rng.lognormal(0, 5, size)).astype(np.float32))
+    values = np.unique(
+        (rng.choice([-1, 1, 1], size) * rng.lognormal(0, 5, size)).astype(np.float32)
+    )
     levels = fit_levels("adaptive", count, values, rng.integers(1, 1000, len(values)))
     assigned = levels.assign(values)
     assert len(levels.values) == min(count, len(values)) == len(set(assigned) - {DROPPED})
@@ -65,7 +69,9 @@ def test_cells_rise_within_a_row_and_spell_its_features_and_levels():
         np.testing.assert_array_equal(cells % width, encoder.levels.assign(np.float32(dense[ids])))
 
 
-@pytest.mark.parametrize(("rows", "features"), [("l1", False), ("l2", False), (None, True), ("l2", True)])
+@pytest.mark.parametrize(
+    ("rows", "features"), [("l1", False), ("l2", False), (None, True), ("l2", True)]
+)
 def test_scaling_in_the_model_equals_scaling_the_file(rows, features):
     X, y = counts(signed=True)
     X *= np.arange(1, 15)
@@ -77,7 +83,9 @@ def test_scaling_in_the_model_equals_scaling_the_file(rows, features):
 
 def test_the_defaults_make_scale_irrelevant():
     X, y = sparse_floats(400, 30, 0.3)
-    np.testing.assert_allclose(scores(fit(X * 2**20, y), X * 2**20), scores(fit(X, y), X), atol=1e-3)
+    np.testing.assert_allclose(
+        scores(fit(X * 2**20, y), X * 2**20), scores(fit(X, y), X), atol=1e-3
+    )
 
 
 def test_the_default_C_is_two_over_the_mean_diagonal():
@@ -88,7 +96,9 @@ def test_the_default_C_is_two_over_the_mean_diagonal():
 def test_unseen_features_and_signs_add_nothing():
     X, y = counts()
     model = fit(X, y)
-    wider = scipy.sparse.hstack([scipy.sparse.csr_array(np.where(X == 0, -1, X)), np.ones((240, 3))])
+    wider = scipy.sparse.hstack(
+        [scipy.sparse.csr_array(np.where(X == 0, -1, X)), np.ones((240, 3))]
+    )
     np.testing.assert_array_equal(scores(model, wider), scores(model, X))
 
 

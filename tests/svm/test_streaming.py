@@ -32,7 +32,9 @@ def test_a_small_budget_holds_and_reaches_the_same_optimum(tmp_path):
     y = np.sort(rng.integers(0, 2, len(X)))
     X[:, :40] += np.uint8(25) * y[:, None].astype(np.uint8)
     whole = fit(X, y, tol=1e-3)
-    streamed, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 33 * MB, scratch=str(tmp_path)))
+    streamed, peak = traced(
+        lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 33 * MB, scratch=str(tmp_path))
+    )
     assert peak < 33 * MB < 4 * X.size
     assert streamed.report.converged and not os.listdir(tmp_path)
     assert streamed.report.primal == pytest.approx(whole.report.primal, rel=1e-3)
@@ -126,7 +128,10 @@ def test_a_tolerance_past_float32_ends_without_claiming_it():
 
 
 def test_a_shelf_gives_back_what_it_moved_to_disk(tmp_path):
-    shelf, arrays = Shelf(1000, str(tmp_path)), [np.arange(n * 30.0).reshape(n, 30) for n in range(9)]
+    shelf, arrays = (
+        Shelf(1000, str(tmp_path)),
+        [np.arange(n * 30.0).reshape(n, 30) for n in range(9)],
+    )
     for number, array in enumerate(arrays):
         shelf[number] = array
     for stored, array in zip(shelf, arrays, strict=True):
@@ -134,10 +139,19 @@ def test_a_shelf_gives_back_what_it_moved_to_disk(tmp_path):
 
 
 def test_sizes_and_a_containers_limit(tmp_path):
-    assert [parse_memory(size) for size in ("2GB", "1.5 GiB", "400mb", 7)] == [2e9, 1.5 * 2**30, 4e8, 7]
+    assert [parse_memory(size) for size in ("2GB", "1.5 GiB", "400mb", 7)] == [
+        2e9,
+        1.5 * 2**30,
+        4e8,
+        7,
+    ]
     with pytest.raises(StreamhikError, match="such as 2GB"):
         Budget("plenty")
-    for name, text in {"max": "1000", "current": "700", "stat": "anon 1\ninactive_file 200"}.items():
+    for name, text in {
+        "max": "1000",
+        "current": "700",
+        "stat": "anon 1\ninactive_file 200",
+    }.items():
         (tmp_path / f"memory.{name}").write_text(text)
     assert container_free(tmp_path) == [500]
     (tmp_path / "memory.max").write_text("max")

@@ -9,7 +9,7 @@ from functools import partial
 
 import click
 
-from tools.benchmark import limits, prediction, scale, solver, speedup, training
+from tools.benchmark import limits, parallel, prediction, scale, solver, speedup, training
 from tools.benchmark.session import Session
 from tools.harness import ROOT
 
@@ -34,7 +34,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "speedup": speedup.main,
     "convert": partial(_other_tool, "bench_convert"),
     "calibration": partial(_other_tool, "bench_calibration"),
-    "parallel-training": partial(_other_tool, "bench_parallel_training"),
+    "rounds": parallel.real,
+    "rivals": parallel.simulated,
 }
 
 

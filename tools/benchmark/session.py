@@ -11,6 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+from distributed import Client, LocalCluster
+
 from tools import harness
 from tools.corpora import FOLDER
 from tools.dataset import Dataset
@@ -67,6 +69,16 @@ def work_folder() -> Iterator[Path]:
     FOLDER.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=FOLDER, prefix="work-") as name:
         yield Path(name)
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Client]:
+    """One-thread workers on loopback."""
+    cluster = LocalCluster(
+        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with cluster, Client(cluster) as client:
+        yield client
 
 
 def command(*arguments: object, **options) -> tuple[Run, dict]:

@@ -7,11 +7,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from distributed import Client, LocalCluster
-
 import streamhik
 from streamhik.data.workers import locally
-from tools.benchmark.session import SMOKE_STRIDE, Session, work_folder
+from tools.benchmark.session import SMOKE_STRIDE, Session, local_cluster, work_folder
 from tools.dataset import Dataset
 from tools.harness import table, warm
 
@@ -25,10 +23,7 @@ def main(session: Session) -> None:
         jobs = _jobs(stride, folder)
         rehearsals = _jobs(SMOKE_STRIDE, folder)
         for workers in (1, 2):
-            cluster = LocalCluster(
-                n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-            )
-            with cluster, Client(cluster) as client:
+            with local_cluster(workers) as client:
                 for rehearsal in rehearsals.values():  # every worker loads its modules and kernels
                     client.gather(
                         [

@@ -1,15 +1,17 @@
 """A hash table from non-negative integers to integers. Its size never depends on the largest key."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from streamhik.svm.machine import compiled, inlined, prefetch, u64
+from streamhik.data.machine import compiled, inlined, prefetch, u64
 
 ABSENT = -1
-_AHEAD = 16  # keys between a prefetch and its use
+_BATCH = 2048  # keys that are hashed together
+_AHEAD = 24  # keys between a prefetch and its use
 
 
 class Dictionary:
-    """Open addressing over (key, value) slots, at most half full."""
+    """Open addressing over slots of a key and its value, side by side, at most half full."""
 
     def __init__(self, expected: int = 0) -> None:
         self.slots = _empty(expected)
@@ -29,18 +31,19 @@ class Dictionary:
     def add(self, keys: np.ndarray, amounts: np.ndarray | None = None, peak: bool = False) -> None:
         """Add each amount (1 by default) to its key's value, or with `peak` keep the larger."""
         amounts = np.empty(0, np.int64) if amounts is None else amounts
-        done = 0
         while True:
-            done, self.size = _add(self.slots, self.size, keys, amounts, peak, done)
+            done, self.size = _add(self.slots, self.size, keys, amounts, peak, _homes())
             if done == len(keys):
                 return
+            keys, amounts = keys[done:], amounts[done:]
             grown = Dictionary(self.size + 1)
             grown.add(*self._unordered())
             self.slots = grown.slots
 
     def get(self, keys: np.ndarray) -> np.ndarray:
-        values = np.empty(len(keys), np.int64)
-        _get(self.slots, keys, values)
+        """The low 32 bits of each key's value, or ABSENT."""
+        values = np.empty(len(keys), np.int32)
+        _get(self.slots, keys, _homes(), values)
         return values
 
     def items(self) -> tuple[np.ndarray, np.ndarray]:
@@ -50,8 +53,9 @@ class Dictionary:
         return keys[order], values[order]
 
     def _unordered(self) -> tuple[np.ndarray, np.ndarray]:
-        used = self.slots[:, 0] != ABSENT
-        return self.slots[:, 0][used], self.slots[:, 1][used]
+        keys, values = self.slots[::2], self.slots[1::2]
+        used = keys != ABSENT
+        return keys[used], values[used]
 
 
 def _capacity(keys: int) -> int:
@@ -59,46 +63,64 @@ def _capacity(keys: int) -> int:
 
 
 def _empty(keys: int) -> np.ndarray:
-    return np.full((_capacity(keys), 2), ABSENT, np.int64)
+    return np.full(2 * _capacity(keys), ABSENT, np.int64)
+
+
+def _homes() -> np.ndarray:
+    return np.zeros(_BATCH + _AHEAD, np.uint32)
 
 
 @inlined
-def _home(slots: np.ndarray, key: int) -> int:
-    scrambled = (u64(key) * u64(0x9E3779B97F4A7C15)) >> u64(32)
-    return (scrambled * u64(len(slots))) >> u64(32)
+def _find_homes(slots: np.ndarray, keys: np.ndarray, homes: np.ndarray) -> None:
+    """Where each key's search starts. On its own and in 32 bits, this loop is vectorised."""
+    shift = u64(33 - trailing_zeros(len(slots))) & u64(31)
+    for j in range(len(keys)):
+        folded = np.uint32(u64(keys[j]) + (u64(keys[j]) >> u64(32)) * u64(0x85EBCA6B))
+        homes[j] = np.uint32(folded * np.uint32(0x9E3779B1)) >> shift
 
 
 @inlined
-def find(slots: np.ndarray, keys: np.ndarray, j: int) -> int:
-    """The slot of `keys[j]`, or the empty one where it belongs, whose value is ABSENT."""
-    ahead = min(u64(j) + u64(_AHEAD), u64(len(keys) - 1))
-    prefetch(slots, u64(2) * _home(slots, keys[ahead]))
-    key = keys[u64(j)]
-    slot = _home(slots, key)
-    while slots[slot, 0] != key and slots[slot, 0] != ABSENT:
-        slot = (slot + u64(1)) & u64(len(slots) - 1)
-    return slot
+def _find(slots: np.ndarray, key: int, homes: np.ndarray, j: int) -> int:
+    """Where the key's value is, or the ABSENT one of the empty slot where it belongs."""
+    prefetch(slots, u64(2) * homes[u64(j + _AHEAD)])
+    at = u64(2) * homes[u64(j)]
+    while slots[at] != key:
+        if slots[at] == ABSENT:
+            break
+        at = (at + u64(2)) & u64(len(slots) - 1)
+    return at + u64(1)
 
 
 @compiled
 def _add(
-    slots: np.ndarray, size: int, keys: np.ndarray, amounts: np.ndarray, peak: bool, start: int
+    slots: np.ndarray,
+    size: int,
+    keys: np.ndarray,
+    amounts: np.ndarray,
+    peak: bool,
+    homes: np.ndarray,
 ) -> tuple[int, int]:
     """Stops early when the table is half full. Returns the keys done and the new size."""
-    for j in range(start, len(keys)):
-        slot = find(slots, keys, j)
-        amount = amounts[u64(j)] if len(amounts) else 1
-        if slots[slot, 0] != ABSENT:
-            slots[slot, 1] = max(slots[slot, 1], amount) if peak else slots[slot, 1] + amount
-        elif 2 * size >= len(slots):
-            return j, size
-        else:
-            slots[slot, 0], slots[slot, 1] = keys[j], amount
-            size += 1
+    for start in range(0, len(keys), _BATCH):
+        batch = keys[start : start + _BATCH]
+        _find_homes(slots, batch, homes)
+        for j in range(len(batch)):
+            at = _find(slots, batch[j], homes, j)
+            amount = amounts[u64(start + j)] if len(amounts) else 1
+            if slots[at] != ABSENT:
+                slots[at] = max(slots[at], amount) if peak else slots[at] + amount
+            elif 4 * size >= len(slots):
+                return start + j, size
+            else:
+                slots[at - u64(1)], slots[at] = batch[j], amount
+                size += 1
     return len(keys), size
 
 
 @compiled
-def _get(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
-    for j in range(len(keys)):
-        values[j] = slots[find(slots, keys, j), 1]
+def _get(slots: np.ndarray, keys: np.ndarray, homes: np.ndarray, values: np.ndarray) -> None:
+    for start in range(0, len(keys), _BATCH):
+        batch, found = keys[start : start + _BATCH], values[start : start + _BATCH]
+        _find_homes(slots, batch, homes)
+        for j in range(len(batch)):
+            found[j] = slots[_find(slots, batch[j], homes, j)]

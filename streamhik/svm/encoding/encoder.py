@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.svm.encoding.dictionary import ABSENT, Dictionary, find
+from streamhik.data.machine import compiled, u64
+from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 from streamhik.svm.encoding.levels import DROPPED, Levels
 from streamhik.svm.encoding.scaling import Scaling
-from streamhik.svm.machine import compiled, u64
 from streamhik.svm.streaming.rows import HEADER, LENGTH
 
 MAX_CELLS = 2**32 - 64
 _TIERS = 32
+_BATCH = 1024  # values that stay in the fastest cache
 _building = threading.Lock()  # or each thread would build a dictionary of its own
 
 
@@ -33,41 +34,42 @@ class Encoder:
         """
         block = self.scaling(block)
         with _building:
-            slots = self._rows.slots
-        longest = int(np.diff(block.indptr).max(initial=0))
-        words = np.empty(len(block.data) + HEADER * block.rows, np.uint32)
-        used = _encode(
-            *block[:3],
-            slots,
+            rows, tier_starts = self._lookup
+        cells, tiers = rows.get(block.indices).view(np.uint32), np.empty(len(block.data), np.uint8)
+        tier_starts = tier_starts if sort else tier_starts[:0]
+        _to_cells(
+            cells,
+            block.data,
             self.levels.edges.copy(),  # writable, even in a model that came from another process
             self.levels.of_interval.copy(),
             stride or self.levels.width,
-            sort,
-            np.empty((2, longest), np.uint32),
-            np.empty(_TIERS, np.uint64),
-            words,
+            tier_starts,
+            np.empty((2, _BATCH), np.int32),
+            tiers,
         )
-        return words[:used]
+        words = np.empty(len(cells) + HEADER * block.rows, np.uint32)
+        cursors = np.empty(len(tier_starts) + 2, np.uint64)
+        return words[: _to_words(block.indptr, cells, tiers, cursors, words)]
 
     def rows_of(self, ids: np.ndarray) -> np.ndarray:
         """Each id's row of T, or ABSENT."""
-        found = self._rows.get(ids)
-        return np.where(found == ABSENT, ABSENT, found // _TIERS)
+        found = self._lookup[0].get(ids)
+        return np.where(found == ABSENT, ABSENT, found.view(np.uint32).astype(np.int64))
 
     @cached_property
-    def _rows(self) -> Dictionary:
+    def _lookup(self) -> tuple[Dictionary, np.ndarray]:
         # A tier is a run of rising ids. Ids rise within a row of data too, so one stable
         # partition by tier sorts its cells.
-        tiers = np.cumsum(np.diff(self.features, prepend=0) < 0)
-        places = np.arange(len(self.features)) * _TIERS + np.minimum(tiers, _TIERS - 1)
-        return Dictionary.of(self.features, places)
+        tier_starts = np.flatnonzero(np.diff(self.features) < 0)[:_TIERS] + 1
+        rows = Dictionary.of(self.features, np.arange(len(self.features)))
+        return rows, tier_starts.astype(np.uint32)
 
     def release(self) -> None:
         """Free the dictionary until it is needed again."""
-        vars(self).pop("_rows", None)
+        vars(self).pop("_lookup", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_rows"}
+        return {name: value for name, value in vars(self).items() if name != "_lookup"}
 
 
 def by_frequency(counts: np.ndarray) -> np.ndarray:
@@ -77,52 +79,62 @@ def by_frequency(counts: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _encode(
-    indptr: np.ndarray,
-    indices: np.ndarray,
+def _to_cells(
+    cells: np.ndarray,
     data: np.ndarray,
-    slots: np.ndarray,
     edges: np.ndarray,
     of_interval: np.ndarray,
     width: int,
-    sort: bool,
+    tier_starts: np.ndarray,
     work: np.ndarray,
-    cursors: np.ndarray,
-    words: np.ndarray,
+    tiers: np.ndarray,
+) -> None:
+    """Turn rows of T into cells, and give each its tier: the last for one that is left out.
+
+    An edge at a time, since those loops are vectorised and a search for each value is not.
+    """
+    for start in range(0, len(cells), _BATCH):
+        rows, values = cells[start : start + _BATCH], data[start : start + _BATCH]
+        levels, passed, out = work[0], work[1], tiers[start : start + _BATCH]
+        for j in range(len(rows)):
+            levels[j], passed[j] = of_interval[0], 0
+        for k in range(len(edges)):
+            edge, step = edges[k], np.int32(of_interval[k + 1] - of_interval[k])
+            for j in range(len(rows)):
+                levels[j] += step if values[j] >= edge else np.int32(0)
+        for first in tier_starts:
+            for j in range(len(rows)):
+                passed[j] += np.int32(rows[j] >= first)
+        for j in range(len(rows)):
+            left_out = (np.int32(rows[j]) == ABSENT) | (levels[j] == DROPPED)
+            out[j] = len(tier_starts) + 1 if left_out else passed[j]
+            rows[j] = rows[j] * np.uint32(width) + np.uint32(levels[j])
+
+
+@compiled
+def _to_words(
+    indptr: np.ndarray, cells: np.ndarray, tiers: np.ndarray, cursors: np.ndarray, words: np.ndarray
 ) -> int:
-    cells, tiers = work[0], work[1]
-    at = 0
+    """Write each row's cells by tier. The next row overwrites those of the last tier."""
+    at = u64(0)
     for i in range(len(indptr) - 1):
-        start = indptr[i]
-        values = data[start : indptr[i + 1]]
-        # An edge at a time, since that loop is vectorised and a search for each value is not.
-        for j in range(len(values)):
-            cells[j] = 0
-        for edge in edges:
-            for j in range(len(values)):
-                cells[j] += np.uint32(values[j] >= edge)
-        kept = u64(0)
-        for j in range(len(values)):
-            place = slots[find(slots, indices, start + j), 1]
-            level = of_interval[cells[j]]
-            cells[kept] = u64(place) // u64(_TIERS) * u64(width) + u64(level)
-            tiers[kept] = u64(place) % u64(_TIERS)
-            kept += u64((place != ABSENT) & (level != DROPPED))
-        words[at + LENGTH] = kept
-        at += HEADER
-        if sort:
-            for tier in range(_TIERS):
-                cursors[tier] = 0
-            for j in range(kept):
-                cursors[tiers[j]] += u64(1)
-            end = u64(at)
-            for tier in range(_TIERS):
-                cursors[tier], end = end, end + cursors[tier]
-            for j in range(kept):
-                words[cursors[tiers[j]]] = cells[j]
-                cursors[tiers[j]] += u64(1)
+        start, stop, first = u64(indptr[i]), u64(indptr[i + 1]), at + u64(HEADER)
+        end = first
+        if len(cursors) == 2:
+            for j in range(start, stop):
+                words[end] = cells[j]
+                end += u64(1) - tiers[j]
         else:
-            for j in range(kept):
-                words[u64(at) + j] = cells[j]
-        at += np.int64(kept)
+            for tier in range(len(cursors)):
+                cursors[tier] = 0
+            for j in range(start, stop):
+                cursors[tiers[j]] += u64(1)
+            for tier in range(len(cursors)):
+                cursors[tier], end = end, end + cursors[tier]
+            end = cursors[-1]
+            for j in range(start, stop):
+                cursor = cursors[tiers[j]]
+                words[cursor], cursors[tiers[j]] = cells[j], cursor + u64(1)
+        words[at + u64(LENGTH)] = end - first
+        at = end
     return at

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamhik.data.machine import compiled, u64
 from streamhik.svm.encoding.dictionary import Dictionary
-from streamhik.svm.machine import compiled, u64
 
 _EXACT_VALUES = 4096
 _DROPPED_BITS = 15  # of float32's 23, which moves a value by at most 0.2%

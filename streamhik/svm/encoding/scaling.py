@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.data.machine import compiled
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
-from streamhik.svm.machine import compiled
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Scaling:
     def divisors(self, ids: np.ndarray) -> np.ndarray:
         """What each feature is divided by: 1 for one that training never saw."""
         bits = self._peak_bits.get(ids)
-        return np.where(bits == ABSENT, np.float32(1), bits.astype(np.int32).view(np.float32))
+        return np.where(bits == ABSENT, np.float32(1), bits.view(np.float32))
 
     @cached_property
     def _peak_bits(self) -> Dictionary:

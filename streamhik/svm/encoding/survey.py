@@ -9,11 +9,11 @@ import numpy as np
 from streamhik.data import progress, workers
 from streamhik.data.blocks import TASK_NNZ, Block, Source, map_blocks
 from streamhik.data.errors import StreamhikError
+from streamhik.data.machine import compiled, mix, u64
 from streamhik.svm.encoding.dictionary import Dictionary
 from streamhik.svm.encoding.histogram import Histogram
 from streamhik.svm.encoding.labels import LabelCollector, Labels
 from streamhik.svm.encoding.scaling import Scaling, magnitude_bits
-from streamhik.svm.machine import compiled, mix, u64
 from streamhik.svm.streaming.rows import Extent
 
 _WORD = 2**64

@@ -9,7 +9,7 @@ and a row's cost is positive for its own class alone. The functions mirror those
 
 import numpy as np
 
-from streamhik.svm.machine import compiled, inlined
+from streamhik.data.machine import compiled, inlined
 from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, look_ahead, shuffle, sign
 from streamhik.svm.streaming.rows import cells_at
 from streamhik.svm.table import score, self_kernel, update

@@ -24,22 +24,12 @@ from streamhik.svm.streaming.working_set import WorkingSet
 from streamhik.svm.table import Space
 
 TABLE_BYTES = 4 + 8  # for each entry: T, and the float64 sums that rebuild it
-import os
-
-
-def _E(n, d):
-    return float(os.environ.get(n, d))
-
-
-_REVISITS = _E("REV", 1.5)  # rows of the working set that are swept for each streamed row
-_SLACK = _E(
-    "SLACK", 2.0
-)  # a row is skipped when it clears the margin by this many typical violations
-_POLISH_GAIN = _E(
-    "PG", 0.02
-)  # polishing ends at this share of the last gap: the other rows are stale
-_POLISH_TOL = _E("PT", 0.5)
-_POLISH_WORK = _E("PW", 10)  # or after this many visits for each row of the data
+_REVISITS = 1.5  # rows of the working set that are swept for each streamed row
+_SLACK = 2.0  # a row is skipped when it clears the margin by this many typical violations
+_POLISH_GAIN = 0.02  # polishing ends at this share of the last gap, as the other rows are stale,
+_POLISH_TOL = 0.5  # or at this share of the tolerance,
+_POLISH_WORK = 10  # or after this many visits for each row of the data,
+_STREAMED_POLISH_WORK = 0.5  # and sooner if only the working set is at hand
 _POLISH_SWEEPS = 200
 _PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
 
@@ -121,7 +111,7 @@ class Descent:
                 run.problem.primal = run.problem.dual + run.seen
                 # Rows were seen half a pass ago on average, and the gap falls geometrically.
                 rate = min(run.problem.gap / gap, 1) if 0 < gap < np.inf else 1
-                run.expected = run.problem.gap * rate ** _E("EXP", 0.7)
+                run.expected = run.problem.gap * rate**0.7
             self._each(partial(self._polish, run) for run in self._runs)
 
     def _sweep_block(self, run: _Run, block: Rows) -> None:
@@ -133,12 +123,12 @@ class Descent:
         assert rows is not None
         problem, visits = run.problem, 0
         stale = _POLISH_GAIN * (problem.primal - problem.dual)
-        allowed = self._deck.extent.rows * (_E("PWS", 0.5) if self._working else _POLISH_WORK)
+        allowed = self._deck.extent.rows * (
+            _STREAMED_POLISH_WORK if self._working else _POLISH_WORK
+        )
         for _ in range(_POLISH_SWEEPS):
             gap, visited = self._sweep(run, rows, run.slack)
             visits += visited
-            if os.environ.get("DBG"):
-                print("   ", problem.key, visited, gap / problem.dual, run.slack)
             if (
                 gap <= max(stale, _POLISH_TOL * self._options.tol * problem.dual)
                 or visits > allowed

@@ -9,7 +9,7 @@ with w = sum_i alpha_i y_i x_i. `states` is (1, rows, FIELDS) and `tables` is (1
 
 import numpy as np
 
-from streamhik.svm.machine import compiled, inlined
+from streamhik.data.machine import compiled, inlined
 from streamhik.svm.solvers.problem import (
     ALPHA,
     COST,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data import progress, workers
-from streamhik.svm.machine import compiled
+from streamhik.data.machine import compiled
 from streamhik.svm.options import Options
 from streamhik.svm.solvers import dual
 from streamhik.svm.solvers.passes import Passes
@@ -23,13 +23,9 @@ from streamhik.svm.streaming.deck import Deck
 from streamhik.svm.streaming.rows import Rows, cells_at
 from streamhik.svm.table import LevelSpace, accumulate, score
 
-import os
-
 TABLE_BYTES = 112  # for each entry of T: the float64 vectors of CG, and a question's answer
-_FORCING = float(os.environ.get("FORCE", 0.1))  # CG stops at this share of the gradient's norm
-_DAMPING = float(
-    os.environ.get("DAMP", 0.01)
-)  # how much of the Hessian's diagonal the preconditioner uses
+_FORCING = 0.1  # CG stops at this share of the gradient's norm
+_DAMPING = 0.01  # how much of the Hessian's diagonal the preconditioner uses
 _DECREASE = 1e-4  # Armijo's constant
 _SHORTEST_STEP = 1e-6
 _NOISE = 1e-7  # the relative error of an objective that is computed from float32 scores

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamhik.svm.machine import aligned_zeros, compiled, inlined, mix, prefetch, random_below, u64
+from streamhik.data.machine import (
+    aligned_zeros,
+    compiled,
+    inlined,
+    mix,
+    prefetch,
+    random_below,
+    u64,
+)
 from streamhik.svm.report import relative_gap
 from streamhik.svm.streaming.rows import cells_at
 from streamhik.svm.table import accumulate, score

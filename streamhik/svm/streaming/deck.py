@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from streamhik.data.errors import StreamhikError
-from streamhik.svm.machine import compiled, mix, random_below, u64
+from streamhik.data.machine import compiled, mix, random_below, u64
 from streamhik.svm.streaming.plan import Plan
 from streamhik.svm.streaming.rows import HEADER, LENGTH, NUMBER, Extent, Rows, copy_row
 from streamhik.svm.streaming.scratch import ScratchFile

@@ -16,6 +16,7 @@ class Replay:
         self._source, self._shelf = source, shelf
         self.name, self.paths, self.size = source.name, source.paths, source.size
         self._blocks: list[Reader] | None = None
+        self._fetch = shelf.__getitem__
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         if self._blocks is not None:
@@ -24,16 +25,19 @@ class Replay:
         blocks = []
         for number, reader in enumerate(self._source.readers(nnz)):
             kept: list[str] = []
-            blocks.append(Reader(partial(_play, self._shelf, number, kept), reader.size))
+            blocks.append(Reader(partial(self._play, number, kept), reader.size))
             yield Reader(partial(_record, self._shelf, number, kept, reader), reader.size)
         self._blocks = blocks
 
     def split(self, nnz: int) -> list[Source]:
         return self._source.split(nnz)
 
-    def release(self) -> None:
-        """Drop the record, after its last playing."""
-        self._shelf.clear()
+    def expire(self) -> None:
+        """The next playing is the last, and frees each block for what is made from it."""
+        self._fetch = self._shelf.pop
+
+    def _play(self, number: int, kept: list[str]) -> Block:
+        return Block(**{name: self._fetch((number, name)) for name in kept})
 
 
 def _record(shelf: Shelf, number: int, kept: list[str], reader: Reader) -> Block:
@@ -43,7 +47,3 @@ def _record(shelf: Shelf, number: int, kept: list[str], reader: Reader) -> Block
             shelf[number, name] = array
             kept.append(name)
     return block
-
-
-def _play(shelf: Shelf, number: int, kept: list[str]) -> Block:
-    return Block(**{name: shelf[number, name] for name in kept})

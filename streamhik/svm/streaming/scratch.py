@@ -83,5 +83,11 @@ class Shelf:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[key] for key in sorted(self._stored))
 
-    def clear(self) -> None:
-        self._held, self._stored, self._file, self._size = {}, {}, None, 0
+    def pop(self, key: Any) -> np.ndarray:
+        array = self[key]
+        with self._lock:
+            self._held.pop(key, None)
+            del self._stored[key]
+            if not self._stored:
+                self._file = None
+        return array

@@ -1,19 +1,22 @@
 """What the inner loops need from the compiler. LLVM lowers each for the processor at hand."""
 
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 # Kernels allocate nothing, so they can do without numba's reference counts.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER = {**_FLAGS, "no_cpython_wrapper": True}
 Decorator = Callable[[Callable[..., Any]], Any]
-compiled: Decorator = njit(cache=True, nogil=True, **_FLAGS)  # called from Python
 inlined: Decorator = njit(forceinline=True, **_INNER)  # called from kernels alone
 viewing: Decorator = njit(inline="always", **_INNER)  # may return a view of its argument
 summing: Decorator = njit(fastmath={"reassoc", "contract"}, **_INNER)  # free to reorder its sums
@@ -21,6 +24,30 @@ summing: Decorator = njit(fastmath={"reassoc", "contract"}, **_INNER)  # free to
 # An unsigned index spares numba's check for a negative one.
 u64: Any = np.uint64
 CACHE_LINE = 64
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """A kernel that Python calls. It releases the GIL, and its machine code is kept on disk."""
+    kernel: Any = njit(nogil=True, **_FLAGS)(function)
+    kernel._cache = _Cache(function)
+    return kernel
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba would first load its whole compiler and SciPy, which doubles the start-up time."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        """numba watches only the kernel's own file, and would miss a change in an inlined one."""
+        return super()._index_key(sig, codegen), _inlined_sources()
+
+
+@cache
+def _inlined_sources() -> int:
+    sources = (path.read_bytes() for path in Path(__file__).parents[1].rglob("*.py"))
+    return sum(zlib.crc32(source) for source in sources if b"@inlined" in source)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
