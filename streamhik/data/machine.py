@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
-from numba.extending import intrinsic
+from numba.cpython.unsafe import numbers
 
 # Kernels allocate nothing, so they can do without numba's reference counts.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -20,6 +20,8 @@ Decorator = Callable[[Callable[..., Any]], Any]
 inlined: Decorator = njit(forceinline=True, **_INNER)  # called from kernels alone
 viewing: Decorator = njit(inline="always", **_INNER)  # may return a view of its argument
 summing: Decorator = njit(fastmath={"reassoc", "contract"}, **_INNER)  # free to reorder its sums
+intrinsic: Decorator = extending.intrinsic
+trailing_zeros: Any = numbers.trailing_zeros
 
 # An unsigned index spares numba's check for a negative one.
 u64: Any = np.uint64

@@ -11,10 +11,8 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
-from streamhik.data.machine import compiled, inlined
+from streamhik.data.machine import compiled, inlined, intrinsic, trailing_zeros
 
 PADDING = 8
 MAX_ID = 2**63 - 2  # the number of columns, one more, is an int64
@@ -84,7 +82,7 @@ def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
         value, at = float(text[at] - _ZERO), at + _1
     else:
         value, at = _digits(text, at, 0.0)
-    count, power = np.int64(at - start), 0
+    count, power = np.int64(at - start), np.int64(0)
     if text[at] == _DOT:
         start = at + _1
         value, at = _digits(text, start, value)
@@ -96,7 +94,7 @@ def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
         exponent, at = _digits(text, start, 0.0)
         if at == start:
             return 0.0, at, _INVALID
-        shift = np.int64(exponent) if exponent < 1e9 else 10**9
+        shift = np.int64(exponent) if exponent < 1e9 else np.int64(10**9)
         power += -shift if after == _MINUS else shift
     if count == 0:
         return 0.0, at, _INVALID
@@ -119,9 +117,9 @@ def _is_blank(byte: Any) -> bool:
 
 
 @compiled
-def count_marks(text: np.ndarray) -> tuple[int, int, int, int]:
+def count_marks(text: np.ndarray) -> tuple[np.int64, ...]:
     """How many colons, commas, line feeds and carriage returns there are."""
-    colons = commas = feeds = returns = 0
+    colons = commas = feeds = returns = np.int64(0)
     size = U(len(text))
     start = _0
     while start < size:

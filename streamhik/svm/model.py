@@ -124,7 +124,7 @@ class Model:
     @cached_property
     def _packed(self) -> np.ndarray:
         # Pickling may reorder the tables, and unpickling may leave them read-only.
-        return np.require(self.in_memory().tables.transpose(1, 2, 0), requirements="CW")
+        return np.require(self.in_memory().tables.transpose(1, 2, 0), requirements=["C", "W"])
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self.in_memory()).items() if name != "_packed"}

@@ -29,7 +29,7 @@ class Space(Protocol):
 
     @property
     def kernel(self) -> np.ndarray:
-        """For the loops below: the (width, width) level matrix, or a dense (1, columns) diagonal."""
+        """The (width, width) level matrix, or a dense (1, columns) diagonal."""
 
     def rebuild(self, sums: np.ndarray, table: np.ndarray) -> float:
         """Write the table of these sums, over them if need be, and return |w|^2."""
@@ -121,7 +121,7 @@ def _is_dense(kernel: np.ndarray) -> bool:
 
 
 @summing
-def _dot(words: np.ndarray, table: np.ndarray) -> float:
+def _dot(words: np.ndarray, table: np.ndarray) -> np.float32:
     total = np.float32(0)
     for j in range(len(words)):
         total += as_float(words[j]) * table[j]

@@ -5,7 +5,7 @@ from streamhik.svm.streaming.plan import Budget, Plan
 
 @pytest.fixture
 def stream(monkeypatch):
-    """Call it, and small data is planned as if it were large: blocks on disk, two problems a group."""
+    """Call it to plan small data as if it were large: blocks on disk, two problems a group."""
 
     def plan(self, extent, fixed, per_problem, problems):
         return Plan(2, blocks=3, working_bytes=extent.nbytes // 3, staging_bytes=1000)

@@ -60,7 +60,7 @@ def test_cells_rise_within_a_row_and_spell_its_features_and_levels():
     X = rng.lognormal(size=(300, 80)) * (rng.random((300, 80)) < rng.random(80) ** 4)
     encoder = fit(X, np.arange(300) % 2, tol=0.1).encoder
     block = next(as_source(X).readers(1 << 20)).read()
-    rows, width = Rows.index(encoder(block), 300), encoder.levels.width
+    rows, width = Rows.of(encoder(block), 300), encoder.levels.width
     for dense, start in zip(X, rows.starts, strict=True):
         cells = rows.words[start + 2 :][: rows.words[start + 1]].astype(int)
         assert (np.diff(cells) > 0).all()
@@ -90,7 +90,8 @@ def test_the_defaults_make_scale_irrelevant():
 
 def test_the_default_C_is_two_over_the_mean_diagonal():
     X, y = counts()
-    assert fit(X, y).report.C == pytest.approx(2 / X.sum(axis=1).mean())
+    chosen = fit(X, y).report.C
+    assert chosen == pytest.approx(2 / X.sum(axis=1).mean())
 
 
 def test_unseen_features_and_signs_add_nothing():

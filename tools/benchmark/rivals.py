@@ -74,7 +74,7 @@ def working_set(job: Job, engine: Engine, workers: int) -> Outcome:
         sent += 4 * int(rows.words[rows.starts[chosen[~held[chosen]]] + LENGTH].sum())
         held[:], held[chosen] = False, True
         for seed in range(_LOCAL_SWEEPS):
-            _sweep(job, problem, _pick(rows, chosen), seed)
+            _sweep(job, problem, _pick(rows, chosen), rounds * _LOCAL_SWEEPS + seed)
         if (gap := _gap(job, engine, problem)) <= job.options.tol:
             break
     return Outcome(rounds, gap, sent)

@@ -1,9 +1,8 @@
-"""A hash table from non-negative integers to integers. Its size never depends on the largest key."""
+"""A hash table from non-negative integers to integers, whose size ignores the largest key."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
-from streamhik.data.machine import compiled, inlined, prefetch, u64
+from streamhik.data.machine import compiled, inlined, prefetch, trailing_zeros, u64
 
 ABSENT = -1
 _BATCH = 2048  # keys that are hashed together

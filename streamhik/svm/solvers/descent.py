@@ -156,8 +156,9 @@ class Descent:
     def _certify(self, last: bool) -> None:
         with self._passes.next("gap") as bar:
             sums = self._read([run.problem for run in self._runs], bar, True)
-            going = self._each(partial(self._judge, *pair, last) for pair in zip(self._runs, sums))
-            del sums
+            pairs = zip(self._runs, sums, strict=True)
+            going = self._each(partial(self._judge, *pair, last) for pair in pairs)
+            del sums, pairs
             self._runs = [run for run, goes_on in zip(self._runs, going, strict=True) if goes_on]
         self._each(partial(self._polish, run) for run in self._runs)
 

@@ -42,7 +42,7 @@ class Deck:
             words = np.empty(extent.words, np.uint32)
             for batch in encoded:
                 self._deal([batch], words[self._words[0] :])
-            self.resident = Rows.index(words[: self._words[0]], int(self._rows[0]))
+            self.resident = Rows.of(words[: self._words[0]], int(self._rows[0]))
         if self._rows.sum() != extent.rows:
             raise _changed()
 
@@ -69,7 +69,7 @@ class Deck:
     def _read(self, block: int, buffer: np.ndarray) -> Rows:
         assert self._file
         words = self._file.read_into(buffer[: self._words[block]], 4 * int(block) * self._capacity)
-        return Rows.index(words, self._rows[block])
+        return Rows.of(words, self._rows[block])
 
     def _deal_to_disk(self, file: ScratchFile, encoded: Iterable[np.ndarray], staging: int) -> None:
         for batches in _gathered(encoded, staging):

@@ -38,7 +38,7 @@ class Rows(NamedTuple):
     numbers: np.ndarray  # uint32: each row's place in the input
 
     @classmethod
-    def index(cls, words: np.ndarray, count: int) -> "Rows":
+    def of(cls, words: np.ndarray, count: int) -> "Rows":
         rows = cls(words, np.empty(count, np.int64), np.empty(count, np.uint32))
         _index(*rows)
         return rows
@@ -53,7 +53,7 @@ def cells_at(words: np.ndarray, start: int) -> np.ndarray:
 
 
 @inlined
-def copy_row(words: np.ndarray, start: int, out: np.ndarray, at: int) -> int:
+def copy_row(words: np.ndarray, start: int, out: np.ndarray, at: int) -> np.int64:
     """Returns the number of words copied. Within one array, `at` must not lie past `start`."""
     size = HEADER + np.int64(words[u64(start + LENGTH)])
     source, target = words[start : start + size], out[at : at + size]
