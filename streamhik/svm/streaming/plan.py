@@ -13,7 +13,7 @@ from streamhik.data.memory import format_memory, parse_memory
 from streamhik.svm.streaming.rows import Extent
 
 MB = 10**6
-RUNTIME = 240 * MB  # Python, NumPy, zarr and numba, at its peak while it compiles
+RUNTIME = 260 * MB  # Python, NumPy, zarr and numba, at its peak while it compiles
 _LEAST_SPARE = 32 * MB
 _ADVISED_SPARE = 110 * MB  # enough for all but data with millions of rows or features
 _READ_BYTES = 40  # what a block costs per non-zero, from its text to its cells
