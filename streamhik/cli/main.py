@@ -1,5 +1,7 @@
 """The `streamhik` command: finds the subcommand, and turns every failure into one line."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -55,6 +57,9 @@ def streamhik() -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    # Searching numba's many objects for cycles, at import and at exit, is a third of a short run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         with signals.stopping_cleanly():
             sys.exit(streamhik.main(prog_name="streamhik", standalone_mode=False))

@@ -1,5 +1,6 @@
 """What the inner loops need from the compiler. LLVM lowers each for the processor at hand."""
 
+import gc
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -12,6 +13,8 @@ from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.cpython.unsafe import numbers
+
+from streamhik.data.memory import return_freed_memory
 
 # Kernels allocate nothing, so they can do without numba's reference counts.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -40,6 +43,12 @@ class _Cache(FunctionCache):
         """numba would first load its whole compiler and SciPy, which doubles the start-up time."""
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        """The compiler has just run, and its garbage would count against the memory budget."""
+        super().save_overload(sig, data)
+        gc.collect()
+        return_freed_memory()
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         """numba watches only the kernel's own file, and would miss a change in an inlined one."""
