@@ -18,6 +18,7 @@ from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import Labels, as_labels
 from streamhik.data.paths import absolute, filesystem, is_stream, reaching
 from streamhik.data.sources import as_source
+from streamhik.data.text import TextSource
 
 BLOCK_VALUES = 1 << 22
 
@@ -216,7 +217,7 @@ def _open(
     if (array := zarr_array(path)) is not None:
         return View(array, path, array.shape[-1] if array.shape else 0, (absolute(path),))
     source = as_source(path, label=label)
-    if source.rereadable:
+    if not isinstance(source, TextSource):
         return replace(_store_view(source), name=path)
     if scratch is not None and not os.path.isdir(scratch):
         raise StreamhikError(f"there is no scratch folder {scratch}")

@@ -55,7 +55,7 @@ class Source(Protocol):
 
     @property
     def rereadable(self) -> bool:
-        """Whether a second read is possible and cheaper than keeping a copy. False for text."""
+        """Whether a second read is possible, and no dearer than keeping a copy of the first."""
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         """Cut the rows into blocks of whole rows, each of about `nnz` non-zeros plus rows."""

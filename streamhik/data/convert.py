@@ -13,6 +13,7 @@ from streamhik.data.paths import PathLike
 from streamhik.data.sources import as_source
 from streamhik.data.staging import staged
 from streamhik.data.store import Store, open_store
+from streamhik.data.text import TextSource
 from streamhik.data.writer import write_arrays
 
 
@@ -33,15 +34,16 @@ def convert(
     if isinstance(inputs, Iterator):  # as Path.glob gives
         inputs = list(inputs)
     source: Any = as_source(inputs, multilabel=multilabel, label=label)
+    is_text = isinstance(source, TextSource)
     with staged(path, overwrite) as draft:
-        if workers.cluster() and not source.rereadable:
+        if workers.cluster() and is_text:
             manifest = write_on_cluster(draft, source)
         else:
             blocks: Any = map_blocks(lambda block: block, source, "converting")
             with workers.locally(), closing(blocks):
                 manifest = write_arrays(draft, blocks)
             manifest.columns = source.width
-        if manifest.rows and not manifest.columns and not source.rereadable:
+        if manifest.rows and not manifest.columns and is_text:
             raise StreamhikError(f"{source.name} is not LIBSVM text: it has no id:value pair")
         _finish(draft, manifest, f"{source.name} is empty: it has no rows")
     return open_store(path)

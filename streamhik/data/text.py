@@ -56,8 +56,6 @@ class TextFile:
 
 
 class TextSource:
-    rereadable = False
-
     def __init__(self, files: list[TextFile], multilabel: bool) -> None:
         self.files, self.multilabel = files, multilabel
         self._widths = {0}  # a set, because threads add to it
@@ -76,6 +74,10 @@ class TextSource:
     def size(self) -> int | None:
         sizes = [file.stop - file.start for file in self.files if file.stop is not None]
         return sum(sizes) if len(sizes) == len(self.files) else None
+
+    @property
+    def rereadable(self) -> bool:
+        return all(file.seekable and not is_url(file.url) for file in self.files)
 
     @property
     def width(self) -> int:

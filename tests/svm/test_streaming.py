@@ -1,3 +1,4 @@
+import gzip
 import os
 import re
 import tracemalloc
@@ -10,6 +11,7 @@ from streamhik.data import workers
 from streamhik.data.errors import StreamhikError
 from streamhik.data.memory import container_free, parse_memory
 from streamhik.data.sources import as_source
+from streamhik.svm.job import prepare
 from streamhik.svm.options import Options
 from streamhik.svm.streaming.plan import MB, RUNTIME, Budget
 from streamhik.svm.streaming.scratch import Shelf
@@ -62,6 +64,30 @@ def test_the_seed_alone_decides_the_model(tmp_path, classes):
     with workers.locally(1):
         np.testing.assert_array_equal(scores(train(as_source(text), Options()), X), first)
     assert not np.array_equal(scores(fit(X, y, tol=1e-3, seed=1), X), first)
+
+
+@pytest.mark.parametrize("held", [0, 10 * MB])
+def test_compressed_text_is_read_once_and_gives_the_same_model(tmp_path, monkeypatch, held):
+    X, y = counts()
+    with gzip.open(packed := tmp_path / "rows.svm.gz", "wb") as file:
+        dump_svmlight_file(X, y, file)
+    monkeypatch.setattr(Budget, "replay_bytes", held)
+    job = prepare(as_source(packed), Options(), None, 0)
+    with gzip.open(packed, "wb"):
+        pass
+    with job.engine(1) as engine:
+        report = engine.solve([job.problem(0)], job.space, job.options)
+    assert report.primal == fit(X, y, tol=1e-3).report.primal
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("rows", [100, 300])
+def test_a_file_that_changes_between_reads_is_refused(tmp_path, rows):
+    (path := tmp_path / "rows.svm").write_text("1 1:1 2:1\n2 1:2 3:1\n" * 100)
+    job = prepare(as_source(path), Options(), None, 0)
+    path.write_text(("1 1:1\n" * rows).ljust(path.stat().st_size))
+    with pytest.raises(StreamhikError, match="changed while it was being read"):
+        job.engine(1)
 
 
 def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):

@@ -1,4 +1,4 @@
-"""Text is parsed once: what the first pass read is kept for the next, within the budget."""
+"""Piped, compressed or remote text is read once, and kept for the next pass within the budget."""
 
 from collections.abc import Iterator
 from functools import partial
