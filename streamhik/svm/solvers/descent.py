@@ -25,11 +25,12 @@ from streamhik.svm.table import Space
 
 TABLE_BYTES = 4 + 8  # for each entry: T, and the float64 sums that rebuild it
 _REVISITS = 1.0  # rows of the working set that are swept for each streamed row
-_SLACK = 2.0  # a row is skipped when it clears the margin by this many typical violations
-_POLISH_GAIN = 0.02  # polishing ends at this share of the last gap, as the other rows are stale,
-_POLISH_TOL = 0.5  # or at this share of the tolerance,
-_POLISH_WORK = 10  # or after this many visits for each row of the data,
-_STREAMED_POLISH_WORK = 0.5  # and sooner if only the working set is at hand
+_SLACK = 1.5  # a row is skipped when it clears the margin by this many typical violations
+_POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
+_POLISH_WORK = 10  # or after this many visits for each row of the data
+# With only the working set at hand it ends sooner, since the other rows go stale:
+_STREAMED_POLISH_GAIN = 0.02  # at this share of the last gap,
+_STREAMED_POLISH_WORK = 0.5  # or after this many visits
 _POLISH_SWEEPS = 200
 _PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
 
@@ -121,18 +122,18 @@ class Descent:
         """Sweep the rows at hand, shrinking them, until the others must be looked at again."""
         rows = self._working.rows if self._working else self._deck.resident
         assert rows is not None
-        problem, visits = run.problem, 0
-        stale = _POLISH_GAIN * (problem.primal - problem.dual)
+        problem, visits, before = run.problem, 0, np.inf
+        stale = _STREAMED_POLISH_GAIN * (problem.primal - problem.dual) if self._working else 0
         allowed = self._deck.extent.rows * (
             _STREAMED_POLISH_WORK if self._working else _POLISH_WORK
         )
         for _ in range(_POLISH_SWEEPS):
             gap, visited = self._sweep(run, rows, run.slack)
             visits += visited
-            if (
-                gap <= max(stale, _POLISH_TOL * self._options.tol * problem.dual)
-                or visits > allowed
-            ):
+            # The rows showed `gap` before they were updated, so what is left is less.
+            left, before = gap * min(gap / before, 1) if 0 < before < np.inf else gap, gap
+            enough = max(stale, _POLISH_TOL * self._options.tol * problem.dual)
+            if left <= enough or visits > allowed:
                 return
 
     def _sweep(self, run: _Run, rows: Rows, slack: float) -> tuple[float, int]:
