@@ -10,6 +10,7 @@ from distributed import Client
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
+from streamhik.data import workers
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.servers import wait_until
 
@@ -43,6 +44,14 @@ def test_cross_validation_agrees(dask_cluster, tmp_path):
         spread = streamhik.cross_validate(data, Cs=[0.001, 0.1], folds=3, tol=1e-6)
     np.testing.assert_allclose(spread.scores, alone.scores, atol=1.5 / 400)  # a row on the border
     assert spread.best_C == alone.best_C
+
+
+def test_quick_tasks_with_a_large_function_reach_every_worker(dask_cluster):
+    ballast = np.ones(4_000_000)
+    with Client(dask_cluster.address) as client:
+        everyone = set(client.run(os.getpid).values())
+        done = workers.map_tasks(lambda _: (os.getpid(), len(ballast)), range(40))
+        assert {pid for pid, _ in done} == everyone
 
 
 def test_data_on_s3(dask_cluster, s3, tmp_path):

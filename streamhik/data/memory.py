@@ -3,12 +3,14 @@
 import ctypes
 import sys
 from pathlib import Path
+from typing import Any
 
 import humanfriendly
 
 from streamhik.data.errors import StreamhikError
 
 _SHARE_OF_FREE = 0.8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CGROUP = Path("/sys/fs/cgroup")
 # Limit, use, and the part of the use that is idle page cache: version 2, then version 1.
 _CGROUP_FILES = (
@@ -64,7 +66,21 @@ def container_free(root: Path) -> list[int]:
     return free
 
 
+def reuse_freed_memory() -> None:
+    """Dask's workers hand every freed buffer back at once, and so fault in each block anew.
+
+    That takes longer than the work on the block. These are the limits that glibc itself grows to.
+    """
+    if mallopt := _glibc("mallopt"):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
 def return_freed_memory() -> None:
     """glibc keeps freed buffers resident, which the next stage's share would come on top of."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if trim := _glibc("malloc_trim"):
         trim(0)
+
+
+def _glibc(function: str) -> Any:
+    return getattr(ctypes.CDLL(None), function, None) if sys.platform == "linux" else None

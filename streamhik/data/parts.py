@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamhik.data import layout, progress, workers
+from streamhik.data.atomic import sync
 from streamhik.data.blocks import BLOCK_NNZ, TASK_NNZ, Block, Source
 from streamhik.data.chunks import ArrayInfo, ArrayReader, Folder, checksum_of, encode
 from streamhik.data.errors import StreamhikError
@@ -137,6 +138,7 @@ def _write_whole(draft: Folder, key: str, content: bytes) -> None:
     else:
         aside = secrets.token_hex(8)
         (draft / _PARTS).write(aside, content)
+        sync(f"{draft.path}/{_PARTS}/{aside}")  # here, or the client would wait for all of them
         draft.make_folders(key)
         os.replace(f"{draft.path}/{_PARTS}/{aside}", f"{draft.path}/{key}")
 

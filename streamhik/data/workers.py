@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import streamhik
 from streamhik.data import progress
 from streamhik.data.errors import StreamhikError
+from streamhik.data.memory import reuse_freed_memory
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -64,16 +65,33 @@ def map_tasks(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield from _in_order(lambda item: pool.submit(_run, function, item), items, count + 1)
     else:
         check_workers(client)
-        shared = share(client, function)
-        window = 4 * sum(client.nthreads().values())
-        yield from _in_order(lambda item: submit(client, shared, item), items, window)
+        dealer = _Dealer(client, function)
+        yield from _in_order(dealer.submit, items, 4 * sum(dealer.threads.values()))
 
 
-def submit(client: "Client", function: Any, *arguments: Any, **options: Any) -> "Future":
-    """Start `function(*arguments)` on the cluster, as a task that keeps to its one thread."""
+class _Dealer:
+    """Gives each task to the least busy worker. Dask would keep them where the function is."""
+
+    def __init__(self, client: "Client", function: Callable[[Any], Any]) -> None:
+        self._client, self._function = client, share(client, function)
+        self.threads: dict[str, int] = client.nthreads()
+        self._given: dict[str, list[Future]] = {worker: [] for worker in self.threads}
+
+    def submit(self, item: Any) -> "Future":
+        for futures in self._given.values():
+            futures[:] = [future for future in futures if not future.done()]
+        worker = min(self.threads, key=lambda each: len(self._given[each]) / self.threads[each])
+        future = submit(self._client, self._function, item, on=worker)
+        self._given[worker].append(future)
+        return future
+
+
+def submit(client: "Client", function: Any, *arguments: Any, on: str | None = None) -> "Future":
+    """Start `function(*arguments)` as a one-thread task, preferably `on` that worker."""
+    place = {"workers": [on], "allow_other_workers": True} if on else {}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
-        return client.submit(_run_on_worker, function, *arguments, pure=False, **options)
+        return client.submit(_run_on_worker, function, *arguments, pure=False, **place)
 
 
 def share(client: "Client", value: Any) -> "Future":
@@ -134,6 +152,7 @@ def _run_on_worker(function: Callable[..., R], *arguments: Any) -> R:
     """Dask cannot interrupt a task, so a long one looks for its cancellation as it advances."""
     from distributed import get_worker
 
+    reuse_freed_memory()
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
 

@@ -83,7 +83,8 @@ class _Shards:
         self._rows = job.extent.rows
         self._homes = homes[: len(shares)]
         self.futures = [
-            self._on(home, _Shard, share) for home, share in zip(homes, shares, strict=False)
+            workers.submit(client, _Shard, share, on=home)
+            for home, share in zip(homes, shares, strict=False)
         ]
         self._iterate: tuple[int, Any] = (0, None)
 
@@ -96,7 +97,7 @@ class _Shards:
             self._iterate = (self._iterate[0] + 1, shared)
         direction = None if is_iterate else shared
         asked = [
-            self._on(home, _Shard.answer, shard, *self._iterate, direction)
+            workers.submit(self._client, _Shard.answer, shard, *self._iterate, direction, on=home)
             for home, shard in zip(self._homes, self.futures, strict=True)
         ]
         while len(asked) > 1:  # a fixed tree, for the same sum on every run
@@ -105,9 +106,6 @@ class _Shards:
         self._homes, answer = asked[0].result()
         bar.advance(self._rows, self._rows)
         return {0: answer}
-
-    def _on(self, worker: str, *call: Any) -> Any:
-        return workers.submit(self._client, *call, workers=[worker], allow_other_workers=True)
 
 
 class _Shard:

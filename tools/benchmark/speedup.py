@@ -1,7 +1,9 @@
 """Two one-thread Dask workers against one, with the cluster already started."""
 
+import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,49 +16,54 @@ from tools.dataset import Dataset
 from tools.harness import table, warm
 
 _FOLDS = 4
+_COPIES = 4  # of the trigram corpus, so that a prediction is long enough to send to a cluster
 
 
 def main(session: Session) -> None:
-    stride = SMOKE_STRIDE if session.smoke else 1
-    results = []
+    times: dict[tuple[str, int], list[float]] = defaultdict(list)
     with work_folder() as folder:
-        jobs = _jobs(stride, folder)
+        jobs = _jobs(SMOKE_STRIDE if session.smoke else 1, folder)
         rehearsals = _jobs(SMOKE_STRIDE, folder)
-        for workers in (1, 2):
+        for workers in (1, 2) * session.runs:  # in turn, so that a slow spell falls on both
             with local_cluster(workers) as client:
-                for rehearsal in rehearsals.values():  # every worker loads its modules and kernels
+                for rehearsal, *_ in rehearsals.values():  # loads modules and kernels
                     client.gather(
                         [
                             client.submit(_alone, rehearsal, workers=[worker], pure=False)
                             for worker in client.nthreads()
                         ]
                     )
-                results.append(session.repeat({name: partial(_timed, jobs[name]) for name in jobs}))
+                for name, (job, *inputs) in jobs.items():
+                    warm(*inputs)
+                    times[name, workers].append(_timed(job))
+                    print(f"  {name}, {workers}: {times[name, workers][-1]:.1f} s", file=sys.stderr)
 
     rows = []
     for name in jobs:
-        one, two = (median(result[name]) for result in results)
-        runs = min(len(result[name]) for result in results)
-        rows.append([name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x", runs])
-    header = ["Job", "One worker, s", "Two workers, s", "Speed-up", "Runs"]
-    note = "\n\nThe client and the scheduler share the same cores as the workers."
+        one, two = (median(times[name, workers]) for workers in (1, 2))
+        rows.append([name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x"])
+    header = ["Job", "One worker, s", "Two workers, s", "Speed-up"]
+    note = f"\n\nMedians of {session.runs} runs. The client and the scheduler share these cores."
     session.publish("speedup", table(header, rows) + note, page="cluster.md")
 
 
-def _jobs(stride: int, folder: Path) -> dict[str, Callable[[], object]]:
-    trigram, fashion = Dataset("trigram", stride), Dataset("fashion", max(stride, 6))
-    text = trigram.text("train")
-    trigrams = streamhik.open_store(trigram.store("train"))
-    images = streamhik.open_store(fashion.store("train"))
-    model = streamhik.HIKClassifier().fit(streamhik.open_store(trigram.store("test")))
-    warm(text, trigram.store("train"))
-    rows = f"{images.shape[0]:,} rows of Fashion-MNIST"
+def _jobs(stride: int, folder: Path) -> dict[str, tuple]:
+    """Each job, followed by the files that it reads."""
+    trigram, fashion = Dataset("trigram", stride), Dataset("fashion", max(stride, 3))
+    text, images = trigram.text("train"), fashion.store("train")
+    store = folder / f"copies-{stride}.zarr"
+    streamhik.convert([text] * _COPIES, store)
+    model = streamhik.HIKClassifier().fit(trigram.store("test"))
+    rows = f"{streamhik.open_store(images).shape[0]:,} rows of Fashion-MNIST"
     return {
-        "convert the trigram corpus": partial(_convert, text, folder),
-        "predict the trigram corpus's training rows, from text": partial(model.predict, text),
-        "predict them from a store": partial(model.predict, trigrams),
-        f"exact summary of the HIK on {rows}": partial(_summarize, images),
-        f"{_FOLDS}-fold cross-validation on those rows": partial(_cross_validate, images),
+        "convert the trigram corpus": (partial(_convert, text, folder), text),
+        f"predict {_COPIES} copies of it, as text": (
+            partial(model.predict, [text] * _COPIES),
+            text,
+        ),
+        "predict them from a store": (partial(model.predict, store), store),
+        f"exact summary of the HIK on {rows}": (partial(_summarize, images), images),
+        f"{_FOLDS}-fold cross-validation on those rows": (partial(_cross_validate, images), images),
     }
 
 
@@ -65,7 +72,7 @@ def _convert(text: Path, folder: Path) -> None:
 
 
 def _summarize(store) -> None:
-    streamhik.summarize(streamhik.gram(store, kernel="hik"), exact=True)
+    streamhik.summarize(streamhik.gram(streamhik.open_store(store), kernel="hik"), exact=True)
 
 
 def _cross_validate(store) -> None:
