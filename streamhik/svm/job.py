@@ -64,8 +64,9 @@ class Job:
         """Encode the rows. Each problem will hold `extra` bytes of the caller's."""
         rows, tables = self.extent.rows, self.targets.tables
         fixed = _fixed_bytes(self.space.features, self.options) + self.targets.nbytes
+        released = Dictionary.bytes_for(self.space.features)
         each = problem_bytes(self.options.solver, tables, rows, self.space.size) + extra
-        plan = self.budget.plan(self.extent, fixed, each, problems)
+        plan = self.budget.plan(self.extent, fixed, each, problems, released)
         if isinstance(self.source, Replay):
             self.source.expire()
         with workers.locally(self.budget.threads):

@@ -187,11 +187,11 @@ def self_kernel(cells: np.ndarray, kernel: np.ndarray) -> float:
             total += kernel[0, j] * np.float64(as_float(cells[j])) ** 2
         return total
     mask = u64(len(kernel) - 1)
-    other = 0.0  # a second sum, so that the additions overlap
+    b = c = d = 0.0  # more sums, so that the additions overlap
     for cell in cells:
         level = u64(cell) & mask
-        total, other = other, total + kernel[level, level]
-    return total + other
+        total, b, c, d = b, c, d, total + kernel[level, level]
+    return (total + b) + (c + d)
 
 
 @inlined

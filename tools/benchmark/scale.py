@@ -27,6 +27,7 @@ _LIBLINEAR_BYTES = 16  # for each non-zero
 def webspam(session: Session) -> None:
     cases = {
         "a tenth of the rows, page cache warm": (WEBSPAM_TENTH, {}),
+        'a tenth, made to stream by `memory="500MB"`': (WEBSPAM_TENTH, {"memory": "500MB"}),
         "all rows, page cache warm": (WEBSPAM, {}),
         "all rows, evicted before each stage and pass": (WEBSPAM, {"evict": True}),
     }
@@ -47,7 +48,9 @@ def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
                 probe(test, folder, max_passes=3, memory="400MB")
             if not options.get("evict"):
                 warm(train)
-            job = partial(probe, train, folder, memory="1GB", data_limit=_DATA_LIMIT, **options)
+            job = partial(
+                probe, train, folder, data_limit=_DATA_LIMIT, **{"memory": "1GB"} | options
+            )
             results = session.repeat({name: job})[name]
             accuracy = accuracy_of(folder / "model", test)
         runs, stages = [run for run, _ in results], [fits[0] for _, fits in results]

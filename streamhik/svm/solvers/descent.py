@@ -24,7 +24,7 @@ from streamhik.svm.streaming.working_set import WorkingSet
 from streamhik.svm.table import Space
 
 TABLE_BYTES = 4 + 8  # for each entry: T, and the float64 sums that rebuild it
-_REVISITS = 1.0  # rows of the working set that are swept for each streamed row
+_REVISITS = 0.5  # rows of the working set that are swept for each streamed row
 _SLACK = 1.5  # a row is skipped when it clears the margin by this many typical violations
 _POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
 _POLISH_WORK = 10  # or after this many visits for each row of the data

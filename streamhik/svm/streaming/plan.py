@@ -81,8 +81,13 @@ class Budget:
                 least, "for the start of this data" if partial else "for this data"
             )
 
-    def plan(self, extent: Extent, fixed: int, per_problem: int, problems: int) -> Plan:
-        """`fixed` bytes are held throughout, and `per_problem` for each problem of a group."""
+    def plan(
+        self, extent: Extent, fixed: int, per_problem: int, problems: int, released: int = 0
+    ) -> Plan:
+        """`fixed` bytes are held, of which `released` only until the rows are encoded.
+
+        Each problem of a group holds `per_problem`.
+        """
         fixed += extent.rows  # who is in the working set
         self.require(fixed, per_problem, extent.longest)
         free = self.spare - fixed - (self.output_bytes if problems > 1 else 0)
@@ -92,7 +97,7 @@ class Budget:
         if extent.nbytes + max(per_problem, reading) <= free:
             return Plan(min((free - extent.nbytes) // per_problem, problems), 1)
         group = max(min(free // 2 // per_problem, problems), 1)
-        free -= group * per_problem
+        free += released - group * per_problem
         block = min(max(free // 20, _LEAST_BLOCK, 8 * extent.longest), _LARGEST_BLOCK)
         return Plan(
             group,
