@@ -1,5 +1,6 @@
 """The large synthetic sets, from a store, within 1 GB."""
 
+from collections.abc import Sequence
 from functools import partial
 from statistics import mean, median
 
@@ -39,22 +40,28 @@ def tall(session: Session) -> None:
 
 
 def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
+    stride = SMOKE_STRIDE if session.smoke else 1
+    stores = {
+        name: synthetic(shape.first(shape.rows // stride) if stride > 1 else shape)
+        for name, (shape, _) in cases.items()
+    }
     rows = []
-    for name, (shape, options) in cases.items():
-        train, test = synthetic(shape.first(shape.rows // SMOKE_STRIDE) if session.smoke else shape)
-        store = streamhik.open_store(train)
-        with work_folder() as folder:
-            if not rows:  # compile the kernels, if that is still to do
-                probe(test, folder, max_passes=3, memory="400MB")
+    with work_folder() as folder:
+
+        def attempt(name: str) -> tuple[Run, Stages, float]:
+            (train, test), options = stores[name], {"memory": "1GB"} | cases[name][1]
             if not options.get("evict"):
                 warm(train)
-            job = partial(
-                probe, train, folder, data_limit=_DATA_LIMIT, **{"memory": "1GB"} | options
-            )
-            results = session.repeat({name: job})[name]
-            accuracy = accuracy_of(folder / "model", test)
-        runs, stages = [run for run, _ in results], [fits[0] for _, fits in results]
-        rows.append([name, *_figures(runs, stages, store.nnz), percent(accuracy), len(runs)])
+            run, (fit,) = probe(train, folder, data_limit=_DATA_LIMIT, **options)
+            return run, fit, accuracy_of(folder / "model", test)
+
+        _, small = next(iter(stores.values()))
+        probe(small, folder, max_passes=3, memory="400MB")  # compiles, if that is still to do
+        results = session.repeat({name: partial(attempt, name) for name in cases})
+    for name, found in results.items():
+        runs, stages, accuracies = zip(*found, strict=True)
+        store = streamhik.open_store(stores[name][0])
+        rows.append([name, *_figures(runs, stages, store.nnz), percent(accuracies[0]), len(runs)])
     return (
         f"The set has {store.shape[0]:,} rows, {stages[0].table_shape[0]:,} ids in use among "
         f"{store.shape[1]:,}, and {store.nnz:,} non-zeros. LIBLINEAR would need "
@@ -63,7 +70,7 @@ def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
     )
 
 
-def _figures(runs: list[Run], fits: list[Stages], nnz: int) -> list:
+def _figures(runs: Sequence[Run], fits: Sequence[Stages], nnz: int) -> list:
     report = fits[0].report
     stages = [median(getattr(fit, stage) for fit in fits) for stage in Stages._fields[:3]]
     per_pass = median(mean(fit.passes) for fit in fits) / nnz
