@@ -2,6 +2,7 @@
 
 import json
 import resource
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -63,6 +64,8 @@ def running(*arguments, **options):
     """The command, in a process group of its own, with its output piped."""
     command = [sys.executable, "-m", "streamhik", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell's background jobs ignore Ctrl-C, and the command would inherit that.
+    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     with subprocess.Popen(command, start_new_session=True, **pipes | options) as process:
         try:
             yield process

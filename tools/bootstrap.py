@@ -33,8 +33,8 @@ def set_up(folder: Path, requirement: str) -> Path:
     if not installed.exists():
         print(f"Installing streamhik and its dependencies in {folder}", flush=True)
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-        quietly = ["--quiet", "--disable-pip-version-check"]
-        install = [python, "-m", "pip", "install", *quietly, "--editable", requirement]
+        flags = ["--quiet", "--disable-pip-version-check", "--no-compile"]
+        install = [python, "-m", "pip", "install", *flags, "--editable", requirement]
         if subprocess.call(install, cwd=ROOT):
             sys.exit("The installation failed; pip's message is above.")
         installed.touch()
@@ -48,6 +48,7 @@ def main() -> None:
         sys.exit(f"streamhik needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
     requirement, arguments = JOBS[sys.argv[1]]
     python = set_up(ROOT / os.environ.get("STREAMHIK_VENV", ".venv"), requirement)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # only what is imported gets compiled, once
     sys.exit(subprocess.call([python, *arguments, *sys.argv[2:]], cwd=ROOT))
 
 

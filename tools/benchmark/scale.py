@@ -28,7 +28,6 @@ _LIBLINEAR_BYTES = 16  # for each non-zero
 def webspam(session: Session) -> None:
     cases = {
         "a tenth of the rows, page cache warm": (WEBSPAM_TENTH, {}),
-        'a tenth, made to stream by `memory="500MB"`': (WEBSPAM_TENTH, {"memory": "500MB"}),
         "all rows, page cache warm": (WEBSPAM, {}),
         "all rows, evicted before each stage and pass": (WEBSPAM, {"evict": True}),
     }
@@ -49,10 +48,10 @@ def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
     with work_folder() as folder:
 
         def attempt(name: str) -> tuple[Run, Stages, float]:
-            (train, test), options = stores[name], {"memory": "1GB"} | cases[name][1]
+            (train, test), options = stores[name], cases[name][1]
             if not options.get("evict"):
                 warm(train)
-            run, (fit,) = probe(train, folder, data_limit=_DATA_LIMIT, **options)
+            run, (fit,) = probe(train, folder, memory="1GB", data_limit=_DATA_LIMIT, **options)
             return run, fit, accuracy_of(folder / "model", test)
 
         _, small = next(iter(stores.values()))
