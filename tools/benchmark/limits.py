@@ -57,7 +57,7 @@ def main(session: Session) -> None:
     }
     stages = [
         ("survey, from text", [fit.survey for fit in from_text], "copy the text", read),
-        ("encode what that survey kept", [fit.encode for fit in from_text], "read memory", memory),
+        ("encode, from text", [fit.encode for fit in from_text], "copy the text", read),
         ("survey, from the store", [fit.survey for fit in from_store], "decompress", decode),
         ("encode, from the store", [fit.encode for fit in from_store], "decompress", decode),
         ("first pass, which updates T most", [f.passes[0] for f in from_store], "gather", gather),
