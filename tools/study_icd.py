@@ -50,6 +50,7 @@ def main(parts: tuple[str, ...], fashion_stride: int, smoke: bool) -> None:
     thinning = 20 if smoke else 1
     strides = {"scene15": 1, "news20": 1, "fashion": fashion_stride}
     studies = [_load(Dataset(name, stride * thinning)) for name, stride in strides.items()]
+    _point(studies[0])  # so that no timed fit compiles the kernels
     images = FOLDER if smoke else harness.ROOT / "docs/img"
     for part in parts or (*SWEEPS, "peers"):
         if part == "peers":
