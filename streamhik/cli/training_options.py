@@ -107,7 +107,9 @@ def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str
 def _has_string_labels(source: "Source") -> bool:
     from streamhik.data.text import TextSource
 
-    first = None if isinstance(source, TextSource) else next(source.readers(1), None)
+    if isinstance(source, TextSource):  # text has only numbers
+        return False
+    first = next(source.readers(1), None)
     labels = first.read().labels if first else None
     return labels is not None and labels.dtype.kind not in "biuf"
 

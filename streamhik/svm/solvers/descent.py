@@ -122,7 +122,7 @@ class Descent:
         """Sweep the rows at hand, shrinking them, until the others must be looked at again."""
         rows = self._working.rows if self._working else self._deck.resident
         assert rows is not None
-        problem, visits, before = run.problem, 0, np.inf
+        problem, visits, before = run.problem, 0, 0.0
         stale = _STREAMED_POLISH_GAIN * (problem.primal - problem.dual) if self._working else 0
         allowed = self._deck.extent.rows * (
             _STREAMED_POLISH_WORK if self._working else _POLISH_WORK
@@ -131,10 +131,11 @@ class Descent:
             gap, visited = self._sweep(run, rows, run.slack)
             visits += visited
             # The rows showed `gap` before they were updated, so what is left is less.
-            left, before = gap * min(gap / before, 1) if 0 < before < np.inf else gap, gap
+            left = gap * min(gap / before, 1) if before > 0 else gap
             enough = max(stale, _POLISH_TOL * self._options.tol * problem.dual)
             if left <= enough or visits > allowed:
                 return
+            before = gap
 
     def _sweep(self, run: _Run, rows: Rows, slack: float) -> tuple[float, int]:
         problem = run.problem
