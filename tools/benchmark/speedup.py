@@ -16,7 +16,9 @@ from tools.dataset import Dataset
 from tools.harness import table, warm
 
 _FOLDS = 4
-_COPIES = 4  # of the trigram corpus, so that a prediction is long enough to send to a cluster
+# Each job runs short and long, because a cluster's fixed costs weigh more on a short one.
+_TRIGRAM_COPIES = (1, 4)
+_FASHION_STRIDES = (6, 3)
 
 
 def main(session: Session) -> None:
@@ -49,22 +51,25 @@ def main(session: Session) -> None:
 
 def _jobs(stride: int, folder: Path) -> dict[str, tuple]:
     """Each job, followed by the files that it reads."""
-    trigram, fashion = Dataset("trigram", stride), Dataset("fashion", max(stride, 3))
-    text, images = trigram.text("train"), fashion.store("train")
-    store = folder / f"copies-{stride}.zarr"
-    streamhik.convert([text] * _COPIES, store)
+    trigram = Dataset("trigram", stride)
+    text = trigram.text("train")
     model = streamhik.HIKClassifier().fit(trigram.store("test"))
-    rows = f"{streamhik.open_store(images).shape[0]:,} rows of Fashion-MNIST"
-    return {
-        "convert the trigram corpus": (partial(_convert, text, folder), text),
-        f"predict {_COPIES} copies of it, as text": (
-            partial(model.predict, [text] * _COPIES),
-            text,
-        ),
-        "predict them from a store": (partial(model.predict, store), store),
-        f"exact summary of the HIK on {rows}": (partial(_summarize, images), images),
-        f"{_FOLDS}-fold cross-validation on those rows": (partial(_cross_validate, images), images),
-    }
+    jobs: dict[str, tuple] = {"convert the trigram corpus": (partial(_convert, text, folder), text)}
+    for copies in _TRIGRAM_COPIES:
+        store = folder / f"copies-{copies}-{stride}.zarr"
+        streamhik.convert([text] * copies, store)
+        name = "predict it" if copies == 1 else f"predict {copies} copies of it"
+        jobs[f"{name}, as text"] = (partial(model.predict, [text] * copies), text)
+        jobs[f"{name}, from a store"] = (partial(model.predict, store), store)
+    for fashion_stride in _FASHION_STRIDES:
+        images = Dataset("fashion", max(stride, fashion_stride)).store("train")
+        rows = f"{streamhik.open_store(images).shape[0]:,} rows of Fashion-MNIST"
+        jobs[f"exact summary of the HIK on {rows}"] = (partial(_summarize, images), images)
+        jobs[f"{_FOLDS}-fold cross-validation on {rows}"] = (
+            partial(_cross_validate, images),
+            images,
+        )
+    return jobs
 
 
 def _convert(text: Path, folder: Path) -> None:
