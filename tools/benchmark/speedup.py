@@ -56,10 +56,13 @@ def _jobs(stride: int, folder: Path) -> dict[str, tuple]:
     model = streamhik.HIKClassifier().fit(trigram.store("test"))
     jobs: dict[str, tuple] = {"convert the trigram corpus": (partial(_convert, text, folder), text)}
     for copies in _TRIGRAM_COPIES:
-        store = folder / f"copies-{copies}-{stride}.zarr"
-        streamhik.convert([text] * copies, store)
-        name = "predict it" if copies == 1 else f"predict {copies} copies of it"
-        jobs[f"{name}, as text"] = (partial(model.predict, [text] * copies), text)
+        texts = [text] * copies
+        if copies == 1:
+            name, store = "predict it", trigram.store("train")
+        else:
+            name = f"predict {copies} copies of it"
+            store = trigram.derived(f"train-x{copies}.zarr", partial(streamhik.convert, texts))
+        jobs[f"{name}, as text"] = (partial(model.predict, texts), text)
         jobs[f"{name}, from a store"] = (partial(model.predict, store), store)
     for fashion_stride in _FASHION_STRIDES:
         images = Dataset("fashion", max(stride, fashion_stride)).store("train")
