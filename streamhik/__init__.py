@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, so `streamhik --help` loads neither numba nor scikit-learn.
 _EXPORTS = {
-    "StreamhikError": "data.errors",
+    "StreamhikError": "runtime.errors",
     "convert": "data.convert",
     "export": "data.export",
     "open_store": "data.store",

@@ -12,7 +12,7 @@ from contextlib import contextmanager, nullcontext
 
 import pytest
 
-from streamhik.data import progress
+from streamhik.runtime import progress
 
 
 def free_port():

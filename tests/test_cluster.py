@@ -10,7 +10,7 @@ from distributed import Client
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
-from streamhik.data import workers
+from streamhik.runtime import workers
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.servers import wait_until
 

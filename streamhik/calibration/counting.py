@@ -15,8 +15,8 @@ from streamhik.calibration.kernels import Kernel
 from streamhik.calibration.matrices import Matrix, Tile
 from streamhik.calibration.summary import Summary, from_cumulative
 from streamhik.calibration.views import as_view, is_dask, require_visible
-from streamhik.data import progress, workers
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
 
 EXACT_ENTRIES = 1 << 32
 SAMPLED_PAIRS = 1 << 23  # with the knots below, the fewest that certify a rank error of 1e-3

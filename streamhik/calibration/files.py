@@ -15,11 +15,11 @@ from streamhik.calibration.summary import Summary
 from streamhik.calibration.templates import Calibration
 from streamhik.calibration.training import Classifier
 from streamhik.calibration.views import as_in_training, labels_of
-from streamhik.data.archive import Archive, open_archive, write_archive
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike
+from streamhik.files.archive import Archive, open_archive, write_archive
+from streamhik.files.paths import PathLike
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 
 KIND, _VERSION = "calibration", 1
 _OPTIONS = ("C", "tol", "max_passes", "seed")
@@ -55,7 +55,7 @@ def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
         "negative_share": model.negative_share,
         "settings": asdict(model.settings),
         "options": {name: getattr(model.options, name) for name in _OPTIONS},
-        "report": asdict(classifier.report) if classifier else None,
+        "report": asdict(classifier.certificate) if classifier else None,
     }
     write_archive(path, KIND, _VERSION, header, arrays.items(), overwrite=overwrite)
 
@@ -74,13 +74,13 @@ def load(path: PathLike) -> MultiKernel:
             [_map(view, archive, prefix) for prefix, view in views.items()],
         )
         classifier = None
-        if report := header["report"]:
+        if certificate := header["report"]:
             classifier = Classifier(
                 archive.array("classes"),
                 [_landmarks(view, archive, prefix) for prefix, view in views.items()],
                 archive.array("coefficients"),
                 archive.array("intercepts"),
-                Report(**report | {"history": list(map(tuple, report["history"]))}),
+                Certificate(**certificate | {"history": list(map(tuple, certificate["history"]))}),
             )
     settings, options = Settings(**header["settings"]), Options(**header["options"])
     weights, share = np.array(header["weights"]), header["negative_share"]
@@ -109,7 +109,7 @@ def fields(model: MultiKernel) -> dict[str, Any]:
         "classes": classifier.classes.tolist(),
         "landmarks": classifier.coefficients.shape[1],
     }
-    return described | trained | {key: getattr(classifier.report, key) for key in keys}
+    return described | trained | {key: getattr(classifier.certificate, key) for key in keys}
 
 
 def score_views(

@@ -19,8 +19,8 @@ from streamhik.calibration.views import (
     require_visible,
     spans,
 )
-from streamhik.data import workers
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
     import dask.array as da

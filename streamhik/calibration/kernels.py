@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from streamhik.calibration import sums
 from streamhik.calibration.sums import HARMONIC, MINIMUM, PRODUCT, Rows
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 _SUMS = {"hik": MINIMUM, "chi2": HARMONIC, "linear": PRODUCT, "poly": PRODUCT}
 # Each distance is s(x, x) + s(y, y) - 2 s(x, y) for one of the sums; "l2" is its square root.

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.calibration import search
 from streamhik.calibration.summary import Summary
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from streamhik.calibration.kernels import Kernel
 from streamhik.calibration.matching import Map
 from streamhik.calibration.views import BLOCK_VALUES, View, spans
-from streamhik.data import progress, workers
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
 
 _PANEL_VALUES = 1 << 23  # of the rows that a task holds on each side to evaluate sampled pairs
 _EXACT_MEAN_ENTRIES = 1 << 24

@@ -9,8 +9,8 @@ theta, which has a closed form. The bias, as everywhere, adds its own square out
 
 import numpy as np
 
+from streamhik.svm.certificate import Certificate, relative_gap
 from streamhik.svm.linear import LinearFit, LinearTrainer
-from streamhik.svm.report import Report, relative_gap
 
 _MAX_ROUNDS = 200
 _FIRST_TOL = 0.1
@@ -37,11 +37,15 @@ def learn_weights(
         primal = (_norm(norms, p) ** 2 + bias) / 2 + fit.loss
         dual = fit.alpha_sum - (_norm(dual_norms, p / (p - 1)) ** 2 + bias) / 2
         gap = relative_gap(primal, dual)
-        passes += fit.report.passes
+        passes += fit.certificate.passes
         history.append((passes, gap))
-        if gap <= tol or len(history) == _MAX_ROUNDS or not (fit.report.converged and norms.any()):
-            report = Report(C, passes, primal, dual, gap <= tol, history)
-            return fit._replace(report=report), theta
+        if (
+            gap <= tol
+            or len(history) == _MAX_ROUNDS
+            or not (fit.certificate.converged and norms.any())
+        ):
+            certificate = Certificate(C, passes, primal, dual, gap <= tol, history)
+            return fit._replace(certificate=certificate), theta
         theta = (norms / _norm(norms, p)) ** (2 - p)
 
 

@@ -17,9 +17,9 @@ from streamhik.calibration.matrices import Combined, combine
 from streamhik.calibration.templates import Calibration, calibrate, checked_template
 from streamhik.calibration.training import Classifier
 from streamhik.calibration.views import View, require_visible
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options
-from streamhik.svm.streaming.plan import Budget
 
 _CV_ROWS = 1000
 

@@ -70,11 +70,11 @@ def _overview(model: MultiKernel) -> str:
         "Weights": "learned (MKL)" if model.settings.combine == "mkl" and classifier else "equal",
     }
     if classifier:
-        report = classifier.report
+        certificate = classifier.certificate
         rows["Classifier"] = (
             f"{len(classifier.classes):,} classes, {classifier.coefficients.shape[1]:,} landmarks, "
-            f"C = {report.C:.4g}, duality gap {report.gap:.1e}"
-            + ("" if report.converged else " (not converged)")
+            f"C = {certificate.C:.4g}, duality gap {certificate.gap:.1e}"
+            + ("" if certificate.converged else " (not converged)")
         )
     cells = (f"<tr><th>{name}<td>{escape(text)}" for name, text in rows.items())
     return f"<table>{''.join(cells)}</table>"

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.archive import open_archive, write_archive
-from streamhik.data.errors import StreamhikError
+from streamhik.files.archive import open_archive, write_archive
+from streamhik.runtime.errors import StreamhikError
 
 _KIND, _VERSION = "summary", 1
 

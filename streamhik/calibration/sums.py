@@ -15,7 +15,7 @@ from numba import types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from streamhik.data.machine import aligned_zeros, compiled, inlined
+from streamhik.runtime.compiler import aligned_zeros, compiled, inlined
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
 

@@ -13,8 +13,8 @@ from streamhik.calibration.landmarks import Landmarks
 from streamhik.calibration.matrices import Combined, Matrix, Tile, tiles
 from streamhik.calibration.templates import Calibration, calibrate, checked_template
 from streamhik.calibration.views import View, require_visible
-from streamhik.data import progress, workers
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
 
 _METRICS = (*DISTANCES, "chi2", "precomputed")
 _CV_ROWS = 2000

@@ -12,8 +12,8 @@ from streamhik.calibration.kernels import Kernel
 from streamhik.calibration.matching import Map, Matching, Scaling
 from streamhik.calibration.matrices import Computed, Stored, combine
 from streamhik.calibration.summary import Summary
-from streamhik.data import progress, workers
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
 
 Template = int | str  # a view's number, or one of NAMED
 NAMED = ("cv", "mean", "scaled", "none")

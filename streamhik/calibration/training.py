@@ -13,11 +13,11 @@ from streamhik.calibration.landmarks import Landmarks, Projection
 from streamhik.calibration.matrices import Combined, Matrix
 from streamhik.calibration.templates import Calibration, average
 from streamhik.calibration.views import View, spans
-from streamhik.data import progress, workers
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.linear import LinearTrainer
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 
 _FOLDS, _CV_TOL = 3, 1e-2
 _BLOCK_VALUES = 1 << 19  # kernel values against the landmarks, in one task
@@ -34,7 +34,7 @@ class Classifier:
     landmarks: list[Landmarks]
     coefficients: np.ndarray  # (views, landmarks, problems)
     intercepts: np.ndarray
-    report: Report
+    certificate: Certificate
 
     def scores(self, calibration: Calibration, views: list[View]) -> Iterator[np.ndarray]:
         parts = _beside(calibration, self.landmarks, views)
@@ -98,9 +98,11 @@ def train(
     coefficients = folded.repeat(count, axis=0) / count if p is None else folded
     if len(intercepts) == 2:  # Crammer-Singer scores both of two classes
         coefficients, intercepts = np.diff(coefficients), np.diff(intercepts)
-    report = linear.report
-    report = replace(report, C=C, primal=report.primal / unit, dual=report.dual / unit)
-    return Classifier(classes, landmarks, coefficients, intercepts, report), weights
+    certificate = linear.certificate
+    certificate = replace(
+        certificate, C=C, primal=certificate.primal / unit, dual=certificate.dual / unit
+    )
+    return Classifier(classes, landmarks, coefficients, intercepts, certificate), weights
 
 
 def decide(scores: np.ndarray) -> np.ndarray:

@@ -13,12 +13,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamhik.calibration.sums import Rows
-from streamhik.data import workers
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import Labels, as_labels
-from streamhik.data.paths import absolute, filesystem, is_stream, reaching
+from streamhik.data.libsvm.text import TextSource
 from streamhik.data.sources import as_source
-from streamhik.data.text import TextSource
+from streamhik.files.paths import absolute, filesystem, is_stream, reaching
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
 
 BLOCK_VALUES = 1 << 22
 

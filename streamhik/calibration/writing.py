@@ -5,11 +5,12 @@ from functools import partial
 
 from streamhik.calibration.matrices import Matrix, Tile, tiles
 from streamhik.calibration.views import zarr_array
-from streamhik.data import atomic, progress, workers
-from streamhik.data.chunks import Folder
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import absolute, filesystem, is_url, reaching
-from streamhik.data.staging import remove
+from streamhik.data.store.chunks import Folder
+from streamhik.data.store.staging import remove
+from streamhik.files import atomic
+from streamhik.files.paths import absolute, filesystem, is_url, reaching
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
 
 _MARK = {"streamhik": "gram"}
 

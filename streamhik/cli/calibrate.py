@@ -12,7 +12,7 @@ from streamhik.cli.common import (
     warn_if_short,
 )
 from streamhik.cli.training_options import label_option
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
@@ -92,9 +92,9 @@ def calibrate(
     from streamhik.calibration.kernels import Kernel
     from streamhik.calibration.report import page
     from streamhik.calibration.views import as_views, labels_of, paired
-    from streamhik.data.archive import check_writable
-    from streamhik.data.atomic import atomic_file, check_folder
-    from streamhik.data.paths import absolute
+    from streamhik.files.archive import check_writable
+    from streamhik.files.atomic import atomic_file, check_folder
+    from streamhik.files.paths import absolute
 
     settings = multikernel.Settings(
         int(template) if template.isdecimal() else template,
@@ -124,7 +124,7 @@ def calibrate(
     if gram is not None:
         writing.write_gram(model.gram(opened, opened), gram, overwrite)
     if model.classifier:
-        warn_if_short(model.classifier.report, options.tol)
+        warn_if_short(model.classifier.certificate, options.tol)
     return Result(files.fields(model), _text(out, model))
 
 
@@ -144,10 +144,10 @@ def _text(out: str, model: "MultiKernel") -> str:
         lines.append(f"Cross-validated accuracy by template: {', '.join(scores)}")
     if classifier is None:
         return "\n".join([*lines, "Only the maps are saved; no classifier was trained."])
-    report = classifier.report
+    certificate = classifier.certificate
     weights = ", ".join(f"{weight:.3f}" for weight in model.weights)
     lines.append(
-        f"{len(classifier.classes):,} classes, weights {weights}, C = {report.C:.4g},"
-        f" gap {report.gap:.2e} after {report.passes} passes"
+        f"{len(classifier.classes):,} classes, weights {weights}, C = {certificate.C:.4g},"
+        f" gap {certificate.gap:.2e} after {certificate.passes} passes"
     )
     return "\n".join(lines)

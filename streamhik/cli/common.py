@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import click
 
 from streamhik.cli.display import stderr_display
-from streamhik.data import progress
-from streamhik.data.errors import StreamhikError
-from streamhik.svm.report import Report
+from streamhik.runtime import progress
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.certificate import Certificate
 
 
 class Result(NamedTuple):
@@ -46,6 +46,14 @@ def output_options(command: Callable[..., Result]) -> Callable[..., None]:
     return reporting
 
 
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Threads that work in this process.  [default: $OMP_NUM_THREADS, or every core]",
+)
+
+
 def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add `--workers` and `--scheduler`, and keep that cluster open while `command` runs."""
 
@@ -70,8 +78,8 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 def check_output(output: str, inputs: list[str]) -> None:
     """Refuse to write plain output over one of the inputs, a store, a model or a calibration."""
-    from streamhik.data.archive import kind_of
-    from streamhik.data.paths import absolute, is_stream
+    from streamhik.files.archive import kind_of
+    from streamhik.files.paths import absolute, is_stream
 
     if is_stream(output):
         return
@@ -90,10 +98,10 @@ def _same_file(output: str, path: str) -> bool:
         return output == path
 
 
-def warn_if_short(report: Report, tol: float) -> None:
-    if not report.converged:
+def warn_if_short(certificate: Certificate, tol: float) -> None:
+    if not certificate.converged:
         warnings.warn(
-            f"stopped after {report.passes} passes at a gap of {report.gap:.2e}, short of"
+            f"stopped after {certificate.passes} passes at a gap of {certificate.gap:.2e}, short of"
             f" {tol:g}; raise --max-passes or --tol, or lower -c",
             stacklevel=1,
         )

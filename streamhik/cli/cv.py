@@ -35,7 +35,7 @@ def _numbers(text: str) -> list[float]:
 @cluster_options
 def cv(data: tuple[str, ...], Cs: list[float] | None, folds: int, **flags: Any) -> Result:
     """Score each C by cross-validation on DATA, a store or LIBSVM text, and name the best."""
-    from streamhik.svm.validation import cross_validate
+    from streamhik.svm.folds import cross_validate
 
     source, options, sample_weight = job_from_flags(data, **flags)
     found = cross_validate(source, options, Cs, folds, sample_weight=sample_weight)

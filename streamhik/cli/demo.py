@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 _LIBRARIES = ("numpy", "scipy", "numba", "sklearn", "dask")  # dependencies, so always there
 _PIECE_BYTES = 4096

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 
-from streamhik.data.progress import Bar, Display
+from streamhik.runtime.progress import Bar, Display
 
 _SECONDS_BETWEEN_LINES = 10
 

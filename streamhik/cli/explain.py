@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamhik.cli.common import Result, aligned, check_output, output_options
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ def explain(
 
 
 def _save(figure: "Figure", path: str) -> None:
-    from streamhik.data.atomic import atomic_file
+    from streamhik.files.atomic import atomic_file
 
     kind = path.rpartition(".")[2].lower()
     if kind not in _PICTURES:

@@ -17,7 +17,7 @@ def export(store: str, file: str, label: str | None, overwrite: bool) -> Result:
     FILE is compressed if it ends in .gz, .bz2, .xz or .zst; - is standard output.
     """
     from streamhik.data.export import export
-    from streamhik.data.store import open_store
+    from streamhik.data.store.reader import open_store
 
     opened = open_store(store, label=label)
     export(opened, file, overwrite=overwrite)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from streamhik.cli.common import Result, aligned, output_options
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 _LONGEST_LIST = 20
 
@@ -23,8 +23,8 @@ def info(path: str, verify: bool) -> Result:
 
 def _describe(path: str, verify: bool) -> dict[str, Any]:
     """All but a store are checked in full by being loaded."""
-    from streamhik.data.archive import kind_of
-    from streamhik.data.paths import absolute, filesystem
+    from streamhik.files.archive import kind_of
+    from streamhik.files.paths import absolute, filesystem
 
     kind = kind_of(path)
     fs, inner = filesystem(absolute(path))
@@ -48,7 +48,7 @@ def _describe(path: str, verify: bool) -> dict[str, Any]:
     elif kind is None and not fs.exists(inner):
         raise StreamhikError(f"{path}: no such file or store")
     else:
-        from streamhik.data.store import open_store
+        from streamhik.data.store.reader import open_store
 
         store = open_store(path)  # which says what is wrong with a folder that is not one
         if verify:

@@ -13,7 +13,7 @@ import click
 
 from streamhik import __version__
 from streamhik.cli import signals
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {

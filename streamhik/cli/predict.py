@@ -34,11 +34,11 @@ def predict(
     calibration, DATA is its views, in the order given to `calibrate`.
     """
     from streamhik.cli.prediction_text import PredictionText
-    from streamhik.data.archive import kind_of
-    from streamhik.data.atomic import atomic_file
-    from streamhik.data.paths import is_stream
     from streamhik.data.sources import as_source
     from streamhik.estimators.scoring import Tally, scoring_map
+    from streamhik.files.archive import kind_of
+    from streamhik.files.atomic import atomic_file
+    from streamhik.files.paths import is_stream
     from streamhik.svm.model import Model
 
     batches: Generator[Batch, None, None]

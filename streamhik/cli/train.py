@@ -31,7 +31,7 @@ from streamhik.cli.training_options import job_from_flags, training_options
 @cluster_options
 def train(data: tuple[str, ...], path: str, resume: bool, overwrite: bool, **flags: Any) -> Result:
     """Train an SVM on DATA, a store or LIBSVM text, and save it as MODEL."""
-    from streamhik.data.archive import check_writable
+    from streamhik.files.archive import check_writable
     from streamhik.svm import checkpoint, training
 
     if path == "-":
@@ -45,12 +45,12 @@ def train(data: tuple[str, ...], path: str, resume: bool, overwrite: bool, **fla
     model.save(path, overwrite=overwrite)
     checkpoint.discard(folder)
 
-    report = model.report
-    warn_if_short(report, options.tol)
+    certificate = model.certificate
+    warn_if_short(certificate, options.tol)
     return Result(
         model.describe(),
         f"{path}: {len(model.classes):,} classes, {len(model.features):,} features,"
-        f" C = {report.C:.4g}, gap {report.gap:.2e} after {report.passes} passes",
+        f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes",
     )
 
 
@@ -59,7 +59,7 @@ def _checkpoint_folder(model: str, scratch: str | None) -> str:
     import hashlib
     import tempfile
 
-    from streamhik.data.paths import absolute, is_stream, is_url
+    from streamhik.files.paths import absolute, is_stream, is_url
 
     if not is_stream(model) and not is_url(absolute(model)):
         return f"{absolute(model)}.checkpoint"

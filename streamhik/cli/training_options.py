@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import KERNELS, LOSSES, QUANTIZERS, ROW_NORMS, SOLVERS, Options
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str
 
 
 def _has_string_labels(source: "Source") -> bool:
-    from streamhik.data.text import TextSource
+    from streamhik.data.libsvm.text import TextSource
 
     if isinstance(source, TextSource):  # text has only numbers
         return False

@@ -1,12 +1,14 @@
 """Blocks of CSR rows, and the one interface through which text, stores and matrices give them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from streamhik.data import progress, workers
+from streamhik.runtime import progress
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.executor import Executor
 
 R = TypeVar("R")
 
@@ -38,6 +40,14 @@ class Reader(NamedTuple):
     size: int  # its share of `Source.size`
 
 
+class Schema(NamedTuple):
+    """What a source's rows are like, known before any is read."""
+
+    width: int | None  # None for text, where any id may come
+    labels: Literal["numbers", "strings"] | None
+    multilabel: bool = False
+
+
 class Source(Protocol):
     """Rows in a fixed order. Pickling one sends where the rows are, unless they are in memory."""
 
@@ -46,8 +56,11 @@ class Source(Protocol):
         """What to call it in a message."""
 
     @property
+    def schema(self) -> Schema: ...
+
+    @property
     def paths(self) -> list[str]:
-        """The absolute paths or URLs that a worker must see. Empty for rows in memory."""
+        """The absolute paths or URLs that a worker must see. Empty for memory and pipes."""
 
     @property
     def size(self) -> int | None:
@@ -65,15 +78,19 @@ class Source(Protocol):
 
 
 def map_blocks(
-    function: Callable[[Block], R], source: Source, stage: str, nnz: int = BLOCK_NNZ
-) -> Iterator[R]:
-    """Yield `function(block)` in row order, from this machine's threads or the open cluster."""
+    function: Callable[[Block], R],
+    source: Source,
+    executor: Executor,
+    stage: str,
+    nnz: int = BLOCK_NNZ,
+) -> Generator[R, None, None]:
+    """Yield `function(block)` in row order."""
     batches: Iterator[list[tuple[R, int, int]]]
-    if workers.cluster():
-        workers.require_visible(source.paths)
-        batches = workers.map_tasks(partial(_apply_to_part, function, nnz), source.split(TASK_NNZ))
+    if isinstance(executor, Cluster):
+        executor.require_visible(source.paths)
+        batches = executor.map(partial(_apply_to_part, function, nnz), source.split(TASK_NNZ))
     else:
-        batches = workers.map_tasks(lambda reader: [_apply(function, reader)], source.readers(nnz))
+        batches = executor.map(lambda reader: [_apply(function, reader)], source.readers(nnz))
     with progress.stage(stage, source.size) as bar:
         for batch in batches:
             for result, rows, size in batch:

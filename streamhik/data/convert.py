@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any
 
-from streamhik.data import layout, progress, workers
 from streamhik.data.blocks import BLOCK_NNZ, Block, map_blocks
-from streamhik.data.chunks import Folder
-from streamhik.data.errors import StreamhikError
-from streamhik.data.parts import write_on_cluster
-from streamhik.data.paths import PathLike
+from streamhik.data.libsvm.text import TextSource
 from streamhik.data.sources import as_source
-from streamhik.data.staging import staged
-from streamhik.data.store import Store, open_store
-from streamhik.data.text import TextSource
-from streamhik.data.writer import write_arrays
+from streamhik.data.store import layout
+from streamhik.data.store.chunks import Folder
+from streamhik.data.store.parts import write_on_cluster
+from streamhik.data.store.reader import Store, open_store
+from streamhik.data.store.staging import staged
+from streamhik.data.store.writer import write_arrays
+from streamhik.files.paths import PathLike
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_threads
 
 
 def convert(
@@ -39,7 +41,7 @@ def convert(
         if workers.cluster() and is_text:
             manifest = write_on_cluster(draft, source)
         else:
-            blocks: Any = map_blocks(lambda block: block, source, "converting")
+            blocks: Any = map_blocks(lambda block: block, source, choose_threads(), "converting")
             with workers.locally(), closing(blocks):
                 manifest = write_arrays(draft, blocks)
             manifest.columns = source.width

@@ -1,5 +1,5 @@
-"""The error that users can act on."""
+"""Programs import the error from here."""
 
+from streamhik.runtime.errors import StreamhikError
 
-class StreamhikError(ValueError):
-    """Bad input, options or files. The message is one line that names the cause."""
+__all__ = ["StreamhikError"]

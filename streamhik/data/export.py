@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data import workers
-from streamhik.data.archive import kind_of
-from streamhik.data.atomic import atomic_file
 from streamhik.data.blocks import Block, map_blocks
-from streamhik.data.compression import compressing
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import fit_float64
-from streamhik.data.layout import check_outside_stores
-from streamhik.data.paths import PathLike
-from streamhik.data.store import Store, open_store
+from streamhik.data.store.layout import check_outside_stores
+from streamhik.data.store.reader import Store, open_store
+from streamhik.files.archive import kind_of
+from streamhik.files.atomic import atomic_file
+from streamhik.files.compression import compressing
+from streamhik.files.paths import PathLike
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_threads
 
 _BLOCK_NNZ = 1 << 16
 _EMPTY_ROW = " 0:0"  # a row without labels or features, since an empty line is no row
@@ -36,7 +37,9 @@ def export(
         raise StreamhikError(f"{os.fspath(path)} is a {kind}, so it is kept; choose another path")
     check_outside_stores(path)
     with atomic_file(path, overwrite=overwrite) as raw, workers.locally():
-        texts: Any = map_blocks(partial(_format, store), store, "exporting", _BLOCK_NNZ)
+        texts: Any = map_blocks(
+            partial(_format, store), store, choose_threads(), "exporting", _BLOCK_NNZ
+        )
         with compressing(raw, os.fspath(path)) as file, closing(texts):
             width, last_line = 0, None
             for lines, used in texts:  # the last line is held back, to give the width if need be

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 Labels = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Source
-from streamhik.data.errors import StreamhikError
+from streamhik.data.blocks import Block, Schema, Source
+from streamhik.data.indexed import Rows, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import Labels, slice_labels
-from streamhik.data.rows import Rows, ids_are_valid, ids_rise, offsets_are_valid
+from streamhik.runtime.errors import StreamhikError
 
 
 class MatrixSource(Rows):
@@ -19,6 +19,14 @@ class MatrixSource(Rows):
         self.matrix, self.labels, self.first_row = matrix, labels, first_row
         self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
         self.paths = []
+
+    @property
+    def schema(self) -> Schema:
+        labels, indptr = self.labels
+        if labels is None:
+            return Schema(self.shape[1], None)
+        strings = labels.dtype.kind == "U"
+        return Schema(self.shape[1], "strings" if strings else "numbers", indptr is not None)
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
         if not hasattr(self.matrix, "indptr"):

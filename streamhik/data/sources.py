@@ -6,13 +6,13 @@ import re
 import sys
 from typing import Any
 
-from streamhik.data.archive import kind_of
 from streamhik.data.blocks import Source
-from streamhik.data.errors import StreamhikError
+from streamhik.data.indexed import Rows
 from streamhik.data.labels import as_labels
 from streamhik.data.matrix import DaskSource, MatrixSource, as_matrix, is_dask
-from streamhik.data.paths import absolute, filesystem, is_stream, is_url, reaching
-from streamhik.data.rows import Rows
+from streamhik.files.archive import kind_of
+from streamhik.files.paths import absolute, filesystem, is_stream, is_url, reaching
+from streamhik.runtime.errors import StreamhikError
 
 
 def as_source(
@@ -54,7 +54,7 @@ def _open(patterns: list[str], multilabel: bool, label: str | None) -> Source:
     for name in names:
         kind = kind_of(name)
         if kind == "store" and len(names) == 1:
-            from streamhik.data.store import open_store
+            from streamhik.data.store.reader import open_store
 
             return open_store(name, label=label)
         if kind == "store":
@@ -66,7 +66,7 @@ def _open(patterns: list[str], multilabel: bool, label: str | None) -> Source:
             )
     if label is not None:
         raise StreamhikError(f"--label names a column of a store's obs, but {names[0]} is text")
-    from streamhik.data.text import TextFile, TextSource
+    from streamhik.data.libsvm.text import TextFile, TextSource
 
     return TextSource([TextFile(*_locate(name)) for name in names], multilabel)
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Source
-from streamhik.data.errors import StreamhikError
 from streamhik.estimators.scoring import label_text
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.model import Model
 
 

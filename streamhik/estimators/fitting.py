@@ -7,7 +7,7 @@ from typing import Any
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
-from streamhik.svm.report import Report
+from streamhik.svm.certificate import Certificate
 
 SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
 
@@ -18,10 +18,10 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def adopt_report(estimator: Any, report: Report) -> None:
-    estimator.C_, estimator.n_iter_ = report.C, report.passes
-    estimator.primal_, estimator.dual_ = report.primal, report.dual
-    estimator.gap_, estimator.converged_ = report.gap, report.converged
+def adopt_certificate(estimator: Any, certificate: Certificate) -> None:
+    estimator.C_, estimator.n_iter_ = certificate.C, certificate.passes
+    estimator.primal_, estimator.dual_ = certificate.primal, certificate.dual
+    estimator.gap_, estimator.converged_ = certificate.gap, certificate.converged
 
 
 def warn_if_short(estimator: Any) -> None:

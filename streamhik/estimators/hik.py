@@ -10,12 +10,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from streamhik.data.blocks import Block, Source
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import as_labels
 from streamhik.data.sources import as_source
 from streamhik.estimators import explanation, inputs, plots
-from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, adopt_report, seed_of, warn_if_short
+from streamhik.estimators.fitting import (
+    SCIKIT_LEARN_BYTES,
+    adopt_certificate,
+    seed_of,
+    warn_if_short,
+)
 from streamhik.estimators.scoring import compare, scoring_map
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.model import Model
 from streamhik.svm.options import Options
 from streamhik.svm.training import WarmState, train
@@ -252,7 +257,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.arange(indicator_width) if indicator_width else model.classes
         self.n_features_in_ = model.n_columns
         self.intercept_ = self._widened(model.intercepts, absent=-1)
-        adopt_report(self, model.report)
+        adopt_certificate(self, model.certificate)
 
     def _name(self, feature: int) -> Any:
         names = getattr(self, "feature_names_in_", ())

@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix
+from streamhik.runtime.errors import StreamhikError
 
 
 def is_stored(X: Any) -> bool:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from streamhik.data.archive import kind_of
+from streamhik.files.archive import kind_of
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -12,8 +12,8 @@ from streamhik.calibration.counting import summarize
 from streamhik.calibration.gram import gram, mapped, require_square
 from streamhik.calibration.matching import Matching
 from streamhik.calibration.summary import Summary
-from streamhik.data.errors import StreamhikError
 from streamhik.estimators.fitting import seed_of
+from streamhik.runtime.errors import StreamhikError
 
 
 class HistogramMatcher(BaseEstimator):

@@ -14,9 +14,14 @@ from streamhik.calibration.kernels import Kernel, name_of
 from streamhik.calibration.multikernel import MultiKernel, Settings
 from streamhik.calibration.training import decide
 from streamhik.calibration.views import View, as_in_training, as_views, labels_of, paired
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import as_labels
-from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, adopt_report, seed_of, warn_if_short
+from streamhik.estimators.fitting import (
+    SCIKIT_LEARN_BYTES,
+    adopt_certificate,
+    seed_of,
+    warn_if_short,
+)
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
@@ -173,7 +178,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         self.weights_, self.negative_share_ = model.weights, model.negative_share
         if model.classifier:
             self.classes_ = model.classifier.classes
-            adopt_report(self, model.classifier.report)
+            adopt_certificate(self, model.classifier.certificate)
         return self
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
 from streamhik.estimators.explanation import class_scores, scored_classes
 from streamhik.estimators.scoring import label_text
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.model import Model
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def curves(model: Model, titles: Mapping[int, str], label: Any = None) -> "Figur
 def gap(model: Model) -> "Figure":
     figure = _figure(5, 3.2)
     axes = figure.add_subplot(xlabel="pass", ylabel="relative duality gap", yscale="log")
-    axes.plot(*zip(*model.report.history, strict=True), marker=".")
+    axes.plot(*zip(*model.certificate.history, strict=True), marker=".")
     axes.axhline(model.options.tol, color="0.5", linestyle="--", label="tol")
     axes.locator_params(axis="x", integer=True)
     axes.legend()

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_executor
 from streamhik.svm.model import Model
 
 R = TypeVar("R")
@@ -20,7 +21,9 @@ def scoring_map(
     """Yield `function(model, block)` in row order, with blocks whose scores stay small."""
     nnz = max(BLOCK_NNZ // -(-len(model.classes) // 8), BLOCK_NNZ // 64)
     total = 0
-    for rows, result in map_blocks(partial(_counted, function, model), source, "predicting", nnz):
+    for rows, result in map_blocks(
+        partial(_counted, function, model), source, choose_executor(), "predicting", nnz
+    ):
         total += rows
         yield result
     if not total:

@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration import tags as jec
 from streamhik.calibration.views import View, as_in_training, as_views, paired, stored_labels
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import as_labels
 from streamhik.estimators.fitting import seed_of
+from streamhik.runtime.errors import StreamhikError
 
 
 class TagTransfer(BaseEstimator):

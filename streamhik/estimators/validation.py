@@ -7,11 +7,11 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from streamhik.data.errors import StreamhikError
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import checked_weights
-from streamhik.svm import validation
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm import folds as validation
 
 
 def cross_validate(

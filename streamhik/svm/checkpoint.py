@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.archive import open_archive, write_archive
-from streamhik.data.errors import StreamhikError
+from streamhik.files.archive import open_archive, write_archive
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.solvers.problem import Problem
 
 KIND, VERSION = "checkpoint", 1

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
-from streamhik.data import progress, workers
 from streamhik.data.blocks import TASK_NNZ, Reader, Source
+from streamhik.runtime import progress, workers
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.checkpoint import Checkpoint
 from streamhik.svm.job import Job
-from streamhik.svm.report import Report
 from streamhik.svm.solvers import primal
 from streamhik.svm.solvers.engine import Engine
 from streamhik.svm.solvers.passes import Passes
@@ -57,7 +57,7 @@ def splits_rows(job: Job) -> bool:
     return workers.cluster() is not None and job.targets.is_binary and smooth and len(job.parts) > 1
 
 
-def solve_across_workers(job: Job, saved: Checkpoint | None) -> tuple[list[Problem], Report]:
+def solve_across_workers(job: Job, saved: Checkpoint | None) -> tuple[list[Problem], Certificate]:
     """Newton's method on the client, with each question answered by every worker's rows."""
     client = workers.cluster()
     assert client
@@ -155,6 +155,7 @@ class _Chain:
 
     def __init__(self, parts: list[Source]) -> None:
         self._parts, self.name, self.paths = parts, parts[0].name, parts[0].paths
+        self.schema = parts[0].schema
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         return chain.from_iterable(part.readers(nnz) for part in self._parts)

@@ -8,24 +8,25 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhik.data import workers
 from streamhik.data.blocks import Source, map_blocks
-from streamhik.data.errors import StreamhikError
+from streamhik.files.scratch import Shelf
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_threads
+from streamhik.svm.encoding.classes import require_classes
 from streamhik.svm.encoding.dictionary import Dictionary
 from streamhik.svm.encoding.encoder import MAX_CELLS, Encoder, by_frequency
-from streamhik.svm.encoding.kernels import default_gamma, level_matrix
-from streamhik.svm.encoding.labels import require_classes
+from streamhik.svm.encoding.level_matrix import default_gamma, level_matrix
 from streamhik.svm.encoding.levels import DROPPED, default_count, fit_levels
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.encoding.survey import Survey, feature_peaks, survey
 from streamhik.svm.options import CUSTOM, Options
 from streamhik.svm.solvers.engine import Engine, problem_bytes
 from streamhik.svm.solvers.problem import Problem
+from streamhik.svm.solvers.spaces import LevelSpace
 from streamhik.svm.streaming.plan import Budget
 from streamhik.svm.streaming.replay import Replay
 from streamhik.svm.streaming.rows import MAX_ROWS, Extent
-from streamhik.svm.streaming.scratch import Shelf
-from streamhik.svm.table import LevelSpace
 from streamhik.svm.targets import Targets
 
 R = TypeVar("R")
@@ -70,7 +71,13 @@ class Job:
         if isinstance(self.source, Replay):
             self.source.expire()
         with workers.locally(self.budget.threads):
-            encoded = map_blocks(self.encoder, self.source, "encode", self.budget.read_nnz)
+            encoded = map_blocks(
+                self.encoder,
+                self.source,
+                choose_threads(self.budget.threads),
+                "encode",
+                self.budget.read_nnz,
+            )
             engine = Engine(encoded, self.extent, plan, self.options)
         self.encoder.release()
         return engine

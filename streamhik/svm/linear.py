@@ -6,21 +6,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamhik.svm.encoding.labels import Labels
+from streamhik.svm.certificate import Certificate
+from streamhik.svm.encoding.classes import Labels
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 from streamhik.svm.solvers.engine import Engine, problem_bytes
 from streamhik.svm.solvers.problem import ALPHA, Problem
+from streamhik.svm.solvers.spaces import DenseSpace
 from streamhik.svm.streaming.plan import Budget
 from streamhik.svm.streaming.rows import HEADER, LENGTH, Extent
-from streamhik.svm.table import DenseSpace
 from streamhik.svm.targets import Targets
 
 
 class LinearFit(NamedTuple):
     weights: np.ndarray  # (tables, columns): the scores are X @ weights.T + intercepts
     intercepts: np.ndarray
-    report: Report
+    certificate: Certificate
     loss: float  # C times the summed loss
     alpha_sum: float  # the dual objective without its norm
 
@@ -81,7 +81,7 @@ class LinearTrainer:
             del problems, problem
         stacked = np.concatenate(tables, dtype=np.float64)
         return LinearFit(
-            stacked[:, : self._columns], stacked[:, -1], Report.join(reports), loss, alpha_sum
+            stacked[:, : self._columns], stacked[:, -1], Certificate.join(reports), loss, alpha_sum
         )
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.errors import StreamhikError
-from streamhik.data.machine import compiled, u64
-from streamhik.data.paths import PathLike
+from streamhik.files.paths import PathLike
+from streamhik.runtime.compiler import compiled, u64
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.encoding.dictionary import ABSENT
 from streamhik.svm.encoding.encoder import Encoder
 from streamhik.svm.encoding.levels import DROPPED
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 from streamhik.svm.streaming.rows import HEADER, cells_at
 
 _packing = threading.Lock()
@@ -32,7 +32,7 @@ class Model:
     frequencies: np.ndarray  # for each feature, the share of training rows that have it
     level_shares: np.ndarray  # for each level, its share of the training non-zeros
     options: Options
-    report: Report
+    certificate: Certificate
 
     @property
     def features(self) -> np.ndarray:
@@ -97,7 +97,7 @@ class Model:
         return np.stack(spreads, axis=1)
 
     def describe(self) -> dict[str, Any]:
-        report = self.report
+        certificate = self.certificate
         return {
             "classes": len(self.classes),
             "multilabel": self.multilabel,
@@ -105,7 +105,7 @@ class Model:
             **self.options.stored(),
             "levels": len(self.levels),
             **{
-                name: getattr(report, name)
+                name: getattr(certificate, name)
                 for name in ("passes", "primal", "dual", "gap", "converged")
             },
         }

@@ -5,15 +5,15 @@ from dataclasses import asdict
 
 import numpy as np
 
-from streamhik.data.archive import Archive, open_archive, write_archive
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike
+from streamhik.files.archive import Archive, open_archive, write_archive
+from streamhik.files.paths import PathLike
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.encoding.encoder import MAX_CELLS, Encoder
 from streamhik.svm.encoding.levels import DROPPED, Levels
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.model import Model
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 
 KIND, VERSION = "model", 1
 
@@ -24,7 +24,7 @@ def write_model(model: Model, path: PathLike, overwrite: bool) -> None:
         "n_columns": model.n_columns,
         "level_unit": model.encoder.levels.unit,
         "options": model.options.stored(),
-        "report": asdict(model.report),
+        "report": asdict(model.certificate),
     }
     write_archive(path, KIND, VERSION, header, _arrays(model), overwrite=overwrite)
 
@@ -100,7 +100,7 @@ def _read(archive: Archive) -> Model:
         member("frequencies", np.float32, len(features)),
         member("level_shares", np.float64, len(values)),
         options,
-        Report(**{**header["report"], "history": history}),
+        Certificate(**{**header["report"], "history": history}),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 KERNELS = ("hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger")
 QUANTIZERS = ("adaptive", "uniform")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
-from streamhik.svm.encoding.labels import Labels
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.encoding.classes import Labels
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.problem import COST, Problem
 

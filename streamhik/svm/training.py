@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data import workers
 from streamhik.data.blocks import Source
+from streamhik.files.scratch import Shelf
+from streamhik.runtime import workers
 from streamhik.svm import cluster
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.checkpoint import Checkpoint
 from streamhik.svm.job import Job, placed, prepare
 from streamhik.svm.model import Model
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 from streamhik.svm.solvers.engine import Engine
 from streamhik.svm.solvers.problem import ALPHA, Problem
-from streamhik.svm.streaming.scratch import Shelf
 
-Solved = tuple[list[Problem], Report]
+Solved = tuple[list[Problem], Certificate]
 
 
 @dataclass
@@ -67,7 +67,7 @@ def train(
         frequencies=job.frequencies,
         level_shares=job.level_shares,
         options=replace(job.options, memory=None, scratch=None),
-        report=Report.join(reports),
+        certificate=Certificate.join(reports),
     )
 
 
@@ -75,7 +75,7 @@ def _solve_all(job: Job, state: WarmState | None, saved: Checkpoint | None) -> I
     keys = []
     for key in range(job.targets.problems):
         if done := saved and saved.finished(key):
-            yield [done], Report(job.C, 0, done.primal, done.dual, converged=True)
+            yield [done], Certificate(job.C, 0, done.primal, done.dual, converged=True)
         else:
             keys.append(key)
     if keys and cluster.splits_rows(job):

@@ -11,7 +11,7 @@ import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, summarize
 from streamhik.calibration import matrices, training, writing
 from streamhik.calibration.gram import recipe_of
-from streamhik.data.rows import Rows
+from streamhik.data.indexed import Rows
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke
 

@@ -1,6 +1,6 @@
 import pytest
 
-from streamhik.data import layout
+from streamhik.data.store import layout
 
 
 @pytest.fixture

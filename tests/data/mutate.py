@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 
-from streamhik.data import scanner
-from streamhik.data.diagnosis import BadLine
-from streamhik.data.parser import parse, text_buffer
+from streamhik.data.libsvm import scanner
+from streamhik.data.libsvm.diagnosis import BadLine
+from streamhik.data.libsvm.parser import parse, text_buffer
 
 SEEDS = [
     b"1 1:2 3:0.5 17:-1e-3\n-1 qid:7 5:1 2:.25 # note\r\n\n+2.5\t16777215:0.123456789012345678\n",

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from streamhik import StreamhikError
-from streamhik.data.archive import check_writable, kind_of, open_archive, write_archive
-from streamhik.data.atomic import atomic_file
+from streamhik.files.archive import check_writable, kind_of, open_archive, write_archive
+from streamhik.files.atomic import atomic_file
 from tests.data.helpers import names_in, saved
 
 ARRAYS = {

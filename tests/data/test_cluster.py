@@ -7,10 +7,11 @@ import pytest
 from distributed import Client
 
 from streamhik import StreamhikError, convert
-from streamhik.data import parts, progress, workers
 from streamhik.data.blocks import map_blocks
-from streamhik.data.chunks import Folder
 from streamhik.data.sources import as_source
+from streamhik.data.store import parts
+from streamhik.data.store.chunks import Folder
+from streamhik.runtime import progress, workers
 from tests.data.helpers import contents, names_in, random_matrix, sample_text, saved
 from tests.servers import wait_until
 

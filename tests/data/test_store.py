@@ -14,11 +14,11 @@ import scipy.sparse as sp
 import zarr
 
 from streamhik import StreamhikError, convert, export, open_store, write_store
-from streamhik.data import layout
 from streamhik.data.blocks import Block
-from streamhik.data.chunks import ArrayWriter, Folder, checksum_of, encode
-from streamhik.data.staging import staged
-from streamhik.data.writer import write_arrays
+from streamhik.data.store import layout
+from streamhik.data.store.chunks import ArrayWriter, Folder, checksum_of, encode
+from streamhik.data.store.staging import staged
+from streamhik.data.store.writer import write_arrays
 from tests.data.helpers import contents, random_matrix, read, rows_of, sample_text, saved
 
 pytestmark = [

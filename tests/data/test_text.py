@@ -18,9 +18,9 @@ import pytest
 from sklearn.datasets import load_svmlight_file
 
 from streamhik import StreamhikError, convert, export, write_store
-from streamhik.data import text as text_module
-from streamhik.data.archive import write_archive
+from streamhik.data.libsvm import text as text_module
 from streamhik.data.sources import as_source
+from streamhik.files.archive import write_archive
 from tests.data.helpers import random_matrix, read, rows_of, sample_text, saved
 
 

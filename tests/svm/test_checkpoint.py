@@ -3,9 +3,9 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from streamhik.data import progress
-from streamhik.data.errors import StreamhikError
 from streamhik.data.sources import as_source
+from streamhik.runtime import progress
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm import checkpoint
 from streamhik.svm.options import Options
 from streamhik.svm.training import train
@@ -26,7 +26,7 @@ def run(tmp_path, monkeypatch):
 
         with progress.shown_by(display):
             folder, chosen = str(tmp_path / "checkpoint"), Options(tol=1e-6, **options)
-            return train(as_source(X, y), chosen, checkpoint=folder, resume=resume).report
+            return train(as_source(X, y), chosen, checkpoint=folder, resume=resume).certificate
 
     return run
 

@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse
 from sklearn.preprocessing import maxabs_scale, normalize
 
-from streamhik.data.errors import StreamhikError
 from streamhik.data.sources import as_source
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 from streamhik.svm.encoding.histogram import Histogram
 from streamhik.svm.encoding.levels import DROPPED, fit_levels
@@ -90,7 +90,7 @@ def test_the_defaults_make_scale_irrelevant():
 
 def test_the_default_C_is_two_over_the_mean_diagonal():
     X, y = counts()
-    chosen = fit(X, y).report.C
+    chosen = fit(X, y).certificate.C
     assert chosen == pytest.approx(2 / X.sum(axis=1).mean())
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamhik.data.archive import open_archive, write_archive
-from streamhik.data.errors import StreamhikError
 from streamhik.data.sources import as_source
+from streamhik.files.archive import open_archive, write_archive
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.model import Model
 from tests.svm.reference import counts, fit, scores
 
@@ -26,7 +26,7 @@ def test_a_saved_or_pickled_model_scores_the_same_without_its_callable(model, tm
     model.save(tmp_path / "model")
     for copy in (Model.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(scores(copy, X), scores(model, X))
-        assert (copy.options, copy.report) == (model.options, model.report)
+        assert (copy.options, copy.certificate) == (model.options, model.certificate)
         assert list(copy.classes) == ["ash", "birch", "cedar"]
 
 
@@ -34,7 +34,7 @@ def test_format_version_1_still_opens():
     model = Model.load(FIXTURES / "model-1.model")
     expected = np.loadtxt(FIXTURES / "model-1.scores")
     np.testing.assert_allclose(scores(model, expected[:, :-3]), expected[:, -3:], atol=1e-5)
-    assert list(model.classes) == ["ash", "birch", "cedar"] and model.report.converged
+    assert list(model.classes) == ["ash", "birch", "cedar"] and model.certificate.converged
 
 
 def test_contributions_and_curves_add_up_to_the_scores(model):

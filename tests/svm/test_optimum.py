@@ -20,7 +20,7 @@ def liblinear(**options):
 
 
 def assert_optimal(model, optimum):
-    report = model.report
+    report = model.certificate
     assert report.converged and report.gap <= 1e-6
     assert report.dual <= optimum * (1 + 1e-6)
     assert report.primal == pytest.approx(optimum, rel=1e-5)
@@ -77,7 +77,7 @@ def test_classes_and_weights_agree_with_liblinear(solver, loss, classes, class_w
 
     options = {"C": 0.02, "bias": 1, "loss": loss, "solver": solver, "class_weight": class_weight}
     model = fit(X, y, weights, **options)
-    assert model.report.converged
+    assert model.certificate.converged
     expected = peer.decision_function(unary(X)).reshape(len(X), -1)
     np.testing.assert_allclose(scores(model, X), expected, atol=1e-2)
 
@@ -121,9 +121,11 @@ def test_the_certificate_is_that_of_the_model_even_far_from_the_optimum(solver, 
     steps = np.diff(model.tables[0], axis=1, prepend=0)
     losses = np.maximum(1 - signs * scores(model, X)[:, 0], 0) ** (1 + (loss == "squared_hinge"))
     primal = ((steps**2).sum() + model.intercepts[0] ** 2) / 2 + losses.sum()
-    assert not model.report.converged and model.report.passes == 2
-    assert model.report.primal == pytest.approx(primal, rel=1e-5)
-    assert model.report.dual <= solve_gram(K, signs, 1, loss)[0] * (1 + 1e-6) <= primal * 1.00001
+    assert not model.certificate.converged and model.certificate.passes == 2
+    assert model.certificate.primal == pytest.approx(primal, rel=1e-5)
+    assert (
+        model.certificate.dual <= solve_gram(K, signs, 1, loss)[0] * (1 + 1e-6) <= primal * 1.00001
+    )
 
 
 @pytest.mark.parametrize("solver", ["dual", "crammer_singer"])

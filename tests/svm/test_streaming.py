@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
-from streamhik.data import workers
-from streamhik.data.errors import StreamhikError
-from streamhik.data.memory import container_free, parse_memory
 from streamhik.data.sources import as_source
+from streamhik.files.scratch import Shelf
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import container_free, parse_memory
 from streamhik.svm.job import prepare
 from streamhik.svm.options import Options
 from streamhik.svm.streaming.plan import MB, RUNTIME, Budget
-from streamhik.svm.streaming.scratch import Shelf
 from streamhik.svm.training import WarmState, train
 from tests.svm.reference import counts, fit, scores, sparse_floats
 
@@ -38,8 +38,8 @@ def test_a_small_budget_holds_and_reaches_the_same_optimum(tmp_path):
         lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 33 * MB, scratch=str(tmp_path))
     )
     assert peak < 33 * MB < 4 * X.size
-    assert streamed.report.converged and not os.listdir(tmp_path)
-    assert streamed.report.primal == pytest.approx(whole.report.primal, rel=1e-3)
+    assert streamed.certificate.converged and not os.listdir(tmp_path)
+    assert streamed.certificate.primal == pytest.approx(whole.certificate.primal, rel=1e-3)
 
 
 def test_sorted_shuffled_streamed_and_in_memory_fits_agree(stream):
@@ -49,8 +49,8 @@ def test_sorted_shuffled_streamed_and_in_memory_fits_agree(stream):
     stream()
     models += [fit(X, y), fit(X[by_label], y[by_label])]
     for model in models:
-        assert model.report.converged
-        assert model.report.primal == pytest.approx(models[0].report.primal, rel=2e-6)
+        assert model.certificate.converged
+        assert model.certificate.primal == pytest.approx(models[0].certificate.primal, rel=2e-6)
         np.testing.assert_allclose(scores(model, X), scores(models[0], X), atol=5e-3)
 
 
@@ -77,7 +77,7 @@ def test_compressed_text_is_read_once_and_gives_the_same_model(tmp_path, monkeyp
         pass
     with job.engine(1) as engine:
         report = engine.solve([job.problem(0)], job.space, job.options)
-    assert report.primal == fit(X, y, tol=1e-3).report.primal
+    assert report.primal == fit(X, y, tol=1e-3).certificate.primal
 
 
 @pytest.mark.usefixtures("either_way")
@@ -99,7 +99,7 @@ def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):
     run(2**40), run(40)  # loading the kernels is not the data's cost
     (huge, huge_peak), (small, small_peak) = run(2**40), run(40)
     assert huge_peak <= 1.02 * small_peak
-    assert 2**40 in huge.features and huge.report.primal == small.report.primal
+    assert 2**40 in huge.features and huge.certificate.primal == small.certificate.primal
 
 
 @pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
@@ -109,7 +109,7 @@ def test_rows_without_features_train_and_score_the_intercept(solver, bias):
     X[::5] = 0
     loss = "squared_hinge" if solver == "primal" else "hinge"
     model = fit(X, y, solver=solver, bias=bias, loss=loss, tol=1e-4)
-    assert model.report.converged
+    assert model.certificate.converged
     np.testing.assert_array_equal(scores(model, X)[0], model.intercepts)
 
 
@@ -118,7 +118,7 @@ def test_the_size_that_a_refusal_names_is_enough():
     memory, refusals = "10MB", 0
     while True:
         try:
-            assert fit(X, y, memory=memory, levels=64, tol=1e-2).report.converged
+            assert fit(X, y, memory=memory, levels=64, tol=1e-2).certificate.converged
             break
         except StreamhikError as error:
             memory, refusals = re.search(r"at least (\w+)", str(error))[1], refusals + 1
@@ -131,7 +131,7 @@ def test_classes_whose_tables_do_not_fit_together_train_in_groups():
     together = fit(X, y, tol=1e-3)
     grouped, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 50 * MB))
     assert peak < 50 * MB < 24 * together.tables[0].nbytes
-    assert grouped.report.passes > together.report.passes
+    assert grouped.certificate.passes > together.certificate.passes
     np.testing.assert_array_equal(scores(grouped, X), scores(together, X))
 
 
@@ -141,14 +141,16 @@ def test_a_warm_start_saves_passes_and_survives_other_labels(solver):
     X, y = counts(classes=3)
     state = WarmState()
     cold, warm = (fit(X, y, state=state, solver=solver, tol=tol) for tol in (1e-6, 1e-5))
-    assert warm.report.passes < cold.report.passes
-    other = {"solver": solver, "C": cold.report.C / 10}
+    assert warm.certificate.passes < cold.certificate.passes
+    other = {"solver": solver, "C": cold.certificate.C / 10}
     moved = fit(X, y[::-1], state=state, **other)
-    assert moved.report.primal == pytest.approx(fit(X, y[::-1], **other).report.primal, rel=2e-6)
+    assert moved.certificate.primal == pytest.approx(
+        fit(X, y[::-1], **other).certificate.primal, rel=2e-6
+    )
 
 
 def test_a_tolerance_past_float32_ends_without_claiming_it():
-    report = fit(*counts(), tol=1e-30, loss="hinge").report
+    report = fit(*counts(), tol=1e-30, loss="hinge").certificate
     assert report.passes < 200 and report.gap < 1e-5
     assert report.converged == (report.gap <= 1e-30)
 

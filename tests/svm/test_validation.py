@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
-from streamhik.data.errors import StreamhikError
 from streamhik.data.sources import as_source
-from streamhik.svm.encoding.labels import Labels
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.encoding.classes import Labels
+from streamhik.svm.folds import cross_validate, stratified_folds
 from streamhik.svm.options import Options
-from streamhik.svm.validation import cross_validate, stratified_folds
 from tests.svm.reference import counts, fit, scores
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import psutil
 
-from streamhik.data import progress
 from streamhik.data.sources import as_source
+from streamhik.runtime import progress
 from streamhik.svm.job import prepare
 from streamhik.svm.options import Options
 from streamhik.svm.training import train
@@ -81,7 +81,7 @@ def _fit(store: Path) -> list:
 
     start, before = time.perf_counter(), _loopback_bytes()
     with progress.shown_by(watched):
-        report = train(as_source(store), Options()).report
+        report = train(as_source(store), Options()).certificate
     took, moved = time.perf_counter() - start, _loopback_bytes() - before
     (began, first), (ended, last), later = marks[0], marks[-1], len(marks) - 1
     rates = [f"{(last - first) / later / 1e6:.0f}", f"{(ended - began) / later:.2f}"]

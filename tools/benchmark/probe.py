@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 
-from streamhik.data import progress
+from streamhik.runtime import progress
 from streamhik.svm.options import Options
 from tools.harness import Run, run
 
@@ -59,7 +59,9 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     model.save(os.path.join(folder, "model"))
     took = {name: end - start for name, (start, end) in spans.items()}
     passes = [took[name] for name in took if name.startswith("pass ")]
-    report = {name: getattr(model.report, name) for name in ("passes", "primal", "dual", "gap")}
+    report = {
+        name: getattr(model.certificate, name) for name in ("passes", "primal", "dual", "gap")
+    }
     shape, read = model.tables[0].shape, psutil.Process().io_counters().read_bytes
     return Stages(took["survey"], took["encode"], solve, passes, report, shape, read)
 

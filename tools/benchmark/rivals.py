@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhik.svm.certificate import relative_gap
 from streamhik.svm.job import Job
-from streamhik.svm.report import relative_gap
 from streamhik.svm.solvers import dual
 from streamhik.svm.solvers.engine import Engine
 from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, measure_margins

@@ -70,7 +70,7 @@ def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
 
 
 def _figures(runs: Sequence[Run], fits: Sequence[Stages], nnz: int) -> list:
-    report = fits[0].report
+    report = fits[0].certificate
     stages = [median(getattr(fit, stage) for fit in fits) for stage in Stages._fields[:3]]
     per_pass = median(mean(fit.passes) for fit in fits) / nnz
     times = [f"{value:.1f}" for value in (seconds(runs), *stages)]

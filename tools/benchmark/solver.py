@@ -44,7 +44,7 @@ def main(session: Session) -> None:
     with work_folder() as folder:
         _, (_, *fits) = probe(data.store("train"), folder, fits=session.runs + 1, tol=GAP)
         model = Model.load(folder / "model").in_memory()
-    ours, report = median(fit.solve for fit in fits), fits[0].report
+    ours, report = median(fit.solve for fit in fits), fits[0].certificate
 
     def row(solver: str, form: str, took: float, found: dict) -> list:
         objective = [f"{found['primal']:.2f}", f"{found['gap']:.1e}"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import streamhik
-from streamhik.data.workers import locally
+from streamhik.runtime.workers import locally
 from tools.benchmark.session import SMOKE_STRIDE, Session, local_cluster, work_folder
 from tools.dataset import Dataset
 from tools.harness import table, warm

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamhik.data.machine import compiled, inlined, prefetch, trailing_zeros, u64
+from streamhik.runtime.compiler import compiled, inlined, prefetch, trailing_zeros, u64
 
 ABSENT = -1
 _BATCH = 2048  # keys that are hashed together

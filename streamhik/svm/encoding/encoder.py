@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.machine import compiled, u64
+from streamhik.runtime.compiler import compiled, u64
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 from streamhik.svm.encoding.levels import DROPPED, Levels
 from streamhik.svm.encoding.scaling import Scaling

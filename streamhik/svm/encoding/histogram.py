@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamhik.data.machine import compiled, u64
+from streamhik.runtime.compiler import compiled, u64
 from streamhik.svm.encoding.dictionary import Dictionary
 
 _EXACT_VALUES = 4096

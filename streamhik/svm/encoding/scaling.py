@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.machine import compiled
+from streamhik.runtime.compiler import compiled
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 
 

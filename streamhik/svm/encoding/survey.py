@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from streamhik.data import progress, workers
 from streamhik.data.blocks import TASK_NNZ, Block, Source, map_blocks
-from streamhik.data.errors import StreamhikError
-from streamhik.data.machine import compiled, mix, u64
+from streamhik.runtime import progress, workers
+from streamhik.runtime.compiler import compiled, mix, u64
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_threads
+from streamhik.svm.encoding.classes import LabelCollector, Labels
 from streamhik.svm.encoding.dictionary import Dictionary
 from streamhik.svm.encoding.histogram import Histogram
-from streamhik.svm.encoding.labels import LabelCollector, Labels
 from streamhik.svm.encoding.scaling import Scaling, magnitude_bits
 from streamhik.svm.streaming.rows import Extent
 
@@ -49,7 +50,7 @@ def survey(
     found = Survey(LabelCollector(source.name))
     if not workers.cluster():
         look = partial(_look_at, scaling, source.name)
-        for block, summary in map_blocks(look, source, "survey", nnz):
+        for block, summary in map_blocks(look, source, choose_threads(), "survey", nnz):
             found.counts.add(block.indices)
             found.values.add(block.data)
             found.append(*summary)
@@ -70,7 +71,9 @@ def feature_peaks(source: Source, nnz: int) -> tuple[np.ndarray, np.ndarray]:
     if workers.cluster():
         pairs = _over_parts(partial(feature_peaks, nnz=nnz), source, "scale")
     else:
-        pairs = map_blocks(lambda b: (b.indices, magnitude_bits(b.data)), source, "scale", nnz)
+        pairs = map_blocks(
+            lambda b: (b.indices, magnitude_bits(b.data)), source, choose_threads(), "scale", nnz
+        )
     peaks = Dictionary()
     for ids, bits in pairs:
         peaks.add(ids, bits, peak=True)

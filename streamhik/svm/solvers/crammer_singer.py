@@ -9,10 +9,10 @@ and a row's cost is positive for its own class alone. The functions mirror those
 
 import numpy as np
 
-from streamhik.data.machine import compiled, inlined
+from streamhik.runtime.compiler import compiled, inlined
 from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, look_ahead, shuffle, sign
+from streamhik.svm.solvers.spaces import score, self_kernel, update
 from streamhik.svm.streaming.rows import cells_at
-from streamhik.svm.table import score, self_kernel, update
 
 
 @inlined

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data import progress, workers
+from streamhik.runtime import progress, workers
 from streamhik.svm.options import Options
 from streamhik.svm.solvers import crammer_singer, dual
 from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import DIAGONAL, Problem, measure_margins, sum_alphas
+from streamhik.svm.solvers.spaces import Space
 from streamhik.svm.streaming.deck import Deck
 from streamhik.svm.streaming.rows import Rows
 from streamhik.svm.streaming.working_set import WorkingSet
-from streamhik.svm.table import Space
 
 TABLE_BYTES = 4 + 8  # for each entry: T, and the float64 sums that rebuild it
 _REVISITS = 0.5  # rows of the working set that are swept for each streamed row

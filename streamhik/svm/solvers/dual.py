@@ -9,7 +9,7 @@ with w = sum_i alpha_i y_i x_i. `states` is (1, rows, FIELDS) and `tables` is (1
 
 import numpy as np
 
-from streamhik.data.machine import compiled, inlined
+from streamhik.runtime.compiler import compiled, inlined
 from streamhik.svm.solvers.problem import (
     ALPHA,
     COST,
@@ -20,8 +20,8 @@ from streamhik.svm.solvers.problem import (
     sign,
     state_ahead,
 )
+from streamhik.svm.solvers.spaces import score, self_kernel, update
 from streamhik.svm.streaming.rows import cells_at
-from streamhik.svm.table import score, self_kernel, update
 
 
 @inlined

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamhik.data.memory import return_freed_memory
+from streamhik.runtime.memory import return_freed_memory
+from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
-from streamhik.svm.report import Report
 from streamhik.svm.solvers import descent, primal
 from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import FIELDS, Problem
+from streamhik.svm.solvers.spaces import LevelSpace, Space
 from streamhik.svm.streaming.deck import Deck
 from streamhik.svm.streaming.plan import Plan
 from streamhik.svm.streaming.rows import Extent
-from streamhik.svm.table import LevelSpace, Space
 
 
 def problem_bytes(solver: str, tables: int, rows: int, size: int) -> int:
@@ -53,7 +53,7 @@ class Engine:
         options: Options,
         warm: bool = False,
         after_pass: Callable[[], None] = lambda: None,
-    ) -> Report:
+    ) -> Certificate:
         """Go on from the problems' states. With `warm`, start anew from their alphas alone."""
         passes = Passes(problems, self.deck.extent.rows, self._passes, after_pass)
         dual = descent.Descent(self.deck, space, options, self._plan.working_bytes, passes)

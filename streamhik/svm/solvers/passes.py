@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from streamhik.data import progress
-from streamhik.svm.report import Report, relative_gap
+from streamhik.runtime import progress
+from streamhik.svm.certificate import Certificate, relative_gap
 from streamhik.svm.solvers.problem import Problem
 
 
@@ -33,9 +33,9 @@ class Passes:
                 self._after_each()
                 bar.note(f"{gap} {self._history[-1][1]:.1e}")
 
-    def report(self, C: float) -> Report:
+    def report(self, C: float) -> Certificate:
         converged = all(problem.converged for problem in self._problems)
-        return Report(C, self.count, *self._objectives(), converged, self._history)
+        return Certificate(C, self.count, *self._objectives(), converged, self._history)
 
     def _objectives(self) -> tuple[float, float]:
         return sum(p.primal for p in self._problems), sum(p.dual for p in self._problems)

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data import progress, workers
-from streamhik.data.machine import compiled
+from streamhik.runtime import progress, workers
+from streamhik.runtime.compiler import compiled
 from streamhik.svm.options import Options
 from streamhik.svm.solvers import dual
 from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, state_ahead
+from streamhik.svm.solvers.spaces import LevelSpace, accumulate, score
 from streamhik.svm.streaming.deck import Deck
 from streamhik.svm.streaming.rows import Rows, cells_at
-from streamhik.svm.table import LevelSpace, accumulate, score
 
 TABLE_BYTES = 112  # for each entry of T: the float64 vectors of CG, and a question's answer
 _FORCING = 0.1  # CG stops at this share of the gradient's norm

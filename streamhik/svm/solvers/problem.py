@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamhik.data.machine import (
+from streamhik.runtime.compiler import (
     aligned_zeros,
     compiled,
     inlined,
@@ -13,9 +13,9 @@ from streamhik.data.machine import (
     random_below,
     u64,
 )
-from streamhik.svm.report import relative_gap
+from streamhik.svm.certificate import relative_gap
+from streamhik.svm.solvers.spaces import accumulate, score
 from streamhik.svm.streaming.rows import cells_at
-from streamhik.svm.table import accumulate, score
 
 # What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
 ALPHA = 0  # the dual variable, never negative

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
-from streamhik.data.machine import compiled, mix, random_below, u64
+from streamhik.files.scratch import ScratchFile
+from streamhik.runtime.compiler import compiled, mix, random_below, u64
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.streaming.plan import Plan
 from streamhik.svm.streaming.rows import HEADER, LENGTH, NUMBER, Extent, Rows, copy_row
-from streamhik.svm.streaming.scratch import ScratchFile
 
 _SLACK = 1.05  # room in a block over the mean, so that the deal is rarely turned away
 

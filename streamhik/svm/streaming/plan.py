@@ -6,10 +6,10 @@ Every share is computed from sizes, never measured, so the same budget gives the
 from copy import copy
 from dataclasses import dataclass
 
-from streamhik.data import workers
 from streamhik.data.blocks import BLOCK_NNZ
-from streamhik.data.errors import StreamhikError
-from streamhik.data.memory import format_memory, parse_memory
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import format_memory, parse_memory
 from streamhik.svm.streaming.rows import Extent
 
 MB = 10**6

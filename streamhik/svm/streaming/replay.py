@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from streamhik.data.blocks import Block, Reader, Source
-from streamhik.svm.streaming.scratch import Shelf
+from streamhik.files.scratch import Shelf
 
 
 class Replay:
@@ -15,6 +15,7 @@ class Replay:
     def __init__(self, source: Source, shelf: Shelf) -> None:
         self._source, self._shelf = source, shelf
         self.name, self.paths, self.size = source.name, source.paths, source.size
+        self.schema = source.schema
         self._blocks: list[Reader] | None = None
         self._fetch = shelf.__getitem__
 

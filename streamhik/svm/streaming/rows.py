@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.machine import compiled, inlined, u64, viewing
+from streamhik.runtime.compiler import compiled, inlined, u64, viewing
 
 NUMBER, LENGTH, HEADER = 0, 1, 2
 MAX_ROWS = 2**32 - 1

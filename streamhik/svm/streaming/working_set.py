@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamhik.data.machine import compiled
+from streamhik.runtime.compiler import compiled
 from streamhik.svm.streaming.rows import HEADER, LENGTH, Extent, Rows, copy_row
 
 _WIDEST_MARGIN = 1.3  # rows beyond it seldom become support vectors

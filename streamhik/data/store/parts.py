@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamhik.data import layout, progress, workers
-from streamhik.data.atomic import sync
 from streamhik.data.blocks import BLOCK_NNZ, TASK_NNZ, Block, Source
-from streamhik.data.chunks import ArrayInfo, ArrayReader, Folder, checksum_of, encode
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import is_url
-from streamhik.data.staging import remove
-from streamhik.data.writer import chunk_size, write_arrays
+from streamhik.data.store import layout
+from streamhik.data.store.chunks import ArrayInfo, ArrayReader, Folder, checksum_of, encode
+from streamhik.data.store.staging import remove
+from streamhik.data.store.writer import chunk_size, write_arrays
+from streamhik.files.atomic import sync
+from streamhik.files.paths import is_url
+from streamhik.runtime import progress, workers
+from streamhik.runtime.errors import StreamhikError
 
 _PARTS = "parts"
 _CHUNKS_PER_TASK = 32

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numcodecs import VLenUTF8
 
-from streamhik.data.archive import newer_format
-from streamhik.data.chunks import LEVEL, ArrayInfo, Folder, checksum_of, sealed, shuffled
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike, absolute, is_stream, is_url
+from streamhik.data.store.chunks import LEVEL, ArrayInfo, Folder, checksum_of, sealed, shuffled
+from streamhik.files.archive import newer_format
+from streamhik.files.paths import PathLike, absolute, is_stream, is_url
+from streamhik.runtime.errors import StreamhikError
 
 VERSION = 1
 ROOT = "zarr.json"

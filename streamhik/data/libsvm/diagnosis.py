@@ -4,7 +4,7 @@ import math
 import re
 from itertools import islice
 
-from streamhik.data.scanner import MAX_ID
+from streamhik.data.libsvm.scanner import MAX_ID
 
 _ROW = re.compile(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?+[ \t]*+([^\r\n#]+)")
 _NUMBER = re.compile(rb"[+-]?(\d++\.?+\d*+|\.\d++)([eE][+-]?\d++)?")

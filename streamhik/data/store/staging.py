@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from streamhik.data import layout
-from streamhik.data.atomic import (
+from streamhik.data.store import layout
+from streamhik.data.store.chunks import Folder
+from streamhik.files.atomic import (
     abandoned_drafts,
     already_exists,
     check_folder,
@@ -16,9 +17,8 @@ from streamhik.data.atomic import (
     naming,
     sync,
 )
-from streamhik.data.chunks import Folder
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike, absolute, is_stream, is_url, reaching
+from streamhik.files.paths import PathLike, absolute, is_stream, is_url, reaching
+from streamhik.runtime.errors import StreamhikError
 
 _SYNC_THREADS = 16
 

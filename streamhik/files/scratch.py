@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 
 class ScratchFile:

@@ -5,12 +5,13 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import numpy as np
 
-from streamhik.data import layout, workers
 from streamhik.data.blocks import Block
-from streamhik.data.chunks import ArrayWriter, Folder
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import INEXACT, fit_float64
-from streamhik.data.paths import is_url
+from streamhik.data.store import layout
+from streamhik.data.store.chunks import ArrayWriter, Folder
+from streamhik.files.paths import is_url
+from streamhik.runtime import workers
+from streamhik.runtime.errors import StreamhikError
 
 _UPLOADS = 8
 

@@ -11,7 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streamhik.data.machine import as_float, inlined, summing, u64, vector_add
+from streamhik.runtime.compiler import as_float, inlined, summing, u64, vector_add
 
 PADDING = 16
 _RANK_TOLERANCE = 1e-9  # smaller eigenvalues would only magnify float32's rounding of T

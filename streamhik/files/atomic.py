@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike, absolute, filesystem, is_stream, is_url, reaching
+from streamhik.files.paths import PathLike, absolute, filesystem, is_stream, is_url, reaching
+from streamhik.runtime.errors import StreamhikError
 
 
 @contextmanager

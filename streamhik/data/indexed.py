@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Source
-from streamhik.data.errors import StreamhikError
+from streamhik.data.blocks import Block, Reader, Schema, Source
+from streamhik.runtime.errors import StreamhikError
 
 _WINDOW_ROWS = 1 << 16
 
@@ -20,6 +20,10 @@ class Rows(ABC):
     paths: list[str]
     shape: tuple[int, int]
     rereadable = True
+
+    @property
+    @abstractmethod
+    def schema(self) -> Schema: ...
 
     @abstractmethod
     def block(self, start: int, stop: int) -> Block:
@@ -94,8 +98,8 @@ class _Part:
         return self.stop - self.start
 
     @property
-    def width(self) -> int:
-        return self.whole.width
+    def schema(self) -> Schema:
+        return self.whole.schema
 
     @property
     def rereadable(self) -> bool:

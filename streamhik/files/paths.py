@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 PathLike = str | os.PathLike[str]
 

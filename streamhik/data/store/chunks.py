@@ -15,8 +15,8 @@ import google_crc32c
 import numpy as np
 from numcodecs import blosc
 
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import filesystem, is_url, reaching
+from streamhik.files.paths import filesystem, is_url, reaching
+from streamhik.runtime.errors import StreamhikError
 
 # As zarr does: we bring our own threads, and Blosc's would order a chunk's blocks at random.
 blosc.use_threads = False

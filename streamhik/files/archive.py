@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.atomic import already_exists, atomic_file, check_folder
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import PathLike, absolute, filesystem, is_stream, reaching
+from streamhik.files.atomic import already_exists, atomic_file, check_folder
+from streamhik.files.paths import PathLike, absolute, filesystem, is_stream, reaching
+from streamhik.runtime.errors import StreamhikError
 
 _HEADER = "header.json"
 # The first bytes tell the kind, so that a file without its end is still known as ours.

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import zarr
 
-from streamhik.data.chunks import Folder
-from streamhik.data.errors import StreamhikError
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, clean_csr, dense_to_csr
-from streamhik.data.paths import reaching
-from streamhik.data.store import Store
+from streamhik.data.store.chunks import Folder
+from streamhik.data.store.reader import Store
+from streamhik.files.paths import reaching
+from streamhik.runtime.errors import StreamhikError
 
 
 class ForeignStore(Store):

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from streamhik.data.errors import StreamhikError
-from streamhik.data.paths import is_stream, reaching
+from streamhik.files.paths import is_stream, reaching
+from streamhik.runtime.errors import StreamhikError
 
 if sys.version_info >= (3, 14):
     from compression import zstd

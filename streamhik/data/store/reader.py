@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data import layout, workers
-from streamhik.data.archive import kind_of
-from streamhik.data.blocks import Block, map_blocks
-from streamhik.data.chunks import ArrayReader, Folder
-from streamhik.data.errors import StreamhikError
+from streamhik.data.blocks import Block, Schema, map_blocks
+from streamhik.data.indexed import Rows, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import plain_labels
-from streamhik.data.paths import PathLike, absolute
-from streamhik.data.rows import Rows, ids_are_valid, ids_rise, offsets_are_valid
+from streamhik.data.store import layout
+from streamhik.data.store.chunks import ArrayReader, Folder
+from streamhik.files.archive import kind_of
+from streamhik.files.paths import PathLike, absolute
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_threads
 
 
 def open_store(path: PathLike, *, label: str | None = None) -> "Store":
@@ -35,7 +36,7 @@ def open_store(path: PathLike, *, label: str | None = None) -> "Store":
     manifest = layout.read_manifest(folder)
     if manifest is not None and label in (None, "label"):
         return Store(folder, manifest)
-    from streamhik.data.foreign import ForeignStore
+    from streamhik.data.anndata.zarr_store import ForeignStore
 
     return ForeignStore(folder, label)
 
@@ -78,6 +79,13 @@ class Store(Rows):
         return self._label_indptr is not None
 
     @property
+    def schema(self) -> Schema:
+        if self._labels is None:
+            return Schema(self.shape[1], None)
+        numeric = self._names is None and self._labels.dtype.kind in "biuf"
+        return Schema(self.shape[1], "numbers" if numeric else "strings", self.multilabel)
+
+    @property
     def labels(self) -> Any:
         """All labels, read now: an array, a list of one list a row if multi-label, or None."""
         labels, indptr = self._read_labels(0, self.shape[0])
@@ -88,22 +96,19 @@ class Store(Rows):
 
     def describe(self) -> dict[str, Any]:
         """What is known without reading the rows."""
-        numeric = self._names is None and self._labels is not None
-        numeric = numeric and self._labels.dtype.kind in "biuf"
         return {
             "kind": "store",
             "rows": self.shape[0],
             "features": self.shape[1],
             "nnz": self.nnz,
-            "labels": None if self._labels is None else "numbers" if numeric else "strings",
+            "labels": self.schema.labels,
             "multilabel": self.multilabel,
         }
 
-    def verify(self) -> None:
+    def verify(self, *, n_jobs: int | None = None) -> None:
         """Read everything, and raise at the first checksum, id, offset or value that is wrong."""
-        with workers.locally():
-            for _ in map_blocks(lambda block: None, self, "verifying"):
-                pass
+        for _ in map_blocks(lambda block: None, self, choose_threads(n_jobs), "verifying"):
+            pass
         self._verify_rest()
 
     def offsets(self, start: int, stop: int) -> np.ndarray:

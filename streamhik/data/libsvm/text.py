@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Source
-from streamhik.data.compression import compression_of, decompressing
-from streamhik.data.diagnosis import BadLine
-from streamhik.data.errors import StreamhikError
-from streamhik.data.parser import parse, text_buffer
-from streamhik.data.paths import filesystem, is_stream, is_url, reaching
-from streamhik.data.scanner import count_marks
+from streamhik.data.blocks import Block, Reader, Schema, Source
+from streamhik.data.libsvm.diagnosis import BadLine
+from streamhik.data.libsvm.parser import parse, text_buffer
+from streamhik.data.libsvm.scanner import count_marks
+from streamhik.files.compression import compression_of, decompressing
+from streamhik.files.paths import filesystem, is_stream, is_url, reaching
+from streamhik.runtime.errors import StreamhikError
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK_BYTES = 1 << 16
@@ -67,8 +67,12 @@ class TextSource:
 
     @property
     def paths(self) -> list[str]:
-        self._refuse_pipes()
-        return [file.url for file in self.files]
+        urls = [file.url for file in self.files]
+        return [] if any(map(is_stream, urls)) else urls
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(None, "numbers", self.multilabel)
 
     @property
     def size(self) -> int | None:

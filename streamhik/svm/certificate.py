@@ -10,7 +10,7 @@ def relative_gap(primal: float, dual: float) -> float:
 
 
 @dataclass(frozen=True)
-class Report:
+class Certificate:
     """Objectives are summed over the problems, each of which must reach the tolerance."""
 
     C: float
@@ -26,8 +26,8 @@ class Report:
         return relative_gap(self.primal, self.dual)
 
     @classmethod
-    def join(cls, reports: Iterable["Report"]) -> "Report":
-        """One report for groups of problems that were solved one after another."""
+    def join(cls, reports: Iterable["Certificate"]) -> "Certificate":
+        """One certificate for groups of problems that were solved one after another."""
         parts = list(reports)
         passes, history = 0, []
         for part in parts:

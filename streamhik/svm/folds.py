@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamhik.data.blocks import Source
-from streamhik.data.errors import StreamhikError
-from streamhik.data.machine import compiled, mix, random_below, u64
+from streamhik.runtime.compiler import compiled, mix, random_below, u64
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm import cluster
-from streamhik.svm.encoding.labels import Labels
+from streamhik.svm.encoding.classes import Labels
 from streamhik.svm.job import Job, placed, prepare
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.engine import Engine

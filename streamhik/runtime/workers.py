@@ -11,9 +11,9 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import streamhik
-from streamhik.data import progress
-from streamhik.data.errors import StreamhikError
-from streamhik.data.memory import reuse_freed_memory
+from streamhik.runtime import progress
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import reuse_freed_memory
 
 if TYPE_CHECKING:
     from distributed import Client, Future

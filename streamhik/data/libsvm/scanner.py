@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from streamhik.data.machine import compiled, inlined, intrinsic, trailing_zeros
+from streamhik.runtime.compiler import compiled, inlined, intrinsic, trailing_zeros
 
 PADDING = 8
 MAX_ID = 2**63 - 2  # the number of columns, one more, is an int64

@@ -7,7 +7,7 @@ from typing import Any
 
 import humanfriendly
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 _SHARE_OF_FREE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.levels import Levels
 from streamhik.svm.options import CUSTOM, Options
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError
 
 MAX_CLASSES = 100_000
 _FEW_CLASSES = 20

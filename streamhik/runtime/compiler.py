@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.core.caching import FunctionCache
 from numba.cpython.unsafe import numbers
 
-from streamhik.data.memory import return_freed_memory
+from streamhik.runtime.memory import return_freed_memory
 
 # Kernels allocate nothing, so they can do without numba's reference counts.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from streamhik.data import scanner
 from streamhik.data.blocks import Block
-from streamhik.data.diagnosis import BadLine, diagnose, label_fault, value_fault
 from streamhik.data.labels import sort_sets
+from streamhik.data.libsvm import scanner
+from streamhik.data.libsvm.diagnosis import BadLine, diagnose, label_fault, value_fault
 
 
 def text_buffer(size: int) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""AnnData that other tools wrote."""

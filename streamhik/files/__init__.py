@@ -1,0 +1,1 @@
+"""Paths, compression and archives; files and folders that are whole or absent."""

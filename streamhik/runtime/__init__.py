@@ -1,0 +1,1 @@
+"""How work runs: threads or Dask, the memory budget, progress and the compiler's helpers."""

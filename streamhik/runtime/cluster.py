@@ -1,0 +1,116 @@
+"""An ordered map on the workers of a Dask cluster."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import streamhik
+from streamhik.runtime import progress
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import reuse_freed_memory
+from streamhik.runtime.threads import Threads, in_order
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WORKER_WAIT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Cluster:
+    client: "Client"
+    local: Threads  # for the work that stays on the client
+
+    def slots(self) -> list[str]:
+        """The workers' addresses, each once for every task that it can run at a time."""
+        return [worker for worker, count in self.client.nthreads().items() for _ in range(count)]
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+        """Yield `function(item)` in order. `function` is sent once, and a task may run twice."""
+        self._check_workers()
+        shared, slots = self.send(function), self.slots()
+        given: dict[str, list[Future]] = {worker: [] for worker in slots}
+
+        def start(item: T) -> "Future":
+            # To the least busy worker, since Dask would keep all tasks where the function is.
+            for futures in given.values():
+                futures[:] = [future for future in futures if not future.done()]
+            worker = min(given, key=lambda each: len(given[each]) / slots.count(each))
+            given[worker].append(self.submit(shared, item, on=worker))
+            return given[worker][-1]
+
+        yield from in_order(start, items, 4 * len(slots))
+
+    def submit(self, function: object, *arguments: object, on: str | None = None) -> "Future":
+        """Start `function(*arguments)`, preferably `on` that worker. Any may be a future."""
+        place = {"workers": [on], "allow_other_workers": True} if on else {}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(_run, function, *arguments, pure=False, **place)
+
+    def send(self, value: object) -> "Future":
+        """Send `value` to the cluster once. Unlike scattered data, it outlives any worker."""
+        return self.submit(lambda: value)
+
+    def require_visible(self, paths: Sequence[str]) -> None:
+        """Refuse paths or URLs that some worker cannot see."""
+        self._check_workers()
+        for worker, path in self.client.run(_first_unseen, paths, on_error="ignore").items():
+            if path is not None:
+                raise StreamhikError(f"worker {worker} cannot see {path}; put it on shared storage")
+
+    def _check_workers(self) -> None:
+        """Refuse a cluster that has no worker, or one without this version of streamhik."""
+
+        def version() -> str | None:  # nested, so it is pickled by value and runs on any worker
+            try:
+                return __import__("streamhik").__version__
+            except ImportError:
+                return None
+
+        try:
+            self.client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+        except TimeoutError:
+            raise StreamhikError(
+                f"no worker joined the cluster in {_WORKER_WAIT_SECONDS} s"
+            ) from None
+        for worker, found in self.client.run(version, on_error="ignore").items():
+            if found != streamhik.__version__:
+                has = f"streamhik {found}" if found else "no streamhik"
+                raise StreamhikError(
+                    f"worker {worker} has {has}; install version {streamhik.__version__} on it"
+                )
+
+
+def _first_unseen(paths: Sequence[str]) -> str | None:
+    import fsspec
+
+    for url in paths:
+        try:
+            filesystem, path = fsspec.url_to_fs(url)
+            filesystem.info(path)
+        except Exception:  # no such file, no credentials, no s3fs: the worker cannot read it
+            return url
+    return None
+
+
+def _run(function: Callable[..., R], *arguments: object) -> R:
+    """Dask cannot interrupt a task, so a long one looks for its cancellation as it advances."""
+    from distributed import get_worker
+
+    reuse_freed_memory()
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    class Watch(progress.Bar):
+        def advance(self, size: int, rows: int = 0) -> None:
+            if task.state == "cancelled":
+                raise StreamhikError("the task was cancelled")
+
+    with progress.shown_by(lambda name, total: nullcontext(Watch())):
+        return function(*arguments)

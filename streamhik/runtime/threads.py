@@ -1,0 +1,49 @@
+"""An ordered map on this process's threads."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    import distributed
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Threads:
+    count: int
+
+    @property
+    def local(self) -> "Threads":
+        return self
+
+    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+        """Yield `function(item)` in order, with only a few tasks and results alive at a time."""
+        with ThreadPoolExecutor(self.count) as pool:
+            yield from in_order(lambda item: pool.submit(function, item), items, self.count + 1)
+
+    def require_visible(self, paths: Sequence[str]) -> None:
+        """Threads see what the process sees."""
+
+
+ONE_THREAD = Threads(1)  # what a task has, since its neighbours fill the other cores
+
+
+def in_order(
+    start: Callable[[T], "Future[R] | distributed.Future[R]"], items: Iterable[T], window: int
+) -> Generator[R, None, None]:
+    running: deque[Future[R] | distributed.Future[R]] = deque()
+    try:
+        for item in items:
+            running.append(start(item))
+            if len(running) >= window:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
