@@ -39,7 +39,7 @@ class _Commands(click.Group):
             return None
         if name not in _USES_BLAS:  # its idle threads cost start-up time and a buffer each
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        return getattr(import_module(f"streamhik.cli.{name}"), name)
+        return getattr(import_module(f"streamhik.cli.commands.{name}"), name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -27,7 +27,7 @@ print(*sys.modules)
 
 def test_help_imports_nothing_heavy():
     modules = imported_by("--help", *(f"{name} --help" for name in COMMANDS))
-    assert "streamhik.cli.train" in modules
+    assert "streamhik.cli.commands.train" in modules
     assert not modules & {"numba", "scipy", *HEAVY}
 
 

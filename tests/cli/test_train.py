@@ -9,7 +9,7 @@ import pytest
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
-from streamhik.cli.train import train
+from streamhik.cli.commands.train import train
 from streamhik.svm.options import Options
 from tests.commands import histograms, summary
 
