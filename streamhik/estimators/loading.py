@@ -11,7 +11,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     path = os.fspath(path)
     kind = kind_of(path)
     if kind == "summary":
-        from streamhik.calibration.summary import Summary
+        from streamhik.calibration.matching.summary import Summary
 
         return Summary.load(path)
     if kind == "calibration":

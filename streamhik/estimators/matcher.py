@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration.counting import summarize
-from streamhik.calibration.gram import gram, mapped, require_square
-from streamhik.calibration.matching import Matching
-from streamhik.calibration.summary import Summary
+from streamhik.calibration.gram.lazy import gram, mapped, require_square
+from streamhik.calibration.matching.maps import Matching
+from streamhik.calibration.matching.summary import Summary
 from streamhik.estimators.fitting import seed_of
 from streamhik.runtime.errors import StreamhikError
 

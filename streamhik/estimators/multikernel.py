@@ -8,12 +8,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from streamhik.calibration import files, multikernel
-from streamhik.calibration.gram import as_dask
-from streamhik.calibration.kernels import Kernel, name_of
-from streamhik.calibration.multikernel import MultiKernel, Settings
-from streamhik.calibration.training import decide
-from streamhik.calibration.views import View, as_in_training, as_views, labels_of, paired
+from streamhik.calibration.gram.kernels import Kernel, name_of
+from streamhik.calibration.gram.lazy import as_dask
+from streamhik.calibration.gram.views import View, as_in_training, as_views, labels_of, paired
+from streamhik.calibration.learning import calibration_file as files
+from streamhik.calibration.learning import combination as multikernel
+from streamhik.calibration.learning.classifier import decide
+from streamhik.calibration.learning.combination import MultiKernel, Settings
 from streamhik.data.labels import as_labels
 from streamhik.estimators.fitting import (
     SCIKIT_LEARN_BYTES,

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from streamhik.calibration import tags as jec
-from streamhik.calibration.views import View, as_in_training, as_views, paired, stored_labels
+from streamhik.calibration.gram.views import View, as_in_training, as_views, paired, stored_labels
+from streamhik.calibration.learning import tags as jec
 from streamhik.data.labels import as_labels
 from streamhik.estimators.fitting import seed_of
 from streamhik.runtime.errors import StreamhikError

@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, summarize
-from streamhik.calibration import matrices, training, writing
-from streamhik.calibration.gram import recipe_of
+from streamhik.calibration.gram import matrices, writing
+from streamhik.calibration.gram.lazy import recipe_of
+from streamhik.calibration.learning import classifier as training
 from streamhik.data.indexed import Rows
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke

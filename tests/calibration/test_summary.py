@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streamhik
 from streamhik import HistogramMatcher, StreamhikError, gram, summarize
-from streamhik.calibration import matrices, search
+from streamhik.calibration.gram import matrices
+from streamhik.calibration.matching import search
 from tests.calibration.reference import rank_match, rows
 
 N = 600

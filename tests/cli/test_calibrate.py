@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError
-from streamhik.calibration import report, writing
-from streamhik.calibration.gram import recipe_of
+from streamhik.calibration.gram import writing
+from streamhik.calibration.gram.lazy import recipe_of
+from streamhik.calibration.learning import report
 from tests.calibration.reference import labelled_views, write_text
 from tests.commands import invoke
 

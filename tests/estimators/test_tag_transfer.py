@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import precision_score, recall_score
 
 from streamhik import HistogramMatcher, StreamhikError, TagTransfer
-from streamhik.calibration import matrices
+from streamhik.calibration.gram import matrices
 from tests.calibration.reference import rows, write_text
 
 

@@ -16,7 +16,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
-    from streamhik.calibration.multikernel import MultiKernel
+    from streamhik.calibration.learning.combination import MultiKernel
 
 
 def _option(*names: str, **settings: Any) -> Any:
@@ -88,10 +88,12 @@ def calibrate(
     Each VIEW is a store, LIBSVM text, a .npy file or a Zarr array. The labels come from the stores
     and text among them. OUT gets the maps and the classifier, for `streamhik predict`.
     """
-    from streamhik.calibration import files, multikernel, writing
-    from streamhik.calibration.kernels import Kernel
-    from streamhik.calibration.report import page
-    from streamhik.calibration.views import as_views, labels_of, paired
+    from streamhik.calibration.gram import writing
+    from streamhik.calibration.gram.kernels import Kernel
+    from streamhik.calibration.gram.views import as_views, labels_of, paired
+    from streamhik.calibration.learning import calibration_file as files
+    from streamhik.calibration.learning import combination as multikernel
+    from streamhik.calibration.learning.report import page
     from streamhik.files.archive import check_writable
     from streamhik.files.atomic import atomic_file, check_folder
     from streamhik.files.paths import absolute

@@ -3,8 +3,8 @@
 import os
 from functools import partial
 
-from streamhik.calibration.matrices import Matrix, Tile, tiles
-from streamhik.calibration.views import zarr_array
+from streamhik.calibration.gram.matrices import Matrix, Tile, tiles
+from streamhik.calibration.gram.views import zarr_array
 from streamhik.data.store.chunks import Folder
 from streamhik.data.store.staging import remove
 from streamhik.files import atomic

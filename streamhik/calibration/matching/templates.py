@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.calibration.counting import SAMPLED_PAIRS, summarize_matrix
-from streamhik.calibration.kernels import Kernel
-from streamhik.calibration.matching import Map, Matching, Scaling
-from streamhik.calibration.matrices import Computed, Stored, combine
-from streamhik.calibration.summary import Summary
+from streamhik.calibration.gram.kernels import Kernel
+from streamhik.calibration.gram.matrices import Computed, Stored, combine
+from streamhik.calibration.matching.maps import Map, Matching, Scaling
+from streamhik.calibration.matching.summary import Summary
+from streamhik.calibration.matching.tallies import SAMPLED_PAIRS, summarize_matrix
 from streamhik.runtime import progress, workers
 from streamhik.runtime.errors import StreamhikError
 

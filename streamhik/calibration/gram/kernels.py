@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.calibration import sums
-from streamhik.calibration.sums import HARMONIC, MINIMUM, PRODUCT, Rows
+from streamhik.calibration.gram import sums
+from streamhik.calibration.gram.sums import HARMONIC, MINIMUM, PRODUCT, Rows
 from streamhik.runtime.errors import StreamhikError
 
 _SUMS = {"hik": MINIMUM, "chi2": HARMONIC, "linear": PRODUCT, "poly": PRODUCT}

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from streamhik.calibration import training
-from streamhik.calibration.gram import recipe, training_recipe
-from streamhik.calibration.kernels import Kernel
-from streamhik.calibration.landmarks import Landmarks, negative_share, spread
-from streamhik.calibration.matrices import Combined, combine
-from streamhik.calibration.templates import Calibration, calibrate, checked_template
-from streamhik.calibration.training import Classifier
-from streamhik.calibration.views import View, require_visible
+from streamhik.calibration.gram.kernels import Kernel
+from streamhik.calibration.gram.lazy import recipe, training_recipe
+from streamhik.calibration.gram.matrices import Combined, combine
+from streamhik.calibration.gram.views import View, require_visible
+from streamhik.calibration.learning import classifier as training
+from streamhik.calibration.learning.classifier import Classifier
+from streamhik.calibration.learning.landmarks import Landmarks, negative_share, spread
+from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options

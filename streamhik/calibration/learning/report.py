@@ -5,9 +5,9 @@ from html import escape
 
 import numpy as np
 
-from streamhik.calibration.matching import Scaling
-from streamhik.calibration.multikernel import MultiKernel
-from streamhik.calibration.templates import Calibration, Template
+from streamhik.calibration.learning.combination import MultiKernel
+from streamhik.calibration.matching.maps import Scaling
+from streamhik.calibration.matching.templates import Calibration, Template
 
 _RANKS = (np.arange(100_000) + 0.5) / 100_000
 _BINS, _WIDTH, _HEIGHT = 60, 360, 110

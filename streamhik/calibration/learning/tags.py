@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.calibration import search
-from streamhik.calibration.gram import recipe, training_recipe
-from streamhik.calibration.kernels import DISTANCES, Kernel, name_of
-from streamhik.calibration.landmarks import Landmarks
-from streamhik.calibration.matrices import Combined, Matrix, Tile, tiles
-from streamhik.calibration.templates import Calibration, calibrate, checked_template
-from streamhik.calibration.views import View, require_visible
+from streamhik.calibration.gram.kernels import DISTANCES, Kernel, name_of
+from streamhik.calibration.gram.lazy import recipe, training_recipe
+from streamhik.calibration.gram.matrices import Combined, Matrix, Tile, tiles
+from streamhik.calibration.gram.views import View, require_visible
+from streamhik.calibration.learning.landmarks import Landmarks
+from streamhik.calibration.matching import search
+from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
 from streamhik.runtime import progress, workers
 from streamhik.runtime.errors import StreamhikError
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streamhik.calibration import search
-from streamhik.calibration.summary import Summary
+from streamhik.calibration.matching import search
+from streamhik.calibration.matching.summary import Summary
 from streamhik.runtime.errors import StreamhikError
 
 

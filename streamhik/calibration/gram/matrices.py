@@ -1,7 +1,7 @@
 """Gram matrices that are never held: recipes from which any task makes the block it needs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.calibration.kernels import Kernel
-from streamhik.calibration.matching import Map
-from streamhik.calibration.views import BLOCK_VALUES, View, spans
+from streamhik.calibration.gram.kernels import Kernel
+from streamhik.calibration.gram.views import BLOCK_VALUES, View, spans
 from streamhik.runtime import progress, workers
 from streamhik.runtime.errors import StreamhikError
 
@@ -21,6 +20,7 @@ _MEAN_PAIRS = 1 << 20
 _PAIRS_A_TASK = 1 << 19
 
 Tile = tuple[slice, slice, int]  # rows, columns, and how many blocks it stands for
+Elementwise = Callable[[np.ndarray], np.ndarray]  # gives a new float32 array
 
 
 class Matrix(ABC):
@@ -180,7 +180,7 @@ class Combined(Matrix):
     """A weighted sum of mapped matrices."""
 
     parts: Sequence[Matrix]
-    maps: Sequence[Map]
+    maps: Sequence[Elementwise]
     weights: Sequence[float]
 
     @property
@@ -214,7 +214,9 @@ class Combined(Matrix):
         return combine(values, self.maps, self.weights)
 
 
-def combine(blocks: Iterable[np.ndarray], maps: Sequence[Map], weights: Sequence[float]) -> Any:
+def combine(
+    blocks: Iterable[np.ndarray], maps: Sequence[Elementwise], weights: Sequence[float]
+) -> Any:
     total = None
     for block, mapping, weight in zip(blocks, maps, weights, strict=True):
         mapped = mapping(block)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.calibration.sums import Rows
+from streamhik.calibration.gram.sums import Rows
 from streamhik.data.labels import Labels, as_labels
 from streamhik.data.libsvm.text import TextSource
 from streamhik.data.sources import as_source

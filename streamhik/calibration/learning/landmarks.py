@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamhik.calibration.gram import against_training
-from streamhik.calibration.kernels import Kernel
-from streamhik.calibration.matrices import Computed, Stored
-from streamhik.calibration.sums import Rows
-from streamhik.calibration.views import View, as_view
+from streamhik.calibration.gram.kernels import Kernel
+from streamhik.calibration.gram.lazy import against_training
+from streamhik.calibration.gram.matrices import Computed, Stored
+from streamhik.calibration.gram.sums import Rows
+from streamhik.calibration.gram.views import View, as_view
 
 _ROUNDING = 2.0**-23
 

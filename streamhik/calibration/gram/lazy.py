@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhik.calibration.kernels import Kernel
-from streamhik.calibration.matching import Map
-from streamhik.calibration.matrices import Combined, Computed, Matrix, Stored
-from streamhik.calibration.views import (
+from streamhik.calibration.gram.kernels import Kernel
+from streamhik.calibration.gram.matrices import Combined, Computed, Elementwise, Matrix, Stored
+from streamhik.calibration.gram.views import (
     View,
     as_view,
     is_dask,
@@ -125,7 +124,7 @@ def as_dask(matrix: Matrix, chunks: Any = None) -> "da.Array":
     return da.Array(graph, name, sizes, meta=np.empty((0, 0), np.float32))
 
 
-def mapped(K: Any, mapping: Map) -> Any:
+def mapped(K: Any, mapping: Elementwise) -> Any:
     """Apply `mapping` to values in memory at once, and to any others lazily."""
     if isinstance(K, str | os.PathLike) or hasattr(K, "readers") or hasattr(K, "store_path"):
         K = gram(K, kernel="precomputed")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.calibration import mkl
-from streamhik.calibration.landmarks import Landmarks, Projection
-from streamhik.calibration.matrices import Combined, Matrix
-from streamhik.calibration.templates import Calibration, average
-from streamhik.calibration.views import View, spans
+from streamhik.calibration.gram.matrices import Combined, Matrix
+from streamhik.calibration.gram.views import View, spans
+from streamhik.calibration.learning import mkl
+from streamhik.calibration.learning.landmarks import Landmarks, Projection
+from streamhik.calibration.matching.templates import Calibration, average
 from streamhik.runtime import progress, workers
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.calibration.kernels import Kernel
-from streamhik.calibration.landmarks import Landmarks
-from streamhik.calibration.matching import Map, Matching, Scaling
-from streamhik.calibration.multikernel import MultiKernel, Settings
-from streamhik.calibration.summary import Summary
-from streamhik.calibration.templates import Calibration
-from streamhik.calibration.training import Classifier
-from streamhik.calibration.views import as_in_training, labels_of
+from streamhik.calibration.gram.kernels import Kernel
+from streamhik.calibration.gram.views import as_in_training, labels_of
+from streamhik.calibration.learning.classifier import Classifier
+from streamhik.calibration.learning.combination import MultiKernel, Settings
+from streamhik.calibration.learning.landmarks import Landmarks
+from streamhik.calibration.matching.maps import Map, Matching, Scaling
+from streamhik.calibration.matching.summary import Summary
+from streamhik.calibration.matching.templates import Calibration
 from streamhik.files.archive import Archive, open_archive, write_archive
 from streamhik.files.paths import PathLike
 from streamhik.runtime.errors import StreamhikError

@@ -1,0 +1,1 @@
+"""From calibrated kernels to a classifier or to tags."""
