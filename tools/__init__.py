@@ -1,1 +1,1 @@
-"""Benchmarks, studies and their corpora. Run each as `python -m tools.NAME`."""
+"""What develops and measures streamhik. `python -m tools --help` lists it."""

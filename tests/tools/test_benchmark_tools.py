@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
 from tools import harness
+from tools.corpora.svmtext import rows_of, write_text
 from tools.peers.tuning import climb, climb_with_passes, powers
-from tools.svmtext import rows_of, write_text
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the harness runs on Linux only")
 
@@ -65,7 +65,7 @@ def test_the_search_finds_the_best_settings_and_the_fewest_good_passes():
 
 
 def test_synthetic_rows_are_seeded_unit_rows_and_a_short_set_starts_a_long_one(monkeypatch):
-    from tools import synthetic
+    from tools.corpora import synthetic
 
     monkeypatch.setattr(synthetic, "_BLOCK_WORDS", 50_000)
     shape = replace(synthetic.TALL, vocabulary=5000)

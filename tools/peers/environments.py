@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tools.corpora import cached
+from tools.corpora.cache import cached
 
 MULTICORE = "liblinear-multicore==2.50.0"
 OFFICIAL = "liblinear-official==2.50.0"

@@ -6,11 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from liblinear import liblinearutil
 
-from tools.dataset import Dataset
+from tools.corpora.dataset import Dataset
+from tools.corpora.matrices import load_rows
 from tools.harness import run, warm
-from tools.matrices import load_rows
 from tools.peers.trained import Trained
 from tools.peers.tuning import climb, powers
 
@@ -40,6 +39,8 @@ def tuned_flags(data: Dataset) -> str:
 
 
 def tune(X, y: np.ndarray, folds: list[np.ndarray]) -> dict:
+    from liblinear import liblinearutil  # needs a compiler, and runs without peers do not need it
+
     splits = [(liblinearutil.problem(y[~held], X[~held]), X[held], y[held]) for held in folds]
 
     def score(C: float, bias: int) -> float:
@@ -49,8 +50,10 @@ def tune(X, y: np.ndarray, folds: list[np.ndarray]) -> dict:
     return climb(score, {"C": powers(2, -30, 10), "bias": [-1, 1]}, C=start, bias=1)
 
 
-def fit(problem: liblinearutil.problem, C: float, bias: int) -> Callable[..., np.ndarray]:
+def fit(problem, C: float, bias: int) -> Callable[..., np.ndarray]:
     """Train in this process, by the solver that suits the shape. Returns the predictor."""
+    from liblinear import liblinearutil
+
     solver = 1 if problem.n > 5 * problem.l else 2
     model = liblinearutil.train(problem, f"-q -s {solver} -c {C} -B {bias}")
 

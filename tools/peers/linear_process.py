@@ -8,7 +8,7 @@ import time
 import numpy as np
 from liblinear import liblinear
 
-from tools.matrices import load_rows
+from tools.corpora.matrices import load_rows
 
 _BISECTIONS = 5
 

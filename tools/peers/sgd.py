@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from tools.dataset import Dataset
+from tools.corpora.dataset import Dataset
+from tools.corpora.matrices import load_rows
 from tools.harness import run, warm
-from tools.matrices import load_rows
 from tools.peers.sgd_process import learn
 from tools.peers.trained import Trained, snapshots
 from tools.peers.tuning import MOST_PASSES, climb_with_passes, powers

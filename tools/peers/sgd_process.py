@@ -11,7 +11,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import SGDClassifier
 from sklearn.preprocessing import normalize
 
-from tools.matrices import Labelled, load_rows, save_rows
+from tools.corpora.matrices import Labelled, load_rows, save_rows
 
 _BLOCK_BYTES = 32 << 20
 

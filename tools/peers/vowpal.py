@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.dataset import Dataset
+from tools.corpora.dataset import Dataset
 from tools.harness import Run, run, warm
 from tools.peers.environments import VOWPAL_WABBIT, python_with
 from tools.peers.trained import Trained, snapshots

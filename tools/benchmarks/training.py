@@ -9,7 +9,11 @@ from statistics import median
 from typing import NamedTuple
 
 from tools import plots
-from tools.benchmark.session import (
+from tools.corpora.dataset import Dataset
+from tools.harness import Run, table, warm
+from tools.peers import linear, sgd, vowpal
+from tools.peers.trained import Trained
+from tools.session import (
     Session,
     accuracy_of,
     command,
@@ -18,10 +22,6 @@ from tools.benchmark.session import (
     seconds,
     work_folder,
 )
-from tools.dataset import Dataset
-from tools.harness import Run, table, warm
-from tools.peers import linear, sgd, vowpal
-from tools.peers.trained import Trained
 
 HEADER = ["Trainer", "Seconds", "Time over streamhik's", "Peak MB", "Accuracy, %"]
 HEADER += ["Passes", "Gap", "Runs"]

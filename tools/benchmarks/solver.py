@@ -10,12 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamhik.svm.model import Model
-from tools.benchmark.probe import probe
-from tools.benchmark.session import Session, work_folder
-from tools.dataset import Dataset
+from tools.corpora.dataset import Dataset
+from tools.corpora.matrices import load_rows, save_rows
 from tools.harness import run, table
-from tools.matrices import load_rows, save_rows
 from tools.peers.environments import MULTICORE, OFFICIAL, python_with
+from tools.probe import probe
+from tools.session import Session, work_folder
 
 GAP = 1e-3
 HEADER = ["Solver", "Rows", "Seconds", "Time over streamhik's", "Primal", "Gap"]

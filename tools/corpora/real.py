@@ -1,22 +1,16 @@
-"""The real corpora as LIBSVM text, each built on first use: `python -m tools.corpora [NAME...]`."""
+"""The real corpora as LIBSVM text, each built on first use."""
 
 import gzip
 import lzma
-import os
-import shutil
-import sys
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numba import njit
 
-from tools.harness import ROOT
-from tools.svmtext import Rows, write_text
-
-FOLDER = Path(os.environ.get("STREAMHIK_CORPORA", Path.home() / ".cache/streamhik")).resolve()
-PUBLIC_DATA = Path(os.environ.get("STREAMHIK_DATA", ROOT.parent / "shared/data")).resolve()
+from tools.corpora.cache import PUBLIC_DATA, cached, require_disk
+from tools.corpora.svmtext import Rows, write_text
 
 _LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -39,30 +33,6 @@ def corpus(name: str) -> tuple[Path, Path]:
         return cached(f"{name}.{split}.svm", lambda path: _build(name, split, path))
 
     return part("train"), part("test")
-
-
-def cached(name: str, build: Callable[[Path], object]) -> Path:
-    """The file or folder `name` among the corpora. If it is missing, `build(path)` makes it."""
-    path = FOLDER / name
-    if not path.exists():
-        print(f"preparing {path}", file=sys.stderr)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f"partial-{os.getpid()}-{path.name}")
-        try:
-            build(partial)
-            partial.rename(path)
-        finally:
-            shutil.rmtree(partial) if partial.is_dir() else partial.unlink(missing_ok=True)
-    return path
-
-
-def require_disk(needed: float) -> None:
-    free = shutil.disk_usage(FOLDER).free
-    if free < needed:
-        raise SystemExit(
-            f"{FOLDER} has {free / 1e9:.1f} GB free and {needed / 1e9:.1f} GB are needed; "
-            "set STREAMHIK_CORPORA to a folder on a larger disk"
-        )
 
 
 def _build(name: str, split: str, path: Path) -> None:
@@ -127,8 +97,3 @@ def _fashion_rows(split: str) -> Iterator[Rows]:
         rows, columns = np.nonzero(block)
         indptr = np.searchsorted(rows, np.arange(len(block) + 1))
         yield indptr, columns + 1, block[rows, columns] / 255, labels[start : start + 1000]
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or NAMES:
-        print(*corpus(name))

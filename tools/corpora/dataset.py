@@ -12,9 +12,10 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 import streamhik
-from tools.corpora import cached, corpus
-from tools.matrices import load_rows, save_rows
-from tools.svmtext import rows_of, write_text
+from tools.corpora.cache import cached
+from tools.corpora.matrices import load_rows, save_rows
+from tools.corpora.real import corpus
+from tools.corpora.svmtext import rows_of, write_text
 
 TITLES = {"trigram": "Trigram", "fashion": "Fashion-MNIST", "bibtex": "Bibtex"}
 

@@ -1,4 +1,4 @@
-"""What the parts share: the data's size, repeated runs, and where results go."""
+"""What the benchmark's parts share: the data's size, repeated runs, and where results go."""
 
 import json
 import sys
@@ -14,8 +14,8 @@ from typing import TypeVar
 from distributed import Client, LocalCluster
 
 from tools import harness
-from tools.corpora import FOLDER
-from tools.dataset import Dataset
+from tools.corpora.cache import FOLDER
+from tools.corpora.dataset import Dataset
 from tools.harness import STREAMHIK, Run
 
 R = TypeVar("R")
@@ -36,6 +36,9 @@ class Session:
 
     def dataset(self, corpus: str) -> Dataset:
         return Dataset(corpus, SMOKE_STRIDE if self.smoke else 1)
+
+    def rows(self, count: int) -> int:
+        return count // SMOKE_STRIDE if self.smoke else count
 
     def repeat(self, jobs: Mapping[str, Callable[[], R]]) -> dict[str, list[R]]:
         """Run the jobs in turn, so that a slow spell of the machine falls on all of them."""
@@ -75,7 +78,11 @@ def work_folder() -> Iterator[Path]:
 def local_cluster(workers: int) -> Iterator[Client]:
     """One-thread workers on loopback."""
     cluster = LocalCluster(
-        n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health page has a port
     )
     with cluster, Client(cluster) as client:
         yield client

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from tools.benchmark.session import Session, command, megabytes, seconds, work_folder
 from tools.harness import STREAMHIK, run, table, warm
 from tools.peers import linear
+from tools.session import Session, command, megabytes, seconds, work_folder
 
 
 def main(session: Session) -> None:

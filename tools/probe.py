@@ -24,7 +24,7 @@ class Stages(NamedTuple):
     encode: float
     solve: float
     passes: list[float]
-    report: dict
+    certificate: dict
     table_shape: tuple[int, int]
     disk_bytes: int  # read by the process so far, not counting the page cache
 
@@ -41,6 +41,7 @@ def probe(
 
 def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     from streamhik.data.sources import as_source
+    from streamhik.runtime.executor import choose_executor
     from streamhik.svm.training import train
 
     spans: dict[str, tuple[float, float]] = {}
@@ -54,16 +55,16 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
         spans[name] = start, time.perf_counter()
 
     with progress.shown_by(timed):
-        model = train(as_source(data), Options(scratch=folder, **options))
+        model = train(as_source(data), Options(scratch=folder, **options), choose_executor())
     solve = time.perf_counter() - spans["encode"][1]
     model.save(os.path.join(folder, "model"))
     took = {name: end - start for name, (start, end) in spans.items()}
     passes = [took[name] for name in took if name.startswith("pass ")]
-    report = {
+    certificate = {
         name: getattr(model.certificate, name) for name in ("passes", "primal", "dual", "gap")
     }
     shape, read = model.tables[0].shape, psutil.Process().io_counters().read_bytes
-    return Stages(took["survey"], took["encode"], solve, passes, report, shape, read)
+    return Stages(took["survey"], took["encode"], solve, passes, certificate, shape, read)
 
 
 def _evict(*folders: Path) -> None:

@@ -1,10 +1,5 @@
-"""Speed and memory of calibration: `python -m tools.bench_calibration [PART...]`.
+"""Speed and memory of calibration, and its landmarks against the exact SVM."""
 
-Writes docs/calibration-results.md, unless `--scale` shrinks the data to try the tool out.
-"""
-
-import argparse
-import json
 import tempfile
 import time
 from functools import partial
@@ -16,10 +11,14 @@ from sklearn.svm import SVC
 
 import streamhik
 from streamhik import HistogramMatcher, MultiKernelClassifier, gram
-from tools.corpora import cached, corpus
-from tools.harness import STREAMHIK, machine, publish, run, table
+from tools.corpora.cache import cached
+from tools.corpora.real import corpus
+from tools.harness import table
+from tools.session import command
 
+PAGE = "calibration-results.md"
 FASHION_VIEWS = {"pixels": "hik", "thumbnail": "rbf", "edges": "exp_chi2"}
+STEP_HEADER = ["Step", "Seconds", "Peak MB", "Result"]
 SYNTHETIC_VIEWS = {"counts": "hik", "points": "rbf", "shares": "exp_chi2"}
 
 
@@ -33,8 +32,8 @@ def median_seconds(*functions, repeats=3):
     return np.median(times[1:], axis=0)
 
 
-def blocks(scale):
-    rows, random = max(64, round(2048 * scale)), np.random.default_rng(0)
+def blocks(session):
+    rows, random = max(64, session.rows(2048)), np.random.default_rng(0)
     dense = random.random((2, rows, 512))
     sparse = random.random((2, rows, 1000)) * (random.random((2, rows, 1000)) < 0.05)
     K = gram(*dense).compute()
@@ -64,7 +63,8 @@ def blocks(scale):
         lines.append(
             [job, f"{1e3 * ours:.0f}", peer, f"{1e3 * theirs:.0f}", f"{theirs / ours:.1f}x"]
         )
-    return table([f"{rows:,} x {rows:,} entries", "ms", "Peer", "Peer's ms", "Speed-up"], lines)
+    header = [f"{rows:,} x {rows:,} entries", "ms", "Peer", "Peer's ms", "Speed-up"]
+    session.publish("blocks", table(header, lines), PAGE)
 
 
 def fashion_images(split, rows):
@@ -95,15 +95,13 @@ def fashion_stores(split, rows):
 
 
 def measured(step, *arguments):
-    result = run([STREAMHIK, *arguments, "--json", "-q"])
-    return [step, f"{result.seconds:.0f}", f"{result.peak_bytes / 1e6:,.0f}"], json.loads(
-        result.stdout
-    )
+    result, report = command(*arguments)
+    return [step, f"{result.seconds:.0f}", f"{result.peak_bytes / 1e6:,.0f}"], report
 
 
-def fashion(scale):
-    rows = round(60_000 * scale)
-    train, test = fashion_stores("train", rows), fashion_stores("test", round(10_000 * scale))
+def fashion(session):
+    rows = session.rows(60_000)
+    train, test = fashion_stores("train", rows), fashion_stores("test", session.rows(10_000))
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--kernel", ",".join(FASHION_VIEWS.values()), "--exact", "--memory", "1GB"]
         fit, found = measured(
@@ -112,7 +110,7 @@ def fashion(scale):
         use, scored = measured("`predict`", "predict", *test, f"{folder}/m", f"{folder}/out")
     fit.append(f"{rows**2:,} entries a kernel, {outcome(found)}, gap {found['gap']:.1e}")
     use.append(f"{scored['accuracy']:.1%} of {scored['rows']:,} test rows")
-    return table(["Step", "Seconds", "Peak MB", "Result"], [fit, use])
+    session.publish("fashion", table(STEP_HEADER, [fit, use]), PAGE)
 
 
 def outcome(found):
@@ -132,8 +130,8 @@ def synthetic_blocks(name, rows):
         yield X.astype(np.float32), labels
 
 
-def million(scale):
-    rows = round(10**6 * scale)
+def million(session):
+    rows = session.rows(10**6)
 
     def build(name, path):
         streamhik.write_store(path, synthetic_blocks(name, rows))
@@ -143,13 +141,13 @@ def million(scale):
         flags = ["--kernel", ",".join(SYNTHETIC_VIEWS.values()), "--sampled", "--maps-only"]
         step = f"`calibrate --maps-only`, {rows:,} rows"
         line, found = measured(step, "calibrate", *views, f"{folder}/m", *flags)
-    return table(["Step", "Seconds", "Peak MB", "Result"], [[*line, outcome(found)]])
+    session.publish("million", table(STEP_HEADER, [[*line, outcome(found)]]), PAGE)
 
 
-def landmarks(scale):
+def landmarks(session):
     lines = []
-    for rows in (round(3000 * scale), round(6000 * scale)):
-        parts = fashion_images("train", rows), fashion_images("test", round(5000 * scale))
+    for rows in (session.rows(3000), session.rows(6000)):
+        parts = fashion_images("train", rows), fashion_images("test", session.rows(5000))
         train, test = (
             [fashion_view(name, images) for name in FASHION_VIEWS] for images, _ in parts
         )
@@ -163,24 +161,5 @@ def landmarks(scale):
         lines.append(
             [f"{rows:,}", model.template_, f"{ours.mean():.1f}", f"{theirs.mean():.1f}", difference]
         )
-    return table(
-        ["Training rows", "Template", "1,000 landmarks, %", "LIBSVM, %", "Difference"], lines
-    )
-
-
-PARTS = {"blocks": blocks, "fashion": fashion, "million": million, "landmarks": landmarks}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--scale", type=float, default=1, help="share of the rows to use")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no part is named {unknown.pop()}")
-    for part in arguments.parts or PARTS:
-        markdown = PARTS[part](arguments.scale)
-        if part != "landmarks":
-            markdown += f"\n\nMeasured on {machine()}."
-        print(markdown, flush=True)
-        if arguments.scale == 1:
-            publish("calibration-results.md", part, markdown)
+    header = ["Training rows", "Template", "1,000 landmarks, %", "LIBSVM, %", "Difference"]
+    session.publish("landmarks", table(header, lines), PAGE)

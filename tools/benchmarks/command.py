@@ -1,7 +1,5 @@
 """Run streamhik beside its peers, and write the tables and plots of the docs."""
 
-import subprocess
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -9,17 +7,18 @@ from functools import partial
 
 import click
 
-from tools.benchmark import limits, parallel, prediction, scale, solver, speedup, training
-from tools.benchmark.session import Session
-from tools.harness import ROOT
-
-
-def _other_tool(module: str, session: Session) -> None:
-    if session.publishing:
-        subprocess.run([sys.executable, "-m", f"tools.{module}"], cwd=ROOT, check=True)
-    else:
-        print(f"skipped, because tools.{module} writes to the docs")
-
+from tools.benchmarks import (
+    calibration,
+    cluster,
+    convert,
+    limits,
+    prediction,
+    released,
+    scale,
+    solver,
+    training,
+)
+from tools.session import Session
 
 PARTS: dict[str, Callable[[Session], None]] = {
     "trigram": training.trigram,
@@ -31,12 +30,17 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "webspam": scale.webspam,
     "tall": scale.tall,
     "limits": limits.main,
-    "speedup": speedup.main,
-    "convert": partial(_other_tool, "bench_convert"),
-    "calibration": partial(_other_tool, "bench_calibration"),
-    "rounds": parallel.real,
-    "rivals": parallel.simulated,
+    "released": released.main,
+    "speedup": cluster.speedup,
+    "rounds": cluster.rounds,
+    "convert": convert.main,
+    "blocks": calibration.blocks,
+    "landmarks": calibration.landmarks,
+    "calibrate": calibration.fashion,
+    "million": calibration.million,
 }
+# These make their own data and install nothing, so CI runs them on a bare machine.
+SELF_CONTAINED = ("webspam", "tall", "blocks", "million")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")
@@ -50,7 +54,16 @@ PARTS: dict[str, Callable[[Session], None]] = {
 )
 @click.option("--ours", is_flag=True, help="Leave out the peers, and publish nothing.")
 @click.option("--smoke", is_flag=True, help="Use a hundredth of the rows, and publish nothing.")
-def main(parts: tuple[str, ...], runs: int, budget: float, ours: bool, smoke: bool) -> None:
+@click.option(
+    "--self-contained",
+    is_flag=True,
+    help=f"Run {', '.join(SELF_CONTAINED)}, which need no download.",
+)
+def benchmark(
+    parts: tuple[str, ...], runs: int, budget: float, ours: bool, smoke: bool, self_contained: bool
+) -> None:
+    if self_contained:
+        parts += SELF_CONTAINED
     session = Session(runs, budget, peers=not ours, smoke=smoke)
     failed = []
     for part in parts or PARTS:
@@ -64,7 +77,3 @@ def main(parts: tuple[str, ...], runs: int, budget: float, ours: bool, smoke: bo
         print(f"({part} took {time.perf_counter() - start:.0f} s)", flush=True)
     if failed:
         raise SystemExit(f"these parts failed: {', '.join(failed)}")
-
-
-if __name__ == "__main__":
-    main()

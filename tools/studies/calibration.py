@@ -1,10 +1,8 @@
-"""Accuracy of calibrated kernels: `python -m tools.study_calibration [PART...]`.
+"""Accuracy of calibrated kernels, by the protocols of the histogram-matching paper.
 
-Repeats the protocols of the histogram-matching paper, and writes docs/calibration-results.md.
 Scalers, templates and C all come from training rows.
 """
 
-import argparse
 import lzma
 import sys
 from collections import Counter
@@ -18,10 +16,9 @@ from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import SVC
 
 from streamhik import MultiKernelClassifier, TagTransfer
-from tools.corpora import PUBLIC_DATA
-from tools.harness import publish, table
+from tools.corpora.cache import PUBLIC_DATA
+from tools.harness import table
 
-PAGE = "calibration-results.md"
 METHODS = ("LIBSVM average", "average", "scaled", "matched", "MKL", "matched MKL")
 BASELINES = {"scaled": "average", "matched": "average", "matched MKL": "MKL"}
 
@@ -57,7 +54,7 @@ def mean_and_error(values, sign=""):
     return f"{values.mean():{sign}.1f} ± {values.std(ddof=1) / len(values) ** 0.5:.1f}"
 
 
-def publish_comparison(name, studies):
+def comparison(studies):
     accuracy, gains = [], []
     for title, (trials, kernels) in studies.items():
         found, chosen, negative = compare(trials, kernels)
@@ -73,12 +70,10 @@ def publish_comparison(name, studies):
         )
         print(accuracy[-1], gains[-1], chosen, file=sys.stderr)
     differences = [f"{a} - {b}" for a, b in pairs]
-    publish(
-        PAGE,
-        name,
+    return (
         table(["Accuracy, %", "trials", *METHODS], accuracy)
         + "\n\n"
-        + table(["Paired difference", *differences, "scaling chosen", "indefinite"], gains),
+        + table(["Paired difference", *differences, "scaling chosen", "indefinite"], gains)
     )
 
 
@@ -119,14 +114,14 @@ def table4(share):
         studies[name] = (trials, ["linear", "poly", "rbf"])
     kernels = [f"rbf:gamma={1 / view.shape[1]}" for view in views]
     studies["mfeat, raw, gamma = 1/d"] = (trials_of(views, y, splits, False), kernels)
-    publish_comparison("table4", studies)
+    return comparison(studies)
 
 
 def flowers(share):
     views, y = npz_views("flowers17")
     views = [normalize(view, "l1") for view in views]
     splits = per_class_splits(y, 40, 20, 20, max(2, round(10 * share)))
-    publish_comparison("flowers", {"flowers17": (trials_of(views, y, splits, False), "exp_chi2")})
+    return comparison({"flowers17": (trials_of(views, y, splits, False), "exp_chi2")})
 
 
 def tags(share):
@@ -155,9 +150,7 @@ def tags(share):
                 [name, title, f"{found['precision']:.3f}", f"{found['recall']:.3f}", recalled]
             )
             print(rows[-1], file=sys.stderr)
-    publish(
-        PAGE, "tags", table(["Data", "Distances", "Precision", "Recall", "Tags recalled"], rows)
-    )
+    return table(["Data", "Distances", "Precision", "Recall", "Tags recalled"], rows)
 
 
 def multilabel(name, split):
@@ -166,13 +159,3 @@ def multilabel(name, split):
 
 
 PARTS = {"table4": table4, "flowers": flowers, "tags": tags}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--share", type=float, default=1, help="of the trials, for a quick look")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"no part is named {unknown.pop()}")
-    for part in arguments.parts or PARTS:
-        PARTS[part](arguments.share)

@@ -1,4 +1,4 @@
-"""Seeded synthetic sets, written straight to stores: `python -m tools.synthetic [NAME...]`.
+"""Seeded synthetic sets, written straight to stores.
 
 A row counts the words of a made-up page, and is scaled to unit length. Words follow a Zipf law.
 A topic is a list of words drawn from that law, and belongs to one class. Some of a page's words
@@ -6,7 +6,6 @@ come from two topics: one of its class, which usually leads, and one of either c
 0.8% of pages look like the other class, and 1% of labels are flipped besides.
 """
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 import streamhik
-from tools.corpora import cached, require_disk
+from tools.corpora.cache import cached, require_disk
 
 POSITIVE_SHARE = 0.6
 FLIPPED_SHARE = 0.01
@@ -162,8 +161,3 @@ def _count(words, lengths, ids):
         data[indptr[row] : filled] /= np.float32(np.sqrt(squares))
         indptr[row + 1] = filled
     return data[:filled], indices[:filled], indptr
-
-
-if __name__ == "__main__":
-    for name in sys.argv[1:] or SHAPES:
-        print(*synthetic(SHAPES[name]))

@@ -1,4 +1,4 @@
-"""Time `streamhik convert` beside other LIBSVM readers, and write the table of docs/data.md."""
+"""Time `streamhik convert` beside other LIBSVM readers."""
 
 import json
 import os
@@ -7,12 +7,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import click
-
-from tools.benchmark.session import Session, command, megabytes, seconds, work_folder
-from tools.corpora import require_disk
+from tools.corpora.cache import require_disk
 from tools.harness import Run, run, table, warm
 from tools.peers.environments import python_with
+from tools.session import Session, command, megabytes, seconds, work_folder
 
 XGBOOST = "xgboost-cpu==3.2.0"
 COPIES = 10
@@ -44,7 +42,7 @@ def _peer(*words: object) -> tuple[Run, Counts]:
     return result, json.loads(result.stdout.splitlines()[-1])
 
 
-def measure(session: Session) -> str:
+def main(session: Session) -> None:
     text = session.dataset("trigram").text("train")
     size = text.stat().st_size
     require_disk(COPIES * size / 3)
@@ -80,22 +78,10 @@ def measure(session: Session) -> str:
         lines.append([name, *cells, len(found)])
     header = ["Reader", "Seconds", "MB of text a second", "Time over ours", "Peak MB", "Runs"]
     growth = runs[larger][0].peak_bytes / max(result.peak_bytes for result in runs[ours]) - 1
-    return (
+    markdown = (
         f"{table(header, lines)}\n\n"
         f"The file has {rows:,} rows and {nnz:,} non-zeros in {size / 1e6:,.0f} MB, and its store "
         f"takes {stored / 1e6:,.0f} MB. With {COPIES} times the rows, the peak changes by "
         f"{growth:+.1%}."
     )
-
-
-@click.command(help=__doc__)
-@click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="Runs a median.")
-@click.option("--ours", is_flag=True, help="Leave out the peers, and publish nothing.")
-@click.option("--smoke", is_flag=True, help="Use a hundredth of the rows, and publish nothing.")
-def main(runs: int, ours: bool, smoke: bool) -> None:
-    session = Session(runs, budget=10.0 * runs, peers=not ours, smoke=smoke)
-    session.publish("convert", measure(session), page="data.md")
-
-
-if __name__ == "__main__":
-    main()
+    session.publish("convert", markdown, page="data.md")

@@ -1,4 +1,4 @@
-"""Repeat the studies of the ICD paper, and write docs/studies.md's tables and plots."""
+"""The studies of the ICD paper: accuracy and time against C, levels and kernels."""
 
 import re
 import sys
@@ -7,15 +7,14 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-import click
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 import streamhik
 from tools import harness, plots
-from tools.corpora import FOLDER
-from tools.dataset import Dataset
-from tools.matrices import Labelled, load_rows
+from tools.corpora.cache import FOLDER
+from tools.corpora.dataset import Dataset
+from tools.corpora.matrices import Labelled, load_rows
 from tools.peers.in_memory import LEARNERS
 
 KERNELS = {"hik": "HIK", "ehik": "eHIK", "chi2": "chi-squared"}
@@ -24,6 +23,7 @@ SWEEPS = {
     "cost": ("C", [10.0**exponent for exponent in range(-6, 4)], ["hik"]),
     "levels": ("levels", [1, 2, 3, 4, 8, 16, 32], list(KERNELS)),
 }
+STRIDES = {"scene15": 1, "news20": 1, "fashion": 6}  # so that LIBSVM fits
 MAX_PASSES = 20  # in the sweeps only
 
 
@@ -42,27 +42,20 @@ class Point(NamedTuple):
 Sweep = dict[tuple[str, str, str], list[Point]]  # by the data's title, the kernel and the quantizer
 
 
-@click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice([*SWEEPS, "peers"]))
-@click.option("--fashion-stride", default=6, show_default=True, help="Train on every n-th image.")
-@click.option("--smoke", is_flag=True, help="Use a twentieth of the rows, and publish nothing.")
-def main(parts: tuple[str, ...], fashion_stride: int, smoke: bool) -> None:
+def main(part: str, smoke: bool) -> str:
+    """The table of one of `SWEEPS`, whose plot is written too, or of "peers"."""
     thinning = 20 if smoke else 1
-    strides = {"scene15": 1, "news20": 1, "fashion": fashion_stride}
-    studies = [_load(Dataset(name, stride * thinning)) for name, stride in strides.items()]
+    studies = [_load(Dataset(name, stride * thinning)) for name, stride in STRIDES.items()]
     _point(studies[0])  # so that no timed fit compiles the kernels
-    images = FOLDER if smoke else harness.ROOT / "docs/img"
-    for part in parts or (*SWEEPS, "peers"):
-        if part == "peers":
-            markdown = _compare(studies)
-        else:
-            option, values, kernels = SWEEPS[part]
-            sweep = _sweep(studies, option, values, kernels)
-            _plot(sweep, option, values, images / f"study-{part}.png")
-            markdown = _accuracies(sweep, option, values)
-        print(markdown, flush=True)
-        if not smoke:
-            harness.publish("studies.md", part, f"{markdown}\n\nMeasured on {harness.machine()}.")
+    if part == "peers":
+        markdown = _compare(studies)
+    else:
+        option, values, kernels = SWEEPS[part]
+        sweep = _sweep(studies, option, values, kernels)
+        images = FOLDER if smoke else harness.ROOT / "docs/img"
+        _plot(sweep, option, values, images / f"study-{part}.png")
+        markdown = _accuracies(sweep, option, values)
+    return f"{markdown}\n\nMeasured on {harness.machine()}."
 
 
 def _load(data: Dataset) -> Study:
@@ -155,7 +148,3 @@ def _contest(study: Study, name: str) -> tuple[str, str]:
     seconds = time.perf_counter() - start
     X, y = study.test
     return f"{100 * np.mean(predict(X) == y):.1f}", f"{seconds:.2f}"
-
-
-if __name__ == "__main__":
-    main()

@@ -11,10 +11,10 @@ import numpy as np
 from numba import njit
 from numcodecs import blosc
 
-from tools.benchmark.probe import probe
-from tools.benchmark.session import Session, work_folder
+from tools.corpora.matrices import load_rows
 from tools.harness import table, warm
-from tools.matrices import load_rows
+from tools.probe import probe
+from tools.session import Session, work_folder
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -61,7 +61,7 @@ def main(session: Session) -> None:
         ("survey, from the store", [fit.survey for fit in from_store], "decompress", decode),
         ("encode, from the store", [fit.encode for fit in from_store], "decompress", decode),
         ("first pass, which updates T most", [f.passes[0] for f in from_store], "gather", gather),
-        ("mean pass", [f.solve / f.report["passes"] for f in from_store], "gather", gather),
+        ("mean pass", [f.solve / f.certificate["passes"] for f in from_store], "gather", gather),
         ("last pass, which only scores", [f.passes[-1] for f in from_store], "gather", gather),
     ]
     limit_rows = [[name, *(f"{rate / 1e6:,.0f}" for rate in both)] for name, both in limits.items()]

@@ -5,9 +5,10 @@ from functools import partial
 from statistics import mean, median
 
 import streamhik
-from tools.benchmark.probe import Stages, probe
-from tools.benchmark.session import (
-    SMOKE_STRIDE,
+from tools.corpora.synthetic import TALL, WEBSPAM, WEBSPAM_TENTH, Shape, synthetic
+from tools.harness import Run, table, warm
+from tools.probe import Stages, probe
+from tools.session import (
     Session,
     accuracy_of,
     megabytes,
@@ -15,8 +16,6 @@ from tools.benchmark.session import (
     seconds,
     work_folder,
 )
-from tools.harness import Run, table, warm
-from tools.synthetic import TALL, WEBSPAM, WEBSPAM_TENTH, Shape, synthetic
 
 HEADER = ["Synthetic set", "Seconds", "Survey", "Encode", "Solve", "Passes", "Gap"]
 HEADER += ["ns a non-zero a pass", "GB read from disk", "Peak MB", "Accuracy, %", "Runs"]
@@ -39,9 +38,8 @@ def tall(session: Session) -> None:
 
 
 def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
-    stride = SMOKE_STRIDE if session.smoke else 1
     stores = {
-        name: synthetic(shape.first(shape.rows // stride) if stride > 1 else shape)
+        name: synthetic(shape.first(session.rows(shape.rows)) if session.smoke else shape)
         for name, (shape, _) in cases.items()
     }
     rows = []
@@ -70,9 +68,9 @@ def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
 
 
 def _figures(runs: Sequence[Run], fits: Sequence[Stages], nnz: int) -> list:
-    report = fits[0].certificate
+    certificate = fits[0].certificate
     stages = [median(getattr(fit, stage) for fit in fits) for stage in Stages._fields[:3]]
     per_pass = median(mean(fit.passes) for fit in fits) / nnz
     times = [f"{value:.1f}" for value in (seconds(runs), *stages)]
-    solved = [report["passes"], f"{report['gap']:.1e}", f"{per_pass * 1e9:.2f}"]
+    solved = [certificate["passes"], f"{certificate['gap']:.1e}", f"{per_pass * 1e9:.2f}"]
     return [*times, *solved, f"{fits[0].disk_bytes / 1e9:.1f}", megabytes(runs)]

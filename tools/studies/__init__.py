@@ -1,0 +1,1 @@
+"""Accuracy: the experiments of the two papers, repeated."""
