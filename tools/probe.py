@@ -42,6 +42,7 @@ def probe(
 def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     from streamhik.data.sources import as_source
     from streamhik.runtime.executor import choose_executor
+    from streamhik.svm.fit import Fit
     from streamhik.svm.training import train
 
     spans: dict[str, tuple[float, float]] = {}
@@ -55,7 +56,7 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
         spans[name] = start, time.perf_counter()
 
     with progress.shown_by(timed):
-        model = train(as_source(data), Options(scratch=folder, **options), choose_executor())
+        model = train(as_source(data), Options(scratch=folder, **options), choose_executor(), Fit())
     solve = time.perf_counter() - spans["encode"][1]
     model.save(os.path.join(folder, "model"))
     took = {name: end - start for name, (start, end) in spans.items()}

@@ -14,7 +14,7 @@ from tools.harness import ROOT, table
 PAGE = ROOT / "docs/reference.md"
 # Classes that users get from a function. Their other members serve the package.
 RETURNED = {
-    "open_store": ("nnz", "labels", "verify"),
+    "open_store": ("verify",),
     "summarize": ("cdf", "quantile", "histogram", "merge", "save", "load"),
     "cross_validate": (),
 }
@@ -96,7 +96,10 @@ def _entry(name: str, value: Any) -> str:
     for title, text in _sections(value).items():
         if title in _TABLES:
             rows = [[f"`{names}`", kind, meaning] for names, kind, meaning in _items(text)]
-            parts.append(table([_TABLES[title], "Type", "Meaning"], rows))
+            columns = [0, 1, 2] if any(kind for _, kind, _ in rows) else [0, 2]
+            lines = [[_TABLES[title], "Type", "Meaning"], *rows]
+            header, *rows = ([line[n] for n in columns] for line in lines)
+            parts.append(table(header, rows))
         elif title == "Examples":
             parts.append(f"```pycon\n{text}\n```")
         elif text:
