@@ -4,19 +4,18 @@ import os
 from contextlib import closing
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from streamhik.data.blocks import Block, map_blocks
 from streamhik.data.labels import fit_float64
-from streamhik.data.store.layout import check_outside_stores
-from streamhik.data.store.reader import Store, open_store
+from streamhik.data.store.reader import open_store
+from streamhik.data.stored import Store
 from streamhik.files.archive import kind_of
 from streamhik.files.atomic import atomic_file
 from streamhik.files.compression import compressing
+from streamhik.files.folders import check_outside_stores
 from streamhik.files.paths import PathLike
-from streamhik.runtime import workers
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_threads
 
@@ -25,30 +24,54 @@ _EMPTY_ROW = " 0:0"  # a row without labels or features, since an empty line is 
 
 
 def export(
-    store: Store | PathLike, path: PathLike, *, overwrite: bool = False, label: str | None = None
+    store: Store | PathLike,
+    path: PathLike,
+    *,
+    overwrite: bool = False,
+    label: str | None = None,
+    n_jobs: int | None = None,
 ) -> None:
     """Write LIBSVM text that converts back to the same store.
 
-    `path` is compressed if it ends in .gz, .bz2, .xz or .zst; "-" is standard output.
+    Parameters
+    ----------
+    store : Store, str or path-like
+        An open store, or the path or URL of one. Its labels must be numbers.
+    path : str or path-like
+        A file or URL, compressed if it ends in .gz, .bz2, .xz or .zst; "-" is standard output.
+        A file appears only when it is whole.
+    overwrite : bool, default False
+        Replace a file at `path`. A store, a model or a calibration is never replaced.
+    label : str, optional
+        The column of an AnnData store's `obs` that holds the labels.
+    n_jobs : int, optional
+        Threads to use; -1 is every core. By default, `OMP_NUM_THREADS` or every core.
+
+    Raises
+    ------
+    StreamhikError
+        If the store has no labels or has strings as labels, or if `path` is taken.
     """
     if not isinstance(store, Store) or label is not None:
         store = open_store(store.paths[0] if isinstance(store, Store) else store, label=label)
     if kind := kind_of(path):
         raise StreamhikError(f"{os.fspath(path)} is a {kind}, so it is kept; choose another path")
     check_outside_stores(path)
-    with atomic_file(path, overwrite=overwrite) as raw, workers.locally():
-        texts: Any = map_blocks(
-            partial(_format, store), store, choose_threads(), "exporting", _BLOCK_NNZ
-        )
-        with compressing(raw, os.fspath(path)) as file, closing(texts):
-            width, last_line = 0, None
-            for lines, used in texts:  # the last line is held back, to give the width if need be
-                *whole, last_line = lines if last_line is None else [last_line, *lines]
-                file.write("".join(f"{line or _EMPTY_ROW}\n" for line in whole).encode())
-                width = max(width, used)
-            if last_line is not None:
-                last_line += f" {store.shape[1] - 1}:0" * (width < store.shape[1])
-                file.write(f"{last_line or _EMPTY_ROW}\n".encode())
+    threads = choose_threads(n_jobs)
+    texts = map_blocks(partial(_format, store), store, threads, "exporting", _BLOCK_NNZ)
+    with (
+        atomic_file(path, overwrite=overwrite) as raw,
+        compressing(raw, os.fspath(path)) as file,
+        closing(texts),
+    ):
+        width, last_line = 0, None
+        for lines, used in texts:  # the last line is held back, to give the width if need be
+            *whole, last_line = lines if last_line is None else [last_line, *lines]
+            file.write("".join(f"{line or _EMPTY_ROW}\n" for line in whole).encode())
+            width = max(width, used)
+        if last_line is not None:
+            last_line += f" {store.shape[1] - 1}:0" * (width < store.shape[1])
+            file.write(f"{last_line or _EMPTY_ROW}\n".encode())
 
 
 def _format(store: Store, block: Block) -> tuple[list[str], int]:

@@ -7,13 +7,16 @@ import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from streamhik.files.atomic import already_exists, atomic_file, check_folder
 from streamhik.files.paths import PathLike, absolute, filesystem, is_stream, reaching
 from streamhik.runtime.errors import StreamhikError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 _HEADER = "header.json"
 # The first bytes tell the kind, so that a file without its end is still known as ours.
@@ -38,7 +41,7 @@ def kind_of(path: PathLike) -> str | None:
     return start[1].decode() if start else None
 
 
-def _head(fs: Any, path: str) -> bytes:
+def _head(fs: "AbstractFileSystem", path: str) -> bytes:
     """The first bytes, without fetching the rest from a web server that ignores ranges."""
     with fs.open(path, "rb", block_size=0 if path.startswith("http") else 4096) as file:
         return file.read(256)
@@ -87,7 +90,7 @@ def write_archive(
 class Archive:
     """An open archive. Each member's CRC is checked as it is read."""
 
-    def __init__(self, file: Any, name: str, kind: str) -> None:
+    def __init__(self, file: BinaryIO, name: str, kind: str) -> None:
         self._name, self._kind = name, kind
         with self._checking("its list of members"):
             self._zip = zipfile.ZipFile(file)
@@ -154,5 +157,5 @@ def newer_format(name: str, kind: str, found: int, known: int) -> StreamhikError
     )
 
 
-def _plain(value: np.generic | np.ndarray) -> Any:
+def _plain(value: np.generic | np.ndarray) -> object:
     return value.tolist()

@@ -7,7 +7,8 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from io import BufferedIOBase
+from typing import Any, BinaryIO
 
 from streamhik.files.paths import is_stream, reaching
 from streamhik.runtime.errors import StreamhikError
@@ -19,6 +20,7 @@ else:
 
 _SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 _READ_BYTES = 1 << 16
+# Each library has a file class of its own, and they share no type.
 _READERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bz2": lambda raw: _Streams(raw, bz2.BZ2Decompressor),
@@ -39,12 +41,12 @@ def compression_of(url: str) -> str | None:
     return _SUFFIXES.get(os.path.splitext(name)[1].lower())
 
 
-def compressing(raw: Any, url: str) -> AbstractContextManager[Any]:
+def compressing(raw: BinaryIO, url: str) -> AbstractContextManager[BinaryIO]:
     """A file that writes to `raw`, with a checksum if `url` names a compression."""
     return _WRITERS[compression_of(url)](raw)
 
 
-def decompressing(raw: Any, url: str, name: str) -> Callable[[int], bytes]:
+def decompressing(raw: BufferedIOBase, url: str, name: str) -> Callable[[int], bytes]:
     """A `read` of the text in `raw`, which refuses a cut or damaged archive."""
     compression = compression_of(url)
     if compression is None:
@@ -75,7 +77,11 @@ class _Streams:
     `bz2.open` and `lzma.open` take a damaged later stream for the end of the file, and say nothing.
     """
 
-    def __init__(self, raw: Any, new_decompressor: Callable[[], Any]) -> None:
+    def __init__(
+        self,
+        raw: BufferedIOBase,
+        new_decompressor: type[bz2.BZ2Decompressor | lzma.LZMADecompressor],
+    ) -> None:
         self._raw, self._new = raw, new_decompressor
         self._current = new_decompressor()
 

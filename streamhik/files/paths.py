@@ -4,9 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 from streamhik.runtime.errors import StreamhikError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
 
 PathLike = str | os.PathLike[str]
 
@@ -33,7 +36,7 @@ def is_stream(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def filesystem(url: str) -> tuple[Any, str]:
+def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
     """The filesystem of an absolute path or URL, and the path within it."""
     import fsspec
 

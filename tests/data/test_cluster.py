@@ -10,8 +10,10 @@ from streamhik import StreamhikError, convert
 from streamhik.data.blocks import map_blocks
 from streamhik.data.sources import as_source
 from streamhik.data.store import parts
-from streamhik.data.store.chunks import Folder
-from streamhik.runtime import progress, workers
+from streamhik.files.folders import Folder
+from streamhik.runtime import progress
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.executor import choose_executor, choose_threads
 from tests.data.helpers import contents, names_in, random_matrix, sample_text, saved
 from tests.servers import wait_until
 
@@ -31,7 +33,8 @@ def text(tmp_path):
 
 
 def alone(inputs, path, **options):
-    with workers.locally():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("streamhik.data.convert.choose_executor", choose_threads)
         convert(inputs, path, **options)
     return contents(path)
 
@@ -69,13 +72,13 @@ def test_workers_write_the_same_bytes(client, tmp_path, multilabel):
 
 
 def test_every_task_may_run_twice(client, tmp_path, text, monkeypatch):
-    real = workers.map_tasks
+    real = Cluster.map
 
-    def twice(function, items):
-        return list(real(function, [item for item in items for _ in range(2)]))[::2]
+    def twice(cluster, function, items):
+        return list(real(cluster, function, [item for item in items for _ in range(2)]))[::2]
 
     expected = alone(text, tmp_path / "one")
-    monkeypatch.setattr(workers, "map_tasks", twice)
+    monkeypatch.setattr(Cluster, "map", twice)
     convert(text, tmp_path / "s")
     assert contents(tmp_path / "s") == expected
 
@@ -88,7 +91,7 @@ def test_on_s3(client, s3, tmp_path, text, monkeypatch):
     expected = alone(text, tmp_path / "one")
     assert len(bucket.fs.find(bucket.path)) == len(expected) + 1
     assert {key: bucket.read(f"s/{key}") for key in expected} == expected
-    assert sum(map_blocks(lambda block: block.rows, store, "counting")) == 70_000
+    assert sum(map_blocks(lambda block: block.rows, store, choose_executor(), "counting")) == 70_000
 
 
 @pytest.mark.parametrize("stage", ["converting", "joining"])
@@ -139,5 +142,8 @@ def test_dask_arrays_are_read_on_the_workers(client, persisted):
     X = random_matrix()
     lazy = da.from_array(X.toarray(), chunks=(70, 25)) * 2
     source = as_source(lazy.persist() if persisted else lazy)
-    assert sum(map_blocks(lambda block: len(block.data), source, "counting")) == X.nnz
+    assert (
+        sum(map_blocks(lambda block: len(block.data), source, choose_executor(), "counting"))
+        == X.nnz
+    )
     assert (source[:] != X * 2).nnz == 0

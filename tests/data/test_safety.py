@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from streamhik import StreamhikError, convert, export, open_store, write_store
-from streamhik.data.store.chunks import Folder
+from streamhik.files.folders import Folder
 from tests.data.helpers import contents, names_in, random_matrix, read, rows_of, sample_text, saved
 from tests.servers import wait_until
 

@@ -16,9 +16,10 @@ import zarr
 from streamhik import StreamhikError, convert, export, open_store, write_store
 from streamhik.data.blocks import Block
 from streamhik.data.store import layout
-from streamhik.data.store.chunks import ArrayWriter, Folder, checksum_of, encode
-from streamhik.data.store.staging import staged
+from streamhik.data.store.chunks import ArrayWriter, checksum_of, encode
 from streamhik.data.store.writer import write_arrays
+from streamhik.files.folders import Folder, published
+from streamhik.runtime.threads import ONE_THREAD
 from tests.data.helpers import contents, random_matrix, read, rows_of, sample_text, saved
 
 pytestmark = [
@@ -133,9 +134,9 @@ def test_more_than_2_to_the_31_non_zeros(tmp_path, monkeypatch):
         return real(self, index, chunk)
 
     monkeypatch.setattr(ArrayWriter, "_write", write)
-    with staged(tmp_path / "s", False) as draft:
+    with published(tmp_path / "s", layout.STORE, False) as draft:
         blocks = (Block(np.array([0, size]), ids, values, np.array([row])) for row in range(rows))
-        manifest = write_arrays(draft, blocks)
+        manifest = write_arrays(draft, blocks, ONE_THREAD)
         manifest.columns = size
         layout.write_documents(draft, manifest)
     store = open_store(tmp_path / "s")

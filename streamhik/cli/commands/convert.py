@@ -2,7 +2,7 @@
 
 import click
 
-from streamhik.cli.common import Result, cluster_options, output_options
+from streamhik.cli.common import Result, cluster_options, output_options, threads_option
 
 
 @click.command()
@@ -11,10 +11,16 @@ from streamhik.cli.common import Result, cluster_options, output_options
 @click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4.")
 @click.option("--label", metavar="COLUMN", help="An AnnData input's column of labels, in obs.")
 @click.option("--overwrite", is_flag=True, help="Replace STORE, once the new one is whole.")
+@threads_option
 @output_options
 @cluster_options
 def convert(
-    inputs: tuple[str, ...], store: str, multilabel: bool, label: str | None, overwrite: bool
+    inputs: tuple[str, ...],
+    store: str,
+    multilabel: bool,
+    label: str | None,
+    overwrite: bool,
+    threads: int | None,
 ) -> Result:
     """Convert LIBSVM text to a store.
 
@@ -23,7 +29,9 @@ def convert(
     """
     from streamhik.data.convert import convert
 
-    made = convert(inputs, store, multilabel=multilabel, overwrite=overwrite, label=label)
+    made = convert(
+        inputs, store, multilabel=multilabel, overwrite=overwrite, label=label, n_jobs=threads
+    )
     rows, features = made.shape
     text = f"{store}: {rows:,} rows, {features:,} features, {made.nnz:,} non-zeros"
     return Result({"rows": rows, "features": features, "nnz": made.nnz}, text)

@@ -2,7 +2,7 @@
 
 import click
 
-from streamhik.cli.common import Result, output_options
+from streamhik.cli.common import Result, output_options, threads_option
 
 
 @click.command()
@@ -10,8 +10,11 @@ from streamhik.cli.common import Result, output_options
 @click.argument("file")
 @click.option("--label", metavar="COLUMN", help="An AnnData store's column of labels, in obs.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE, once the new one is whole.")
+@threads_option
 @output_options
-def export(store: str, file: str, label: str | None, overwrite: bool) -> Result:
+def export(
+    store: str, file: str, label: str | None, overwrite: bool, threads: int | None
+) -> Result:
     """Write STORE as LIBSVM text that converts back to the same store.
 
     FILE is compressed if it ends in .gz, .bz2, .xz or .zst; - is standard output.
@@ -20,7 +23,7 @@ def export(store: str, file: str, label: str | None, overwrite: bool) -> Result:
     from streamhik.data.store.reader import open_store
 
     opened = open_store(store, label=label)
-    export(opened, file, overwrite=overwrite)
+    export(opened, file, overwrite=overwrite, n_jobs=threads)
     rows = opened.shape[0]
     return Result(
         {"rows": rows}, f"{file}: {rows:,} rows", stdout_taken=file in ("-", "/dev/stdout")

@@ -1,10 +1,8 @@
 """`streamhik info`."""
 
-from typing import Any
-
 import click
 
-from streamhik.cli.common import Result, aligned, output_options
+from streamhik.cli.common import Result, aligned, output_options, threads_option
 from streamhik.runtime.errors import StreamhikError
 
 _LONGEST_LIST = 20
@@ -13,15 +11,16 @@ _LONGEST_LIST = 20
 @click.command()
 @click.argument("path")
 @click.option("--verify", is_flag=True, help="Read all of it, and check every checksum and id.")
+@threads_option
 @output_options
-def info(path: str, verify: bool) -> Result:
+def info(path: str, verify: bool, threads: int | None) -> Result:
     """Describe the store, model or calibration at PATH."""
-    fields = _describe(path, verify)
+    fields = _describe(path, verify, threads)
     text = aligned({name: _shown(value) for name, value in fields.items()})
     return Result(fields, text, is_answer=True)
 
 
-def _describe(path: str, verify: bool) -> dict[str, Any]:
+def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]:
     """All but a store are checked in full by being loaded."""
     from streamhik.files.archive import kind_of
     from streamhik.files.paths import absolute, filesystem
@@ -29,15 +28,15 @@ def _describe(path: str, verify: bool) -> dict[str, Any]:
     kind = kind_of(path)
     fs, inner = filesystem(absolute(path))
     if kind == "model":
-        from streamhik.svm.model import Model
+        from streamhik.svm.model_file import read_model
 
-        fields = Model.load(path).describe()
+        fields = read_model(path).describe()
     elif kind == "calibration":
-        from streamhik.calibration import files
+        from streamhik.calibration.learning import calibration_file as files
 
         fields = files.fields(files.load(path))
     elif kind == "summary":
-        from streamhik.calibration.summary import Summary
+        from streamhik.calibration.matching.summary import Summary
 
         fields = Summary.load(path).describe()
     elif fs.isfile(inner):
@@ -52,12 +51,12 @@ def _describe(path: str, verify: bool) -> dict[str, Any]:
 
         store = open_store(path)  # which says what is wrong with a folder that is not one
         if verify:
-            store.verify()
+            store.verify(n_jobs=threads)
         fields = store.describe()
     return {"kind": kind, **fields, **({"verified": True} if verify else {})}
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if isinstance(value, list | tuple):
         more = f", ... ({len(value):,} in all)" if len(value) > _LONGEST_LIST else ""
         return ", ".join(map(_shown, value[:_LONGEST_LIST])) + more

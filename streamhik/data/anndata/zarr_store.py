@@ -3,37 +3,38 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
 
-from streamhik.data.labels import plain_labels
+from streamhik.data.blocks import Block
+from streamhik.data.labels import Labels, plain_labels
 from streamhik.data.matrix import as_matrix, clean_csr, dense_to_csr
-from streamhik.data.store.chunks import Folder
-from streamhik.data.store.reader import Store
+from streamhik.data.stored import Store, StoredArray
+from streamhik.files.folders import Folder
 from streamhik.files.paths import reaching
 from streamhik.runtime.errors import StreamhikError
 
 
-class ForeignStore(Store):
+class AnnDataStore(Store):
     """`X` is CSR or dense. Without `label`, a column named "label" is used if there is one."""
 
     def __init__(self, folder: Folder, label: str | None) -> None:
-        self._folder, self._label = folder, label
-        self._labels = self._label_indptr = self._names = self._indptr = None
+        super().__init__(folder)
+        self._label, self._indptr = label, None
         with self._reading("its metadata"):
-            root: Any = zarr.open_group(folder.url, mode="r")
+            root = zarr.open_group(folder.url, mode="r")
             if "X" not in root:
                 raise StreamhikError(f"{self.name} is a Zarr group, but not AnnData: it has no X")
             self._open_matrix(root["X"])
             self._open_labels(root, label)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ForeignStore, (self._folder, self._label)
+    def __reduce__(self) -> tuple[type[Store], tuple[Folder, str | None]]:
+        return AnnDataStore, (self._folder, self._label)
 
     @cached_property
-    def nnz(self) -> int:  # type: ignore[override]
+    def nnz(self) -> int:
         if self._indptr is not None:
             return int(self._values.shape[0])
         return sum(len(self._read_rows(*cut)[1]) for cut in self.cuts(0, self.shape[0], 1 << 22))
@@ -42,12 +43,17 @@ class ForeignStore(Store):
         if self._indptr is None:
             return np.arange(start, stop + 1) * self.shape[1]
         with self._reading("X/indptr"):
-            return super().offsets(start, stop)
+            return self._read_offsets(self._indptr, self.nnz, start, stop, "row")
 
+    def block(self, start: int, stop: int) -> Block:
+        return Block(*self._read_rows(start, stop), *self._read_labels(start, stop))
+
+    # Another tool's nodes may be groups or arrays of any type; `_reading` reports a surprise.
     def _open_matrix(self, matrix: Any) -> None:
         if isinstance(matrix, zarr.Array):
             as_matrix(np.empty((0,) * matrix.ndim, matrix.dtype))
-            self.shape, self._values = (matrix.shape[0], matrix.shape[1]), matrix
+            self.shape = (matrix.shape[0], matrix.shape[1])
+            self._values: Any = matrix
             return
         if matrix.attrs.get("encoding-type") != "csr_matrix":
             raise StreamhikError(
@@ -82,16 +88,17 @@ class ForeignStore(Store):
             raise StreamhikError(f"{self.name}: obs has no column {label!r}; it has {has}")
         column = root["obs"][label]
         if isinstance(column, zarr.Array):
-            self._labels = column
+            labels = cast(StoredArray, column)
         elif "codes" in column:
-            self._labels = column["codes"]
+            labels = column["codes"]
             self._names = plain_labels(column["categories"][:])
         elif column["mask"][:].any():  # a nullable column
             raise StreamhikError(f"{self.name}: a label is missing in the column {label!r}")
         else:
-            self._labels = column["values"]
-        if self._labels.shape != self.shape[:1]:
+            labels = column["values"]
+        if labels.shape != self.shape[:1]:
             raise self._folder.damaged(f"the column {label!r} does not have one label a row")
+        self._labels = labels
 
     def _read_rows(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         offsets = self.offsets(start, stop)
@@ -103,12 +110,9 @@ class ForeignStore(Store):
                 csr = offsets - offsets[0], self._ids[entries], self._values[entries]
         return clean_csr(*csr, self.shape[1], self.name, start)
 
-    def _read_labels(self, start: int, stop: int) -> tuple[Any, np.ndarray | None]:
+    def _read_labels(self, start: int, stop: int) -> Labels:
         with self._reading("the labels"):
             return super()._read_labels(start, stop)
-
-    def _verify_rest(self) -> None:
-        """What else the store holds is not ours to judge."""
 
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:

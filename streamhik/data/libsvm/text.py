@@ -1,11 +1,12 @@
 """LIBSVM files as a source of blocks: plain ones by byte range, the others as a stream."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
+from io import BufferedIOBase
+from typing import NoReturn, cast
 
 import numpy as np
 
@@ -39,11 +40,11 @@ class TextFile:
         return not (self.stop is None or compression_of(self.url) or self.url.startswith("http"))
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
+    def open(self) -> Iterator[BufferedIOBase]:
         with reaching(self.url):
-            opened: AbstractContextManager[Any]
+            opened: AbstractContextManager[BufferedIOBase]
             if self.url == "-":
-                opened = nullcontext(sys.stdin.buffer)
+                opened = nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
             elif is_url(self.url):
                 fs, path = filesystem(self.url)
                 options = {"block_size": 0} if self.url.startswith("http") else {}
@@ -97,22 +98,18 @@ class TextSource:
                 yield from self._stream(file, nnz)
 
     def split(self, nnz: int) -> list[Source]:
-        self._refuse_pipes()
         parts = []
-        for file in self.files:
-            if file.seekable:
-                parts += [replace(file, start=a, stop=b) for a, b in _ranges(file, nnz)]
-            else:
-                parts.append(file)
-        return [TextSource([part], self.multilabel) for part in parts]
-
-    def _refuse_pipes(self) -> None:
         for file in self.files:
             if is_stream(file.url):
                 raise StreamhikError(
                     f"workers cannot read {file.name}, which is a pipe; "
                     "save it to shared storage, or run without a cluster"
                 )
+            if file.seekable:
+                parts += [replace(file, start=a, stop=b) for a, b in _ranges(file, nnz)]
+            else:
+                parts.append(file)
+        return [TextSource([part], self.multilabel) for part in parts]
 
     def _read_range(self, file: TextFile, start: int, stop: int) -> Block:
         text = text_buffer(stop - start)
@@ -120,7 +117,7 @@ class TextSource:
             opened.seek(start)
             if opened.readinto(text.data[: stop - start]) != stop - start:
                 raise StreamhikError(f"{file.name} became shorter while it was being read")
-        return self._parse(text, file, partial(_line_ends_before, file, start))
+        return self._parse(text, file, start)
 
     def _stream(self, file: TextFile, nnz: int) -> Iterator[Reader]:
         """Decompress here, in order, and leave the parsing to the readers."""
@@ -151,16 +148,16 @@ class TextSource:
                     position = raw.tell()
                 else:
                     position = done + cut
-                yield Reader(
-                    partial(self._parse, text, file, partial(tuple, before)), position - done
-                )
+                yield Reader(partial(self._parse, text, file, before), position - done)
                 before, done = _add_line_ends(before, text[:cut]), position
 
-    def _parse(self, text: np.ndarray, file: TextFile, before: Callable[[], Any]) -> Block:
+    def _parse(self, text: np.ndarray, file: TextFile, before: LineEnds | int) -> Block:
+        """`before` is the line ends that precede `text`, or the offset to count them up to."""
         try:
             block, width = parse(text, self.multilabel)
         except BadLine as bad:
-            raise _error(file, _add_line_ends(before(), text[: bad.offset]), bad.cause) from None
+            ends = _line_ends_before(file, before) if isinstance(before, int) else before
+            raise _error(file, _add_line_ends(ends, text[: bad.offset]), bad.cause) from None
         if width > max(self._widths.copy()):
             self._widths.add(width)
         return block
@@ -198,7 +195,7 @@ def _line_end(text: bytes | bytearray, start: int) -> int:
     return text.find(b"\n", start) + 1 or text.find(b"\r", start) + 1
 
 
-def _add_line_ends(before: LineEnds, text: Any) -> LineEnds:
+def _add_line_ends(before: LineEnds, text: np.ndarray | bytearray) -> LineEnds:
     _, _, feeds, returns = count_marks(np.frombuffer(text, np.uint8))
     return before[0] + feeds, before[1] + returns
 

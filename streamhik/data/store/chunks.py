@@ -3,20 +3,16 @@
 Chunks are read here and not through zarr, which reads a missing one as zeros.
 """
 
-import os
 import threading
 from collections import deque
 from concurrent.futures import Executor, Future
-from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import google_crc32c
 import numpy as np
 from numcodecs import blosc
 
-from streamhik.files.paths import filesystem, is_url, reaching
-from streamhik.runtime.errors import StreamhikError
+from streamhik.files.folders import Folder
 
 # As zarr does: we bring our own threads, and Blosc's would order a chunk's blocks at random.
 blosc.use_threads = False
@@ -35,8 +31,8 @@ class ArrayInfo:
     checksums: list[int] = field(default_factory=list)
 
 
-def shuffled(dtype: Any) -> bool:
-    return np.dtype(dtype).kind in "iu"
+def shuffled(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu"
 
 
 def encode(values: np.ndarray, chunk: int) -> bytes:
@@ -53,51 +49,17 @@ def checksum_of(encoded: bytes) -> int:
     return int.from_bytes(encoded[-4:], "little")
 
 
-class Folder:
-    """The files under a local path or URL."""
-
-    def __init__(self, url: str, name: str | None = None) -> None:
-        self.url, self.name = url, name or url
-        self.fs, self.path = filesystem(url)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Folder, (self.url, self.name)
-
-    def __truediv__(self, key: str) -> "Folder":
-        return Folder(f"{self.url}/{key}", self.name)
-
-    def read(self, key: str) -> bytes:
-        with reaching(self.url):
-            return self.fs.cat_file(f"{self.path}/{key}")
-
-    def write(self, key: str, content: bytes) -> None:
-        if not is_url(self.url):
-            self.make_folders(key)
-        with reaching(self.url):
-            self.fs.pipe_file(f"{self.path}/{key}", content)
-
-    def make_folders(self, key: str) -> None:
-        """Never makes this folder itself, so a late writer cannot bring back a removed one."""
-        folder = self.path
-        for name in key.split("/")[:-1]:
-            folder = f"{folder}/{name}"
-            with suppress(FileExistsError):
-                os.mkdir(folder)
-
-    def damaged(self, fault: str) -> StreamhikError:
-        return StreamhikError(f"{self.name} is a damaged store: {fault}")
-
-    def unseal(self, key: str, checksum: int) -> bytes:
-        try:
-            encoded = self.read(key)
-        except FileNotFoundError:
-            raise self.damaged(f"chunk {key} is missing") from None
-        payload = encoded[:-4]
-        if len(encoded) < 4 or google_crc32c.value(payload) != checksum_of(encoded):
-            raise self.damaged(f"chunk {key} fails its checksum; it is cut short or corrupt")
-        if checksum_of(encoded) != checksum:
-            raise self.damaged(f"chunk {key} belongs elsewhere; was the store replaced while open?")
-        return payload
+def unseal(folder: Folder, key: str, checksum: int) -> bytes:
+    try:
+        encoded = folder.read(key)
+    except FileNotFoundError:
+        raise folder.damaged(f"chunk {key} is missing") from None
+    payload = encoded[:-4]
+    if len(encoded) < 4 or google_crc32c.value(payload) != checksum_of(encoded):
+        raise folder.damaged(f"chunk {key} fails its checksum; it is cut short or corrupt")
+    if checksum_of(encoded) != checksum:
+        raise folder.damaged(f"chunk {key} belongs elsewhere; was the store replaced while open?")
+    return payload
 
 
 class ArrayReader:
@@ -105,7 +67,8 @@ class ArrayReader:
 
     def __init__(self, folder: Folder, key: str, info: ArrayInfo) -> None:
         self._folder, self._key, self._info = folder, key, info
-        self.dtype, self.shape = np.dtype(info.dtype), (info.length,)
+        self.dtype = np.dtype(info.dtype)
+        self.shape: tuple[int, ...] = (info.length,)
         self._cache: dict[int, np.ndarray] = {}  # the chunks that neighbouring blocks share
         self._lock = threading.Lock()
 
@@ -134,7 +97,7 @@ class ArrayReader:
 
     def _decode(self, index: int, into: np.ndarray) -> np.ndarray:
         key = f"{self._key}/c/{index}"
-        payload = self._folder.unseal(key, self._info.checksums[index])
+        payload = unseal(self._folder, key, self._info.checksums[index])
         # Blosc trusts its header: bytes 4 to 8 hold the decoded size, 12 to 16 the encoded one.
         sizes = [int.from_bytes(payload[at : at + 4], "little") for at in (4, 12)]
         if sizes != [into.nbytes, len(payload)]:
@@ -149,9 +112,11 @@ class ArrayReader:
 class ArrayWriter:
     """Appends values, and has `pool` encode and write each chunk as it fills."""
 
-    def __init__(self, folder: Folder, key: str, dtype: Any, chunk: int, pool: Executor) -> None:
+    def __init__(
+        self, folder: Folder, key: str, dtype: np.dtype, chunk: int, pool: Executor
+    ) -> None:
         self._folder, self._key, self._pool = folder, key, pool
-        self._info = ArrayInfo(np.dtype(dtype).str, chunk)
+        self._info = ArrayInfo(dtype.str, chunk)
         self._tail = np.empty(0, dtype)
         self._pending: deque[Future[int]] = deque()
 

@@ -1,23 +1,21 @@
 """Where a store keeps what: AnnData's layout in Zarr v3, and our manifest in the root."""
 
 import json
-import os
 import re
 import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numcodecs import VLenUTF8
 
-from streamhik.data.store.chunks import LEVEL, ArrayInfo, Folder, checksum_of, sealed, shuffled
+from streamhik.data.store.chunks import LEVEL, ArrayInfo, checksum_of, sealed, shuffled, unseal
 from streamhik.files.archive import newer_format
-from streamhik.files.paths import PathLike, absolute, is_stream, is_url
+from streamhik.files.folders import ROOT, Folder, FolderKind
 from streamhik.runtime.errors import StreamhikError
 
 VERSION = 1
-ROOT = "zarr.json"
 DATA, IDS, INDPTR, ROW_NAMES = "X/data", "X/indices", "X/indptr", "obs/_index"
 LABEL, LABELS, LABEL_INDPTR = "obs/label", "uns/labels", "uns/label_indptr"
 ENTRY_CHUNK, ROW_CHUNK = 1 << 18, 1 << 16
@@ -29,8 +27,11 @@ _OUR_FILES = re.compile(
 )
 
 
-def is_our_file(key: str) -> bool:
-    return bool(_OUR_FILES.fullmatch(key))
+def _is_marked(attributes: dict[str, Any]) -> bool:
+    return isinstance(mark := attributes.get("streamhik"), dict) and "kind" not in mark
+
+
+STORE = FolderKind("store", _is_marked, _OUR_FILES)
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Manifest:
         return _checksum(asdict(self))
 
     def read_names(self, folder: Folder) -> np.ndarray:
-        payload = folder.unseal(f"{self.label_node}/categories/c/0", self.names_checksum)
+        payload = unseal(folder, f"{self.label_node}/categories/c/0", self.names_checksum)
         return VLenUTF8().decode(payload).astype(str)
 
     def write_names(self, folder: Folder, names: list[str]) -> None:
@@ -68,40 +69,16 @@ class Manifest:
         folder.write(f"{self.label_node}/categories/c/0", encoded)
 
 
-def unfinished_root() -> bytes:
-    return _json(_group("", "", streamhik={"version": VERSION, "complete": False}))
-
-
-def our_mark(folder: Folder) -> dict[str, Any] | None:
-    """Our attribute of the root, or None if the store is someone else's."""
-    try:
-        mark = json.loads(folder.read(ROOT))["attributes"].get("streamhik")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise folder.damaged(f"{ROOT} is cut short or corrupt") from None
-    return mark if isinstance(mark, dict) else None
-
-
-def check_outside_stores(path: PathLike) -> None:
-    """Refuse a local destination within a store of ours, where it could replace a chunk."""
-    name = os.fspath(path)
-    if is_stream(name) or is_url(url := absolute(name)):
-        return
-    for parent in Path(url).resolve().parents:
-        if (parent / ROOT).is_file() and our_mark(Folder(str(parent))) is not None:
-            raise StreamhikError(f"{name} is inside the store {parent}; choose another path")
-
-
 def read_manifest(folder: Folder) -> Manifest | None:
-    mark = our_mark(folder)
-    if mark is None:
+    mark = folder.mark()
+    if not mark:
         return None
     if isinstance(mark.get("version"), int) and mark["version"] > VERSION:
         raise newer_format(folder.name, "store", mark["version"], VERSION)
     if mark.get("complete") is False:
         copy = f", or copy the finished one from {mark['draft']}" if "draft" in mark else ""
-        raise StreamhikError(f"{folder.name} is an unfinished store; convert it again{copy}")
+        kind = mark.get("kind", "store")
+        raise StreamhikError(f"{folder.name} is an unfinished {kind}; write it again{copy}")
     try:
         fields = mark["manifest"]
         if (mark["version"], mark["complete"], mark["crc32"]) == (VERSION, True, _checksum(fields)):
@@ -142,7 +119,7 @@ def write_documents(folder: Folder, manifest: Manifest) -> None:
         folder.write(key, _json(document))
 
 
-def _group(encoding: str, version: str, **attributes: Any) -> dict[str, Any]:
+def _group(encoding: str, version: str, **attributes: object) -> dict[str, Any]:
     attributes = {"encoding-type": encoding, "encoding-version": version} | attributes
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
@@ -164,7 +141,7 @@ def _numbers(info: ArrayInfo) -> dict[str, Any]:
 
 
 def _array(
-    encoding: str, dtype: str, fill: Any, length: int, chunk: int, codecs: list[Any]
+    encoding: str, dtype: str, fill: object, length: int, chunk: int, codecs: Sequence[object]
 ) -> dict[str, Any]:
     return _group(encoding, "0.2.0") | {
         "node_type": "array",
@@ -177,9 +154,9 @@ def _array(
     }
 
 
-def _json(document: Any) -> bytes:
+def _json(document: object) -> bytes:
     return json.dumps(document, sort_keys=True).encode()
 
 
-def _checksum(fields: Any) -> int:
+def _checksum(fields: object) -> int:
     return zlib.crc32(_json(fields))

@@ -9,19 +9,22 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from streamhik.data.blocks import BLOCK_NNZ, TASK_NNZ, Block, Source
+from streamhik.data.blocks import BLOCK_NNZ, TASK_NNZ, Block
+from streamhik.data.libsvm.text import TextSource
 from streamhik.data.store import layout
-from streamhik.data.store.chunks import ArrayInfo, ArrayReader, Folder, checksum_of, encode
-from streamhik.data.store.staging import remove
+from streamhik.data.store.chunks import ArrayInfo, ArrayReader, checksum_of, encode
 from streamhik.data.store.writer import chunk_size, write_arrays
 from streamhik.files.atomic import sync
+from streamhik.files.folders import ROOT, Folder, unfinished_root
 from streamhik.files.paths import is_url
-from streamhik.runtime import progress, workers
+from streamhik.runtime import progress
+from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.threads import ONE_THREAD
 
 _PARTS = "parts"
 _CHUNKS_PER_TASK = 32
@@ -55,18 +58,19 @@ class _Join(NamedTuple):
     pieces: list[_Piece]
 
 
-def write_on_cluster(draft: Folder, source: Source) -> layout.Manifest:
-    workers.require_visible([*source.paths, draft.url])
-    draft.write(f"{_PARTS}/{layout.ROOT}", layout.unfinished_root())
+def write_on_cluster(draft: Folder, source: TextSource, cluster: Cluster) -> layout.Manifest:
+    cluster.require_visible([*source.paths, draft.url])
+    draft.write(f"{_PARTS}/{ROOT}", unfinished_root(layout.STORE))
     parts: dict[str, layout.Manifest] = {}
+    texts = cast(list[TextSource], source.split(TASK_NNZ))
     with progress.stage("converting", source.size) as bar:
-        for name, part, size in workers.map_tasks(partial(_parse, draft), source.split(TASK_NNZ)):
+        for name, part, size in cluster.map(partial(_parse, draft), texts):
             bar.advance(size, part.rows)
             if part.rows:
                 parts[name] = part
 
     if not parts:
-        return write_arrays(draft, [])
+        return write_arrays(draft, [], ONE_THREAD)
     manifest = layout.Manifest(max(part.columns for part in parts.values()), {})
     joins = []
     for key in next(iter(parts.values())).arrays:
@@ -79,10 +83,10 @@ def write_on_cluster(draft: Folder, source: Source) -> layout.Manifest:
             spanned = [piece for piece in pieces if piece.start < stop and piece.stop > start]
             joins.append(_Join(key, dtype, start, stop, spanned))
     with progress.stage("joining", len(joins)) as bar:
-        for key, checksums in workers.map_tasks(partial(_join, draft), joins):
+        for key, checksums in cluster.map(partial(_join, draft), joins):
             manifest.arrays[key].checksums += checksums
             bar.advance(1)
-    remove(draft / _PARTS)
+    (draft / _PARTS).remove()
     return manifest
 
 
@@ -96,7 +100,7 @@ def _pieces(parts: dict[str, layout.Manifest], key: str) -> Iterator[_Piece]:
         shift += part.arrays[_COUNTS[key]].length if key in _COUNTS else 0
 
 
-def _parse(draft: Folder, source: Any) -> tuple[str, layout.Manifest, int]:
+def _parse(draft: Folder, source: TextSource) -> tuple[str, layout.Manifest, int]:
     """Each attempt has a folder of its own, so a task that runs twice cannot disturb itself."""
     name = f"{_PARTS}/{secrets.token_hex(8)}"
 
@@ -106,10 +110,10 @@ def _parse(draft: Folder, source: Any) -> tuple[str, layout.Manifest, int]:
             yield reader.read()
 
     with _while_wanted(draft):
-        draft.write(f"{name}/{layout.ROOT}", layout.unfinished_root())
-        manifest = write_arrays(draft / name, blocks())
+        draft.write(f"{name}/{ROOT}", unfinished_root(layout.STORE))
+        manifest = write_arrays(draft / name, blocks(), ONE_THREAD)
     manifest.columns = source.width
-    return name, manifest, source.size
+    return name, manifest, source.size or 0
 
 
 def _join(draft: Folder, join: _Join) -> tuple[str, list[int]]:
@@ -145,7 +149,7 @@ def _write_whole(draft: Folder, key: str, content: bytes) -> None:
 
 
 def _check_wanted(draft: Folder) -> None:
-    if not all(draft.fs.exists(f"{draft.path}/{key}{layout.ROOT}") for key in ("", f"{_PARTS}/")):
+    if not (draft.has_root() and (draft / _PARTS).has_root()):
         raise StreamhikError(f"the conversion to {draft.name} was stopped")
 
 
@@ -157,5 +161,5 @@ def _while_wanted(draft: Folder) -> Iterator[None]:
         yield
     finally:
         for folder in (draft, draft / _PARTS):
-            if not folder.fs.exists(f"{folder.path}/{layout.ROOT}"):
-                remove(folder)
+            if not folder.has_root():
+                folder.remove()

@@ -8,17 +8,18 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.labels import INEXACT, fit_float64
 from streamhik.data.store import layout
-from streamhik.data.store.chunks import ArrayWriter, Folder
+from streamhik.data.store.chunks import ArrayWriter
+from streamhik.files.folders import Folder
 from streamhik.files.paths import is_url
-from streamhik.runtime import workers
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.threads import Threads
 
 _UPLOADS = 8
 
 
-def write_arrays(folder: Folder, blocks: Iterable[Block]) -> layout.Manifest:
+def write_arrays(folder: Folder, blocks: Iterable[Block], threads: Threads) -> layout.Manifest:
     """Write every chunk. The caller sets the manifest's `columns`, and writes the documents."""
-    with ThreadPoolExecutor(_UPLOADS if is_url(folder.url) else workers.threads()) as pool:
+    with ThreadPoolExecutor(_UPLOADS if is_url(folder.url) else threads.count) as pool:
         writer = _Writer(folder, pool)
         for block in blocks:
             if block.rows:
