@@ -1,0 +1,73 @@
+"""What programs and scripts written for version 0.1.0 rely on.
+
+fixtures/interface-0.1.0.json holds what `parameters` and `flags` gave for that version.
+"""
+
+import inspect
+import json
+from functools import reduce
+from importlib import import_module
+from pathlib import Path
+
+import click
+import pytest
+
+import streamhik
+from streamhik.cli.main import streamhik as main
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = json.loads((FIXTURES / "interface-0.1.0.json").read_text())
+
+
+def parameters(function):
+    """Each as in a signature without annotations: "*name=default" can be given only by name."""
+    bare = inspect.signature(function).parameters.values()
+    return [
+        "*" * (each.kind == each.KEYWORD_ONLY) + str(each.replace(annotation=each.empty))
+        for each in bare
+    ]
+
+
+def flags(name):
+    """A command's arguments in order, and each spelling of its options, with what they take."""
+    command = main.get_command(click.Context(main), name)
+    arguments, options = [], {}
+    for each in command.params:
+        info = each.to_info_dict()
+        takes = [info["nargs"], info["required"], info["multiple"], repr(info["default"])]
+        if isinstance(each, click.Argument):
+            arguments.append(takes)
+        else:
+            spellings = each.opts + each.secondary_opts
+            choices = sorted(getattr(each.type, "choices", []))
+            options |= {flag: [*takes, each.is_flag, choices] for flag in spellings}
+    return arguments, options
+
+
+@pytest.mark.parametrize(("name", "module"), RELEASED["modules"].items())
+def test_a_name_imports_from_its_released_module(name, module):
+    assert name in streamhik.__all__
+    assert getattr(import_module(f"streamhik.{module}"), name) is getattr(streamhik, name)
+
+
+@pytest.mark.parametrize("name", RELEASED["parameters"])
+def test_released_parameters_keep_their_place_and_default(name):
+    store = type(streamhik.open_store(FIXTURES / "store-v1.zarr"))
+    first, *rest = name.split(".")
+    function = reduce(getattr, rest, store if first == "Store" else getattr(streamhik, first))
+    released, now = RELEASED["parameters"][name], parameters(function)
+    positional = [each for each in released if not each.startswith("*")]
+    assert now[: len(positional)] == positional
+    assert set(released) <= set(now)
+    assert all("=" in each or each.startswith("**") for each in set(now) - set(released))
+
+
+@pytest.mark.parametrize("name", RELEASED["commands"])
+def test_released_flags_keep_their_place_and_default(name, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # finding a command sets it
+    arguments, options = flags(name)
+    released_arguments, released_options = RELEASED["commands"][name]
+    assert arguments == released_arguments
+    for flag, (*takes, choices) in released_options.items():
+        assert options[flag][:-1] == takes, flag
+        assert set(choices) <= set(options[flag][-1]), flag
