@@ -47,7 +47,7 @@ def _word(typing: Any, text: Any, at: Any) -> Any:
 
 
 @inlined
-def _eight_digits(word: Any) -> tuple[Any, Any]:
+def _eight_digits(word: U) -> tuple[U, U]:
     """The value and the count of the digits that `word` starts with, without a branch."""
     word ^= U(0x3030303030303030)
     others = ((word + U(0x7676767676767676)) | word) & U(0x8080808080808080)
@@ -60,7 +60,7 @@ def _eight_digits(word: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _digits(text: np.ndarray, at: Any, value: float) -> tuple[float, Any]:
+def _digits(text: np.ndarray, at: U, value: float) -> tuple[float, U]:
     """Append the digits at `at` to `value`, which stays exact below 2^53."""
     while True:
         group, count = _eight_digits(_word(text, at))
@@ -71,7 +71,7 @@ def _digits(text: np.ndarray, at: Any, value: float) -> tuple[float, Any]:
 
 
 @inlined
-def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
+def _number(text: np.ndarray, at: U) -> tuple[float, U, int]:
     """The decimal number at `at`, where it ends, and how well it is known."""
     sign = 1.0
     if text[at] < _DOT:
@@ -107,12 +107,12 @@ def _number(text: np.ndarray, at: Any) -> tuple[float, Any, int]:
 
 
 @inlined
-def _ends_line(byte: Any) -> bool:
+def _ends_line(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR) | (byte == _HASH)
 
 
 @inlined
-def _is_blank(byte: Any) -> bool:
+def _is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
@@ -147,7 +147,7 @@ def scan(
     label_indptr: np.ndarray,
     labels: np.ndarray,
     hard: np.ndarray,
-) -> tuple[bool, Any, Any, bool, Any]:
+) -> tuple[bool, U, U, bool, U]:
     """Fill the arrays with rows, as written, up to the first bad one.
 
     Returns whether all were good, the count of good rows, the largest id, whether `tidy` has
@@ -245,7 +245,7 @@ def scan(
 
 
 @inlined
-def _defer(hard: np.ndarray, count: Any, start: Any, stop: Any, place: Any) -> Any:
+def _defer(hard: np.ndarray, count: U, start: U, stop: U, place: U) -> U:
     if count < U(len(hard)):
         hard[count, 0], hard[count, 1], hard[count, 2] = start, stop, place
     return count + _1

@@ -3,10 +3,10 @@
 Chunks are read here and not through zarr, which reads a missing one as zeros.
 """
 
-import threading
 from collections import deque
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 import google_crc32c
 import numpy as np
@@ -66,11 +66,10 @@ class ArrayReader:
     """Gives `[start:stop]` as a new array. Any thread may read."""
 
     def __init__(self, folder: Folder, key: str, info: ArrayInfo) -> None:
-        self._folder, self._key, self._info = folder, key, info
+        self._info, self._decode = info, partial(_decode, folder, key, info)
         self.dtype = np.dtype(info.dtype)
         self.shape: tuple[int, ...] = (info.length,)
-        self._cache: dict[int, np.ndarray] = {}  # the chunks that neighbouring blocks share
-        self._lock = threading.Lock()
+        self._shared = lru_cache(_CACHED_CHUNKS)(self._decode)  # chunks that two blocks share
 
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop, _ = span.indices(self._info.length)
@@ -85,28 +84,22 @@ class ArrayReader:
                 into[:] = self._shared(index)[first - index * size : last - index * size]
         return values
 
-    def _shared(self, index: int) -> np.ndarray:
-        chunk = self._cache.get(index)
-        if chunk is None:
-            chunk = self._decode(index, np.empty(self._info.chunk, self.dtype))
-            with self._lock:
-                if len(self._cache) >= _CACHED_CHUNKS:
-                    del self._cache[next(iter(self._cache))]
-                self._cache[index] = chunk
-        return chunk
 
-    def _decode(self, index: int, into: np.ndarray) -> np.ndarray:
-        key = f"{self._key}/c/{index}"
-        payload = unseal(self._folder, key, self._info.checksums[index])
-        # Blosc trusts its header: bytes 4 to 8 hold the decoded size, 12 to 16 the encoded one.
-        sizes = [int.from_bytes(payload[at : at + 4], "little") for at in (4, 12)]
-        if sizes != [into.nbytes, len(payload)]:
-            raise self._folder.damaged(f"chunk {key} has the wrong size")
-        try:
-            blosc.decompress(payload, into)
-        except RuntimeError:
-            raise self._folder.damaged(f"chunk {key} cannot be decompressed") from None
-        return into
+def _decode(
+    folder: Folder, array: str, info: ArrayInfo, index: int, into: np.ndarray | None = None
+) -> np.ndarray:
+    key = f"{array}/c/{index}"
+    payload = unseal(folder, key, info.checksums[index])
+    into = np.empty(info.chunk, info.dtype) if into is None else into
+    # Blosc trusts its header: bytes 4 to 8 hold the decoded size, 12 to 16 the encoded one.
+    sizes = [int.from_bytes(payload[at : at + 4], "little") for at in (4, 12)]
+    if sizes != [into.nbytes, len(payload)]:
+        raise folder.damaged(f"chunk {key} has the wrong size")
+    try:
+        blosc.decompress(payload, into)
+    except RuntimeError:
+        raise folder.damaged(f"chunk {key} cannot be decompressed") from None
+    return into
 
 
 class ArrayWriter:
@@ -165,8 +158,7 @@ class ArrayWriter:
 
     def _widen(self, dtype: np.dtype) -> None:
         self._wait(0)
-        narrow, size = ArrayReader(self._folder, self._key, self._info), self._info.chunk
         for index in range(len(self._info.checksums)):
-            values = narrow[index * size : (index + 1) * size].astype(dtype)
+            values = _decode(self._folder, self._key, self._info, index).astype(dtype)
             self._info.checksums[index] = self._write(index, values)
         self._info.dtype = dtype.str
