@@ -3,14 +3,16 @@
 import os
 import signal
 
+import joblib
 import numpy as np
 import psutil
 import pytest
 from distributed import Client
+from sklearn.model_selection import GridSearchCV
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
-from streamhik.runtime import workers
+from streamhik.runtime.executor import choose_executor
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.servers import wait_until
 
@@ -50,7 +52,7 @@ def test_quick_tasks_with_a_large_function_reach_every_worker(dask_cluster):
     ballast = np.ones(4_000_000)
     with Client(dask_cluster.address) as client:
         everyone = set(client.run(os.getpid).values())
-        done = workers.map_tasks(lambda _: (os.getpid(), len(ballast)), range(40))
+        done = choose_executor().map(lambda _: (os.getpid(), len(ballast)), range(40))
         assert {pid for pid, _ in done} == everyone
 
 
@@ -145,3 +147,18 @@ def test_ctrl_c_cancels_the_work_on_a_shared_cluster(dask_cluster, tmp_path):
             assert process.stderr.read() == "streamhik: error: interrupted\n"
         wait_until(lambda: set(tasks()) <= earlier, "the work to be cancelled")
     assert not os.listdir(out)
+
+
+def test_a_fit_inside_a_task_runs_there(dask_cluster, tmp_path):
+    data = write_parts(tmp_path, classes=2)
+    X, y = histograms(noise=0.3)
+    search = GridSearchCV(HIKClassifier(), {"C": [0.001, 0.1]}, cv=2, n_jobs=2)
+    alone = search.set_params(n_jobs=1).fit(X, y).cv_results_["mean_test_score"]
+    with Client(dask_cluster.address) as client:
+        fits = client.map(lambda _: HIKClassifier().fit(data).primal_, range(2))
+        primals = [fit.result(timeout=120) for fit in fits]  # both workers are taken
+        assert client.submit(choose_executor).result().count == 1
+        with joblib.parallel_config("dask"):
+            spread = search.set_params(n_jobs=2).fit(X, y).cv_results_["mean_test_score"]
+    assert primals == [HIKClassifier().fit(data).primal_] * 2
+    np.testing.assert_array_equal(spread, alone)

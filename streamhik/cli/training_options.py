@@ -1,8 +1,8 @@
-"""The flags that `train` and `cv` share, and the training job that they describe."""
+"""The flags that `train` and `cv` share, and the rows, options and weights that they name."""
 
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -65,13 +65,7 @@ def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
-class Job(NamedTuple):
-    source: "Source"
-    options: Options
-    sample_weight: "np.ndarray | None"
-
-
-def job_from_flags(
+def open_flags(
     data: tuple[str, ...],
     *,
     multilabel: bool,
@@ -79,7 +73,7 @@ def job_from_flags(
     class_weight: str | None,
     sample_weight: str | None,
     **fields: Any,
-) -> Job:
+) -> tuple["Source", Options, "np.ndarray | None"]:
     import numpy as np
 
     from streamhik.data.sources import as_source
@@ -87,13 +81,13 @@ def job_from_flags(
     source = as_source(list(data), multilabel=multilabel, label=label)
     options = Options(class_weight=_class_weights(class_weight, source), **fields)
     weights = None if sample_weight is None else np.fromiter(_weights_in(sample_weight), float)
-    return Job(source, options, weights)
+    return source, options, weights
 
 
 def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str | None:
     if text is None or text == "balanced":
         return text
-    as_label = str.strip if _has_string_labels(source) else float
+    as_label = str.strip if source.schema.labels == "strings" else float
     try:
         pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
         return {as_label(label): float(weight) for label, weight in pairs}
@@ -102,16 +96,6 @@ def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str
             f"--class-weight takes 'balanced' or pairs of a label and a weight, such as"
             f" 1=5,-1=1, not {text!r}"
         ) from None
-
-
-def _has_string_labels(source: "Source") -> bool:
-    from streamhik.data.libsvm.text import TextSource
-
-    if isinstance(source, TextSource):  # text has only numbers
-        return False
-    first = next(source.readers(1), None)
-    labels = first.read().labels if first else None
-    return labels is not None and labels.dtype.kind not in "biuf"
 
 
 def _weights_in(path: str) -> Iterator[float]:

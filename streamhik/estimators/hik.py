@@ -21,9 +21,12 @@ from streamhik.estimators.fitting import (
 )
 from streamhik.estimators.scoring import compare, scoring_map
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_executor
+from streamhik.svm.fit import Fit
 from streamhik.svm.model import Model
+from streamhik.svm.model_file import read_model, write_model
 from streamhik.svm.options import Options
-from streamhik.svm.training import WarmState, train
+from streamhik.svm.training import train
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,31 +42,64 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    C : cost of a margin error. By default 2 over the mean of k(x, x).
-    bias : value of a constant feature, negative for none. By default chosen from the data.
-    tol : relative duality gap at which training stops.
-    kernel : "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger",
-        or a non-decreasing function g, for the kernel g(min(a, b)).
-    gamma, power : the rate of "ehik", by default 1 over the top level, and the exponent of "ghik".
-    levels, quantizer : how many levels values are rounded to, placed "adaptive" or "uniform".
-    loss : "squared_hinge" or "hinge".
-    solver : "dual", "primal" or "crammer_singer".
-    class_weight : a factor on C for each label, or "balanced".
-    scale_rows : scale each row to unit "l1" or "l2" length.
-    scale_features : divide each feature by its largest magnitude.
-    max_passes : stop after this many passes, with a ConvergenceWarning.
-    memory : bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
-    scratch : folder for the rows that do not fit in `memory`.
-    warm_start : start each fit from the one before, on the same rows.
-    random_state : the same data, parameters and integer give the same model.
+    C : float, optional
+        Cost of a margin error. By default 2 over the mean of k(x, x).
+    bias : float, optional
+        Value of a constant feature, negative for none. By default chosen from the data.
+    tol : float, default 1e-3
+        Relative duality gap at which training stops.
+    kernel : str or callable, default "hik"
+        "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger", or a
+        non-decreasing function g, for the kernel g(min(a, b)). A saved model does not need g.
+    gamma : float, optional
+        The rate of "ehik". By default 1 over the top level.
+    power : float, default 0.5
+        The exponent of "ghik".
+    levels : int, optional
+        How many levels values are rounded to. By default chosen from the data.
+    quantizer : {"adaptive", "uniform"}, default "adaptive"
+        How the levels are placed.
+    loss : {"squared_hinge", "hinge"}, default "squared_hinge"
+        What a row on the wrong side of the margin pays.
+    solver : {"dual", "primal", "crammer_singer"}, default "dual"
+        Coordinate descent, Newton's method, or one joint problem for all classes.
+    class_weight : dict or "balanced", optional
+        A factor on C for each label.
+    scale_rows : {"l1", "l2"}, optional
+        Scale each row to unit length.
+    scale_features : bool, default False
+        Divide each feature by its largest magnitude.
+    max_passes : int, default 1000
+        Stop after this many passes, with a ConvergenceWarning.
+    memory : int or str, optional
+        Bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
+    scratch : path, optional
+        Folder for the rows that do not fit in `memory`.
+    warm_start : bool, default False
+        Start each fit from the one before, on the same rows.
+    random_state : int or RandomState, default 0
+        The same data, parameters and integer give the same model.
+    n_jobs : int, optional
+        Threads that work in this process. By default `OMP_NUM_THREADS`, or every core.
 
     Attributes
     ----------
-    classes_, n_features_in_, feature_names_in_, intercept_ : as everywhere in scikit-learn.
-    C_ : the C that was used.
-    n_iter_ : passes over the rows.
-    gap_, primal_, dual_, converged_ : the model's relative duality gap, the two objectives that
-        certify it, and whether it is within `tol`.
+    classes_ : ndarray
+        The labels, sorted. Those read from text are float64.
+    n_features_in_ : int
+        The width of X.
+    feature_names_in_ : ndarray
+        The column names, after a fit on a data frame.
+    intercept_ : ndarray
+        One for each column of `decision_function`.
+    C_ : float
+        The C that was used.
+    n_iter_ : int
+        Passes over the rows.
+    gap_, primal_, dual_ : float
+        The model's relative duality gap, and the two objectives that certify it.
+    converged_ : bool
+        Whether the gap is within `tol`.
     """
 
     def __init__(
@@ -87,6 +123,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         scratch: str | os.PathLike[str] | None = None,
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = Options.seed,
+        n_jobs: int | None = None,
     ) -> None:
         self.C = C
         self.bias = bias
@@ -106,6 +143,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         self.scratch = scratch
         self.warm_start = warm_start
         self.random_state = random_state
+        self.n_jobs = n_jobs
 
     def fit(
         self,
@@ -116,39 +154,87 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         multilabel: bool = False,
         label: str | None = None,
     ) -> Self:
-        """Train. y is one label a row, or for multi-label a 0/1 indicator or lists of labels.
+        """Train.
 
-        `multilabel` says that a text file has lists of labels, and `label` names the column of
-        an AnnData store's obs that holds them.
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        y : array or list, optional
+            One label a row, or for multi-label a 0/1 indicator or lists of labels. Stores and text
+            bring their own.
+        sample_weight : array, optional
+            A factor on C for each row.
+        multilabel : bool, default False
+            Whether the rows of a text file have lists of labels.
+        label : str, optional
+            The column of an AnnData store's obs that holds the labels.
+
+        Returns
+        -------
+        HIKClassifier
+            Itself, fitted.
         """
         options = self._options()
         source, indicator_width = self._labelled_source(X, y, multilabel, label)
-        state = (getattr(self, "_state", None) or WarmState()) if self.warm_start else None
-        model = train(
-            source,
-            options,
-            sample_weight=inputs.checked_weights(sample_weight),
-            state=state,
-            reserved=SCIKIT_LEARN_BYTES,
-        )
-        self._state = state
+        alphas = (getattr(self, "_alphas", None) or {}) if self.warm_start else None
+        weights, executor = inputs.checked_weights(sample_weight), choose_executor(self.n_jobs)
+        model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES)
+        self._alphas = alphas
         self._adopt(model, label, indicator_width)
         warn_if_short(self)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """A score for each row and class. Two classes get one a row, positive for the larger."""
+        """Score each row for each class.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            A column for each class. Two classes get one score a row, positive for the larger.
+        """
         return self._as_scores(self._stacked(Model.scores, X), absent=-1)
 
     def predict(self, X: Any) -> np.ndarray:
-        """A label for each row. For multi-label, a 0/1 indicator with `classes_` as its columns."""
+        """Label each row.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns.
+        """
         decided = self._stacked(_decide, X)
         if self._model.multilabel:
             return self._widened(decided.astype(int), absent=0)
         return self.classes_[decided]
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """Accuracy, against y or else X's own labels. Multi-label rows must match exactly."""
+        """Measure the accuracy. Multi-label rows must match exactly.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        y : array or list, optional
+            The true labels. By default X's own.
+        sample_weight : array, optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            From 0 to 1.
+        """
         if y is None:
             right = self._stacked(_right, X, labelled=True)
         else:
@@ -163,38 +249,104 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         return float(np.average(right, weights=weights))
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
-        """Write the model file that `streamhik.load` and the command line read."""
+        """Write the model file that `streamhik.load` and the command line read.
+
+        Parameters
+        ----------
+        path : path or URL
+            Where it goes.
+        overwrite : bool, default True
+            Replace a model that is there. No other file is ever replaced.
+        """
         check_is_fitted(self)
-        self._model.save(os.fspath(path), overwrite=overwrite)
+        write_model(self._model, os.fspath(path), overwrite)
 
     def top_features(self, n: int = 10, label: Any = None) -> dict[Any, float]:
-        """The most influential features, on the class `label` or on any, with their influence."""
+        """List the most influential features.
+
+        Parameters
+        ----------
+        n : int, default 10
+            How many.
+        label : optional
+            The class whose score is meant. By default, any.
+
+        Returns
+        -------
+        dict
+            From feature to influence, largest first.
+        """
         check_is_fitted(self)
         return {
             self._name(f): value for f, value in explanation.top_features(self._model, n, label)
         }
 
     def explain(self, X: Any, row: int = 0, label: Any = None) -> dict[Any, float]:
-        """What each feature of a row adds to the score of `label`, by default its best class."""
+        """Split one row's score among its features.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        row : int, default 0
+            Which of them, counted from 0.
+        label : optional
+            The class whose score is meant. By default, the row's best.
+
+        Returns
+        -------
+        dict
+            From feature to what it adds to the score, largest first.
+        """
         block = explanation.row_of(self._source(X), row)
         _, _, terms = explanation.contributions(self._model, block, label)
         return {self._name(feature): term for feature, term in terms}
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
-        """A feature's value at each level, and what it adds there to `decision_function`."""
+        """Give a feature's curve from value to score.
+
+        Parameters
+        ----------
+        feature : int or str
+            Its id or name.
+
+        Returns
+        -------
+        values, scores : ndarray
+            Its value at each level, and what it adds there to `decision_function`.
+        """
         check_is_fitted(self)
         values, scores = self._model.curve(self._id(feature))
         return values, self._as_scores(scores, absent=0)
 
     def plot_curves(self, features: Sequence[Any] | None = None, label: Any = None) -> "Figure":
-        """Draw the curves of `features`, by default the six most influential."""
+        """Draw features' curves.
+
+        Parameters
+        ----------
+        features : list, optional
+            Their ids or names. By default the six most influential.
+        label : optional
+            The class whose score is meant. By default, those that they move most.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A panel for each feature.
+        """
         check_is_fitted(self)
         features = list(self.top_features(6, label) if features is None else features)
         titles = {self._id(f): f if isinstance(f, str) else f"feature {f}" for f in features}
         return plots.curves(self._model, titles, label)
 
     def plot_gap(self) -> "Figure":
-        """Draw the relative duality gap by pass."""
+        """Draw the relative duality gap by pass.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The gap, and `tol`.
+        """
         check_is_fitted(self)
         return plots.gap(self._model)
 
@@ -238,7 +390,8 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         self, function: Callable[[Model, Block], np.ndarray], X: Any, labelled: bool = False
     ) -> np.ndarray:
         source = self._source(X, labelled)
-        return np.concatenate(list(scoring_map(function, self._model, source)))
+        executor = choose_executor(self.n_jobs)
+        return np.concatenate(list(scoring_map(function, self._model, source, executor)))
 
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         binary = scores.shape[1] == 1 and not self._model.multilabel
@@ -273,7 +426,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
 
 
 def load_classifier(path: str) -> HIKClassifier:
-    model = Model.load(path)
+    model = read_model(path)
     chosen = {name: getattr(model.options, name) for name in _SAME_NAME}
     classifier = HIKClassifier(random_state=model.options.seed, **chosen)
     classifier._adopt(model, None, None)

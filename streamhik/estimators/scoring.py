@@ -9,20 +9,20 @@ import numpy as np
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.executor import choose_executor
+from streamhik.runtime.executor import Executor
 from streamhik.svm.model import Model
 
 R = TypeVar("R")
 
 
 def scoring_map(
-    function: Callable[[Model, Block], R], model: Model, source: Source
+    function: Callable[[Model, Block], R], model: Model, source: Source, executor: Executor
 ) -> Generator[R, None, None]:
     """Yield `function(model, block)` in row order, with blocks whose scores stay small."""
     nnz = max(BLOCK_NNZ // -(-len(model.classes) // 8), BLOCK_NNZ // 64)
     total = 0
     for rows, result in map_blocks(
-        partial(_counted, function, model), source, choose_executor(), "predicting", nnz
+        partial(_counted, function, model), source, executor, "predicting", nnz
     ):
         total += rows
         yield result

@@ -11,7 +11,9 @@ from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import checked_weights
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm import folds as validation
+from streamhik.runtime.executor import choose_executor
+from streamhik.svm.folds import CrossValidation, Validation
+from streamhik.svm.training import train
 
 
 def cross_validate(
@@ -24,24 +26,33 @@ def cross_validate(
     multilabel: bool = False,
     label: str | None = None,
     **parameters: Any,
-) -> validation.Validation:
-    """Score each of `Cs` on stratified folds. The other arguments are `HIKClassifier`'s.
+) -> Validation:
+    """Score values of C on stratified folds, without a copy of the data for each.
 
-    The result has `Cs`, `scores` (a row for each C, a column for each fold), `metric`, `best_C`
-    and `converged`.
+    Parameters
+    ----------
+    X, y, sample_weight, multilabel, label
+        As in `HIKClassifier.fit`.
+    Cs : list of float, optional
+        By default 1/16, 1/4, 1, 4 and 16 times the default C.
+    folds : int, default 5
+        How many.
+    **parameters
+        Those of `HIKClassifier`, such as `memory` and `n_jobs`.
+
+    Returns
+    -------
+    Validation
+        It has `Cs`, `scores` (a row for each C, a column for each fold), `metric`, `best_C` and
+        `converged`.
     """
     if "C" in parameters or isinstance(Cs, Real):
         raise StreamhikError("cross_validate takes a list of values of C, as in Cs=[0.1, 1]")
     classifier = HIKClassifier(**parameters)
     source, _ = classifier._labelled_source(X, y, multilabel, label)
-    found = validation.cross_validate(
-        source,
-        classifier._options(),
-        None if Cs is None else list(Cs),
-        folds,
-        sample_weight=checked_weights(sample_weight),
-        reserved=SCIKIT_LEARN_BYTES,
-    )
+    goal = CrossValidation(None if Cs is None else list(Cs), folds)
+    weights, executor = checked_weights(sample_weight), choose_executor(classifier.n_jobs)
+    found = train(source, classifier._options(), executor, goal, weights, SCIKIT_LEARN_BYTES)
     short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
     if short:
         warnings.warn(

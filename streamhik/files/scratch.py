@@ -6,11 +6,12 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
 from streamhik.runtime.errors import StreamhikError
+
+Key = int | tuple[int | str, ...]
 
 
 class ScratchFile:
@@ -48,18 +49,18 @@ class ScratchFile:
             ) from None
 
 
-class Shelf:
+class ScratchArrays:
     """Arrays by key: in memory until they pass `limit` bytes, and from then on all on disk."""
 
     def __init__(self, limit: int, folder: str | None) -> None:
         self._limit, self._folder = limit, folder
         self._lock = threading.Lock()
-        self._held: dict[Any, np.ndarray] = {}
-        self._stored: dict[Any, tuple[int, tuple[int, ...], np.dtype]] = {}
+        self._held: dict[Key, np.ndarray] = {}
+        self._stored: dict[Key, tuple[int, tuple[int, ...], np.dtype]] = {}
         self._file: ScratchFile | None = None
         self._size = 0
 
-    def __setitem__(self, key: Any, array: np.ndarray) -> None:
+    def __setitem__(self, key: Key, array: np.ndarray) -> None:
         with self._lock:
             self._held[key] = array
             self._stored[key] = (self._size, array.shape, array.dtype)
@@ -71,7 +72,7 @@ class Shelf:
         for each, values in leaving.items():
             file.write(values, self._stored[each][0])
 
-    def __getitem__(self, key: Any) -> np.ndarray:
+    def __getitem__(self, key: Key) -> np.ndarray:
         if self._file is None:
             return self._held[key]
         offset, shape, dtype = self._stored[key]
@@ -83,11 +84,11 @@ class Shelf:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[key] for key in sorted(self._stored))
 
-    def pop(self, key: Any) -> np.ndarray:
+    def pop(self, key: Key) -> np.ndarray:
         array = self[key]
         with self._lock:
             self._held.pop(key, None)
             del self._stored[key]
             if not self._stored:
-                self._file = None
+                self._file, self._size = None, 0
         return array

@@ -3,9 +3,9 @@
 import gc
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
@@ -30,12 +30,26 @@ trailing_zeros: Any = numbers.trailing_zeros
 u64: Any = np.uint64
 CACHE_LINE = 64
 
+F = TypeVar("F", bound=Callable[..., Any])
+_methods: set[str] = set()
+
 
 def compiled(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls. It releases the GIL, and its machine code is kept on disk."""
     kernel: Any = njit(nogil=True, **_FLAGS)(function)
     kernel._cache = _Cache(function)
     return kernel
+
+
+def method(function: F) -> F:
+    """A method of a NamedTuple, which needs a field. Kernels are compiled for each such class."""
+    name = function.__name__
+    if name not in _methods:
+        _methods.add(name)
+        find = wraps(function)(lambda self, *_: getattr(self.instance_class, name, None))
+        flags: dict[str, Any] = {"jit_options": {"forceinline": True, **_INNER}, "strict": False}
+        extending.overload_method(types.BaseNamedTuple, name, **flags)(find)
+    return function
 
 
 class _Cache(FunctionCache):
@@ -58,7 +72,7 @@ class _Cache(FunctionCache):
 @cache
 def _inlined_sources() -> int:
     sources = (path.read_bytes() for path in Path(__file__).parents[1].rglob("*.py"))
-    return sum(zlib.crc32(source) for source in sources if b"@inlined" in source)
+    return sum(zlib.crc32(source) for source in sources if b"runtime.compiler import" in source)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import groupby
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Source
+from streamhik.files.scratch import ScratchArrays
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm import cluster
 from streamhik.svm.encoding.classes import Labels
-from streamhik.svm.job import Job, placed, prepare
+from streamhik.svm.goal import Work
 from streamhik.svm.options import Options
-from streamhik.svm.solvers.engine import Engine
+from streamhik.svm.plan import Plan
 from streamhik.svm.solvers.problem import COST, MARGIN
+from streamhik.svm.solvers.solver import Solver
+from streamhik.svm.streaming.allotment import FINISHED_PART
 
 MAX_FOLDS = 2**16 - 1
 _AROUND_DEFAULT = (1 / 16, 1 / 4, 1, 4, 16)
@@ -42,38 +42,50 @@ class _HeldOut(NamedTuple):
     converged: np.ndarray  # (Cs,)
 
 
-def cross_validate(
-    source: Source,
-    options: Options,
-    Cs: Sequence[float] | None,
-    folds: int = 5,
-    *,
-    sample_weight: Any = None,
-    reserved: int = 0,
-) -> Validation:
-    """Score each C, starting from the last one's solution. Levels come from all the rows."""
-    if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
-        raise StreamhikError(f"folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}")
-    for C in () if Cs is None else Cs:
-        replace(options, C=C)  # refused before any row is read
-    with placed(source):
-        job = prepare(source, options, sample_weight, reserved)
-        path = (
-            sorted(set(map(float, Cs)))
-            if Cs is not None and len(Cs)
-            else [job.C * step for step in _AROUND_DEFAULT]
-        )
-        fold_of = stratified_folds(job.targets.labels, folds, options.seed)
-        kept = 4 * len(path) * job.targets.tables * (job.extent.rows // folds + 1)
-        job = replace(job, budget=job.budget.less(fold_of.nbytes + 3 * kept // job.targets.tables))
-        work = partial(_solve_path, path, fold_of)
-        groups = cluster.spread(job, work, range(folds * job.targets.problems), kept, extra=kept)
-        results = (result for group in groups for result in group)
-        scores, converged = np.empty((len(path), folds)), np.ones(len(path), bool)
-        for fold, of_fold in groupby(results, lambda result: result.key // job.targets.problems):
-            scores[:, fold] = _score(job, fold_of == fold, _columns(job, of_fold, converged))
-    multilabel = job.targets.labels.indptr is not None
-    return Validation(path, scores, "micro_f1" if multilabel else "accuracy", converged.tolist())
+class CrossValidation:
+    """Scores each C, starting from the last one's solution. Levels come from all the rows."""
+
+    stays_here = False
+
+    def __init__(self, Cs: Sequence[float] | None, folds: int) -> None:
+        if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
+            raise StreamhikError(
+                f"folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
+            )
+        for C in Cs or ():
+            Options(C=C)  # refused before any row is read
+        self._Cs: list[float] = sorted(set(map(float, Cs or ())))
+        self._folds: int = folds
+
+    def begin(self, plan: Plan) -> Work:
+        self._plan, targets = plan, plan.targets
+        self._Cs = Cs = self._Cs or [plan.C * step for step in _AROUND_DEFAULT]
+        self._fold_of = stratified_folds(targets.labels, self._folds, plan.options.seed)
+        self._scores, self._converged = np.empty((len(Cs), self._folds)), np.ones(len(Cs), bool)
+        self._held = ScratchArrays(plan.budget.spare // FINISHED_PART, plan.options.scratch)
+        kept = 4 * len(Cs) * targets.tables * (plan.extent.rows // self._folds + 1)
+        solve, keys = partial(_solve_path, Cs, self._fold_of), range(self._folds * targets.problems)
+        return Work(keys, solve, kept, kept, self._fold_of.nbytes + 3 * kept // targets.tables)
+
+    def keep(self, results: list[_HeldOut]) -> None:
+        for result in results:
+            fold, problem = divmod(result.key, self._plan.targets.problems)
+            self._converged &= result.converged
+            self._held[problem] = result.scores
+            if problem == self._plan.targets.problems - 1:
+                self._scores[:, fold] = _score(self._plan, self._fold_of == fold, self._columns())
+
+    def assemble(self) -> Validation:
+        metric = "accuracy" if self._plan.targets.labels.indptr is None else "micro_f1"
+        return Validation(self._Cs, self._scores, metric, self._converged.tolist())
+
+    def _columns(self) -> Iterator[np.ndarray]:
+        """Each class's (Cs, rows) scores in turn."""
+        for problem in range(len(self._held)):
+            scores = self._held.pop(problem)
+            if self._plan.targets.is_binary and not self._plan.targets.joint:
+                yield np.zeros_like(scores[:, 0])
+            yield from scores.transpose(1, 0, 2)
 
 
 def stratified_folds(labels: Labels, folds: int, seed: int) -> np.ndarray:
@@ -93,25 +105,25 @@ def stratified_folds(labels: Labels, folds: int, seed: int) -> np.ndarray:
 
 
 def _solve_path(
-    path: list[float], fold_of: np.ndarray, job: Job, engine: Engine, keys: Sequence[int]
+    path: list[float], fold_of: np.ndarray, plan: Plan, solver: Solver, keys: Sequence[int]
 ) -> list[_HeldOut]:
-    problems = [job.problem(key) for key in keys]
+    problems = [plan.problem(key) for key in keys]
     held = [
-        np.flatnonzero(fold_of == key // job.targets.problems).astype(np.uint32) for key in keys
+        np.flatnonzero(fold_of == key // plan.targets.problems).astype(np.uint32) for key in keys
     ]
     results = [
         _HeldOut(
             key,
-            np.empty((len(path), job.targets.tables, len(rows)), np.float32),
+            np.empty((len(path), plan.targets.tables, len(rows)), np.float32),
             np.empty(len(path), bool),
         )
         for key, rows in zip(keys, held, strict=True)
     ]
     for step, C in enumerate(path):
         for problem, rows in zip(problems, held, strict=True):
-            job.targets.set_costs(problem, C)
+            plan.targets.set_costs(problem, C)
             problem.state[:, rows, COST] = 0
-        engine.solve(problems, job.space, replace(job.options, C=C), warm=step > 0)
+        solver.solve(problems, plan.space, replace(plan.options, C=C), warm=step > 0)
         for problem, rows, result in zip(problems, held, results, strict=True):
             # The certifying pass has scored the held-out rows too.
             result.scores[step], result.converged[step] = (
@@ -121,17 +133,8 @@ def _solve_path(
     return results
 
 
-def _columns(job: Job, results: Iterator[_HeldOut], converged: np.ndarray) -> Iterator[np.ndarray]:
-    """Each class's (Cs, rows) scores in turn, noting in `converged` the Cs that fell short."""
-    for result in results:
-        converged &= result.converged
-        if job.targets.is_binary and not job.targets.joint:
-            yield np.zeros_like(result.scores[:, 0])
-        yield from result.scores.transpose(1, 0, 2)
-
-
-def _score(job: Job, rows: np.ndarray, columns: Iterator[np.ndarray]) -> np.ndarray:
-    labels = job.targets.labels
+def _score(plan: Plan, rows: np.ndarray, columns: Iterator[np.ndarray]) -> np.ndarray:
+    labels = plan.targets.labels
     if labels.indptr is not None:
         hits, claims = np.zeros(1), np.zeros(1)
         for code, scores in enumerate(columns):

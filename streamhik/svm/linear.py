@@ -2,17 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.threads import Threads
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.encoding.classes import Labels
 from streamhik.svm.options import Options
-from streamhik.svm.solvers.engine import Engine, problem_bytes
 from streamhik.svm.solvers.problem import ALPHA, Problem
-from streamhik.svm.solvers.spaces import DenseSpace
-from streamhik.svm.streaming.plan import Budget
+from streamhik.svm.solvers.solver import Solver
+from streamhik.svm.spaces import DenseSpace
+from streamhik.svm.streaming.allotment import allot, problem_bytes
 from streamhik.svm.streaming.rows import HEADER, LENGTH, Extent
 from streamhik.svm.targets import Targets
 
@@ -35,6 +37,7 @@ class LinearTrainer:
         codes: np.ndarray,
         n_classes: int,
         options: Options,
+        threads: Threads,
         reserved: int = 0,
     ) -> None:
         (self._rows, self._columns), self._options = shape, options
@@ -45,16 +48,16 @@ class LinearTrainer:
         extent = Extent(self._rows, self._rows * self._columns, self._columns)
         kept = targets.problems * targets.tables * (4 * self._rows + 8 * self._columns)
         each = problem_bytes(options.solver, targets.tables, *shape)
-        plan = Budget(options.memory, reserved).plan(
-            extent, kept + targets.nbytes, each, targets.problems
+        allotment = allot(
+            Budget(options.memory, reserved), extent, kept + targets.nbytes, each, targets.problems
         )
-        self._engine = Engine(map(_as_words, blocks), extent, plan, options)
+        self._solver = Solver(map(_as_words, blocks), extent, allotment, options, threads)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: Any) -> None:
-        self._engine.deck.close()
+    def __exit__(self, *_: object) -> None:
+        self._solver.dealt.close()
 
     def fit(
         self, C: float, column_scale: np.ndarray | None = None, tol: float | None = None
@@ -63,16 +66,16 @@ class LinearTrainer:
         options = replace(self._options, C=C, tol=tol or self._options.tol)
         scale = np.ones(self._columns) if column_scale is None else np.asarray(column_scale, float)
         space = DenseSpace(scale, float(max(options.bias or 0, 0)))
-        tables, reports, loss, alpha_sum = [], [], 0.0, 0.0
-        for keys in self._engine.groups(range(self._targets.problems)):
+        tables, certificates, loss, alpha_sum = [], [], 0.0, 0.0
+        for keys in self._solver.groups(range(self._targets.problems)):
             problems = [
                 Problem.zeros(k, self._targets.tables, self._rows, space.size) for k in keys
             ]
             for problem in problems:
                 self._targets.set_costs(problem, C)
                 problem.state[:, :, ALPHA] = self._alphas.get(problem.key, 0)
-            reports.append(
-                self._engine.solve(problems, space, options, warm=keys[0] in self._alphas)
+            certificates.append(
+                self._solver.solve(problems, space, options, warm=keys[0] in self._alphas)
             )
             for problem in problems:
                 self._alphas[problem.key] = problem.state[:, :, ALPHA].copy()
@@ -81,7 +84,11 @@ class LinearTrainer:
             del problems, problem
         stacked = np.concatenate(tables, dtype=np.float64)
         return LinearFit(
-            stacked[:, : self._columns], stacked[:, -1], Certificate.join(reports), loss, alpha_sum
+            stacked[:, : self._columns],
+            stacked[:, -1],
+            Certificate.join(certificates),
+            loss,
+            alpha_sum,
         )
 
 

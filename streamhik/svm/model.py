@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.files.paths import PathLike
+from streamhik.files.scratch import ScratchArrays
 from streamhik.runtime.compiler import compiled, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
@@ -27,7 +27,7 @@ class Model:
     multilabel: bool
     n_columns: int
     encoder: Encoder
-    tables: Any  # a float32 (features, levels) array for each problem, perhaps on scratch disk
+    tables: np.ndarray | ScratchArrays  # a float32 (features, levels) array for each problem
     intercepts: np.ndarray
     frequencies: np.ndarray  # for each feature, the share of training rows that have it
     level_shares: np.ndarray  # for each level, its share of the training non-zeros
@@ -110,21 +110,12 @@ class Model:
             },
         }
 
-    def save(self, path: PathLike, overwrite: bool = True) -> None:
-        from streamhik.svm.model_file import write_model
-
-        write_model(self, path, overwrite)
-
-    @staticmethod
-    def load(path: PathLike) -> "Model":
-        from streamhik.svm.model_file import read_model
-
-        return read_model(path)
-
     @cached_property
     def _packed(self) -> np.ndarray:
         # Pickling may reorder the tables, and unpickling may leave them read-only.
-        return np.require(self.in_memory().tables.transpose(1, 2, 0), requirements=["C", "W"])
+        return np.require(
+            np.asarray(self.in_memory().tables).transpose(1, 2, 0), requirements=["C", "W"]
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self.in_memory()).items() if name != "_packed"}

@@ -18,7 +18,7 @@ from streamhik.svm.options import Options
 KIND, VERSION = "model", 1
 
 
-def write_model(model: Model, path: PathLike, overwrite: bool) -> None:
+def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
     header = {
         "multilabel": model.multilabel,
         "n_columns": model.n_columns,

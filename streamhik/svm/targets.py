@@ -11,6 +11,8 @@ from streamhik.svm.encoding.classes import Labels
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.problem import COST, Problem
 
+Weights = np.ndarray | None
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -23,7 +25,7 @@ class Targets:
     row_weights: np.ndarray | None
 
     @classmethod
-    def of(cls, labels: Labels, options: Options, sample_weight: Any = None) -> "Targets":
+    def of(cls, labels: Labels, options: Options, sample_weight: Weights = None) -> "Targets":
         joint = options.solver == "crammer_singer"
         if joint and labels.indptr is not None:
             raise StreamhikError("the crammer_singer solver needs one label a row, not several")
@@ -68,7 +70,7 @@ class Targets:
                 costs *= self.row_weights
 
 
-def _row_weights(sample_weight: Any, rows: int) -> np.ndarray:
+def _row_weights(sample_weight: np.ndarray | float, rows: int) -> np.ndarray:
     with np.errstate(over="ignore"):
         weights = np.asarray(sample_weight, np.float32)
     if weights.ndim == 0:

@@ -1,4 +1,7 @@
+import json
 import os
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.cli.commands.train import train
 from streamhik.svm.options import Options
-from tests.commands import histograms, summary
+from tests.commands import histograms, summary, write_text
 
 
 def test_every_option_has_a_flag():
@@ -109,3 +112,15 @@ def test_on_s3(run, text, model, s3):
     run("predict", text, model, "local", "--scores")
     assert Path("remote").read_text() == Path("local").read_text()
     assert sorted(os.listdir()) == ["first.model", "local", "remote", "train.svm"]
+
+
+@pytest.mark.parametrize(
+    "line", ["cat a.svm | streamhik train - m", "streamhik cv <(cat a.svm) -c 1"]
+)
+@pytest.mark.parametrize("cluster", ["", "--workers 1"])
+def test_a_pipe_gives_what_its_file_gives(run, line, cluster):
+    write_text("a.svm", *histograms(noise=0.2))
+    command = f"{line} -q --json {cluster}".replace("streamhik", f"{sys.executable} -m streamhik")
+    piped = json.loads(subprocess.check_output(["bash", "-c", command]))
+    words = ["train", "a.svm", "m"] if "train" in line else ["cv", "a.svm", "-c", 1]
+    assert piped == run(*words, "--json")

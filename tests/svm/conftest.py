@@ -1,16 +1,17 @@
 import pytest
 
-from streamhik.svm.streaming.plan import Budget, Plan
+from streamhik.svm import linear, placement
+from streamhik.svm.streaming.allotment import Allotment
 
 
 @pytest.fixture
 def stream(monkeypatch):
-    """Call it to plan small data as if it were large: blocks on disk, two problems a group."""
+    """Call it to treat small data as if it were large: blocks on disk, two problems a group."""
 
-    def plan(self, extent, fixed, per_problem, problems, released=0):
-        return Plan(2, blocks=3, working_bytes=extent.nbytes // 3, staging_bytes=1000)
+    def allot(budget, extent, *_):
+        return Allotment(2, blocks=3, working_bytes=extent.nbytes // 3, staging_bytes=1000)
 
-    return lambda: monkeypatch.setattr(Budget, "plan", plan)
+    return lambda: [monkeypatch.setattr(module, "allot", allot) for module in (linear, placement)]
 
 
 @pytest.fixture(params=["in memory", "streamed"])

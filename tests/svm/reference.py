@@ -1,10 +1,15 @@
 """Problems, and solutions that owe nothing to the package's own solvers."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import scipy.optimize
 import scipy.sparse
 
 from streamhik.data.sources import as_source
+from streamhik.runtime import progress
+from streamhik.runtime.threads import Threads
+from streamhik.svm.fit import Fit
 from streamhik.svm.options import Options
 from streamhik.svm.training import train
 
@@ -60,11 +65,24 @@ def solve_gram(K, signs, costs, loss):
     return -result.fun, K @ (result.x * signs)
 
 
-def fit(X, y, sample_weight=None, state=None, multilabel=False, **options):
+def run(source, goal=None, sample_weight=None, threads=2, **options):
+    return train(source, Options(**options), Threads(threads), goal or Fit(), sample_weight)
+
+
+def fit(X, y, sample_weight=None, alphas=None, multilabel=False, **options):
     source = as_source(X, y, multilabel=multilabel)
-    return train(
-        source, Options(**{"tol": 1e-6, **options}), sample_weight=sample_weight, state=state
-    )
+    return run(source, Fit(alphas), sample_weight, **{"tol": 1e-6, **options})
+
+
+def at_stage(stage, action):
+    """Do `action` as the stage of that name begins."""
+
+    def display(name, total):
+        if name == stage:
+            action()
+        return nullcontext(progress.Bar())
+
+    return progress.shown_by(display)
 
 
 def scores(model, X):

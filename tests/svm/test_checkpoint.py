@@ -1,15 +1,22 @@
-from contextlib import contextmanager
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from streamhik.data.sources import as_source
-from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm import checkpoint
-from streamhik.svm.options import Options
-from streamhik.svm.training import train
+from streamhik.svm.fit import Fit
+from streamhik.svm.solvers import checkpoint
+from tests.commands import invoke
+from tests.svm import reference
 from tests.svm.reference import counts
+
+RELEASED = Path(__file__).parent.parent / "fixtures/checkpoint-1"
+
+
+def interrupt():
+    raise KeyboardInterrupt
 
 
 @pytest.fixture
@@ -18,15 +25,9 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_SECONDS_A_BYTE", 0)
 
     def run(X, y, stop=None, resume=False, **options):
-        @contextmanager
-        def display(name, total):
-            if name == f"pass {stop}":
-                raise KeyboardInterrupt
-            yield progress.Bar()
-
-        with progress.shown_by(display):
-            folder, chosen = str(tmp_path / "checkpoint"), Options(tol=1e-6, **options)
-            return train(as_source(X, y), chosen, checkpoint=folder, resume=resume).certificate
+        with reference.at_stage(f"pass {stop}", interrupt):
+            goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=resume)
+            return reference.run(as_source(X, y), goal, tol=1e-6, **options).certificate
 
     return run
 
@@ -64,3 +65,26 @@ def test_discarding_keeps_what_is_not_ours(run, tmp_path):
     assert len(list(folder.iterdir())) == 2
     checkpoint.discard(str(folder))
     assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize(
+    ("name", "arguments", "optimum"),
+    [
+        ("dual", "classes.svm", 53.11760),
+        ("primal", "classes.svm --solver primal", 53.11759),
+        ("crammer_singer", "classes.svm --solver crammer_singer", 22.53474),
+        (
+            "weighted",
+            "tags.svm --multilabel --loss hinge --class-weight balanced --sample-weight w.txt",
+            55.23499,
+        ),
+    ],
+)
+def test_format_version_1_still_resumes(tmp_path, monkeypatch, name, arguments, optimum):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
+    data, *flags = f"{arguments} -c 0.5 --tol 1e-4 --json".split()
+    fresh = invoke("train", data, "fresh", *flags)
+    resumed = invoke("train", data, name, *flags, "--resume")
+    assert resumed["converged"] and resumed["passes"] < fresh["passes"]
+    assert resumed["primal"] == pytest.approx(optimum, rel=1e-4)

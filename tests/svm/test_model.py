@@ -8,7 +8,7 @@ import pytest
 from streamhik.data.sources import as_source
 from streamhik.files.archive import open_archive, write_archive
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.model import Model
+from streamhik.svm.model_file import read_model, write_model
 from tests.svm.reference import counts, fit, scores
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -23,15 +23,15 @@ def model():
 
 def test_a_saved_or_pickled_model_scores_the_same_without_its_callable(model, tmp_path):
     X, _ = counts(seed=1, signed=True)
-    model.save(tmp_path / "model")
-    for copy in (Model.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+    write_model(model, tmp_path / "model")
+    for copy in (read_model(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(scores(copy, X), scores(model, X))
         assert (copy.options, copy.certificate) == (model.options, model.certificate)
         assert list(copy.classes) == ["ash", "birch", "cedar"]
 
 
 def test_format_version_1_still_opens():
-    model = Model.load(FIXTURES / "model-1.model")
+    model = read_model(FIXTURES / "model-1.model")
     expected = np.loadtxt(FIXTURES / "model-1.scores")
     np.testing.assert_allclose(scores(model, expected[:, :-3]), expected[:, -3:], atol=1e-5)
     assert list(model.classes) == ["ash", "birch", "cedar"] and model.certificate.converged
@@ -68,26 +68,26 @@ def test_the_feature_that_decides_the_label_is_the_most_influential():
 )
 def test_contents_out_of_range_are_refused(model, tmp_path, name, change, cause):
     path = tmp_path / "model"
-    model.save(path)
+    write_model(model, path)
     with zipfile.ZipFile(path) as file, open_archive(path, "model", 1) as archive:
         arrays = {n[:-4]: archive.array(n[:-4]) for n in file.namelist() if n.endswith(".npy")}
     arrays[name] = change(arrays[name])
     write_archive(path, "model", 1, archive.header, arrays.items(), overwrite=True)
     with pytest.raises(StreamhikError, match=f"damaged model.*{cause}"):
-        Model.load(path)
+        read_model(path)
 
 
 def test_a_flipped_bit_is_refused_or_changes_nothing(model, tmp_path):
     X, _ = counts(rows=20, signed=True)
     path, refused = tmp_path / "model", 0
-    model.save(path)
+    write_model(model, path)
     good = path.read_bytes()
     for place in np.random.default_rng(0).integers(0, 8 * len(good), 200):
         bad = bytearray(good)
         bad[place // 8] ^= 1 << place % 8
         path.write_bytes(bad)
         try:
-            np.testing.assert_array_equal(scores(Model.load(path), X), scores(model, X))
+            np.testing.assert_array_equal(scores(read_model(path), X), scores(model, X))
         except StreamhikError:
             refused += 1
     assert refused > 100

@@ -8,15 +8,12 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from streamhik.data.sources import as_source
-from streamhik.files.scratch import Shelf
-from streamhik.runtime import workers
+from streamhik.files.scratch import ScratchArrays
+from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import container_free, parse_memory
-from streamhik.svm.job import prepare
-from streamhik.svm.options import Options
-from streamhik.svm.streaming.plan import MB, RUNTIME, Budget
-from streamhik.svm.training import WarmState, train
-from tests.svm.reference import counts, fit, scores, sparse_floats
+from streamhik.svm import training
+from tests.svm.reference import at_stage, counts, fit, run, scores, sparse_floats
 
 
 def traced(function):
@@ -61,8 +58,7 @@ def test_the_seed_alone_decides_the_model(tmp_path, classes):
     text = tmp_path / "rows.svm"
     dump_svmlight_file(X, y, str(text))
     first = scores(fit(X, y, tol=1e-3), X)
-    with workers.locally(1):
-        np.testing.assert_array_equal(scores(train(as_source(text), Options()), X), first)
+    np.testing.assert_array_equal(scores(run(as_source(text), threads=1), X), first)
     assert not np.array_equal(scores(fit(X, y, tol=1e-3, seed=1), X), first)
 
 
@@ -71,33 +67,32 @@ def test_compressed_text_is_read_once_and_gives_the_same_model(tmp_path, monkeyp
     X, y = counts()
     with gzip.open(packed := tmp_path / "rows.svm.gz", "wb") as file:
         dump_svmlight_file(X, y, file)
-    monkeypatch.setattr(Budget, "replay_bytes", held)
-    job = prepare(as_source(packed), Options(), None, 0)
-    with gzip.open(packed, "wb"):
-        pass
-    with job.engine(1) as engine:
-        report = engine.solve([job.problem(0)], job.space, job.options)
-    assert report.primal == fit(X, y, tol=1e-3).certificate.primal
+    monkeypatch.setattr(training, "RECORDED_PART", 1 if held else 10**15)
+    with at_stage("encode", packed.unlink):
+        found = run(as_source(packed))
+    assert found.certificate.primal == fit(X, y, tol=1e-3).certificate.primal
 
 
 @pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize("rows", [100, 300])
 def test_a_file_that_changes_between_reads_is_refused(tmp_path, rows):
     (path := tmp_path / "rows.svm").write_text("1 1:1 2:1\n2 1:2 3:1\n" * 100)
-    job = prepare(as_source(path), Options(), None, 0)
-    path.write_text(("1 1:1\n" * rows).ljust(path.stat().st_size))
-    with pytest.raises(StreamhikError, match="changed while it was being read"):
-        job.engine(1)
+    other = ("1 1:1\n" * rows).ljust(path.stat().st_size)
+    with (
+        at_stage("encode", lambda: path.write_text(other)),
+        pytest.raises(StreamhikError, match="changed while it was being read"),
+    ):
+        run(as_source(path))
 
 
 def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):
-    def run(last):
+    def measure(last):
         path = tmp_path / f"{last}.svm"
         path.write_text(f"1 1:1 {last}:2\n-1 2:1\n1 {last}:1\n-1\n" * 10)
-        return traced(lambda: train(as_source(path), Options()))
+        return traced(lambda: run(as_source(path)))
 
-    run(2**40), run(40)  # loading the kernels is not the data's cost
-    (huge, huge_peak), (small, small_peak) = run(2**40), run(40)
+    measure(2**40), measure(40)  # loading the kernels is not the data's cost
+    (huge, huge_peak), (small, small_peak) = measure(2**40), measure(40)
     assert huge_peak <= 1.02 * small_peak
     assert 2**40 in huge.features and huge.certificate.primal == small.certificate.primal
 
@@ -139,11 +134,11 @@ def test_classes_whose_tables_do_not_fit_together_train_in_groups():
 @pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
 def test_a_warm_start_saves_passes_and_survives_other_labels(solver):
     X, y = counts(classes=3)
-    state = WarmState()
-    cold, warm = (fit(X, y, state=state, solver=solver, tol=tol) for tol in (1e-6, 1e-5))
+    alphas = {}
+    cold, warm = (fit(X, y, alphas=alphas, solver=solver, tol=tol) for tol in (1e-6, 1e-5))
     assert warm.certificate.passes < cold.certificate.passes
     other = {"solver": solver, "C": cold.certificate.C / 10}
-    moved = fit(X, y[::-1], state=state, **other)
+    moved = fit(X, y[::-1], alphas=alphas, **other)
     assert moved.certificate.primal == pytest.approx(
         fit(X, y[::-1], **other).certificate.primal, rel=2e-6
     )
@@ -157,7 +152,7 @@ def test_a_tolerance_past_float32_ends_without_claiming_it():
 
 def test_a_shelf_gives_back_what_it_moved_to_disk(tmp_path):
     shelf, arrays = (
-        Shelf(1000, str(tmp_path)),
+        ScratchArrays(1000, str(tmp_path)),
         [np.arange(n * 30.0).reshape(n, 30) for n in range(9)],
     )
     for number, array in enumerate(arrays):

@@ -5,9 +5,8 @@ from sklearn.metrics import f1_score
 from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.classes import Labels
-from streamhik.svm.folds import cross_validate, stratified_folds
-from streamhik.svm.options import Options
-from tests.svm.reference import counts, fit, scores
+from streamhik.svm.folds import CrossValidation, stratified_folds
+from tests.svm.reference import counts, fit, run, scores
 
 
 def test_folds_are_stratified_and_seeded():
@@ -26,7 +25,7 @@ def test_folds_are_stratified_and_seeded():
 def test_scores_equal_those_of_separate_fits(solver, classes):
     X, y = counts(classes=classes)
     options = {"solver": solver, "bias": 1, "tol": 1e-6}
-    found = cross_validate(as_source(X, y), Options(**options), [0.1, 0.02], folds=3)
+    found = run(as_source(X, y), CrossValidation([0.1, 0.02], folds=3), **options)
     folds = stratified_folds(Labels.of(y, None), 3, seed=0)
     assert found.Cs == [0.02, 0.1] and all(found.converged)
     for (step, fold), score in np.ndenumerate(found.scores):
@@ -45,7 +44,7 @@ def test_several_labels_are_scored_by_micro_f1():
     X, _ = counts()
     tags = X[:, :3] + np.random.default_rng(0).normal(size=(240, 3)) > 1
     source = as_source(X, tags, multilabel=True)
-    found = cross_validate(source, Options(bias=1, tol=1e-6), [0.05], folds=2)
+    found = run(source, CrossValidation([0.05], folds=2), bias=1, tol=1e-6)
     block = next(source.readers(1 << 20)).read()
     held = stratified_folds(Labels.of(block.labels, block.label_indptr), 2, seed=0) == 0
     model = fit(X[~held], tags[~held], multilabel=True, C=0.05, bias=1)

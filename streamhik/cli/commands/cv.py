@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from streamhik.cli.common import Result, cluster_options, output_options
-from streamhik.cli.training_options import job_from_flags, training_options
+from streamhik.cli.common import Result, cluster_options, output_options, threads_option
+from streamhik.cli.training_options import open_flags, training_options
 
 
 def _numbers(text: str) -> list[float]:
@@ -31,14 +31,21 @@ def _numbers(text: str) -> list[float]:
     help="Number of stratified folds.",
 )
 @training_options
+@threads_option
 @output_options
 @cluster_options
-def cv(data: tuple[str, ...], Cs: list[float] | None, folds: int, **flags: Any) -> Result:
+def cv(
+    data: tuple[str, ...], Cs: list[float] | None, folds: int, threads: int | None, **flags: Any
+) -> Result:
     """Score each C by cross-validation on DATA, a store or LIBSVM text, and name the best."""
-    from streamhik.svm.folds import cross_validate
+    from streamhik.runtime.executor import choose_executor
+    from streamhik.svm.folds import CrossValidation
+    from streamhik.svm.training import train
 
-    source, options, sample_weight = job_from_flags(data, **flags)
-    found = cross_validate(source, options, Cs, folds, sample_weight=sample_weight)
+    source, options, sample_weight = open_flags(data, **flags)
+    found = train(
+        source, options, choose_executor(threads), CrossValidation(Cs, folds), sample_weight
+    )
 
     short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
     if short:

@@ -44,11 +44,11 @@ def explain(
     from streamhik.data.sources import as_source
     from streamhik.estimators import explanation, plots
     from streamhik.estimators.scoring import label_text
-    from streamhik.svm.model import Model
+    from streamhik.svm.model_file import read_model
 
     if data is None and row is not None:
         raise click.UsageError("--row needs DATA")
-    model = Model.load(path)
+    model = read_model(path)
     if label is not None and model.classes.dtype.kind in "iuf":
         with suppress(ValueError):  # then the message lists the classes
             label = float(label)  # +1 is class 1

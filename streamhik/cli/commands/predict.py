@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamhik.cli.common import Result, check_output, cluster_options, output_options
+from streamhik.cli.common import (
+    Result,
+    check_output,
+    cluster_options,
+    output_options,
+    threads_option,
+)
 from streamhik.cli.training_options import label_option
 
 if TYPE_CHECKING:
@@ -23,10 +29,16 @@ if TYPE_CHECKING:
 @click.argument("output")
 @click.option("--scores", is_flag=True, help="Write the decision values after each label.")
 @label_option
+@threads_option
 @output_options
 @cluster_options
 def predict(
-    data: tuple[str, ...], path: str, output: str, scores: bool, label: str | None
+    data: tuple[str, ...],
+    path: str,
+    output: str,
+    scores: bool,
+    label: str | None,
+    threads: int | None,
 ) -> Result:
     """Write a predicted label for each row of DATA to OUTPUT ('-': standard output).
 
@@ -38,26 +50,27 @@ def predict(
     from streamhik.estimators.scoring import Tally, scoring_map
     from streamhik.files.archive import kind_of
     from streamhik.files.atomic import atomic_file
-    from streamhik.files.paths import is_stream
-    from streamhik.svm.model import Model
+    from streamhik.runtime.executor import choose_executor
+    from streamhik.svm.model_file import read_model
 
+    executor = choose_executor(threads)
     batches: Generator[Batch, None, None]
     if kind_of(path) == "calibration":
-        from streamhik.calibration.files import score_views
-        from streamhik.calibration.training import decide
+        from streamhik.calibration.learning.calibration_file import score_views
+        from streamhik.calibration.learning.classifier import decide
 
         check_output(output, list(data))
-        classes, scored = score_views(path, list(data), label)
+        classes, scored = score_views(path, list(data), label, executor)
         multilabel = False
         text = PredictionText(classes, multilabel, scores)
         batches = (text.batch(decide(values), values, labels, None) for values, labels in scored)
     else:
-        model = Model.load(path)
+        model = read_model(path)
         multilabel = model.multilabel
         source = as_source(list(data), multilabel=multilabel, label=label)
-        check_output(output, list(data) if any(map(is_stream, data)) else source.paths)
+        check_output(output, source.paths or list(data))
         text = PredictionText(model.classes, multilabel, scores)
-        batches = scoring_map(partial(_batch, text), model, source)
+        batches = scoring_map(partial(_batch, text), model, source, executor)
 
     rows, total = 0, Tally()
     with atomic_file(output) as file, closing(batches):

@@ -5,8 +5,14 @@ from typing import Any
 
 import click
 
-from streamhik.cli.common import Result, cluster_options, output_options, warn_if_short
-from streamhik.cli.training_options import job_from_flags, training_options
+from streamhik.cli.common import (
+    Result,
+    cluster_options,
+    output_options,
+    threads_option,
+    warn_if_short,
+)
+from streamhik.cli.training_options import open_flags, training_options
 
 
 @click.command()
@@ -27,22 +33,33 @@ from streamhik.cli.training_options import job_from_flags, training_options
     show_default=True,
     help="Replace MODEL if it is a streamhik model. No other file is ever replaced.",
 )
+@threads_option
 @output_options
 @cluster_options
-def train(data: tuple[str, ...], path: str, resume: bool, overwrite: bool, **flags: Any) -> Result:
+def train(
+    data: tuple[str, ...],
+    path: str,
+    resume: bool,
+    overwrite: bool,
+    threads: int | None,
+    **flags: Any,
+) -> Result:
     """Train an SVM on DATA, a store or LIBSVM text, and save it as MODEL."""
     from streamhik.files.archive import check_writable
-    from streamhik.svm import checkpoint, training
+    from streamhik.runtime.executor import choose_executor
+    from streamhik.svm import training
+    from streamhik.svm.fit import Fit
+    from streamhik.svm.model_file import write_model
+    from streamhik.svm.solvers import checkpoint
 
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
-    source, options, sample_weight = job_from_flags(data, **flags)
+    source, options, sample_weight = open_flags(data, **flags)
     check_writable(path, "model", overwrite=overwrite)
     folder = _checkpoint_folder(path, options.scratch)
-    model = training.train(
-        source, options, sample_weight=sample_weight, checkpoint=folder, resume=resume
-    )
-    model.save(path, overwrite=overwrite)
+    goal = Fit(checkpoint=folder, resume=resume)
+    model = training.train(source, options, choose_executor(threads), goal, sample_weight)
+    write_model(model, path, overwrite)
     checkpoint.discard(folder)
 
     certificate = model.certificate

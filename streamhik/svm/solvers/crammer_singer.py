@@ -4,15 +4,44 @@
     dual     sum_i alpha_iy - sum_m |w_m|^2 / 2,   alpha_iy = sum_{m != y} alpha_im <= C_i
 
 with w_m = sum_i +-alpha_im x_i, plus for a row's own class. `states` is (classes, rows, FIELDS),
-and a row's cost is positive for its own class alone. The functions mirror those of `dual`.
+and a row's cost is positive for its own class alone. The methods are those of `Dual`.
 """
 
 import numpy as np
 
 from streamhik.runtime.compiler import compiled, inlined
-from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, look_ahead, shuffle, sign
-from streamhik.svm.solvers.spaces import score, self_kernel, update
-from streamhik.svm.streaming.rows import cells_at
+from streamhik.svm.solvers.problem import (
+    ALPHA,
+    COST,
+    DIAGONAL,
+    MARGIN,
+    Problem,
+    Swept,
+    look_ahead,
+    shuffle,
+    sign,
+)
+from streamhik.svm.spaces import Kernel
+from streamhik.svm.streaming.rows import Rows, cells_at
+
+
+class CrammerSinger:
+    def sweep(self, rows: Rows, problem: Problem, kernel: Kernel, slack: float, seed: int) -> Swept:
+        work = np.empty(len(rows.starts), np.uint32), np.empty(len(problem.tables))
+        return Swept(*_sweep(*rows, problem.state, problem.tables, kernel, slack, seed, *work))
+
+    def objective(self, states: np.ndarray) -> tuple[float, float]:
+        return _objective(states)
+
+    def lower_clearances(self, states: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+        _lower_clearances(states, numbers, out)
+
+    def make_feasible(self, states: np.ndarray) -> None:
+        rivals = sum(state[:, ALPHA] * (state[:, COST] < 0) for state in states)
+        own = np.minimum(rivals, np.abs(states[0, :, COST]))
+        shrink = np.divide(own, rivals, out=np.zeros_like(own), where=own > 0)
+        for state in states:
+            state[:, ALPHA] = np.where(state[:, COST] > 0, own, state[:, ALPHA] * shrink)
 
 
 @inlined
@@ -56,15 +85,13 @@ def _water_level(heights: np.ndarray, volume: float) -> float:
 
 
 @compiled
-def sweep(
+def _sweep(
     words: np.ndarray,
     starts: np.ndarray,
     numbers: np.ndarray,
     states: np.ndarray,
     tables: np.ndarray,
-    kernel: np.ndarray,
-    bias2: float,
-    squared: bool,
+    kernel: Kernel,
     slack: float,
     seed: int,
     order: np.ndarray,
@@ -85,14 +112,14 @@ def sweep(
         cost = np.float64(row[own, COST])
         if row[own, DIAGONAL] == 0:
             # Any curvature at or above the true one gives an ascent, and an empty row has none.
-            row[own, DIAGONAL] = max(self_kernel(cells, kernel) + bias2, 1e-6 / cost)
+            row[own, DIAGONAL] = max(kernel.diagonal(cells), 1e-6 / cost)
         curvature = np.float64(row[own, DIAGONAL])
         out_of_reach = max(rival, _gradient(row[own])) - slack
         highest, lowest = -np.inf, np.inf
         for m in range(len(row)):
             heights[m] = -np.inf
             if m == own or row[m, ALPHA] != 0 or _gradient(row[m]) > out_of_reach:
-                row[m, MARGIN] = sign(row[m, COST]) * score(cells, tables[m], kernel)
+                row[m, MARGIN] = sign(row[m, COST]) * kernel.score(cells, tables[m])
                 gradient = _gradient(row[m])
                 room = cost - row[m, ALPHA] if m == own else np.float64(row[m, ALPHA])
                 heights[m] = gradient + curvature * room
@@ -109,7 +136,7 @@ def sweep(
             step = sign(row[m, COST]) * (np.float64(alpha) - row[m, ALPHA])
             if step != 0:
                 gain -= step * (_gradient(row[m]) + 0.5 * step * curvature)
-                update(cells, tables[m], kernel, bias2, step)
+                kernel.update(cells, tables[m], step)
                 row[m, ALPHA] = alpha
                 row[m, MARGIN] += sign(row[m, COST]) * step * curvature
         violations += (highest - lowest) ** 2
@@ -118,7 +145,7 @@ def sweep(
 
 
 @compiled
-def objective(states: np.ndarray, squared: bool) -> tuple[float, float]:
+def _objective(states: np.ndarray) -> tuple[float, float]:
     loss = alpha_sum = 0.0
     for i in range(states.shape[1]):
         row = states[:, i]
@@ -130,14 +157,6 @@ def objective(states: np.ndarray, squared: bool) -> tuple[float, float]:
 
 
 @compiled
-def lower_margins(states: np.ndarray, squared: bool, numbers: np.ndarray, out: np.ndarray) -> None:
+def _lower_clearances(states: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(numbers)):
         out[i] = min(out[i], _clearance(states[:, numbers[i]]))
-
-
-def make_feasible(states: np.ndarray, squared: bool) -> None:
-    rivals = sum(state[:, ALPHA] * (state[:, COST] < 0) for state in states)
-    own = np.minimum(rivals, np.abs(states[0, :, COST]))
-    shrink = np.divide(own, rivals, out=np.zeros_like(own), where=own > 0)
-    for state in states:
-        state[:, ALPHA] = np.where(state[:, COST] > 0, own, state[:, ALPHA] * shrink)

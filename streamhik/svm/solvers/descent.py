@@ -9,21 +9,25 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from streamhik.runtime import progress, workers
+from streamhik.runtime import progress
+from streamhik.runtime.threads import Threads
+from streamhik.svm.losses import loss_named
 from streamhik.svm.options import Options
-from streamhik.svm.solvers import crammer_singer, dual
+from streamhik.svm.solvers.crammer_singer import CrammerSinger
+from streamhik.svm.solvers.dual import Dual
 from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import DIAGONAL, Problem, measure_margins, sum_alphas
-from streamhik.svm.solvers.spaces import Space
-from streamhik.svm.streaming.deck import Deck
+from streamhik.svm.spaces import Space
+from streamhik.svm.streaming.dealing import DealtRows
 from streamhik.svm.streaming.rows import Rows
 from streamhik.svm.streaming.working_set import WorkingSet
 
-TABLE_BYTES = 4 + 8  # for each entry: T, and the float64 sums that rebuild it
+R = TypeVar("R")
+
 _REVISITS = 0.5  # rows of the working set that are swept for each streamed row
 _SLACK = 1.5  # a row is skipped when it clears the margin by this many typical violations
 _POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
@@ -50,11 +54,18 @@ class _Run:
 
 class Descent:
     def __init__(
-        self, deck: Deck, space: Space, options: Options, working_bytes: int, passes: Passes
+        self,
+        dealt: DealtRows,
+        space: Space,
+        options: Options,
+        working_bytes: int,
+        passes: Passes,
+        threads: Threads,
     ) -> None:
-        self._deck, self._space, self._options, self._passes = deck, space, options, passes
-        self._method: Any = crammer_singer if options.solver == "crammer_singer" else dual
-        self._squared = options.loss == "squared_hinge"
+        self._dealt, self._space, self._options, self._passes = dealt, space, options, passes
+        joint = options.solver == "crammer_singer"
+        self._method = CrammerSinger() if joint else Dual(loss_named(options.loss))
+        self._threads = threads
         self._rng = np.random.default_rng(options.seed)
         self._runs: list[_Run] = []
         self._working_bytes = working_bytes
@@ -63,12 +74,12 @@ class Descent:
     def restart(self, problems: Sequence[Problem]) -> None:
         """Make the alphas fit the costs, which may have changed, and the tables fit the alphas."""
         for problem in problems:
-            self._method.make_feasible(problem.state, self._squared)
+            self._method.make_feasible(problem.state)
             problem.state[:, :, DIAGONAL] = 0
-        with ThreadPoolExecutor(workers.threads()) as self._pool, self._passes.next() as bar:
+        with ThreadPoolExecutor(self._threads.count) as self._pool, self._passes.next() as bar:
             for problem, sums in zip(problems, self._read(problems, bar, False), strict=True):
                 norm = sum(map(self._space.rebuild, sums, problem.tables))
-                problem.dual = self._method.objective(problem.state, self._squared)[1] - norm / 2
+                problem.dual = self._method.objective(problem.state)[1] - norm / 2
                 problem.primal, problem.converged = 0.0, False
 
     def solve(self, problems: Sequence[Problem]) -> None:
@@ -78,10 +89,10 @@ class Descent:
             for problem in problems
             if not problem.converged
         ]
-        if self._deck.resident is None:
-            self._working = WorkingSet(self._working_bytes, self._deck.extent)
+        if self._dealt.resident is None:
+            self._working = WorkingSet(self._working_bytes, self._dealt.extent)
         begun = any(problem.dual for problem in problems)
-        with ThreadPoolExecutor(workers.threads()) as self._pool:
+        with ThreadPoolExecutor(self._threads.count) as self._pool:
             while self._runs:
                 last = self._passes.count + 1 >= self._options.max_passes
                 if begun and (last or self._worth_certifying()):
@@ -101,7 +112,7 @@ class Descent:
                 run.seen = 0.0
             if self._working:
                 self._working.reopen()
-            for block in self._deck.blocks(self._rng):
+            for block in self._dealt.blocks(self._rng):
                 self._each(partial(self._sweep_block, run, block) for run in self._runs)
                 if self._working:
                     self._working.offer(block, self._margins)
@@ -120,11 +131,11 @@ class Descent:
 
     def _polish(self, run: _Run) -> None:
         """Sweep the rows at hand, shrinking them, until the others must be looked at again."""
-        rows = self._working.rows if self._working else self._deck.resident
+        rows = self._working.rows if self._working else self._dealt.resident
         assert rows is not None
         problem, visits, before = run.problem, 0, 0.0
         stale = _STREAMED_POLISH_GAIN * (problem.primal - problem.dual) if self._working else 0
-        allowed = self._deck.extent.rows * (
+        allowed = self._dealt.extent.rows * (
             _STREAMED_POLISH_WORK if self._working else _POLISH_WORK
         )
         for _ in range(_POLISH_SWEEPS):
@@ -138,22 +149,11 @@ class Descent:
             before = gap
 
     def _sweep(self, run: _Run, rows: Rows, slack: float) -> tuple[float, int]:
-        problem = run.problem
-        gap, gain, violation, visited = self._method.sweep(
-            *rows,
-            problem.state,
-            problem.tables,
-            self._space.kernel,
-            self._space.bias**2,
-            self._squared,
-            slack,
-            int(run.rng.integers(2**63)),
-            np.empty(len(rows.starts), np.uint32),
-            np.empty(len(problem.tables)),
-        )
-        problem.dual += gain
-        run.slack = _SLACK * violation + 1e-6
-        return gap, visited
+        seed = int(run.rng.integers(2**63))
+        swept = self._method.sweep(rows, run.problem, self._space.kernel, slack, seed)
+        run.problem.dual += swept.gain
+        run.slack = _SLACK * swept.violation + 1e-6
+        return swept.gap, swept.visited
 
     def _certify(self, last: bool) -> None:
         with self._passes.next("gap") as bar:
@@ -167,7 +167,7 @@ class Descent:
     def _judge(self, run: _Run, sums: np.ndarray, last: bool) -> bool:
         """Set the problem's exact objectives, and tell whether to go on with it."""
         problem = run.problem
-        problem.loss, problem.alpha_sum = self._method.objective(problem.state, self._squared)
+        problem.loss, problem.alpha_sum = self._method.objective(problem.state)
         problem.primal = problem.loss + sum(map(self._space.norm, problem.tables)) / 2
         # The sums are spent once their norm is known, so the rebuilt table may take their place.
         problem.dual = problem.alpha_sum - sum(self._space.rebuild(s, s) for s in sums) / 2
@@ -189,7 +189,7 @@ class Descent:
         kernel = self._space.kernel
         if self._working:
             self._working.reopen()
-        for block in self._deck.blocks():
+        for block in self._dealt.blocks():
             count = len(block.starts)
             step = max(-(-count // 4), 1) if len(problems) == 1 else max(count, 1)
             parts = [block.part(i, i + step) for i in range(0, count, step)] if measure else []
@@ -209,9 +209,9 @@ class Descent:
     def _margins(self, numbers: np.ndarray) -> np.ndarray:
         margins = np.full(len(numbers), np.inf, np.float32)
         for run in self._runs:
-            self._method.lower_margins(run.problem.state, self._squared, numbers, margins)
+            self._method.lower_clearances(run.problem.state, numbers, margins)
         return margins
 
-    def _each(self, tasks: Iterable[Callable[[], Any]]) -> list[Any]:
+    def _each(self, tasks: Iterable[Callable[[], R]]) -> list[R]:
         """Run tasks that share nothing, so the number of threads cannot change the result."""
         return list(self._pool.map(lambda task: task(), tasks))

@@ -1,75 +1,70 @@
-"""Intersection coordinate descent: one dual variable at a time, for a binary problem.
+"""Intersection coordinate descent: one dual variable at a time, for a problem with one table."""
 
-    primal   |w|^2 / 2 + sum_i C_i max(0, 1 - y_i w.x_i)^p,   p = 2 if `squared`, else 1
-    dual     sum_i (alpha_i - alpha_i^2 / 4 C_i) - |w|^2 / 2,  alpha_i >= 0       (p = 2)
-             sum_i alpha_i - |w|^2 / 2,                        0 <= alpha_i <= C_i (p = 1)
-
-with w = sum_i alpha_i y_i x_i. `states` is (1, rows, FIELDS) and `tables` is (1, size).
-"""
+from typing import NamedTuple
 
 import numpy as np
 
 from streamhik.runtime.compiler import compiled, inlined
+from streamhik.svm.losses import Loss
 from streamhik.svm.solvers.problem import (
     ALPHA,
     COST,
     DIAGONAL,
     MARGIN,
+    Problem,
+    Swept,
     look_ahead,
     shuffle,
     sign,
     state_ahead,
 )
-from streamhik.svm.solvers.spaces import score, self_kernel, update
-from streamhik.svm.streaming.rows import cells_at
+from streamhik.svm.spaces import Kernel
+from streamhik.svm.streaming.rows import Rows, cells_at
+
+
+class Dual(NamedTuple):
+    loss: Loss
+
+    def sweep(self, rows: Rows, problem: Problem, kernel: Kernel, slack: float, seed: int) -> Swept:
+        """Visit, in random order, the rows that clear the margin by less than `slack`."""
+        order = np.empty(len(rows.starts), np.uint32)
+        state, table = problem.state[0], problem.tables[0]
+        return Swept(*_sweep(*rows, state, table, kernel, self.loss, slack, seed, order))
+
+    def objective(self, states: np.ndarray) -> tuple[float, float]:
+        """The loss at the stored margins, and the dual without its norm."""
+        return _objective(states[0], self.loss)
+
+    def lower_clearances(self, states: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+        _lower_clearances(states[0], self.loss, numbers, out)
+
+    def make_feasible(self, states: np.ndarray) -> None:
+        states[0, :, ALPHA] = self.loss.feasible(states[0, :, ALPHA], np.abs(states[0, :, COST]))
 
 
 @inlined
-def _terms(alpha: float, margin: float, cost: float, squared: bool) -> tuple[float, float]:
-    """A row's share of the loss, and of the dual without its norm."""
-    shortfall = max(1.0 - margin, 0.0)
-    if squared:
-        return cost * shortfall * shortfall, alpha - alpha * alpha / (4.0 * cost)
-    return cost * shortfall, alpha
-
-
-@inlined
-def _clearance(row: np.ndarray, squared: bool) -> float:
-    """The margin, mirrored at 1 for an alpha at its upper bound: large where alpha will stay."""
-    if row[COST] == 0:
-        return np.inf
-    if row[ALPHA] == 0:
-        return row[MARGIN]
-    if not squared and row[ALPHA] == abs(row[COST]):
-        return 2.0 - row[MARGIN]
-    return min(row[MARGIN], 1.0)
+def _clearance(row: np.ndarray, loss: Loss) -> float:
+    return loss.clearance(row[ALPHA], row[MARGIN], abs(row[COST])) if row[COST] else np.inf
 
 
 @compiled
-def sweep(
+def _sweep(
     words: np.ndarray,
     starts: np.ndarray,
     numbers: np.ndarray,
-    states: np.ndarray,
-    tables: np.ndarray,
-    kernel: np.ndarray,
-    bias2: float,
-    squared: bool,
+    state: np.ndarray,
+    table: np.ndarray,
+    kernel: Kernel,
+    loss: Loss,
     slack: float,
     seed: int,
     order: np.ndarray,
-    work: np.ndarray,
 ) -> tuple[float, float, float, int]:
-    """Visit, in random order, the rows that clear the margin by less than `slack`.
-
-    Returns the gap that they showed, the dual's gain, the typical violation and the rows visited.
-    """
-    state, table = states[0], tables[0]
     count = 0
     for i in range(len(starts)):
         state_ahead(numbers, state, i)
         order[count] = i
-        count += _clearance(state[numbers[i]], squared) < 1.0 + slack
+        count += _clearance(state[numbers[i]], loss) < 1.0 + slack
     order = order[:count]
     shuffle(order, count, seed)
     gap = gain = violations = 0.0
@@ -78,20 +73,20 @@ def sweep(
         look_ahead(words, starts, numbers, state, order, turn)
         row, cells = state[numbers[order[turn]]], cells_at(words, starts[order[turn]])
         y, cost, alpha = sign(row[COST]), np.float64(abs(row[COST])), np.float64(row[ALPHA])
-        margin = y * score(cells, table, kernel)
-        loss, dual = _terms(alpha, margin, cost, squared)
-        gap += loss - dual + alpha * margin
-        ridge, upper = (0.5 / cost, np.inf) if squared else (0.0, cost)
-        slope = 1.0 - margin - ridge * alpha
-        if (slope > 0 and alpha < upper) or (slope < 0 and alpha > 0):
+        margin = y * kernel.score(cells, table)
+        primal, dual = loss.terms(alpha, margin, cost)
+        gap += primal - dual + alpha * margin
+        slope = loss.slope(alpha, margin, cost)
+        if slope != 0:
             if row[DIAGONAL] == 0:
-                row[DIAGONAL] = self_kernel(cells, kernel) + bias2
-            curvature = row[DIAGONAL] + ridge
-            row[ALPHA] = min(max(alpha + slope / curvature, 0.0), upper)
+                row[DIAGONAL] = kernel.diagonal(cells)
+            diagonal = np.float64(row[DIAGONAL])
+            row[ALPHA] = loss.step(alpha, margin, cost, diagonal)
             step = row[ALPHA] - alpha
-            update(cells, table, kernel, bias2, y * step)
-            margin += step * row[DIAGONAL]
-            gain += step * (slope - 0.5 * step * curvature)
+            kernel.update(cells, table, y * step)
+            gain += loss.terms(np.float64(row[ALPHA]), margin, cost)[1] - dual
+            gain -= step * (margin + 0.5 * step * diagonal)
+            margin += step * diagonal
             violations += slope * slope
             moved += 1
         row[MARGIN] = margin
@@ -99,26 +94,17 @@ def sweep(
 
 
 @compiled
-def objective(states: np.ndarray, squared: bool) -> tuple[float, float]:
-    """The loss at the stored margins, and the dual without its norm."""
-    loss = alpha_sum = 0.0
-    for row in states[0]:
+def _objective(state: np.ndarray, loss: Loss) -> tuple[float, float]:
+    primal = dual = 0.0
+    for row in state:
         if row[COST] != 0:
             cost = np.float64(abs(row[COST]))
-            terms = _terms(np.float64(row[ALPHA]), np.float64(row[MARGIN]), cost, squared)
-            loss, alpha_sum = loss + terms[0], alpha_sum + terms[1]
-    return loss, alpha_sum
+            terms = loss.terms(np.float64(row[ALPHA]), np.float64(row[MARGIN]), cost)
+            primal, dual = primal + terms[0], dual + terms[1]
+    return primal, dual
 
 
 @compiled
-def lower_margins(states: np.ndarray, squared: bool, numbers: np.ndarray, out: np.ndarray) -> None:
+def _lower_clearances(state: np.ndarray, loss: Loss, numbers: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(numbers)):
-        out[i] = min(out[i], _clearance(states[0, numbers[i]], squared))
-
-
-def make_feasible(states: np.ndarray, squared: bool) -> None:
-    alpha, cost = states[0, :, ALPHA], states[0, :, COST]
-    if squared:
-        alpha *= cost != 0
-    else:
-        np.minimum(alpha, np.abs(cost), out=alpha)
+        out[i] = min(out[i], _clearance(state[numbers[i]], loss))

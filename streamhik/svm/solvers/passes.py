@@ -1,10 +1,11 @@
 """Counts the reads of all rows, and shows each one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from streamhik.runtime import progress
 from streamhik.svm.certificate import Certificate, relative_gap
+from streamhik.svm.solvers.checkpoint import Checkpoint
 from streamhik.svm.solvers.problem import Problem
 
 
@@ -14,11 +15,14 @@ class Passes:
         problems: Sequence[Problem],
         rows: int,
         before: int = 0,
-        after_each: Callable[[], None] = lambda: None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
-        """`before` passes were spent on earlier groups. `after_each` may write a checkpoint."""
+        """`before` passes were spent on earlier groups. The problems start from `checkpoint`."""
         self._problems, self._rows, self._before = problems, rows, before
-        self._after_each = after_each
+        self._checkpoint = checkpoint
+        for problem in problems:
+            if checkpoint:
+                checkpoint.restore(problem)
         self._history: list[tuple[int, float]] = []
         self.count = 0
 
@@ -30,10 +34,11 @@ class Passes:
             yield bar
             if gap:
                 self._history.append((self.count, relative_gap(*self._objectives())))
-                self._after_each()
+                if self._checkpoint and not all(p.converged for p in self._problems):
+                    self._checkpoint.save(self._problems)
                 bar.note(f"{gap} {self._history[-1][1]:.1e}")
 
-    def report(self, C: float) -> Certificate:
+    def certificate(self, C: float) -> Certificate:
         converged = all(problem.converged for problem in self._problems)
         return Certificate(C, self.count, *self._objectives(), converged, self._history)
 

@@ -13,17 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.runtime import progress, workers
+from streamhik.runtime import progress
 from streamhik.runtime.compiler import compiled
+from streamhik.runtime.threads import Threads
+from streamhik.svm.losses.squared_hinge import LOSS
 from streamhik.svm.options import Options
-from streamhik.svm.solvers import dual
+from streamhik.svm.solvers.dual import Dual
 from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, state_ahead
-from streamhik.svm.solvers.spaces import LevelSpace, accumulate, score
-from streamhik.svm.streaming.deck import Deck
+from streamhik.svm.spaces import Kernel, LevelSpace
+from streamhik.svm.streaming.dealing import DealtRows
 from streamhik.svm.streaming.rows import Rows, cells_at
 
-TABLE_BYTES = 112  # for each entry of T: the float64 vectors of CG, and a question's answer
 _FORCING = 0.1  # CG stops at this share of the gradient's norm
 _DAMPING = 0.01  # how much of the Hessian's diagonal the preconditioner uses
 _DECREASE = 1e-4  # Armijo's constant
@@ -133,13 +134,14 @@ class _Coordinates:
 
 
 def answer(
-    deck: Deck,
+    dealt: DealtRows,
     space: LevelSpace,
     states: dict[int, np.ndarray],
+    threads: Threads,
     questions: dict[int, Question],
     bar: progress.Bar,
 ) -> dict[int, Answer]:
-    """One pass over the deck's rows. An iterate leaves its margins and alphas in the state."""
+    """One pass over the dealt's rows. An iterate leaves its margins and alphas in the state."""
     sums = {key: np.zeros((1 + q.is_iterate, space.size)) for key, q in questions.items()}
 
     def visit(block: Rows, key: int) -> None:
@@ -148,12 +150,12 @@ def answer(
             *block, states[key][0], table, space.kernel, sums[key]
         )
 
-    with ThreadPoolExecutor(workers.threads()) as pool:
-        for block in deck.blocks():
+    with ThreadPoolExecutor(threads.count) as pool:
+        for block in dealt.blocks():
             list(pool.map(partial(visit, block), questions))
             bar.advance(len(block.starts), len(block.starts))
     return {
-        key: Answer(sums[key], *(dual.objective(states[key], True) if q.is_iterate else (0, 0)))
+        key: Answer(sums[key], *(Dual(LOSS).objective(states[key]) if q.is_iterate else (0, 0)))
         for key, q in questions.items()
     }
 
@@ -165,18 +167,18 @@ def _gradient(
     numbers: np.ndarray,
     state: np.ndarray,
     table: np.ndarray,
-    kernel: np.ndarray,
+    kernel: Kernel,
     sums: np.ndarray,
 ) -> None:
     for i in range(len(starts)):
         state_ahead(numbers, state, i)
         row, cells = state[numbers[i]], cells_at(words, starts[i])
         y, weight = sign(row[COST]), 2.0 * abs(row[COST])
-        row[MARGIN] = y * score(cells, table, kernel)
+        row[MARGIN] = y * kernel.score(cells, table)
         row[ALPHA] = weight * max(1.0 - row[MARGIN], 0.0)
         if row[ALPHA] != 0:
-            accumulate(cells, sums[0], kernel, y * row[ALPHA])
-            accumulate(cells, sums[1], kernel, weight)
+            kernel.accumulate(cells, sums[0], y * row[ALPHA])
+            kernel.accumulate(cells, sums[1], weight)
 
 
 @compiled
@@ -186,7 +188,7 @@ def _curvature(
     numbers: np.ndarray,
     state: np.ndarray,
     table: np.ndarray,
-    kernel: np.ndarray,
+    kernel: Kernel,
     sums: np.ndarray,
 ) -> None:
     for i in range(len(starts)):
@@ -194,4 +196,4 @@ def _curvature(
         row = state[numbers[i]]
         if row[ALPHA] != 0:
             cells = cells_at(words, starts[i])
-            accumulate(cells, sums[0], kernel, 2.0 * abs(row[COST]) * score(cells, table, kernel))
+            kernel.accumulate(cells, sums[0], 2.0 * abs(row[COST]) * kernel.score(cells, table))

@@ -1,6 +1,7 @@
 """One optimisation problem, and the loops over rows that every solver uses."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from streamhik.runtime.compiler import (
     u64,
 )
 from streamhik.svm.certificate import relative_gap
-from streamhik.svm.solvers.spaces import accumulate, score
+from streamhik.svm.spaces import Kernel
 from streamhik.svm.streaming.rows import cells_at
 
 # What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
@@ -47,6 +48,13 @@ class Problem:
     @property
     def gap(self) -> float:
         return relative_gap(self.primal, self.dual)
+
+
+class Swept(NamedTuple):
+    gap: float  # that the rows showed before their steps
+    gain: float  # of the dual
+    violation: float  # of a typical row that moved
+    visited: int
 
 
 @inlined
@@ -93,13 +101,13 @@ def measure_margins(
     numbers: np.ndarray,
     state: np.ndarray,
     table: np.ndarray,
-    kernel: np.ndarray,
+    kernel: Kernel,
 ) -> None:
     """Set every row's margin from a frozen table. A row that is left out gets its score."""
     for i in range(len(starts)):
         state_ahead(numbers, state, i)
         row = state[numbers[i]]
-        row[MARGIN] = sign(row[COST]) * score(cells_at(words, starts[i]), table, kernel)
+        row[MARGIN] = sign(row[COST]) * kernel.score(cells_at(words, starts[i]), table)
 
 
 @compiled
@@ -109,10 +117,10 @@ def sum_alphas(
     numbers: np.ndarray,
     state: np.ndarray,
     sums: np.ndarray,
-    kernel: np.ndarray,
+    kernel: Kernel,
 ) -> None:
     for i in range(len(starts)):
         state_ahead(numbers, state, i)
         row = state[numbers[i]]
         if row[ALPHA] != 0:
-            accumulate(cells_at(words, starts[i]), sums, kernel, sign(row[COST]) * row[ALPHA])
+            kernel.accumulate(cells_at(words, starts[i]), sums, sign(row[COST]) * row[ALPHA])

@@ -55,11 +55,11 @@ class Checkpoint:
             if problem.state.size and not archive.header["has_state"]:
                 problem.tables[:] = problem.primal = problem.dual = 0
 
-    def save(self, problems: Sequence[Problem], due: bool = False) -> None:
-        """Write the problems that have changed, if it is `due` or enough work is at stake."""
+    def save(self, problems: Sequence[Problem]) -> None:
+        """Write the problems that have changed, if enough work is at stake."""
         changed = [problem for problem in problems if problem.key not in self._final]
         size = sum(p.tables.nbytes + p.state.nbytes * (not p.converged) for p in changed)
-        if not due and time.monotonic() - self._written < size * _SECONDS_A_BYTE:
+        if time.monotonic() - self._written < size * _SECONDS_A_BYTE:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
         for problem in changed:

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from functools import partial
 
 from streamhik.data.blocks import Block, Reader, Source
-from streamhik.files.scratch import Shelf
+from streamhik.files.scratch import ScratchArrays
 
 
-class Replay:
+class RecordedSource:
     """A source that records another on its first read, and plays the record back after that."""
 
     rereadable = True
 
-    def __init__(self, source: Source, shelf: Shelf) -> None:
-        self._source, self._shelf = source, shelf
+    def __init__(self, source: Source, arrays: ScratchArrays) -> None:
+        self._source, self._arrays = source, arrays
         self.name, self.paths, self.size = source.name, source.paths, source.size
         self.schema = source.schema
         self._blocks: list[Reader] | None = None
-        self._fetch = shelf.__getitem__
+        self._fetch = arrays.__getitem__
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         if self._blocks is not None:
@@ -27,7 +27,7 @@ class Replay:
         for number, reader in enumerate(self._source.readers(nnz)):
             kept: list[str] = []
             blocks.append(Reader(partial(self._play, number, kept), reader.size))
-            yield Reader(partial(_record, self._shelf, number, kept, reader), reader.size)
+            yield Reader(partial(_record, self._arrays, number, kept, reader), reader.size)
         self._blocks = blocks
 
     def split(self, nnz: int) -> list[Source]:
@@ -35,16 +35,16 @@ class Replay:
 
     def expire(self) -> None:
         """The next playing is the last, and frees each block for what is made from it."""
-        self._fetch = self._shelf.pop
+        self._fetch = self._arrays.pop
 
     def _play(self, number: int, kept: list[str]) -> Block:
         return Block(**{name: self._fetch((number, name)) for name in kept})
 
 
-def _record(shelf: Shelf, number: int, kept: list[str], reader: Reader) -> Block:
+def _record(arrays: ScratchArrays, number: int, kept: list[str], reader: Reader) -> Block:
     block = reader.read()
     for name, array in block._asdict().items():
         if array is not None:
-            shelf[number, name] = array
+            arrays[number, name] = array
             kept.append(name)
     return block

@@ -11,33 +11,33 @@ import numpy as np
 from streamhik.files.scratch import ScratchFile
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.streaming.plan import Plan
+from streamhik.svm.streaming.allotment import Allotment
 from streamhik.svm.streaming.rows import HEADER, LENGTH, NUMBER, Extent, Rows, copy_row
 
 _SLACK = 1.05  # room in a block over the mean, so that the deal is rarely turned away
 
 
-class Deck:
-    """One block that stays in memory if the plan allows it, or many in a scratch file."""
+class DealtRows:
+    """One block that stays in memory if the budget allows it, or many in a scratch file."""
 
     def __init__(
         self,
         encoded: Iterable[np.ndarray],
         extent: Extent,
-        plan: Plan,
+        allotment: Allotment,
         scratch: str | None,
         seed: int,
     ) -> None:
         self.extent, self._seed = extent, seed
         self.resident: Rows | None = None
-        self._file = ScratchFile(scratch) if plan.blocks > 1 else None
+        self._file = ScratchFile(scratch) if allotment.blocks > 1 else None
         # Some block is at most as full as the mean, so every row finds a place.
-        room = int(_SLACK * extent.words / plan.blocks) + HEADER + extent.longest
+        room = int(_SLACK * extent.words / allotment.blocks) + HEADER + extent.longest
         self._capacity = room if self._file else extent.words
-        self._words = np.zeros(plan.blocks, np.int64)
-        self._rows = np.zeros(plan.blocks, np.int64)
+        self._words = np.zeros(allotment.blocks, np.int64)
+        self._rows = np.zeros(allotment.blocks, np.int64)
         if self._file:
-            self._deal_to_disk(self._file, encoded, plan.staging_bytes)
+            self._deal_to_disk(self._file, encoded, allotment.staging_bytes)
         else:
             words = np.empty(extent.words, np.uint32)
             for batch in encoded:
