@@ -22,13 +22,13 @@ from streamhik.svm.solvers.problem import (
     sign,
 )
 from streamhik.svm.spaces import Kernel
-from streamhik.svm.streaming.rows import Rows, cells_at
+from streamhik.svm.streaming.rows import Rows, cells_of
 
 
 class CrammerSinger:
     def sweep(self, rows: Rows, problem: Problem, kernel: Kernel, slack: float, seed: int) -> Swept:
         work = np.empty(len(rows.starts), np.uint32), np.empty(len(problem.tables))
-        return Swept(*_sweep(*rows, problem.state, problem.tables, kernel, slack, seed, *work))
+        return Swept(*_sweep(rows, problem.state, problem.tables, kernel, slack, seed, *work))
 
     def objective(self, states: np.ndarray) -> tuple[float, float]:
         return _objective(states)
@@ -86,9 +86,7 @@ def _water_level(heights: np.ndarray, volume: float) -> float:
 
 @compiled
 def _sweep(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
+    rows: Rows,
     states: np.ndarray,
     tables: np.ndarray,
     kernel: Kernel,
@@ -98,16 +96,16 @@ def _sweep(
     heights: np.ndarray,
 ) -> tuple[float, float, float, int]:
     count = 0
-    for i in range(len(starts)):
+    for i in range(len(rows.starts)):
         order[count] = i
-        count += _clearance(states[:, numbers[i]]) < 1.0 + slack
+        count += _clearance(states[:, rows.numbers[i]]) < 1.0 + slack
     order = order[:count]
     shuffle(order, count, seed)
     gap = gain = violations = 0.0
     moved = 0
     for turn in range(count):
-        look_ahead(words, starts, numbers, states, order, turn)
-        row, cells = states[:, numbers[order[turn]]], cells_at(words, starts[order[turn]])
+        look_ahead(rows, states, order, turn)
+        row, cells = states[:, rows.numbers[order[turn]]], cells_of(rows, order[turn])
         own, rival = _own_and_rival(row)
         cost = np.float64(row[own, COST])
         if row[own, DIAGONAL] == 0:

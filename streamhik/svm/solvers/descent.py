@@ -196,9 +196,9 @@ class Descent:
             tasks = []
             for problem, totals in zip(problems, sums, strict=True):
                 for state, table, total in zip(problem.state, problem.tables, totals, strict=True):
-                    tasks.append(partial(sum_alphas, *block, state, total, kernel))
+                    tasks.append(partial(sum_alphas, block, state, total, kernel))
                     tasks += [
-                        partial(measure_margins, *part, state, table, kernel) for part in parts
+                        partial(measure_margins, part, state, table, kernel) for part in parts
                     ]
             self._each(tasks)
             if self._working and measure:

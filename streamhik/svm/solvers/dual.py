@@ -19,7 +19,7 @@ from streamhik.svm.solvers.problem import (
     state_ahead,
 )
 from streamhik.svm.spaces import Kernel
-from streamhik.svm.streaming.rows import Rows, cells_at
+from streamhik.svm.streaming.rows import Rows, cells_of
 
 
 class Dual(NamedTuple):
@@ -29,7 +29,7 @@ class Dual(NamedTuple):
         """Visit, in random order, the rows that clear the margin by less than `slack`."""
         order = np.empty(len(rows.starts), np.uint32)
         state, table = problem.state[0], problem.tables[0]
-        return Swept(*_sweep(*rows, state, table, kernel, self.loss, slack, seed, order))
+        return Swept(*_sweep(rows, state, table, kernel, self.loss, slack, seed, order))
 
     def objective(self, states: np.ndarray) -> tuple[float, float]:
         """The loss at the stored margins, and the dual without its norm."""
@@ -49,9 +49,7 @@ def _clearance(row: np.ndarray, loss: Loss) -> float:
 
 @compiled
 def _sweep(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
+    rows: Rows,
     state: np.ndarray,
     table: np.ndarray,
     kernel: Kernel,
@@ -61,17 +59,17 @@ def _sweep(
     order: np.ndarray,
 ) -> tuple[float, float, float, int]:
     count = 0
-    for i in range(len(starts)):
-        state_ahead(numbers, state, i)
+    for i in range(len(rows.starts)):
+        state_ahead(rows.numbers, state, i)
         order[count] = i
-        count += _clearance(state[numbers[i]], loss) < 1.0 + slack
+        count += _clearance(state[rows.numbers[i]], loss) < 1.0 + slack
     order = order[:count]
     shuffle(order, count, seed)
     gap = gain = violations = 0.0
     moved = 0
     for turn in range(count):
-        look_ahead(words, starts, numbers, state, order, turn)
-        row, cells = state[numbers[order[turn]]], cells_at(words, starts[order[turn]])
+        look_ahead(rows, state, order, turn)
+        row, cells = state[rows.numbers[order[turn]]], cells_of(rows, order[turn])
         y, cost, alpha = sign(row[COST]), np.float64(abs(row[COST])), np.float64(row[ALPHA])
         margin = y * kernel.score(cells, table)
         primal, dual = loss.terms(alpha, margin, cost)

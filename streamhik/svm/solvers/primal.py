@@ -23,7 +23,7 @@ from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, state_ahead
 from streamhik.svm.spaces import Kernel, LevelSpace
 from streamhik.svm.streaming.dealing import DealtRows
-from streamhik.svm.streaming.rows import Rows, cells_at
+from streamhik.svm.streaming.rows import Rows, cells_of
 
 _FORCING = 0.1  # CG stops at this share of the gradient's norm
 _DAMPING = 0.01  # how much of the Hessian's diagonal the preconditioner uses
@@ -147,7 +147,7 @@ def answer(
     def visit(block: Rows, key: int) -> None:
         table, is_iterate = questions[key]
         (_gradient if is_iterate else _curvature)(
-            *block, states[key][0], table, space.kernel, sums[key]
+            block, states[key][0], table, space.kernel, sums[key]
         )
 
     with ThreadPoolExecutor(threads.count) as pool:
@@ -162,17 +162,11 @@ def answer(
 
 @compiled
 def _gradient(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    state: np.ndarray,
-    table: np.ndarray,
-    kernel: Kernel,
-    sums: np.ndarray,
+    rows: Rows, state: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
 ) -> None:
-    for i in range(len(starts)):
-        state_ahead(numbers, state, i)
-        row, cells = state[numbers[i]], cells_at(words, starts[i])
+    for i in range(len(rows.starts)):
+        state_ahead(rows.numbers, state, i)
+        row, cells = state[rows.numbers[i]], cells_of(rows, i)
         y, weight = sign(row[COST]), 2.0 * abs(row[COST])
         row[MARGIN] = y * kernel.score(cells, table)
         row[ALPHA] = weight * max(1.0 - row[MARGIN], 0.0)
@@ -183,17 +177,11 @@ def _gradient(
 
 @compiled
 def _curvature(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    state: np.ndarray,
-    table: np.ndarray,
-    kernel: Kernel,
-    sums: np.ndarray,
+    rows: Rows, state: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
 ) -> None:
-    for i in range(len(starts)):
-        state_ahead(numbers, state, i)
-        row = state[numbers[i]]
+    for i in range(len(rows.starts)):
+        state_ahead(rows.numbers, state, i)
+        row = state[rows.numbers[i]]
         if row[ALPHA] != 0:
-            cells = cells_at(words, starts[i])
+            cells = cells_of(rows, i)
             kernel.accumulate(cells, sums[0], 2.0 * abs(row[COST]) * kernel.score(cells, table))

@@ -16,7 +16,7 @@ from streamhik.runtime.compiler import (
 )
 from streamhik.svm.certificate import relative_gap
 from streamhik.svm.spaces import Kernel
-from streamhik.svm.streaming.rows import cells_at
+from streamhik.svm.streaming.rows import Rows, cells_of
 
 # What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
 ALPHA = 0  # the dual variable, never negative
@@ -71,16 +71,9 @@ def shuffle(order: np.ndarray, count: int, seed: int) -> None:
 
 
 @inlined
-def look_ahead(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    state: np.ndarray,
-    order: np.ndarray,
-    turn: int,
-) -> None:
+def look_ahead(rows: Rows, state: np.ndarray, order: np.ndarray, turn: int) -> None:
     """Fetch what the coming turns will read, since a random order defeats the hardware's guess."""
-    last = len(order) - 1
+    (words, starts, numbers), last = rows, len(order) - 1
     far, near = order[u64(min(turn + 2 * _AHEAD, last))], order[u64(min(turn + _AHEAD, last))]
     prefetch(starts, u64(far))
     prefetch(numbers, u64(far))
@@ -95,32 +88,18 @@ def state_ahead(numbers: np.ndarray, state: np.ndarray, i: int) -> None:
 
 
 @compiled
-def measure_margins(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    state: np.ndarray,
-    table: np.ndarray,
-    kernel: Kernel,
-) -> None:
+def measure_margins(rows: Rows, state: np.ndarray, table: np.ndarray, kernel: Kernel) -> None:
     """Set every row's margin from a frozen table. A row that is left out gets its score."""
-    for i in range(len(starts)):
-        state_ahead(numbers, state, i)
-        row = state[numbers[i]]
-        row[MARGIN] = sign(row[COST]) * kernel.score(cells_at(words, starts[i]), table)
+    for i in range(len(rows.starts)):
+        state_ahead(rows.numbers, state, i)
+        row = state[rows.numbers[i]]
+        row[MARGIN] = sign(row[COST]) * kernel.score(cells_of(rows, i), table)
 
 
 @compiled
-def sum_alphas(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    state: np.ndarray,
-    sums: np.ndarray,
-    kernel: Kernel,
-) -> None:
-    for i in range(len(starts)):
-        state_ahead(numbers, state, i)
-        row = state[numbers[i]]
+def sum_alphas(rows: Rows, state: np.ndarray, sums: np.ndarray, kernel: Kernel) -> None:
+    for i in range(len(rows.starts)):
+        state_ahead(rows.numbers, state, i)
+        row = state[rows.numbers[i]]
         if row[ALPHA] != 0:
-            kernel.accumulate(cells_at(words, starts[i]), sums, sign(row[COST]) * row[ALPHA])
+            kernel.accumulate(cells_of(rows, i), sums, sign(row[COST]) * row[ALPHA])

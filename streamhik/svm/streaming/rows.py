@@ -52,6 +52,11 @@ def cells_at(words: np.ndarray, start: int) -> np.ndarray:
     return words[start + HEADER : start + HEADER + words[u64(start + LENGTH)]]
 
 
+@viewing
+def cells_of(rows: Rows, i: int) -> np.ndarray:
+    return cells_at(rows.words, rows.starts[i])
+
+
 @inlined
 def copy_row(words: np.ndarray, start: int, out: np.ndarray, at: int) -> np.int64:
     """Returns the number of words copied. Within one array, `at` must not lie past `start`."""

@@ -51,7 +51,7 @@ class WorkingSet:
 
     def _take(self, rows: Rows, wanted: np.ndarray) -> bool:
         self._count, self._used, all_fit = _append(
-            *rows, wanted, *self._store, self._count, self._used, self._member
+            rows, wanted, self._store, self._count, self._used, self._member
         )
         return all_fit
 
@@ -68,17 +68,9 @@ class WorkingSet:
 
 @compiled
 def _append(
-    words: np.ndarray,
-    starts: np.ndarray,
-    numbers: np.ndarray,
-    wanted: np.ndarray,
-    out: np.ndarray,
-    out_starts: np.ndarray,
-    out_numbers: np.ndarray,
-    count: int,
-    used: int,
-    member: np.ndarray,
+    rows: Rows, wanted: np.ndarray, store: Rows, count: int, used: int, member: np.ndarray
 ) -> tuple[int, int, bool]:
+    (words, starts, numbers), (out, out_starts, out_numbers) = rows, store
     for i in range(len(starts)):
         if wanted[i]:
             start, number = starts[i], numbers[i]
