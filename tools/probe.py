@@ -43,6 +43,7 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     from streamhik.data.sources import as_source
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm.fit import Fit
+    from streamhik.svm.model_file import write_model
     from streamhik.svm.training import train
 
     spans: dict[str, tuple[float, float]] = {}
@@ -58,7 +59,7 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     with progress.shown_by(timed):
         model = train(as_source(data), Options(scratch=folder, **options), choose_executor(), Fit())
     solve = time.perf_counter() - spans["encode"][1]
-    model.save(os.path.join(folder, "model"))
+    write_model(model, os.path.join(folder, "model"), overwrite=True)
     took = {name: end - start for name, (start, end) in spans.items()}
     passes = [took[name] for name in took if name.startswith("pass ")]
     certificate = {
