@@ -3,14 +3,16 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source
 from streamhik.runtime.errors import StreamhikError
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 _WINDOW_ROWS = 1 << 16
 
@@ -45,7 +47,7 @@ class Rows(ABC):
     def width(self) -> int:
         return self.shape[1]
 
-    def __getitem__(self, rows: slice | int) -> Any:
+    def __getitem__(self, rows: slice | int) -> "csr_matrix":
         """Consecutive rows, as a SciPy CSR matrix."""
         from scipy.sparse import csr_matrix
 
@@ -79,31 +81,12 @@ class Rows(ABC):
             yield start, stop
 
 
-@dataclass(frozen=True)
 class _Part:
-    whole: Rows
-    start: int
-    stop: int
+    rereadable = True
 
-    @property
-    def name(self) -> str:
-        return self.whole.name
-
-    @property
-    def paths(self) -> list[str]:
-        return self.whole.paths
-
-    @property
-    def size(self) -> int:
-        return self.stop - self.start
-
-    @property
-    def schema(self) -> Schema:
-        return self.whole.schema
-
-    @property
-    def rereadable(self) -> bool:
-        return True
+    def __init__(self, whole: Rows, start: int, stop: int) -> None:
+        self.whole, self.start, self.stop, self.size = whole, start, stop, stop - start
+        self.name, self.paths, self.schema = whole.name, whole.paths, whole.schema
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         for start, stop in self.whole.cuts(self.start, self.stop, nnz):

@@ -1,11 +1,15 @@
 """Labels as users hold them in Python, to the arrays that a block carries."""
 
+from collections.abc import Collection, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamhik.runtime.errors import StreamhikError
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray
 
 Labels = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
 
@@ -67,7 +71,9 @@ def fit_float64(labels: np.ndarray) -> bool:
     return labels.dtype.kind not in "iu" or bool(((labels >= -(2**53)) & (labels <= 2**53)).all())
 
 
-def slice_labels(labels: Any, indptr: Any, start: int, stop: int) -> Labels:
+def slice_labels(
+    labels: np.ndarray | None, indptr: np.ndarray | None, start: int, stop: int
+) -> Labels:
     """A copy of the labels of rows `start` to `stop`."""
     if labels is None:
         return None, None
@@ -86,7 +92,7 @@ def sort_sets(labels: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, np.nd
     return labels[new], np.concatenate([[0], np.cumsum(new)])[indptr]
 
 
-def _from_lists(y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _from_lists(y: Sequence[Collection[object]] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not all(isinstance(row, _COLLECTIONS) for row in y):
         raise StreamhikError("y mixes single labels with lists of labels")
     flat = np.fromiter(chain.from_iterable(y), object)
@@ -99,7 +105,7 @@ def _from_lists(y: Any) -> tuple[np.ndarray, np.ndarray]:
     return labels, indptr
 
 
-def _from_indicator(y: Any) -> tuple[np.ndarray, np.ndarray]:
+def _from_indicator(y: "np.ndarray | sparray") -> tuple[np.ndarray, np.ndarray]:
     from scipy.sparse import csr_array
 
     if y.dtype.kind in "biuf":

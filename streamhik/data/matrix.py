@@ -1,7 +1,9 @@
 """SciPy, NumPy and Dask matrices as sources. Only the block being read is copied."""
 
+import sys
 import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -9,6 +11,10 @@ from streamhik.data.blocks import Block, Schema, Source
 from streamhik.data.indexed import Rows, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import Labels, slice_labels
 from streamhik.runtime.errors import StreamhikError
+
+if TYPE_CHECKING:
+    import dask.array as da
+    from scipy.sparse import csr_array
 
 
 class MatrixSource(Rows):
@@ -29,7 +35,7 @@ class MatrixSource(Rows):
         return Schema(self.shape[1], "strings" if strings else "numbers", indptr is not None)
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
-        if not hasattr(self.matrix, "indptr"):
+        if not is_sparse(self.matrix):
             return np.arange(start, stop + 1) * self.shape[1]
         offsets = self.matrix.indptr[start : stop + 1].astype(np.int64)
         if not offsets_are_valid(offsets, min(len(self.matrix.indices), len(self.matrix.data))):
@@ -37,7 +43,7 @@ class MatrixSource(Rows):
         return offsets
 
     def block(self, start: int, stop: int) -> Block:
-        if hasattr(self.matrix, "indptr"):
+        if is_sparse(self.matrix):
             offsets = self.offsets(start, stop)
             entries = slice(offsets[0], offsets[-1])
             csr = offsets - offsets[0], self.matrix.indices[entries], self.matrix.data[entries]
@@ -50,8 +56,8 @@ class MatrixSource(Rows):
         labels = slice_labels(*self.labels, start, stop)
         return MatrixSource(self._view(start, stop), labels, self.first_row + start)
 
-    def _view(self, start: int, stop: int) -> Any:
-        if not hasattr(self.matrix, "indptr"):
+    def _view(self, start: int, stop: int) -> "np.ndarray | csr_array":
+        if not is_sparse(self.matrix):
             return self.matrix[start:stop]
         # SciPy's slices and constructors would copy, and all parts are alive at once.
         offsets = self.offsets(start, stop)
@@ -65,16 +71,16 @@ class MatrixSource(Rows):
 class DaskSource(MatrixSource):
     """Computes one band of chunks at a time, and cuts its blocks from that."""
 
-    def __init__(self, matrix: Any, labels: Labels = (None, None), first_row: int = 0) -> None:
+    def __init__(self, matrix: "da.Array", labels: Labels, first_row: int = 0) -> None:
         super().__init__(matrix, labels, first_row)
         self._edges = np.cumsum([0, *matrix.chunks[0]]).tolist()
         self._lock = threading.Lock()
         self._bands: dict[int, MatrixSource] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return DaskSource, (self.matrix, self.labels, self.first_row)
 
-    def cuts(self, start: int, stop: int, nnz: int) -> Any:
+    def cuts(self, start: int, stop: int, nnz: int) -> Iterator[tuple[int, int]]:
         for band, first, last in self._overlaps(start, stop):
             edge = self._edges[band]
             for a, b in self._band(band).cuts(first, last, nnz):
@@ -105,20 +111,17 @@ class DaskSource(MatrixSource):
         return [span for span in spans if span[1] < span[2]]
 
     def _band(self, band: int) -> MatrixSource:
-        from distributed import futures_of
-
         with self._lock:
             if band not in self._bands:
                 if len(self._bands) > 1:  # keep one more, for readers that are still on it
                     del self._bands[next(iter(self._bands))]
-                lazy = self.matrix.blocks[band]
-                rows = lazy.compute(scheduler=None if futures_of(lazy) else "synchronous")
+                rows = compute_here(self.matrix.blocks[band])
                 first_row = self.first_row + self._edges[band]
                 self._bands[band] = MatrixSource(as_matrix(rows), first_row=first_row)
             return self._bands[band]
 
 
-def _culled(array: Any) -> Any:
+def _culled(array: "da.Array") -> "da.Array":
     """The array without the tasks that it does not need. `dask.optimize` would drop futures."""
     from dask.array import Array
     from dask.core import flatten
@@ -127,14 +130,31 @@ def _culled(array: Any) -> Any:
     return Array(dict(graph), array.name, array.chunks, meta=array)
 
 
-def is_dask(matrix: Any) -> bool:
-    return hasattr(matrix, "compute_chunk_sizes")
+def is_dask(data: object) -> TypeGuard["da.Array"]:
+    """Imports nothing: whoever holds such an array has imported its library."""
+    return "dask.array" in sys.modules and isinstance(data, sys.modules["dask.array"].Array)
 
 
-def as_matrix(data: Any) -> Any:
+def is_sparse(data: object) -> TypeGuard["csr_array"]:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
+
+
+def compute_here(array: "da.Array") -> "np.ndarray | csr_array":
+    """Compute in the calling thread, which may be a task, unless a cluster holds the chunks."""
+    from distributed import futures_of
+
+    return array.compute(scheduler=None if futures_of(array) else "synchronous")
+
+
+def with_known_chunks(array: "da.Array") -> "da.Array":
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def as_matrix(data: Any, name: str = "X") -> Any:
     """A 2-D CSR, NumPy or Dask matrix of real numbers. Other sparse formats become CSR."""
+    matrix: Any
     if is_dask(data):
-        matrix = data.copy().compute_chunk_sizes() if np.isnan(data.shape).any() else data
+        matrix = with_known_chunks(data)
     elif hasattr(data, "tocsr"):
         matrix = data.tocsr()
     else:
@@ -146,12 +166,14 @@ def as_matrix(data: Any) -> Any:
                 matrix = matrix.astype(np.float64)
         except (TypeError, ValueError) as error:
             raise StreamhikError(
-                f"X is not a path, a store or a matrix of numbers: {error}"
+                f"{name} is not a path, a store or a matrix of numbers: {error}"
             ) from None
     if matrix.ndim != 2:
-        raise StreamhikError(f"X must have rows and columns, but its shape is {matrix.shape}")
+        raise StreamhikError(
+            f"{name} has shape {matrix.shape}; expected a matrix with rows and columns"
+        )
     if matrix.dtype.kind not in "biuf":
-        raise StreamhikError(f"X must hold real numbers, not {matrix.dtype}")
+        raise StreamhikError(f"{name} must hold real numbers, not {matrix.dtype}")
     return matrix
 
 

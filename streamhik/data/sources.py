@@ -4,19 +4,30 @@ import glob
 import os
 import re
 import sys
-from typing import Any
+from typing import Protocol, runtime_checkable
 
 from streamhik.data.blocks import Source
-from streamhik.data.indexed import Rows
 from streamhik.data.labels import as_labels
 from streamhik.data.matrix import DaskSource, MatrixSource, as_matrix, is_dask
+from streamhik.data.stored import Store
 from streamhik.files.archive import kind_of
 from streamhik.files.paths import absolute, filesystem, is_stream, is_url, reaching
 from streamhik.runtime.errors import StreamhikError
 
 
+@runtime_checkable
+class _Opened(Source, Protocol):
+    """`Source`, in a form that `isinstance` accepts."""
+
+
+def is_stored(X: object) -> bool:
+    """Whether X is a path, a list of paths or a source, rather than a matrix."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, str | os.PathLike) or isinstance(X, _Opened)
+
+
 def as_source(
-    data: Any, y: Any = None, *, multilabel: bool = False, label: str | None = None
+    data: object, y: object = None, *, multilabel: bool = False, label: str | None = None
 ) -> Source:
     """Open paths, URLs or globs of text, a store, or a matrix with its labels `y`.
 
@@ -24,29 +35,28 @@ def as_source(
     """
     if names := _names(data):
         data = _open(names, multilabel, label)
-    elif label is not None and getattr(data, "paths", None):
+    elif label is not None and isinstance(data, _Opened) and data.paths:
         data = _open(data.paths, multilabel, label)
     elif label is not None:
         raise StreamhikError("label names a column of a store's obs; give a matrix its labels as y")
 
-    if not hasattr(data, "readers"):
+    if not isinstance(data, _Opened):
         matrix = as_matrix(data)
         labels = as_labels(y, matrix.shape[0], multilabel)
         return (DaskSource if is_dask(matrix) else MatrixSource)(matrix, labels)
     if y is not None:
         raise StreamhikError(f"{data.name} is read with its own labels; leave y out")
-    if multilabel and isinstance(data, Rows) and not getattr(data, "multilabel", True):
+    if multilabel and isinstance(data, Store) and not data.schema.multilabel:
         raise StreamhikError(f"{data.name} is not multi-label; convert it with --multilabel")
     return data
 
 
-def _names(data: Any) -> list[str]:
+def _names(data: object) -> list[str]:
     items = data if isinstance(data, list | tuple) else [data]
     if not items:
         raise StreamhikError("no data was given")
-    if all(isinstance(item, str | os.PathLike) for item in items):
-        return [os.fspath(item) for item in items]
-    return []
+    names = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
+    return names if len(names) == len(items) else []
 
 
 def _open(patterns: list[str], multilabel: bool, label: str | None) -> Source:

@@ -1,13 +1,29 @@
 """Open whatever streamhik saved."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from streamhik.files.archive import kind_of
 
+if TYPE_CHECKING:
+    from streamhik.calibration.matching.summary import Summary
+    from streamhik.estimators.hik import HIKClassifier
+    from streamhik.estimators.multikernel import MultiKernelClassifier
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The fitted estimator, or the summary, saved at a path or URL. Runs no code from the file."""
+
+def load(path: str | os.PathLike[str]) -> "HIKClassifier | MultiKernelClassifier | Summary":
+    """Open a file that streamhik saved. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        A local path or a URL.
+
+    Returns
+    -------
+    HIKClassifier, MultiKernelClassifier or Summary
+        The fitted estimator, or the summary, by the kind of file.
+    """
     path = os.fspath(path)
     kind = kind_of(path)
     if kind == "summary":

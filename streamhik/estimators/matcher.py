@@ -1,19 +1,24 @@
 """Histogram matching of one Gram matrix to another."""
 
 from numbers import Integral
-from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration.counting import summarize
-from streamhik.calibration.gram.lazy import gram, mapped, require_square
+from streamhik.calibration.gram.lazy import as_dask, mapped, precomputed
+from streamhik.calibration.gram.recipes import require_square
 from streamhik.calibration.matching.maps import Matching
 from streamhik.calibration.matching.summary import Summary
+from streamhik.data.sources import is_stored
 from streamhik.estimators.fitting import seed_of
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_executor
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 
 class HistogramMatcher(BaseEstimator):
@@ -27,6 +32,9 @@ class HistogramMatcher(BaseEstimator):
         Count every entry, or only sampled pairs. By default, sample beyond 2**32 entries.
     random_state : int, default 0
         Seeds the sampled pairs.
+    n_jobs : int, optional
+        Threads that work in this process; -1 is every core. By default `OMP_NUM_THREADS`, or
+        every core. An open Dask cluster computes the blocks.
 
     Attributes
     ----------
@@ -37,41 +45,83 @@ class HistogramMatcher(BaseEstimator):
     """
 
     def __init__(
-        self, bins: int | None = None, *, exact: bool | None = None, random_state: int = 0
+        self,
+        bins: int | None = None,
+        *,
+        exact: bool | None = None,
+        random_state: int = 0,
+        n_jobs: int | None = None,
     ) -> None:
         self.bins = bins
         self.exact = exact
         self.random_state = random_state
+        self.n_jobs = n_jobs
 
-    def fit(self, K: Any, template: Any) -> "HistogramMatcher":
-        """Learn the map from two training Gram matrices, or from their summaries."""
+    def fit(self, K: object, template: object) -> "HistogramMatcher":
+        """Learn the map from two training Gram matrices, or from their summaries.
+
+        Parameters
+        ----------
+        K : Gram matrix or Summary
+            The square training kernel to match, in any form that `summarize` takes.
+        template : Gram matrix or Summary
+            The square training kernel whose distribution `K` should have.
+
+        Returns
+        -------
+        HistogramMatcher
+            This estimator, fitted.
+        """
         if self.bins is not None and not (isinstance(self.bins, Integral) and self.bins > 0):
             raise StreamhikError(f"bins must be a positive whole number, not {self.bins!r}")
-        K, template = _training(K, "K"), _training(template, "the template")
+        K, template = self._square(K, "K"), self._square(template, "the template")
         source, target = self._summary(K), self._summary(template)
         self.matching_ = Matching.between(source, [target])
         self.source_, self.template_ = source, target
         self.rank_error_ = source.rank_error + target.rank_error
         return self
 
-    def transform(self, K: Any) -> Any:
-        """Match any block, in float32: at once if it is in memory, and otherwise lazily."""
-        check_is_fitted(self)
-        return mapped(K, self.matching_)
+    def transform(self, K: object) -> "np.ndarray | da.Array":
+        """Match any values of the kernel.
 
-    def fit_transform(self, K: Any, template: Any) -> Any:
+        Parameters
+        ----------
+        K : array, store or path
+            The training kernel, test rows against training rows, or any block of them.
+
+        Returns
+        -------
+        ndarray or dask.array.Array
+            Float32 values in the shape of `K`: an ndarray if `K` is in memory, and otherwise lazy.
+        """
+        check_is_fitted(self)
+        return mapped(K, self.matching_, self.n_jobs)
+
+    def fit_transform(self, K: object, template: object) -> "np.ndarray | da.Array":
+        """Learn the map, and apply it to the training kernel.
+
+        Parameters
+        ----------
+        K : Gram matrix
+            The square training kernel to match.
+        template : Gram matrix or Summary
+            The square training kernel whose distribution `K` should have.
+
+        Returns
+        -------
+        ndarray or dask.array.Array
+            Float32 values in the shape of `K`: an ndarray if `K` is in memory, and otherwise lazy.
+        """
         return self.fit(K, template).transform(K)
 
-    def _summary(self, K: Any) -> Summary:
+    def _summary(self, K: object) -> Summary:
         if not isinstance(K, Summary):
-            K = summarize(K, exact=self.exact, seed=seed_of(self.random_state))
+            K = summarize(K, exact=self.exact, seed=seed_of(self.random_state), n_jobs=self.n_jobs)
         return K if self.bins is None else K.rebinned(self.bins)
 
-
-def _training(K: Any, name: str) -> Any:
-    if isinstance(K, Summary):
+    def _square(self, K: Any, name: str) -> object:
+        if is_stored(K):
+            K = as_dask(precomputed(K, name, self.n_jobs), choose_executor(self.n_jobs))
+        if not isinstance(K, Summary):
+            require_square(np.shape(K), name)
         return K
-    if isinstance(K, str | PathLike) or hasattr(K, "readers"):
-        K = gram(K, kernel="precomputed")
-    require_square(np.shape(K), name)
-    return K

@@ -1,21 +1,23 @@
 """One classifier from several views of the same rows."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration.gram.kernels import Kernel, name_of
 from streamhik.calibration.gram.lazy import as_dask
-from streamhik.calibration.gram.views import View, as_in_training, as_views, labels_of, paired
-from streamhik.calibration.learning import calibration_file as files
-from streamhik.calibration.learning import combination as multikernel
+from streamhik.calibration.learning import calibration_file, combination
 from streamhik.calibration.learning.classifier import decide
 from streamhik.calibration.learning.combination import MultiKernel, Settings
-from streamhik.data.labels import as_labels
+from streamhik.calibration.learning.view_sets import as_in_training, as_views, paired, single_labels
+from streamhik.data.views import PathOptions, View
 from streamhik.estimators.fitting import (
     SCIKIT_LEARN_BYTES,
     adopt_certificate,
@@ -23,6 +25,7 @@ from streamhik.estimators.fitting import (
     warn_if_short,
 )
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import choose_executor
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
@@ -37,37 +40,69 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    kernels : one for each view, or one for all. Those of `gram`, with any parameters after
-        colons, as in "rbf:gamma=0.1". With "precomputed", `fit` takes n x n matrices and
-        `predict` test-by-train ones.
-    template : the number of the kernel that the others are matched to; "mean" for the mean of
-        their quantile functions; "scaled" for plain scaling; None to leave them as they are; or
-        "cv" to choose among the first three kinds by cross-validation on training rows.
-    combine : "average", or "mkl" to learn a weight for each kernel.
-    C : cost of a margin error. By default 2 / (mean diagonal - mean entry) of the combined kernel.
-    p : the norm over kernels in "mkl", above 1 and at most 2. Nearer 1 favours fewer kernels.
-    landmarks : how many training rows span the solution. With all of them it is the exact SVM.
-    exact : summarise every entry, or only sampled pairs. By default, sample beyond 65,536 rows.
-    tol : stop at this relative duality gap.
-    max_passes : give up after this many passes, with a ConvergenceWarning.
-    memory : bound on memory while training, such as "2GB". By default, what is free.
-    scratch : folder for features that do not fit, and for text converted to stores.
-    random_state : the same data, parameters and integer give the same model.
+    kernels : str, callable or list of them, default "hik"
+        One for each view, or one for all. Those of `gram`, with any parameters after colons, as
+        in "rbf:gamma=0.1". With "precomputed", `fit` takes n x n matrices and `predict`
+        test-by-train ones.
+    template : int, str or None, default "cv"
+        The number of the kernel that the others are matched to; "mean" for the mean of their
+        quantile functions; "scaled" for plain scaling; None to leave them as they are; or "cv" to
+        choose among the first three kinds by cross-validation on training rows.
+    combine : {"average", "mkl"}, default "average"
+        Equal weights, or a learned weight for each kernel.
+    C : float, optional
+        Cost of a margin error. By default 2 / (mean diagonal - mean entry) of the combined kernel.
+    p : float, default 1.5
+        The norm over kernels in "mkl", above 1 and at most 2. Nearer 1 favours fewer kernels.
+    landmarks : int, default 1000
+        How many training rows span the solution. With all of them it is the exact SVM.
+    exact : bool, optional
+        Summarise every entry, or only sampled pairs. By default, sample beyond 65,536 rows.
+    tol : float
+        Stop at this relative duality gap.
+    max_passes : int
+        Give up after this many passes, with a ConvergenceWarning.
+    memory : int or str, optional
+        Bound on memory while training, such as "2GB". By default, what is free.
+    scratch : str or path-like, optional
+        Folder for features that do not fit, and for text converted to stores.
+    random_state : int, RandomState or None
+        The same data, parameters and integer give the same model.
+    n_jobs : int, optional
+        Threads that work in this process; -1 is every core. By default `OMP_NUM_THREADS`, or
+        every core. An open Dask cluster computes the blocks.
 
     Attributes
     ----------
-    classes_ : the sorted labels.
-    template_, template_scores_ : the template used, and each candidate's accuracy under "cv".
-    kernels_ : the kernels, with the `gamma` that the data gave.
-    summaries_, rank_error_ : each kernel's distribution, and the largest of their rank errors.
-    weights_ : of the calibrated kernels. They sum to 1.
-    negative_share_ : the part of the combined kernel's spectrum that is negative and left out.
-    C_, n_iter_, primal_, dual_, gap_, converged_ : how the solver ended.
+    classes_ : ndarray of shape (classes,)
+        The sorted labels.
+    template_ : int or str
+        The template used.
+    template_scores_ : dict
+        Each candidate's accuracy under "cv".
+    kernels_ : list
+        The kernels, with the `gamma` that the data gave.
+    summaries_ : list of Summary
+        Each kernel's distribution.
+    rank_error_ : float
+        The largest of the summaries' rank errors.
+    weights_ : ndarray of shape (kernels,)
+        Of the calibrated kernels. They sum to 1.
+    negative_share_ : float
+        The part of the combined kernel's spectrum that is negative and left out.
+    C_ : float
+        The cost used.
+    n_iter_ : int
+        The passes that the solver made.
+    primal_, dual_, gap_ : float
+        The two objectives at the end, and their relative gap.
+    converged_ : bool
+        Whether the gap reached `tol`.
     """
 
     def __init__(
         self,
-        kernels: Any = "hik",
+        kernels: object = "hik",
         template: int | str | None = Settings.template,
         combine: str = Settings.combine,
         *,
@@ -80,6 +115,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         memory: int | str | None = None,
         scratch: str | os.PathLike[str] | None = None,
         random_state: int | np.random.RandomState | None = Options.seed,
+        n_jobs: int | None = None,
     ) -> None:
         self.kernels = kernels
         self.template = template
@@ -93,48 +129,135 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         self.memory = memory
         self.scratch = scratch
         self.random_state = random_state
+        self.n_jobs = n_jobs
 
-    def fit(self, views: Any, y: Any = None) -> "MultiKernelClassifier":
-        """Calibrate, combine and train. Stores and text bring their own labels."""
-        self._fit(views, y, train=True)
+    def fit(self, views: object, y: object = None) -> "MultiKernelClassifier":
+        """Calibrate the kernels, combine them, and train.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            Stores, paths or matrices with the same rows.
+        y : array-like of shape (rows,), optional
+            The labels. Stores and text bring their own.
+
+        Returns
+        -------
+        MultiKernelClassifier
+            This estimator, fitted.
+        """
+        self._fit(views, y, maps_only=False)
         warn_if_short(self)
         return self
 
-    def calibrate(self, views: Any, y: Any = None) -> "MultiKernelClassifier":
-        """Fit only the maps, for `gram`. Labels are needed only to choose the template."""
-        return self._fit(views, y, train=False)
+    def calibrate(self, views: object, y: object = None) -> "MultiKernelClassifier":
+        """Fit only the maps, for `gram`.
 
-    def decision_function(self, views: Any) -> np.ndarray:
-        """A score for each row and class. Two classes get one a row, positive for the larger."""
-        opened = self._views(views)
-        scores = np.concatenate(list(self.model_.scores(opened)))
+        Parameters
+        ----------
+        views : list, dict or single view
+            Stores, paths or matrices with the same rows.
+        y : array-like of shape (rows,), optional
+            The labels, which are needed only to choose the template.
+
+        Returns
+        -------
+        MultiKernelClassifier
+            This estimator, fitted.
+        """
+        return self._fit(views, y, maps_only=True)
+
+    def decision_function(self, views: object) -> np.ndarray:
+        """A score for each row and class.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            The rows, in views like those of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes) or (rows,)
+            Two classes get one score a row, positive for the larger.
+        """
+        scores = np.concatenate(list(self._scores(views)))
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, views: Any) -> np.ndarray:
-        opened = self._views(views)
-        codes = np.concatenate([decide(scores) for scores in self.model_.scores(opened)])
+    def predict(self, views: object) -> np.ndarray:
+        """The class of each row.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            The rows, in views like those of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Labels from `classes_`.
+        """
+        codes = np.concatenate([decide(scores) for scores in self._scores(views)])
         return self.classes_[codes]
 
-    def score(self, views: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy. Stores and text bring their own labels."""
+    def score(
+        self, views: object, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The accuracy.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            The rows, in views like those of `fit`.
+        y : array-like of shape (rows,), optional
+            The labels. Stores and text bring their own.
+        sample_weight : array-like of shape (rows,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            The share of rows whose class is predicted.
+        """
         opened = self._views(views)
-        labels = _labels(opened, y)
+        labels = single_labels(opened, y)
         if labels is None:
             raise StreamhikError("the views have no labels; expected y")
         return super().score(opened, labels, sample_weight)
 
-    def gram(self, views: Any, training_views: Any = None) -> "da.Array":
-        """The calibrated, combined kernel as a lazy Dask array, like `streamhik.gram(X, Y)`."""
+    def gram(self, views: object, training_views: object = None) -> "da.Array":
+        """The calibrated, combined kernel, like `streamhik.gram(X, Y)`.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            The rows, in views like those of `fit`.
+        training_views : list, dict or single view, optional
+            The rows that make the columns. By default, `views`.
+
+        Returns
+        -------
+        dask.array.Array of shape (rows, training rows)
+            Lazy, in float32.
+        """
         left = self._views(views)
         right = None if training_views is None else self._views(training_views)
-        return as_dask(self.model_.gram(left, right))
+        executor = choose_executor(self.n_jobs)
+        return as_dask(self.model_.gram(left, right, executor), executor)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
-        """Write one file, for `streamhik.load` and `streamhik predict`."""
-        check_is_fitted(self)
-        files.save(self.model_, path, overwrite)
+        """Write one file, for `streamhik.load` and `streamhik predict`.
 
-    def __sklearn_tags__(self) -> Any:
+        Parameters
+        ----------
+        path : str or path-like
+            A local path or a URL.
+        overwrite : bool, default True
+            Replace a file of the same kind. Nothing else is ever replaced.
+        """
+        check_is_fitted(self)
+        calibration_file.save(self.model_, path, overwrite)
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         specs = self.kernels if isinstance(self.kernels, list | tuple) else [self.kernels]
         tags.input_tags.sparse = True
@@ -142,7 +265,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.pairwise = all(name_of(spec).endswith("precomputed") for spec in specs)
         return tags
 
-    def _fit(self, views: Any, y: Any, train: bool) -> "MultiKernelClassifier":
+    def _fit(self, views: object, y: object, maps_only: bool) -> "MultiKernelClassifier":
         settings = Settings(self.template, self.combine, self.p, self.landmarks, self.exact)
         options = Options(
             C=self.C,
@@ -150,23 +273,28 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
             max_passes=self.max_passes,
             seed=seed_of(self.random_state),
             memory=self.memory,
-            scratch=self._scratch,
+            scratch=self._path_options.scratch,
         )
-        specs, opened = paired(self.kernels, as_views(views, scratch=self._scratch))
+        executor = choose_executor(self.n_jobs)
+        specs, opened = paired(self.kernels, as_views(views, self._path_options))
         kernels = [Kernel.parse(spec) for spec in specs]
-        labels = _labels(opened, y)
-        model = multikernel.fit(
-            opened, kernels, labels, settings, options, train, SCIKIT_LEARN_BYTES
+        labels = single_labels(opened, y)
+        model = combination.fit(
+            opened, kernels, labels, settings, options, executor, maps_only, SCIKIT_LEARN_BYTES
         )
         return self._adopt(model)
 
     @property
-    def _scratch(self) -> str | None:
-        return None if self.scratch is None else os.fspath(self.scratch)
+    def _path_options(self) -> PathOptions:
+        return PathOptions(self.n_jobs, None if self.scratch is None else os.fspath(self.scratch))
 
-    def _views(self, views: Any) -> list[View]:
+    def _views(self, views: object) -> list[View]:
         check_is_fitted(self)
-        return as_in_training(views, self.model_.calibration.names, scratch=self._scratch)
+        return as_in_training(views, self.model_.calibration.names, self._path_options)
+
+    def _scores(self, views: object) -> Iterator[np.ndarray]:
+        opened = self._views(views)
+        return self.model_.scores(opened, choose_executor(self.n_jobs))
 
     def _adopt(self, model: MultiKernel) -> "MultiKernelClassifier":
         for stale in [name for name in vars(self) if name.endswith("_")]:
@@ -184,7 +312,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
 
 
 def load_calibration(path: str) -> MultiKernelClassifier:
-    model = files.load(path)
+    model = calibration_file.load(path)
     options = model.options
     return MultiKernelClassifier(
         list(map(str, model.calibration.kernels)),
@@ -194,12 +322,3 @@ def load_calibration(path: str) -> MultiKernelClassifier:
         max_passes=options.max_passes,
         random_state=options.seed,
     )._adopt(model)
-
-
-def _labels(views: list[View], y: Any) -> np.ndarray | None:
-    if y is None:
-        return labels_of(views)
-    labels, indptr = as_labels(y, views[0].shape[0])
-    if indptr is not None:
-        raise StreamhikError("y has several labels a row; expected one, or use TagTransfer")
-    return labels

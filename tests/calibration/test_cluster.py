@@ -11,8 +11,9 @@ import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, summarize
 from streamhik.calibration.gram import matrices, writing
 from streamhik.calibration.gram.lazy import recipe_of
-from streamhik.calibration.learning import classifier as training
+from streamhik.calibration.learning import classifier
 from streamhik.data.indexed import Rows
+from streamhik.runtime.executor import choose_executor
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke
 
@@ -61,7 +62,7 @@ def test_workers_read_their_own_rows_and_give_the_same_answers(
 def test_workers_read_from_s3_and_write_the_kernel_there(dask_cluster, s3, small_blocks):
     store = streamhik.write_store(f"{s3}/rows", [VIEWS[0][:200]])
     with Client(dask_cluster.address):
-        writing.write_gram(recipe_of(gram(store)), f"{s3}/K", overwrite=False)
+        writing.write_gram(recipe_of(gram(store)), f"{s3}/K", False, choose_executor())
     assert_array_equal(gram(f"{s3}/K", kernel="precomputed"), gram(VIEWS[0][:200]))
 
 
@@ -75,7 +76,7 @@ def test_persisted_dask_arrays(dask_cluster):
 
 @pytest.mark.parametrize("stage", ["counting entries", "landmark features"])
 def test_a_killed_worker_changes_nothing(dask_cluster, stores, small_blocks, monkeypatch, stage):
-    monkeypatch.setattr(training, "_BLOCK_VALUES", 1)  # more tasks than are ever in flight
+    monkeypatch.setattr(classifier, "_BLOCK_VALUES", 1)  # more tasks than are ever in flight
     model = MultiKernelClassifier(KERNELS, landmarks=50)
     alone = model.fit(stores).model_
     with dask_cluster.losing_a_worker(during=stage):

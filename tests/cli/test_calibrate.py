@@ -12,6 +12,7 @@ from streamhik import MultiKernelClassifier, StreamhikError
 from streamhik.calibration.gram import writing
 from streamhik.calibration.gram.lazy import recipe_of
 from streamhik.calibration.learning import report
+from streamhik.runtime.executor import choose_executor
 from tests.calibration.reference import labelled_views, write_text
 from tests.commands import invoke
 
@@ -62,14 +63,14 @@ def test_the_combined_kernel_is_a_plain_zarr_array(folder):
 def test_the_kernel_is_written_in_mirrored_chunks_and_replaces_only_its_like(tmp_path):
     K, path = streamhik.gram(np.random.default_rng(0).random((2100, 3))), str(tmp_path / "K")
     for _ in range(2):
-        writing.write_gram(recipe_of(K), path, overwrite=True)
+        writing.write_gram(recipe_of(K), path, True, choose_executor())
     assert_array_equal(zarr.open_array(path), K)
     with pytest.raises(StreamhikError, match="already exists"):
         writing.check_writable(path, overwrite=False)
     shutil.rmtree(path)
     zarr.create_array(path, data=np.ones(3))
     with pytest.raises(StreamhikError, match="so it is kept"):
-        writing.write_gram(recipe_of(K), path, overwrite=True)
+        writing.write_gram(recipe_of(K), path, True, choose_executor())
     assert [entry.name for entry in tmp_path.iterdir()] == ["K"]
 
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 from streamhik import StreamhikError
-from streamhik.data.sources import as_source
+from streamhik.data.sources import as_source, is_stored
 from tests.data.helpers import random_matrix, read, rows_of
 
 FORMS = {
@@ -102,3 +102,8 @@ def test_labels(y, expected):
 def test_bad_labels(y, cause):
     with pytest.raises(StreamhikError, match=cause):
         as_source(np.eye(3), y)
+
+
+def test_paths_and_sources_are_stored_and_matrices_are_not(tmp_path):
+    assert all(map(is_stored, ["a.svm", tmp_path, ["a.svm", "b.svm"], as_source(np.eye(3))]))
+    assert not any(is_stored(form(random_matrix())) for form in FORMS.values())

@@ -14,7 +14,9 @@ from sklearn.svm import SVC, LinearSVC
 
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram
-from streamhik.svm.streaming import plan
+from streamhik.runtime.threads import Threads
+from streamhik.svm import linear
+from streamhik.svm.streaming.allotment import Allotment
 from tests.calibration.reference import labelled_views, write_text
 
 VIEWS, Y = labelled_views(150)
@@ -141,10 +143,10 @@ def test_features_beyond_memory_stream_through_scratch(monkeypatch, tmp_path):
     held, planned = clone(model).fit(views, y), []
 
     def in_five_blocks(*_):
-        planned.append(plan.Plan(3, 5, working_bytes=200_000, staging_bytes=200_000))
+        planned.append(Allotment(3, 5, working_bytes=200_000, staging_bytes=200_000))
         return planned[-1]
 
-    monkeypatch.setattr(plan.Budget, "plan", in_five_blocks)
+    monkeypatch.setattr(linear, "allot", in_five_blocks)
     model.fit(views, y)
     assert planned
     assert not list(tmp_path.iterdir())
@@ -259,3 +261,18 @@ def test_scikit_learn_splits_a_precomputed_kernel_both_ways():
         cross_val_score(MultiKernelClassifier("precomputed"), K, Y, cv=2),
         cross_val_score(MultiKernelClassifier("linear"), VIEWS[0], Y, cv=2),
     )
+
+
+def test_n_jobs_bounds_the_threads_and_changes_nothing(monkeypatch):
+    counts, ordered_map = set(), Threads.map
+
+    def counting_map(threads, function, items):
+        counts.add(threads.count)
+        return ordered_map(threads, function, items)
+
+    monkeypatch.setattr(Threads, "map", counting_map)
+    one = MultiKernelClassifier("rbf", n_jobs=1).fit(VIEWS, Y).decision_function(VIEWS)
+    assert counts == {1}
+    three = MultiKernelClassifier("rbf", n_jobs=3).fit(VIEWS, Y).decision_function(VIEWS)
+    assert max(counts) == 3
+    assert np.array_equal(one, three)

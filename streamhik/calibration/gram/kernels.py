@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from streamhik.calibration.gram import sums
-from streamhik.calibration.gram.sums import HARMONIC, MINIMUM, PRODUCT, Rows
+from streamhik.calibration.gram.sums import (
+    HARMONIC,
+    MINIMUM,
+    PRODUCT,
+    cross_sums,
+    pair_sums,
+    self_sums,
+)
+from streamhik.data.views import FloatRows, dense
 from streamhik.runtime.errors import StreamhikError
 
 _SUMS = {"hik": MINIMUM, "chi2": HARMONIC, "linear": PRODUCT, "poly": PRODUCT}
@@ -35,10 +41,10 @@ class Kernel:
     gamma: float | None = None
     degree: int = 2
     coef0: float = 1.0
-    function: Callable[[Rows, Rows], Any] | None = None
+    function: Callable[[FloatRows, FloatRows], FloatRows] | None = None
 
     @staticmethod
-    def parse(spec: Any, **parameters: Any) -> "Kernel":
+    def parse(spec: object, **parameters: object) -> "Kernel":
         """From a callable, a name, or a name with parameters such as "poly:degree=3:coef0=0"."""
         if isinstance(spec, Kernel):
             return spec
@@ -74,20 +80,20 @@ class Kernel:
         needed = self.name in _EXPONENTIALS and self.gamma is None
         return Kernel(_EXPONENTIALS[self.name]) if needed else None
 
-    def block(self, left: Rows, right: Rows) -> np.ndarray:
+    def block(self, left: FloatRows, right: FloatRows) -> np.ndarray:
         """The float32 values between every left row and every right row."""
         if self.function:
             return self.finish(self._call(left, right))
         out = np.empty((left.shape[0], right.shape[0]), np.float32)
         if self._from_distance:
-            own_left, own_right = (sums.self_sums(self._term, rows) for rows in (left, right))
-        for rows, values in sums.cross_sums(self._term, left, right):
+            own_left, own_right = (self_sums(self._term, rows) for rows in (left, right))
+        for rows, values in cross_sums(self._term, left, right):
             if self._from_distance:
                 values = self._distance(values, own_left[rows, None] + own_right)
             self.finish(values, out[rows])
         return out
 
-    def pairs(self, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+    def pairs(self, left: FloatRows, right: FloatRows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """The float32 values between `left[i]` and `right[j]`."""
         if self.function:
             if left.shape[0] * right.shape[0] <= min(_PAIRS_A_CALL * len(i), 1 << 24):
@@ -95,9 +101,9 @@ class Kernel:
             runs = (slice(at, at + _PAIRS_A_CALL) for at in range(0, len(i), _PAIRS_A_CALL))
             blocks = (self.block(left[i[run]], right[j[run]]) for run in runs)
             return np.concatenate([block.diagonal().copy() for block in blocks])
-        values = sums.pair_sums(self._term, left, right, i, j)
+        values = pair_sums(self._term, left, right, i, j)
         if self._from_distance:
-            own = sums.self_sums(self._term, left)[i] + sums.self_sums(self._term, right)[j]
+            own = self_sums(self._term, left)[i] + self_sums(self._term, right)[j]
             values = self._distance(values, own)
         return self.finish(values)
 
@@ -136,10 +142,9 @@ class Kernel:
         np.maximum(own, 0, out=own)
         return np.sqrt(own, out=own) if self._base == "l2" else own
 
-    def _call(self, left: Rows, right: Rows) -> np.ndarray:
+    def _call(self, left: FloatRows, right: FloatRows) -> np.ndarray:
         assert self.function
-        values = self.function(left, right)
-        values = np.asarray(values.toarray() if sp.issparse(values) else values)
+        values = dense(self.function(left, right))
         expected = (left.shape[0], right.shape[0])
         if values.shape != expected:
             raise StreamhikError(
@@ -149,7 +154,7 @@ class Kernel:
         return values
 
 
-def name_of(spec: Any) -> str:
+def name_of(spec: object) -> str:
     """A kernel's name without its parameters, whether or not there is such a kernel."""
     name = str(spec).lower().partition(":")[0].strip()
     return _ALIASES.get(name, name)

@@ -1,18 +1,26 @@
-"""Gram matrices that are never held: recipes from which any task makes the block it needs."""
+"""Gram matrices that are never held: recipes from which any task makes the block it needs.
 
-from abc import ABC, abstractmethod
+Every kind of `Matrix` has, beside its `shape`:
+
+- `views`, everything that its tasks read;
+- `chunks`, the shape of a block that one task can well afford;
+- `panels`, the shape of a region that one task can draw pairs from;
+- `symmetric`, whether the upper triangle is known to tell all;
+- `ready`, which gives the matrix with each mean distance measured, as the next two need;
+- `block(rows, columns)`, and `pairs(rows, columns, i, j)`, which is that block at `[i, j]`.
+"""
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.views import BLOCK_VALUES, View, spans
-from streamhik.runtime import progress, workers
+from streamhik.data.views import BLOCK_VALUES, FloatRows, View, dense, spans
+from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
 
 _PANEL_VALUES = 1 << 23  # of the rows that a task holds on each side to evaluate sampled pairs
 _EXACT_MEAN_ENTRIES = 1 << 24
@@ -23,45 +31,8 @@ Tile = tuple[slice, slice, int]  # rows, columns, and how many blocks it stands 
 Elementwise = Callable[[np.ndarray], np.ndarray]  # gives a new float32 array
 
 
-class Matrix(ABC):
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int]: ...
-
-    @property
-    @abstractmethod
-    def views(self) -> list[View]:
-        """Everything that its tasks read."""
-
-    @property
-    @abstractmethod
-    def chunks(self) -> tuple[int, int]:
-        """The shape of a block that one task can well afford."""
-
-    @property
-    @abstractmethod
-    def panels(self) -> tuple[int, int]:
-        """The shape of a region that one task can draw pairs from."""
-
-    @property
-    @abstractmethod
-    def symmetric(self) -> bool:
-        """Whether the upper triangle is known to tell all."""
-
-    @abstractmethod
-    def ready(self) -> "Matrix":
-        """This matrix with each mean distance measured. Blocks and pairs need that."""
-
-    @abstractmethod
-    def block(self, rows: slice, columns: slice) -> np.ndarray: ...
-
-    @abstractmethod
-    def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """`block(rows, columns)[i, j]`."""
-
-
 @dataclass(frozen=True, eq=False)
-class Computed(Matrix):
+class Computed:
     """A kernel between two views. The right one holds the training rows."""
 
     kernel: Kernel
@@ -71,14 +42,11 @@ class Computed(Matrix):
     def __post_init__(self) -> None:
         left, right = self.left, self.right
         if left.shape[1] != right.shape[1] and not left.is_store:
+            off_by_one = left.shape[1] + 1 == right.shape[1]
+            hint = " (a column is the id as written)" if off_by_one else ""
             raise StreamhikError(
                 f"{left.name} has {left.shape[1]:,} columns; "
-                f"expected {right.shape[1]:,} as in {right.name}"
-                + (
-                    " (a column is the id as written)"
-                    if left.shape[1] + 1 == right.shape[1]
-                    else ""
-                )
+                f"expected {right.shape[1]:,} as in {right.name}{hint}"
             )
 
     @property
@@ -105,11 +73,11 @@ class Computed(Matrix):
     def symmetric(self) -> bool:
         return self.left is self.right and self.kernel.function is None
 
-    def ready(self) -> "Computed":
+    def ready(self, executor: Executor) -> "Computed":
         distance = self.kernel.unscaled_distance
         if distance is None:
             return self
-        gamma = _inverse_mean(Computed(distance, self.right, self.right))
+        gamma = _inverse_mean(Computed(distance, self.right, self.right), executor)
         return replace(self, kernel=replace(self.kernel, gamma=gamma))
 
     def block(self, rows: slice, columns: slice) -> np.ndarray:
@@ -118,14 +86,14 @@ class Computed(Matrix):
     def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.kernel.pairs(*self._read(rows, columns), i, j)
 
-    def _read(self, rows: slice, columns: slice) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, rows: slice, columns: slice) -> tuple[FloatRows, FloatRows]:
         left = self.left.read(rows)
         same = self.left is self.right and rows == columns
         return left, left if same else self.right.read(columns)
 
 
 @dataclass(frozen=True, eq=False)
-class Stored(Matrix):
+class Stored:
     """A matrix that the user computed. `training` is the one whose mean scales distances."""
 
     kernel: Kernel
@@ -156,30 +124,26 @@ class Stored(Matrix):
     def symmetric(self) -> bool:
         return False
 
-    def ready(self) -> "Stored":
+    def ready(self, executor: Executor) -> "Stored":
         distance = self.kernel.unscaled_distance
         if distance is None:
             return self
-        gamma = _inverse_mean(replace(self.training or self, kernel=distance))
+        gamma = _inverse_mean(replace(self.training or self, kernel=distance), executor)
         return replace(self, kernel=replace(self.kernel, gamma=gamma), training=None)
 
     def block(self, rows: slice, columns: slice) -> np.ndarray:
-        return self.finish(
-            self.view.read(rows, columns if self.columns is None else self.columns[columns])
-        )
+        values = self.view.read(rows, columns if self.columns is None else self.columns[columns])
+        return self.kernel.finish(dense(values))
 
     def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.block(rows, columns)[i, j]
 
-    def finish(self, values: Any) -> np.ndarray:
-        return self.kernel.finish(values.toarray() if sp.issparse(values) else values)
-
 
 @dataclass(frozen=True, eq=False)
-class Combined(Matrix):
+class Combined:
     """A weighted sum of mapped matrices."""
 
-    parts: Sequence[Matrix]
+    parts: Sequence["Matrix"]
     maps: Sequence[Elementwise]
     weights: Sequence[float]
 
@@ -203,8 +167,8 @@ class Combined(Matrix):
     def symmetric(self) -> bool:
         return all(part.symmetric for part in self.parts)
 
-    def ready(self) -> "Combined":
-        return replace(self, parts=[part.ready() for part in self.parts])
+    def ready(self, executor: Executor) -> "Combined":
+        return replace(self, parts=[part.ready(executor) for part in self.parts])
 
     def block(self, rows: slice, columns: slice) -> np.ndarray:
         return combine((part.block(rows, columns) for part in self.parts), self.maps, self.weights)
@@ -214,14 +178,18 @@ class Combined(Matrix):
         return combine(values, self.maps, self.weights)
 
 
+Matrix = Computed | Stored | Combined
+
+
 def combine(
     blocks: Iterable[np.ndarray], maps: Sequence[Elementwise], weights: Sequence[float]
-) -> Any:
+) -> np.ndarray:
     total = None
     for block, mapping, weight in zip(blocks, maps, weights, strict=True):
         mapped = mapping(block)
         mapped *= np.float32(weight)
         total = mapped if total is None else np.add(total, mapped, out=total)
+    assert total is not None
     return total
 
 
@@ -242,7 +210,7 @@ def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarra
     return i, j
 
 
-def sample(matrix: Matrix, count: int, seed: int) -> np.ndarray:
+def sample(matrix: Matrix, count: int, seed: int, executor: Executor) -> np.ndarray:
     """The entries at `count` random pairs, sorted. A task reads two panels of rows."""
     height, width = map(min, matrix.panels, matrix.shape)
     across, area = -(-matrix.shape[1] // width), height * width
@@ -267,7 +235,7 @@ def sample(matrix: Matrix, count: int, seed: int) -> np.ndarray:
 
     values, filled = np.empty(count, np.float32), 0
     with progress.stage("sampling pairs", count) as bar:
-        for part in workers.map_tasks(partial(_at, matrix, width), batches()):
+        for part in executor.map(partial(_at, matrix, width), batches()):
             values[filled : filled + len(part)] = part
             filled += len(part)
             bar.advance(len(part))
@@ -282,13 +250,13 @@ def _at(matrix: Matrix, width: int, batch: tuple[int, int, np.ndarray]) -> np.nd
     return matrix.pairs(rows, slice(left, left + int(j.max()) + 1), i - i[0], j)
 
 
-def _inverse_mean(distances: Matrix) -> float:
+def _inverse_mean(distances: Matrix, executor: Executor) -> float:
     entries = distances.shape[0] * distances.shape[1]
     if entries <= _EXACT_MEAN_ENTRIES:
-        parts = workers.map_tasks(partial(_total, distances), tiles(distances, distances.chunks))
+        parts = executor.map(partial(_total, distances), tiles(distances, distances.chunks))
         mean = sum(parts) / entries
     else:
-        mean = float(sample(distances, _MEAN_PAIRS, seed=0).mean(dtype=float))
+        mean = float(sample(distances, _MEAN_PAIRS, seed=0, executor=executor).mean(dtype=float))
     return 1 / mean if mean > 0 else 1.0  # where all rows are equal, any scale will do
 
 

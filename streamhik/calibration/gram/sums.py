@@ -15,6 +15,8 @@ from numba import types, uint64
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from streamhik.data.matrix import is_sparse
+from streamhik.data.views import FloatRows, dense
 from streamhik.runtime.compiler import aligned_zeros, compiled, inlined
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
@@ -26,38 +28,41 @@ _TINY = 1e-300  # makes 0 / 0 come out as 0
 _DENSE_ABOVE = {MINIMUM: 0.25, PRODUCT: 0.25, HARMONIC: 0.5}
 _DENSE_PAIRS_ABOVE = 0.15
 
-Rows = Any  # a NumPy matrix, or CSR with rising indices
+_Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, indices and data
+_Index = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # keys, starts, rows and values
 
 
-def cross_sums(term: int, left: Rows, right: Rows) -> Iterator[tuple[slice, np.ndarray]]:
+def cross_sums(term: int, left: FloatRows, right: FloatRows) -> Iterator[tuple[slice, np.ndarray]]:
     """Yield the (left rows, right rows) sums strip by strip, in a buffer that is reused."""
     left, right = _alike(term, left, right, _DENSE_ABOVE[term])
     rows, columns = left.shape[0], right.shape[0]
     out = np.empty((_STRIP, -(-columns // _LANES) * _LANES))
-    if sp.issparse(left):
+    if is_sparse(left):
         indptr, indices, data = _bare(left)
-        keys, starts, owners, values = _invert(*_bare(right))
+        index = _invert(_bare(right))
     else:
         panels = _transposed_panels(right)
         strip = np.zeros((_STRIP, panels.shape[1]))
     for start in range(0, rows, _STRIP):
         count = min(_STRIP, rows - start)
-        if sp.issparse(left):
+        if is_sparse(left):
             out.fill(0)
             offsets = indptr[start : start + count + 1]
-            _sparse_cross(term, offsets, indices, data, keys, starts, owners, values, out)
+            _sparse_cross(term, (offsets, indices, data), index, out)
         else:
             strip[:count] = left[start : start + count]
             _dense_cross(term, strip, count, panels, out)
         yield slice(start, start + count), out[:count, :columns]
 
 
-def pair_sums(term: int, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+def pair_sums(
+    term: int, left: FloatRows, right: FloatRows, i: np.ndarray, j: np.ndarray
+) -> np.ndarray:
     """The sums between `left[i]` and `right[j]`."""
     left, right = _alike(term, left, right, _DENSE_PAIRS_ABOVE)
     i, j, out = np.asarray(i, np.int64), np.asarray(j, np.int64), np.empty(len(i))
-    if sp.issparse(left):
-        _sparse_pairs(term, *_bare(left), *_bare(right), i, j, out)
+    if is_sparse(left):
+        _sparse_pairs(term, _bare(left), _bare(right), i, j, out)
     else:
         dtype = np.result_type(left, right)
         left, right = (np.require(rows, dtype, ("C", "W")) for rows in (left, right))
@@ -65,12 +70,14 @@ def pair_sums(term: int, left: Rows, right: Rows, i: np.ndarray, j: np.ndarray) 
     return out
 
 
-def self_sums(term: int, rows: Rows) -> np.ndarray:
+def self_sums(term: int, rows: FloatRows) -> np.ndarray:
     each = np.arange(rows.shape[0])
     return pair_sums(term, rows, rows, each, each)
 
 
-def _alike(term: int, left: Rows, right: Rows, dense_above: float) -> tuple[Rows, Rows]:
+def _alike(
+    term: int, left: FloatRows, right: FloatRows, dense_above: float
+) -> tuple[FloatRows, FloatRows]:
     """Both sides dense or both sparse, whichever is faster, and without negative values."""
     sides = (left, right)
     width = max(rows.shape[1] for rows in sides)
@@ -78,35 +85,35 @@ def _alike(term: int, left: Rows, right: Rows, dense_above: float) -> tuple[Rows
     if min(density) > dense_above / 2 and density[0] * density[1] > dense_above**2:
         left, right = (_dense(rows, width) for rows in sides)
     else:
-        left, right = (rows if sp.issparse(rows) else sp.csr_array(rows) for rows in sides)
+        left, right = (rows if is_sparse(rows) else sp.csr_array(rows) for rows in sides)
     if term != PRODUCT and any(_values(rows).min(initial=0) < 0 for rows in (left, right)):
         return _split_signs(left), _split_signs(right)
     return left, right
 
 
-def _values(rows: Rows) -> np.ndarray:
-    return rows.data if sp.issparse(rows) else rows
+def _values(rows: FloatRows) -> np.ndarray:
+    return rows.data if is_sparse(rows) else rows
 
 
-def _count_nonzero(rows: Rows) -> int:
-    return rows.nnz if sp.issparse(rows) else int(np.count_nonzero(rows != 0))
+def _count_nonzero(rows: FloatRows) -> int:
+    return rows.nnz if is_sparse(rows) else int(np.count_nonzero(rows != 0))
 
 
-def _dense(rows: Rows, width: int) -> np.ndarray:
-    rows = rows.toarray() if sp.issparse(rows) else rows
+def _dense(rows: FloatRows, width: int) -> np.ndarray:
+    rows = dense(rows)
     return rows if rows.shape[1] == width else np.pad(rows, ((0, 0), (0, width - rows.shape[1])))
 
 
-def _split_signs(rows: Rows) -> Rows:
+def _split_signs(rows: FloatRows) -> FloatRows:
     """Give each feature's negative values a feature of their own: unlike signs share nothing."""
-    if sp.issparse(rows):
+    if is_sparse(rows):
         ids = 2 * rows.indices.astype(np.int64) + (rows.data < 0)
         parts = (np.abs(rows.data), ids, rows.indptr)
         return sp.csr_array(parts, shape=(rows.shape[0], 2 * rows.shape[1]))
     return np.maximum(np.stack([rows, -rows], axis=2), 0).reshape(len(rows), -1)
 
 
-def _bare(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _bare(rows: sp.csr_array) -> _Csr:
     return rows.indptr.astype(np.uint64), rows.indices.astype(np.uint64), rows.data.astype(float)
 
 
@@ -137,7 +144,7 @@ def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) 
     into whatever the processor has.
     """
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         vector = ir.VectorType(ir.DoubleType(), _LANES)
         intp = partial(context.get_constant, types.intp)
         kinds = signature.args[1:4]
@@ -146,11 +153,11 @@ def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) 
             for kind, value in zip(kinds, arguments[1:4], strict=True)
         ]
 
-        def address(array: int, i: Any, j: Any, of: Any = vector) -> Any:
+        def address(array: int, i: ir.Value, j: ir.Value, of: ir.Type = vector) -> ir.Value:
             item = cgutils.get_item_pointer(context, builder, kinds[array], arrays[array], [i, j])
             return builder.bitcast(item, of.as_pointer())
 
-        def term_of(a: Any, b: Any) -> Any:  # as `_term`, to the bit
+        def term_of(a: ir.Value, b: ir.Value) -> ir.Value:  # as `_term`, to the bit
             if term.literal_value == MINIMUM:
                 return builder.select(builder.fcmp_ordered("<", a, b), a, b)
             if term.literal_value == PRODUCT:
@@ -174,7 +181,9 @@ def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) 
 
 
 @compiled
-def _dense_cross(term: int, left: Any, rows: int, panels: Any, out: Any) -> None:
+def _dense_cross(
+    term: int, left: np.ndarray, rows: int, panels: np.ndarray, out: np.ndarray
+) -> None:
     for p in range(len(panels)):
         for i in range(0, rows, _TILE_ROWS):
             if term == MINIMUM:
@@ -185,18 +194,19 @@ def _dense_cross(term: int, left: Any, rows: int, panels: Any, out: Any) -> None
                 _tile(HARMONIC, left[i:], panels[p], out[i:], p * _LANES)
 
 
-def _invert(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, ...]:
+def _invert(csr: _Csr) -> _Index:
     """An inverted index in a hash table, so that its size does not depend on the largest id."""
+    _, indices, data = csr
     distinct = min(len(indices), int(indices.max(initial=0)) + 1)
     slots = 2 << distinct.bit_length()
     keys, starts = np.zeros(slots, np.uint64), np.zeros(slots + 2, np.uint64)
-    rows, values = np.empty(len(data), np.uint32), np.empty(len(data))
-    _fill_index(indptr, indices, data, keys, starts, rows, values)
-    return keys, starts, rows, values
+    index = keys, starts, np.empty(len(data), np.uint32), np.empty(len(data))
+    _fill_index(csr, index)
+    return index
 
 
 @inlined
-def _slot(keys: Any, feature: int) -> Any:
+def _slot(keys: np.ndarray, feature: np.uint64) -> np.uint64:
     """Where `feature + 1` is or would go. An empty slot holds 0."""
     key, mask = feature + uint64(1), uint64(len(keys) - 1)
     slot = ((key * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) & mask
@@ -206,9 +216,8 @@ def _slot(keys: Any, feature: int) -> Any:
 
 
 @compiled
-def _fill_index(
-    indptr: Any, indices: Any, data: Any, keys: Any, starts: Any, rows: Any, values: Any
-) -> None:
+def _fill_index(csr: _Csr, index: _Index) -> None:
+    (indptr, indices, data), (keys, starts, rows, values) = csr, index
     one = uint64(1)
     for feature in indices:
         slot = _slot(keys, feature)
@@ -224,17 +233,8 @@ def _fill_index(
 
 
 @compiled
-def _sparse_cross(
-    term: int,
-    indptr: Any,
-    indices: Any,
-    data: Any,
-    keys: Any,
-    starts: Any,
-    rows: Any,
-    values: Any,
-    out: Any,
-) -> None:
+def _sparse_cross(term: int, csr: _Csr, index: _Index, out: np.ndarray) -> None:
+    (indptr, indices, data), (keys, starts, rows, values) = csr, index
     for i in range(len(indptr) - 1):
         sums = out[i]
         for at in range(indptr[i], indptr[i + 1]):
@@ -244,7 +244,9 @@ def _sparse_cross(
 
 
 @compiled
-def _dense_pairs(term: int, left: Any, right: Any, i: Any, j: Any, out: Any) -> None:
+def _dense_pairs(
+    term: int, left: np.ndarray, right: np.ndarray, i: np.ndarray, j: np.ndarray, out: np.ndarray
+) -> None:
     for p in range(len(out)):
         a, b, total = left[i[p]], right[j[p]], 0.0
         for k in range(uint64(len(a))):
@@ -254,17 +256,9 @@ def _dense_pairs(term: int, left: Any, right: Any, i: Any, j: Any, out: Any) -> 
 
 @compiled
 def _sparse_pairs(
-    term: int,
-    left_indptr: Any,
-    left_ids: Any,
-    left: Any,
-    right_indptr: Any,
-    right_ids: Any,
-    right: Any,
-    i: Any,
-    j: Any,
-    out: Any,
+    term: int, left_csr: _Csr, right_csr: _Csr, i: np.ndarray, j: np.ndarray, out: np.ndarray
 ) -> None:
+    (left_indptr, left_ids, left), (right_indptr, right_ids, right) = left_csr, right_csr
     for p in range(len(out)):
         a, a_end = left_indptr[i[p]], left_indptr[i[p] + 1]
         b, b_end = right_indptr[j[p]], right_indptr[j[p] + 1]

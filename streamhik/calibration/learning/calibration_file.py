@@ -8,16 +8,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.views import as_in_training, labels_of
 from streamhik.calibration.learning.classifier import Classifier
 from streamhik.calibration.learning.combination import MultiKernel, Settings
 from streamhik.calibration.learning.landmarks import Landmarks
+from streamhik.calibration.learning.view_sets import as_in_training, single_labels
 from streamhik.calibration.matching.maps import Map, Matching, Scaling
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.templates import Calibration
+from streamhik.data.matrix import is_sparse
+from streamhik.data.views import PathOptions
 from streamhik.files.archive import Archive, open_archive, write_archive
 from streamhik.files.paths import PathLike
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
 
@@ -113,14 +116,15 @@ def fields(model: MultiKernel) -> dict[str, Any]:
 
 
 def score_views(
-    path: PathLike, views: list[str], label: str | None
+    path: PathLike, views: list[str], label: str | None, executor: Executor
 ) -> tuple[np.ndarray, Iterator[tuple[np.ndarray, np.ndarray | None]]]:
     """The classes, and each block's decision values with its true labels if the views have any."""
     model = load(path)
     if model.classifier is None:
         raise StreamhikError(f"{path} holds only maps; calibrate without --maps-only to predict")
-    opened = as_in_training(views, model.calibration.names, label=label)
-    blocks, labels = model.scores(opened), labels_of(opened)
+    options = PathOptions(executor.local.count, label=label)
+    opened = as_in_training(views, model.calibration.names, options)
+    blocks, labels = model.scores(opened, executor), single_labels(opened)
 
     def labelled() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         start = 0
@@ -152,7 +156,7 @@ def _landmark_fields(
         return {"landmarks": "serials"}
     if marks.rows is None:
         return {"landmarks": "columns"}
-    if not sp.issparse(marks.rows):
+    if not is_sparse(marks.rows):
         arrays[f"{prefix}rows"] = marks.rows
         return {"landmarks": "dense"}
     arrays.update((prefix + part, getattr(marks.rows, part)) for part in _CSR)

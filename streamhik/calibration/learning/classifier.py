@@ -1,20 +1,21 @@
 """The SVM on calibrated kernels: landmark features, streamed into the linear solver."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from streamhik.calibration.gram.matrices import Combined, Matrix
-from streamhik.calibration.gram.views import View, spans
 from streamhik.calibration.learning import mkl
 from streamhik.calibration.learning.landmarks import Landmarks, Projection
 from streamhik.calibration.matching.templates import Calibration, average
-from streamhik.runtime import progress, workers
+from streamhik.data.views import View, require_visible, spans
+from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
+from streamhik.runtime.threads import ONE_THREAD
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.linear import LinearTrainer
 from streamhik.svm.options import Options
@@ -36,10 +37,14 @@ class Classifier:
     intercepts: np.ndarray
     certificate: Certificate
 
-    def scores(self, calibration: Calibration, views: list[View]) -> Iterator[np.ndarray]:
+    def scores(
+        self, calibration: Calibration, views: list[View], executor: Executor
+    ) -> Iterator[np.ndarray]:
+        """Decision values, block after block: one column for two classes, else one a class."""
+        require_visible(views, executor)
         parts = _beside(calibration, self.landmarks, views)
         task = partial(_scores, parts, self.coefficients, self.intercepts)
-        return _map_rows(task, parts, "predicting")
+        return _map_rows(task, parts, "predicting", executor)
 
 
 def train(
@@ -52,6 +57,7 @@ def train(
     p: float | None,
     options: Options,
     reserved: int,
+    executor: Executor,
 ) -> tuple[Classifier, np.ndarray]:
     """The classifier and the kernels' weights, which are equal unless MKL's `p` is given.
 
@@ -75,13 +81,16 @@ def train(
     widths = [projection.basis.shape[1] for projection in projections]
     held = sum(each.basis.nbytes for each in projections) + sum(each.nbytes for each in among)
     values = [0 if marks.rows is None else marks.rows.size for marks in landmarks]
-    held += 12 * sum(values) + workers.threads() * (_TASK_BYTES + _VALUE_BYTES * max(values))
+    held += 12 * sum(values) + executor.local.count * (_TASK_BYTES + _VALUE_BYTES * max(values))
     with LinearTrainer(
-        _map_rows(partial(_features, groups, projections, unit), groups, "landmark features"),
+        _map_rows(
+            partial(_features, groups, projections, unit), groups, "landmark features", executor
+        ),
         (rows, sum(widths)),
         codes,
         len(classes),
         replace(options, bias=1.0, solver="dual" if p is None else "crammer_singer"),
+        executor.local,
         reserved=reserved + _SCIPY_BYTES + held,
     ) as trainer:
         if p is None:
@@ -110,7 +119,7 @@ def decide(scores: np.ndarray) -> np.ndarray:
 
 
 def cross_validate(codes: np.ndarray, options: Options, among: np.ndarray) -> float:
-    """The accuracy of the exact SVM on this kernel, over stratified folds."""
+    """The accuracy of the exact SVM on this kernel, over stratified folds. It runs as a task."""
     folds = np.empty(len(codes), int)
     folds[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % _FOLDS
     quick = Options(bias=1.0, tol=_CV_TOL, seed=options.seed, scratch=options.scratch)
@@ -123,7 +132,7 @@ def cross_validate(codes: np.ndarray, options: Options, among: np.ndarray) -> fl
             continue
         features = (projection(among[:, fitted]) / math.sqrt(projection.spread)).astype(np.float32)
         rows = features[fitted]
-        with LinearTrainer([rows], rows.shape, local, len(present), quick) as trainer:
+        with LinearTrainer([rows], rows.shape, local, len(present), quick, ONE_THREAD) as trainer:
             linear = trainer.fit(options.C * projection.spread if options.C else 2.0)
         scores = features[held_out] @ linear.weights.T + linear.intercepts
         right += int((present[decide(scores)] == codes[held_out]).sum())
@@ -141,11 +150,13 @@ def _beside(
     ]
 
 
-def _map_rows(task: Any, matrices: Sequence[Matrix], stage: str) -> Iterator[np.ndarray]:
+def _map_rows(
+    task: Callable[[slice], np.ndarray], matrices: Sequence[Matrix], stage: str, executor: Executor
+) -> Iterator[np.ndarray]:
     rows, landmarks = matrices[0].shape
     step = min(max(64, _BLOCK_VALUES // landmarks), *(matrix.chunks[0] for matrix in matrices))
     with progress.stage(stage, rows) as bar:
-        for block in workers.map_tasks(task, spans(rows, step)):
+        for block in executor.map(task, spans(rows, step)):
             bar.advance(len(block), len(block))
             yield block
 

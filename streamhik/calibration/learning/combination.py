@@ -4,21 +4,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.lazy import recipe, training_recipe
 from streamhik.calibration.gram.matrices import Combined, combine
-from streamhik.calibration.gram.views import View, require_visible
-from streamhik.calibration.learning import classifier as training
-from streamhik.calibration.learning.classifier import Classifier
+from streamhik.calibration.gram.recipes import recipe, training_recipe
+from streamhik.calibration.learning.classifier import Classifier, cross_validate, train
 from streamhik.calibration.learning.landmarks import Landmarks, negative_share, spread
 from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
+from streamhik.data.views import View, require_visible
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
 from streamhik.svm.options import Options
 
 _CV_ROWS = 1000
@@ -26,7 +25,7 @@ _CV_ROWS = 1000
 
 @dataclass(frozen=True)
 class Settings:
-    template: Any = "cv"
+    template: int | str | None = "cv"
     combine: str = "average"
     p: float = 1.5
     landmarks: int = 1000
@@ -50,20 +49,21 @@ class MultiKernel:
     negative_share: float
     classifier: Classifier | None  # none if only the maps were asked for
 
-    def gram(self, views: list[View], training_views: list[View] | None) -> Combined:
+    def gram(
+        self, views: list[View], training_views: list[View] | None, executor: Executor
+    ) -> Combined:
         right: Sequence[View | None] = training_views or [None] * len(views)
-        parts = [recipe(*each) for each in zip(self.calibration.kernels, views, right, strict=True)]
+        each = zip(self.calibration.kernels, views, right, strict=True)
+        parts = [recipe(*arguments, executor) for arguments in each]
         if len({part.shape for part in parts}) > 1:
             shapes = ", ".join(str(part.shape) for part in parts)
             raise StreamhikError(f"the kernels have shapes {shapes}; expected one shape")
         return Combined(parts, self.calibration.maps, self.weights.tolist())
 
-    def scores(self, views: list[View]) -> Iterator[np.ndarray]:
-        """Decision values, block after block: one column for two classes, else one a class."""
+    def scores(self, views: list[View], executor: Executor) -> Iterator[np.ndarray]:
         if self.classifier is None:
             raise StreamhikError("this calibration holds only maps; fit it with labels to predict")
-        require_visible(views)
-        return self.classifier.scores(self.calibration, views)
+        return self.classifier.scores(self.calibration, views, executor)
 
 
 def fit(
@@ -72,10 +72,11 @@ def fit(
     labels: np.ndarray | None,
     settings: Settings,
     options: Options,
-    train: bool = True,
+    executor: Executor,
+    maps_only: bool = False,
     reserved: int = 0,
 ) -> MultiKernel:
-    """Calibrate the kernels, and with `train` also fit a classifier.
+    """Calibrate the kernels, and unless `maps_only` also fit a classifier.
 
     `reserved` is the part of `options.memory` that the caller holds.
     """
@@ -85,38 +86,40 @@ def fit(
             raise StreamhikError(
                 f"{kernel} is a distance; expected a kernel, such as rbf, exp_l1 or exp_chi2"
             )
-    unready = [training_recipe(kernel, view) for kernel, view in zip(kernels, views, strict=True)]
+    unready = [
+        training_recipe(kernel, view, executor) for kernel, view in zip(kernels, views, strict=True)
+    ]
     rows = views[0].shape[0]
     classes, codes = np.empty(0), np.zeros(rows, int)
-    if train or (template == "cv" and len(kernels) > 1):
+    if not maps_only or (template == "cv" and len(kernels) > 1):
         classes, codes = _encode(labels, rows)
-    if train:
+    if not maps_only:
         Budget(options.memory, reserved)  # refuses a hopeless budget before the long passes
-    require_visible(views)
+    require_visible(views, executor)
 
     # Tasks already fill the cores, and one BLAS thread gives the same bits here as on a worker.
     with threadpool_limits(1, "blas"):
-        matrices = [matrix.ready() for matrix in unready]
+        matrices = [matrix.ready(executor) for matrix in unready]
         drawn = np.random.default_rng(options.seed).permutation(rows)
         taken = np.sort(drawn[: max(settings.landmarks, _CV_ROWS)])
-        pools, grams = zip(*(Landmarks.take(matrix, taken) for matrix in matrices), strict=True)
+        pools, grams = zip(*(Landmarks.take(m, taken, executor) for m in matrices), strict=True)
         for_cv = taken.searchsorted(drawn[:_CV_ROWS])  # in random order, for dealing into folds
         samples = [among[np.ix_(for_cv, for_cv)] for among in grams]
         units = _units(grams, views)
-        score = partial(training.cross_validate, codes[taken[for_cv]], options)
+        score = partial(cross_validate, codes[taken[for_cv]], options)
         calibration = calibrate(
-            matrices, template, samples, units, score, settings.exact, options.seed
+            matrices, template, samples, units, score, settings.exact, options.seed, executor
         )
 
         at = np.sort(taken.searchsorted(drawn[: settings.landmarks]))
         among = [values[np.ix_(at, at)] for values in grams]
         del samples, grams
         weights, classifier = np.full(len(kernels), 1 / len(kernels)), None
-        if train:
+        if not maps_only:
             landmarks = [pool.subset(at) for pool in pools]
             p = settings.p if settings.combine == "mkl" else None
-            classifier, weights = training.train(
-                calibration, views, landmarks, among, classes, codes, p, options, reserved
+            classifier, weights = train(
+                calibration, views, landmarks, among, classes, codes, p, options, reserved, executor
             )
         share = negative_share(combine(among, calibration.maps, weights.tolist()))
     return MultiKernel(settings, options, calibration, weights, share, classifier)

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.lazy import against_training
 from streamhik.calibration.gram.matrices import Computed, Stored
-from streamhik.calibration.gram.sums import Rows
-from streamhik.calibration.gram.views import View, as_view
+from streamhik.calibration.gram.recipes import against_training
+from streamhik.data.views import FloatRows, View, as_view, dense
+from streamhik.runtime.executor import Executor
 
 _ROUNDING = 2.0**-23
 
@@ -22,18 +22,20 @@ class Landmarks:
     """What one view needs to place new rows beside the chosen training rows."""
 
     chosen: np.ndarray  # their rising numbers among the training rows
-    rows: Rows | None  # their features, unless the kernel is precomputed
+    rows: FloatRows | None  # their features, unless the kernel is precomputed
     serials: np.ndarray | None = None  # their ids in LIBSVM's precomputed form
 
     @staticmethod
-    def take(matrix: Computed | Stored, chosen: np.ndarray) -> tuple["Landmarks", np.ndarray]:
+    def take(
+        matrix: Computed | Stored, chosen: np.ndarray, executor: Executor
+    ) -> tuple["Landmarks", np.ndarray]:
         """The landmarks, and the kernel among them."""
         if isinstance(matrix, Computed):
-            rows = matrix.right.take(chosen)
+            rows = matrix.right.take(chosen, None, executor)
             return Landmarks(chosen, rows), matrix.kernel.block(rows, rows)
         serials = None if matrix.columns is None else matrix.columns[chosen]
-        values = matrix.view.take(chosen, chosen if serials is None else serials)
-        return Landmarks(chosen, None, serials), matrix.finish(values)
+        values = matrix.view.take(chosen, chosen if serials is None else serials, executor)
+        return Landmarks(chosen, None, serials), matrix.kernel.finish(dense(values))
 
     def subset(self, at: np.ndarray) -> "Landmarks":
         rows, serials = (None if part is None else part[at] for part in (self.rows, self.serials))

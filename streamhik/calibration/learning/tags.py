@@ -7,14 +7,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamhik.calibration.gram.kernels import DISTANCES, Kernel, name_of
-from streamhik.calibration.gram.lazy import recipe, training_recipe
 from streamhik.calibration.gram.matrices import Combined, Matrix, Tile, tiles
-from streamhik.calibration.gram.views import View, require_visible
+from streamhik.calibration.gram.recipes import recipe, training_recipe
 from streamhik.calibration.learning.landmarks import Landmarks
 from streamhik.calibration.matching import search
 from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
-from streamhik.runtime import progress, workers
+from streamhik.data.views import View, require_visible
+from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
 
 _METRICS = (*DISTANCES, "chi2", "precomputed")
 _CV_ROWS = 2000
@@ -46,36 +47,36 @@ class Tagger:
         count: int,
         exact: bool | None,
         seed: int,
+        executor: Executor,
     ) -> "Tagger":
         chosen = checked_template(template, len(metrics))
-        recipes = [training_recipe(each, view) for each, view in zip(metrics, views, strict=True)]
-        require_visible(views)
+        recipes = [training_recipe(*each, executor) for each in zip(metrics, views, strict=True)]
+        require_visible(views, executor)
         taken = np.sort(np.random.default_rng(seed).permutation(tags.shape[0])[:_CV_ROWS])
-        samples = [Landmarks.take(matrix, taken)[1] for matrix in recipes]
+        samples = [Landmarks.take(matrix, taken, executor)[1] for matrix in recipes]
         units = [float(among.mean(dtype=float)) for among in samples]
         score = partial(_leave_one_out, tags[taken], neighbors, count)
-        return Tagger(calibrate(recipes, chosen, samples, units, score, exact, seed), views, tags)
+        calibration = calibrate(recipes, chosen, samples, units, score, exact, seed, executor)
+        return Tagger(calibration, views, tags)
 
-    def nearest(self, views: list[View], count: int) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(
+        self, views: list[View], count: int, executor: Executor
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The distances and numbers of each row's nearest training rows. Ties go to the first."""
         each = zip(self.calibration.kernels, views, self.views, strict=True)
-        parts = [recipe(*arguments) for arguments in each]
-        return nearest(Combined(parts, self.calibration.maps, [1] * len(parts)), count)
-
-
-def nearest(distances: Matrix, count: int) -> tuple[np.ndarray, np.ndarray]:
-    require_visible(distances.views)
-    rows, columns = distances.shape
-    count = min(count, columns)
-    best = np.full((rows, count), np.iinfo(np.int64).max)
-    blocks = tiles(distances, distances.chunks, mirror=False)
-    with progress.stage("finding neighbours", rows * columns) as bar:
-        for (down, across, _), keys in workers.map_tasks(
-            partial(_in_tile, distances, count), blocks
-        ):
-            best[down] = np.sort(np.hstack([best[down], keys]))[:, :count]
-            bar.advance(len(keys) * (across.stop - across.start))
-    return search.from_order_keys(best >> _COLUMN_BITS), best & (2**_COLUMN_BITS - 1)
+        parts = [recipe(*arguments, executor) for arguments in each]
+        distances = Combined(parts, self.calibration.maps, [1] * len(parts))
+        require_visible(distances.views, executor)
+        rows, columns = distances.shape
+        count = min(count, columns)
+        best = np.full((rows, count), np.iinfo(np.int64).max)
+        task = partial(_in_tile, distances, count)
+        blocks = tiles(distances, distances.chunks, mirror=False)
+        with progress.stage("finding neighbours", rows * columns) as bar:
+            for (down, across, _), keys in executor.map(task, blocks):
+                best[down] = np.sort(np.hstack([best[down], keys]))[:, :count]
+                bar.advance(len(keys) * (across.stop - across.start))
+        return search.from_order_keys(best >> _COLUMN_BITS), best & (2**_COLUMN_BITS - 1)
 
 
 def transfer(tags: sp.csr_array, neighbours: np.ndarray, count: int) -> sp.csr_array:

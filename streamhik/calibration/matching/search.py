@@ -4,12 +4,13 @@ A float's bits, read as an integer, keep its order. Their leading part indexes a
 guesses, and a few branchless halvings, interleaved over a batch of values, finish the search.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import int64, njit, uint64
 
 _BATCH = 256
+
+# The knots' keys, the knots before each cell, a key's shift to its cell, and the halvings needed.
+_Guide = tuple[np.ndarray, np.ndarray, int, int]
 
 
 def order_keys(values: np.ndarray) -> np.ndarray:
@@ -26,7 +27,7 @@ def count(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """How many values lie below knot 0, at it, between it and knot 1, ..., above the last."""
     values = _flat(values)
     counts = np.zeros(2 * len(knots) + 2, np.int64)
-    _count(values.view(np.int32), *_guide(knots, len(values)), counts)
+    _count(values.view(np.int32), _guide(knots, len(values)), counts)
     return np.append(counts[0], counts[2:].reshape(-1, 2)[:, ::-1])
 
 
@@ -37,7 +38,7 @@ def interpolate(values: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np
     """
     flat = _flat(values)
     out = np.empty(len(flat), np.float32)
-    _interpolate(flat.view(np.int32), flat, *_guide(knots, len(flat)), pieces, out)
+    _interpolate(flat.view(np.int32), flat, _guide(knots, len(flat)), pieces, out)
     return out.reshape(np.shape(values))
 
 
@@ -45,7 +46,7 @@ def _flat(values: np.ndarray) -> np.ndarray:
     return np.require(values, np.float32, ("C", "W")).reshape(-1)
 
 
-def _guide(knots: np.ndarray, searches: int) -> tuple[np.ndarray, np.ndarray, int, int]:
+def _guide(knots: np.ndarray, searches: int) -> _Guide:
     keys = order_keys(knots)
     cell_bits = min(16, (searches // 16 + 1).bit_length())  # a table is dearer than few searches
     shift = max(0, int(keys[-1] - keys[0]).bit_length() - cell_bits)
@@ -58,10 +59,9 @@ def _guide(knots: np.ndarray, searches: int) -> tuple[np.ndarray, np.ndarray, in
 
 
 @njit(cache=True, nogil=True)
-def _locate(
-    bits: Any, knots: Any, before_cell: Any, shift: int, halvings: int, keys: Any, found: Any
-) -> None:
+def _locate(bits: np.ndarray, guide: _Guide, keys: np.ndarray, found: np.ndarray) -> None:
     """Fill `found` with the number of knots at or below each value."""
+    knots, before_cell, shift, halvings = guide
     size, lowest, last_cell = uint64(len(bits)), int64(knots[1]), len(before_cell) - 1
     for i in range(size):
         key = -(bits[i] & 0x7FFFFFFF) if bits[i] < 0 else int64(bits[i])
@@ -76,30 +76,23 @@ def _locate(
 
 
 @njit(cache=True, nogil=True)
-def _count(bits: Any, knots: Any, before_cell: Any, shift: int, halvings: int, counts: Any) -> None:
-    keys, found = np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
+def _count(bits: np.ndarray, guide: _Guide, counts: np.ndarray) -> None:
+    knots, keys, found = guide[0], np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
     for start in range(0, len(bits), _BATCH):
         batch = bits[start : start + _BATCH]
-        _locate(batch, knots, before_cell, shift, halvings, keys, found)
+        _locate(batch, guide, keys, found)
         for i in range(uint64(len(batch))):
             counts[uint64(2) * found[i] + uint64(keys[i] == knots[found[i]])] += 1
 
 
 @njit(cache=True, nogil=True)
 def _interpolate(
-    bits: Any,
-    values: Any,
-    knots: Any,
-    before_cell: Any,
-    shift: int,
-    halvings: int,
-    pieces: Any,
-    out: Any,
+    bits: np.ndarray, values: np.ndarray, guide: _Guide, pieces: np.ndarray, out: np.ndarray
 ) -> None:
-    keys, found = np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
+    knots, keys, found = guide[0], np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
     for start in range(0, len(bits), _BATCH):
         batch, mapped = values[start : start + _BATCH], out[start : start + _BATCH]
-        _locate(bits[start : start + _BATCH], knots, before_cell, shift, halvings, keys, found)
+        _locate(bits[start : start + _BATCH], guide, keys, found)
         for i in range(uint64(len(batch))):
             piece = found[i]
             base = pieces[piece, uint64(2) + uint64(keys[i] == knots[piece])]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamhik.files.archive import open_archive, write_archive
 from streamhik.runtime.errors import StreamhikError
@@ -15,23 +16,40 @@ _KIND, _VERSION = "summary", 1
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """What `summarize` returns. Between two knots, entries are taken as evenly spread."""
+    """The distribution of a Gram matrix's entries, as `summarize` returns it.
 
-    knots: np.ndarray  # float32, rising, from the smallest entry to the largest
-    counts: np.ndarray  # int64: at knot 0, between it and knot 1, at knot 1, ..., at the last
-    rank_error: float  # bounds the error of `cdf`, and of the rank of `quantile`
-    exact: bool  # whether every entry was counted, or a sample
+    Between two knots, entries are taken as evenly spread.
+
+    Attributes
+    ----------
+    knots : ndarray of float32
+        Rising values, from the smallest entry to the largest.
+    counts : ndarray of int64
+        The entries at knot 0, between it and knot 1, at knot 1, and so on to the last knot.
+    rank_error : float
+        Bounds the error of `cdf`, and of the rank of `quantile`.
+    exact : bool
+        Whether every entry was counted, or a sample.
+    """
+
+    knots: np.ndarray
+    counts: np.ndarray
+    rank_error: float
+    exact: bool
 
     @property
     def count(self) -> int:
+        """How many entries were counted."""
         return int(self.counts.sum())
 
     @property
     def min(self) -> float:
+        """The smallest entry counted."""
         return float(self.knots[0])
 
     @property
     def max(self) -> float:
+        """The largest entry counted."""
         return float(self.knots[-1])
 
     def __repr__(self) -> str:
@@ -40,13 +58,35 @@ class Summary:
             f"from {self.min:.6g} to {self.max:.6g}, rank_error={self.rank_error:.2g})"
         )
 
-    def cdf(self, values: Any) -> Any:
-        """P(K < v) + P(K = v) / 2, for each value rounded to float32 as the entries were."""
+    def cdf(self, values: ArrayLike) -> np.ndarray:
+        """The rank of each value: P(K < v) + P(K = v) / 2.
+
+        Parameters
+        ----------
+        values : float or array-like
+            They are rounded to float32, as the entries were.
+
+        Returns
+        -------
+        float or ndarray
+            Ranks from 0 to 1, in the shape of `values`.
+        """
         below, through = self._cumulative(values)
         return ((below + through) / (2 * self.count))[()]
 
-    def quantile(self, ranks: Any) -> Any:
-        """The value below which each share of the entries lies."""
+    def quantile(self, ranks: ArrayLike) -> np.ndarray:
+        """The value below which each share of the entries lies.
+
+        Parameters
+        ----------
+        ranks : float or array-like
+            Shares from 0 to 1.
+
+        Returns
+        -------
+        float or ndarray
+            Values in the shape of `ranks`.
+        """
         ranks = np.asarray(ranks, float)
         if not ((ranks >= 0) & (ranks <= 1)).all():
             raise StreamhikError("quantile expects ranks from 0 to 1")
@@ -59,14 +99,38 @@ class Summary:
         # A rank just at a stretch without entries gets its middle, as a median does.
         return np.where(after > first, (values[first] + values[after - 1]) / 2, inside)[()]
 
-    def histogram(self, bins: Any = 50) -> tuple[np.ndarray, np.ndarray]:
-        """Counts and edges like `np.histogram`'s, for a number of equal bins or for given edges."""
+    def histogram(self, bins: ArrayLike = 50) -> tuple[np.ndarray, np.ndarray]:
+        """Counts and edges, like those of `np.histogram`.
+
+        Parameters
+        ----------
+        bins : int or array-like, default 50
+            A number of equal bins, or their edges.
+
+        Returns
+        -------
+        counts : ndarray of shape (bins,)
+            The entries in each bin.
+        edges : ndarray of shape (bins + 1,)
+            Where the bins begin and end.
+        """
         edges = np.histogram_bin_edges([self.min, self.max], bins)
         below, through = self._cumulative(edges)
         return np.diff(np.append(below[:-1], through[-1]).round().astype(np.int64)), edges
 
     def merge(self, other: "Summary") -> "Summary":
-        """The summary of both sets of entries together."""
+        """The summary of two sets of entries together.
+
+        Parameters
+        ----------
+        other : Summary
+            Of the other entries.
+
+        Returns
+        -------
+        Summary
+            A new one, whose rank error covers both.
+        """
         knots = np.union1d(self.knots, other.knots)
         total = self.count + other.count
         error = (self.rank_error * self.count + other.rank_error * other.count) / total
@@ -75,31 +139,94 @@ class Summary:
         return Summary(knots, _counts(*cumulative), float(error), self.exact and other.exact)
 
     def rebinned(self, bins: int) -> "Summary":
-        """The same entries, known only by their counts in equal-width bins."""
+        """The same entries, known only by their counts in equal-width bins.
+
+        Parameters
+        ----------
+        bins : int
+            How many bins lie between `min` and `max`.
+
+        Returns
+        -------
+        Summary
+            A new one, whose rank error covers the fullest bin.
+        """
         knots = np.unique(np.linspace(self.min, self.max, bins + 1).astype(np.float32))
         counts = _counts(*self._cumulative(knots))
         return Summary(knots, counts, min(1.0, largest_gap(counts) + self.rank_error), self.exact)
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
-        """The ranks and values between which the quantile function is linear."""
+        """The points between which the quantile function is linear.
+
+        Returns
+        -------
+        ranks, values : ndarray of shape (2 * knots,)
+            Each knot's ranks just before and just after it, and its value at both.
+        """
         return np.append(0, np.cumsum(self.counts)) / self.count, self.knots.repeat(2).astype(float)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
-        """Write one file, which `streamhik.load` reads."""
+        """Write one file, which `streamhik.load` reads.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A local path or a URL.
+        overwrite : bool, default True
+            Replace a file of the same kind. Nothing else is ever replaced.
+        """
         write_archive(path, _KIND, _VERSION, self.fields(), self.arrays(), overwrite=overwrite)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Summary":
+        """Read a file that `save` wrote.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A local path or a URL.
+
+        Returns
+        -------
+        Summary
+            As it was saved.
+        """
         with open_archive(path, _KIND, _VERSION) as archive:
             return Summary.restore(archive.header, archive.array)
 
     def describe(self) -> dict[str, Any]:
+        """What `streamhik info` prints.
+
+        Returns
+        -------
+        dict
+            `count`, `min`, `max`, `rank_error` and `exact`.
+        """
         return {"count": self.count, "min": self.min, "max": self.max} | self.fields()
 
     def fields(self) -> dict[str, Any]:
+        """What a file's header holds of this summary.
+
+        Returns
+        -------
+        dict
+            `rank_error` and `exact`.
+        """
         return {"rank_error": self.rank_error, "exact": self.exact}
 
     def arrays(self, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+        """What a file holds of this summary as arrays.
+
+        Parameters
+        ----------
+        prefix : str, default ""
+            Goes before each array's name.
+
+        Returns
+        -------
+        iterator of (str, ndarray)
+            The knots and the counts, with their names.
+        """
         yield f"{prefix}knots", self.knots
         yield f"{prefix}counts", self.counts
 
@@ -107,10 +234,26 @@ class Summary:
     def restore(
         fields: dict[str, Any], array: Callable[[str], np.ndarray], prefix: str = ""
     ) -> "Summary":
+        """The summary that gave these `fields` and `arrays`.
+
+        Parameters
+        ----------
+        fields : dict
+            As `fields` gave them.
+        array : callable
+            Gives an array by its name.
+        prefix : str, default ""
+            Goes before each array's name.
+
+        Returns
+        -------
+        Summary
+            As it was saved.
+        """
         knots, counts = array(f"{prefix}knots"), array(f"{prefix}counts")
         return Summary(knots, counts, fields["rank_error"], fields["exact"])
 
-    def _cumulative(self, values: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _cumulative(self, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """How many entries are below each value, and how many are at most it."""
         with np.errstate(over="ignore"):
             values = np.asarray(values, np.float32).astype(float)

@@ -1,23 +1,28 @@
-"""`summarize`: knots from sampled pairs, then integer counts that merge in any order."""
+"""How a summary is made: knots from sampled pairs, then integer counts that merge in any order."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from streamhik.calibration.gram import matrices
-from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.lazy import entries, recipe, recipe_of
+from streamhik.calibration.gram.lazy import entries
 from streamhik.calibration.gram.matrices import Matrix, Tile
-from streamhik.calibration.gram.views import as_view, is_dask, require_visible
 from streamhik.calibration.matching import search
 from streamhik.calibration.matching.summary import Summary, from_cumulative
-from streamhik.runtime import progress, workers
+from streamhik.data.matrix import with_known_chunks
+from streamhik.data.views import FloatRows, require_visible
+from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
+from streamhik.runtime.threads import Threads
+
+if TYPE_CHECKING:
+    import dask.array as da
 
 EXACT_ENTRIES = 1 << 32
 SAMPLED_PAIRS = 1 << 23  # with the knots below, the fewest that certify a rank error of 1e-3
@@ -28,54 +33,40 @@ _KNOTS, _TAIL_KNOTS, _TAIL = 1501, 200, 0.02
 _FAN_IN = 8
 
 
-def summarize(
-    K: Any, *, exact: bool | None = None, pairs: int | None = None, seed: int = 0
-) -> Summary:
-    """The distribution of all entries of a Gram matrix, found block by block.
-
-    Parameters
-    ----------
-    K : a result of `gram`, any other Dask array, or a NumPy, SciPy or Zarr matrix
-    exact : bool, optional
-        Count every entry, or only sampled pairs. By default, sample beyond 2**32 entries.
-    pairs : int, optional
-        How many pairs to sample. The default, 2**23, bounds the rank error by 1e-3.
-    seed : int
-        Of the sampled pairs, which also place the knots of an exact summary.
-    """
-    if not is_dask(K):
-        stored = recipe(Kernel("precomputed"), as_view(K, "the Gram matrix"))
-        return summarize_matrix(stored, exact, pairs, seed)
-    matrix = recipe_of(K)
-    if matrix is not None:
-        return summarize_matrix(matrix, exact, pairs, seed, K.chunksize)
-    array = _as_matrix(K)
-    sample, count = partial(_sample_array, array, seed), partial(_count_array, array)
-    return _summary(array.size, sample, count, exact, pairs)
-
-
 def summarize_matrix(
     matrix: Matrix,
-    exact: bool | None = None,
-    pairs: int | None = None,
-    seed: int = 0,
+    exact: bool | None,
+    pairs: int | None,
+    seed: int,
+    executor: Executor,
     chunks: tuple[int, int] | None = None,
 ) -> Summary:
-    require_visible(matrix.views)
-    matrix = matrix.ready()
-    height, width = matrix.shape
-
-    def sample(count: int | None) -> np.ndarray:
-        if count is None:
-            (whole,) = workers.map_tasks(partial(_whole, matrix), [None])
-            return np.sort(whole, axis=None)
-        return matrices.sample(matrix, count, seed)
-
-    count = partial(_count_matrix, matrix, chunks or matrix.chunks)
-    return _summary(height * width, sample, count, exact, pairs)
+    require_visible(matrix.views, executor)
+    matrix = matrix.ready(executor)
+    sample = partial(_sample_matrix, matrix, seed, executor)
+    count = partial(_count_matrix, matrix, chunks or matrix.chunks, executor)
+    return _summary(math.prod(matrix.shape), sample, count, exact, pairs)
 
 
-def _summary(size: int, sample: Any, count: Any, exact: bool | None, pairs: Any) -> Summary:
+def summarize_array(
+    array: "da.Array", exact: bool | None, pairs: int | None, seed: int, threads: Threads
+) -> Summary:
+    """A Dask array that has no recipe runs in its own graph, where its blocks may share work."""
+    array = with_known_chunks(array)
+    if array.size == 0:
+        raise StreamhikError(f"the Gram matrix has shape {array.shape}; expected some entries")
+    array = array if array.ndim == 2 else array.reshape(-1, 1)
+    sample = partial(_sample_array, array, seed, threads)
+    return _summary(array.size, sample, partial(_count_array, array, threads), exact, pairs)
+
+
+def _summary(
+    size: int,
+    sample: Callable[[int | None], np.ndarray],
+    count: Callable[["_Grid"], "_Tally"],
+    exact: bool | None,
+    pairs: int | None,
+) -> Summary:
     """`sample(n)` gives n sorted entries, or all for None. `count(grid)` tallies all entries."""
     if pairs is not None and (exact or not isinstance(pairs, Integral) or pairs < 1):
         raise StreamhikError(f"pairs must be a positive whole number without exact, not {pairs!r}")
@@ -171,11 +162,18 @@ def _finish(grid: _Grid, tally: _Tally, side: int) -> Summary:
     return from_cumulative(knots, below[first], through[first])
 
 
-def _whole(matrix: Matrix, _: None) -> np.ndarray:
-    return matrix.block(slice(0, matrix.shape[0]), slice(0, matrix.shape[1]))
+def _sample_matrix(matrix: Matrix, seed: int, executor: Executor, count: int | None) -> np.ndarray:
+    if count is not None:
+        return matrices.sample(matrix, count, seed, executor)
+    (whole,) = executor.map(
+        partial(matrix.block, slice(0, matrix.shape[0])), [slice(0, matrix.shape[1])]
+    )
+    return np.sort(whole, axis=None)
 
 
-def _count_matrix(matrix: Matrix, chunks: tuple[int, int], grid: _Grid) -> _Tally:
+def _count_matrix(
+    matrix: Matrix, chunks: tuple[int, int], executor: Executor, grid: _Grid
+) -> _Tally:
     """Tasks merge runs of blocks and we merge theirs, so a scheduler sees few tasks at a time."""
     blocks = math.prod(
         -(-length // step) for length, step in zip(matrix.shape, chunks, strict=True)
@@ -184,7 +182,7 @@ def _count_matrix(matrix: Matrix, chunks: tuple[int, int], grid: _Grid) -> _Tall
     runs = iter(lambda: list(islice(tiles, min(_FAN_IN, 1 + blocks // 1024))), [])
     total = _tally(grid, np.empty(0, np.float32))
     with progress.stage("counting entries", math.prod(matrix.shape)) as bar:
-        for tally in workers.map_tasks(partial(_count_run, matrix, grid), runs):
+        for tally in executor.map(partial(_count_run, matrix, grid), runs):
             total = _merge(grid, total, tally)
             bar.advance(int(tally.counts.sum()))
     return total
@@ -195,24 +193,15 @@ def _count_run(matrix: Matrix, grid: _Grid, run: Sequence[Tile]) -> _Tally:
     return _merge(grid, *tallies)
 
 
-def _as_matrix(array: Any) -> Any:
-    if np.isnan(array.shape).any():
-        array = array.copy().compute_chunk_sizes()
-    if array.size == 0:
-        raise StreamhikError(f"the Gram matrix has shape {array.shape}; expected some entries")
-    return array if array.ndim == 2 else array.reshape(-1, 1)
-
-
-def _pick(block: Any, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+def _pick(block: FloatRows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     return entries(block)[i, j]
 
 
-def _sample_array(array: Any, seed: int, count: int | None) -> np.ndarray:
-    """Other Dask arrays run in their own graph, where their blocks may share work."""
+def _sample_array(array: "da.Array", seed: int, threads: Threads, count: int | None) -> np.ndarray:
     import dask
 
     if count is None:
-        return np.sort(entries(array.compute()), axis=None)
+        return np.sort(entries(array.compute(num_workers=threads.count)), axis=None)
     i, j = matrices.draw_pairs(array.shape, count, seed)
     tops, lefts = (np.cumsum((0, *sizes), dtype=i.dtype) for sizes in array.chunks)
     down, across = tops.searchsorted(i, "right") - 1, lefts.searchsorted(j, "right") - 1
@@ -223,10 +212,10 @@ def _sample_array(array: Any, seed: int, count: int | None) -> np.ndarray:
         dask.delayed(_pick)(blocks[down[at[0]], across[at[0]]], i[at], j[at])
         for at in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
     ]
-    return np.sort(np.concatenate(dask.compute(*picks)))
+    return np.sort(np.concatenate(dask.compute(*picks, num_workers=threads.count)))
 
 
-def _count_array(array: Any, grid: _Grid) -> _Tally:
+def _count_array(array: "da.Array", threads: Threads, grid: _Grid) -> _Tally:
     import dask
 
     leaf = dask.delayed(lambda block: _tally(grid, entries(block)))
@@ -234,4 +223,4 @@ def _count_array(array: Any, grid: _Grid) -> _Tally:
     level = [leaf(block) for block in array.to_delayed().ravel()]
     while len(level) > 1:
         level = [merge(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
-    return level[0].compute()
+    return level[0].compute(num_workers=threads.count)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from streamhik.calibration.gram.matrices import Computed, Stored, combine
 from streamhik.calibration.matching.maps import Map, Matching, Scaling
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.tallies import SAMPLED_PAIRS, summarize_matrix
-from streamhik.runtime import progress, workers
+from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
 
 Template = int | str  # a view's number, or one of NAMED
 NAMED = ("cv", "mean", "scaled", "none")
@@ -36,7 +36,7 @@ class Calibration:
         return max(summary.rank_error for summary in self.summaries)
 
 
-def checked_template(template: Any, views: int) -> Template:
+def checked_template(template: object, views: int) -> Template:
     template = "none" if template is None else template
     if isinstance(template, Integral) and 0 <= int(template) < views:
         return int(template)
@@ -53,9 +53,10 @@ def calibrate(
     template: Template,
     samples: Sequence[np.ndarray],
     units: Sequence[float],
-    score: Callable[[np.ndarray], float] | None,
+    score: Callable[[np.ndarray], float],
     exact: bool | None,
     seed: int,
+    executor: Executor,
 ) -> Calibration:
     """`samples` are the matrices on some training rows, and `score` rates a combination of them.
 
@@ -66,10 +67,9 @@ def calibrate(
         template = "scaled"
     if exact is None and template in ("scaled", "none") and rows**2 > SAMPLED_PAIRS:
         exact = False  # no map depends on the summaries
-    summaries = [summarize_matrix(matrix, exact, seed=seed) for matrix in matrices]
+    summaries = [summarize_matrix(matrix, exact, None, seed, executor) for matrix in matrices]
 
     def rate(candidate: Template) -> float:
-        assert score is not None
         return score(average(samples, _maps(candidate, summaries, units)))
 
     scores: dict[Template, float] = {}
@@ -79,9 +79,7 @@ def calibrate(
             raise StreamhikError("every kernel is constant; expected rows that differ")
         candidates: list[Template] = ["scaled", "mean", *varied]  # ties go to the plainest
         with progress.stage("choosing the template", len(candidates)) as bar:
-            for candidate, rating in zip(
-                candidates, workers.map_tasks(rate, candidates), strict=True
-            ):
+            for candidate, rating in zip(candidates, executor.map(rate, candidates), strict=True):
                 scores[candidate] = rating
                 bar.advance(1)
         template = max(scores, key=scores.__getitem__)

@@ -1,5 +1,6 @@
 """`streamhik calibrate`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,6 +10,7 @@ from streamhik.cli.common import (
     check_output,
     cluster_options,
     output_options,
+    threads_option,
     warn_if_short,
 )
 from streamhik.cli.training_options import label_option
@@ -19,8 +21,7 @@ if TYPE_CHECKING:
     from streamhik.calibration.learning.combination import MultiKernel
 
 
-def _option(*names: str, **settings: Any) -> Any:
-    return click.option(*names, show_default=True, **settings)
+_option = partial(click.option, show_default=True)
 
 
 @click.command()
@@ -70,6 +71,7 @@ def _option(*names: str, **settings: Any) -> Any:
     help="Replace OUT and ZARR if streamhik wrote them. Nothing else is replaced.",
 )
 @output_options
+@threads_option
 @cluster_options
 def calibrate(
     views: tuple[str, ...],
@@ -81,6 +83,7 @@ def calibrate(
     maps_only: bool,
     label: str | None,
     overwrite: bool,
+    threads: int | None,
     **flags: Any,
 ) -> Result:
     """Match the kernels of several views of the same rows, combine them, and train a classifier.
@@ -90,15 +93,16 @@ def calibrate(
     """
     from streamhik.calibration.gram import writing
     from streamhik.calibration.gram.kernels import Kernel
-    from streamhik.calibration.gram.views import as_views, labels_of, paired
-    from streamhik.calibration.learning import calibration_file as files
-    from streamhik.calibration.learning import combination as multikernel
+    from streamhik.calibration.learning import calibration_file, combination
     from streamhik.calibration.learning.report import page
+    from streamhik.calibration.learning.view_sets import as_views, paired, single_labels
+    from streamhik.data.views import PathOptions
     from streamhik.files.archive import check_writable
     from streamhik.files.atomic import atomic_file, check_folder
     from streamhik.files.paths import absolute
+    from streamhik.runtime.executor import choose_executor
 
-    settings = multikernel.Settings(
+    settings = combination.Settings(
         int(template) if template.isdecimal() else template,
         **{name: flags.pop(name) for name in ("combine", "p", "landmarks", "exact")},
     )
@@ -107,27 +111,29 @@ def calibrate(
     outputs = [absolute(path) for path in (out, report, gram) if path is not None]
     if len(set(outputs)) < len(outputs) or "-" in (out, report, gram):
         raise StreamhikError("OUT, --report and --gram each need a path of their own")
-    check_writable(out, files.KIND, overwrite=overwrite)
+    check_writable(out, calibration_file.KIND, overwrite=overwrite)
     if report is not None:
         check_output(report, list(views))
         check_folder(absolute(report))
     if gram is not None:
         writing.check_writable(gram, overwrite)
 
-    kernels, opened = paired(kernels, as_views(list(views), scratch=options.scratch, label=label))
-    labels = None if maps_only and template != "cv" else labels_of(opened)
+    executor = choose_executor(threads)
+    opened = as_views(list(views), PathOptions(threads, options.scratch, label=label))
+    kernels, opened = paired(kernels, opened)
+    labels = None if maps_only and template != "cv" else single_labels(opened)
     # Views that hold no labels can still be matched to a given template.
-    train = not maps_only and (labels is not None or template == "cv")
-    model = multikernel.fit(opened, kernels, labels, settings, options, train)
-    files.save(model, out, overwrite)
+    maps_only = maps_only or (labels is None and template != "cv")
+    model = combination.fit(opened, kernels, labels, settings, options, executor, maps_only)
+    calibration_file.save(model, out, overwrite)
     if report is not None:
         with atomic_file(report) as file:
             file.write(page(model).encode(errors="replace"))
     if gram is not None:
-        writing.write_gram(model.gram(opened, opened), gram, overwrite)
+        writing.write_gram(model.gram(opened, opened, executor), gram, overwrite, executor)
     if model.classifier:
         warn_if_short(model.classifier.certificate, options.tol)
-    return Result(files.fields(model), _text(out, model))
+    return Result(calibration_file.fields(model), _text(out, model))
 
 
 def _text(out: str, model: "MultiKernel") -> str:

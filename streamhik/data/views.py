@@ -1,0 +1,219 @@
+"""Whatever a user gives as data, to a table that any task can read a range of."""
+
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
+
+import numpy as np
+import scipy.sparse as sp
+
+from streamhik.data.matrix import as_matrix, compute_here, is_dask, is_sparse
+from streamhik.data.sources import as_source
+from streamhik.data.stored import Store
+from streamhik.files.paths import absolute, filesystem, is_stream, reaching
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
+
+if TYPE_CHECKING:
+    import zarr
+
+FloatRows: TypeAlias = np.ndarray | sp.csr_array  # finite; if sparse, with rising indices
+
+BLOCK_VALUES = 1 << 22
+
+
+class PathOptions(NamedTuple):
+    """How a path is opened. Text is converted to a store, because its rows are read many times."""
+
+    n_jobs: int | None = None
+    scratch: str | None = None
+    multilabel: bool = False
+    label: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View:
+    """Pickling one sends where the rows are, unless they are in memory."""
+
+    data: Any  # has `.shape` and slices: a store, or a NumPy, SciPy, Zarr or Dask matrix
+    name: str
+    row_values: float  # how many values a row holds, on average
+    paths: tuple[str, ...] = ()
+    is_store: bool = False  # then a column is an id, and the width is only the largest seen
+    scratch: "_Scratch | None" = None  # keeps the folder of converted text alive
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"scratch": None}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.data.shape
+
+    def rows_holding(self, values: int) -> int:
+        return max(1, int(values / max(self.row_values, 1)))
+
+    def read(self, rows: slice, columns: slice | np.ndarray | None = None) -> FloatRows:
+        if columns is None:
+            part = self.data[rows]
+        elif self.is_store:
+            part = self.data[rows]
+            last = columns.stop - 1 if isinstance(columns, slice) else columns.max()
+            part.resize(part.shape[0], max(part.shape[1], last + 1))
+            part = part[:, columns]
+        else:
+            part = self.data[rows, columns]
+        return _finite_floats(compute_here(part) if is_dask(part) else part, self.name, rows.start)
+
+    def take(self, rows: np.ndarray, columns: np.ndarray | None, executor: Executor) -> FloatRows:
+        """The given rising rows, gathered by whoever can read them."""
+        step = self.rows_holding(BLOCK_VALUES)
+        if columns is not None and not self.is_store:
+            step = 1 + BLOCK_VALUES // len(columns)
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+        parts = list(executor.map(partial(_take, self, columns), runs))
+        return sp.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
+
+
+def as_view(data: object, name: str = "X", options: PathOptions | None = None) -> View:
+    """Open a path or a store, or take a NumPy, SciPy, Zarr or Dask matrix."""
+    if isinstance(data, View):
+        return data
+    if isinstance(data, str | os.PathLike):
+        view = _open(os.fspath(data), options or PathOptions())
+    elif isinstance(data, Store):
+        view = _store_view(data, data.name)
+    elif is_zarr(data):
+        root = getattr(data.store, "root", None)  # only a local array has one
+        view = _dense_view(data, name, *([os.fspath(root)] if root else []))
+    elif isinstance(data, np.memmap) or is_dask(data):
+        if np.isnan(data.shape).any():
+            raise StreamhikError(f"{name} has chunks of unknown size; call compute_chunk_sizes()")
+        view = _dense_view(data, name)
+    else:
+        rows = _finite_floats(data, name, 0)
+        view = View(rows, name, rows.size / max(rows.shape[0], 1))
+    if len(view.shape) != 2 or view.shape[0] == 0 or (view.shape[1] == 0 and not view.is_store):
+        raise StreamhikError(
+            f"{view.name} has shape {view.shape}; expected a matrix with rows and columns"
+        )
+    return view
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def require_visible(views: Sequence[View], executor: Executor) -> None:
+    executor.require_visible(sorted({path for view in views for path in view.paths}))
+
+
+def dense(rows: FloatRows) -> np.ndarray:
+    return np.asarray(rows.toarray() if is_sparse(rows) else rows)
+
+
+def require_finite(rows: FloatRows, name: str, first_row: int | None = None) -> None:
+    finite = np.isfinite(rows.data if is_sparse(rows) else rows)
+    if not finite.all():
+        where = ""
+        if first_row is not None:
+            at = int(finite.argmin())
+            ends = rows.indptr[1:] if is_sparse(rows) else None
+            row = at // rows.shape[1] if ends is None else ends.searchsorted(at, "right")
+            where = f" in row {first_row + row} (counting from 0)"
+        raise StreamhikError(f"{name} has NaN or infinity{where}; expected finite values")
+
+
+def is_zarr(data: object) -> TypeGuard["zarr.Array"]:
+    return "zarr" in sys.modules and isinstance(data, sys.modules["zarr"].Array)
+
+
+def _zarr_array(path: str) -> "zarr.Array | None":
+    """The plain Zarr array at `path`, if that is what it holds."""
+    import zarr
+
+    if is_stream(path):
+        return None
+    url = absolute(path)
+    fs, inner = filesystem(url)
+    with reaching(url):
+        if url.startswith("http") or not fs.isdir(inner):
+            return None
+        try:
+            return zarr.open_array(url, mode="r")
+        except (ValueError, FileNotFoundError):
+            return None
+
+
+def _open(path: str, options: PathOptions) -> View:
+    if path.endswith(".npy"):
+        return _dense_view(_NpyFile(path), path, absolute(path))
+    if (array := _zarr_array(path)) is not None:
+        return _dense_view(array, path, absolute(path))
+    source = as_source(path, label=options.label)
+    if isinstance(source, Store):
+        return _store_view(source, path)
+    from streamhik.data.convert import convert
+
+    folder = _Scratch(options.scratch)
+    target = os.path.join(folder.path, "view.zarr")
+    store = convert(path, target, multilabel=options.multilabel, n_jobs=options.n_jobs)
+    return replace(_store_view(store, path), scratch=folder)
+
+
+def _store_view(store: Store, name: str) -> View:
+    return View(store, name, store.nnz / max(store.shape[0], 1), tuple(store.paths), is_store=True)
+
+
+def _dense_view(array: Any, name: str, *paths: str) -> View:
+    """Of an array that is not in memory, whose values are checked as they are read."""
+    return View(array, name, array.shape[-1] if array.shape else 0, paths)
+
+
+def _finite_floats(data: object, name: str, first_row: int) -> FloatRows:
+    rows = as_matrix(data, name)
+    dtype = np.promote_types(rows.dtype, np.float32) if rows.dtype.itemsize <= 8 else float
+    rows = (sp.csr_array(rows) if is_sparse(rows) else rows).astype(dtype, copy=False)
+    if is_sparse(rows) and not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    require_finite(rows, name, first_row)
+    return rows
+
+
+def _take(view: View, columns: np.ndarray | None, rows: np.ndarray) -> FloatRows:
+    return view.read(slice(int(rows[0]), int(rows[-1]) + 1), columns)[rows - rows[0]]
+
+
+class _Scratch:
+    """A folder that is removed with its last user, or when Python exits."""
+
+    def __init__(self, parent: str | None) -> None:
+        if parent is not None and not os.path.isdir(parent):
+            raise StreamhikError(f"there is no scratch folder {parent}")
+        self.path = tempfile.mkdtemp(prefix="streamhik-", dir=parent)
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+class _NpyFile:
+    """Mapped for one read at a time, so its pages do not pile up and it pickles as its path."""
+
+    def __init__(self, path: str) -> None:
+        self.path = absolute(path)
+        self.shape = self._map().shape
+
+    def __getitem__(self, index: slice | tuple[slice, slice | np.ndarray]) -> np.ndarray:
+        return np.array(self._map()[index])
+
+    def _map(self) -> np.ndarray:
+        try:
+            return np.load(self.path, mmap_mode="r", allow_pickle=False)
+        except FileNotFoundError:
+            raise StreamhikError(f"{self.path}: no such file") from None
+        except (ValueError, EOFError):
+            raise StreamhikError(f"{self.path} is not a whole .npy file of numbers") from None
