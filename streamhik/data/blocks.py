@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Schema(NamedTuple):
     multilabel: bool = False
 
 
+@runtime_checkable
 class Source(Protocol):
     """Rows in a fixed order. Pickling one sends where the rows are, unless they are in memory."""
 

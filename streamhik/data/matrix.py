@@ -1,13 +1,13 @@
 """SciPy, NumPy and Dask matrices as sources. Only the block being read is copied."""
 
 import sys
-import threading
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Schema, Source
+from streamhik.data.blocks import Block, Reader, Schema, Source
 from streamhik.data.indexed import Rows, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import Labels, slice_labels
 from streamhik.runtime.errors import StreamhikError
@@ -53,8 +53,12 @@ class MatrixSource(Rows):
         return Block(*arrays, *slice_labels(*self.labels, start, stop))
 
     def part(self, start: int, stop: int) -> Source:
-        labels = slice_labels(*self.labels, start, stop)
-        return MatrixSource(self._view(start, stop), labels, self.first_row + start)
+        return self._piece(MatrixSource, self._view(start, stop), start)
+
+    def _piece(self, kind: type["MatrixSource"], rows: Any, start: int) -> "MatrixSource":
+        """A source of `rows`, which are ours from `start` on, with their labels."""
+        labels = slice_labels(*self.labels, start, start + rows.shape[0])
+        return kind(rows, labels, self.first_row + start)
 
     def _view(self, start: int, stop: int) -> "np.ndarray | csr_array":
         if not is_sparse(self.matrix):
@@ -71,54 +75,23 @@ class MatrixSource(Rows):
 class DaskSource(MatrixSource):
     """Computes one band of chunks at a time, and cuts its blocks from that."""
 
-    def __init__(self, matrix: "da.Array", labels: Labels, first_row: int = 0) -> None:
-        super().__init__(matrix, labels, first_row)
-        self._edges = np.cumsum([0, *matrix.chunks[0]]).tolist()
-        self._lock = threading.Lock()
-        self._bands: dict[int, MatrixSource] = {}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return DaskSource, (self.matrix, self.labels, self.first_row)
-
-    def cuts(self, start: int, stop: int, nnz: int) -> Iterator[tuple[int, int]]:
-        for band, first, last in self._overlaps(start, stop):
-            edge = self._edges[band]
-            for a, b in self._band(band).cuts(first, last, nnz):
-                yield edge + a, edge + b
+    def readers(self, nnz: int) -> Iterator[Reader]:
+        for band, start in self._bands():
+            yield from self._computed(band, start).readers(nnz)
 
     def split(self, nnz: int) -> list[Source]:
-        parts: list[Source] = []
-        for band, _, rows in self._overlaps(0, self.shape[0]):
-            start = self._edges[band]
-            labels = slice_labels(*self.labels, start, start + rows)
-            matrix = _culled(self.matrix.blocks[band])
-            parts.append(DaskSource(matrix, labels, self.first_row + start))
-        return parts
+        return [self._piece(DaskSource, _culled(band), start) for band, start in self._bands()]
 
     def block(self, start: int, stop: int) -> Block:
-        blocks = [self._band(band).block(a, b) for band, a, b in self._overlaps(start, stop)]
-        return Block(
-            np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)])),
-            np.concatenate([np.empty(0, np.int32), *(block.indices for block in blocks)]),
-            np.concatenate([np.empty(0, np.float32), *(block.data for block in blocks)]),
-            *slice_labels(*self.labels, start, stop),
-        )
+        return self._computed(self.matrix[start:stop], start).block(0, stop - start)
 
-    def _overlaps(self, start: int, stop: int) -> list[tuple[int, int, int]]:
-        """Each band that holds some of the rows, and which of its own rows those are."""
-        bands = enumerate(zip(self._edges, self._edges[1:], strict=False))
-        spans = [(band, max(start, a) - a, min(stop, b) - a) for band, (a, b) in bands]
-        return [span for span in spans if span[1] < span[2]]
+    def _bands(self) -> Iterator[tuple["da.Array", int]]:
+        """Each band that holds rows, and the number of its first."""
+        edges = pairwise(np.cumsum([0, *self.matrix.chunks[0]]).tolist())
+        return ((self.matrix.blocks[band], a) for band, (a, b) in enumerate(edges) if a < b)
 
-    def _band(self, band: int) -> MatrixSource:
-        with self._lock:
-            if band not in self._bands:
-                if len(self._bands) > 1:  # keep one more, for readers that are still on it
-                    del self._bands[next(iter(self._bands))]
-                rows = compute_here(self.matrix.blocks[band])
-                first_row = self.first_row + self._edges[band]
-                self._bands[band] = MatrixSource(as_matrix(rows), first_row=first_row)
-            return self._bands[band]
+    def _computed(self, rows: "da.Array", start: int) -> MatrixSource:
+        return self._piece(MatrixSource, as_matrix(compute_here(rows)), start)
 
 
 def _culled(array: "da.Array") -> "da.Array":

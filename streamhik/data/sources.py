@@ -4,7 +4,6 @@ import glob
 import os
 import re
 import sys
-from typing import Protocol, runtime_checkable
 
 from streamhik.data.blocks import Source
 from streamhik.data.labels import as_labels
@@ -15,15 +14,10 @@ from streamhik.files.paths import absolute, filesystem, is_stream, is_url, reach
 from streamhik.runtime.errors import StreamhikError
 
 
-@runtime_checkable
-class _Opened(Source, Protocol):
-    """`Source`, in a form that `isinstance` accepts."""
-
-
 def is_stored(X: object) -> bool:
     """Whether X is a path, a list of paths or a source, rather than a matrix."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, str | os.PathLike) or isinstance(X, _Opened)
+    return isinstance(first, str | os.PathLike) or isinstance(X, Source)
 
 
 def as_source(
@@ -35,12 +29,12 @@ def as_source(
     """
     if names := _names(data):
         data = _open(names, multilabel, label)
-    elif label is not None and isinstance(data, _Opened) and data.paths:
+    elif label is not None and isinstance(data, Source) and data.paths:
         data = _open(data.paths, multilabel, label)
     elif label is not None:
         raise StreamhikError("label names a column of a store's obs; give a matrix its labels as y")
 
-    if not isinstance(data, _Opened):
+    if not isinstance(data, Source):
         matrix = as_matrix(data)
         labels = as_labels(y, matrix.shape[0], multilabel)
         return (DaskSource if is_dask(matrix) else MatrixSource)(matrix, labels)

@@ -12,15 +12,10 @@ from streamhik.runtime.errors import StreamhikError
 _SHARE_OF_FREE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CGROUP = Path("/sys/fs/cgroup")
-# Limit, use, and the part of the use that is idle page cache: version 2, then version 1.
+# The folder, limit, use, and the part of the use that is idle page cache: version 2, then 1.
 _CGROUP_FILES = (
-    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    (
-        "memory/memory.limit_in_bytes",
-        "memory/memory.usage_in_bytes",
-        "memory/memory.stat",
-        "total_inactive_file",
-    ),
+    ("", "memory.max", "memory.current", "inactive_file"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
 
 
@@ -56,10 +51,11 @@ def free_memory() -> int:
 
 def container_free(root: Path) -> list[int]:
     free = []
-    for limit, used, stat, idle in _CGROUP_FILES:
+    for name, limit, used, idle in _CGROUP_FILES:
+        folder = root / name
         try:
-            stats = dict(line.split() for line in (root / stat).read_text().splitlines())
-            room = int((root / limit).read_text()) - int((root / used).read_text())
+            stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            room = int((folder / limit).read_text()) - int((folder / used).read_text())
             free.append(max(room + int(stats[idle]), 0))
         except (OSError, ValueError, KeyError):  # the other version, or no limit ("max")
             continue

@@ -59,30 +59,14 @@ class TextFile:
 class TextSource:
     def __init__(self, files: list[TextFile], multilabel: bool) -> None:
         self.files, self.multilabel = files, multilabel
+        self.name = files[0].name + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+        self.schema = Schema(None, "numbers", multilabel)
+        urls = [file.url for file in files]
+        self.paths = [] if any(map(is_stream, urls)) else urls
+        sizes = [file.stop - file.start for file in files if file.stop is not None]
+        self.size = sum(sizes) if len(sizes) == len(files) else None
+        self.rereadable = all(file.seekable and not is_url(file.url) for file in files)
         self._widths = {0}  # a set, because threads add to it
-
-    @property
-    def name(self) -> str:
-        others = len(self.files) - 1
-        return self.files[0].name + (f" and {others} more" if others else "")
-
-    @property
-    def paths(self) -> list[str]:
-        urls = [file.url for file in self.files]
-        return [] if any(map(is_stream, urls)) else urls
-
-    @property
-    def schema(self) -> Schema:
-        return Schema(None, "numbers", self.multilabel)
-
-    @property
-    def size(self) -> int | None:
-        sizes = [file.stop - file.start for file in self.files if file.stop is not None]
-        return sum(sizes) if len(sizes) == len(self.files) else None
-
-    @property
-    def rereadable(self) -> bool:
-        return all(file.seekable and not is_url(file.url) for file in self.files)
 
     @property
     def width(self) -> int:
