@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -100,7 +101,8 @@ def as_dask(
     blocks = blockwise(
         _block, name, "ij", TaskRef(key), None, ArraySliceDep(sizes), "ij", numblocks={}
     )
-    layers = {key: {key: Task(key, _Ready(matrix))}, name: blocks}
+    ready = Task(key, partial(matrix.ready, ONE_THREAD))  # the one task that all blocks share
+    layers = {key: {key: ready}, name: blocks}
     graph = HighLevelGraph(layers, {key: set(), name: {key}})
     return da.Array(graph, name, sizes, meta=np.empty((0, 0), np.float32))
 
@@ -129,21 +131,11 @@ def recipe_of(array: "da.Array") -> Matrix | None:
     """The recipe behind an unchanged result of `as_dask`."""
     key = _recipe_key(array.name)
     layer = getattr(array.dask, "layers", {}).get(key)
-    return None if layer is None else layer[key].func.matrix
+    return None if layer is None else layer[key].func.func.__self__
 
 
 def _recipe_key(name: str) -> str:
     return f"recipe-{name}"
-
-
-class _Ready:
-    """The one task that all blocks share."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.matrix = matrix
-
-    def __call__(self) -> Matrix:
-        return self.matrix.ready(ONE_THREAD)
 
 
 def _block(matrix: Matrix, region: tuple[slice, slice]) -> np.ndarray:

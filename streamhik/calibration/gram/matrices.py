@@ -31,7 +31,7 @@ Tile = tuple[slice, slice, int]  # rows, columns, and how many blocks it stands 
 Elementwise = Callable[[np.ndarray], np.ndarray]  # gives a new float32 array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Computed:
     """A kernel between two views. The right one holds the training rows."""
 
@@ -48,30 +48,12 @@ class Computed:
                 f"{left.name} has {left.shape[1]:,} columns; "
                 f"expected {right.shape[1]:,} as in {right.name}{hint}"
             )
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.left.shape[0], self.right.shape[0]
-
-    @property
-    def views(self) -> list[View]:
-        return [self.left, self.right]
-
-    @property
-    def chunks(self) -> tuple[int, int]:
+        self.shape, self.views = (left.shape[0], right.shape[0]), [left, right]
         side = _side(max(self.shape))
-        return (
-            min(side, self.left.rows_holding(BLOCK_VALUES)),
-            min(side, self.right.rows_holding(BLOCK_VALUES)),
-        )
-
-    @property
-    def panels(self) -> tuple[int, int]:
-        return self.left.rows_holding(_PANEL_VALUES), self.right.rows_holding(_PANEL_VALUES)
-
-    @property
-    def symmetric(self) -> bool:
-        return self.left is self.right and self.kernel.function is None
+        affordable = left.rows_holding(BLOCK_VALUES), right.rows_holding(BLOCK_VALUES)
+        self.chunks = _smallest([(side, side), affordable])
+        self.panels = left.rows_holding(_PANEL_VALUES), right.rows_holding(_PANEL_VALUES)
+        self.symmetric = left is right and self.kernel.function is None
 
     def ready(self, executor: Executor) -> "Computed":
         distance = self.kernel.unscaled_distance
@@ -92,7 +74,7 @@ class Computed:
         return left, left if same else self.right.read(columns)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Stored:
     """A matrix that the user computed. `training` is the one whose mean scales distances."""
 
@@ -101,28 +83,15 @@ class Stored:
     columns: np.ndarray | None = None  # where each of our columns is in the view; None: in place
     training: "Stored | None" = None
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.view.shape[0], self.view.shape[1] if self.columns is None else len(self.columns)
-
-    @property
-    def views(self) -> list[View]:
-        return [self.view, *(self.training.views if self.training else [])]
-
-    @property
-    def chunks(self) -> tuple[int, int]:
+    def __post_init__(self) -> None:
+        rows, width = self.view.shape
+        self.shape = rows, width if self.columns is None else len(self.columns)
+        self.views: list[View] = [self.view, *(self.training.views if self.training else [])]
+        down = across = _side(max(self.shape))
         if self.view.is_store:  # whose rows can only be read whole
-            return max(1, BLOCK_VALUES // max(self.view.shape[1], self.shape[1])), self.shape[1]
-        side = _side(max(self.shape))
-        return side, side
-
-    @property
-    def panels(self) -> tuple[int, int]:
-        return self.chunks
-
-    @property
-    def symmetric(self) -> bool:
-        return False
+            down, across = max(1, BLOCK_VALUES // max(width, self.shape[1], 1)), self.shape[1]
+        self.chunks = self.panels = down, across
+        self.symmetric = False
 
     def ready(self, executor: Executor) -> "Stored":
         distance = self.kernel.unscaled_distance
@@ -139,7 +108,7 @@ class Stored:
         return self.block(rows, columns)[i, j]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Combined:
     """A weighted sum of mapped matrices."""
 
@@ -147,25 +116,12 @@ class Combined:
     maps: Sequence[Elementwise]
     weights: Sequence[float]
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.parts[0].shape
-
-    @property
-    def views(self) -> list[View]:
-        return [view for part in self.parts for view in part.views]
-
-    @property
-    def chunks(self) -> tuple[int, int]:
-        return _smallest([part.chunks for part in self.parts])
-
-    @property
-    def panels(self) -> tuple[int, int]:
-        return _smallest([part.panels for part in self.parts])
-
-    @property
-    def symmetric(self) -> bool:
-        return all(part.symmetric for part in self.parts)
+    def __post_init__(self) -> None:
+        self.shape: tuple[int, int] = self.parts[0].shape
+        self.views: list[View] = [view for part in self.parts for view in part.views]
+        self.chunks: tuple[int, int] = _smallest([part.chunks for part in self.parts])
+        self.panels: tuple[int, int] = _smallest([part.panels for part in self.parts])
+        self.symmetric: bool = all(part.symmetric for part in self.parts)
 
     def ready(self, executor: Executor) -> "Combined":
         return replace(self, parts=[part.ready(executor) for part in self.parts])

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 from streamhik.data.matrix import is_sparse
 from streamhik.data.views import FloatRows, dense
 from streamhik.runtime.compiler import aligned_zeros, compiled, inlined
+from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
 
@@ -29,7 +30,6 @@ _DENSE_ABOVE = {MINIMUM: 0.25, PRODUCT: 0.25, HARMONIC: 0.5}
 _DENSE_PAIRS_ABOVE = 0.15
 
 _Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # indptr, indices and data
-_Index = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # keys, starts, rows and values
 
 
 def cross_sums(term: int, left: FloatRows, right: FloatRows) -> Iterator[tuple[slice, np.ndarray]]:
@@ -38,8 +38,7 @@ def cross_sums(term: int, left: FloatRows, right: FloatRows) -> Iterator[tuple[s
     rows, columns = left.shape[0], right.shape[0]
     out = np.empty((_STRIP, -(-columns // _LANES) * _LANES))
     if is_sparse(left):
-        indptr, indices, data = _bare(left)
-        index = _invert(_bare(right))
+        (indptr, indices, data), index = _inverted(left, right)
     else:
         panels = _transposed_panels(right)
         strip = np.zeros((_STRIP, panels.shape[1]))
@@ -194,52 +193,33 @@ def _dense_cross(
                 _tile(HARMONIC, left[i:], panels[p], out[i:], p * _LANES)
 
 
-def _invert(csr: _Csr) -> _Index:
-    """An inverted index in a hash table, so that its size does not depend on the largest id."""
-    _, indices, data = csr
-    distinct = min(len(indices), int(indices.max(initial=0)) + 1)
-    slots = 2 << distinct.bit_length()
-    keys, starts = np.zeros(slots, np.uint64), np.zeros(slots + 2, np.uint64)
-    index = keys, starts, np.empty(len(data), np.uint32), np.empty(len(data))
-    _fill_index(csr, index)
-    return index
+def _inverted(left: sp.csr_array, right: sp.csr_array) -> tuple[_Csr, _Csr]:
+    """`left` by row and `right` by feature, renumbered so that no size depends on the largest id.
 
-
-@inlined
-def _slot(keys: np.ndarray, feature: np.uint64) -> np.uint64:
-    """Where `feature + 1` is or would go. An empty slot holds 0."""
-    key, mask = feature + uint64(1), uint64(len(keys) - 1)
-    slot = ((key * uint64(0x9E3779B97F4A7C15)) >> uint64(32)) & mask
-    while keys[slot] != key and keys[slot] != 0:
-        slot = (slot + uint64(1)) & mask
-    return slot
-
-
-@compiled
-def _fill_index(csr: _Csr, index: _Index) -> None:
-    (indptr, indices, data), (keys, starts, rows, values) = csr, index
-    one = uint64(1)
-    for feature in indices:
-        slot = _slot(keys, feature)
-        keys[slot] = feature + one
-        starts[slot + uint64(2)] += one
-    for s in range(2, len(starts)):
-        starts[s] += starts[s - 1]
-    for row in range(len(indptr) - 1):
-        for at in range(indptr[row], indptr[row + 1]):
-            after = _slot(keys, indices[at]) + one
-            rows[starts[after]], values[starts[after]] = row, data[at]
-            starts[after] += one
+    Number 0 stands for all the features that `right` lacks.
+    """
+    ids = [rows.indices.astype(np.int64) for rows in (left, right)]
+    seen = Dictionary()
+    seen.add(ids[1])
+    numbers = Dictionary.of(seen.items()[0], np.arange(seen.size))
+    ours, theirs = (numbers.get(each) - ABSENT for each in ids)
+    index = sp.csr_array(
+        (right.data, theirs, right.indptr), (right.shape[0], seen.size + 1)
+    ).tocsc()
+    return (
+        (left.indptr.astype(np.uint64), ours.view(np.uint32), left.data.astype(float)),
+        (index.indptr.astype(np.uint64), index.indices.astype(np.uint32), index.data.astype(float)),
+    )
 
 
 @compiled
-def _sparse_cross(term: int, csr: _Csr, index: _Index, out: np.ndarray) -> None:
-    (indptr, indices, data), (keys, starts, rows, values) = csr, index
+def _sparse_cross(term: int, csr: _Csr, index: _Csr, out: np.ndarray) -> None:
+    (indptr, indices, data), (starts, rows, values) = csr, index
     for i in range(len(indptr) - 1):
         sums = out[i]
         for at in range(indptr[i], indptr[i + 1]):
-            slot, a = _slot(keys, indices[at]), data[at]
-            for p in range(starts[slot], starts[slot + uint64(1)]):
+            feature, a = indices[at], data[at]
+            for p in range(starts[feature], starts[feature + uint64(1)]):
                 sums[rows[p]] += _term(term, a, values[p])
 
 
