@@ -1,15 +1,20 @@
-"""What the estimators share around a fit: its seed, its memory, and how it ended."""
+"""What the estimators share around a fit: its options, its memory, and how it ended."""
 
+import os
 import warnings
+from dataclasses import fields
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 
 from streamhik.svm.certificate import Certificate
+from streamhik.svm.options import Options
 
 SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
+_SAME_NAME = {field.name for field in fields(Options)} - {"seed"}
 
 
 def seed_of(random_state: Any) -> int:
@@ -18,18 +23,34 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-def adopt_certificate(estimator: Any, certificate: Certificate) -> None:
-    estimator.C_, estimator.n_iter_ = certificate.C, certificate.passes
-    estimator.primal_, estimator.dual_ = certificate.primal, certificate.dual
-    estimator.gap_, estimator.converged_ = certificate.gap, certificate.converged
+class SVMClassifier(ClassifierMixin, BaseEstimator):
+    """A classifier whose parameters include some of `Options`, and whose fit is certified."""
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
-def warn_if_short(estimator: Any) -> None:
-    """Call from `fit`, so that the warning points at the user's line."""
-    if not estimator.converged_:
-        warnings.warn(
-            f"stopped after {estimator.n_iter_} passes at a gap of {estimator.gap_:.2e}, short of"
-            f" {estimator.tol:g}; raise max_passes or tol, or lower C",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    def _options(self) -> Options:
+        chosen = {name: value for name, value in vars(self).items() if name in _SAME_NAME}
+        chosen["scratch"] = self.scratch and os.fspath(self.scratch)
+        return Options(seed=seed_of(self.random_state), **chosen)
+
+    def _adopt_options(self, options: Options) -> Self:
+        chosen = {name: getattr(options, name) for name in _SAME_NAME.intersection(vars(self))}
+        return self.set_params(random_state=options.seed, **chosen)
+
+    def _adopt_certificate(self, certificate: Certificate) -> None:
+        self.C_, self.n_iter_ = certificate.C, certificate.passes
+        self.primal_, self.dual_ = certificate.primal, certificate.dual
+        self.gap_, self.converged_ = certificate.gap, certificate.converged
+
+    def _warn_if_short(self) -> None:
+        """Call from `fit`, so that the warning points at the user's line."""
+        if not self.converged_:
+            warnings.warn(
+                f"stopped after {self.n_iter_} passes at a gap of {self.gap_:.2e}, short of"
+                f" {self.tol:g}; raise max_passes or tol, or lower C",
+                ConvergenceWarning,
+                stacklevel=3,
+            )

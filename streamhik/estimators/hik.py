@@ -2,23 +2,17 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from streamhik.data.blocks import Block, Source
 from streamhik.data.labels import as_labels
-from streamhik.data.sources import as_source
+from streamhik.data.sources import as_source, is_stored
 from streamhik.estimators import explanation, inputs, plots
-from streamhik.estimators.fitting import (
-    SCIKIT_LEARN_BYTES,
-    adopt_certificate,
-    seed_of,
-    warn_if_short,
-)
+from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, SVMClassifier
 from streamhik.estimators.scoring import compare, scoring_map
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
@@ -31,10 +25,9 @@ from streamhik.svm.training import train
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_SAME_NAME = [field.name for field in fields(Options) if field.name != "seed"]
 
-
-class HIKClassifier(ClassifierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class HIKClassifier(SVMClassifier):
     """An SVM with the histogram intersection kernel, or another additive one, trained streaming.
 
     X is a SciPy, NumPy or Dask matrix, a data frame, a store, or the path or URL of a store or
@@ -102,48 +95,26 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         Whether the gap is within `tol`.
     """
 
-    def __init__(
-        self,
-        C: float | None = None,
-        *,
-        bias: float | None = None,
-        tol: float = Options.tol,
-        kernel: str | Callable[[Any], Any] = Options.kernel,
-        gamma: float | None = None,
-        power: float = Options.power,
-        levels: int | None = None,
-        quantizer: str = Options.quantizer,
-        loss: str = Options.loss,
-        solver: str = Options.solver,
-        class_weight: Mapping[Any, float] | str | None = None,
-        scale_rows: str | None = None,
-        scale_features: bool = False,
-        max_passes: int = Options.max_passes,
-        memory: int | str | None = None,
-        scratch: str | os.PathLike[str] | None = None,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = Options.seed,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.C = C
-        self.bias = bias
-        self.tol = tol
-        self.kernel = kernel
-        self.gamma = gamma
-        self.power = power
-        self.levels = levels
-        self.quantizer = quantizer
-        self.loss = loss
-        self.solver = solver
-        self.class_weight = class_weight
-        self.scale_rows = scale_rows
-        self.scale_features = scale_features
-        self.max_passes = max_passes
-        self.memory = memory
-        self.scratch = scratch
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    C: float | None = None
+    _: KW_ONLY
+    bias: float | None = None
+    tol: float = Options.tol
+    kernel: str | Callable[[Any], Any] = Options.kernel
+    gamma: float | None = None
+    power: float = Options.power
+    levels: int | None = None
+    quantizer: str = Options.quantizer
+    loss: str = Options.loss
+    solver: str = Options.solver
+    class_weight: Mapping[Any, float] | str | None = None
+    scale_rows: str | None = None
+    scale_features: bool = False
+    max_passes: int = Options.max_passes
+    memory: int | str | None = None
+    scratch: str | os.PathLike[str] | None = None
+    warm_start: bool = False
+    random_state: int | np.random.RandomState | None = Options.seed
+    n_jobs: int | None = None
 
     def fit(
         self,
@@ -182,7 +153,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES)
         self._alphas = alphas
         self._adopt(model, label, indicator_width)
-        warn_if_short(self)
+        self._warn_if_short()
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -355,20 +326,14 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.classifier_tags.multi_label = True
         return tags
-
-    def _options(self) -> Options:
-        chosen = {name: getattr(self, name) for name in _SAME_NAME}
-        chosen["scratch"] = self.scratch and os.fspath(self.scratch)
-        return Options(seed=seed_of(self.random_state), **chosen)
 
     def _labelled_source(
         self, X: Any, y: Any, multilabel: bool, label: str | None
     ) -> tuple[Source, int | None]:
         """The rows to train on, and the width of y if it is an indicator."""
-        if inputs.is_stored(X):
+        if is_stored(X):
             self.__dict__.pop("feature_names_in_", None)
             return as_source(X, y, multilabel=multilabel, label=label), None
         matrix = inputs.checked_matrix(self, X)
@@ -378,7 +343,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
 
     def _source(self, X: Any, labelled: bool = False) -> Source:
         check_is_fitted(self)
-        if inputs.is_stored(X):
+        if is_stored(X):
             label = self._label if labelled else None
             return as_source(X, multilabel=self._model.multilabel, label=label)
         validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)  # names only
@@ -410,7 +375,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.arange(indicator_width) if indicator_width else model.classes
         self.n_features_in_ = model.n_columns
         self.intercept_ = self._widened(model.intercepts, absent=-1)
-        adopt_certificate(self, model.certificate)
+        self._adopt_certificate(model.certificate)
 
     def _name(self, feature: int) -> Any:
         names = getattr(self, "feature_names_in_", ())
@@ -427,8 +392,7 @@ class HIKClassifier(ClassifierMixin, BaseEstimator):
 
 def load_classifier(path: str) -> HIKClassifier:
     model = read_model(path)
-    chosen = {name: getattr(model.options, name) for name in _SAME_NAME}
-    classifier = HIKClassifier(random_state=model.options.seed, **chosen)
+    classifier = HIKClassifier()._adopt_options(model.options)
     classifier._adopt(model, None, None)
     return classifier
 

@@ -1,6 +1,5 @@
 """scikit-learn's conventions for X and y, in front of the sources that training reads."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,13 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamhik.data.labels import plain_labels
-from streamhik.data.matrix import as_matrix
+from streamhik.data.matrix import as_matrix, is_dask
 from streamhik.runtime.errors import StreamhikError
-
-
-def is_stored(X: Any) -> bool:
-    """Whether X is a store, a path or a list of paths, rather than a matrix."""
-    first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, str | os.PathLike) or hasattr(X, "readers")
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
     """X as CSR, a NumPy array or a Dask array. One that is already such is not copied."""
-    if hasattr(X, "dask") and hasattr(X, "chunks"):
+    if is_dask(X):
         return as_matrix(X)  # its values are checked block by block, as they are computed
     return check_array(X, accept_sparse="csr", input_name="X", estimator=estimator)
 

@@ -1,5 +1,6 @@
 """Histogram matching of one Gram matrix to another."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import dask.array as da
 
 
+@dataclass(eq=False, repr=False)
 class HistogramMatcher(BaseEstimator):
     """Give a kernel the distribution of a template kernel, keeping the order of its values.
 
@@ -44,18 +46,11 @@ class HistogramMatcher(BaseEstimator):
         Bounds how far a value's rank in the template is from its rank in the source.
     """
 
-    def __init__(
-        self,
-        bins: int | None = None,
-        *,
-        exact: bool | None = None,
-        random_state: int = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.bins = bins
-        self.exact = exact
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    bins: int | None = None
+    _: KW_ONLY
+    exact: bool | None = None
+    random_state: int = 0
+    n_jobs: int | None = None
 
     def fit(self, K: object, template: object) -> "HistogramMatcher":
         """Learn the map from two training Gram matrices, or from their summaries.

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -18,12 +17,7 @@ from streamhik.calibration.learning.classifier import decide
 from streamhik.calibration.learning.combination import MultiKernel, Settings
 from streamhik.calibration.learning.view_sets import as_in_training, as_views, paired, single_labels
 from streamhik.data.views import PathOptions, View
-from streamhik.estimators.fitting import (
-    SCIKIT_LEARN_BYTES,
-    adopt_certificate,
-    seed_of,
-    warn_if_short,
-)
+from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, SVMClassifier
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.svm.options import Options
@@ -32,7 +26,8 @@ if TYPE_CHECKING:
     import dask.array as da
 
 
-class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
+@dataclass(eq=False, repr=False)
+class MultiKernelClassifier(SVMClassifier):
     """An SVM on several kernels, calibrated by histogram matching and then combined.
 
     Views are a list or dict of stores, paths or matrices with the same rows, or a single one for
@@ -100,36 +95,20 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         Whether the gap reached `tol`.
     """
 
-    def __init__(
-        self,
-        kernels: object = "hik",
-        template: int | str | None = Settings.template,
-        combine: str = Settings.combine,
-        *,
-        C: float | None = None,
-        p: float = Settings.p,
-        landmarks: int = Settings.landmarks,
-        exact: bool | None = None,
-        tol: float = Options.tol,
-        max_passes: int = Options.max_passes,
-        memory: int | str | None = None,
-        scratch: str | os.PathLike[str] | None = None,
-        random_state: int | np.random.RandomState | None = Options.seed,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.kernels = kernels
-        self.template = template
-        self.combine = combine
-        self.C = C
-        self.p = p
-        self.landmarks = landmarks
-        self.exact = exact
-        self.tol = tol
-        self.max_passes = max_passes
-        self.memory = memory
-        self.scratch = scratch
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    kernels: object = "hik"
+    template: int | str | None = Settings.template
+    combine: str = Settings.combine
+    _: KW_ONLY
+    C: float | None = None
+    p: float = Settings.p
+    landmarks: int = Settings.landmarks
+    exact: bool | None = None
+    tol: float = Options.tol
+    max_passes: int = Options.max_passes
+    memory: int | str | None = None
+    scratch: str | os.PathLike[str] | None = None
+    random_state: int | np.random.RandomState | None = Options.seed
+    n_jobs: int | None = None
 
     def fit(self, views: object, y: object = None) -> "MultiKernelClassifier":
         """Calibrate the kernels, combine them, and train.
@@ -147,7 +126,7 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
             This estimator, fitted.
         """
         self._fit(views, y, maps_only=False)
-        warn_if_short(self)
+        self._warn_if_short()
         return self
 
     def calibrate(self, views: object, y: object = None) -> "MultiKernelClassifier":
@@ -260,22 +239,13 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         specs = self.kernels if isinstance(self.kernels, list | tuple) else [self.kernels]
-        tags.input_tags.sparse = True
         # So that scikit-learn's splitters cut a precomputed matrix by its columns too.
         tags.input_tags.pairwise = all(name_of(spec).endswith("precomputed") for spec in specs)
         return tags
 
     def _fit(self, views: object, y: object, maps_only: bool) -> "MultiKernelClassifier":
         settings = Settings(self.template, self.combine, self.p, self.landmarks, self.exact)
-        options = Options(
-            C=self.C,
-            tol=self.tol,
-            max_passes=self.max_passes,
-            seed=seed_of(self.random_state),
-            memory=self.memory,
-            scratch=self._path_options.scratch,
-        )
-        executor = choose_executor(self.n_jobs)
+        options, executor = self._options(), choose_executor(self.n_jobs)
         specs, opened = paired(self.kernels, as_views(views, self._path_options))
         kernels = [Kernel.parse(spec) for spec in specs]
         labels = single_labels(opened, y)
@@ -307,18 +277,12 @@ class MultiKernelClassifier(ClassifierMixin, BaseEstimator):
         self.weights_, self.negative_share_ = model.weights, model.negative_share
         if model.classifier:
             self.classes_ = model.classifier.classes
-            adopt_certificate(self, model.classifier.certificate)
+            self._adopt_certificate(model.classifier.certificate)
         return self
 
 
 def load_calibration(path: str) -> MultiKernelClassifier:
     model = calibration_file.load(path)
-    options = model.options
-    return MultiKernelClassifier(
-        list(map(str, model.calibration.kernels)),
-        **asdict(model.settings),
-        C=options.C,
-        tol=options.tol,
-        max_passes=options.max_passes,
-        random_state=options.seed,
-    )._adopt(model)
+    kernels = list(map(str, model.calibration.kernels))
+    classifier = MultiKernelClassifier(kernels, **asdict(model.settings))
+    return classifier._adopt_options(model.options)._adopt(model)

@@ -34,6 +34,12 @@ def _counted(function: Callable[[Model, Block], R], model: Model, block: Block) 
     return block.rows, function(model, block)
 
 
+def stopped_short(Cs: list[float], converged: list[bool], tol: float) -> str | None:
+    """Words for the values of C whose folds did not all reach `tol`, if there are any."""
+    short = [f"{C:g}" for C, done in zip(Cs, converged, strict=True) if not done]
+    return f"C = {', '.join(short)} stopped short of a gap of {tol:g}" if short else None
+
+
 def label_text(label: Any) -> str:
     """A label as a person writes it: 1, not 1.0."""
     if isinstance(label, float | np.floating) and float(label).is_integer():

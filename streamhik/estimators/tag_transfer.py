@@ -1,5 +1,6 @@
 """Annotation by nearest neighbours under several matched distances."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any
 
@@ -16,6 +17,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 
 
+@dataclass(eq=False, repr=False)
 class TagTransfer(BaseEstimator):
     """Give a row the tags of its nearest training rows (JEC), after matching the distances.
 
@@ -51,24 +53,14 @@ class TagTransfer(BaseEstimator):
         The largest rank error among the distances' summaries.
     """
 
-    def __init__(
-        self,
-        metrics: object = "l1",
-        template: int | str | None = "cv",
-        *,
-        n_neighbors: int = 5,
-        n_tags: int = 5,
-        exact: bool | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.metrics = metrics
-        self.template = template
-        self.n_neighbors = n_neighbors
-        self.n_tags = n_tags
-        self.exact = exact
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    metrics: object = "l1"
+    template: int | str | None = "cv"
+    _: KW_ONLY
+    n_neighbors: int = 5
+    n_tags: int = 5
+    exact: bool | None = None
+    random_state: int | np.random.RandomState | None = 0
+    n_jobs: int | None = None
 
     def fit(self, views: object, tags: Any = None) -> "TagTransfer":
         """Match the distances, and keep the training rows with their tags.

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import checked_weights
+from streamhik.estimators.scoring import stopped_short
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.svm.folds import CrossValidation, Validation
@@ -53,12 +54,6 @@ def cross_validate(
     goal = CrossValidation(None if Cs is None else list(Cs), folds)
     weights, executor = checked_weights(sample_weight), choose_executor(classifier.n_jobs)
     found = train(source, classifier._options(), executor, goal, weights, SCIKIT_LEARN_BYTES)
-    short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
-    if short:
-        warnings.warn(
-            f"C = {', '.join(short)} stopped short of a gap of {classifier.tol:g};"
-            " raise max_passes or tol",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+    if short := stopped_short(found.Cs, found.converged, classifier.tol):
+        warnings.warn(f"{short}; raise max_passes or tol", ConvergenceWarning, stacklevel=2)
     return found
