@@ -18,13 +18,15 @@ from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
 
+COUNT = click.IntRange(min=1)
+
 
 class Result(NamedTuple):
     """What a command has to say: `fields` with `--json`, and otherwise `text`."""
 
     fields: dict[str, Any]
     text: str
-    stdout_taken: bool = False  # the command's data went there, so this goes to stderr
+    output: str | None = None  # where the command's data went
     is_answer: bool = False  # nothing else comes of the command, so `-q` does not hide it
 
 
@@ -37,35 +39,38 @@ def output_options(command: Callable[..., Result]) -> Callable[..., None]:
     def reporting(quiet: bool, as_json: bool, **arguments: Any) -> None:
         with progress.shown_by(None if quiet else stderr_display()):
             result = command(**arguments)
+        err = result.output in ("-", "/dev/stdout")  # the data has taken stdout
         if as_json:
             fields = json.dumps(result.fields, default=lambda array: array.tolist())
-            click.echo(fields, err=result.stdout_taken)
+            click.echo(fields, err=err)
         elif result.is_answer or not quiet:
-            click.echo(result.text, err=result.stdout_taken)
+            click.echo(result.text, err=err)
 
     return reporting
 
 
 threads_option = click.option(
     "--threads",
-    type=click.IntRange(min=1),
+    type=COUNT,
     metavar="N",
     help="Threads that work in this process.  [default: $OMP_NUM_THREADS, or every core]",
 )
 
 
-def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add `--workers` and `--scheduler`, and keep that cluster open while `command` runs."""
+def job_options(command: Callable[..., Result]) -> Callable[..., None]:
+    """Add the flags of a job that can run on a cluster, and keep that open while it runs."""
 
+    @threads_option
+    @output_options
     @click.option(
         "--workers",
-        type=click.IntRange(min=1),
+        type=COUNT,
         metavar="N",
         help="Start a Dask cluster of N one-thread processes on this machine.",
     )
     @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
     @wraps(command)
-    def clustered(workers: int | None, scheduler: str | None, **arguments: Any) -> Any:
+    def clustered(workers: int | None, scheduler: str | None, **arguments: Any) -> Result:
         if workers is None and scheduler is None:
             return command(**arguments)
         if workers is not None and scheduler is not None:

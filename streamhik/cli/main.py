@@ -28,6 +28,7 @@ COMMANDS = {
     "demo": "Convert, train and predict on real data, with no download.",
 }
 _USES_BLAS = {"calibrate"}
+_HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 100, "show_default": True}
 
 
 class _Commands(click.Group):
@@ -46,10 +47,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(
-    cls=_Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+@click.group(cls=_Commands, context_settings=_HELP)
 @click.version_option(__version__, message="streamhik %(version)s")
 def streamhik() -> None:
     """Histogram-intersection-kernel SVMs for sparse data larger than memory."""

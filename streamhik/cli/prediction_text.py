@@ -1,4 +1,4 @@
-"""The lines that `predict` writes."""
+"""The lines that `predict` writes, and what it says of them."""
 
 import json
 import re
@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from streamhik.cli.common import Result
+from streamhik.data.blocks import Block
 from streamhik.estimators.scoring import Tally, compare, label_text
+from streamhik.svm.model import Model
 
 Batch = tuple[bytes, int, Tally]  # lines, how many, and how they compare with the rows' labels
 
@@ -26,6 +29,10 @@ class PredictionText:
     def header(self) -> bytes:
         return f"# {' '.join(self._names)}\n".encode() if self.with_scores else b""
 
+    def of_block(self, model: Model, block: Block) -> Batch:
+        scores = model.scores(block)
+        return self.batch(model.decide(scores), scores, block.labels, block.label_indptr)
+
     def batch(self, decided: np.ndarray, scores: np.ndarray, labels: Any, indptr: Any) -> Batch:
         tally = Tally() if labels is None else compare(self.classes, decided, labels, indptr)[1]
         return self._lines(decided, scores), len(decided), tally
@@ -44,3 +51,16 @@ class PredictionText:
         cells = np.empty((rows, 1 + problems), object)
         cells[:, 0], cells[:, 1:] = labels, scores
         return (f"%s{' %.8g' * problems}\n" * rows % tuple(cells.ravel().tolist())).encode()
+
+
+def summary(rows: int, total: Tally, multilabel: bool) -> Result:
+    if not total.rows:
+        return Result({"rows": rows, "accuracy": None}, f"Predicted {rows:,} unlabelled rows")
+    fields = {"rows": rows, "accuracy": total.accuracy, "unknown_labels": total.unknown}
+    lines = [f"Accuracy = {100 * total.accuracy:g}% ({total.right}/{total.rows})"]
+    if multilabel:
+        fields["micro_f1"] = total.micro_f1
+        lines.append(f"Micro F1 = {100 * total.micro_f1:g}%")
+    if total.unknown:
+        lines.append(f"Labels that the model never saw, counted as wrong: {total.unknown:,}")
+    return Result(fields, "\n".join(lines))

@@ -23,9 +23,7 @@ def _option(flag: str, kind: Any, text: str, metavar: str | None = None) -> Any:
     """A flag for the field of `Options` of that name, with the field's default."""
     default = getattr(Options, flag[2:].replace("-", "_"))
     kind = click.Choice(kind) if isinstance(kind, tuple) else kind
-    return click.option(
-        flag, type=kind, default=default, show_default=True, metavar=metavar, help=text
-    )
+    return click.option(flag, type=kind, default=default, metavar=metavar, help=text)
 
 
 _FLAGS = [

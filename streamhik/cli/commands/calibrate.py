@@ -1,18 +1,10 @@
 """`streamhik calibrate`."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhik.cli.common import (
-    Result,
-    check_output,
-    cluster_options,
-    output_options,
-    threads_option,
-    warn_if_short,
-)
+from streamhik.cli.common import Result, check_output, job_options, warn_if_short
 from streamhik.cli.training_options import label_option
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options
@@ -21,36 +13,33 @@ if TYPE_CHECKING:
     from streamhik.calibration.learning.combination import MultiKernel
 
 
-_option = partial(click.option, show_default=True)
-
-
 @click.command()
 @click.argument("views", metavar="VIEW...", nargs=-1, required=True)
 @click.argument("out")
-@_option(
+@click.option(
     "--kernel",
     default="hik",
     metavar="K,...",
     help="One for each view, or one for all: hik, chi2, linear, poly, rbf, exp_l1, exp_l2, "
     "exp_chi2, precomputed or exp_precomputed. Parameters follow colons: rbf:gamma=0.1.",
 )
-@_option(
+@click.option(
     "--template",
     default="cv",
     metavar="cv|N",
     help="Choose by cross-validation, match to view N (from 0), or use mean, scaled or none.",
 )
-@_option("--report", metavar="FILE", help="Write an HTML page about the calibration.")
-@_option("--gram", metavar="ZARR", help="Write the combined training kernel, n x n float32.")
-@_option("--maps-only", is_flag=True, help="Train no classifier.")
-@_option(
+@click.option("--report", metavar="FILE", help="Write an HTML page about the calibration.")
+@click.option("--gram", metavar="ZARR", help="Write the combined training kernel, n x n float32.")
+@click.option("--maps-only", is_flag=True, help="Train no classifier.")
+@click.option(
     "--combine",
     type=click.Choice(["average", "mkl"]),
     default="average",
     help="Equal weights, or learned ones.",
 )
-@_option("--p", "p", type=float, default=1.5, help="The norm over kernels in mkl, up to 2.")
-@_option("--landmarks", type=int, default=1000, help="Training rows that span the classifier.")
+@click.option("--p", "p", type=float, default=1.5, help="The norm over kernels in mkl, up to 2.")
+@click.option("--landmarks", type=int, default=1000, help="Training rows that span the classifier.")
 @click.option(
     "--exact/--sampled",
     default=None,
@@ -59,20 +48,22 @@ _option = partial(click.option, show_default=True)
 @click.option(
     "-c", "C", type=float, metavar="C", help="Cost of a margin error.  [default: from the kernel]"
 )
-@_option("--tol", type=float, default=Options.tol, help="Stop at this relative duality gap.")
-@_option("--max-passes", type=int, default=Options.max_passes, help="Stop after this many passes.")
-@_option("--memory", metavar="SIZE", help="Bound on memory while training, such as 2GB.")
-@_option("--scratch", metavar="FOLDER", help="For converted text, and features that do not fit.")
+@click.option("--tol", type=float, default=Options.tol, help="Stop at this relative duality gap.")
+@click.option(
+    "--max-passes", type=int, default=Options.max_passes, help="Stop after this many passes."
+)
+@click.option("--memory", metavar="SIZE", help="Bound on memory while training, such as 2GB.")
+@click.option(
+    "--scratch", metavar="FOLDER", help="For converted text, and features that do not fit."
+)
 @label_option
-@_option("--seed", type=int, default=Options.seed, help="Of the sampled pairs and landmarks.")
-@_option(
+@click.option("--seed", type=int, default=Options.seed, help="Of the sampled pairs and landmarks.")
+@click.option(
     "--overwrite/--no-overwrite",
     default=True,
     help="Replace OUT and ZARR if streamhik wrote them. Nothing else is replaced.",
 )
-@output_options
-@threads_option
-@cluster_options
+@job_options
 def calibrate(
     views: tuple[str, ...],
     out: str,

@@ -1,8 +1,10 @@
 """`streamhik convert`."""
 
+from typing import Any
+
 import click
 
-from streamhik.cli.common import Result, cluster_options, output_options, threads_option
+from streamhik.cli.common import Result, job_options
 
 
 @click.command()
@@ -11,17 +13,8 @@ from streamhik.cli.common import Result, cluster_options, output_options, thread
 @click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4.")
 @click.option("--label", metavar="COLUMN", help="An AnnData input's column of labels, in obs.")
 @click.option("--overwrite", is_flag=True, help="Replace STORE, once the new one is whole.")
-@threads_option
-@output_options
-@cluster_options
-def convert(
-    inputs: tuple[str, ...],
-    store: str,
-    multilabel: bool,
-    label: str | None,
-    overwrite: bool,
-    threads: int | None,
-) -> Result:
+@job_options
+def convert(inputs: tuple[str, ...], store: str, threads: int | None, **flags: Any) -> Result:
     """Convert LIBSVM text to a store.
 
     Each INPUT is a file, a glob or a URL, plain or ending in .gz, .bz2, .xz or .zst; - is standard
@@ -29,9 +22,7 @@ def convert(
     """
     from streamhik.data.convert import convert
 
-    made = convert(
-        inputs, store, multilabel=multilabel, overwrite=overwrite, label=label, n_jobs=threads
-    )
+    made = convert(inputs, store, n_jobs=threads, **flags)
     rows, features = made.shape
     text = f"{store}: {rows:,} rows, {features:,} features, {made.nnz:,} non-zeros"
     return Result({"rows": rows, "features": features, "nnz": made.nnz}, text)

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from streamhik.cli.common import Result, cluster_options, output_options, threads_option
+from streamhik.cli.common import Result, job_options
 from streamhik.cli.training_options import open_flags, training_options
 
 
@@ -26,18 +26,16 @@ def _numbers(text: str) -> list[float]:
     "--folds",
     type=click.IntRange(min=2),
     default=5,
-    show_default=True,
     metavar="K",
     help="Number of stratified folds.",
 )
 @training_options
-@threads_option
-@output_options
-@cluster_options
+@job_options
 def cv(
     data: tuple[str, ...], Cs: list[float] | None, folds: int, threads: int | None, **flags: Any
 ) -> Result:
     """Score each C by cross-validation on DATA, a store or LIBSVM text, and name the best."""
+    from streamhik.estimators.scoring import stopped_short
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm.folds import CrossValidation
     from streamhik.svm.training import train
@@ -47,13 +45,8 @@ def cv(
         source, options, choose_executor(threads), CrossValidation(Cs, folds), sample_weight
     )
 
-    short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
-    if short:
-        warnings.warn(
-            f"C = {', '.join(short)} stopped short of a gap of {options.tol:g};"
-            " raise --max-passes or --tol",
-            stacklevel=1,
-        )
+    if short := stopped_short(found.Cs, found.converged, options.tol):
+        warnings.warn(f"{short}; raise --max-passes or --tol", stacklevel=1)
     means, spreads = found.scores.mean(axis=1), found.scores.std(axis=1)
     table = [f"{'C':>12}  {found.metric:>8}  {'std':>6}"]
     for C, mean, spread in zip(found.Cs, means, spreads, strict=True):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhik.cli.common import Result, aligned, check_output, output_options
+from streamhik.cli.common import COUNT, Result, aligned, check_output, output_options
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -20,14 +20,7 @@ _PICTURES = ("png", "svg", "pdf")
 @click.argument("data", required=False)
 @click.option("--row", type=click.IntRange(min=0), metavar="N", help="Row of DATA.  [default: 0]")
 @click.option("--class", "label", metavar="LABEL", help="Explain the score of this class.")
-@click.option(
-    "--top",
-    type=click.IntRange(min=1),
-    default=9,
-    show_default=True,
-    metavar="N",
-    help="How many features to list.",
-)
+@click.option("--top", type=COUNT, default=9, metavar="N", help="How many features to list.")
 @click.option("--plot-curves", metavar="FILE", help="Draw the listed features' curves.")
 @click.option("--plot-gap", metavar="FILE", help="Draw the duality gap by pass.")
 @output_options

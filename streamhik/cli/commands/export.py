@@ -25,6 +25,4 @@ def export(
     opened = open_store(store, label=label)
     export(opened, file, overwrite=overwrite, n_jobs=threads)
     rows = opened.shape[0]
-    return Result(
-        {"rows": rows}, f"{file}: {rows:,} rows", stdout_taken=file in ("-", "/dev/stdout")
-    )
+    return Result({"rows": rows}, f"{file}: {rows:,} rows", output=file)

@@ -1,26 +1,11 @@
 """`streamhik predict`."""
 
-from collections.abc import Generator
 from contextlib import closing
-from functools import partial
-from typing import TYPE_CHECKING
 
 import click
 
-from streamhik.cli.common import (
-    Result,
-    check_output,
-    cluster_options,
-    output_options,
-    threads_option,
-)
+from streamhik.cli.common import Result, check_output, job_options
 from streamhik.cli.training_options import label_option
-
-if TYPE_CHECKING:
-    from streamhik.cli.prediction_text import Batch, PredictionText
-    from streamhik.data.blocks import Block
-    from streamhik.estimators.scoring import Tally
-    from streamhik.svm.model import Model
 
 
 @click.command()
@@ -29,9 +14,7 @@ if TYPE_CHECKING:
 @click.argument("output")
 @click.option("--scores", is_flag=True, help="Write the decision values after each label.")
 @label_option
-@threads_option
-@output_options
-@cluster_options
+@job_options
 def predict(
     data: tuple[str, ...],
     path: str,
@@ -45,7 +28,7 @@ def predict(
     DATA is a store or LIBSVM text. If it has labels, the accuracy is printed. When MODEL is a
     calibration, DATA is its views, in the order given to `calibrate`.
     """
-    from streamhik.cli.prediction_text import PredictionText
+    from streamhik.cli.prediction_text import PredictionText, summary
     from streamhik.data.sources import as_source
     from streamhik.estimators.scoring import Tally, scoring_map
     from streamhik.files.archive import kind_of
@@ -54,7 +37,6 @@ def predict(
     from streamhik.svm.model_file import read_model
 
     executor = choose_executor(threads)
-    batches: Generator[Batch, None, None]
     if kind_of(path) == "calibration":
         from streamhik.calibration.learning.calibration_file import score_views
         from streamhik.calibration.learning.classifier import decide
@@ -70,7 +52,7 @@ def predict(
         source = as_source(list(data), multilabel=multilabel, label=label)
         check_output(output, source.paths or list(data))
         text = PredictionText(model.classes, multilabel, scores)
-        batches = scoring_map(partial(_batch, text), model, source, executor)
+        batches = scoring_map(text.of_block, model, source, executor)
 
     rows, total = 0, Tally()
     with atomic_file(output) as file, closing(batches):
@@ -79,22 +61,4 @@ def predict(
             file.write(lines)
             rows += count
             total += counted
-    return _summary(rows, total, multilabel)._replace(stdout_taken=output in ("-", "/dev/stdout"))
-
-
-def _batch(text: "PredictionText", model: "Model", block: "Block") -> "Batch":
-    scores = model.scores(block)
-    return text.batch(model.decide(scores), scores, block.labels, block.label_indptr)
-
-
-def _summary(rows: int, total: "Tally", multilabel: bool) -> Result:
-    if not total.rows:
-        return Result({"rows": rows, "accuracy": None}, f"Predicted {rows:,} unlabelled rows")
-    fields = {"rows": rows, "accuracy": total.accuracy, "unknown_labels": total.unknown}
-    lines = [f"Accuracy = {100 * total.accuracy:g}% ({total.right}/{total.rows})"]
-    if multilabel:
-        fields["micro_f1"] = total.micro_f1
-        lines.append(f"Micro F1 = {100 * total.micro_f1:g}%")
-    if total.unknown:
-        lines.append(f"Labels that the model never saw, counted as wrong: {total.unknown:,}")
-    return Result(fields, "\n".join(lines))
+    return summary(rows, total, multilabel)._replace(output=output)

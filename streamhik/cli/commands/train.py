@@ -5,13 +5,7 @@ from typing import Any
 
 import click
 
-from streamhik.cli.common import (
-    Result,
-    cluster_options,
-    output_options,
-    threads_option,
-    warn_if_short,
-)
+from streamhik.cli.common import Result, job_options, warn_if_short
 from streamhik.cli.training_options import open_flags, training_options
 
 
@@ -30,12 +24,9 @@ from streamhik.cli.training_options import open_flags, training_options
 @click.option(
     "--overwrite/--no-overwrite",
     default=True,
-    show_default=True,
     help="Replace MODEL if it is a streamhik model. No other file is ever replaced.",
 )
-@threads_option
-@output_options
-@cluster_options
+@job_options
 def train(
     data: tuple[str, ...],
     path: str,
