@@ -3,12 +3,10 @@
 import os
 from contextlib import closing
 from functools import partial
-from itertools import pairwise
-
-import numpy as np
 
 from streamhik.data.blocks import Block, map_blocks
 from streamhik.data.labels import fit_float64
+from streamhik.data.libsvm.printer import EMPTY_ROW, print_rows
 from streamhik.data.store.reader import open_store
 from streamhik.data.stored import Store
 from streamhik.files.archive import kind_of
@@ -19,8 +17,7 @@ from streamhik.files.paths import PathLike
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_threads
 
-_BLOCK_NNZ = 1 << 16
-_EMPTY_ROW = " 0:0"  # a row without labels or features, since an empty line is no row
+_BLOCK_NNZ = 1 << 17  # smaller blocks cost time in Python, larger ones memory
 
 
 def export(
@@ -64,36 +61,28 @@ def export(
         compressing(raw, os.fspath(path)) as file,
         closing(texts),
     ):
-        width, last_line = 0, None
-        for lines, used in texts:  # the last line is held back, to give the width if need be
-            *whole, last_line = lines if last_line is None else [last_line, *lines]
-            file.write("".join(f"{line or _EMPTY_ROW}\n" for line in whole).encode())
+        width, ending = 0, b""
+        for text, used in texts:  # the last line's ending is held back, to give the width
+            file.write(ending)
+            ending = _ending(text)
+            file.write(text[: -len(ending)])
             width = max(width, used)
-        if last_line is not None:
-            last_line += f" {store.shape[1] - 1}:0" * (width < store.shape[1])
-            file.write(f"{last_line or _EMPTY_ROW}\n".encode())
+        if ending and width < store.shape[1]:
+            ending = b" %d:0\n" % (store.shape[1] - 1)
+        file.write(ending)
 
 
-def _format(store: Store, block: Block) -> tuple[list[str], int]:
+def _ending(text: memoryview) -> bytes:
+    """What a pair that gives the width replaces. With that pair, an empty row needs no other."""
+    empty_line = EMPTY_ROW + b"\n"
+    return empty_line if text[-len(empty_line) :] == empty_line else b"\n"
+
+
+def _format(store: Store, block: Block) -> tuple[memoryview, int]:
     """The block's lines, and one more than its largest id."""
     if block.labels is None or block.labels.dtype.kind == "U":
         has = "no labels (name a column with --label)" if block.labels is None else "string labels"
         raise StreamhikError(f"{store.name} has {has}, but LIBSVM text needs a number for each row")
     if not fit_float64(block.labels):
         raise StreamhikError(f"{store.name} has a label past 2^53, which text cannot keep exactly")
-    labels = [repr(label + 0).removesuffix(".0") for label in block.labels.tolist()]
-    if block.label_indptr is not None:
-        labels = [",".join(labels[a:b]) for a, b in pairwise(block.label_indptr.tolist())]
-    pairs = list(map("{}:{}".format, block.indices.tolist(), _shortest(block.data)))
-    rows = zip(labels, pairwise(block.indptr.tolist()), strict=True)
-    lines = [" ".join([label, *pairs[a:b]]) for label, (a, b) in rows]
-    return lines, int(block.indices.max(initial=-1)) + 1
-
-
-def _shortest(values: np.ndarray) -> list[str]:
-    """Text that reads back as the same float32 by way of float64."""
-    distinct, inverse = np.unique(values, return_inverse=True)
-    texts = np.array([text.removesuffix(".0") for text in distinct.astype(str).tolist()], object)
-    for at in np.flatnonzero(texts.astype(np.float64).astype(np.float32) != distinct):
-        texts[at] = repr(float(distinct[at]))  # rounding twice moved it
-    return texts[inverse].tolist()
+    return print_rows(block), int(block.indices.max(initial=-1)) + 1
