@@ -18,7 +18,7 @@ from tools.harness import Run, run
 
 
 class Stages(NamedTuple):
-    """Seconds. `solve` is all that follows encoding, and `passes` are the reads within it."""
+    """Seconds. `solve` is all that follows encoding: the `passes`, and sweeps near the margin."""
 
     survey: float
     encode: float

@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import TypeVar
 
+import psutil
 from distributed import Client, LocalCluster
 
 from tools import harness
@@ -21,6 +22,7 @@ from tools.harness import STREAMHIK, Run
 R = TypeVar("R")
 
 SMOKE_STRIDE = 100
+LIMIT_400MB = 400 << 20  # the RLIMIT_DATA that goes with `--memory 400MB`
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,21 @@ def work_folder() -> Iterator[Path]:
         yield Path(name)
 
 
-@contextmanager
-def local_cluster(workers: int) -> Iterator[Client]:
-    """One-thread workers on loopback."""
-    cluster = LocalCluster(
+def idle_cluster(workers: int) -> LocalCluster:
+    """One-thread workers on loopback, with no client. They share most of the machine's memory."""
+    return LocalCluster(
         n_workers=workers,
         threads_per_worker=1,
+        memory_limit=int(0.85 * psutil.virtual_memory().total / workers),
         host="127.0.0.1",
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health page has a port
     )
-    with cluster, Client(cluster) as client:
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Client]:
+    with idle_cluster(workers) as cluster, Client(cluster) as client:
         yield client
 
 

@@ -64,6 +64,17 @@ def test_the_search_finds_the_best_settings_and_the_fewest_good_passes():
     assert found == {"b": 3, "passes": 2}
 
 
+def test_a_row_of_the_line_corpus_counts_the_trigrams_of_a_long_enough_line(monkeypatch, tmp_path):
+    from tools.corpora import real
+
+    sources = {b"\t " + b"a" * 15 + b" \n\n  " + b"ab" * 8 + b"\t\n" + b"c" * 17: 1, b"short\n": -1}
+    files = [(np.frombuffer(source, np.uint8), label) for source, label in sources.items()]
+    monkeypatch.setattr(real, "_c_files", lambda split: files)
+    write_text(tmp_path / "rows.svm", real._line_rows("train"))
+    aba, bab, ccc = (int.from_bytes(trigram, "big") + 1 for trigram in (b"aba", b"bab", b"ccc"))
+    assert (tmp_path / "rows.svm").read_text() == f"1 {aba}:7 {bab}:7\n1 {ccc}:15\n"
+
+
 def test_synthetic_rows_are_seeded_unit_rows_and_a_short_set_starts_a_long_one(monkeypatch):
     from tools.corpora import synthetic
 

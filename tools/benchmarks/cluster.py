@@ -1,21 +1,16 @@
-"""One-thread Dask workers: two against one, and the rounds and bytes of one binary problem."""
+"""One-thread Dask workers: two against one."""
 
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-import psutil
-
 import streamhik
-from streamhik.runtime import progress
 from tools.corpora.dataset import Dataset
-from tools.corpora.synthetic import TALL, synthetic
 from tools.harness import table, warm
 from tools.session import SMOKE_STRIDE, Session, local_cluster, work_folder
 
@@ -23,8 +18,6 @@ _FOLDS = 4
 # Each job runs short and long, because a cluster's fixed costs weigh more on a short one.
 _TRIGRAM_COPIES = (1, 4)
 _FASHION_STRIDES = (6, 3)
-_WORKERS = (1, 2, 4, 8)
-_TALL_ROWS = 2_000_000  # enough parts for eight workers
 
 
 def speedup(session: Session) -> None:
@@ -98,47 +91,3 @@ def _timed(job: Callable[[], object]) -> float:
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
-
-
-def rounds(session: Session) -> None:
-    """Rounds and bytes to a gap of 1e-3."""
-    stores = {
-        "Trigram": session.dataset("trigram").store("train"),
-        "Tall (synthetic)": synthetic(TALL.first(session.rows(_TALL_ROWS)))[0],
-    }
-    rows = []
-    for title, store in stores.items():
-        warm(store)
-        _fit(store)  # loads the kernels
-        rows.append([title, "none", *_fit(store)])
-        for count in _WORKERS[:2] if session.smoke else _WORKERS:
-            with local_cluster(count):
-                rows.append([title, count, *_fit(store)])
-    header = ["Data", "Workers", "Rounds", "Gap", "GB moved", "MB a round", "Seconds a round"]
-    session.publish("rounds", table([*header, "Seconds"], rows), page="cluster.md")
-
-
-def _fit(store: Path) -> list:
-    """A row of the table. The first round also encodes, so the rates leave it out."""
-    marks = []
-
-    @contextmanager
-    def watched(name: str, total: int | None) -> Iterator[progress.Bar]:
-        yield progress.Bar()
-        if name.startswith("pass "):
-            marks.append((time.perf_counter(), _loopback_bytes()))
-
-    model = streamhik.HIKClassifier()
-    start, before = time.perf_counter(), _loopback_bytes()
-    with progress.shown_by(watched):
-        model.fit(store)
-    took, moved = time.perf_counter() - start, _loopback_bytes() - before
-    rates = ["", ""]  # a problem too small to split is one task, whose passes are not seen here
-    if len(marks) > 1:
-        (began, first), (ended, last), later = marks[0], marks[-1], len(marks) - 1
-        rates = [f"{(last - first) / later / 1e6:.0f}", f"{(ended - began) / later:.2f}"]
-    return [model.n_iter_, f"{model.gap_:.1e}", f"{moved / 1e9:.1f}", *rates, f"{took:.0f}"]
-
-
-def _loopback_bytes() -> int:
-    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent

@@ -11,6 +11,7 @@ from tools.benchmarks import (
     calibration,
     cluster,
     convert,
+    fits,
     limits,
     prediction,
     released,
@@ -22,6 +23,7 @@ from tools.session import Session
 
 PARTS: dict[str, Callable[[Session], None]] = {
     "trigram": training.trigram,
+    "lines": training.lines,
     "fashion": partial(training.many_classes, "fashion"),
     "news20": partial(training.many_classes, "news20"),
     "small": training.small_sets,
@@ -29,10 +31,13 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "predict": prediction.main,
     "webspam": scale.webspam,
     "tall": scale.tall,
+    "passes": scale.passes,
+    "rows": scale.many_rows,
     "limits": limits.main,
     "released": released.main,
     "speedup": cluster.speedup,
-    "rounds": cluster.rounds,
+    "rounds": fits.rounds,
+    "gain": fits.gain,
     "convert": convert.main,
     "blocks": calibration.blocks,
     "landmarks": calibration.landmarks,
@@ -40,7 +45,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "million": calibration.million,
 }
 # These make their own data and install nothing, so CI runs them on a bare machine.
-SELF_CONTAINED = ("webspam", "tall", "blocks", "million")
+SELF_CONTAINED = ("webspam", "tall", "rows", "blocks", "million")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")

@@ -1,16 +1,29 @@
-"""The large synthetic sets, from a store, within 1 GB."""
+"""Sets that are larger than their memory budget: synthetic stores, and a9a many times over."""
 
 from collections.abc import Sequence
 from functools import partial
+from json import loads
+from pathlib import Path
 from statistics import mean, median
 
 import streamhik
-from tools.corpora.synthetic import TALL, WEBSPAM, WEBSPAM_TENTH, Shape, synthetic
+from tools.corpora.real import repeated
+from tools.corpora.synthetic import (
+    SHORT,
+    SHORT_TENTH,
+    TALL,
+    WEBSPAM,
+    WEBSPAM_TENTH,
+    Shape,
+    synthetic,
+)
 from tools.harness import Run, table, warm
 from tools.probe import Stages, probe
 from tools.session import (
+    LIMIT_400MB,
     Session,
     accuracy_of,
+    command,
     megabytes,
     percent,
     seconds,
@@ -20,6 +33,7 @@ from tools.session import (
 HEADER = ["Synthetic set", "Seconds", "Survey", "Encode", "Solve", "Passes", "Gap"]
 HEADER += ["ns a non-zero a pass", "GB read from disk", "Peak MB", "Accuracy, %", "Runs"]
 
+_OUTCOME = ["Seconds", "Passes", "Gap", "Peak MB"]
 _DATA_LIMIT = 1 << 30
 _LIBLINEAR_BYTES = 16  # for each non-zero
 
@@ -35,6 +49,50 @@ def webspam(session: Session) -> None:
 
 def tall(session: Session) -> None:
     session.publish("tall", _measure(session, {"tall": (TALL, {})}))
+
+
+def passes(session: Session) -> None:
+    text = repeated("a9a", 2 if session.smoke else 60)
+    cases = {"default": [], "`-c 1`": ["-c", "1"]}
+    with work_folder() as folder:
+        train = partial(_train, text, folder, "--memory", "320MB")
+        train("--tol", "0.1")  # compiles; a smaller file would not be streamed
+        results = session.repeat({name: partial(train, *flags) for name, flags in cases.items()})
+    rows = [[name, *_outcome(runs), len(runs)] for name, runs in results.items()]
+    session.publish("passes", table(["C", *_OUTCOME, "Runs"], rows))
+
+
+def many_rows(session: Session) -> None:
+    shapes = [SHORT_TENTH, SHORT]
+    if session.smoke:
+        shapes = [SHORT.first(session.rows(shape.rows)) for shape in shapes]
+    stores = {f"{shape.rows:,}": synthetic(shape)[0] for shape in shapes}
+    with work_folder() as folder:
+
+        def train(store: Path) -> Run:
+            return _train(store, folder, "--memory", "400MB", data_limit=LIMIT_400MB)
+
+        train(synthetic(shapes[0])[1])  # compiles
+        results = session.repeat({name: partial(train, store) for name, store in stores.items()})
+    rows, costs = [], []
+    for name, runs in results.items():
+        nnz = streamhik.open_store(stores[name]).nnz
+        costs.append(seconds(runs) / nnz * 1e9)
+        cost = [f"{costs[-1]:.1f}", f"{costs[-1] / costs[0]:.2f}x"]
+        rows.append([name, f"{nnz:,}", *_outcome(runs), *cost, len(runs)])
+    header = ["Synthetic rows", "Non-zeros", *_OUTCOME, "ns a non-zero", "Over the tenth's", "Runs"]
+    session.publish("rows", table(header, rows))
+
+
+def _train(data: Path, folder: Path, *flags: str, data_limit: int = 0) -> Run:
+    warm(data)
+    words = ["train", data, folder / "model", *flags, "--scratch", folder]
+    return command(*words, data_limit=data_limit)[0]
+
+
+def _outcome(runs: Sequence[Run]) -> list:
+    report = loads(runs[0].stdout)
+    return [f"{seconds(runs):.1f}", report["passes"], f"{report['gap']:.1e}", megabytes(runs)]
 
 
 def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:

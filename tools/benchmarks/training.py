@@ -1,7 +1,7 @@
 """Text to model, whole process: streamhik beside LIBLINEAR, Vowpal Wabbit and SGDClassifier."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from json import loads
 from pathlib import Path
@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 from tools import plots
 from tools.corpora.dataset import Dataset
+from tools.corpora.real import repeated
 from tools.harness import Run, table, warm
 from tools.peers import linear, sgd, vowpal
 from tools.peers.trained import Trained
 from tools.session import (
+    LIMIT_400MB,
+    SMOKE_STRIDE,
     Session,
     accuracy_of,
     command,
@@ -57,6 +60,22 @@ def trigram(session: Session) -> None:
     _compare(session, data, contenders)
 
 
+def lines(session: Session) -> None:
+    data, budget = session.dataset("lines"), ["--memory", "400MB"]
+    variants = [], ["--tol", "0.1"], ["--tol", "0.03"], ["--loss", "hinge"]
+    contenders = [_ours(data, *budget, *flags, data_limit=LIMIT_400MB) for flags in variants]
+    contenders.append(_ours(data))
+    for passes in (1, 4) if session.peers else ():
+        name = f"Vowpal Wabbit `-b 24 --passes {passes}`, logistic loss, shuffled copy"
+        contenders.append(Contender(name, partial(vowpal.train_untuned, data, passes)))
+    contenders.append(Contender("`streamhik export` of its store", partial(_export, data)))
+
+    small = Dataset("lines", SMOKE_STRIDE)
+    rehearsals = [_ours(small).train, _ours(small, "--loss", "hinge").train]
+    rehearsals += [partial(_export, small), _stream_tall_rows]
+    session.publish("lines", table(HEADER, _rows(_measure(session, contenders, rehearsals))))
+
+
 def many_classes(corpus: str, session: Session) -> None:
     data = session.dataset(corpus)
     contenders = _ours_in_full(data)
@@ -88,13 +107,19 @@ def _compare(session: Session, data: Dataset, contenders: list[Contender]) -> No
     session.publish(data.corpus, table(HEADER, _rows(outcomes)))
 
 
-def _measure(session: Session, contenders: list[Contender]) -> list[Outcome]:
+def _measure(
+    session: Session,
+    contenders: list[Contender],
+    rehearsals: Sequence[Callable[[Path], object]] = (),
+) -> list[Outcome]:
+    """streamhik compiles its kernels in the `rehearsals`, or else in a run of the first row."""
     with work_folder() as folder:
 
         def attempt(contender: Contender) -> Trained:
             return contender.train(Path(tempfile.mkdtemp(dir=folder)))
 
-        attempt(contenders[0])  # streamhik compiles its kernels on first use
+        for rehearse in rehearsals or [contenders[0].train]:
+            rehearse(Path(tempfile.mkdtemp(dir=folder)))
         results = session.repeat({c.name: partial(attempt, c) for c in contenders if not c.once})
         results |= {c.name: [attempt(c)] for c in contenders if c.once}
         return [_outcome(contender, results[contender.name]) for contender in contenders]
@@ -113,11 +138,11 @@ def _rows(outcomes: list[Outcome]) -> list[list]:
     rows = []
     for contender, runs, curve in outcomes:
         if contender.in_table:
-            report = loads(runs[0].stdout) if runs[0].stdout else None  # the peers run quietly
+            report = loads(runs[0].stdout) if runs[0].stdout else {}  # the peers run quietly
             ratio = seconds(runs) / seconds(outcomes[0].runs)
             row = [contender.name, f"{seconds(runs):.2f}", f"{ratio:.2f}x", megabytes(runs)]
-            solved = [report["passes"], f"{report['gap']:.1e}"] if report else ["", ""]
-            rows.append([*row, percent(curve[-1][1]), *solved, len(runs)])
+            solved = [report["passes"], f"{report['gap']:.1e}"] if "gap" in report else ["", ""]
+            rows.append([*row, percent(curve[-1][1]) if curve else "", *solved, len(runs)])
     return rows
 
 
@@ -130,19 +155,37 @@ def _ours_in_full(data: Dataset) -> list[Contender]:
     ]
 
 
-def _ours(data: Dataset, *flags: str) -> Contender:
+def _ours(data: Dataset, *flags: str, data_limit: int = 0) -> Contender:
     name = f"streamhik `{' '.join(flags)}`" if flags else "streamhik"
-    return Contender(name, partial(_train, data, list(flags)))
+    return Contender(name, partial(_train, data, list(flags), data_limit=data_limit))
 
 
-def _train(data: Dataset, flags: list[str], folder: Path, compiling: bool = False) -> Trained:
+def _train(
+    data: Dataset, flags: list[str], folder: Path, compiling: bool = False, data_limit: int = 0
+) -> Trained:
     env = {"NUMBA_CACHE_DIR": str(folder / "numba")} if compiling else None
     model = folder / "model"
     warm(data.text("train"))
-    result, _ = command("train", data.text("train"), model, *flags, "--scratch", folder, env=env)
+    words = ["train", data.text("train"), model, *flags, "--scratch", folder]
+    result, _ = command(*words, env=env, data_limit=data_limit)
     key = "micro_f1" if "--multilabel" in flags else "accuracy"
     score = partial(accuracy_of, test=data.text("test"), key=key)
     return Trained(result, [(result.seconds, model)], score)
+
+
+def _stream_tall_rows(folder: Path) -> None:
+    """A few seconds' work that does not fit its budget, and so needs the kernels of streaming."""
+    flags = ["--memory", "320MB", "--tol", "0.1", "--scratch", folder]
+    command("train", repeated("a9a", 60), folder / "model", *flags)
+
+
+def _export(data: Dataset, folder: Path) -> Trained:
+    """A row with a time and no model."""
+    store, text = data.store("train"), folder / "exported.svm"
+    warm(store)
+    result, _ = command("export", store, text)
+    text.unlink()  # gigabytes a run
+    return Trained(result, [], lambda _: float("nan"))
 
 
 def _liblinear(data: Dataset, flags: str, compact: bool = False) -> Contender:

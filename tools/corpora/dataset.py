@@ -17,7 +17,7 @@ from tools.corpora.matrices import load_rows, save_rows
 from tools.corpora.real import corpus
 from tools.corpora.svmtext import rows_of, write_text
 
-TITLES = {"trigram": "Trigram", "fashion": "Fashion-MNIST", "bibtex": "Bibtex"}
+TITLES = {"trigram": "Trigram", "lines": "Lines", "fashion": "Fashion-MNIST", "bibtex": "Bibtex"}
 
 
 @dataclass(frozen=True)

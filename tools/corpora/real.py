@@ -15,13 +15,14 @@ from tools.corpora.svmtext import Rows, write_text
 _LINUX_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
 _PIECE, _SHORTEST_PIECE = 16 << 10, 1 << 10
+_SHORTEST_LINE = 16
 _PUBLIC_FILES = {
     "news20": "news20/{}.svm.xz",
     "scene15": "scene15/{}.svm.xz",
     "a9a": "uci/a9a-{}.svm.xz",
     "bibtex": "multilabel/bibtex-{}.svm.xz",
 }
-NAMES = ("trigram", "fashion", *_PUBLIC_FILES)
+NAMES = ("trigram", "lines", "fashion", *_PUBLIC_FILES)
 
 
 def corpus(name: str) -> tuple[Path, Path]:
@@ -35,10 +36,19 @@ def corpus(name: str) -> tuple[Path, Path]:
     return part("train"), part("test")
 
 
+def repeated(name: str, copies: int) -> Path:
+    """The training file of one of `NAMES`, `copies` times over."""
+    once = corpus(name)[0]
+    return cached(f"{name}{copies}.svm", lambda path: path.write_bytes(once.read_bytes() * copies))
+
+
 def _build(name: str, split: str, path: Path) -> None:
     if name == "trigram":
         require_disk(2e9)
         write_text(path, _trigram_rows(split))
+    elif name == "lines":
+        require_disk(4e9)
+        write_text(path, _line_rows(split))
     elif name == "fashion":
         write_text(path, _fashion_rows(split))
     else:
@@ -52,23 +62,52 @@ def _require(path: Path, advice: str) -> None:
         raise SystemExit(f"{path} is missing; {advice}")
 
 
-def _trigram_rows(split: str) -> Iterator[Rows]:
-    """A row is a piece of a C file of Linux, labelled by whether the file is a driver."""
+def _c_files(split: str) -> Iterator[tuple[np.ndarray, int]]:
+    """The bytes of each C file of Linux, and a label that says whether it is a driver."""
     _require(_LINUX_SOURCE, "install Debian's linux-source-6.1")
-    counts = np.zeros(1 << 24, np.uint16)
     with tarfile.open(_LINUX_SOURCE, "r:xz") as archive:
         files = (member for member in archive if member.isfile() and member.name.endswith(".c"))
         for number, member in enumerate(files, 1):
-            if (number % 5 == 0) != (split == "test"):
-                continue
-            source = np.frombuffer(archive.extractfile(member).read(), np.uint8)
-            label = np.array([1 if member.name.split("/")[1] == "drivers" else -1])
-            for start in range(0, len(source) - _SHORTEST_PIECE + 1, _PIECE):
-                trigrams = np.sort(_count_trigrams(source[start : start + _PIECE], counts))
-                values = counts[trigrams].astype(np.float64)
-                counts[trigrams] = 0
-                values /= np.sqrt(np.square(values).sum())
-                yield np.array([0, len(values)]), trigrams + 1, values, label
+            if (number % 5 == 0) == (split == "test"):
+                source = np.frombuffer(archive.extractfile(member).read(), np.uint8)
+                yield source, 1 if member.name.split("/")[1] == "drivers" else -1
+
+
+def _trigram_rows(split: str) -> Iterator[Rows]:
+    """A row is a piece of a C file, scaled to unit length."""
+    counts = np.zeros(1 << 24, np.uint16)
+    for source, label in _c_files(split):
+        for start in range(0, len(source) - _SHORTEST_PIECE + 1, _PIECE):
+            trigrams = np.sort(_count_trigrams(source[start : start + _PIECE], counts))
+            values = counts[trigrams].astype(np.float64)
+            counts[trigrams] = 0
+            values /= np.sqrt(np.square(values).sum())
+            yield np.array([0, len(values)]), trigrams + 1, values, np.array([label])
+
+
+def _line_rows(split: str) -> Iterator[Rows]:
+    """A row is a line of a C file, as raw counts."""
+    counts = np.zeros(1 << 24, np.uint16)
+    for source, label in _c_files(split):
+        lines = (line.strip(b" \t") for line in source.tobytes().split(b"\n"))
+        kept = [line for line in lines if len(line) >= _SHORTEST_LINE]
+        bounds = np.cumsum([0, *map(len, kept)])
+        text = np.frombuffer(b"".join(kept), np.uint8)
+        yield *_count_lines(text, bounds, counts), np.full(len(kept), label)
+
+
+@njit(cache=True)
+def _count_lines(text, bounds, counts):
+    indptr = np.zeros(len(bounds), np.int64)
+    ids, values = np.empty(len(text), np.int64), np.empty(len(text))
+    for row in range(len(bounds) - 1):
+        at = indptr[row]
+        for trigram in np.sort(_count_trigrams(text[bounds[row] : bounds[row + 1]], counts)):
+            ids[at], values[at] = trigram + 1, counts[trigram]
+            counts[trigram] = 0
+            at += 1
+        indptr[row + 1] = at
+    return indptr, ids[: indptr[-1]], values[: indptr[-1]]
 
 
 @njit(cache=True)

@@ -48,7 +48,9 @@ class Shape:
 WEBSPAM = Shape("webspam-shaped", 350_000, 20_000, 16_609_143, 680_000, 400, 8800, 200, 1024, 0.4)
 WEBSPAM_TENTH = WEBSPAM.first(35_000)
 TALL = Shape("tall", 20_000_000, 200_000, 100_000, 100_000, 100, 52, 40, 64, 0.8)
-SHAPES = {shape.name: shape for shape in (WEBSPAM_TENTH, WEBSPAM, TALL)}
+SHORT = replace(TALL, name="short", rows=100_000_000, words=11)
+SHORT_TENTH = SHORT.first(10_000_000)
+SHAPES = {shape.name: shape for shape in (WEBSPAM_TENTH, WEBSPAM, TALL, SHORT_TENTH, SHORT)}
 
 
 def synthetic(shape: Shape) -> tuple[Path, Path]:

@@ -1,5 +1,6 @@
 """Vowpal Wabbit, on shuffled rows and with so many bits that no two features collide."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -11,11 +12,41 @@ from tools.peers.environments import VOWPAL_WABBIT, python_with
 from tools.peers.trained import Trained, snapshots
 from tools.peers.tuning import MOST_PASSES, climb_with_passes, powers
 
+_NOISE_BYTES = 1 << 27  # shuf draws about three bytes a row
+
 
 def train(data: Dataset, folder: Path) -> Trained:
     test = _examples(data, "test")
     result, models = _learn(data, _examples(data, "train"), folder, **settings(data))
     return Trained(result, snapshots(result, models), lambda model: _accuracy(model, test))
+
+
+def train_untuned(data: Dataset, passes: int, folder: Path) -> Trained:
+    """Two classes with their original ids, for a corpus too large to renumber and to tune on."""
+    examples, test = _plain_examples(data, "train"), _plain_examples(data, "test")
+    flags = ["-b", 24, "--loss_function", "logistic", "--holdout_off"]
+    if passes > 1:
+        flags += ["--passes", passes, "--cache_file", folder / "train.cache"]
+    warm(examples)
+    result = _vw("-d", examples, *flags, "--predict_only_model", "-f", folder / "model")
+    (folder / "train.cache").unlink(missing_ok=True)  # gigabytes a run
+
+    def accuracy(model: Path) -> float:
+        return float(np.mean((margins(model, test) > 0) == (labels(test) > 0)))
+
+    return Trained(result, [(result.seconds, folder / "model")], accuracy)
+
+
+def margins(model: Path, examples: Path) -> np.ndarray:
+    """What the model predicts for each row: the log odds, if `train_untuned` made it."""
+    output = model.with_name("margins")
+    _vw("-t", "-i", model, "-d", examples, "-p", output)
+    return np.loadtxt(output)
+
+
+def labels(examples: Path) -> np.ndarray:
+    with open(examples, "rb") as lines:
+        return np.array([float(line[: line.index(b" ")]) for line in lines])
 
 
 def settings(data: Dataset) -> dict:
@@ -60,9 +91,7 @@ def _learn(
 def _accuracy(model: Path, examples: Path) -> float:
     cache, output = model.with_name("test.cache"), model.with_name("labels")
     _vw("-t", "-i", model, "-d", examples, "--cache_file", cache, "-p", output)
-    with open(examples, "rb") as lines:
-        truth = [float(line[: line.index(b" ")]) for line in lines]
-    return float(np.mean(np.loadtxt(output) == truth))
+    return float(np.mean(np.loadtxt(output) == labels(examples)))
 
 
 def _vw(*arguments: object) -> Run:
@@ -82,3 +111,18 @@ def _examples(data: Dataset, split: str) -> Path:
                 file.write(b"%d | %s\n" % (code_of[float(label)], features))
 
     return data.derived(f"{split}.vw", rewrite)
+
+
+def _plain_examples(data: Dataset, split: str) -> Path:
+    """Text labelled -1 and 1, in Vowpal Wabbit's format. Only the training rows are shuffled."""
+
+    def rewrite(path: Path) -> None:
+        with tempfile.NamedTemporaryFile(dir=path.parent) as noise, open(path, "wb") as file:
+            noise.write(np.random.default_rng(0).bytes(_NOISE_BYTES))
+            noise.flush()
+            order = 'shuf --random-source="$1" "$0"' if split == "train" else 'cat "$0"'
+            script = f"set -o pipefail; {order} | LC_ALL=C sed 's/ / | /'"
+            words = ["bash", "-c", script, data.text(split), noise.name]
+            subprocess.run(words, stdout=file, check=True)
+
+    return data.derived(f"{split}.plain.vw", rewrite)
