@@ -1,20 +1,30 @@
 """Training, cross-validation and prediction on a real scheduler with two worker processes."""
 
 import os
+import shutil
 import signal
+from contextlib import suppress
 
 import joblib
 import numpy as np
 import psutil
 import pytest
 from distributed import Client
+from scipy.sparse import csr_matrix
 from sklearn.model_selection import GridSearchCV
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
+from streamhik.data.sources import as_source
 from streamhik.runtime.executor import choose_executor
+from streamhik.svm.fit import Fit
+from streamhik.svm.options import Options
+from streamhik.svm.placement import shares
+from streamhik.svm.solvers import checkpoint
+from streamhik.svm.training import train
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.servers import wait_until
+from tests.svm.reference import at_stage, counts, gram, solve_gram
 
 
 def write_parts(folder, classes, parts=12):
@@ -66,15 +76,134 @@ def test_data_on_s3(dask_cluster, s3, tmp_path):
     np.testing.assert_array_equal(scores, alone.decision_function(data))
 
 
-def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path):
+@pytest.fixture
+def large(monkeypatch):
+    """Have the cluster treat small data as if it were large."""
+    monkeypatch.setattr(shares, "SHARED_NNZ", 1)
+    monkeypatch.setattr(shares, "_HAND_WORDS", 3000)
+
+
+def method_of(fitted, folder):
+    fitted.save(folder / "fitted")
+    return invoke("info", folder / "fitted", "--json")["method"]
+
+
+def test_a_small_job_is_one_task(dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=2)
     with Client(dask_cluster.address):
-        whole = HIKClassifier().fit(data)
-    assert whole.converged_
-    assert whole.primal_ == pytest.approx(HIKClassifier().fit(data).primal_, rel=1e-3)
-    with dask_cluster.losing_a_worker(during="pass 3"):
-        survived = HIKClassifier().fit(data)
-    np.testing.assert_array_equal(survived.decision_function(data), whole.decision_function(data))
+        there = HIKClassifier().fit(data)
+    assert method_of(there, tmp_path) == "shrinking"
+    assert there.primal_ == HIKClassifier().fit(data).primal_
+
+
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+def test_shared_rows_bracket_an_independent_optimum(dask_cluster, tmp_path, loss):
+    X, y = counts(rows=301)
+    order, weights = np.argsort(y, kind="stable"), np.random.default_rng(0).uniform(0.5, 2, 301)
+    X, y = X[order], y[order]
+    data = [
+        write_text(tmp_path / f"{n}.svm", csr_matrix(X[n : n + 80]), y[n : n + 80])
+        for n in range(0, 301, 80)
+    ]
+    mass = np.bincount(y, weights)
+    costs = 0.05 * weights * (mass.sum() / 2 / mass)[y]
+    optimum, _ = solve_gram(gram(X, np.minimum) + 1, 2 * y - 1, costs, loss)
+    with Client(dask_cluster.address):
+        fitted = HIKClassifier(0.05, bias=1, loss=loss, class_weight="balanced").fit(
+            data, sample_weight=weights
+        )
+    assert method_of(fitted, tmp_path) == "accelerated on 2 shares"
+    assert fitted.converged_ and fitted.dual_ <= optimum * (1 + 1e-6) <= fitted.primal_ * (1 + 2e-6)
+
+
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize("during", ["pass 3", "pass 5"])
+def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path, during):
+    data = write_parts(tmp_path, classes=2)
+    with dask_cluster.losing_a_worker(during):
+        survived = HIKClassifier().fit(data, sample_weight=np.arange(1200) % 3)
+    alone = HIKClassifier(tol=1e-6).fit(data, sample_weight=np.arange(1200) % 3)
+    assert survived.converged_ and survived.dual_ <= alone.primal_ <= survived.primal_
+
+
+@pytest.mark.usefixtures("large")
+def test_classes_and_folds_are_shared_out(dask_cluster, tmp_path):
+    data = write_parts(tmp_path, classes=3)
+    options = {"Cs": [0.001, 0.1], "folds": 3, "sample_weight": np.arange(1200) % 3}
+    with Client(dask_cluster.address):
+        fitted, found = HIKClassifier().fit(data), streamhik.cross_validate(data, **options)
+    assert fitted.primal_ == pytest.approx(HIKClassifier().fit(data).primal_, rel=1e-12)
+    np.testing.assert_array_equal(found.scores, streamhik.cross_validate(data, **options).scores)
+
+
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_more_workers_than_folds_share_the_rows(tmp_path, multilabel):
+    X, y = histograms(600, 2, noise=0.3)
+    labels = [f"{a},2" if multilabel and n % 3 else a for n, a in enumerate(y)]
+    data = [
+        write_text(tmp_path / f"{n}.svm", X[n : n + 200], labels[n : n + 200])
+        for n in (0, 200, 400)
+    ]
+    options = {"Cs": [0.001, 0.01], "folds": 2, "tol": 1e-5, "multilabel": multilabel}
+    local = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "processes": False,
+        "protocol": "tcp://",
+    }
+    stages = []
+    with (
+        Client(n_workers=3, threads_per_worker=1, **local),
+        at_stage("deal", lambda: stages.append(1)),
+    ):
+        spread = streamhik.cross_validate(data, **options)
+    assert stages
+    np.testing.assert_allclose(
+        spread.scores, streamhik.cross_validate(data, **options).scores, atol=1.5 / 300
+    )
+
+
+@pytest.mark.usefixtures("large")
+def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
+    source, options = as_source(write_parts(tmp_path, classes=2)), Options(tol=1e-5)
+
+    def go(executor, stop=None):
+        goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=True)
+        with suppress(ZeroDivisionError), at_stage(f"pass {stop}", lambda: 1 / 0):
+            return train(source, options, executor, goal).certificate
+
+    with Client(dask_cluster.address):
+        cluster = choose_executor()
+        go(cluster, stop=9)
+        (saved := tmp_path / "checkpoint/problem-0.checkpoint").rename(kept := tmp_path / "kept")
+        fresh = go(cluster)
+        firsts = []
+        for executor in (cluster, cluster.local):
+            shutil.copy(kept, saved)
+            resumed = go(executor)
+            assert resumed.converged and resumed.primal == pytest.approx(fresh.primal, rel=1e-5)
+            firsts.append(resumed.history[0][1])
+    assert max(firsts) < 10 * fresh.history[7][1] < fresh.history[2][1]
+
+
+@pytest.mark.usefixtures("large")
+def test_a_file_that_changes_before_a_worker_reads_it_again_is_refused(dask_cluster, tmp_path):
+    data, surveys = write_parts(tmp_path, classes=3), []
+
+    def edit():
+        if surveys:
+            data[0].write_text(data[0].read_text().replace(":1 ", ":2 ", 1))
+        surveys.append(1)
+
+    with (
+        Client(dask_cluster.address),
+        at_stage("survey", edit),
+        pytest.raises(StreamhikError, match="changed while it was being read"),
+    ):
+        HIKClassifier().fit(data)
 
 
 def test_prediction_survives_a_killed_worker(dask_cluster, tmp_path):
@@ -111,7 +240,7 @@ def test_ctrl_c_stops_a_local_cluster_and_leaves_nothing(tmp_path):
     data = write_parts(tmp_path, classes=2)
     endless = "-c", 1e4, "--tol", 1e-12, "--max-passes", 10**6
     with running("train", *data, tmp_path / "m", "--workers", 1, *endless) as process:
-        wait_for_line(process, "pass 2:")
+        wait_for_line(process, "encode:")
         children = psutil.Process(process.pid).children(recursive=True)
         listening = {
             connection.laddr.ip
@@ -123,7 +252,7 @@ def test_ctrl_c_stops_a_local_cluster_and_leaves_nothing(tmp_path):
         rest = process.stderr.read()  # which ends only when every worker has let go of the pipe
         assert process.wait() == 130
     assert listening == {"127.0.0.1"}
-    assert [line for line in rest.splitlines() if not line.startswith("pass")] == [
+    assert [line for line in rest.splitlines() if not line.startswith("solve")] == [
         "streamhik: error: interrupted"
     ]
     assert set(tmp_path.iterdir()) - {tmp_path / "m.checkpoint"} == set(data)

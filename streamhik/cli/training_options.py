@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain, count, islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,6 +14,9 @@ if TYPE_CHECKING:
     import numpy as np
 
     from streamhik.data.blocks import Source
+    from streamhik.svm.encoding.annotations import Weights
+
+_WEIGHTS_A_PIECE = 1 << 16
 
 label_option = click.option(
     "--label", metavar="COLUMN", help="The column of an AnnData store's obs that holds the labels."
@@ -71,14 +75,12 @@ def open_flags(
     class_weight: str | None,
     sample_weight: str | None,
     **fields: Any,
-) -> tuple["Source", Options, "np.ndarray | None"]:
-    import numpy as np
-
+) -> tuple["Source", Options, "Weights"]:
     from streamhik.data.sources import as_source
 
     source = as_source(list(data), multilabel=multilabel, label=label)
     options = Options(class_weight=_class_weights(class_weight, source), **fields)
-    weights = None if sample_weight is None else np.fromiter(_weights_in(sample_weight), float)
+    weights = None if sample_weight is None else _weight_pieces(sample_weight)
     return source, options, weights
 
 
@@ -94,6 +96,15 @@ def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str
             f"--class-weight takes 'balanced' or pairs of a label and a weight, such as"
             f" 1=5,-1=1, not {text!r}"
         ) from None
+
+
+def _weight_pieces(path: str) -> Iterator["np.ndarray"]:
+    """The first is read at once, so that a wrong path is refused before the rows are read."""
+    import numpy as np
+
+    weights = _weights_in(path)
+    pieces = (np.fromiter(islice(weights, _WEIGHTS_A_PIECE), float) for _ in count())
+    return takewhile(len, chain([next(pieces)], pieces))
 
 
 def _weights_in(path: str) -> Iterator[float]:

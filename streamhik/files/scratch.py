@@ -1,43 +1,59 @@
 """Scratch space on disk. Its files have no name, so they vanish however the process ends."""
 
+import json
+import math
 import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from streamhik.runtime.errors import StreamhikError
 
 Key = int | tuple[int | str, ...]
+Spans = Iterable[tuple[int, int]]  # the offset and size in a file of each next part of an array
+
+_ARRAY_BYTES = 128  # that an array takes beside its contents
 
 
 class ScratchFile:
-    def __init__(self, folder: str | None) -> None:
+    def __init__(self, folder: str | None, size: int = 0) -> None:
+        """It starts as `size` zeros."""
         self._folder = folder or tempfile.gettempdir()
         with self._naming_the_folder():
             os.makedirs(self._folder, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            self._file.truncate(size)
         self.close = weakref.finalize(self, self._file.close)
 
     def write(self, array: np.ndarray, offset: int) -> None:
-        rest = array.reshape(-1).view(np.uint8)
-        with self._naming_the_folder():
-            while len(rest):
-                done = os.pwrite(self._file.fileno(), rest.data, offset)
-                rest, offset = rest[done:], offset + done
+        self.scatter(array, [(offset, array.nbytes)])
 
     def read_into(self, array: np.ndarray, offset: int) -> np.ndarray:
-        rest = array.reshape(-1).view(np.uint8)
-        with self._naming_the_folder():
-            while len(rest):
-                done = os.preadv(self._file.fileno(), [rest.data], offset)
-                if not done:
-                    raise OSError(0, "the file was cut short")
-                rest, offset = rest[done:], offset + done
+        return self.gather(array, [(offset, array.nbytes)])
+
+    def scatter(self, array: np.ndarray, spans: Spans) -> None:
+        self._move(os.pwritev, array, spans)
+
+    def gather(self, array: np.ndarray, spans: Spans) -> np.ndarray:
+        self._move(os.preadv, array, spans)
         return array
+
+    def _move(self, call: Callable[..., int], array: np.ndarray, spans: Spans) -> None:
+        raw, file, at = array.reshape(-1).view(np.uint8).data, self._file.fileno(), 0
+        with self._naming_the_folder():
+            for offset, size in spans:
+                stop = at + size
+                while at < stop:
+                    done = call(file, [raw[at:stop]], offset)
+                    if not done:
+                        raise OSError(0, "the file was cut short")
+                    at, offset = at + done, offset + done
 
     @contextmanager
     def _naming_the_folder(self) -> Iterator[None]:
@@ -47,6 +63,91 @@ class ScratchFile:
             raise StreamhikError(
                 f"scratch folder {self._folder}: {error.strerror}; choose another with --scratch"
             ) from None
+
+
+class DiskArray:
+    """Zeros at first. It is read and written by slices of its first axis."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, folder: str | None) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        self._stride = math.prod(shape[1:]) * self.dtype.itemsize
+        self._file = ScratchFile(folder, shape[0] * self._stride)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        start, stop, _ = span.indices(len(self))
+        array = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        return self._file.read_into(array, start * self._stride)
+
+    def __setitem__(self, span: slice, values: np.ndarray) -> None:
+        self._file.write(np.ascontiguousarray(values, self.dtype), span.start * self._stride)
+
+    def gather(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Several slices, one after another."""
+        array = np.empty((counts.sum(), *self.shape[1:]), self.dtype)
+        return self._file.gather(array, self._spans(starts, counts))
+
+    def scatter(self, starts: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:
+        self._file.scatter(values, self._spans(starts, counts))
+
+    def _spans(self, starts: np.ndarray, counts: np.ndarray) -> Spans:
+        return zip((starts * self._stride).tolist(), (counts * self._stride).tolist(), strict=True)
+
+
+Spillable = np.ndarray | DiskArray
+
+
+def spillable(
+    shape: tuple[int, ...], dtype: DTypeLike, limit: float, folder: str | None
+) -> Spillable:
+    """Zeros: in memory up to `limit` bytes, and otherwise on disk."""
+    fits = math.prod(shape) * np.dtype(dtype).itemsize <= limit
+    return np.zeros(shape, dtype) if fits else DiskArray(shape, dtype, folder)
+
+
+class Tape:
+    """Records of arrays, in order: in memory until they pass `limit` bytes, then all on disk."""
+
+    def __init__(self, limit: int, folder: str | None) -> None:
+        self._room, self._folder = limit, folder
+        self._held: deque[Sequence[np.ndarray]] = deque()
+        self._file: ScratchFile | None = None
+        self._end = 0
+
+    def append(self, record: Sequence[np.ndarray]) -> None:
+        self._held.append(record)
+        self._room -= sum(array.nbytes + _ARRAY_BYTES for array in record)
+        while self._room < 0 and self._held:
+            self._file = self._file or ScratchFile(self._folder)
+            record = self._held.popleft()
+            header = json.dumps([(array.shape, array.dtype.str) for array in record]).encode()
+            for array in (np.array([len(header)]), np.frombuffer(header, np.uint8), *record):
+                self._file.write(array, self._end)
+                self._end += array.nbytes
+
+    def drain(self) -> Iterator[Sequence[np.ndarray]]:
+        """Each record, for the last time. Its space is then free for what is made from it."""
+        while self._held:
+            yield self._held.popleft()
+        yield from self
+        self._file, self._end = None, 0
+
+    def __iter__(self) -> Iterator[Sequence[np.ndarray]]:
+        file, at = self._file, 0
+
+        def read(shape: int | list[int], dtype: DTypeLike) -> np.ndarray:
+            nonlocal at
+            assert file
+            array = file.read_into(np.empty(shape, dtype), at)
+            at += array.nbytes
+            return array
+
+        while at < self._end:
+            header = read(int(read(1, int)[0]), np.uint8)
+            yield [read(*entry) for entry in json.loads(header.tobytes())]
+        yield from self._held
 
 
 class ScratchArrays:

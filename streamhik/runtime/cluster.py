@@ -19,6 +19,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _WORKER_WAIT_SECONDS = 60
+_notes: dict[object, str] = {}  # on a worker, by running task
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Cluster:
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
         """Yield `function(item)` in order. `function` is sent once, and a task may run twice."""
-        self._check_workers()
+        self.check_workers()
         shared, slots = self.send(function), self.slots()
         given: dict[str, list[Future]] = {worker: [] for worker in slots}
 
@@ -46,9 +47,11 @@ class Cluster:
 
         yield from in_order(start, items, 4 * len(slots))
 
-    def submit(self, function: object, *arguments: object, on: str | None = None) -> "Future":
-        """Start `function(*arguments)`, preferably `on` that worker. Any may be a future."""
-        place = {"workers": [on], "allow_other_workers": True} if on else {}
+    def submit(
+        self, function: object, *arguments: object, on: str | None = None, pinned: bool = False
+    ) -> "Future":
+        """Start `function(*arguments)`, `on` that worker if it is `pinned` or free."""
+        place = {"workers": [on], "allow_other_workers": not pinned} if on else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             return self.client.submit(_run, function, *arguments, pure=False, **place)
@@ -57,14 +60,20 @@ class Cluster:
         """Send `value` to the cluster once. Unlike scattered data, it outlives any worker."""
         return self.submit(lambda: value)
 
+    def latest_note(self, futures: list["Future"]) -> str:
+        """What one of these tasks last said of its progress."""
+        keys = [future.key for future in futures if not future.done()]
+        notes = self.client.run(_note_of, keys, on_error="ignore")
+        return max(notes.values(), default="")
+
     def require_visible(self, paths: Sequence[str]) -> None:
         """Refuse paths or URLs that some worker cannot see."""
-        self._check_workers()
+        self.check_workers()
         for worker, path in self.client.run(_first_unseen, paths, on_error="ignore").items():
             if path is not None:
                 raise StreamhikError(f"worker {worker} cannot see {path}; put it on shared storage")
 
-    def _check_workers(self) -> None:
+    def check_workers(self) -> None:
         """Refuse a cluster that has no worker, or one without this version of streamhik."""
 
         def version() -> str | None:  # nested, so it is pickled by value and runs on any worker
@@ -99,6 +108,10 @@ def _first_unseen(paths: Sequence[str]) -> str | None:
     return None
 
 
+def _note_of(keys: list[object]) -> str:
+    return max((_notes.get(key, "") for key in keys), default="")
+
+
 def _run(function: Callable[..., R], *arguments: object) -> R:
     """Dask cannot interrupt a task, so a long one looks for its cancellation as it advances."""
     from distributed import get_worker
@@ -108,9 +121,18 @@ def _run(function: Callable[..., R], *arguments: object) -> R:
     task = worker.state.tasks[worker.get_current_task()]
 
     class Watch(progress.Bar):
+        def __init__(self, name: str) -> None:
+            self._name = name
+
         def advance(self, size: int, rows: int = 0) -> None:
             if task.state == "cancelled":
                 raise StreamhikError("the task was cancelled")
 
-    with progress.shown_by(lambda name, total: nullcontext(Watch())):
-        return function(*arguments)
+        def note(self, text: str) -> None:
+            _notes[task.key] = f"{self._name}, {text}"
+
+    try:
+        with progress.shown_by(lambda name, total: nullcontext(Watch(name))):
+            return function(*arguments)
+    finally:
+        _notes.pop(task.key, None)

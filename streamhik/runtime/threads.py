@@ -30,6 +30,25 @@ class Threads:
         """Threads see what the process sees."""
 
 
+class Pool(ThreadPoolExecutor):
+    """For many short rounds of tasks. With one thread, the caller does the work itself."""
+
+    def __init__(self, threads: Threads) -> None:
+        super().__init__(threads.count)
+        self._alone = threads.count == 1
+
+    def start(self, task: Callable[[], R]) -> Future[R]:
+        if not self._alone:
+            return self.submit(task)
+        done: Future[R] = Future()
+        done.set_result(task())
+        return done
+
+    def run(self, tasks: Iterable[Callable[[], R]]) -> list[R]:
+        """The tasks share nothing, so the number of threads cannot change the result."""
+        return [future.result() for future in list(map(self.start, tasks))]
+
+
 ONE_THREAD = Threads(1)  # what a task has, since its neighbours fill the other cores
 
 

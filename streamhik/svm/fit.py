@@ -8,16 +8,16 @@ import numpy as np
 
 from streamhik.files.scratch import ScratchArrays
 from streamhik.svm.certificate import Certificate
-from streamhik.svm.goal import Work
 from streamhik.svm.model import Model
+from streamhik.svm.placement.share import Work
+from streamhik.svm.placement.shares import Shares
 from streamhik.svm.plan import Plan
 from streamhik.svm.solvers.checkpoint import Checkpoint
-from streamhik.svm.solvers.problem import ALPHA, Problem
-from streamhik.svm.solvers.solver import Solver
+from streamhik.svm.solvers.problem import Problem
+from streamhik.svm.solvers.solver import Alphas, Solver
 from streamhik.svm.streaming.allotment import FINISHED_PART
 
 Solved = tuple[list[Problem], Certificate]
-Alphas = dict[int, np.ndarray]  # each problem's, by table and row
 
 
 class Fit:
@@ -32,12 +32,15 @@ class Fit:
         self._alphas, self._folder, self._resume = alphas, checkpoint, resume
         self.stays_here = alphas is not None
         self._intercepts: dict[int, float] = {}
+        self._methods: set[str] = set()
         self._certificates: list[Certificate] = []
 
-    def begin(self, plan: Plan) -> Work:
-        self._plan = plan
-        self._tables = ScratchArrays(plan.budget.spare // FINISHED_PART, plan.options.scratch)
-        saved = Checkpoint(self._folder, plan.fingerprint(), self._resume) if self._folder else None
+    def begin(self, plan: Plan, shares: Shares) -> Work:
+        self._plan, self._width, saved = plan, shares.source.schema.width, None
+        self._tables = ScratchArrays(shares.budget.spare // FINISHED_PART, plan.options.scratch)
+        if self._folder:
+            fingerprint = {"data": shares.fingerprint(), **plan.fingerprint()}
+            saved = Checkpoint(self._folder, fingerprint, self._resume, plan.rounded)
         self._saved, keys = None, []
         for key in range(plan.targets.problems):
             if done := saved and saved.finished(key):
@@ -46,14 +49,14 @@ class Fit:
                 keys.append(key)
         self._saved, self._keys = saved, keys
         size = 4 * plan.targets.tables * plan.space.size
-        solve = partial(_solve_group, self._alphas)
-        return Work(keys, solve, size, wants_tables=True, checkpoint=saved)
+        return Work(keys, partial(_solve, self._alphas), result_bytes=size, checkpoint=saved)
 
     def keep(self, result: Solved) -> None:
         plan, (problems, certificate) = self._plan, result
         if self._saved and problems[-1].key != self._keys[-1]:  # then comes the model itself
             self._saved.save(problems)
         self._certificates.append(certificate)
+        self._methods |= {problem.method for problem in problems}
         for number, table in _tables(plan, problems):
             self._tables[number] = plan.space.by_feature(table)[:, : len(plan.level_shares)].copy()
             self._intercepts[number] = float(table[-1])
@@ -61,9 +64,9 @@ class Fit:
     def assemble(self) -> Model:
         plan = self._plan
         return Model(
-            classes=plan.targets.labels.classes,
-            multilabel=plan.targets.labels.indptr is not None,
-            n_columns=plan.source.schema.width or int(plan.encoder.features.max(initial=-1)) + 1,
+            classes=plan.targets.classes,
+            multilabel=plan.targets.multilabel,
+            n_columns=self._width or int(plan.encoder.features.max(initial=-1)) + 1,
             encoder=plan.encoder,
             tables=self._tables,
             intercepts=np.array([self._intercepts[n] for n in range(len(self._tables))]),
@@ -71,19 +74,22 @@ class Fit:
             level_shares=plan.level_shares,
             options=replace(plan.options, memory=None, scratch=None),
             certificate=Certificate.join(self._certificates),
+            method=", ".join(sorted(self._methods - {""})) or None,
         )
 
 
-def _solve_group(alphas: Alphas | None, plan: Plan, solver: Solver, keys: Sequence[int]) -> Solved:
-    problems, warm = [plan.problem(key) for key in keys], False
-    for problem in problems:
-        start = (alphas or {}).get(problem.key)
-        if start is not None and start.shape == problem.state.shape[:2]:
-            problem.state[:, :, ALPHA], warm = start, True
-    certificate = solver.solve(problems, plan.space, plan.options, warm)
-    if alphas is not None:
-        alphas |= {problem.key: problem.state[:, :, ALPHA].copy() for problem in problems}
-    return [replace(problem, state=np.empty(0)) for problem in problems], certificate
+def _solve(
+    alphas: Alphas | None, plan: Plan, solver: Solver, keys: Sequence[int]
+) -> Iterator[Solved]:
+    shape = plan.extent.rows, plan.targets.tables
+    for group in solver.groups(keys):
+        problems = [plan.problem(key) for key in group]
+        starts = {key: each for key, each in (alphas or {}).items() if each.shape == shape}
+        certificate = solver.solve(problems, plan.space, plan.options, starts)
+        if alphas is not None:
+            alphas |= {key: np.concatenate([*solver.rows.alphas(key)]) for key in group}
+        yield problems, certificate
+        del problems
 
 
 def _tables(plan: Plan, problems: list[Problem]) -> Iterator[tuple[int, np.ndarray]]:

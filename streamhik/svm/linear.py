@@ -9,13 +9,16 @@ import numpy as np
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.threads import Threads
 from streamhik.svm.certificate import Certificate
-from streamhik.svm.encoding.classes import Labels
+from streamhik.svm.encoding.annotations import Annotations
 from streamhik.svm.options import Options
-from streamhik.svm.solvers.problem import ALPHA, Problem
-from streamhik.svm.solvers.solver import Solver
+from streamhik.svm.solvers.held import HeldRows
+from streamhik.svm.solvers.holder import Here
+from streamhik.svm.solvers.problem import Problem
+from streamhik.svm.solvers.solver import Alphas, Solver
 from streamhik.svm.spaces import DenseSpace
-from streamhik.svm.streaming.allotment import allot, problem_bytes
-from streamhik.svm.streaming.rows import HEADER, LENGTH, Extent
+from streamhik.svm.streaming.allotment import allot, table_bytes
+from streamhik.svm.streaming.pages import Pages
+from streamhik.svm.streaming.rows import HEADER, Extent
 from streamhik.svm.targets import Targets
 
 
@@ -40,24 +43,33 @@ class LinearTrainer:
         threads: Threads,
         reserved: int = 0,
     ) -> None:
-        (self._rows, self._columns), self._options = shape, options
+        (rows, self._columns), self._options = shape, options
+        annotations = Annotations(np.arange(n_classes), rows, np.inf, None)
+        annotations.codes = np.asarray(codes, np.int32)
         self._targets = targets = Targets.of(
-            Labels(np.arange(n_classes), np.asarray(codes)), options
+            annotations.classes, False, options, annotations.mass()
         )
-        self._alphas: dict[int, np.ndarray] = {}
-        extent = Extent(self._rows, self._rows * self._columns, self._columns)
-        kept = targets.problems * targets.tables * (4 * self._rows + 8 * self._columns)
-        each = problem_bytes(options.solver, targets.tables, *shape)
+        self._alphas: Alphas = {}
+        extent = Extent(rows, rows * self._columns, self._columns)
+        kept = 4 * rows + targets.problems * targets.tables * (4 * rows + 8 * self._columns)
+        each = table_bytes(options.solver, targets.tables * self._columns)
+        # Not accelerated, since learning the kernels' weights needs the table of the alphas.
         allotment = allot(
-            Budget(options.memory, reserved), extent, kept + targets.nbytes, each, targets.problems
+            Budget(options.memory, reserved),
+            extent,
+            targets.problems,
+            targets.tables,
+            each,
+            fixed=kept,
         )
-        self._solver = Solver(map(_as_words, blocks), extent, allotment, options, threads)
+        pages = Pages(map(_as_words, blocks), extent, allotment, options.scratch, options.seed)
+        self._solver = Solver(Here(HeldRows(pages, annotations, targets, options, threads)))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._solver.dealt.close()
+        del self._solver
 
     def fit(
         self, C: float, column_scale: np.ndarray | None = None, tol: float | None = None
@@ -68,17 +80,10 @@ class LinearTrainer:
         space = DenseSpace(scale, float(max(options.bias or 0, 0)))
         tables, certificates, loss, alpha_sum = [], [], 0.0, 0.0
         for keys in self._solver.groups(range(self._targets.problems)):
-            problems = [
-                Problem.zeros(k, self._targets.tables, self._rows, space.size) for k in keys
-            ]
+            problems = [Problem.zeros(key, self._targets.tables, space.size) for key in keys]
+            certificates.append(self._solver.solve(problems, space, options, self._alphas))
             for problem in problems:
-                self._targets.set_costs(problem, C)
-                problem.state[:, :, ALPHA] = self._alphas.get(problem.key, 0)
-            certificates.append(
-                self._solver.solve(problems, space, options, warm=keys[0] in self._alphas)
-            )
-            for problem in problems:
-                self._alphas[problem.key] = problem.state[:, :, ALPHA].copy()
+                self._alphas[problem.key] = np.concatenate([*self._solver.rows.alphas(problem.key)])
                 tables.append(problem.tables)
                 loss, alpha_sum = loss + problem.loss, alpha_sum + problem.alpha_sum
             del problems, problem
@@ -94,6 +99,6 @@ class LinearTrainer:
 
 def _as_words(block: np.ndarray) -> np.ndarray:
     words = np.empty((len(block), HEADER + block.shape[1]), np.uint32)
-    words[:, LENGTH] = block.shape[1]
+    words[:, 0] = block.shape[1]
     words.view(np.float32)[:, HEADER:] = block
     return words.reshape(-1)

@@ -16,7 +16,6 @@ from streamhik.svm.encoding.dictionary import ABSENT
 from streamhik.svm.encoding.encoder import Encoder
 from streamhik.svm.encoding.levels import DROPPED
 from streamhik.svm.options import Options
-from streamhik.svm.streaming.rows import HEADER, cells_at
 
 _packing = threading.Lock()
 
@@ -33,6 +32,7 @@ class Model:
     level_shares: np.ndarray  # for each level, its share of the training non-zeros
     options: Options
     certificate: Certificate
+    method: str | None = None  # by which it was solved; older files do not say
 
     @property
     def features(self) -> np.ndarray:
@@ -56,9 +56,8 @@ class Model:
         """(rows, problems) decision values."""
         with _packing:
             packed = self._packed
-        words = self.encoder(block, stride=len(self.levels), sort=False)
         scores = np.empty((block.rows, len(self.intercepts)))
-        _score(words, packed.reshape(-1, len(self.intercepts)), scores)
+        _score(block.indptr, self.encoder(block), packed.reshape(-1, len(self.intercepts)), scores)
         return np.add(scores, self.intercepts, out=scores)
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
@@ -104,6 +103,7 @@ class Model:
             "features": len(self.features),
             **self.options.stored(),
             "levels": len(self.levels),
+            "method": self.method,
             **{
                 name: getattr(certificate, name)
                 for name in ("passes", "primal", "dual", "gap", "converged")
@@ -122,19 +122,21 @@ class Model:
 
 
 @compiled
-def _score(words: np.ndarray, tables: np.ndarray, scores: np.ndarray) -> None:
-    at = 0
-    for row in scores:
-        cells = cells_at(words, at)
-        at += HEADER + len(cells)
+def _score(
+    indptr: np.ndarray, all_cells: np.ndarray, tables: np.ndarray, scores: np.ndarray
+) -> None:
+    for i in range(len(scores)):
+        row, cells = scores[i], all_cells[indptr[i] : indptr[i + 1]]
         if len(row) == 1:
             total = other = 0.0  # two sums, so that the additions overlap
             for cell in cells:
-                total, other = other, total + tables[cell, 0]
+                if cell != ABSENT:
+                    total, other = other, total + tables[np.uint32(cell), 0]
             row[0] = total + other
             continue
         for problem in range(len(row)):
             row[problem] = 0.0
         for cell in cells:
-            for problem in range(len(row)):
-                row[u64(problem)] += tables[cell, u64(problem)]
+            if cell != ABSENT:
+                for problem in range(len(row)):
+                    row[u64(problem)] += tables[np.uint32(cell), u64(problem)]

@@ -25,6 +25,7 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
         "level_unit": model.encoder.levels.unit,
         "options": model.options.stored(),
         "report": asdict(model.certificate),
+        "method": model.method,
     }
     write_archive(path, KIND, VERSION, header, _arrays(model), overwrite=overwrite)
 
@@ -101,6 +102,7 @@ def _read(archive: Archive) -> Model:
         member("level_shares", np.float64, len(values)),
         options,
         Certificate(**{**header["report"], "history": history}),
+        header.get("method"),
     )
 
 

@@ -1,16 +1,13 @@
-"""Everything that the first pass settles: features, levels, the kernel, targets and defaults."""
+"""Everything that the survey settles: features, levels, the kernel, targets and defaults."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Source
-from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.encoding.classes import require_classes
 from streamhik.svm.encoding.encoder import MAX_CELLS, Encoder, by_frequency
+from streamhik.svm.encoding.histogram import between_rounded
 from streamhik.svm.encoding.level_matrix import default_gamma, level_matrix
 from streamhik.svm.encoding.levels import DROPPED, default_count, fit_levels
 from streamhik.svm.encoding.scaling import Scaling
@@ -19,61 +16,49 @@ from streamhik.svm.options import CUSTOM, Options
 from streamhik.svm.solvers.problem import Problem
 from streamhik.svm.spaces import LevelSpace
 from streamhik.svm.streaming.rows import Extent
-from streamhik.svm.targets import Targets, Weights
+from streamhik.svm.targets import Targets
 
+_TALL, _FEW_ROWS = 4, 10_000  # rows for each feature, and in all
 _UNIFORM_C = 0.001
 _BIAS_SHARE = 0.1  # the default bias squared, over the mean k(x, x)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Small enough to send to workers, which read the rows from `source` themselves."""
+    """It holds nothing for each row, so it is small enough to send to workers."""
 
-    source: Source
-    parts: list[Extent]  # of the source's parts on a cluster
     extent: Extent
     encoder: Encoder
     space: LevelSpace
     targets: Targets
     options: Options  # with the defaults filled in
-    budget: Budget
     frequencies: np.ndarray  # for each feature, the share of rows that have it
     level_shares: np.ndarray  # for each level, its share of the non-zeros
-    digest: tuple[int, int]
+    rounded: bool  # whether the levels come from rounded values
 
     @property
     def C(self) -> float:
         assert self.options.C
         return self.options.C
 
+    @property
+    def is_tall(self) -> bool:
+        """Whether acceleration does better than a working set. Small data needs neither."""
+        enough = max(_TALL * self.space.features, _FEW_ROWS)
+        return self.extent.rows >= enough and self.options.solver != "primal"
+
     def problem(self, key: int) -> Problem:
-        problem = Problem.zeros(key, self.targets.tables, self.extent.rows, self.space.size)
-        self.targets.set_costs(problem, self.C)
-        return problem
+        return Problem.zeros(key, self.targets.tables, self.space.size)
 
     def fingerprint(self) -> dict[str, Any]:
-        """What decides the optimum, and the way to it."""
-        targets, data = self.targets, hashlib.sha256(repr((self.extent, self.digest)).encode())
-        for array in (*vars(targets.labels).values(), targets.row_weights):
-            data.update(b"" if array is None else np.ascontiguousarray(array).view(np.uint8).data)
+        """What decides the optimum and the way to it, beside the data."""
         chosen = self.options.stored()
         del chosen["max_passes"]
         kernel = self.space.kernel.matrix.tolist() if chosen["kernel"] == "custom" else None
-        return {"data": data.hexdigest(), **chosen, "g": kernel}
+        return {**chosen, "g": kernel}
 
 
-def make_plan(
-    source: Source,
-    found: Survey,
-    scaling: Scaling,
-    options: Options,
-    weights: Weights,
-    budget: Budget,
-) -> Plan:
-    labels = found.labels.finish()
-    require_classes(labels, source.name)
-    targets = Targets.of(labels, options, weights)
-
+def make_plan(found: Survey, scaling: Scaling, targets: Targets, options: Options) -> Plan:
     ids, counts = found.counts.items()
     order = by_frequency(counts)
     values, tallies = found.values.items()
@@ -81,6 +66,8 @@ def make_plan(
         values, tallies = np.ones(1, np.float32), np.ones(1, np.int64)
     count = options.levels or default_count(options.quantizer, len(ids))
     levels = fit_levels(options.quantizer, count, values, tallies)
+    if found.values.is_rounded:
+        levels = replace(levels, edges=between_rounded(levels.edges))
     if len(ids) * levels.width > MAX_CELLS:
         raise StreamhikError(
             f"{len(ids):,} features at {levels.width} levels pass the limit of {MAX_CELLS:,}"
@@ -92,24 +79,20 @@ def make_plan(
     assigned = levels.assign(values)
     kept = assigned != DROPPED
     level_counts = np.bincount(assigned[kept], tallies[kept], len(matrix))
-    typical = float(level_counts @ np.diag(matrix)) / labels.rows  # the mean k(x, x)
+    typical = float(level_counts @ np.diag(matrix)) / found.extent.rows  # the mean k(x, x)
     if not typical > 0:
         raise StreamhikError("the kernel is constant on this data's values")
     C = options.C or (_UNIFORM_C if options.quantizer == "uniform" else 2 / typical)
     bias = (_BIAS_SHARE * typical) ** 0.5 if options.bias is None else options.bias
-    options = replace(options, C=float(C), bias=float(bias), levels=count, memory=budget.total)
+    kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
+    padded = np.pad(matrix, (0, levels.width - len(matrix)))
     return Plan(
-        source,
-        found.parts,
         found.extent,
         Encoder(ids[order], levels, scaling),
-        LevelSpace(
-            np.pad(matrix, (0, levels.width - len(matrix))), len(ids), max(float(bias), 0.0)
-        ),
+        LevelSpace(padded, len(ids), max(float(bias), 0.0), typical),
         targets,
-        replace(options, kernel=options.kernel if isinstance(options.kernel, str) else CUSTOM),
-        budget,
-        (counts[order] / labels.rows).astype(np.float32),
+        replace(options, C=float(C), bias=float(bias), levels=count, kernel=kernel),
+        (counts[order] / found.extent.rows).astype(np.float32),
         level_counts / tallies.sum(),
-        found.digest,
+        found.values.is_rounded,
     )

@@ -1,20 +1,39 @@
 import pytest
 
-from streamhik.svm import linear, placement
+from streamhik.svm import linear, plan
+from streamhik.svm.placement import share
 from streamhik.svm.streaming.allotment import Allotment
 
 
 @pytest.fixture
 def stream(monkeypatch):
-    """Call it to treat small data as if it were large: blocks on disk, two problems a group."""
+    """Call it to treat small data as if it were large: pages on disk, two problems a group.
 
-    def allot(budget, extent, *_):
-        return Allotment(2, blocks=3, working_bytes=extent.nbytes // 3, staging_bytes=1000)
+    `tall` data is accelerated where it can be. Unless it gets a `working_set`, its alphas are on
+    disk too.
+    """
 
-    return lambda: [monkeypatch.setattr(module, "allot", allot) for module in (linear, placement)]
+    def stream(tall=False, working_set=False):
+        def allot(budget, extent, problems, tables, plain, accelerated=None, *_, **__):
+            third, held = extent.nbytes // 3, working_set or not tall
+            working = (6 * third if tall else third) * held
+            return Allotment(2, False, held, bool(accelerated), third, 20, third, working)
+
+        for module in (linear, share):
+            monkeypatch.setattr(module, "allot", allot)
+        if tall:
+            monkeypatch.setattr(plan, "_FEW_ROWS", 0)
+            monkeypatch.setattr(plan, "_TALL", 0)
+            monkeypatch.setattr(share, "LABEL_PART", 10**15)
+
+    return stream
 
 
-@pytest.fixture(params=["in memory", "streamed"])
+@pytest.fixture(params=["in memory", "streamed", "tall"])
 def either_way(request, stream):
-    if request.param == "streamed":
-        stream()
+    # These tests want a gap of 1e-6, which a loss with a corner reaches only by a working set.
+    cornered = any(
+        word in request.node.name for word in ("-hinge", "crammer_singer", "loss hinge", "float32")
+    )
+    if request.param != "in memory":
+        stream(request.param == "tall", working_set=cornered)

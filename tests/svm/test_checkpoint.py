@@ -22,7 +22,7 @@ def interrupt():
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Train with a checkpoint after every pass, and be interrupted as pass `stop` begins."""
-    monkeypatch.setattr(checkpoint, "_SECONDS_A_BYTE", 0)
+    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
 
     def run(X, y, stop=None, resume=False, **options):
         with reference.at_stage(f"pass {stop}", interrupt):
@@ -88,3 +88,15 @@ def test_format_version_1_still_resumes(tmp_path, monkeypatch, name, arguments, 
     resumed = invoke("train", data, name, *flags, "--resume")
     assert resumed["converged"] and resumed["passes"] < fresh["passes"]
     assert resumed["primal"] == pytest.approx(optimum, rel=1e-4)
+
+
+def test_a_stopped_run_loses_one_pass_whatever_its_next_budget(run, stream):
+    X, y = counts(rows=12_000)
+    fresh = run(X, y)
+    with pytest.raises(KeyboardInterrupt):
+        run(X, y, stop=8)
+    stream(tall=True)  # so the rows lie in another order
+    resumed = run(X, y, resume=True)
+    assert resumed.converged and resumed.primal == pytest.approx(fresh.primal, rel=2e-6)
+    # One read rebuilds the table, and other blocks may shift the end by a pass.
+    assert 7 + resumed.passes <= fresh.passes + 2

@@ -5,10 +5,10 @@ from sklearn.preprocessing import maxabs_scale, normalize
 
 from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.encoding.compact import compact
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
-from streamhik.svm.encoding.histogram import Histogram
+from streamhik.svm.encoding.histogram import Histogram, between_rounded, rounded
 from streamhik.svm.encoding.levels import DROPPED, fit_levels
-from streamhik.svm.streaming.rows import Rows
 from tests.svm.reference import counts, fit, scores, sparse_floats
 
 
@@ -28,10 +28,10 @@ def test_a_histogram_does_not_depend_on_order_or_parts(distinct):
     pool = np.unique(rng.normal(size=2 * distinct).astype(np.float32))[::-1][:distinct]
     values = np.concatenate([pool, rng.choice(pool, 20_000)])
     whole, merged = Histogram(), Histogram()
-    whole.add(values)
+    whole.add(*np.unique(values, return_counts=True))
     for part in np.array_split(rng.permutation(values), 9):
         piece = Histogram()
-        piece.add(part)
+        piece.add(*np.unique(part, return_counts=True))
         merged.merge(piece)
     np.testing.assert_array_equal(whole.items(), merged.items())
     np.testing.assert_allclose(
@@ -55,18 +55,33 @@ def test_levels_keep_order_and_sign_and_are_lossless_when_they_can_be(seed):
         np.testing.assert_allclose(levels.values[assigned], values, rtol=1e-12)
 
 
-def test_cells_rise_within_a_row_and_spell_its_features_and_levels():
+@pytest.mark.parametrize("sort", [False, True])
+@pytest.mark.parametrize("quantizer", ["adaptive", "uniform"])
+@pytest.mark.parametrize("rows", [100, 3000])  # exact values, and rounded ones
+def test_compact_rows_become_the_cells_that_prediction_finds(rows, quantizer, sort):
     rng = np.random.default_rng(0)
-    X = rng.lognormal(size=(300, 80)) * (rng.random((300, 80)) < rng.random(80) ** 4)
-    encoder = fit(X, np.arange(300) % 2, tol=0.1).encoder
-    block = next(as_source(X).readers(1 << 20)).read()
-    rows, width = Rows.of(encoder(block), 300), encoder.levels.width
-    for dense, start in zip(X, rows.starts, strict=True):
-        cells = rows.words[start + 2 :][: rows.words[start + 1]].astype(int)
-        assert (np.diff(cells) > 0).all()
-        ids = encoder.features[cells // width]
-        assert sorted(ids) == list(np.flatnonzero(dense))
-        np.testing.assert_array_equal(cells % width, encoder.levels.assign(np.float32(dense[ids])))
+    X = rng.standard_t(3, (rows, 80)) * (rng.random((rows, 80)) < rng.random(80) ** 4)
+    encoder = fit(X, np.arange(rows) % 2, tol=0.1, quantizer=quantizer).encoder
+    batch, found = compact(next(as_source(X).readers(1 << 20)).read())
+    assert found.is_rounded == (rows == 3000)
+    words, width = encoder.finish(batch, sort).astype(int), encoder.levels.width
+    for dense in np.float32(X):
+        cells, words = np.split(words[1:], [words[0]])
+        assert not sort or (np.diff(cells) > 0).all()
+        ids, levels = encoder.features[cells // width], encoder.levels.assign(dense)
+        assert sorted(ids) == list(np.flatnonzero(levels != DROPPED))
+        np.testing.assert_array_equal(cells % width, levels[ids])
+    assert not len(words)
+
+
+def test_no_edge_parts_a_value_from_its_rounded_one():
+    rng = np.random.default_rng(0)
+    edges = np.sort(rng.normal(size=50).astype(np.float32))
+    moved = between_rounded(edges)
+    near = (moved.view(np.int32)[:, None] + np.arange(-3, 4, dtype=np.int32)).view(np.float32)
+    values = np.append(near, rng.normal(size=10_000).astype(np.float32))
+    expected = np.searchsorted(edges, rounded(values), "right")
+    np.testing.assert_array_equal(np.searchsorted(moved, values, "right"), expected)
 
 
 @pytest.mark.parametrize(

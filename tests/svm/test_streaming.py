@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
+import streamhik
+from streamhik.data.libsvm import text as libsvm
 from streamhik.data.sources import as_source
-from streamhik.files.scratch import ScratchArrays
+from streamhik.files.scratch import DiskArray, ScratchArrays, Tape
 from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import container_free, parse_memory
-from streamhik.svm import training
+from streamhik.svm.fit import Fit
+from streamhik.svm.folds import CrossValidation
+from streamhik.svm.placement import share
 from tests.svm.reference import at_stage, counts, fit, run, scores, sparse_floats
 
 
@@ -45,6 +49,8 @@ def test_sorted_shuffled_streamed_and_in_memory_fits_agree(stream):
     models = [fit(X, y), fit(X[by_label], y[by_label])]
     stream()
     models += [fit(X, y), fit(X[by_label], y[by_label])]
+    stream(tall=True)
+    models += [fit(X, y), fit(X[by_label], y[by_label])]
     for model in models:
         assert model.certificate.converged
         assert model.certificate.primal == pytest.approx(models[0].certificate.primal, rel=2e-6)
@@ -62,27 +68,76 @@ def test_the_seed_alone_decides_the_model(tmp_path, classes):
     assert not np.array_equal(scores(fit(X, y, tol=1e-3, seed=1), X), first)
 
 
-@pytest.mark.parametrize("held", [0, 10 * MB])
-def test_compressed_text_is_read_once_and_gives_the_same_model(tmp_path, monkeypatch, held):
+@pytest.mark.parametrize("on_disk", [False, True])
+@pytest.mark.parametrize(
+    ("name", "scaled", "parses"), [("a.svm", False, 1), ("a.svm", True, 2), ("a.svm.gz", True, 1)]
+)
+def test_text_is_parsed_once_unless_scaling_can_read_it_again(
+    tmp_path, monkeypatch, name, scaled, parses, on_disk
+):
     X, y = counts()
-    with gzip.open(packed := tmp_path / "rows.svm.gz", "wb") as file:
+    with (gzip.open if name.endswith("gz") else open)(tmp_path / name, "wb") as file:
         dump_svmlight_file(X, y, file)
-    monkeypatch.setattr(training, "RECORDED_PART", 1 if held else 10**15)
-    with at_stage("encode", packed.unlink):
-        found = run(as_source(packed))
-    assert found.certificate.primal == fit(X, y, tol=1e-3).certificate.primal
+    for part in ("WAITING_PART", "LABEL_PART") * on_disk:
+        monkeypatch.setattr(share, part, 10**15)
+    parse, calls = libsvm.parse, []
+    monkeypatch.setattr(libsvm, "parse", lambda *given: calls.append(1) or parse(*given))
+    with at_stage("encode", (tmp_path / name).unlink):
+        found = run(as_source(tmp_path / name), scale_features=scaled)
+    assert len(calls) == parses
+    assert found.certificate == fit(X, y, tol=1e-3, scale_features=scaled).certificate
 
 
-@pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("rows", [100, 300])
-def test_a_file_that_changes_between_reads_is_refused(tmp_path, rows):
-    (path := tmp_path / "rows.svm").write_text("1 1:1 2:1\n2 1:2 3:1\n" * 100)
-    other = ("1 1:1\n" * rows).ljust(path.stat().st_size)
-    with (
-        at_stage("encode", lambda: path.write_text(other)),
-        pytest.raises(StreamhikError, match="changed while it was being read"),
-    ):
-        run(as_source(path))
+def noisy_rows(rows, seed=0):
+    """Short rows, sorted by labels that are wrong so often that most rows are support vectors."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 4, (rows, 6), dtype=np.uint8)
+    y = X[:, :3].sum(axis=1) + 3 * rng.normal(size=rows) > 4.5
+    order = np.argsort(y, kind="stable")
+    return X[order], y[order].astype(int)
+
+
+@pytest.mark.parametrize(("loss", "passes"), [("squared_hinge", 10), ("hinge", 16)])
+@pytest.mark.parametrize("memory", [None, RUNTIME + 33 * MB])
+def test_tall_data_takes_few_passes(loss, passes, memory):
+    model = fit(*noisy_rows(1_500_000), tol=1e-3, memory=memory, loss=loss)
+    assert model.method == "accelerated"
+    assert model.certificate.converged and model.certificate.passes <= passes
+
+
+def test_wide_data_keeps_the_working_set():
+    assert fit(*sparse_floats(12_000, 20_000, 0.001), tol=1e-2).method == "shrinking"
+
+
+@pytest.mark.parametrize("goal", ["fit", "cv"])
+def test_memory_does_not_grow_with_the_rows(tmp_path, goal):
+    """Weights, folds and the checkpoint included."""
+    X, y = noisy_rows(400_000)
+
+    def peak(copies):
+        store = streamhik.write_store(tmp_path / f"{copies}.zarr", [(X, y)] * copies)
+        weights = (np.full(len(y), 0.5) for _ in range(copies))
+        aim = Fit(checkpoint=str(tmp_path / "c")) if goal == "fit" else CrossValidation([0.1], 2)
+        return traced(lambda: run(store, aim, weights, tol=0.1, memory=RUNTIME + 40 * MB))[1]
+
+    peak(1)  # loading the kernels is not the data's cost
+    (tmp_path / "1.zarr").rename(tmp_path / "first")
+    assert max(peak(1), peak(10)) < 40 * MB < 16 * 10 * len(y)
+
+
+def test_a_tape_and_a_disk_array_give_back_what_they_got():
+    records = [[np.arange(n * 3.0).reshape(n, 3), np.array(["a", "bc"])] for n in range(9)]
+    for limit in (0, 1000, 10**6):
+        tape = Tape(limit, None)
+        for record in records:
+            tape.append(record)
+        for read in (list(tape), list(tape.drain())):
+            np.testing.assert_equal(read, records)
+        assert not list(tape)
+    array, values = DiskArray((10, 2), np.int16, None), np.arange(10, dtype=np.int16).reshape(5, 2)
+    array.scatter(np.array([7, 1]), np.array([2, 3]), values)
+    np.testing.assert_array_equal(array[0:10][:, 1], [0, 5, 7, 9, 0, 0, 0, 1, 3, 0])
+    np.testing.assert_array_equal(array.gather(np.array([7, 1]), np.array([2, 3])), values)
 
 
 def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):

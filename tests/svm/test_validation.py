@@ -4,9 +4,17 @@ from sklearn.metrics import f1_score
 
 from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.encoding.annotations import Annotations
 from streamhik.svm.encoding.classes import Labels
-from streamhik.svm.folds import CrossValidation, stratified_folds
+from streamhik.svm.folds import CrossValidation
 from tests.svm.reference import counts, fit, run, scores
+
+
+def stratified_folds(labels, folds, seed):
+    rows = Annotations(labels.classes, labels.rows, np.inf, None)
+    rows.codes, rows.indptr = labels.codes, labels.indptr
+    rows.deal_folds(folds, seed, np.zeros(len(labels.classes) + 1, int))
+    return rows.folds
 
 
 def test_folds_are_stratified_and_seeded():
@@ -16,7 +24,7 @@ def test_folds_are_stratified_and_seeded():
         assert np.ptp(np.bincount(folds[y == label], minlength=5)) <= 1
     assert (folds != stratified_folds(Labels.of(y, None), 5, seed=1)).any()
     with pytest.raises(StreamhikError, match="the largest has 103"):
-        stratified_folds(Labels.of(y, None), 104, seed=0)
+        run(as_source(np.ones((len(y), 1)), y), CrossValidation(None, 104))
 
 
 @pytest.mark.usefixtures("either_way")

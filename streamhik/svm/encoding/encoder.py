@@ -1,6 +1,7 @@
 """Turns each non-zero into a cell: its index in the table T, `row * width + level`."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.runtime.compiler import compiled, u64
+from streamhik.svm.encoding.compact import Compact
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 from streamhik.svm.encoding.levels import DROPPED, Levels
 from streamhik.svm.encoding.scaling import Scaling
-from streamhik.svm.streaming.rows import HEADER, LENGTH
+from streamhik.svm.streaming.rows import HEADER
 
 MAX_CELLS = 2**32 - 64
 _TIERS = 32
@@ -26,30 +28,38 @@ class Encoder:
     levels: Levels
     scaling: Scaling
 
-    def __call__(self, block: Block, stride: int = 0, sort: bool = True) -> np.ndarray:
-        """The block's rows as words. Unseen features and dropped values are left out.
-
-        `stride` is the length of a row of T, if it is not padded to the levels' width.
-        With `sort` the cells of each row rise, so that a sweep walks T from front to back.
-        """
-        block = self.scaling(block)
+    def __call__(self, block: Block) -> np.ndarray:
+        """Each non-zero's index in a table without padding, or ABSENT if it adds nothing."""
         with _building:
-            rows, tier_starts = self._lookup
-        cells, tiers = rows.get(block.indices).view(np.uint32), np.empty(len(block.data), np.uint8)
-        tier_starts = tier_starts if sort else tier_starts[:0]
+            rows = self._lookup[0]
+        cells = rows.get(block.indices)
         _to_cells(
             cells,
-            block.data,
+            self.scaling(block).data,
             self.levels.edges.copy(),  # writable, even in a model that came from another process
             self.levels.of_interval.copy(),
-            stride or self.levels.width,
-            tier_starts,
-            np.empty((2, _BATCH), np.int32),
-            tiers,
+            len(self.levels.values),
+            np.empty(_BATCH, np.int32),
         )
-        words = np.empty(len(cells) + HEADER * block.rows, np.uint32)
-        cursors = np.empty(len(tier_starts) + 2, np.uint64)
-        return words[: _to_words(block.indptr, cells, tiers, cursors, words)]
+        return cells
+
+    def finish(self, record: Sequence[np.ndarray], sort: bool) -> np.ndarray:
+        """Compact rows as words. With `sort` a row's cells rise, so it walks T front to back."""
+        batch = Compact(*record)
+        with _building:
+            dictionary, tier_starts = self._lookup
+        rows = dictionary.get(batch.ids).view(np.uint32)
+        tiers = np.searchsorted(tier_starts, rows, "right") if sort else np.empty(0)
+        words = np.empty(len(batch.id_numbers) + HEADER * len(batch.lengths), np.uint32)
+        used = _to_words(
+            *(numbers.astype(np.uint32, copy=False) for numbers in batch[:3]),
+            rows * np.uint32(self.levels.width),
+            tiers.astype(np.uint8),
+            self.levels.assign(batch.values),
+            np.empty(len(tier_starts) + 1, np.uint64),
+            words,
+        )
+        return words[:used]
 
     def rows_of(self, ids: np.ndarray) -> np.ndarray:
         """Each id's row of T, or ABSENT."""
@@ -85,56 +95,54 @@ def _to_cells(
     edges: np.ndarray,
     of_interval: np.ndarray,
     width: int,
-    tier_starts: np.ndarray,
-    work: np.ndarray,
-    tiers: np.ndarray,
+    levels: np.ndarray,
 ) -> None:
-    """Turn rows of T into cells, and give each its tier: the last for one that is left out.
-
-    An edge at a time, since those loops are vectorised and a search for each value is not.
-    """
+    """An edge at a time, since those loops are vectorised and a search for each value is not."""
     for start in range(0, len(cells), _BATCH):
         rows, values = cells[start : start + _BATCH], data[start : start + _BATCH]
-        levels, passed, out = work[0], work[1], tiers[start : start + _BATCH]
         for j in range(len(rows)):
-            levels[j], passed[j] = of_interval[0], 0
+            levels[j] = of_interval[0]
         for k in range(len(edges)):
             edge, step = edges[k], np.int32(of_interval[k + 1] - of_interval[k])
             for j in range(len(rows)):
                 levels[j] += step if values[j] >= edge else np.int32(0)
-        for first in tier_starts:
-            for j in range(len(rows)):
-                passed[j] += np.int32(rows[j] >= first)
         for j in range(len(rows)):
-            left_out = (np.int32(rows[j]) == ABSENT) | (levels[j] == DROPPED)
-            out[j] = len(tier_starts) + 1 if left_out else passed[j]
-            rows[j] = rows[j] * np.uint32(width) + np.uint32(levels[j])
+            left_out = (rows[j] == ABSENT) | (levels[j] == DROPPED)
+            rows[j] = ABSENT if left_out else rows[j] * np.int32(width) + levels[j]
 
 
 @compiled
 def _to_words(
-    indptr: np.ndarray, cells: np.ndarray, tiers: np.ndarray, cursors: np.ndarray, words: np.ndarray
+    lengths: np.ndarray,
+    ids: np.ndarray,
+    values: np.ndarray,
+    first_cells: np.ndarray,
+    tiers: np.ndarray,
+    levels: np.ndarray,
+    cursors: np.ndarray,
+    words: np.ndarray,
 ) -> int:
-    """Write each row's cells by tier. The next row overwrites those of the last tier."""
-    at = u64(0)
-    for i in range(len(indptr) - 1):
-        start, stop, first = u64(indptr[i]), u64(indptr[i + 1]), at + u64(HEADER)
-        end = first
-        if len(cursors) == 2:
-            for j in range(start, stop):
-                words[end] = cells[j]
-                end += u64(1) - tiers[j]
-        else:
+    """Write each row's cells, by tier if there are `tiers`, without those of dropped values."""
+    at = start = u64(0)
+    for length in lengths:
+        stop, end = start + length, at + u64(HEADER)
+        if len(tiers):
             for tier in range(len(cursors)):
                 cursors[tier] = 0
             for j in range(start, stop):
-                cursors[tiers[j]] += u64(1)
+                cursors[tiers[ids[j]]] += u64(levels[values[j]] != DROPPED)
             for tier in range(len(cursors)):
                 cursors[tier], end = end, end + cursors[tier]
-            end = cursors[-1]
             for j in range(start, stop):
-                cursor = cursors[tiers[j]]
-                words[cursor], cursors[tiers[j]] = cells[j], cursor + u64(1)
-        words[at + u64(LENGTH)] = end - first
-        at = end
+                level, own = levels[values[j]], tiers[ids[j]]
+                if level != DROPPED:
+                    words[cursors[own]] = first_cells[ids[j]] + np.uint32(level)
+                    cursors[own] += u64(1)
+        else:
+            for j in range(start, stop):
+                level = levels[values[j]]
+                words[end] = first_cells[ids[j]] + np.uint32(level)
+                end += u64(level != DROPPED)
+        words[at] = end - at - u64(HEADER)
+        at, start = end, stop
     return at

@@ -2,55 +2,47 @@
 
 import numpy as np
 
-from streamhik.runtime.compiler import compiled, u64
 from streamhik.svm.encoding.dictionary import Dictionary
 
-_EXACT_VALUES = 4096
-_DROPPED_BITS = 15  # of float32's 23, which moves a value by at most 0.2%
+EXACT_VALUES = 4096
+_STEP = 1 << 15  # between the bits of two rounded values, which moves one by at most 0.2%
 
 
 class Histogram:
     """Counts distinct values exactly while they are few, and rounded ones after that."""
 
     def __init__(self) -> None:
-        self._exact: Dictionary | None = Dictionary()
-        self._rounded = np.zeros(1 << (32 - _DROPPED_BITS), np.int64)
+        self._counts = Dictionary()
+        self.is_rounded = False
 
-    def add(self, values: np.ndarray, counts: np.ndarray | None = None) -> None:
-        if self._exact is None:
-            weights = np.empty(0, np.int64) if counts is None else counts
-            _count_rounded(values.view(np.uint32), weights, self._rounded)
-            return
-        self._exact.add(values.view(np.int32), counts)  # only a NaN has the bits of ABSENT
-        if self._exact.size > _EXACT_VALUES:
-            self._round()
+    def add(self, values: np.ndarray, counts: np.ndarray, is_rounded: bool = False) -> None:
+        values = rounded(values) if self.is_rounded else values
+        self._counts.add(values.view(np.int32), counts)  # only a NaN has the bits of ABSENT
+        if not self.is_rounded and (is_rounded or self._counts.size > EXACT_VALUES):
+            items = self.items()
+            self._counts, self.is_rounded = Dictionary(), True
+            self.add(*items)
 
     def merge(self, other: "Histogram") -> None:
-        if other._exact is None:
-            self._round()
-        self.add(*other.items())
+        self.add(*other.items(), other.is_rounded)
 
     def items(self) -> tuple[np.ndarray, np.ndarray]:
         """The float32 values, rising, and their counts."""
-        if self._exact is None:
-            bins = np.flatnonzero(self._rounded)
-            bits, counts = bins << _DROPPED_BITS, self._rounded[bins]
-        else:
-            bits, counts = self._exact.items()
+        bits, counts = self._counts.items()
         values = np.nan_to_num(bits.astype(np.uint32).view(np.float32))  # rounded up to infinity
         order = np.argsort(values)
         order = order[values[order] != 0]
         return values[order], counts[order]
 
-    def _round(self) -> None:
-        if self._exact is not None:
-            items = self.items()
-            self._exact = None
-            self.add(*items)
+
+def rounded(values: np.ndarray) -> np.ndarray:
+    bits = values.view(np.int32) + np.int32(_STEP // 2)
+    return np.bitwise_and(bits, np.int32(-_STEP), out=bits).view(np.float32)
 
 
-@compiled
-def _count_rounded(bits: np.ndarray, counts: np.ndarray, bins: np.ndarray) -> None:
-    for j in range(len(bits)):
-        nearest = (u64(bits[j]) + u64(1 << (_DROPPED_BITS - 1))) >> u64(_DROPPED_BITS)
-        bins[nearest] += counts[j] if len(counts) else 1
+def between_rounded(edges: np.ndarray) -> np.ndarray:
+    """The edges, moved so that each value is on the same side of them as its rounded one."""
+    bits = edges.view(np.int32).astype(np.int64)
+    positive = -(-bits // _STEP) * _STEP - _STEP // 2
+    negative = bits // _STEP * _STEP + _STEP // 2 - 1
+    return np.where(bits > 0, positive, negative).astype(np.int32).view(np.float32)

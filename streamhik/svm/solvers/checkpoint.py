@@ -2,27 +2,33 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from streamhik.files.archive import open_archive, write_archive
+from streamhik.files.archive import Archive, open_archive, write_archive
 from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.solvers.holder import Holder
 from streamhik.svm.solvers.problem import Problem
 
-KIND, VERSION = "checkpoint", 1
+KIND, VERSION = "checkpoint", 2
 _OURS = re.compile(r"\.?problem-\d+\.checkpoint.*")  # with what a killed write left behind
 _NUMBERS = ("loss", "alpha_sum", "primal", "dual", "converged")
-# Solving must have lasted this long for each byte of a checkpoint, some ten times its writing.
-_SECONDS_A_BYTE = 1 / 20e6
+# A pass is saved once a second of work is at stake, or some ten times what the writing takes.
+_SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
 
 
 class Checkpoint:
-    def __init__(self, folder: str, fingerprint: dict[str, Any], resume: bool) -> None:
-        self._folder, self._fingerprint = Path(folder), fingerprint
+    def __init__(
+        self, folder: str, fingerprint: dict[str, Any], resume: bool, rounded: bool
+    ) -> None:
+        """`rounded` says that the levels come from rounded values."""
+        self._folder, self._fingerprint, self._rounded = Path(folder), fingerprint, rounded
         self._written = time.monotonic()
         self._final: set[int] = set()
         if self._folder.exists() and not self._folder.is_dir():
@@ -32,41 +38,61 @@ class Checkpoint:
         self._saved = {key: self._header(key) for key in self._keys()}
 
     def finished(self, key: int) -> Problem | None:
-        """The problem, without its rows' state, if an earlier run solved it."""
+        """The problem, if an earlier run solved it."""
         if not self._saved.get(key, {}).get("converged"):
             return None
         with open_archive(self._path(key), KIND, VERSION) as archive:
+            if archive.version == 1 and self._rounded:  # its edges lay up to 0.2% elsewhere
+                return None
             numbers = {name: archive.header[name] for name in _NUMBERS}
-            return Problem(key, np.empty(0), archive.array("tables"), **numbers)
+            return Problem(
+                key, archive.array("tables"), method=archive.header.get("method", ""), **numbers
+            )
 
-    def restore(self, problem: Problem) -> None:
+    def restore(self, problem: Problem, rows: Holder) -> None:
+        """Take up the problem where an earlier run left it. Its objectives are found anew."""
         if problem.key not in self._saved:
             return
+        shape = problem.tables.shape
         with open_archive(self._path(problem.key), KIND, VERSION) as archive:
-            for name, piece in _pieces(
-                problem, archive.header["has_state"] and bool(problem.state.size)
-            ):
-                stored = archive.array(name)
-                if stored.shape != piece.shape or not np.isfinite(stored).all():
-                    raise StreamhikError(f"{self._path(problem.key)} is a damaged checkpoint")
-                piece[:] = stored
-            # A table without its alphas suits the primal solver alone; the dual ones rebuild it.
-            problem.primal, problem.dual = archive.header["primal"], archive.header["dual"]
-            if problem.state.size and not archive.header["has_state"]:
-                problem.tables[:] = problem.primal = problem.dual = 0
 
-    def save(self, problems: Sequence[Problem]) -> None:
-        """Write the problems that have changed, if enough work is at stake."""
-        changed = [problem for problem in problems if problem.key not in self._final]
-        size = sum(p.tables.nbytes + p.state.nbytes * (not p.converged) for p in changed)
-        if time.monotonic() - self._written < size * _SECONDS_A_BYTE:
+            def member(name: str, *shape: int) -> np.ndarray:
+                array = archive.array(name)
+                fits = array.dtype == np.float32 and array.shape[-len(shape) :] == shape
+                if not (fits and array.size and np.isfinite(array).all()):
+                    raise StreamhikError(f"{self._path(problem.key)} is a damaged checkpoint")
+                return array
+
+            problem.tables[:], problem.begun = member("tables", *shape), True
+            if archive.header.get("has_momentum"):
+                problem.momentum = member("momentum", 2, *shape)
+            if archive.header["has_state"] and archive.version == 1:
+                rows.set_alphas(
+                    problem.key, partial(_alphas_of_version_1, archive, shape[0], rows.extent.rows)
+                )
+            elif archive.header["has_state"]:
+                pieces = (member(f"alphas/{n}", shape[0]) for n in count())
+                rows.set_alphas(problem.key, Recut(pieces))
+
+    def save(self, problems: Sequence[Problem], rows: Holder | None = None) -> None:
+        """Write what has changed, if enough work is at stake. Without `rows`, what is solved."""
+        changed = [p for p in problems if p.key not in self._final and (rows or p.converged)]
+        size = sum(
+            p.tables.nbytes + 4 * len(p.tables) * (rows.extent.rows if rows else 0) for p in changed
+        )
+        if not changed or time.monotonic() - self._written < min(size * _SECONDS_A_BYTE, _SECONDS):
             return
         self._folder.mkdir(parents=True, exist_ok=True)
         for problem in changed:
-            has_state = bool(problem.state.size) and not problem.converged
-            header = {name: getattr(problem, name) for name in _NUMBERS}
-            header |= {"has_state": has_state, "fingerprint": self._fingerprint}
-            arrays = _pieces(problem, has_state)
+            arrays: Iterable[tuple[str, np.ndarray]] = [("tables", problem.tables)]
+            if problem.momentum is not None:
+                arrays = [*arrays, ("momentum", problem.momentum)]
+            if rows and not problem.converged:
+                pieces = enumerate(rows.alphas(problem.key))
+                arrays = chain(arrays, ((f"alphas/{n}", piece) for n, piece in pieces))
+            header = {name: getattr(problem, name) for name in (*_NUMBERS, "method")}
+            header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
+            header["has_momentum"] = problem.momentum is not None
             write_archive(self._path(problem.key), KIND, VERSION, header, arrays, overwrite=True)
             if problem.converged:
                 self._final.add(problem.key)
@@ -104,11 +130,25 @@ def discard(folder: str) -> None:
         Path(folder).rmdir()
 
 
-def _pieces(problem: Problem, with_state: bool) -> list[tuple[str, np.ndarray]]:
-    """The state goes in slices, so that reading it back takes no second copy."""
-    flat, step = problem.state.reshape(-1), 1 << 21
-    starts = range(0, flat.size * with_state, step)
-    return [
-        ("tables", problem.tables),
-        *((f"state/{i // step}", flat[i : i + step]) for i in starts),
-    ]
+class Recut:
+    """Gives consecutive slices of rows that come in other pieces."""
+
+    def __init__(self, pieces: Iterator[np.ndarray]) -> None:
+        self._pieces, self._rest = pieces, np.empty(0)
+
+    def __call__(self, rows: slice) -> np.ndarray:
+        while len(self._rest) < rows.stop - rows.start:
+            piece = next(self._pieces)
+            self._rest = np.concatenate([self._rest, piece]) if len(self._rest) else piece
+        wanted, self._rest = np.split(self._rest, [rows.stop - rows.start])
+        return wanted
+
+
+def _alphas_of_version_1(archive: Archive, tables: int, total: int, rows: slice) -> np.ndarray:
+    """It has four numbers for each table and row, of which alpha is the first, in slices."""
+    step, columns = 1 << 19, []
+    for table in range(tables):
+        start, stop = table * total + rows.start, table * total + rows.stop
+        pieces = [archive.array(f"state/{n}")[::4] for n in range(start // step, -(-stop // step))]
+        columns.append(np.concatenate(pieces)[start % step :][: stop - start])
+    return np.nan_to_num(np.stack(columns, axis=1))

@@ -3,8 +3,8 @@
     primal   sum_m |w_m|^2 / 2 + sum_i C_i max_m (w_m.x_i + [m != y_i] - w_y.x_i)
     dual     sum_i alpha_iy - sum_m |w_m|^2 / 2,   alpha_iy = sum_{m != y} alpha_im <= C_i
 
-with w_m = sum_i +-alpha_im x_i, plus for a row's own class. `states` is (classes, rows, FIELDS),
-and a row's cost is positive for its own class alone. The methods are those of `Dual`.
+with w_m = sum_i +-alpha_im x_i, plus for a row's own class. A row's cost is positive for its own
+class alone. The methods are those of `Dual`.
 """
 
 import numpy as np
@@ -15,33 +15,34 @@ from streamhik.svm.solvers.problem import (
     COST,
     DIAGONAL,
     MARGIN,
-    Problem,
+    Step,
     Swept,
     look_ahead,
-    shuffle,
     sign,
 )
 from streamhik.svm.spaces import Kernel
-from streamhik.svm.streaming.rows import Rows, cells_of
+from streamhik.svm.streaming.rows import Rows, cells_of, shuffle
 
 
 class CrammerSinger:
-    def sweep(self, rows: Rows, problem: Problem, kernel: Kernel, slack: float, seed: int) -> Swept:
-        work = np.empty(len(rows.starts), np.uint32), np.empty(len(problem.tables))
-        return Swept(*_sweep(rows, problem.state, problem.tables, kernel, slack, seed, *work))
+    def sweep(
+        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel, step: Step
+    ) -> Swept:
+        work = np.empty(len(rows.starts), np.uint32), np.empty(len(tables))
+        return Swept(*_sweep(rows, states, tables, kernel, step, *work))
 
-    def objective(self, states: np.ndarray) -> tuple[float, float]:
-        return _objective(states)
+    def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
+        return _objective(numbers, states)
 
-    def lower_clearances(self, states: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
-        _lower_clearances(states, numbers, out)
+    def lower_clearances(self, numbers: np.ndarray, states: np.ndarray, out: np.ndarray) -> None:
+        _lower_clearances(numbers, states, out)
 
     def make_feasible(self, states: np.ndarray) -> None:
-        rivals = sum(state[:, ALPHA] * (state[:, COST] < 0) for state in states)
-        own = np.minimum(rivals, np.abs(states[0, :, COST]))
+        alphas, costs = states[:, :, ALPHA], states[:, :, COST]
+        rivals = (alphas * (costs < 0)).sum(axis=1, keepdims=True)
+        own = np.minimum(rivals, np.abs(costs[:, :1]))
         shrink = np.divide(own, rivals, out=np.zeros_like(own), where=own > 0)
-        for state in states:
-            state[:, ALPHA] = np.where(state[:, COST] > 0, own, state[:, ALPHA] * shrink)
+        alphas[:] = np.where(costs > 0, own, alphas * shrink)
 
 
 @inlined
@@ -90,29 +91,28 @@ def _sweep(
     states: np.ndarray,
     tables: np.ndarray,
     kernel: Kernel,
-    slack: float,
-    seed: int,
+    how: Step,
     order: np.ndarray,
     heights: np.ndarray,
-) -> tuple[float, float, float, int]:
+) -> tuple[float, float, float, int, int]:
     count = 0
     for i in range(len(rows.starts)):
         order[count] = i
-        count += _clearance(states[:, rows.numbers[i]]) < 1.0 + slack
+        count += _clearance(states[rows.numbers[i]]) < 1.0 + how.slack
     order = order[:count]
-    shuffle(order, count, seed)
+    shuffle(order, how.seed)
     gap = gain = violations = 0.0
     moved = 0
     for turn in range(count):
         look_ahead(rows, states, order, turn)
-        row, cells = states[:, rows.numbers[order[turn]]], cells_of(rows, order[turn])
+        row, cells = states[rows.numbers[order[turn]]], cells_of(rows, order[turn])
         own, rival = _own_and_rival(row)
         cost = np.float64(row[own, COST])
         if row[own, DIAGONAL] == 0:
             # Any curvature at or above the true one gives an ascent, and an empty row has none.
             row[own, DIAGONAL] = max(kernel.diagonal(cells), 1e-6 / cost)
-        curvature = np.float64(row[own, DIAGONAL])
-        out_of_reach = max(rival, _gradient(row[own])) - slack
+        curvature = how.scale * row[own, DIAGONAL]
+        out_of_reach = max(rival, _gradient(row[own])) - how.slack
         highest, lowest = -np.inf, np.inf
         for m in range(len(row)):
             heights[m] = -np.inf
@@ -134,19 +134,19 @@ def _sweep(
             step = sign(row[m, COST]) * (np.float64(alpha) - row[m, ALPHA])
             if step != 0:
                 gain -= step * (_gradient(row[m]) + 0.5 * step * curvature)
-                kernel.update(cells, tables[m], step)
+                kernel.update(cells, tables[m], how.scale * step)
                 row[m, ALPHA] = alpha
                 row[m, MARGIN] += sign(row[m, COST]) * step * curvature
         violations += (highest - lowest) ** 2
         moved += 1
-    return gap, gain, np.sqrt(violations / max(moved, 1)), count
+    return gap, gain, np.sqrt(violations / max(moved, 1)), count, moved
 
 
 @compiled
-def _objective(states: np.ndarray) -> tuple[float, float]:
+def _objective(numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
     loss = alpha_sum = 0.0
-    for i in range(states.shape[1]):
-        row = states[:, i]
+    for number in numbers:
+        row = states[number]
         if row[0, COST] != 0:
             own, rival = _own_and_rival(row)
             loss += row[own, COST] * max(rival - _gradient(row[own]), 0.0)
@@ -155,6 +155,6 @@ def _objective(states: np.ndarray) -> tuple[float, float]:
 
 
 @compiled
-def _lower_clearances(states: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
+def _lower_clearances(numbers: np.ndarray, states: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(numbers)):
-        out[i] = min(out[i], _clearance(states[:, numbers[i]]))
+        out[i] = min(out[i], _clearance(states[numbers[i]]))

@@ -11,35 +11,34 @@ from streamhik.svm.solvers.problem import (
     COST,
     DIAGONAL,
     MARGIN,
-    Problem,
+    Step,
     Swept,
     look_ahead,
-    shuffle,
     sign,
-    state_ahead,
 )
 from streamhik.svm.spaces import Kernel
-from streamhik.svm.streaming.rows import Rows, cells_of
+from streamhik.svm.streaming.rows import Rows, cells_of, shuffle
 
 
 class Dual(NamedTuple):
     loss: Loss
 
-    def sweep(self, rows: Rows, problem: Problem, kernel: Kernel, slack: float, seed: int) -> Swept:
-        """Visit, in random order, the rows that clear the margin by less than `slack`."""
+    def sweep(
+        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel, step: Step
+    ) -> Swept:
+        """Visit the rows in random order."""
         order = np.empty(len(rows.starts), np.uint32)
-        state, table = problem.state[0], problem.tables[0]
-        return Swept(*_sweep(rows, state, table, kernel, self.loss, slack, seed, order))
+        return Swept(*_sweep(rows, states, tables[0], kernel, self.loss, step, order))
 
-    def objective(self, states: np.ndarray) -> tuple[float, float]:
-        """The loss at the stored margins, and the dual without its norm."""
-        return _objective(states[0], self.loss)
+    def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
+        """These rows' loss at their stored margins, and their part of the dual."""
+        return _objective(numbers, states, self.loss)
 
-    def lower_clearances(self, states: np.ndarray, numbers: np.ndarray, out: np.ndarray) -> None:
-        _lower_clearances(states[0], self.loss, numbers, out)
+    def lower_clearances(self, numbers: np.ndarray, states: np.ndarray, out: np.ndarray) -> None:
+        _lower_clearances(numbers, states, self.loss, out)
 
     def make_feasible(self, states: np.ndarray) -> None:
-        states[0, :, ALPHA] = self.loss.feasible(states[0, :, ALPHA], np.abs(states[0, :, COST]))
+        states[:, 0, ALPHA] = self.loss.feasible(states[:, 0, ALPHA], np.abs(states[:, 0, COST]))
 
 
 @inlined
@@ -50,26 +49,24 @@ def _clearance(row: np.ndarray, loss: Loss) -> float:
 @compiled
 def _sweep(
     rows: Rows,
-    state: np.ndarray,
+    states: np.ndarray,
     table: np.ndarray,
     kernel: Kernel,
     loss: Loss,
-    slack: float,
-    seed: int,
+    how: Step,
     order: np.ndarray,
-) -> tuple[float, float, float, int]:
+) -> tuple[float, float, float, int, int]:
     count = 0
     for i in range(len(rows.starts)):
-        state_ahead(rows.numbers, state, i)
         order[count] = i
-        count += _clearance(state[rows.numbers[i]], loss) < 1.0 + slack
+        count += _clearance(states[rows.numbers[i], 0], loss) < 1.0 + how.slack
     order = order[:count]
-    shuffle(order, count, seed)
+    shuffle(order, how.seed)
     gap = gain = violations = 0.0
     moved = 0
     for turn in range(count):
-        look_ahead(rows, state, order, turn)
-        row, cells = state[rows.numbers[order[turn]]], cells_of(rows, order[turn])
+        look_ahead(rows, states, order, turn)
+        row, cells = states[rows.numbers[order[turn]], 0], cells_of(rows, order[turn])
         y, cost, alpha = sign(row[COST]), np.float64(abs(row[COST])), np.float64(row[ALPHA])
         margin = y * kernel.score(cells, table)
         primal, dual = loss.terms(alpha, margin, cost)
@@ -78,23 +75,24 @@ def _sweep(
         if slope != 0:
             if row[DIAGONAL] == 0:
                 row[DIAGONAL] = kernel.diagonal(cells)
-            diagonal = np.float64(row[DIAGONAL])
+            diagonal = how.scale * row[DIAGONAL]
             row[ALPHA] = loss.step(alpha, margin, cost, diagonal)
             step = row[ALPHA] - alpha
-            kernel.update(cells, table, y * step)
+            kernel.update(cells, table, how.scale * y * step)
             gain += loss.terms(np.float64(row[ALPHA]), margin, cost)[1] - dual
             gain -= step * (margin + 0.5 * step * diagonal)
             margin += step * diagonal
             violations += slope * slope
             moved += 1
         row[MARGIN] = margin
-    return gap, gain, np.sqrt(violations / max(moved, 1)), count
+    return gap, gain, np.sqrt(violations / max(moved, 1)), count, moved
 
 
 @compiled
-def _objective(state: np.ndarray, loss: Loss) -> tuple[float, float]:
+def _objective(numbers: np.ndarray, states: np.ndarray, loss: Loss) -> tuple[float, float]:
     primal = dual = 0.0
-    for row in state:
+    for number in numbers:
+        row = states[number, 0]
         if row[COST] != 0:
             cost = np.float64(abs(row[COST]))
             terms = loss.terms(np.float64(row[ALPHA]), np.float64(row[MARGIN]), cost)
@@ -103,6 +101,6 @@ def _objective(state: np.ndarray, loss: Loss) -> tuple[float, float]:
 
 
 @compiled
-def _lower_clearances(state: np.ndarray, loss: Loss, numbers: np.ndarray, out: np.ndarray) -> None:
+def _lower_clearances(numbers: np.ndarray, states: np.ndarray, loss: Loss, out: np.ndarray) -> None:
     for i in range(len(numbers)):
-        out[i] = min(out[i], _clearance(state[numbers[i]], loss))
+        out[i] = min(out[i], _clearance(states[numbers[i], 0], loss))

@@ -1,42 +1,57 @@
-"""Counts the reads of all rows, and shows each one."""
+"""Counts the reads of all rows, shows each one, and says when to give up."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
 
 from streamhik.runtime import progress
 from streamhik.svm.certificate import Certificate, relative_gap
 from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.svm.solvers.holder import Holder
 from streamhik.svm.solvers.problem import Problem
+
+_PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
+_CRAWL = 8  # passes
+_TREND = 3  # passes from which the time left is estimated
 
 
 class Passes:
     def __init__(
         self,
         problems: Sequence[Problem],
-        rows: int,
-        before: int = 0,
-        checkpoint: Checkpoint | None = None,
+        rows: Holder,
+        tol: float,
+        before: int,
+        checkpoint: Checkpoint | None,
     ) -> None:
-        """`before` passes were spent on earlier groups. The problems start from `checkpoint`."""
-        self._problems, self._rows, self._before = problems, rows, before
-        self._checkpoint = checkpoint
-        for problem in problems:
-            if checkpoint:
-                checkpoint.restore(problem)
+        """`before` passes were spent on earlier groups."""
+        self._problems, self._rows, self._tol = problems, rows, tol
+        self._before, self._checkpoint = before, checkpoint
         self._history: list[tuple[int, float]] = []
+        self._ends: list[float] = []
         self.count = 0
 
     @contextmanager
     def next(self, gap: str | None = None) -> Iterator[progress.Bar]:
         """One pass. `gap` is how to introduce the gap, if the pass sets the objectives."""
         self.count += 1
-        with progress.stage(f"pass {self._before + self.count}", self._rows) as bar:
+        with progress.stage(f"pass {self._before + self.count}", self._rows.extent.rows) as bar:
             yield bar
             if gap:
                 self._history.append((self.count, relative_gap(*self._objectives())))
                 if self._checkpoint and not all(p.converged for p in self._problems):
-                    self._checkpoint.save(self._problems)
-                bar.note(f"{gap} {self._history[-1][1]:.1e}")
+                    self._checkpoint.save(self._problems, self._rows)
+                self._ends = [*self._ends[-_TREND:], time.monotonic()]
+                bar.note(f"{gap} {self._history[-1][1]:.1e}{self._time_left()}")
+
+    @property
+    def crawling(self) -> bool:
+        """Whether the best gap has not halved for a while."""
+        gaps = [gap for _, gap in self._history]
+        return len(gaps) > _CRAWL and min(gaps) > min(gaps[:-_CRAWL]) / 2
 
     def certificate(self, C: float) -> Certificate:
         converged = all(problem.converged for problem in self._problems)
@@ -44,3 +59,25 @@ class Passes:
 
     def _objectives(self) -> tuple[float, float]:
         return sum(p.primal for p in self._problems), sum(p.dual for p in self._problems)
+
+    def _time_left(self) -> str:
+        """The gap falls about geometrically."""
+        earlier, now = self._history[-len(self._ends)][1], self._history[-1][1]
+        if not self._tol < now < earlier:
+            return ""
+        seconds = (self._ends[-1] - self._ends[0]) * math.log(now / self._tol, earlier / now)
+        return f", about {timedelta(seconds=round(seconds))} to go" if 1 < seconds < 1e7 else ""
+
+
+@dataclass
+class Patience:
+    gap: float = math.inf
+    dual: float = -math.inf
+    stalled: int = 0
+
+    def ends(self, problem: Problem) -> bool:
+        """Hear of a certificate, and tell whether too many in a row have brought nothing."""
+        improved = problem.gap < self.gap or problem.dual > self.dual * (1 + 1e-7)
+        self.stalled = 0 if improved else self.stalled + 1
+        self.gap, self.dual = min(problem.gap, self.gap), max(problem.dual, self.dual)
+        return self.stalled >= _PATIENCE

@@ -2,29 +2,26 @@
 
     primal   |w|^2 / 2 + sum_i C_i max(0, 1 - y_i w.x_i)^2
 
-The dual point alpha_i = 2 C_i max(0, 1 - y_i w.x_i) certifies each iterate. The rows only ever
-answer questions whose answers are sums of T's size, so they may be spread over many workers.
+The dual point alpha_i = 2 C_i max(0, 1 - y_i w.x_i) certifies each iterate.
 """
 
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.runtime import progress
 from streamhik.runtime.compiler import compiled
-from streamhik.runtime.threads import Threads
-from streamhik.svm.losses.squared_hinge import LOSS
+from streamhik.runtime.progress import Bar
+from streamhik.runtime.threads import Pool
 from streamhik.svm.options import Options
-from streamhik.svm.solvers.dual import Dual
+from streamhik.svm.solvers.held import Block, HeldRows
 from streamhik.svm.solvers.passes import Passes
-from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, state_ahead
+from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign
 from streamhik.svm.spaces import Kernel, LevelSpace
-from streamhik.svm.streaming.dealing import DealtRows
 from streamhik.svm.streaming.rows import Rows, cells_of
 
+NAME = "newton"
 _FORCING = 0.1  # CG stops at this share of the gradient's norm
 _DAMPING = 0.01  # how much of the Hessian's diagonal the preconditioner uses
 _DECREASE = 1e-4  # Armijo's constant
@@ -45,19 +42,16 @@ class Answer(NamedTuple):
     alpha_sum: float
 
 
-Ask = Callable[[dict[int, Question], progress.Bar], dict[int, Answer]]
-
-
 def solve(
-    problems: Sequence[Problem], space: LevelSpace, options: Options, passes: Passes, ask: Ask
+    rows: HeldRows, problems: Sequence[Problem], space: LevelSpace, options: Options, passes: Passes
 ) -> None:
     """Go on from each problem's table. Each pass answers one question for every problem."""
-    runs = {p.key: _newton(p, space, options, passes) for p in problems if not p.converged}
+    runs = {p.key: _newton(p, space, options, passes) for p in problems}
     questions = {key: next(run) for key, run in runs.items()}
     while questions:
         certifies = any(question.is_iterate for question in questions.values())
         with passes.next("gap" if certifies else None) as bar:
-            for key, answer in ask(questions, bar).items():
+            for key, answer in _answer(rows, space, questions, bar).items():
                 try:
                     questions[key] = runs[key].send(answer)
                 except StopIteration:
@@ -70,7 +64,7 @@ def _newton(
     coordinates = _Coordinates(space)
     w = coordinates.of_table(problem.tables[0])
     direction, step, slope = np.zeros_like(w), 0.0, 0.0
-    problem.primal, problem.dual = np.inf, max(problem.dual, 0.0)
+    problem.primal, problem.dual, problem.begun = np.inf, 0.0, True
     while True:
         table = coordinates.to_table(w + step * direction)
         answer = yield Question(table, is_iterate=True)
@@ -133,40 +127,34 @@ class _Coordinates:
         return table
 
 
-def answer(
-    dealt: DealtRows,
-    space: LevelSpace,
-    states: dict[int, np.ndarray],
-    threads: Threads,
-    questions: dict[int, Question],
-    bar: progress.Bar,
+def _answer(
+    rows: HeldRows, space: LevelSpace, questions: dict[int, Question], bar: Bar
 ) -> dict[int, Answer]:
-    """One pass over the dealt's rows. An iterate leaves its margins and alphas in the state."""
+    """One pass. An iterate leaves its margins and alphas in the state."""
     sums = {key: np.zeros((1 + q.is_iterate, space.size)) for key, q in questions.items()}
+    terms = {key: np.zeros(2) for key in questions}
 
-    def visit(block: Rows, key: int) -> None:
-        table, is_iterate = questions[key]
+    def visit(block: Block, key: int) -> None:
+        (table, is_iterate), states = questions[key], block.states[key]
         (_gradient if is_iterate else _curvature)(
-            block, states[key][0], table, space.kernel, sums[key]
+            block.rows, states, table, space.kernel, sums[key]
         )
+        if is_iterate:
+            terms[key] += rows.method.objective(block.rows.numbers, states)
 
-    with ThreadPoolExecutor(threads.count) as pool:
-        for block in dealt.blocks():
-            list(pool.map(partial(visit, block), questions))
-            bar.advance(len(block.starts), len(block.starts))
-    return {
-        key: Answer(sums[key], *(Dual(LOSS).objective(states[key]) if q.is_iterate else (0, 0)))
-        for key, q in questions.items()
-    }
+    with Pool(rows.threads) as pool:
+        for block in rows.read(list(questions), pool):
+            pool.run(partial(visit, block, key) for key in questions)
+            bar.advance(len(block.rows.starts), len(block.rows.starts))
+    return {key: Answer(sums[key], *terms[key].tolist()) for key in questions}
 
 
 @compiled
 def _gradient(
-    rows: Rows, state: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
+    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
 ) -> None:
     for i in range(len(rows.starts)):
-        state_ahead(rows.numbers, state, i)
-        row, cells = state[rows.numbers[i]], cells_of(rows, i)
+        row, cells = states[rows.numbers[i], 0], cells_of(rows, i)
         y, weight = sign(row[COST]), 2.0 * abs(row[COST])
         row[MARGIN] = y * kernel.score(cells, table)
         row[ALPHA] = weight * max(1.0 - row[MARGIN], 0.0)
@@ -177,11 +165,10 @@ def _gradient(
 
 @compiled
 def _curvature(
-    rows: Rows, state: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
+    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
 ) -> None:
     for i in range(len(rows.starts)):
-        state_ahead(rows.numbers, state, i)
-        row = state[rows.numbers[i]]
+        row = states[rows.numbers[i], 0]
         if row[ALPHA] != 0:
             cells = cells_of(rows, i)
             kernel.accumulate(cells, sums[0], 2.0 * abs(row[COST]) * kernel.score(cells, table))

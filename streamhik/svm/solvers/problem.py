@@ -5,15 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.runtime.compiler import (
-    aligned_zeros,
-    compiled,
-    inlined,
-    mix,
-    prefetch,
-    random_below,
-    u64,
-)
+from streamhik.runtime.compiler import aligned_zeros, compiled, inlined, prefetch, u64
 from streamhik.svm.certificate import relative_gap
 from streamhik.svm.spaces import Kernel
 from streamhik.svm.streaming.rows import Rows, cells_of
@@ -29,25 +21,37 @@ _AHEAD = 4
 
 @dataclass
 class Problem:
-    """A binary problem has one table, and Crammer-Singer one a class."""
+    """A binary problem has one table, and Crammer-Singer one a class.
+
+    Its state, a float32 (rows, tables, FIELDS) array, lies with the rows.
+    """
 
     key: int  # its place among all problems; it also seeds the order of the rows
-    state: np.ndarray  # float32 (tables, rows, FIELDS)
-    tables: np.ndarray  # float32 (tables, size)
+    tables: np.ndarray  # float32 (tables, size): the model
     loss: float = 0.0  # C times the summed loss
     alpha_sum: float = 0.0  # the dual objective without its norm
     primal: float = 0.0
     dual: float = 0.0
     converged: bool = False
+    begun: bool = False  # whether some alpha may be other than 0
+    method: str = ""
+    momentum: np.ndarray | None = None  # acceleration's centre, and its last working tables
 
     @classmethod
-    def zeros(cls, key: int, tables: int, rows: int, size: int) -> "Problem":
-        state = aligned_zeros((tables, rows, FIELDS), np.float32)
-        return cls(key, state, aligned_zeros((tables, size), np.float32))
+    def zeros(cls, key: int, tables: int, size: int) -> "Problem":
+        return cls(key, aligned_zeros((tables, size), np.float32))
 
     @property
     def gap(self) -> float:
         return relative_gap(self.primal, self.dual)
+
+
+class Step(NamedTuple):
+    """How a sweep goes."""
+
+    slack: float  # it skips the rows that clear the margin by this much
+    scale: float  # of the kernel: below 1 it damps the steps of the table
+    seed: int
 
 
 class Swept(NamedTuple):
@@ -55,6 +59,12 @@ class Swept(NamedTuple):
     gain: float  # of the dual
     violation: float  # of a typical row that moved
     visited: int
+    moved: int
+
+
+def slack_after(violation: float) -> float:
+    """A row is skipped when it clears the margin by one and a half typical violations."""
+    return 1.5 * violation + 1e-6
 
 
 @inlined
@@ -63,43 +73,30 @@ def sign(cost: float) -> float:
 
 
 @inlined
-def shuffle(order: np.ndarray, count: int, seed: int) -> None:
-    counter = mix(seed)
-    for i in range(1, count):
-        j = random_below(i + 1, counter + u64(i))
-        order[i], order[j] = order[j], order[i]
-
-
-@inlined
-def look_ahead(rows: Rows, state: np.ndarray, order: np.ndarray, turn: int) -> None:
+def look_ahead(rows: Rows, states: np.ndarray, order: np.ndarray, turn: int) -> None:
     """Fetch what the coming turns will read, since a random order defeats the hardware's guess."""
     (words, starts, numbers), last = rows, len(order) - 1
     far, near = order[u64(min(turn + 2 * _AHEAD, last))], order[u64(min(turn + _AHEAD, last))]
     prefetch(starts, u64(far))
     prefetch(numbers, u64(far))
-    prefetch(state, u64(FIELDS) * u64(numbers[near]))
+    prefetch(states, u64(FIELDS * states.shape[1]) * u64(numbers[near]))
     for line in range(4):
         prefetch(words, u64(starts[near] + 16 * line))
 
 
-@inlined
-def state_ahead(numbers: np.ndarray, state: np.ndarray, i: int) -> None:
-    prefetch(state, u64(FIELDS) * u64(numbers[u64(min(i + 4 * _AHEAD, len(numbers) - 1))]))
+@compiled
+def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel) -> None:
+    """Set every row's margins from frozen tables. A row that is left out gets its scores."""
+    for table in range(len(tables)):
+        for i in range(len(rows.starts)):
+            entry = states[rows.numbers[i], table]
+            entry[MARGIN] = sign(entry[COST]) * kernel.score(cells_of(rows, i), tables[table])
 
 
 @compiled
-def measure_margins(rows: Rows, state: np.ndarray, table: np.ndarray, kernel: Kernel) -> None:
-    """Set every row's margin from a frozen table. A row that is left out gets its score."""
-    for i in range(len(rows.starts)):
-        state_ahead(rows.numbers, state, i)
-        row = state[rows.numbers[i]]
-        row[MARGIN] = sign(row[COST]) * kernel.score(cells_of(rows, i), table)
-
-
-@compiled
-def sum_alphas(rows: Rows, state: np.ndarray, sums: np.ndarray, kernel: Kernel) -> None:
-    for i in range(len(rows.starts)):
-        state_ahead(rows.numbers, state, i)
-        row = state[rows.numbers[i]]
-        if row[ALPHA] != 0:
-            kernel.accumulate(cells_of(rows, i), sums, sign(row[COST]) * row[ALPHA])
+def sum_alphas(rows: Rows, states: np.ndarray, sums: np.ndarray, kernel: Kernel) -> None:
+    for table in range(len(sums)):
+        for i in range(len(rows.starts)):
+            entry = states[rows.numbers[i], table]
+            if entry[ALPHA] != 0:
+                kernel.accumulate(cells_of(rows, i), sums[table], sign(entry[COST]) * entry[ALPHA])

@@ -1,78 +1,82 @@
-"""Encoded rows within a budget, and the solver that the options ask for."""
+"""Brings a group of problems to their certificates, by the method that suits the rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from streamhik.runtime.memory import return_freed_memory
-from streamhik.runtime.threads import Threads
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
-from streamhik.svm.solvers import descent, primal
+from streamhik.svm.solvers import accelerated, primal, shrinking
 from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.svm.solvers.holder import Here, Holder
 from streamhik.svm.solvers.passes import Passes
 from streamhik.svm.solvers.problem import Problem
 from streamhik.svm.spaces import LevelSpace, Space
-from streamhik.svm.streaming.allotment import Allotment
-from streamhik.svm.streaming.dealing import DealtRows
-from streamhik.svm.streaming.rows import Extent
+
+Alphas = dict[int, np.ndarray]  # each problem's, by row and table
 
 
 class Solver:
-    def __init__(
-        self,
-        encoded: Iterable[np.ndarray],
-        extent: Extent,
-        allotment: Allotment,
-        options: Options,
-        threads: Threads,
-        checkpoint: Checkpoint | None = None,
-    ) -> None:
-        return_freed_memory()
-        self.dealt = DealtRows(encoded, extent, allotment, options.scratch, options.seed)
-        self._allotment, self._threads = allotment, threads
-        self._checkpoint, self._passes = checkpoint, 0
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.dealt.close()
+    def __init__(self, rows: Holder, checkpoint: Checkpoint | None = None) -> None:
+        self.rows, self._checkpoint, self._passes = rows, checkpoint, 0
 
     def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
         """The fewest groups that fit, of about equal size."""
-        count = -(-len(keys) // self._allotment.group)
-        for i in range(count):
-            return_freed_memory()
-            yield keys[i * len(keys) // count : (i + 1) * len(keys) // count]
+        count = -(-len(keys) // self.rows.group)
+        return (keys[i * len(keys) // count : (i + 1) * len(keys) // count] for i in range(count))
 
     def solve(
         self,
         problems: Sequence[Problem],
         space: Space,
         options: Options,
-        warm: bool = False,
+        alphas: Mapping[int, np.ndarray] | None = None,
     ) -> Certificate:
-        """Go on from the problems' states. With `warm`, start anew from their alphas alone."""
-        passes = Passes(problems, self.dealt.extent.rows, self._passes, self._checkpoint)
-        dual = descent.Descent(
-            self.dealt, space, options, self._allotment.working_bytes, passes, self._threads
-        )
-        if warm:
-            dual.restart(problems)
-        if options.solver == "primal":
+        """Go on from the checkpoint, from `alphas`, or from these problems' last solution."""
+        assert options.C
+        rows = self.rows
+        costs = rows.open({problem.key: problem.begun for problem in problems}, options.C)
+        for problem in problems:
+            problem.primal, problem.dual, problem.converged, problem.method = 0.0, 0.0, False, ""
+            if alphas and problem.key in alphas:
+                rows.set_alphas(problem.key, alphas[problem.key].__getitem__)
+                problem.begun = True
+            if self._checkpoint:
+                self._checkpoint.restore(problem, rows)
+        passes = Passes(problems, rows, options.tol, self._passes, self._checkpoint)
+        unsolved = problems
+        if not isinstance(rows, Here) or rows.rows.pages.allotment.accelerated:
             assert isinstance(space, LevelSpace)
-            states = {problem.key: problem.state for problem in problems}
-            primal.solve(
-                problems,
-                space,
-                options,
-                passes,
-                partial(primal.answer, self.dealt, space, states, self._threads),
-            )
-        else:
-            dual.solve(problems)
+            self._name(problems, accelerated.NAME)
+            stiffness = {
+                key: total / max(count, 1) * space.mean_diagonal
+                for key, (total, count) in costs.items()
+            }
+            unsolved = accelerated.solve(rows, problems, space, options, passes, stiffness)
+        if options.solver == "primal":
+            assert isinstance(rows, Here) and isinstance(space, LevelSpace)
+            self._name(problems, primal.NAME)
+            self._rebuild([p for p in problems if p.begun and not p.tables.any()], space, passes)
+            primal.solve(rows.rows, problems, space, options, passes)
+        elif unsolved:
+            assert isinstance(rows, Here)
+            self._name(unsolved, shrinking.NAME)
+            self._rebuild([problem for problem in unsolved if problem.begun], space, passes)
+            shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
         self._passes += passes.count
-        return passes.certificate(options.C or 0)
+        return passes.certificate(options.C)
+
+    def _name(self, problems: Sequence[Problem], method: str) -> None:
+        for problem in problems:
+            problem.method += " then " * bool(problem.method) + method
+            problem.method += f" on {self.rows.shares} shares" * (self.rows.shares > 1)
+
+    def _rebuild(self, problems: Sequence[Problem], space: Space, passes: Passes) -> None:
+        """Make the tables fit the alphas."""
+        if problems:
+            with passes.next() as bar:
+                totals = self.rows.sum_alphas(space, [problem.key for problem in problems], bar)
+            for problem in problems:
+                found, problem.momentum = totals.pop(problem.key), None
+                norm = sum(map(space.rebuild, found.sums, problem.tables))
+                problem.dual = found.alpha_sum - norm / 2

@@ -84,6 +84,7 @@ class LevelSpace:
     matrix: np.ndarray  # float64 (width, width), zero beyond the levels
     features: int
     bias: float
+    mean_diagonal: float  # of k(x, x) over the rows, without the bias
 
     @property
     def size(self) -> int:

@@ -5,29 +5,42 @@ from dataclasses import dataclass
 from streamhik.data.blocks import BLOCK_NNZ
 from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.threads import Threads
-from streamhik.svm.streaming.rows import Extent
+from streamhik.svm.streaming.rows import ROW_BYTES, Extent
 
-_READ_BYTES = 40  # what a block costs per non-zero, from its text to its cells
-_STATE_BYTES = 16
-# For each entry of T: itself and its float64 sums, or the float64 vectors of Newton's method.
-_ENTRY_BYTES = {"primal": 112}
+# What is spare is divided by these, for what may stay in memory: rows that wait to be encoded,
+# finished tables or scores, and each of the labels, the weights and the folds.
+WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
+RUN_ROWS = 1 << 18
+
+_READ_BYTES = 40  # what a block costs per non-zero, from its text to its compact form
+_STATE_BYTES = 16  # for each row and table
 _LEAST_READ = 1 << 15
-_LEAST_BLOCK, _LARGEST_BLOCK = MB // 2, 32 * MB
-# What is spare is divided by these, for parsed text and for finished tables that stay in memory.
-RECORDED_PART, FINISHED_PART = 6, 16
+_LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
+_CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
+_HELD_BLOCKS = 4  # an accelerated pass reads one, scores one, sweeps one and sums one at a time
+_LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
+_PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
 
 
 @dataclass(frozen=True)
 class Allotment:
     group: int  # problems that are solved together
-    blocks: int  # 1 if the rows stay in memory
+    resident: bool  # whether the rows stay in memory
+    states_resident: bool
+    accelerated: bool  # whether there is room for that method's tables
+    block_bytes: int
+    row_bytes: int  # that a row takes in a block, beside its words
+    run_bytes: int
     working_bytes: int = 0
-    staging_bytes: int = 0
+
+    @property
+    def page_bytes(self) -> int:
+        return max(self.block_bytes // _PAGES_A_BLOCK, 1)
 
 
-def problem_bytes(solver: str, tables: int, rows: int, size: int) -> int:
-    """What one problem holds while it is being solved."""
-    return tables * (_STATE_BYTES * rows + _ENTRY_BYTES.get(solver, 4 + 8) * size)
+def table_bytes(solver: str, entries: int, accelerated: bool = False) -> int:
+    """T and its float64 sums; four more tables for acceleration; or the vectors of Newton's CG."""
+    return entries * (112 if solver == "primal" else 4 + 8 + 16 * accelerated)
 
 
 def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
@@ -40,29 +53,55 @@ def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
 def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, purpose: str) -> None:
     """Refuse a budget with no room for one problem."""
     block = max(_LEAST_BLOCK, 8 * longest)
-    # While rows are read, the other half holds blocks, parsed text and rows to be dealt.
+    # While rows are read, the other half holds blocks, compact rows and a run.
     least = max(2 * fixed, (fixed + per_problem + 4 * block) * 16 // 15 + 1)
     if least > budget.spare:
         raise budget.too_small(least, purpose)
 
 
 def allot(
-    budget: Budget, extent: Extent, fixed: int, per_problem: int, problems: int, released: int = 0
+    budget: Budget,
+    extent: Extent,
+    problems: int,
+    tables: int,
+    plain_bytes: int,
+    accelerated_bytes: int | None = None,
+    fixed: int = 0,
+    released: int = 0,
 ) -> Allotment:
-    """`fixed` bytes are held, of which `released` only until the rows are encoded."""
-    fixed += extent.rows  # who is in the working set
-    require_room(budget, fixed, per_problem, extent.longest, "for this data")
-    spare, recorded = budget.spare, budget.spare // RECORDED_PART
+    """Each problem has `tables` tables, which take `plain_bytes` or `accelerated_bytes` in all.
+
+    `fixed` bytes are held, of which `released` only until the rows are encoded.
+    """
+    spare = budget.spare
+    require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
     free = spare - fixed - (spare // FINISHED_PART if problems > 1 else 0)
-    reading = spare // 4 + (recorded if extent.words * 4 < recorded else 0)
-    if extent.nbytes + max(per_problem, reading) <= free:
-        return Allotment(min((free - extent.nbytes) // per_problem, problems), 1)
-    group = max(min(free // 2 // per_problem, problems), 1)
-    free += released - group * per_problem
-    block = min(max(free // 20, _LEAST_BLOCK, 8 * extent.longest), _LARGEST_BLOCK)
-    return Allotment(
-        group,
-        blocks=max(-(-extent.nbytes // block), 2),
-        working_bytes=max(free - 5 * block // 2 - 8 * extent.longest, 0),
-        staging_bytes=min(spare // 12, 4 * _LARGEST_BLOCK),
+    free -= min(4 * spare // LABEL_PART, 16 * extent.rows)
+    accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * (free + released)
+    each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
+    state = _STATE_BYTES * tables * extent.rows
+    waiting = spare // WAITING_PART
+    encoding = spare // 8 + (min(waiting, 8 * extent.words) if 2 * extent.nnz < waiting else 0)
+    fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
+    run = min(_LARGEST_RUN, 4 * extent.words)
+    if extent.nbytes + max(each + state, encoding + min(run, spare // 12)) <= free:
+        group = min((free - extent.nbytes) // (each + state), problems)
+        run = min(run, free - extent.nbytes - encoding)
+        return Allotment(group, True, True, accelerated, fine, ROW_BYTES, run)
+
+    run = max(min(run, free - encoding - 64 * min(RUN_ROWS, extent.rows)), spare // 24)
+    # Wide data needs a working set more than a large group, and that needs the states at hand.
+    group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
+    free += released - group * each
+    states_resident = group * state + extent.rows <= 0.7 * free
+    free -= (group * state + extent.rows) * states_resident
+    block = (
+        min(free // (2 * _HELD_BLOCKS), fine) if accelerated else min(free // 20, _LARGEST_BLOCK)
     )
+    block = max(block, _LEAST_BLOCK, 8 * extent.longest)
+    row_bytes = ROW_BYTES + _STATE_BYTES * tables * group * (not states_resident)
+    free -= (4 * extent.nnz + row_bytes * extent.rows) * _PAGES_A_BLOCK // block * _PAGE_BYTES
+    if free < 0:
+        raise budget.too_small(spare - 2 * free, "for this data")
+    working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
+    return Allotment(group, False, states_resident, accelerated, block, row_bytes, run, working)

@@ -1,4 +1,4 @@
-"""Piped, compressed or remote text is read once, and kept for the next pass within the budget."""
+"""Piped, compressed or remote text is read once, even if scaling must see it before the survey."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +8,7 @@ from streamhik.files.scratch import ScratchArrays
 
 
 class RecordedSource:
-    """A source that records another on its first read, and plays the record back after that."""
+    """A source that records another on its first read, and plays the record back once."""
 
     rereadable = True
 
@@ -17,7 +17,6 @@ class RecordedSource:
         self.name, self.paths, self.size = source.name, source.paths, source.size
         self.schema = source.schema
         self._blocks: list[Reader] | None = None
-        self._fetch = arrays.__getitem__
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         if self._blocks is not None:
@@ -33,12 +32,8 @@ class RecordedSource:
     def split(self, nnz: int) -> list[Source]:
         return self._source.split(nnz)
 
-    def expire(self) -> None:
-        """The next playing is the last, and frees each block for what is made from it."""
-        self._fetch = self._arrays.pop
-
     def _play(self, number: int, kept: list[str]) -> Block:
-        return Block(**{name: self._fetch((number, name)) for name in kept})
+        return Block(**{name: self._arrays.pop((number, name)) for name in kept})
 
 
 def _record(arrays: ScratchArrays, number: int, kept: list[str], reader: Reader) -> Block:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamhik.runtime.compiler import compiled
-from streamhik.svm.streaming.rows import HEADER, LENGTH, Extent, Rows, copy_row
+from streamhik.svm.streaming.rows import HEADER, Extent, Rows, copy_row
 
 _WIDEST_MARGIN = 1.3  # rows beyond it seldom become support vectors
 _KEPT = 0.8  # the share that survives an eviction, so that evictions are rare
@@ -74,7 +74,7 @@ def _append(
     for i in range(len(starts)):
         if wanted[i]:
             start, number = starts[i], numbers[i]
-            if count == len(out_starts) or used + HEADER + words[start + LENGTH] > len(out):
+            if count == len(out_starts) or used + HEADER + words[start] > len(out):
                 return count, used, False
             out_starts[count], out_numbers[count] = used, number
             member[number] = True

@@ -1,0 +1,172 @@
+"""Objects that stay on Dask workers from call to call, or one that stays in this process."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from weakref import WeakSet
+
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.progress import Bar
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+R = TypeVar("R")
+Arguments = Callable[[int], tuple[object, ...]]  # for the member of that number
+
+_FAN_IN = 4
+_WATCH_SECONDS = 0.5
+_LOSSES_A_MEMBER = 3
+
+
+class Lost(Exception):
+    """A worker died, with whatever its members had learned since their kept calls."""
+
+
+class LocalCrew:
+    def __init__(self, member: object) -> None:
+        self._member = member
+
+    def __len__(self) -> int:
+        return 1
+
+    def each(self, method: Callable[..., R], arguments: Arguments, keep: object = None) -> list[R]:
+        return [method(self._member, *arguments(0))]
+
+    def one(self, number: int, method: Callable[..., R], *arguments: object) -> R:
+        return method(self._member, *arguments)
+
+    def close(self) -> None:
+        del self._member
+
+
+class Crew:
+    """A member lives on one worker. If that dies, it is made again elsewhere from the kept calls.
+
+    Every task is pinned. Dask would otherwise repeat calls that have changed a member.
+    """
+
+    def __init__(
+        self, cluster: Cluster, make: Callable[..., object], arguments: Arguments, count: int
+    ) -> None:
+        self._cluster, self._make, self._arguments = cluster, make, arguments
+        self._homes = [""] * count
+        self._members: dict[int, Future] = {}
+        self._kept: dict[object, Callable[[Sequence[int]], object]] = {}
+        self._started: WeakSet[Future] = WeakSet()
+        self.losses = 0
+        self.bar = Bar()  # which hears of a member's progress while we wait for it
+        self.restore()
+
+    def __len__(self) -> int:
+        return len(self._homes)
+
+    def each(self, method: Callable[..., R], arguments: Arguments, keep: object = None) -> list[R]:
+        """Call every member. `keep` names the call, in place of an earlier one of that name."""
+        results = self._ask(range(len(self)), method, arguments)
+        if keep is not None:
+            self._kept[keep] = lambda some: self.wait(
+                [self.start(n, method, *arguments(n)) for n in some]
+            )
+        return results
+
+    def prepare(self, name: str, step: Callable[[Sequence[int]], object]) -> None:
+        """Do `step` for the numbers of all members, and keep it for those that are made again."""
+        while True:
+            try:
+                step(range(len(self)))
+                break
+            except Lost:
+                self.restore()
+        self._kept[name] = step
+
+    def one(self, number: int, method: Callable[..., R], *arguments: object) -> R:
+        return self._ask([number], method, lambda _: arguments)[0]
+
+    def start(self, number: int, method: Callable[..., object], *arguments: object) -> "Future":
+        """Begin a call. Arguments may be futures, which go from worker to worker."""
+        return self.beside(number, _Member.call, self._members[number], method, *arguments)
+
+    def beside(self, number: int, function: Callable[..., object], *arguments: object) -> "Future":
+        """Begin a task on a member's worker."""
+        future = self._cluster.submit(function, *arguments, on=self._homes[number], pinned=True)
+        self._started.add(future)
+        return future
+
+    def reduce(self, merge: Callable[..., object], futures: list["Future"]) -> "Future":
+        """Merge a result of each member on the workers, in a fixed tree."""
+        step = 1
+        while len(futures) > 1:
+            starts = range(0, len(futures), _FAN_IN)
+            futures = [self.beside(i * step, merge, *futures[i : i + _FAN_IN]) for i in starts]
+            step *= _FAN_IN
+        return futures[0]
+
+    def wait(self, futures: list["Future"], fetch: bool = True) -> list[Any]:
+        """The results. Raises `Lost` if a member's worker dies first."""
+        from distributed import wait
+
+        while True:
+            with suppress(TimeoutError):
+                wait(futures, timeout=_WATCH_SECONDS)
+                return [
+                    f.result(_WATCH_SECONDS) for f in futures if fetch or f.status != "finished"
+                ]
+            if not set(self._homes) <= set(self._cluster.slots()):
+                raise Lost
+            self.bar.note(self._cluster.latest_note(futures))
+
+    def restore(self) -> None:
+        """Make the members that have no worker, each on the least busy one."""
+        unready: set[int] = set()
+        while True:
+            self._cluster.check_workers()
+            load = Counter(dict.fromkeys(sorted(self._cluster.slots()), 0))
+            load.update(home for home in self._homes if home in load)
+            for n, home in enumerate(self._homes):
+                if home not in load:
+                    self.losses += bool(home)
+                    self._homes[n] = min(load, key=load.__getitem__)
+                    load[self._homes[n]] += 1
+                    unready.add(n)
+            if self.losses > _LOSSES_A_MEMBER * len(self):
+                raise StreamhikError("the job lost worker after worker; give them more memory")
+            for n in unready:
+                self._members[n] = self.beside(n, _Member, self._make, *self._arguments(n))
+            with suppress(Lost):
+                for step in self._kept.values():
+                    step(sorted(unready))
+                return
+
+    def close(self) -> None:
+        """Dask stops a task that nobody wants. Cancelling a whole graph can cost the connection."""
+        for future in list(self._started):
+            future.release()
+
+    def _ask(
+        self, numbers: Sequence[int], method: Callable[..., R], arguments: Arguments
+    ) -> list[R]:
+        asked: dict[int, tuple[Future, Future]] = {}
+        while True:
+            for n in numbers:
+                if n not in asked or asked[n][0] is not self._members[n]:
+                    asked[n] = self._members[n], self.start(n, method, *arguments(n))
+            try:
+                return self.wait([call for _, call in asked.values()])
+            except Lost:
+                self.restore()
+
+
+class _Member:
+    def __init__(self, make: Callable[..., object], *arguments: object) -> None:
+        self._held, self._lock = make(*arguments), threading.Lock()
+
+    def call(self, method: Callable[..., R], *arguments: object) -> R:
+        with self._lock:  # a cancelled call may still be running
+            return method(self._held, *arguments)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("it holds open files, so Dask must keep it in memory")

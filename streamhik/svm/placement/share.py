@@ -1,0 +1,143 @@
+"""Consecutive rows in one process, from their one read to their solution."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.data.blocks import Source
+from streamhik.files.scratch import ScratchArrays, Tape
+from streamhik.runtime import progress
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import return_freed_memory
+from streamhik.runtime.threads import Threads
+from streamhik.svm.encoding.annotations import Annotations
+from streamhik.svm.encoding.dictionary import Dictionary
+from streamhik.svm.encoding.scaling import Scaling
+from streamhik.svm.encoding.survey import Peaks, Survey, dictionary_bytes, feature_peaks, survey
+from streamhik.svm.options import Options
+from streamhik.svm.placement.dealing import Dealt, Hand, deal
+from streamhik.svm.plan import Plan
+from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.svm.solvers.held import HeldRows
+from streamhik.svm.solvers.holder import Here
+from streamhik.svm.solvers.reads import AveragedPass
+from streamhik.svm.solvers.solver import Solver
+from streamhik.svm.streaming.allotment import LABEL_PART, WAITING_PART, allot, reading, table_bytes
+from streamhik.svm.streaming.pages import Pages
+from streamhik.svm.streaming.recording import RecordedSource
+
+_LONG_ROW = 256  # sorting the cells of shorter rows costs more than it saves
+
+
+class Work(NamedTuple):
+    """The problems to solve. It is sent to workers, so it holds none of the results."""
+
+    keys: Sequence[int]
+    solve: Callable[[Plan, Solver, Sequence[int]], Iterator[object]]  # for some of the keys
+    unit: int = 1  # consecutive keys that one process must solve
+    fits: int = 1  # of each problem
+    folds: int = 0
+    result_bytes: int = 0  # of each problem
+    checkpoint: Checkpoint | None = None
+
+
+class Share:
+    read: AveragedPass  # the pass that is under way, if other shares have the other rows
+
+    def __init__(self, source: Source, options: Options, budget: Budget, threads: Threads) -> None:
+        self._source, self._options, self._budget, self._threads = source, options, budget, threads
+        self._dealt: Dealt | None = None
+        parts = (WAITING_PART, LABEL_PART)
+        self._waiting, self._labels = (Tape(budget.spare // n, options.scratch) for n in parts)
+
+    def peaks(self) -> Peaks:
+        if not self._source.rereadable:  # on disk, since the survey's rows will wait in memory
+            self._source = RecordedSource(
+                self._source, ScratchArrays(self._budget.spare // LABEL_PART, self._options.scratch)
+            )
+        return feature_peaks(self._source, self._budget, self._threads)
+
+    def survey(self, scaling: Scaling) -> Survey:
+        tapes = self._waiting, self._labels
+        found = survey(self._source, scaling, self._options, self._budget, self._threads, tapes)
+        self._seen = found.outline()
+        return found
+
+    def label(self, expected: Survey, classes: np.ndarray) -> None:
+        """`expected` is what the first read saw. This may be a second, on another worker."""
+        seen, limit = self._seen, self._budget.spare // LABEL_PART
+        if (seen.extent, seen.digest, seen.labels) != (
+            expected.extent,
+            expected.digest,
+            expected.labels,
+        ) or not (seen.classes is None or np.isin(seen.classes, classes).all()):
+            raise StreamhikError(f"{seen.name} changed while it was being read")
+        self.annotations = Annotations(classes, seen.extent.rows, limit, self._options.scratch)
+        self.annotations.label(self._labels.drain(), seen.labels, seen.multilabel)
+
+    def learn(self, plan: Plan) -> None:
+        self.plan = plan
+
+    def start_dealing(self, first: int, shares: int, size: int, taking: bool) -> None:
+        """The compact rows are kept, for a share that is lost to be dealt its rows again."""
+        encoded = ((self._finish(record), len(record[0])) for record in self._waiting)
+        self._hands = deal(encoded, self.annotations, first, shares, size)
+        if taking:
+            self._dealt = Dealt(shares, self._budget.spare // WAITING_PART, self._options.scratch)
+
+    def deal(self) -> list[Hand]:
+        return next(self._hands)
+
+    def take(self, *hands: Hand) -> None:
+        assert self._dealt
+        self._dealt.add(hands)
+
+    def encode(self, problems: int, held: int) -> tuple[int, list[slice]]:
+        """Returns how many problems fit beside `held` bytes, and the runs of the rows."""
+        plan, options, dealt = self.plan, self.plan.options, self._dealt
+        entries, features = plan.targets.tables * plan.space.size, plan.space.features
+        plain, accelerated = (table_bytes(options.solver, entries, each) for each in (False, True))
+        if dealt:
+            extent, annotations = (
+                dealt.extent(plan.extent.longest),
+                dealt.annotations(self.annotations),
+            )
+            encoded, held = dealt.words(), self._budget.spare // WAITING_PART
+            plain = accelerated = 2 * accelerated  # with the tables that come from other shares
+        else:
+            extent, annotations = plan.extent, self.annotations
+            encoded = reading(self._budget, self._threads)[0].map(
+                self._finish, self._waiting.drain()
+            )
+        allotment = allot(
+            self._budget.less(held),
+            extent,
+            problems,
+            plan.targets.tables,
+            plain,
+            accelerated if dealt or plan.is_tall else None,
+            dictionary_bytes(features, options),
+            Dictionary.bytes_for(features),
+        )
+        return_freed_memory()
+        with progress.stage("encode", extent.words) as bar:
+            pages = Pages(_shown(encoded, bar), extent, allotment, options.scratch, options.seed)
+        plan.encoder.release()
+        self.rows = HeldRows(pages, annotations, plan.targets, options, self._threads)
+        return allotment.group, pages.runs
+
+    def _finish(self, record: Sequence[np.ndarray]) -> np.ndarray:
+        return self.plan.encoder.finish(
+            record, self.plan.extent.nnz >= _LONG_ROW * self.plan.extent.rows
+        )
+
+    def solve(self, work: Work) -> Iterator[object]:
+        return work.solve(self.plan, Solver(Here(self.rows), work.checkpoint), work.keys)
+
+
+def _shown(batches: Iterator[np.ndarray], bar: progress.Bar) -> Iterator[np.ndarray]:
+    for batch in batches:
+        yield batch
+        bar.advance(len(batch))

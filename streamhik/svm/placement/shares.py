@@ -1,0 +1,288 @@
+"""A job's shares: a single one, a part of the rows for each worker, or all rows for each."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial, reduce
+from itertools import accumulate
+from operator import getitem
+from typing import TypeVar
+
+import numpy as np
+
+from streamhik.data.blocks import TASK_NNZ, Source
+from streamhik.data.chain import Chain
+from streamhik.runtime import progress
+from streamhik.runtime.budget import MB, Budget
+from streamhik.runtime.crew import Crew, LocalCrew
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
+from streamhik.runtime.threads import Threads
+from streamhik.svm.encoding.annotations import Annotations, Weights, checked_weights, slices
+from streamhik.svm.encoding.classes import require_classes
+from streamhik.svm.encoding.scaling import Scaling
+from streamhik.svm.encoding.survey import Survey, highest
+from streamhik.svm.options import Options
+from streamhik.svm.placement.share import Share, Work
+from streamhik.svm.placement.spread import Spread
+from streamhik.svm.plan import Plan
+from streamhik.svm.solvers.solver import Solver
+from streamhik.svm.streaming.allotment import LABEL_PART, table_bytes
+from streamhik.svm.targets import Targets
+
+R = TypeVar("R")
+
+# A pass over fewer non-zeros takes about a second, which is too little to share out.
+SHARED_NNZ = 1 << 27
+_RESULT_BYTES = 64 * MB  # a call holds its results until it ends
+_HAND_WORDS = 1 << 24  # that a share deals at a time
+_SHARE_OF_LIMIT = 0.8  # Dask pauses a worker that uses more
+_DASK_BYTES = 40 * MB
+
+
+class Shares:
+    def __init__(
+        self, source: Source, options: Options, budget: Budget, executor: Executor
+    ) -> None:
+        self.source, self.budget, self._options = source, budget, options
+        self._spread: Spread | None = None
+        self._crew: Crew | LocalCrew
+        if isinstance(executor, Threads):
+            self._crew = LocalCrew(Share(source, options, budget, executor))
+            return
+        self._cluster = executor
+        executor.require_visible(source.paths)
+        parts = source.split(TASK_NNZ)
+        count = min(len(set(executor.slots())), len(parts), 4 * len(parts) * TASK_NNZ // SHARED_NNZ)
+        if min(count, len(parts) * TASK_NNZ // SHARED_NNZ * 2) > 1 and options.solver != "primal":
+            # Half the budget each, to leave room for the rows of a worker that dies.
+            self._hire([Chain(piece) for piece in _evenly(parts, count)], portion=0.5)
+        else:
+            self._hire([source])
+
+    def close(self) -> None:
+        self._spread = None
+        self._crew.close()
+
+    def fit_scaling(self) -> Scaling:
+        if not self._options.scale_features:
+            return Scaling(self._options.scale_rows)
+        with self._stage("scale"):
+            ids, bits = highest(self._crew.each(Share.peaks, lambda _: ()))
+        return Scaling(self._options.scale_rows, ids, bits.astype(np.int32).view(np.float32))
+
+    def survey(self, scaling: Scaling) -> Survey:
+        with self._stage("survey"):
+            parts = self._crew.each(Share.survey, lambda _: (scaling,), keep="survey")
+        self._scaling, self._outlines = scaling, [part.outline() for part in parts]
+        found = (
+            parts[0]
+            if len(parts) == 1
+            else reduce(Survey.merge, parts, Survey(self.source.name, parts[0].multilabel))
+        )
+        self._whole = found.outline()
+        return found
+
+    def annotate(self, sample_weight: Weights) -> Targets:
+        """Give the rows their labels and weights."""
+        whole, options = self._whole, self._options
+        self._classes = require_classes(
+            whole.classes, whole.extent.rows, whole.multilabel, whole.name
+        )
+        self._weights = checked_weights(
+            sample_weight, whole.extent.rows, self.budget.spare // LABEL_PART, options.scratch
+        )
+        self._label()
+        mass = (
+            self._annotations(Annotations.mass, lambda _: ())
+            if options.class_weight == "balanced"
+            else [0]
+        )
+        return Targets.of(self._classes, whole.multilabel, options, np.sum(mass, axis=0))
+
+    def fingerprint(self) -> str:
+        """A digest of the rows, labels and weights."""
+        data = hashlib.sha256(repr((self._whole.extent, self._whole.digest)).encode())
+        data.update(self._classes.tobytes())
+        parts = [
+            (n, rows) for n, each in enumerate(self._outlines) for rows in slices(each.extent.rows)
+        ]
+        for n, rows in parts:
+            data.update(
+                self._crew.one(n, _on_annotations, Annotations.labels, rows).codes.tobytes()
+            )
+        indptr = np.zeros(1, np.int64)
+        for n, rows in parts * self._whole.multilabel:
+            indptr = (
+                indptr[-1] + self._crew.one(n, _on_annotations, Annotations.labels, rows).indptr
+            )
+            data.update(indptr[(n, rows) != parts[0] :].tobytes())
+        for rows in slices(self._whole.extent.rows if self._weights is not None else 0):
+            assert self._weights is not None
+            data.update(self._weights[rows].tobytes())
+        return data.hexdigest()
+
+    def encode(self, plan: Plan, work: Work) -> None:
+        """Settle who solves what, and have the rows encoded there."""
+        if not work.keys:
+            return
+        crew, units = self._crew, len(work.keys) // work.unit
+        spread = len(crew) > units and plan.extent.nnz >= SHARED_NNZ
+        if isinstance(crew, Crew) and not spread:
+            worthwhile = plan.extent.nnz * len(work.keys) * work.fits // SHARED_NNZ
+            count = max(min(len(set(self._cluster.slots())), units, worthwhile), 1)
+            if max(count, len(crew)) > 1:
+                self._copy_to(count)
+        if work.folds:
+            self._deal_folds(work.folds, spread)
+        self._crew.each(Share.learn, lambda _: (plan,), keep="plan")
+        if isinstance(crew, Crew) and spread:
+            with self._stage("deal"):
+                crew.prepare("deal", partial(self._deal, crew))
+        problems = len(work.keys) if spread else -(-units // len(self._crew)) * work.unit
+        held = min(work.result_bytes * (problems - 1), _RESULT_BYTES) * isinstance(crew, Crew)
+        with self._stage("encode"):
+            found = self._crew.each(Share.encode, lambda _: (problems, held), keep="encode")
+        if isinstance(crew, Crew) and spread:
+            groups, runs = zip(*found, strict=True)
+            each = 2 * table_bytes(plan.options.solver, plan.targets.tables * plan.space.size, True)
+            group = min(*groups, max(self.budget.spare // each, 1))
+            self._spread = Spread(crew, plan, group, runs, self.budget.spare // LABEL_PART)
+
+    def solve(self, plan: Plan, work: Work) -> Iterator[object]:
+        """The results of `work`, as they come."""
+        if self._spread:
+            yield from work.solve(plan, Solver(self._spread, work.checkpoint), work.keys)
+        elif work.keys and isinstance(self._crew, LocalCrew):
+            yield from self._crew.one(0, Share.solve, work)
+        elif work.keys:
+            units, members = (
+                [work.keys[part] for part in slices(len(work.keys), work.unit)],
+                len(self._crew),
+            )
+            rounds = -(-len(work.keys) * work.result_bytes // (_RESULT_BYTES * members)) or 1
+            with self._stage("solve", len(work.keys)) as bar:
+                for turn in _evenly(units, min(rounds, -(-len(units) // members))):
+                    keys = [[key for unit in own for key in unit] for own in _evenly(turn, members)]
+                    given = [work._replace(keys=own, checkpoint=None) for own in keys]
+                    for results in self._crew.each(_solve_all, lambda n, given=given: (given[n],)):  # type: ignore[misc]
+                        yield from results
+                    bar.advance(sum(map(len, keys)))
+
+    def _hire(self, sources: Sequence[Source], portion: float = 1.0) -> None:
+        """A lone share gets as many threads as the cluster has on its machine."""
+        hosts = Counter(worker.rpartition(":")[0] for worker in self._cluster.slots())
+        rest = self._options, self.budget, portion, hosts if len(sources) == 1 else {}
+        self._crew = Crew(self._cluster, _on_worker, lambda n: (sources[n], *rest), len(sources))
+
+    def _copy_to(self, count: int) -> None:
+        """Have `count` shares, of which each reads all rows."""
+        self._crew.close()
+        self._hire([self.source] * count)
+        with self._stage("survey"):
+            self._crew.each(_survey_again, lambda _: (self._scaling,), keep="survey")
+        self._outlines = [self._whole] * count
+        self._label(copies=True)
+
+    def _deal(self, crew: Crew, takers: Sequence[int]) -> None:
+        """Every share deals its rows, hand by hand, straight to these shares' workers."""
+        everyone, size = range(len(crew)), min(self.budget.spare // 64, _HAND_WORDS)
+        extents = [outline.extent for outline in self._outlines]
+        firsts = list(accumulate((extent.rows for extent in extents), initial=0))
+        crew.wait(
+            [
+                crew.start(n, Share.start_dealing, firsts[n], len(crew), size, n in takers)
+                for n in everyone
+            ]
+        )
+        for _ in range(max(extent.words for extent in extents) // size + 1):
+            dealt = [crew.start(n, Share.deal) for n in everyone]
+            hands = {m: [crew.beside(n, getitem, dealt[n], m) for n in everyone] for m in takers}
+            crew.wait([crew.start(m, Share.take, *hands[m]) for m in takers])
+
+    def _label(self, copies: bool = False) -> None:
+        outlines, weights = self._outlines, self._weights
+        self._crew.each(Share.label, lambda n: (outlines[n], self._classes), keep="label")
+        if weights is None:
+            return
+        sizes = [each.extent.rows for each in outlines]
+        firsts = list(accumulate((0 if copies else size for size in sizes), initial=0))
+
+        def piece(rows: slice, n: int) -> tuple[int, np.ndarray]:
+            start, stop = min(rows.start, sizes[n]), min(rows.stop, sizes[n])
+            return start, weights[firsts[n] + start : firsts[n] + stop]
+
+        for rows in slices(max(sizes)):
+            self._annotations(Annotations.weigh, partial(piece, rows), keep=rows.start)
+
+    def _deal_folds(self, folds: int, spread: bool) -> None:
+        """Shares of the rows deal twice, so that each goes on where the one before it ends."""
+        before = np.zeros((len(self._crew) + 1, len(self._classes) + 1), np.int64)
+        deal = partial(
+            self._annotations,
+            Annotations.deal_folds,
+            lambda n: (folds, self._options.seed, before[n]),
+            keep="folds",
+        )
+        sizes = np.cumsum(deal(), axis=0)
+        if spread:
+            before[1:] = sizes
+            deal()
+        if (largest := sizes[-1 if spread else 0].max()) < folds:
+            raise StreamhikError(
+                f"{folds} folds need a class with as many rows; the largest has {largest}"
+            )
+
+    def _annotations(
+        self,
+        method: Callable[..., R],
+        arguments: Callable[[int], tuple[object, ...]],
+        keep: object = None,
+    ) -> list[R]:
+        return self._crew.each(_on_annotations, lambda n: (method, *arguments(n)), keep)
+
+    @contextmanager
+    def _stage(self, name: str, total: int | None = None) -> Iterator[progress.Bar]:
+        """A share in this process shows its own stages."""
+        remote = isinstance(self._crew, Crew)
+        with progress.stage(name, total) if remote else nullcontext(progress.Bar()) as bar:
+            if isinstance(self._crew, Crew):
+                self._crew.bar = bar
+            yield bar
+            if isinstance(self._crew, Crew):
+                self._crew.bar = progress.Bar()
+
+
+def _evenly(items: Sequence[R], count: int) -> list[Sequence[R]]:
+    return [items[i * len(items) // count : (i + 1) * len(items) // count] for i in range(count)]
+
+
+def _on_annotations(share: Share, method: Callable[..., R], *arguments: object) -> R:
+    return method(share.annotations, *arguments)
+
+
+def _survey_again(share: Share, scaling: Scaling) -> None:
+    share.survey(scaling)
+
+
+def _solve_all(share: Share, work: Work) -> list[object]:
+    return list(share.solve(work))
+
+
+def _on_worker(
+    source: Source, options: Options, budget: Budget, portion: float, threads: dict[str, int]
+) -> Share:
+    """A share within the user's budget and within its worker's limit."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    memory = budget.total if budget.named else None
+    if limit := worker.memory_manager.memory_limit:
+        memory = min(int(_SHARE_OF_LIMIT * limit), memory or limit)
+    try:
+        budget = Budget(memory, _DASK_BYTES).share(portion)
+    except StreamhikError as error:
+        raise StreamhikError(f"worker {worker.address}: {error}") from None
+    count = threads.get(worker.address.rpartition(":")[0], worker.state.nthreads)
+    return Share(source, options, budget, Threads(count))
