@@ -72,6 +72,16 @@ def reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
+def keep_freed_memory(size: int) -> None:
+    """Let each thread reuse up to twice `size` bytes of buffers, and not fault them in anew.
+
+    glibc raises its limits to the largest buffer that it has seen freed, up to 32 MiB.
+    """
+    if (malloc := _glibc("malloc")) and (free := _glibc("free")):
+        malloc.restype = ctypes.c_void_p
+        free(ctypes.c_void_p(malloc(ctypes.c_size_t(min(size, 31 << 20)))))
+
+
 def return_freed_memory() -> None:
     """glibc keeps freed buffers resident, which the next stage's share would come on top of."""
     if trim := _glibc("malloc_trim"):

@@ -25,7 +25,7 @@ from streamhik.svm.streaming.allotment import FINISHED_PART
 
 MAX_FOLDS = 2**16 - 1
 _AROUND_DEFAULT = (1 / 16, 1 / 4, 1, 4, 16)
-_JUDGED_SCORES = 1 << 18  # at a time
+_JUDGED_SCORES = 1 << 17  # at a time
 
 
 @dataclass(frozen=True)

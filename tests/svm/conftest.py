@@ -17,7 +17,9 @@ def stream(monkeypatch):
         def allot(budget, extent, problems, tables, plain, accelerated=None, *_, **__):
             third, held = extent.nbytes // 3, working_set or not tall
             working = (6 * third if tall else third) * held
-            return Allotment(2, False, held, bool(accelerated), third, 20, third, working)
+            return Allotment(
+                2, False, held, bool(accelerated), third, 20, third, extent.rows, working
+            )
 
         for module in (linear, share):
             monkeypatch.setattr(module, "allot", allot)

@@ -118,10 +118,9 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, goal):
         store = streamhik.write_store(tmp_path / f"{copies}.zarr", [(X, y)] * copies)
         weights = (np.full(len(y), 0.5) for _ in range(copies))
         aim = Fit(checkpoint=str(tmp_path / "c")) if goal == "fit" else CrossValidation([0.1], 2)
-        return traced(lambda: run(store, aim, weights, tol=0.1, memory=RUNTIME + 40 * MB))[1]
+        return traced(lambda: run(store, aim, weights, tol=0.3, memory=RUNTIME + 40 * MB))[1]
 
-    peak(1)  # loading the kernels is not the data's cost
-    (tmp_path / "1.zarr").rename(tmp_path / "first")
+    fit(X[::30], y[::30], tol=0.1)  # loading the kernels is not the data's cost
     assert max(peak(1), peak(10)) < 40 * MB < 16 * 10 * len(y)
 
 

@@ -1,7 +1,7 @@
 """The compiled inner loops of the LIBSVM parser. `parser.py` sizes their arrays and calls them.
 
 `text` ends with a line end and then PADDING more bytes, so every loop meets a byte that stops it
-and a load of eight bytes stays inside. Positions are unsigned, which spares the wraparound test.
+and a wide load stays inside. Positions are unsigned, which spares the wraparound test.
 """
 
 import sys
@@ -14,7 +14,8 @@ from numba.core import cgutils
 
 from streamhik.runtime.compiler import compiled, inlined, intrinsic, trailing_zeros
 
-PADDING = 8
+PADDING = 64
+_WIDE = 32  # bytes that are compared at once
 MAX_ID = 2**63 - 2  # the number of columns, one more, is an int64
 
 U = np.uint64
@@ -22,8 +23,8 @@ _0, _1, _2, _3, _4, _8, _10 = (U(n) for n in (0, 1, 2, 3, 4, 8, 10))
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _COLON, _E = b"\t\n\r #+,-.0:e"
 _BOM = U(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _QID = U(int.from_bytes(b"qid:", "little"))
-_FRACTION = U(int.from_bytes(b":0.", "little"))
 _TENS = np.array([float(10**n) for n in range(309)])
+_WHOLE_TENS = np.array([10**n for n in range(9)], U)
 
 # How well `_number` knows a number.
 _EXACT, _CLOSE, _UNKNOWN, _INVALID = 0, 1, 2, 3
@@ -44,6 +45,39 @@ def _word(typing: Any, text: Any, at: Any) -> Any:
         return word if sys.byteorder == "little" else builder.bswap(word)
 
     return types.uint64(text, at), generate
+
+
+def _byte_test(comparison: str) -> Any:
+    """`test(text, at, byte)` has bit i set if that comparison holds for byte `at + i`, up to 32."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        if context.enable_boundscheck:
+            last = builder.add(arguments[1], arguments[1].type(_WIDE - 1))
+            cgutils.do_boundscheck(context, builder, last, array.nitems)
+        vector = ir.VectorType(ir.IntType(8), _WIDE)
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+        byte = builder.insert_element(vector(None), arguments[2], cgutils.int32_t(0))
+        byte = builder.shuffle_vector(byte, byte, ir.VectorType(cgutils.int32_t, _WIDE)(None))
+        holds = builder.icmp_unsigned(comparison, builder.load(address, align=1), byte)
+        bits = builder.bitcast(holds, ir.IntType(_WIDE))
+        return builder.zext(
+            bits if sys.byteorder == "little" else builder.bitreverse(bits), ir.IntType(64)
+        )
+
+    @intrinsic
+    def test(typing: Any, text: Any, at: Any, byte: Any) -> Any:
+        return types.uint64(text, types.uint64, types.uint8), generate
+
+    return test
+
+
+_equal, _at_most = _byte_test("=="), _byte_test("<=")
+
+
+@intrinsic
+def _ones(typing: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, given: builder.ctpop(given[0])
 
 
 @inlined
@@ -107,6 +141,40 @@ def _number(text: np.ndarray, at: U) -> tuple[float, U, int]:
 
 
 @inlined
+def _plain_number(text: np.ndarray, at: Any) -> tuple[float, Any]:
+    """Up to 8 digits, or a digit, a point and up to 14 more: its exact value, and where it ends."""
+    whole = U(text[at] - _ZERO)
+    if text[at + _1] != _DOT or whole >= _10:
+        whole, count = _eight_digits(_word(text, at))
+        return float(np.int64(whole)), at + count
+    first, count = _eight_digits(_word(text, at + _2))
+    whole, at = whole * _WHOLE_TENS[count] + first, at + _2 + count
+    if U(text[at] - _ZERO) < _10:
+        second, more = _eight_digits(_word(text, at))
+        more = more if more < U(7) else _0  # past 15 digits, `at` stays short of the end
+        whole, at, count = whole * _WHOLE_TENS[more] + second, at + more, count + more
+    return np.int64(whole) / _TENS[count], at
+
+
+@inlined
+def _plain_pairs(
+    text: np.ndarray, at: Any, ids: np.ndarray, values: np.ndarray, n: Any, least: Any
+) -> tuple[Any, Any, Any]:
+    """Take rising pairs of the usual kind, each followed by a space."""
+    while True:
+        # The end is found apart from the digits, so that the processor can overlap the pairs.
+        # Digits never pass it, but a test for equality would let LLVM use theirs for it again.
+        stop = at + U(trailing_zeros(_at_most(text, at, _SPACE) | U(1 << _WIDE)))
+        feature, count = _eight_digits(_word(text, at))
+        value, end = _plain_number(text, at + count + _1)
+        plain = (count != _0) & (text[at + count] == _COLON) & (end >= stop) & (value > 0)
+        if not (plain & (text[stop] == _SPACE) & (feature >= least)):
+            return at, n, least
+        ids[n], values[n] = feature, value
+        at, n, least = stop + _1, n + _1, feature + _1
+
+
+@inlined
 def _ends_line(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR) | (byte == _HASH)
 
@@ -121,19 +189,15 @@ def count_marks(text: np.ndarray) -> tuple[np.int64, ...]:
     """How many colons, commas, line feeds and carriage returns there are."""
     colons = commas = feeds = returns = np.int64(0)
     size = U(len(text))
-    start = _0
-    while start < size:
-        # Counters of one byte fill a vector register, and 128 steps cannot overflow them.
-        a = b = c = d = np.uint8(0)
-        count = size - start if size - start < U(128) else U(128)
-        for i in range(count):
-            byte = text[start + i]
-            a = np.uint8(a + (byte == _COLON))
-            b = np.uint8(b + (byte == _COMMA))
-            c = np.uint8(c + (byte == _LF))
-            d = np.uint8(d + (byte == _CR))
-        colons, commas, feeds, returns = colons + a, commas + b, feeds + c, returns + d
-        start += count
+    whole = size - size % U(_WIDE)
+    for at in range(_0, whole, U(_WIDE)):
+        colons += _ones(_equal(text, at, _COLON))
+        commas += _ones(_equal(text, at, _COMMA))
+        feeds += _ones(_equal(text, at, _LF))
+        returns += _ones(_equal(text, at, _CR))
+    for byte in text[whole:]:
+        colons, commas = colons + (byte == _COLON), commas + (byte == _COMMA)
+        feeds, returns = feeds + (byte == _LF), returns + (byte == _CR)
     return colons, commas, feeds, returns
 
 
@@ -192,6 +256,8 @@ def scan(
 
             least = _0  # the smallest id that keeps the row rising
             while True:
+                at, n, least = _plain_pairs(text, at, ids, values, n, least)
+                largest = least - _1 if least > largest else largest
                 feature, count = _eight_digits(_word(text, at))
                 if count == _0:
                     if _ends_line(text[at]):
@@ -201,13 +267,6 @@ def scan(
                     at += _1
                     continue
                 at += count
-                if _word(text, at) & U(0xFFFFFF) == _FRACTION:  # the usual pair, in half the steps
-                    digits, count = _eight_digits(_word(text, at + _3))
-                    if text[at + _3 + count] == _SPACE and digits != _0 and feature >= least:
-                        ids[n], values[n] = feature, np.int64(digits) / _TENS[count]
-                        n, at, least = n + _1, at + _4 + count, feature + _1
-                        largest = feature if feature > largest else largest
-                        continue
                 while text[at] != _COLON:
                     digit = U(text[at] - _ZERO)
                     if digit >= _10 or feature > (U(MAX_ID) - digit) // _10:

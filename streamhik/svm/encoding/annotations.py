@@ -9,9 +9,10 @@ from streamhik.files.scratch import Spillable, spillable
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.classes import Labels
-from streamhik.svm.streaming.allotment import RUN_ROWS
 
 Weights = np.ndarray | Iterator[np.ndarray] | None  # one a row, at once or in pieces
+
+_SLICE_ROWS = 1 << 16
 
 
 class Annotations:
@@ -109,7 +110,7 @@ class Annotations:
         return spillable((count,), dtype, *self.place)
 
 
-def slices(count: int, step: int = RUN_ROWS) -> Iterator[slice]:
+def slices(count: int, step: int = _SLICE_ROWS) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -119,7 +120,7 @@ def checked_weights(
     if weights is None:
         return None
     pieces = (
-        np.array_split(weights, len(weights) // RUN_ROWS + 1)
+        np.array_split(weights, len(weights) // _SLICE_ROWS + 1)
         if isinstance(weights, np.ndarray)
         else weights
     )

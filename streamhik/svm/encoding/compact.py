@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.runtime.compiler import compiled
 from streamhik.svm.encoding.dictionary import number_keys
-from streamhik.svm.encoding.histogram import EXACT_VALUES, rounded
+from streamhik.svm.encoding.histogram import EXACT_VALUES, STEP
+
+_MAGNITUDE, _LARGEST = 0x7FFFFFFF, 0x7F7FFFFF  # of float32's bits
 
 
 class Compact(NamedTuple):
@@ -25,16 +28,51 @@ class Counts(NamedTuple):
     is_rounded: bool
 
 
-def compact(block: Block) -> tuple[Compact, Counts]:
-    """Values are rounded only if they are so many that the histogram of all rows rounds too."""
-    most = max(len(block.data), 1)
-    by_id, exact = (
-        number_keys(block.indices, most),
-        number_keys(block.data.view(np.int32), EXACT_VALUES),
-    )
-    by_value = exact or number_keys(rounded(block.data).view(np.int32), most)
-    assert by_id and by_value
+def compact(block: Block, rounding: bool = False) -> tuple[Compact, Counts]:
+    """Values are rounded if they are too many here, or if the histogram is `rounding` already."""
+    by_id = number_keys(block.indices, max(len(block.data), 1))
+    bits, by_value = block.data.view(np.int32), None
+    low, high, used = _span(bits)
+    fine = bool(used % STEP)  # whether rounding would change a value
+    if fine and not rounding:
+        by_value = number_keys(bits, EXACT_VALUES)
+    assert by_id
+    numbers, values, counts = by_value or _number_rounded(bits, low, high, used)
     lengths = np.diff(block.indptr)
     lengths = lengths.astype(np.min_scalar_type(lengths.max(initial=0)))
-    rows = Compact(lengths, by_id[0], by_value[0], by_id[1], by_value[1].view(np.float32))
-    return rows, Counts(by_id[2], by_value[2], exact is None)
+    rows = Compact(lengths, by_id[0], numbers, by_id[1], values.view(np.float32))
+    return rows, Counts(by_id[2], counts, fine and by_value is None)
+
+
+def _number_rounded(
+    bits: np.ndarray, low: int, high: int, used: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `number_keys`, with no search: all rounded values in the range are listed."""
+    step = max(used & -used & _MAGNITUDE, STEP)
+    first, last, signs = (low + step // 2) // step, (high + step // 2) // step, 1 + (used < 0)
+    magnitudes = np.arange(first, max(first, last) + 1) * step
+    values = (magnitudes[:, None] + np.array([0, -(2**31)])[:signs]).astype(np.int32).ravel()
+    numbers, counts = np.empty(len(bits), np.uint32), np.zeros(len(values), np.int64)
+    _number(bits, step.bit_length() - 1, first, signs, numbers, counts)
+    return numbers.astype(np.min_scalar_type(len(values))), values, counts
+
+
+@compiled
+def _span(bits: np.ndarray) -> tuple[int, int, int]:
+    """The bits of the least and the largest magnitude, and all bits that are in use."""
+    low, high, used = np.int32(_LARGEST), np.int32(0), np.int32(0)
+    for j in range(len(bits)):
+        magnitude = np.int32(bits[j] & _MAGNITUDE)
+        low, high, used = min(low, magnitude), max(high, magnitude), np.int32(used | bits[j])
+    return int(low), int(high), int(used)
+
+
+@compiled
+def _number(
+    bits: np.ndarray, shift: int, first: int, signs: int, numbers: np.ndarray, counts: np.ndarray
+) -> None:
+    for j in range(len(bits)):
+        rank = ((bits[j] & _MAGNITUDE) + (1 << shift >> 1) >> shift) - first
+        numbers[j] = rank * signs + (bits[j] < 0)
+    for number in numbers:
+        counts[number] += 1

@@ -18,6 +18,7 @@ from streamhik.svm.streaming.rows import HEADER
 
 MAX_CELLS = 2**32 - 64
 _TIERS = 32
+_LONGEST_SORTED = 1 << 16  # since each tier needs room for a whole row
 _BATCH = 1024  # values that stay in the fastest cache
 _building = threading.Lock()  # or each thread would build a dictionary of its own
 
@@ -49,7 +50,9 @@ class Encoder:
         with _building:
             dictionary, tier_starts = self._lookup
         rows = dictionary.get(batch.ids).view(np.uint32)
-        tiers = np.searchsorted(tier_starts, rows, "right") if sort else np.empty(0)
+        longest = int(batch.lengths.max(initial=0))
+        longest = min(longest, _LONGEST_SORTED) * sort
+        tiers = np.searchsorted(tier_starts, rows, "right") if longest else np.empty(0)
         words = np.empty(len(batch.id_numbers) + HEADER * len(batch.lengths), np.uint32)
         used = _to_words(
             *(numbers.astype(np.uint32, copy=False) for numbers in batch[:3]),
@@ -57,6 +60,7 @@ class Encoder:
             tiers.astype(np.uint8),
             self.levels.assign(batch.values),
             np.empty(len(tier_starts) + 1, np.uint64),
+            np.empty((len(tier_starts) + 1, longest), np.uint32),
             words,
         )
         return words[:used]
@@ -120,24 +124,25 @@ def _to_words(
     tiers: np.ndarray,
     levels: np.ndarray,
     cursors: np.ndarray,
+    by_tier: np.ndarray,
     words: np.ndarray,
 ) -> int:
-    """Write each row's cells, by tier if there are `tiers`, without those of dropped values."""
+    """Write each row's cells, by tier if `by_tier` has room, without those of dropped values."""
     at = start = u64(0)
     for length in lengths:
         stop, end = start + length, at + u64(HEADER)
-        if len(tiers):
+        if length <= by_tier.shape[1]:
             for tier in range(len(cursors)):
                 cursors[tier] = 0
             for j in range(start, stop):
-                cursors[tiers[ids[j]]] += u64(levels[values[j]] != DROPPED)
-            for tier in range(len(cursors)):
-                cursors[tier], end = end, end + cursors[tier]
-            for j in range(start, stop):
                 level, own = levels[values[j]], tiers[ids[j]]
-                if level != DROPPED:
-                    words[cursors[own]] = first_cells[ids[j]] + np.uint32(level)
-                    cursors[own] += u64(1)
+                by_tier[own, cursors[own]] = first_cells[ids[j]] + np.uint32(level)
+                cursors[own] += u64(level != DROPPED)
+            for tier in range(len(cursors)):
+                cells, out = by_tier[tier, : cursors[tier]], words[end : end + cursors[tier]]
+                for k in range(len(cells)):
+                    out[k] = cells[k]
+                end += cursors[tier]
         else:
             for j in range(start, stop):
                 level = levels[values[j]]

@@ -5,7 +5,7 @@ import numpy as np
 from streamhik.svm.encoding.dictionary import Dictionary
 
 EXACT_VALUES = 4096
-_STEP = 1 << 15  # between the bits of two rounded values, which moves one by at most 0.2%
+STEP = 1 << 15  # between the bits of two rounded values, which moves one by at most 0.2%
 
 
 class Histogram:
@@ -16,6 +16,7 @@ class Histogram:
         self.is_rounded = False
 
     def add(self, values: np.ndarray, counts: np.ndarray, is_rounded: bool = False) -> None:
+        values, counts = values[counts > 0], counts[counts > 0]
         values = rounded(values) if self.is_rounded else values
         self._counts.add(values.view(np.int32), counts)  # only a NaN has the bits of ABSENT
         if not self.is_rounded and (is_rounded or self._counts.size > EXACT_VALUES):
@@ -36,13 +37,13 @@ class Histogram:
 
 
 def rounded(values: np.ndarray) -> np.ndarray:
-    bits = values.view(np.int32) + np.int32(_STEP // 2)
-    return np.bitwise_and(bits, np.int32(-_STEP), out=bits).view(np.float32)
+    bits = values.view(np.int32) + np.int32(STEP // 2)
+    return np.bitwise_and(bits, np.int32(-STEP), out=bits).view(np.float32)
 
 
 def between_rounded(edges: np.ndarray) -> np.ndarray:
     """The edges, moved so that each value is on the same side of them as its rounded one."""
     bits = edges.view(np.int32).astype(np.int64)
-    positive = -(-bits // _STEP) * _STEP - _STEP // 2
-    negative = bits // _STEP * _STEP + _STEP // 2 - 1
+    positive = -(-bits // STEP) * STEP - STEP // 2
+    negative = bits // STEP * STEP + STEP // 2 - 1
     return np.where(bits > 0, positive, negative).astype(np.int32).view(np.float32)

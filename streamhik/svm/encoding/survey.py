@@ -11,6 +11,7 @@ from streamhik.files.scratch import Tape
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.compiler import compiled, mix, u64
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import keep_freed_memory
 from streamhik.runtime.threads import Threads
 from streamhik.svm.encoding.classes import Labels, join_classes
 from streamhik.svm.encoding.compact import Compact, Counts, compact
@@ -74,7 +75,8 @@ def survey(
     """Survey the source, and keep its rows and its labels on the two tapes."""
     found = Survey(source.name, source.schema.multilabel)
     readers, nnz = reading(budget, threads)
-    look = partial(_look_at, scaling, source.name)
+    keep_freed_memory(budget.spare // 8 // readers.count)
+    look = partial(_look_at, scaling, found)
     for rows, counts, labels, digest in map_blocks(look, source, readers, "survey", nnz):
         found.counts.add(rows.ids, counts.ids)
         found.values.add(rows.values, counts.values, counts.is_rounded)
@@ -111,12 +113,16 @@ def highest(parts: Iterable[Peaks]) -> Peaks:
 
 
 def _look_at(
-    scaling: Scaling, name: str, block: Block
+    scaling: Scaling, found: Survey, block: Block
 ) -> tuple[Compact, Counts, Labels, tuple[int, int]]:
     if block.labels is None:
-        raise StreamhikError(f"{name}: the rows have no labels to train on")
+        raise StreamhikError(f"{found.name}: the rows have no labels to train on")
     digest = _digest(block.indptr, block.indices, block.data.view(np.uint32))
-    return *compact(scaling(block)), Labels.of(block.labels, block.label_indptr), digest
+    return (
+        *compact(scaling(block), found.values.is_rounded),
+        Labels.of(block.labels, block.label_indptr),
+        digest,
+    )
 
 
 @compiled

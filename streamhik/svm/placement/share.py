@@ -125,12 +125,14 @@ class Share:
         with progress.stage("encode", extent.words) as bar:
             pages = Pages(_shown(encoded, bar), extent, allotment, options.scratch, options.seed)
         plan.encoder.release()
+        return_freed_memory()
         self.rows = HeldRows(pages, annotations, plan.targets, options, self._threads)
         return allotment.group, pages.runs
 
     def _finish(self, record: Sequence[np.ndarray]) -> np.ndarray:
         return self.plan.encoder.finish(
-            record, self.plan.extent.nnz >= _LONG_ROW * self.plan.extent.rows
+            record,
+            self.plan.extent.nnz >= _LONG_ROW * self.plan.extent.rows,
         )
 
     def solve(self, work: Work) -> Iterator[object]:

@@ -105,8 +105,11 @@ class Shares:
         """A digest of the rows, labels and weights."""
         data = hashlib.sha256(repr((self._whole.extent, self._whole.digest)).encode())
         data.update(self._classes.tobytes())
+        step = self.budget.spare // 256  # rows at a time
         parts = [
-            (n, rows) for n, each in enumerate(self._outlines) for rows in slices(each.extent.rows)
+            (n, rows)
+            for n, each in enumerate(self._outlines)
+            for rows in slices(each.extent.rows, step)
         ]
         for n, rows in parts:
             data.update(
@@ -213,7 +216,7 @@ class Shares:
             start, stop = min(rows.start, sizes[n]), min(rows.stop, sizes[n])
             return start, weights[firsts[n] + start : firsts[n] + stop]
 
-        for rows in slices(max(sizes)):
+        for rows in slices(max(sizes), self.budget.spare // 64 // len(sizes)):
             self._annotations(Annotations.weigh, partial(piece, rows), keep=rows.start)
 
     def _deal_folds(self, folds: int, spread: bool) -> None:

@@ -52,7 +52,7 @@ class Spread:
             Recut(map(partial(self._crew.one, n, _on_rows, HeldRows.column, key), runs))
             for n, runs in enumerate(self._runs)
         ]
-        for rows in slices(self.extent.rows):
+        for rows in slices(self.extent.rows, 1 << 18):
             owner = owners(rows, self.shares)
             alphas = np.empty((len(owner), self._plan.targets.tables), np.float32)
             for share in np.unique(owner):

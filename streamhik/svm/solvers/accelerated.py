@@ -23,6 +23,7 @@ from streamhik.svm.spaces import Space
 NAME = "accelerated"
 # Damping leaves a gap of its own, and does best when that is this share of what the rows show.
 _BALANCE = 0.3
+_NEAR = 2  # times the tolerance, from which on a pass may be the last
 _LARGEST_CHANGE = 1.5  # of the damping in one pass
 
 
@@ -33,6 +34,8 @@ class _Run:
     working: np.ndarray
     patience: Patience
     slack: float = np.inf
+    bound: float = 0.0  # the best dual that was summed exactly
+    expected: float = np.inf  # gap after the next pass
 
 
 def solve(
@@ -66,12 +69,18 @@ def solve(
                     for run in runs:
                         _restart(run, totals.pop(run.problem.key), space)
                 stale = False
-            with passes.next("gap") as bar:
-                starts = {run.problem.key: _start(run, rows.shares) for run in runs}
+            last = passes.count + 1 >= options.max_passes
+            near = [
+                last or run.expected < _NEAR * options.tol or run.patience.stalled for run in runs
+            ]
+            with passes.next("gap" if all(near) else "gap about") as bar:
+                starts = {
+                    r.problem.key: _start(r, rows.shares, bool(n))
+                    for r, n in zip(runs, near, strict=True)
+                }
                 totals = rows.averaged_pass(space, starts, [options.seed, passes.count], bar)
                 del starts
                 moved = sum(found.moved for found in totals.values())
-                last = passes.count >= options.max_passes
                 runs = [
                     run
                     for run in runs
@@ -84,10 +93,10 @@ def solve(
     return [run.problem for run in runs]
 
 
-def _start(run: _Run, shares: int) -> Start:
+def _start(run: _Run, shares: int, summing: bool) -> Start:
     """Each share steps as if the others did as it does, so that their mean is a safe step."""
     scored = run.problem.tables if run.problem.begun else None
-    return Start(run.working, scored, run.slack, shares / run.damping)
+    return Start(run.working, scored, run.slack, shares / run.damping, summing)
 
 
 def _restart(run: _Run, found: Totals, space: Space) -> None:
@@ -107,14 +116,21 @@ def _restart(run: _Run, found: Totals, space: Space) -> None:
 
 def _advance(run: _Run, found: Totals, space: Space, tol: float, last: bool) -> bool:
     """Certify the tables that the pass scored, and tell whether to go on with its average."""
-    problem, before = run.problem, run.problem.primal or np.inf
+    problem, exact = run.problem, bool(found.sums.size)
+    before, gap_before = (run.problem.primal, problem.gap) if problem.primal else (np.inf, 1.0)
     problem.loss, problem.alpha_sum = found.loss, found.alpha_sum
     problem.primal = found.loss + sum(map(space.norm, problem.tables)) / 2
-    # The sums are spent once their norm is known, so w(alpha) may take their place.
-    dual = found.alpha_sum - sum(space.rebuild(sums, sums) for sums in found.sums) / 2
-    problem.dual = max(problem.dual, dual)
-    problem.converged = problem.begun and bool(problem.gap <= tol)
-    if problem.begun and (problem.converged or last or run.patience.ends(problem)):
+    if exact:  # the sums are spent once their norm is known, so w(alpha) may take their place
+        dual = found.alpha_sum - sum(space.rebuild(sums, sums) for sums in found.sums) / 2
+        problem.dual = run.bound = max(run.bound, dual)
+    else:  # w(alpha) from the working table, with the rounding errors of its many updates
+        found.sums = np.multiply(run.working, run.damping, dtype=np.float64)
+        if problem.momentum is not None:
+            found.sums -= problem.momentum[0] * np.float32(run.damping - 1)
+        problem.dual = max(found.alpha_sum - sum(map(space.norm, found.sums)) / 2, problem.dual)
+    run.expected = problem.gap * min(problem.gap / gap_before, 1) if gap_before else 0.0
+    problem.converged = exact and problem.begun and bool(problem.gap <= tol)
+    if problem.begun and (run.patience.ends(problem) or problem.converged or last) and exact:
         problem.momentum = None
         return False
 

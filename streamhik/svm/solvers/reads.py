@@ -76,6 +76,7 @@ class Start(NamedTuple):
     scored: np.ndarray | None  # None while every margin is still 0
     slack: float
     scale: float
+    summing: bool  # whether the alphas are summed into cells, as a certificate needs
 
 
 class AveragedPass:
@@ -98,7 +99,10 @@ class AveragedPass:
         self._part, self._swept, self._weight = len(self._drawn) // parts, 0, 0.0
         self.tables = {key: start.tables for key, start in starts.items()}
         self.totals = {
-            key: Totals(np.zeros(tables.shape), aligned_zeros(tables.shape, np.float32))
+            key: Totals(
+                np.zeros(tables.shape if starts[key].summing else 0),
+                aligned_zeros(tables.shape, np.float32),
+            )
             for key, tables in self.tables.items()
         }
 
@@ -146,7 +150,8 @@ class AveragedPass:
 
     def _sum(self, key: int, block: Block) -> None:
         totals, states = self.totals[key], block.states[key]
-        sum_alphas(block.rows, states, totals.sums, self._space.kernel)
+        if totals.sums.size:
+            sum_alphas(block.rows, states, totals.sums, self._space.kernel)
         totals.alpha_sum += self._rows.method.objective(block.rows.numbers, states)[1]
 
 

@@ -10,7 +10,6 @@ from streamhik.svm.streaming.rows import ROW_BYTES, Extent
 # What is spare is divided by these, for what may stay in memory: rows that wait to be encoded,
 # finished tables or scores, and each of the labels, the weights and the folds.
 WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
-RUN_ROWS = 1 << 18
 
 _READ_BYTES = 40  # what a block costs per non-zero, from its text to its compact form
 _STATE_BYTES = 16  # for each row and table
@@ -18,6 +17,7 @@ _LEAST_READ = 1 << 15
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
 _HELD_BLOCKS = 4  # an accelerated pass reads one, scores one, sweeps one and sums one at a time
+_RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
 _LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
 _PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
 
@@ -31,6 +31,7 @@ class Allotment:
     block_bytes: int
     row_bytes: int  # that a row takes in a block, beside its words
     run_bytes: int
+    run_rows: int
     working_bytes: int = 0
 
     @property
@@ -77,19 +78,21 @@ def allot(
     require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
     free = spare - fixed - (spare // FINISHED_PART if problems > 1 else 0)
     free -= min(4 * spare // LABEL_PART, 16 * extent.rows)
+    run_rows = max(min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
+    free -= _RUN_ROW_BYTES * run_rows
     accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * (free + released)
     each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
     state = _STATE_BYTES * tables * extent.rows
     waiting = spare // WAITING_PART
-    encoding = spare // 8 + (min(waiting, 8 * extent.words) if 2 * extent.nnz < waiting else 0)
+    encoding = spare // 4 + (min(waiting, 8 * extent.words) if 2 * extent.nnz < waiting else 0)
     fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
     run = min(_LARGEST_RUN, 4 * extent.words)
-    if extent.nbytes + max(each + state, encoding + min(run, spare // 12)) <= free:
-        group = min((free - extent.nbytes) // (each + state), problems)
-        run = min(run, free - extent.nbytes - encoding)
-        return Allotment(group, True, True, accelerated, fine, ROW_BYTES, run)
+    if extent.nbytes + max(each + state + spare // 8, encoding + min(run, spare // 12)) <= free:
+        group = min((free - spare // 8 - extent.nbytes) // (each + state), problems)
+        run = min(run if accelerated else _CACHED_BLOCK, free - extent.nbytes - encoding)
+        return Allotment(group, True, True, accelerated, fine, ROW_BYTES, run, run_rows)
 
-    run = max(min(run, free - encoding - 64 * min(RUN_ROWS, extent.rows)), spare // 24)
+    run = max(min(run, free - encoding), spare // 24)
     # Wide data needs a working set more than a large group, and that needs the states at hand.
     group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
     free += released - group * each
@@ -101,7 +104,9 @@ def allot(
     block = max(block, _LEAST_BLOCK, 8 * extent.longest)
     row_bytes = ROW_BYTES + _STATE_BYTES * tables * group * (not states_resident)
     free -= (4 * extent.nnz + row_bytes * extent.rows) * _PAGES_A_BLOCK // block * _PAGE_BYTES
-    if free < 0:
+    if free < -spare // 6:  # the reserves above are seldom all in use
         raise budget.too_small(spare - 2 * free, "for this data")
     working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
-    return Allotment(group, False, states_resident, accelerated, block, row_bytes, run, working)
+    return Allotment(
+        group, False, states_resident, accelerated, block, row_bytes, run, run_rows, working
+    )

@@ -12,11 +12,12 @@ import numpy as np
 from streamhik.files.scratch import DiskArray
 from streamhik.runtime.compiler import compiled, prefetch, u64
 from streamhik.runtime.memory import return_freed_memory
-from streamhik.svm.streaming.allotment import RUN_ROWS, Allotment
+from streamhik.svm.streaming.allotment import Allotment
 from streamhik.svm.streaming.rows import HEADER, Extent, Rows, copy_row, find_rows, shuffle
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly, however few they are
 _PAGES_A_WRITE = 32
+_TRIMMED_WORDS = 1 << 23
 
 
 class Pages:
@@ -42,7 +43,7 @@ class Pages:
             self.runs.append(slice(rows, rows + len(starts)))
             firsts.append(self._write(run, starts, words))
             rows, words = rows + len(starts), words + len(run)
-            if allotment.resident:
+            if allotment.resident and words % _TRIMMED_WORDS < len(run):
                 return_freed_memory()  # of the compact rows
         self._run_pages = [first.shape[1] for first in firsts]
         self._first_row, self._first_word = np.hstack([*firsts, [[rows], [words]]])
@@ -95,7 +96,7 @@ class Pages:
         room = min(self.allotment.run_bytes // 4 + HEADER + self.extent.longest, self.extent.words)
         words, starts = (
             np.empty(room, np.uint32),
-            np.empty(min(RUN_ROWS, self.extent.rows), np.int64),
+            np.empty(self.allotment.run_rows, np.int64),
         )
         rows = used = 0
         for batch in encoded:
