@@ -142,7 +142,7 @@ def test_features_beyond_memory_stream_through_scratch(monkeypatch, tmp_path):
     model = MultiKernelClassifier("rbf", "scaled", landmarks=200, scratch=tmp_path)
     held, planned = clone(model).fit(views, y), []
 
-    def in_five_blocks(*_):
+    def in_five_blocks(*_, **__):
         planned.append(Allotment(3, 5, working_bytes=200_000, staging_bytes=200_000))
         return planned[-1]
 
