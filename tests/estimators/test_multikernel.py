@@ -143,7 +143,8 @@ def test_features_beyond_memory_stream_through_scratch(monkeypatch, tmp_path):
     held, planned = clone(model).fit(views, y), []
 
     def in_five_blocks(*_, **__):
-        planned.append(Allotment(3, 5, working_bytes=200_000, staging_bytes=200_000))
+        sizes = {"block_bytes": 250_000, "row_bytes": 64, "run_bytes": 100_000, "run_rows": 100}
+        planned.append(Allotment(3, False, True, False, working_bytes=200_000, **sizes))
         return planned[-1]
 
     monkeypatch.setattr(linear, "allot", in_five_blocks)

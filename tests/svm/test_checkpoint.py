@@ -90,6 +90,15 @@ def test_format_version_1_still_resumes(tmp_path, monkeypatch, name, arguments, 
     assert resumed["primal"] == pytest.approx(optimum, rel=1e-4)
 
 
+def test_format_version_2_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED.with_name("checkpoint-2"), tmp_path / "second"))
+    data, flags = RELEASED / "classes.svm", ["-c", 0.5, "--tol", 1e-4, "--json"]
+    fresh = invoke("train", data, "fresh", *flags)
+    resumed = invoke("train", data, "dual", *flags, "--resume")
+    assert resumed["converged"] and resumed["passes"] < fresh["passes"]
+    assert resumed["primal"] == pytest.approx(53.11760, rel=1e-4)
+
+
 def test_a_stopped_run_loses_one_pass_whatever_its_next_budget(run, stream):
     X, y = counts(rows=12_000)
     fresh = run(X, y)
