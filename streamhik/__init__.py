@@ -13,6 +13,7 @@ _EXPORTS = {
     "open_store": "data.store",
     "write_store": "data.convert",
     "HIKClassifier": "estimators.hik",
+    "HIKRegressor": "estimators.regressor",
     "cross_validate": "estimators.validation",
     "load": "estimators.loading",
     "gram": "calibration.gram",

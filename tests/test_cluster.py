@@ -291,3 +291,27 @@ def test_a_fit_inside_a_task_runs_there(dask_cluster, tmp_path):
             spread = search.set_params(n_jobs=2).fit(X, y).cv_results_["mean_test_score"]
     assert primals == [HIKClassifier().fit(data).primal_] * 2
     np.testing.assert_array_equal(spread, alone)
+
+
+@pytest.mark.usefixtures("large")
+def test_regression_on_shared_rows_resumes_from_its_checkpoint(dask_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_SECONDS", 0)
+    X, _ = histograms(600)
+    y = np.sort(1e6 + X @ np.random.default_rng(0).normal(size=40))
+    data = [
+        write_text(tmp_path / f"{n}.svm", X[n : n + 200], y[n : n + 200].tolist())
+        for n in (0, 200, 400)
+    ]
+    line = "train", *data, tmp_path / "m", "--regression", "--json"
+    alone = invoke(*line, "--tol", 1e-6)
+    there = *line, "--scheduler", dask_cluster.address, "-q"
+    with (
+        pytest.raises(ZeroDivisionError),
+        Client(dask_cluster.address),
+        at_stage("pass 4", lambda: 1 / 0),
+    ):
+        goal = Fit(checkpoint=str(tmp_path / "m.checkpoint"))
+        train(as_source(data), Options(regression=True), choose_executor(), goal)
+    resumed, fresh = invoke(*there, "--resume"), invoke(*there)
+    assert resumed["method"] == "accelerated on 2 shares" and resumed["passes"] < fresh["passes"]
+    assert resumed["dual"] <= alone["primal"] <= resumed["primal"]

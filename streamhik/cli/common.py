@@ -150,3 +150,11 @@ def _client(workers: int | None, scheduler: str | None) -> Iterator[None]:
 
 def _leave_ctrl_c_to_the_client() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def warn_of_one_class(rows: str) -> None:
+    warnings.warn(
+        f"every {rows} gets the same class; train with --class-weight balanced, or predict with"
+        " another --threshold",
+        stacklevel=1,
+    )

@@ -2,65 +2,125 @@
 
 import json
 import re
-from typing import Any
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from streamhik.cli.common import Result
 from streamhik.data.blocks import Block
-from streamhik.estimators.scoring import Tally, compare, label_text
+from streamhik.svm.metrics.rule import Rule, label_text
+from streamhik.svm.metrics.tally import Errors, Hits, Tally, tally_of
 from streamhik.svm.model import Model
 
-Batch = tuple[bytes, int, Tally]  # lines, how many, and how they compare with the rows' labels
+_LISTED_CLASSES = 30
+_TITLES = {
+    "micro_f1": "Micro F1",
+    "balanced_accuracy": "Balanced accuracy",
+    "f1_macro": "Macro F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "r2": "R^2",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
+PERCENTAGES = ("accuracy", "balanced_accuracy", "micro_f1", "f1_macro")
+
+
+class Batch(NamedTuple):
+    lines: bytes
+    rows: int
+    answers: set[str]  # up to two different ones
+    tally: Tally | None  # if the rows have labels
 
 
 class PredictionText:
-    """One line a row: its label or labels, and with `with_scores` its decision values."""
+    """One line a row: its label, labels or value, and then any "scores" or "probabilities"."""
 
-    def __init__(self, classes: np.ndarray, multilabel: bool, with_scores: bool) -> None:
-        self.classes, self.with_scores = classes, with_scores
-        separators = r"\r\n" + ("," if multilabel else "") + (r"\s" if with_scores else "")
+    def __init__(self, rule: Rule, columns: str | None) -> None:
+        self.rule, self._columns = rule, columns
+        separators = r"\r\n" + ("," if rule.multilabel else "") + (r"\s" if columns else "")
         ambiguous = re.compile(rf'[{separators}]|^["#]|^$')
-        names = [label_text(label) for label in classes]
+        names = [label_text(label) for label in rule.classes]
         self._names = np.array(
             [json.dumps(n, ensure_ascii=False) if ambiguous.search(n) else n for n in names], object
         )
 
     def header(self) -> bytes:
-        return f"# {' '.join(self._names)}\n".encode() if self.with_scores else b""
+        return f"# {' '.join(self._names)}\n".encode() if self._columns else b""
 
     def of_block(self, model: Model, block: Block) -> Batch:
-        scores = model.scores(block)
-        return self.batch(model.decide(scores), scores, block.labels, block.label_indptr)
+        return self.batch(model.scores(block), block.labels, block.label_indptr)
 
-    def batch(self, decided: np.ndarray, scores: np.ndarray, labels: Any, indptr: Any) -> Batch:
-        tally = Tally() if labels is None else compare(self.classes, decided, labels, indptr)[1]
-        return self._lines(decided, scores), len(decided), tally
+    def batch(
+        self, scores: np.ndarray, labels: np.ndarray | None, indptr: np.ndarray | None
+    ) -> Batch:
+        tally = (
+            None
+            if labels is None or not len(scores)
+            else tally_of(self.rule, scores, labels, indptr)
+        )
+        if self.rule.regression:
+            lines = "%.12g\n" * len(scores) % tuple(scores.ravel().tolist())
+            return Batch(lines.encode(), len(scores), set(), tally)
+        answers = self._answers(self.rule.decide(scores))
+        return Batch(
+            self._lines(answers, scores).encode(), len(scores), set(islice(set(answers), 2)), tally
+        )
 
-    def _lines(self, decided: np.ndarray, scores: np.ndarray) -> bytes:
+    def _answers(self, decided: np.ndarray) -> list[str]:
         if decided.ndim == 1:
-            labels = self._names[decided].tolist()
-        else:
-            names = self._names[decided.nonzero()[1]].tolist()
-            ends = decided.sum(axis=1).cumsum().tolist()
-            labels = [",".join(names[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
-        if not self.with_scores:
-            return "\n".join([*labels, ""]).encode()
+            return self._names[decided].tolist()
+        names = self._names[decided.nonzero()[1]].tolist()
+        ends = decided.sum(axis=1).cumsum().tolist()
+        return [",".join(names[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
+
+    def _lines(self, answers: list[str], scores: np.ndarray) -> str:
+        if not self._columns:
+            return "\n".join([*answers, ""])
+        if self._columns == "probabilities":
+            scores = np.exp(self.rule.log_probabilities(scores))
         # One formatting call for the whole block: a loop over rows would cost more than scoring.
-        rows, problems = scores.shape
-        cells = np.empty((rows, 1 + problems), object)
-        cells[:, 0], cells[:, 1:] = labels, scores
-        return (f"%s{' %.8g' * problems}\n" * rows % tuple(cells.ravel().tolist())).encode()
+        rows, columns = scores.shape
+        cells = np.empty((rows, 1 + columns), object)
+        cells[:, 0], cells[:, 1:] = answers, scores
+        return f"%s{' %.8g' * columns}\n" * rows % tuple(cells.ravel().tolist())
 
 
-def summary(rows: int, total: Tally, multilabel: bool) -> Result:
-    if not total.rows:
-        return Result({"rows": rows, "accuracy": None}, f"Predicted {rows:,} unlabelled rows")
-    fields = {"rows": rows, "accuracy": total.accuracy, "unknown_labels": total.unknown}
-    lines = [f"Accuracy = {100 * total.accuracy:g}% ({total.right}/{total.rows})"]
-    if multilabel:
-        fields["micro_f1"] = total.micro_f1
-        lines.append(f"Micro F1 = {100 * total.micro_f1:g}%")
+def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
+    if total is None:
+        fields: dict[str, object] = {"rows": rows, "r2" if rule.regression else "accuracy": None}
+        return Result(fields, f"Predicted {rows:,} unlabelled rows")
+    metrics = total.metrics()
+    lines = [
+        f"{_TITLES[name]} = " + (f"{100 * value:g}%" if name in PERCENTAGES else f"{value:g}")
+        for name, value in metrics.items()
+        if name != "accuracy"
+    ]
+    if isinstance(total, Errors):
+        return Result({"rows": rows, **metrics}, "\n".join(lines))
+    lines.insert(0, f"Accuracy = {100 * metrics['accuracy']:g}% ({total.right}/{total.rows})")
     if total.unknown:
         lines.append(f"Labels that the model never saw, counted as wrong: {total.unknown:,}")
-    return Result(fields, "\n".join(lines))
+    names = [label_text(label) for label in rule.classes]
+    by_class = {
+        "classes": names,
+        "precision": total.precision,
+        "recall": total.recall,
+        "support": total.by_class[0],
+    }
+    fields = {"rows": rows, **metrics, "unknown_labels": total.unknown, **by_class}
+    return Result(fields, "\n".join([*lines, *_by_class(names, total)]))
+
+
+def _by_class(names: list[str], hits: Hits) -> list[str]:
+    support, precision, recall = hits.by_class[0], hits.precision, hits.recall
+    listed = np.sort(np.argsort(-support, kind="stable")[:_LISTED_CLASSES])
+    shown = {n: names[n] if names[n].isprintable() else repr(names[n]) for n in listed}
+    width = max(map(len, ["class", *shown.values()]))
+    lines = [f"{'class':<{width}}  precision   recall       rows"]
+    for n, name in shown.items():
+        lines.append(f"{name:<{width}}  {precision[n]:>9.2%}  {recall[n]:>7.2%}  {support[n]:>9,}")
+    more = len(names) - len(listed)
+    return lines + [f"and {more:,} rarer classes, which --json lists"] * (more > 0)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from streamhik.cli import liblinear
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import KERNELS, LOSSES, QUANTIZERS, ROW_NORMS, SOLVERS, Options
 
@@ -38,7 +39,9 @@ _FLAGS = [
         metavar="BIAS",
         help="Value of the constant feature; negative for none.  [default: from the data]",
     ),
-    _option("--tol", float, "Stop at this relative duality gap."),
+    click.option(
+        "-e", "--tol", type=float, default=Options.tol, help="Stop at this relative duality gap."
+    ),
     _option("--memory", str, "Bound on peak memory, such as 2GB.  [default: what is free]", "SIZE"),
     _option("--scratch", str, "Where rows go that do not fit.  [default: $TMPDIR]", "FOLDER"),
     _option("--kernel", KERNELS, "The additive kernel."),
@@ -46,8 +49,20 @@ _FLAGS = [
     _option("--power", float, "Exponent of ghik."),
     _option("--levels", int, "Levels that values are rounded to.  [default: from the data]"),
     _option("--quantizer", QUANTIZERS, "How the levels are placed."),
-    _option("--loss", LOSSES, "The loss of the dual solver."),
-    _option("--solver", SOLVERS, "primal suits far more rows than features."),
+    _option("--loss", LOSSES, "The loss of the dual solver. logistic gives probabilities."),
+    click.option(
+        "--regression",
+        is_flag=True,
+        help="The labels are a numeric target. Squared error, or absolute with --loss hinge.",
+    ),
+    click.option(
+        "-p",
+        "--epsilon",
+        type=float,
+        default=Options.epsilon,
+        help="In regression, errors up to this size cost nothing.",
+    ),
+    _option("--solver", SOLVERS, "The method, or crammer_singer's joint problem."),
     _option("--scale-rows", ROW_NORMS, "Scale each row to unit length."),
     click.option(
         "--scale-features", is_flag=True, help="Divide each feature by its largest magnitude."
@@ -58,6 +73,7 @@ _FLAGS = [
     label_option,
     _option("--max-passes", int, "Stop after this many passes, whatever the gap."),
     _option("--seed", int, "The same data, options and seed give the same model."),
+    *liblinear.FLAGS,
 ]
 
 
@@ -72,14 +88,17 @@ def open_flags(
     *,
     multilabel: bool,
     label: str | None,
-    class_weight: str | None,
+    kind: int | None,
+    label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
     **fields: Any,
 ) -> tuple["Source", Options, "Weights"]:
     from streamhik.data.sources import as_source
 
+    liblinear.translate(kind, label_weights, fields)
     source = as_source(list(data), multilabel=multilabel, label=label)
-    options = Options(class_weight=_class_weights(class_weight, source), **fields)
+    class_weight = _class_weights(fields.pop("class_weight"), source)
+    options = Options(class_weight=class_weight, **fields)
     weights = None if sample_weight is None else _weight_pieces(sample_weight)
     return source, options, weights
 

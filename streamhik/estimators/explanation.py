@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Source
-from streamhik.estimators.scoring import label_text
 from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.metrics.rule import label_text
 from streamhik.svm.model import Model
 
 
@@ -17,6 +17,10 @@ def scored_classes(model: Model) -> np.ndarray:
 
 def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
     """Of `scores` with a column a problem, those that speak for the class `label`."""
+    if model.rule.regression:
+        if label is not None:
+            raise StreamhikError("a regression model has no classes to choose from")
+        return scores[..., 0]
     names = [label_text(each) for each in model.classes]
     if label_text(label) not in names:
         some = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
@@ -38,7 +42,7 @@ def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, flo
 
 def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, float, list[Any]]:
     """The class (by default the row's best), its intercept, and what each feature adds to that."""
-    if label is None:
+    if label is None and not model.rule.regression:
         scores = model.scores(row)[0]
         label = max(model.classes, key=lambda each: float(class_scores(model, scores, each)))
     terms = class_scores(model, model.contributions(row), label)

@@ -6,7 +6,7 @@ from dataclasses import fields
 from numbers import Integral
 from typing import Any, Self
 
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
@@ -14,7 +14,7 @@ from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
 
 SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
-_SAME_NAME = {field.name for field in fields(Options)} - {"seed"}
+_SAME_NAME = {field.name for field in fields(Options)} - {"seed", "regression"}
 
 
 def seed_of(random_state: Any) -> int:
@@ -23,8 +23,8 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
-class SVMClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier whose parameters include some of `Options`, and whose fit is certified."""
+class CertifiedEstimator(BaseEstimator):
+    """An estimator whose parameters include some of `Options`, and whose fit is certified."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -34,7 +34,7 @@ class SVMClassifier(ClassifierMixin, BaseEstimator):
     def _options(self) -> Options:
         chosen = {name: value for name, value in vars(self).items() if name in _SAME_NAME}
         chosen["scratch"] = self.scratch and os.fspath(self.scratch)
-        return Options(seed=seed_of(self.random_state), **chosen)
+        return Options(seed=seed_of(self.random_state), regression=is_regressor(self), **chosen)
 
     def _adopt_options(self, options: Options) -> Self:
         chosen = {name: getattr(options, name) for name in _SAME_NAME.intersection(vars(self))}

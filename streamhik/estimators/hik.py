@@ -1,33 +1,42 @@
 """The trainer as a scikit-learn classifier."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_consistent_length, validate_data
 
 from streamhik.data.blocks import Block, Source
 from streamhik.data.labels import as_labels
 from streamhik.data.sources import as_source, is_stored
-from streamhik.estimators import explanation, inputs, plots
-from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, SVMClassifier
-from streamhik.estimators.scoring import compare, scoring_map
+from streamhik.estimators import inputs
+from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.executor import choose_executor
-from streamhik.svm.fit import Fit
+from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.svm.metrics.tally import marks, truth_of
 from streamhik.svm.model import Model
-from streamhik.svm.model_file import read_model, write_model
 from streamhik.svm.options import Options
-from streamhik.svm.training import train
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+_ONE_CLASS = (
+    'the model gives every training row the same class; try class_weight="balanced", or another'
+    " threshold on decision_function"
+)
+
+
+def _is_logistic(classifier: "HIKClassifier") -> bool:
+    fitted = getattr(classifier, "_model", None)
+    if (fitted.options if fitted else classifier).loss != "logistic":
+        raise AttributeError(f"probabilities need {NEEDS_LOGISTIC}")
+    return True
 
 
 @dataclass(eq=False, repr=False)
-class HIKClassifier(SVMClassifier):
+class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     """An SVM with the histogram intersection kernel, or another additive one, trained streaming.
 
     X is a SciPy, NumPy or Dask matrix, a data frame, a store, or the path or URL of a store or
@@ -52,8 +61,8 @@ class HIKClassifier(SVMClassifier):
         How many levels values are rounded to. By default chosen from the data.
     quantizer : {"adaptive", "uniform"}, default "adaptive"
         How the levels are placed.
-    loss : {"squared_hinge", "hinge"}, default "squared_hinge"
-        What a row on the wrong side of the margin pays.
+    loss : {"squared_hinge", "hinge", "logistic"}, default "squared_hinge"
+        What a row on the wrong side of the margin pays. "logistic" gives probabilities.
     solver : {"dual", "primal", "crammer_singer"}, default "dual"
         Coordinate descent, Newton's method, or one joint problem for all classes.
     class_weight : dict or "balanced", optional
@@ -148,11 +157,9 @@ class HIKClassifier(SVMClassifier):
         """
         options = self._options()
         source, indicator_width = self._labelled_source(X, y, multilabel, label)
-        alphas = (getattr(self, "_alphas", None) or {}) if self.warm_start else None
-        weights, executor = inputs.checked_weights(sample_weight), choose_executor(self.n_jobs)
-        model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES)
-        self._alphas = alphas
-        self._adopt(model, label, indicator_width)
+        self._adopt(self._train(source, options, sample_weight), label, indicator_width)
+        if self._model.one_class:
+            warnings.warn(_ONE_CLASS, stacklevel=2)
         self._warn_if_short()
         return self
 
@@ -189,6 +196,22 @@ class HIKClassifier(SVMClassifier):
             return self._widened(decided.astype(int), absent=0)
         return self.classes_[decided]
 
+    @available_if(_is_logistic)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Give each class's probability. The method exists only with `loss="logistic"`.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            A column for each of `classes_`. A row sums to 1, except for multi-label.
+        """
+        return self._widened(self._stacked(_probabilities, X), absent=0)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Measure the accuracy. Multi-label rows must match exactly.
 
@@ -214,115 +237,10 @@ class HIKClassifier(SVMClassifier):
             labels, indptr = as_labels(y, len(decided))
             if inputs.indicator_width(y) == len(self.classes_):
                 labels = self.classes_[labels]
-            right, _ = compare(self._model.classes, decided, labels, indptr)
+            right = _matches(self._model.rule, decided, labels, indptr)
         weights = inputs.checked_weights(sample_weight)
         check_consistent_length(right, weights)
         return float(np.average(right, weights=weights))
-
-    def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
-        """Write the model file that `streamhik.load` and the command line read.
-
-        Parameters
-        ----------
-        path : path or URL
-            Where it goes.
-        overwrite : bool, default True
-            Replace a model that is there. No other file is ever replaced.
-        """
-        check_is_fitted(self)
-        write_model(self._model, os.fspath(path), overwrite)
-
-    def top_features(self, n: int = 10, label: Any = None) -> dict[Any, float]:
-        """List the most influential features.
-
-        Parameters
-        ----------
-        n : int, default 10
-            How many.
-        label : optional
-            The class whose score is meant. By default, any.
-
-        Returns
-        -------
-        dict
-            From feature to influence, largest first.
-        """
-        check_is_fitted(self)
-        return {
-            self._name(f): value for f, value in explanation.top_features(self._model, n, label)
-        }
-
-    def explain(self, X: Any, row: int = 0, label: Any = None) -> dict[Any, float]:
-        """Split one row's score among its features.
-
-        Parameters
-        ----------
-        X : matrix, data frame, store or path
-            The rows.
-        row : int, default 0
-            Which of them, counted from 0.
-        label : optional
-            The class whose score is meant. By default, the row's best.
-
-        Returns
-        -------
-        dict
-            From feature to what it adds to the score, largest first.
-        """
-        block = explanation.row_of(self._source(X), row)
-        _, _, terms = explanation.contributions(self._model, block, label)
-        return {self._name(feature): term for feature, term in terms}
-
-    def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Give a feature's curve from value to score.
-
-        Parameters
-        ----------
-        feature : int or str
-            Its id or name.
-
-        Returns
-        -------
-        values, scores : ndarray
-            Its value at each level, and what it adds there to `decision_function`.
-        """
-        check_is_fitted(self)
-        values, scores = self._model.curve(self._id(feature))
-        return values, self._as_scores(scores, absent=0)
-
-    def plot_curves(self, features: Sequence[Any] | None = None, label: Any = None) -> "Figure":
-        """Draw features' curves.
-
-        Parameters
-        ----------
-        features : list, optional
-            Their ids or names. By default the six most influential.
-        label : optional
-            The class whose score is meant. By default, those that they move most.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            A panel for each feature.
-        """
-        check_is_fitted(self)
-        features = list(self.top_features(6, label) if features is None else features)
-        titles = {self._id(f): f if isinstance(f, str) else f"feature {f}" for f in features}
-        return plots.curves(self._model, titles, label)
-
-    def plot_gap(self) -> "Figure":
-        """Draw the relative duality gap by pass.
-
-        Returns
-        -------
-        matplotlib.figure.Figure
-            The gap, and `tol`.
-        """
-        check_is_fitted(self)
-        return plots.gap(self._model)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -341,23 +259,6 @@ class HIKClassifier(SVMClassifier):
         y = inputs.checked_labels(y, multilabel)
         return as_source(matrix, y, multilabel=multilabel, label=label), inputs.indicator_width(y)
 
-    def _source(self, X: Any, labelled: bool = False) -> Source:
-        check_is_fitted(self)
-        if is_stored(X):
-            label = self._label if labelled else None
-            return as_source(X, multilabel=self._model.multilabel, label=label)
-        validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)  # names only
-        matrix = inputs.checked_matrix(self, X)
-        inputs.require_width(self, matrix)
-        return as_source(matrix)
-
-    def _stacked(
-        self, function: Callable[[Model, Block], np.ndarray], X: Any, labelled: bool = False
-    ) -> np.ndarray:
-        source = self._source(X, labelled)
-        executor = choose_executor(self.n_jobs)
-        return np.concatenate(list(scoring_map(function, self._model, source, executor)))
-
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         binary = scores.shape[1] == 1 and not self._model.multilabel
         return scores[:, 0] if binary else self._widened(scores, absent)
@@ -370,38 +271,28 @@ class HIKClassifier(SVMClassifier):
         wide[..., self._model.classes] = columns
         return wide
 
-    def _adopt(self, model: Model, label: str | None, indicator_width: int | None) -> None:
-        self._model, self._label = model, label
+    def _adopt(self, model: Model, label: str | None, indicator_width: int | None = None) -> None:
+        super()._adopt(model, label)
         self.classes_ = np.arange(indicator_width) if indicator_width else model.classes
-        self.n_features_in_ = model.n_columns
         self.intercept_ = self._widened(model.intercepts, absent=-1)
-        self._adopt_certificate(model.certificate)
-
-    def _name(self, feature: int) -> Any:
-        names = getattr(self, "feature_names_in_", ())
-        return names[feature] if feature < len(names) else feature
-
-    def _id(self, feature: Any) -> int:
-        if not isinstance(feature, str):
-            return int(feature)
-        names = list(getattr(self, "feature_names_in_", ()))
-        if feature not in names:
-            raise StreamhikError(f"no feature is named {feature!r}")
-        return names.index(feature)
-
-
-def load_classifier(path: str) -> HIKClassifier:
-    model = read_model(path)
-    classifier = HIKClassifier()._adopt_options(model.options)
-    classifier._adopt(model, None, None)
-    return classifier
 
 
 def _decide(model: Model, block: Block) -> np.ndarray:
-    return model.decide(model.scores(block))
+    return model.rule.decide(model.scores(block))
+
+
+def _probabilities(model: Model, block: Block) -> np.ndarray:
+    return np.exp(model.rule.log_probabilities(model.scores(block)))
 
 
 def _right(model: Model, block: Block) -> np.ndarray:
     if block.labels is None:
         raise StreamhikError("score needs y, because X has no labels of its own")
-    return compare(model.classes, _decide(model, block), block.labels, block.label_indptr)[0]
+    return _matches(model.rule, _decide(model, block), block.labels, block.label_indptr)
+
+
+def _matches(rule: Rule, decided: np.ndarray, labels: Any, indptr: np.ndarray | None) -> np.ndarray:
+    if indptr is None and not rule.multilabel:
+        return decided == rule.codes(labels)
+    truth, unknown = truth_of(rule, rule.codes(labels), indptr)
+    return (marks(rule, decided) == truth).all(axis=1) & (unknown == 0)

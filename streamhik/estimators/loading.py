@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from streamhik.calibration.matching.summary import Summary
     from streamhik.estimators.hik import HIKClassifier
     from streamhik.estimators.multikernel import MultiKernelClassifier
+    from streamhik.estimators.regressor import HIKRegressor
 
 
-def load(path: str | os.PathLike[str]) -> "HIKClassifier | MultiKernelClassifier | Summary":
+def load(
+    path: str | os.PathLike[str],
+) -> "HIKClassifier | HIKRegressor | MultiKernelClassifier | Summary":
     """Open a file that streamhik saved. No code in the file is run.
 
     Parameters
@@ -21,7 +24,7 @@ def load(path: str | os.PathLike[str]) -> "HIKClassifier | MultiKernelClassifier
 
     Returns
     -------
-    HIKClassifier, MultiKernelClassifier or Summary
+    HIKClassifier, HIKRegressor, MultiKernelClassifier or Summary
         The fitted estimator, or the summary, by the kind of file.
     """
     path = os.fspath(path)
@@ -34,6 +37,11 @@ def load(path: str | os.PathLike[str]) -> "HIKClassifier | MultiKernelClassifier
         from streamhik.estimators.multikernel import load_calibration
 
         return load_calibration(path)
-    from streamhik.estimators.hik import load_classifier
+    from streamhik.estimators.hik import HIKClassifier
+    from streamhik.estimators.regressor import HIKRegressor
+    from streamhik.svm.model_file import read_model
 
-    return load_classifier(path)
+    model = read_model(path)
+    estimator = HIKRegressor() if model.options.regression else HIKClassifier()
+    estimator._adopt_options(model.options)._adopt(model, None)
+    return estimator

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,7 +18,7 @@ from streamhik.calibration.learning.classifier import decide
 from streamhik.calibration.learning.combination import MultiKernel, Settings
 from streamhik.calibration.learning.view_sets import as_in_training, as_views, paired, single_labels
 from streamhik.data.views import PathOptions, View
-from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, SVMClassifier
+from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.svm.options import Options
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(eq=False, repr=False)
-class MultiKernelClassifier(SVMClassifier):
+class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     """An SVM on several kernels, calibrated by histogram matching and then combined.
 
     Views are a list or dict of stores, paths or matrices with the same rows, or a single one for

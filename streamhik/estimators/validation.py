@@ -10,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import checked_weights
-from streamhik.estimators.scoring import stopped_short
+from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
-from streamhik.svm.folds import CrossValidation, Validation
+from streamhik.svm.folds import CrossValidation, Validation, metric_for, stopped_short
 from streamhik.svm.training import train
 
 
@@ -26,6 +26,8 @@ def cross_validate(
     sample_weight: Any = None,
     multilabel: bool = False,
     label: str | None = None,
+    metric: str | None = None,
+    regression: bool = False,
     **parameters: Any,
 ) -> Validation:
     """Score values of C on stratified folds, without a copy of the data for each.
@@ -38,6 +40,11 @@ def cross_validate(
         By default 1/16, 1/4, 1, 4 and 16 times the default C.
     folds : int, default 5
         How many.
+    metric : str, optional
+        "accuracy", "balanced_accuracy", "f1_macro", "micro_f1", "roc_auc", "average_precision" or
+        "log_loss"; or "r2", "rmse" or "mae". By default accuracy, micro_f1 for multi-label, or r2.
+    regression : bool, default False
+        Validate an `HIKRegressor`, whose parameters then apply.
     **parameters
         Those of `HIKClassifier`, such as `memory` and `n_jobs`.
 
@@ -49,11 +56,13 @@ def cross_validate(
     """
     if "C" in parameters or isinstance(Cs, Real):
         raise StreamhikError("cross_validate takes a list of values of C, as in Cs=[0.1, 1]")
-    classifier = HIKClassifier(**parameters)
-    source, _ = classifier._labelled_source(X, y, multilabel, label)
-    goal = CrossValidation(None if Cs is None else list(Cs), folds)
-    weights, executor = checked_weights(sample_weight), choose_executor(classifier.n_jobs)
-    found = train(source, classifier._options(), executor, goal, weights, SCIKIT_LEARN_BYTES)
-    if short := stopped_short(found.Cs, found.converged, classifier.tol):
+    estimator = (HIKRegressor if regression else HIKClassifier)(**parameters)
+    source, _ = estimator._labelled_source(X, y, multilabel, label)
+    goal = CrossValidation((None if Cs is None else list(Cs)) or None, folds, metric)
+    options = estimator._options()
+    metric_for(metric, options, source.schema.multilabel)  # refused before any row is read
+    weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
+    found = train(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES)
+    if short := stopped_short(found, options.tol):
         warnings.warn(f"{short}; raise max_passes or tol", ConvergenceWarning, stacklevel=2)
     return found

@@ -1,12 +1,14 @@
 """The goal of one model."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from streamhik.files.scratch import ScratchArrays
+from streamhik.runtime.crew import Lost
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.model import Model
 from streamhik.svm.placement.share import Work
@@ -14,6 +16,7 @@ from streamhik.svm.placement.shares import Shares
 from streamhik.svm.plan import Plan
 from streamhik.svm.solvers.checkpoint import Checkpoint
 from streamhik.svm.solvers.problem import Problem
+from streamhik.svm.solvers.reads import shared_sides
 from streamhik.svm.solvers.solver import Alphas, Solver
 from streamhik.svm.streaming.allotment import FINISHED_PART
 
@@ -32,6 +35,7 @@ class Fit:
         self._alphas, self._folder, self._resume = alphas, checkpoint, resume
         self.stays_here = alphas is not None
         self._intercepts: dict[int, float] = {}
+        self._sides: list[np.ndarray | None] = []
         self._methods: set[str] = set()
         self._certificates: list[Certificate] = []
 
@@ -56,10 +60,11 @@ class Fit:
         if self._saved and problems[-1].key != self._keys[-1]:  # then comes the model itself
             self._saved.save(problems)
         self._certificates.append(certificate)
+        self._sides += [problem.sides for problem in problems]
         self._methods |= {problem.method for problem in problems}
         for number, table in _tables(plan, problems):
             self._tables[number] = plan.space.by_feature(table)[:, : len(plan.level_shares)].copy()
-            self._intercepts[number] = float(table[-1])
+            self._intercepts[number] = float(table[-1]) + (plan.targets.mean or 0)
 
     def assemble(self) -> Model:
         plan = self._plan
@@ -75,7 +80,15 @@ class Fit:
             options=replace(plan.options, memory=None, scratch=None),
             certificate=Certificate.join(self._certificates),
             method=", ".join(sorted(self._methods - {""})) or None,
+            one_class=self._gives_one_class(),
         )
+
+    def _gives_one_class(self) -> bool:
+        known = [sides for sides in self._sides if sides is not None]
+        if len(known) < len(self._sides):
+            return False
+        sides = np.concatenate(known)
+        return len(sides) == 1 or self._plan.targets.multilabel or (sides > 0).sum() == 1
 
 
 def _solve(
@@ -88,8 +101,21 @@ def _solve(
         certificate = solver.solve(problems, plan.space, plan.options, starts)
         if alphas is not None:
             alphas |= {key: np.concatenate([*solver.rows.alphas(key)]) for key in group}
+        if not plan.options.regression:
+            _find_sides(problems, plan, solver)
         yield problems, certificate
         del problems
+
+
+def _find_sides(problems: list[Problem], plan: Plan, solver: Solver) -> None:
+    with suppress(Lost):  # they only serve a warning
+        tables = {problem.key: problem.tables for problem in problems}
+        first, *others = solver.rows.each(shared_sides, plan.space, tables)
+        for problem in problems:
+            if first and all(
+                each and (each[problem.key] == first[problem.key]).all() for each in others
+            ):
+                problem.sides = first[problem.key]
 
 
 def _tables(plan: Plan, problems: list[Problem]) -> Iterator[tuple[int, np.ndarray]]:

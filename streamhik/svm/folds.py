@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from numbers import Integral
 from typing import NamedTuple
 
@@ -13,8 +13,9 @@ from streamhik.files.scratch import spillable
 from streamhik.runtime.crew import Lost
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.annotations import slices
-from streamhik.svm.encoding.classes import Labels
-from streamhik.svm.options import Options
+from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.svm.metrics.tally import Errors, Hits, Tally, added, truth_of
+from streamhik.svm.options import CLASS_METRICS, REGRESSION_METRICS, Options
 from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
 from streamhik.svm.plan import Plan
@@ -25,7 +26,7 @@ from streamhik.svm.streaming.allotment import FINISHED_PART
 
 MAX_FOLDS = 2**16 - 1
 _AROUND_DEFAULT = (1 / 16, 1 / 4, 1, 4, 16)
-_JUDGED_SCORES = 1 << 17  # at a time
+_JUDGED_SCORES = 1 << 16  # at a time
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,14 @@ class Validation:
     @property
     def best_C(self) -> float:
         """The smallest of the best."""
-        return self.Cs[int(self.scores.mean(axis=1).argmax())]
+        sign = -1 if self.metric in ("log_loss", "rmse", "mae") else 1
+        return self.Cs[int(np.argmax(sign * np.nanmean(self.scores, axis=1)))]
+
+
+def stopped_short(found: Validation, tol: float) -> str | None:
+    """Words for the values of C whose folds did not all reach `tol`, if there are any."""
+    short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
+    return f"C = {', '.join(short)} stopped short of a gap of {tol:g}" if short else None
 
 
 class _Judged(NamedTuple):
@@ -49,11 +57,14 @@ class _Judged(NamedTuple):
 
 
 class CrossValidation:
-    """Scores each C, starting from the last one's solution. Levels come from all the rows."""
+    """Scores each C, starting from the last one's solution. Levels come from all the rows.
+
+    Without `Cs` it tries a range around the default C, and with an empty list that alone.
+    """
 
     stays_here = False
 
-    def __init__(self, Cs: Sequence[float] | None, folds: int) -> None:
+    def __init__(self, Cs: Sequence[float] | None, folds: int, metric: str | None = None) -> None:
         if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
             raise StreamhikError(
                 f"folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
@@ -61,14 +72,16 @@ class CrossValidation:
         for C in Cs or ():
             Options(C=C)  # refused before any row is read
         self._Cs: list[float] = sorted(set(map(float, Cs or ())))
+        self._steps: tuple[float, ...] = _AROUND_DEFAULT if Cs is None else (1,)
         self._folds: int = folds
+        self._metric: str | None = metric
 
     def begin(self, plan: Plan, shares: Shares) -> Work:
-        Cs = self._Cs or [plan.C * step for step in _AROUND_DEFAULT]
-        metric = "micro_f1" if plan.targets.multilabel else "accuracy"
+        Cs = self._Cs or [plan.C * step for step in self._steps]
+        metric = metric_for(self._metric, plan.options, plan.targets.multilabel)
         self._found = Validation(Cs, np.empty((len(Cs), self._folds)), metric, [True] * len(Cs))
         solve, problems = (
-            partial(_solve, Cs, shares.budget.spare // FINISHED_PART),
+            partial(_solve, Cs, metric, shares.budget.spare // FINISHED_PART),
             plan.targets.problems,
         )
         return Work(range(self._folds * problems), solve, problems, len(Cs), self._folds)
@@ -78,11 +91,34 @@ class CrossValidation:
         self._found.converged[result.step] &= result.converged
 
     def assemble(self) -> Validation:
+        if np.isnan(self._found.scores).all():
+            raise StreamhikError(
+                f"no fold has the rows of two classes that {self._found.metric} needs"
+            )
         return self._found
 
 
+def metric_for(metric: str | None, options: Options, multilabel: bool) -> str:
+    """The default metric, or the user's if it applies."""
+    if options.regression:
+        allowed: tuple[str, ...] = REGRESSION_METRICS
+    else:
+        left_out = "balanced_accuracy" if multilabel else "micro_f1"
+        allowed = tuple(name for name in CLASS_METRICS if name != left_out)
+    if metric is None:
+        return "micro_f1" if multilabel else allowed[0]
+    if metric not in allowed:
+        hint = "; it needs --regression" * (metric in REGRESSION_METRICS)
+        raise StreamhikError(
+            f"the metric must be one of {', '.join(allowed)}, not {metric!r}{hint}"
+        )
+    if metric == "log_loss" and options.loss != "logistic":
+        raise StreamhikError(f"log_loss needs {NEEDS_LOGISTIC}")
+    return metric
+
+
 def _solve(
-    Cs: list[float], limit: int, plan: Plan, solver: Solver, keys: Sequence[int]
+    Cs: list[float], metric: str, limit: int, plan: Plan, solver: Solver, keys: Sequence[int]
 ) -> Iterator[_Judged]:
     """Key k is problem `k % problems` without fold `k // problems`."""
     problems = plan.targets.problems
@@ -97,8 +133,9 @@ def _solve(
                     short |= {(step, p.key // problems) for p in solving if not p.converged}
                     solver.rows.each(_keep_scores, group, step, len(Cs), limit)
                     for fold in ending:
-                        hits, claims = np.sum(solver.rows.each(_judge, fold, step), axis=0)
-                        yield _Judged(step, fold, hits / max(claims, 1), (step, fold) not in short)
+                        tally = reduce(added, solver.rows.each(_judge, fold, step))
+                        score = tally.metrics().get(metric, np.nan) if tally else np.nan
+                        yield _Judged(step, fold, score, (step, fold) not in short)
                 keys = [key for key in keys if key // problems not in ending]
                 del solving
 
@@ -123,27 +160,26 @@ def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, lim
     rows.scored |= {(key, step) for key in keys}
 
 
-def _judge(rows: HeldRows, fold: int, step: int) -> np.ndarray:
+def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
     targets, notes, count = rows.targets, rows.annotations, rows.pages.extent.rows
     keys = range(fold * targets.problems, (fold + 1) * targets.problems)
     if rows.held_out is None or not rows.scored >= {(key, step) for key in keys}:
         raise Lost
     assert notes.folds is not None
-    columns, total = targets.problems * targets.tables, np.zeros(2)
+    columns, total = targets.problems * targets.tables, None
+    rule = Rule(targets.classes, targets.multilabel, rows.options.loss == "logistic")
     firsts = (step * columns + np.arange(columns)) * count
     for part in slices(count, max(_JUDGED_SCORES // columns, 1)):
         scores = np.stack(
             [rows.held_out[first + part.start : first + part.stop] for first in firsts], axis=1
         )
-        total += _tally(notes.labels(part), scores, notes.folds[part] == fold)
+        labels, held = notes.labels(part), notes.folds[part] == fold
+        if not held.any():
+            continue
+        if rule.regression:  # where a margin is the error
+            total = added(total, Errors.of(scores[held, 0], labels.codes[held]))
+            continue
+        scores = np.diff(scores) if targets.joint and targets.is_binary else scores
+        truth, unknown = truth_of(rule, labels.codes, labels.indptr)
+        total = added(total, Hits.of(rule, scores[held].astype(float), truth[held], unknown[held]))
     return total
-
-
-def _tally(labels: Labels, scores: np.ndarray, held: np.ndarray) -> tuple[int, int]:
-    """The two sides of the fraction that is the accuracy, or the micro-averaged F1."""
-    if labels.indptr is None:
-        decided = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
-        return (decided == labels.codes)[held].sum(), held.sum()
-    rows = np.repeat(np.arange(labels.rows), np.diff(labels.indptr))
-    hits = (scores[rows, labels.codes] > 0) & held[rows]
-    return 2 * hits.sum(), (scores[held] > 0).sum() + held[rows].sum()

@@ -16,7 +16,7 @@ from streamhik.svm.solvers.holder import Here
 from streamhik.svm.solvers.problem import Problem
 from streamhik.svm.solvers.solver import Alphas, Solver
 from streamhik.svm.spaces import DenseSpace
-from streamhik.svm.streaming.allotment import allot, table_bytes
+from streamhik.svm.streaming.allotment import STATE_BYTES, allot, table_bytes
 from streamhik.svm.streaming.pages import Pages
 from streamhik.svm.streaming.rows import HEADER, Extent
 from streamhik.svm.targets import Targets
@@ -58,7 +58,7 @@ class LinearTrainer:
             Budget(options.memory, reserved),
             extent,
             targets.problems,
-            targets.tables,
+            STATE_BYTES * targets.tables,
             each,
             fixed=kept,
         )

@@ -1,4 +1,4 @@
-"""A trained classifier: for each problem, a score for every feature at every level."""
+"""A trained model: for each problem, a score for every feature at every level."""
 
 import threading
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from streamhik.svm.certificate import Certificate
 from streamhik.svm.encoding.dictionary import ABSENT
 from streamhik.svm.encoding.encoder import Encoder
 from streamhik.svm.encoding.levels import DROPPED
+from streamhik.svm.metrics.rule import Rule
 from streamhik.svm.options import Options
 
 _packing = threading.Lock()
@@ -33,6 +34,7 @@ class Model:
     options: Options
     certificate: Certificate
     method: str | None = None  # by which it was solved; older files do not say
+    one_class: bool = False  # whether training saw it give every row the same; not saved
 
     @property
     def features(self) -> np.ndarray:
@@ -60,11 +62,9 @@ class Model:
         _score(block.indptr, self.encoder(block), packed.reshape(-1, len(self.intercepts)), scores)
         return np.add(scores, self.intercepts, out=scores)
 
-    def decide(self, scores: np.ndarray) -> np.ndarray:
-        """Each row's class index or, for multi-label, whether it has each class."""
-        if self.multilabel:
-            return scores > 0
-        return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
+    @cached_property
+    def rule(self) -> Rule:
+        return Rule(self.classes, self.multilabel, self.options.loss == "logistic")
 
     def contributions(self, block: Block) -> np.ndarray:
         """(nnz, problems): what each non-zero adds to its row's scores."""
@@ -100,6 +100,7 @@ class Model:
         return {
             "classes": len(self.classes),
             "multilabel": self.multilabel,
+            "regression": self.options.regression,
             "features": len(self.features),
             **self.options.stored(),
             "levels": len(self.levels),

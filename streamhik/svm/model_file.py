@@ -15,7 +15,7 @@ from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.model import Model
 from streamhik.svm.options import Options
 
-KIND, VERSION = "model", 1
+KIND, VERSION = "model", 2
 
 
 def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
@@ -27,7 +27,9 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
         "report": asdict(model.certificate),
         "method": model.method,
     }
-    write_archive(path, KIND, VERSION, header, _arrays(model), overwrite=overwrite)
+    # Releases that know only version 1 can still read the models that they could have trained.
+    newer = model.options.regression or model.options.loss == "logistic"
+    write_archive(path, KIND, VERSION if newer else 1, header, _arrays(model), overwrite=overwrite)
 
 
 def read_model(path: PathLike) -> Model:
@@ -69,7 +71,10 @@ def _read(archive: Archive) -> Model:
     classes, features = archive.array("classes"), member("features", np.int64)
     values, edges = member("levels", np.float64), member("edges", np.float32)
     of_interval = member("level_of_interval", np.int32, len(edges) + 1)
-    _require(classes.ndim == 1 and len(classes) > 0, "it has no classes")
+    _require(
+        classes.ndim == 1 and bool(len(classes)) != options.regression,
+        "it has the wrong number of classes",
+    )
     _require(
         0 < len(values) * max(len(features), 1) <= MAX_CELLS, "the table's size is out of range"
     )
@@ -85,7 +90,7 @@ def _read(archive: Archive) -> Model:
         _require((peaks > 0).all(), "a feature's scale is not positive")
         scaling = Scaling(options.scale_rows, features, peaks)
     multilabel = bool(header["multilabel"])
-    problems = 1 if len(classes) == 2 and not multilabel else len(classes)
+    problems = 1 if len(classes) == 2 and not multilabel else max(len(classes), 1)
     intercepts = member("intercepts", np.float64, problems)
     packed = np.empty((len(features), len(values), problems), np.float32)
     for problem in range(problems):

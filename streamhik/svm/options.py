@@ -10,9 +10,20 @@ from streamhik.runtime.errors import StreamhikError
 
 KERNELS = ("hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger")
 QUANTIZERS = ("adaptive", "uniform")
-LOSSES = ("squared_hinge", "hinge")
+LOSSES = ("squared_hinge", "hinge", "logistic")
+REGRESSION_LOSSES = {"squared_hinge": "squared_error", "hinge": "absolute_error"}
 SOLVERS = ("dual", "primal", "crammer_singer")
 ROW_NORMS = ("l1", "l2")
+CLASS_METRICS = (
+    "accuracy",
+    "balanced_accuracy",
+    "f1_macro",
+    "micro_f1",
+    "roc_auc",
+    "average_precision",
+    "log_loss",
+)
+REGRESSION_METRICS = ("r2", "rmse", "mae")
 MAX_LEVELS = 256
 CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
 
@@ -38,6 +49,8 @@ class Options:
     seed: int = 0
     memory: int | str | None = None
     scratch: str | None = None
+    regression: bool = False
+    epsilon: float = 0.0  # errors up to this size cost nothing
 
     def __post_init__(self) -> None:
         if not callable(self.kernel) and self.kernel != CUSTOM:
@@ -49,6 +62,9 @@ class Options:
             _require_choice("scale_rows", self.scale_rows, ROW_NORMS)
         if self.solver == "primal" and self.loss != "squared_hinge":
             raise StreamhikError("the primal solver needs the squared_hinge loss")
+        if self.solver == "crammer_singer" and self.loss == "logistic":
+            raise StreamhikError("the logistic loss needs the dual solver")
+        self._check_regression()
         if not isinstance(self.class_weight, Mapping | None):
             _require_choice("class_weight", self.class_weight, ("balanced",))
         for name in ("C", "gamma", "tol", "power"):
@@ -63,6 +79,18 @@ class Options:
         _require_whole("max_passes", self.max_passes, 1, 2**31 - 1)
         _require_whole("seed", self.seed, 0, 2**63 - 1)
 
+    def _check_regression(self) -> None:
+        if not (_is_finite(self.epsilon) and self.epsilon >= 0):
+            raise StreamhikError(f"epsilon must be a number, 0 or more, not {self.epsilon!r}")
+        if not self.regression:
+            if self.epsilon:
+                raise StreamhikError("epsilon is for regression; add --regression, or leave it out")
+            return
+        _require_choice("the loss of regression", self.loss, tuple(REGRESSION_LOSSES))
+        _require_choice("the solver of regression", self.solver, ("dual",))
+        if self.class_weight is not None:
+            raise StreamhikError("regression has no classes to weigh; use sample weights")
+
     def stored(self) -> dict[str, Any]:
         """The options as JSON, without those that describe the machine."""
         chosen = {name: _plain(value) for name, value in vars(self).items()}
@@ -70,6 +98,8 @@ class Options:
             pairs = self.class_weight.items()
             chosen["class_weight"] = [[_plain(label), _plain(weight)] for label, weight in pairs]
         del chosen["memory"], chosen["scratch"]
+        if not self.regression:  # as in the first formats
+            del chosen["regression"], chosen["epsilon"]
         return chosen
 
     @classmethod

@@ -82,7 +82,7 @@ def make_plan(found: Survey, scaling: Scaling, targets: Targets, options: Option
     typical = float(level_counts @ np.diag(matrix)) / found.extent.rows  # the mean k(x, x)
     if not typical > 0:
         raise StreamhikError("the kernel is constant on this data's values")
-    C = options.C or (_UNIFORM_C if options.quantizer == "uniform" else 2 / typical)
+    C = options.C or targets.unit * (_UNIFORM_C if options.quantizer == "uniform" else 2 / typical)
     bias = (_BIAS_SHARE * typical) ** 0.5 if options.bias is None else options.bias
     kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
     padded = np.pad(matrix, (0, levels.width - len(matrix)))

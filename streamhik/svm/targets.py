@@ -10,6 +10,8 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.classes import Labels
 from streamhik.svm.options import Options
 
+_LARGEST_SPREAD = 1e30  # tables are float32
+
 
 @dataclass(frozen=True)
 class Targets:
@@ -20,12 +22,25 @@ class Targets:
     joint: bool  # Crammer-Singer: one problem, with a table a class
     own_weights: np.ndarray  # for each class, the weight of its rows
     rest_weights: np.ndarray  # and of the other rows, in its problem
+    mean: float | None = None  # in regression, which has no classes: it is taken off the target
+    unit: float = 1.0  # of C: under absolute error the target's spread, since the loss scales by it
 
     @classmethod
     def of(
         cls, classes: np.ndarray, multilabel: bool, options: Options, mass: np.ndarray
     ) -> "Targets":
-        """`mass` is the summed weight of each class's rows, and then of all rows."""
+        """`mass` is what `Annotations.mass` gives."""
+        if options.regression:
+            above, square = mass[:2] / mass[2]
+            spread = max(square - above**2, 0) ** 0.5
+            if not spread < _LARGEST_SPREAD:
+                raise StreamhikError(
+                    f"the target varies by more than {_LARGEST_SPREAD:g}; scale it down"
+                )
+            unit = float(spread or 1) if options.loss == "hinge" else 1.0
+            return cls(
+                classes[:0], False, False, classes[:0], classes[:0], float(classes[0] + above), unit
+            )
         joint = options.solver == "crammer_singer"
         if joint and multilabel:
             raise StreamhikError("the crammer_singer solver needs one label a row, not several")
@@ -47,7 +62,7 @@ class Targets:
 
     @property
     def problems(self) -> int:
-        return 1 if self.joint or self.is_binary else len(self.classes)
+        return 1 if self.joint or self.is_binary else max(len(self.classes), 1)
 
     @property
     def tables(self) -> int:
@@ -56,6 +71,8 @@ class Targets:
 
     def costs(self, key: int, table: int, C: float, labels: Labels) -> np.ndarray:
         """y times C times the class's weight, for each row."""
+        if self.mean is not None:
+            return np.full(labels.rows, C, np.float32)
         if self.joint:
             code, rest = table, self.own_weights[labels.codes]
         elif self.is_binary:

@@ -16,7 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamhik
-from streamhik import HIKClassifier, StreamhikError
+from streamhik import HIKClassifier, HIKRegressor, StreamhikError
 from tests.commands import histograms, write_text
 
 EXPECTED_FAILURES = {
@@ -26,7 +26,10 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks([HIKClassifier()], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@parametrize_with_checks(
+    [HIKClassifier(), HIKClassifier(loss="logistic"), HIKRegressor()],
+    expected_failed_checks=lambda _: EXPECTED_FAILURES,
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

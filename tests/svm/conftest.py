@@ -14,7 +14,7 @@ def stream(monkeypatch):
     """
 
     def stream(tall=False, working_set=False):
-        def allot(budget, extent, problems, tables, plain, accelerated=None, *_, **__):
+        def allot(budget, extent, problems, state, plain, accelerated=None, *_, **__):
             third, held = extent.nbytes // 3, working_set or not tall
             working = (6 * third if tall else third) * held
             return Allotment(

@@ -43,7 +43,7 @@ def test_scores_equal_those_of_separate_fits(solver, classes):
         values = scores(model, X[held])
         nudge = 2e-3 * np.eye(classes)[y[held]]
         nudge = nudge[:, 1:] - nudge[:, :1] if classes == 2 else nudge
-        least, most = (np.mean(model.decide(values + s * nudge) == y[held]) for s in (-1, 1))
+        least, most = (np.mean(model.rule.decide(values + s * nudge) == y[held]) for s in (-1, 1))
         assert least <= score <= most < least + 0.04
     assert found.best_C == found.Cs[found.scores.mean(axis=1).argmax()]
 

@@ -37,6 +37,12 @@ def train_untuned(data: Dataset, passes: int, folder: Path) -> Trained:
     return Trained(result, [(result.seconds, folder / "model")], accuracy)
 
 
+def log_loss(data: Dataset, model: Path) -> float:
+    """On the test rows, of a model that `train_untuned` made."""
+    test = _plain_examples(data, "test")
+    return float(np.logaddexp(0, -labels(test) * margins(model, test)).mean())
+
+
 def margins(model: Path, examples: Path) -> np.ndarray:
     """What the model predicts for each row: the log odds, if `train_untuned` made it."""
     output = model.with_name("margins")

@@ -7,6 +7,7 @@ import click
 
 from streamhik.cli.common import Result, job_options
 from streamhik.cli.training_options import open_flags, training_options
+from streamhik.svm.options import CLASS_METRICS, REGRESSION_METRICS
 
 
 def _numbers(text: str) -> list[float]:
@@ -29,34 +30,57 @@ def _numbers(text: str) -> list[float]:
     metavar="K",
     help="Number of stratified folds.",
 )
+@click.option(
+    "--metric",
+    type=click.Choice([*CLASS_METRICS, *REGRESSION_METRICS]),
+    help="What to choose C by.  [default: accuracy, micro_f1 or r2]",
+)
 @training_options
 @job_options
 def cv(
-    data: tuple[str, ...], Cs: list[float] | None, folds: int, threads: int | None, **flags: Any
+    data: tuple[str, ...],
+    Cs: list[float] | None,
+    folds: int,
+    metric: str | None,
+    threads: int | None,
+    **flags: Any,
 ) -> Result:
     """Score each C by cross-validation on DATA, a store or LIBSVM text, and name the best."""
-    from streamhik.estimators.scoring import stopped_short
+    return validated(data, Cs, folds, metric, threads, flags)
+
+
+def validated(
+    data: tuple[str, ...],
+    Cs: list[float] | None,
+    folds: int,
+    metric: str | None,
+    threads: int | None,
+    flags: dict[str, Any],
+) -> Result:
+    import numpy as np
+
+    from streamhik.cli.prediction_text import PERCENTAGES
     from streamhik.runtime.executor import choose_executor
-    from streamhik.svm.folds import CrossValidation
+    from streamhik.svm.folds import CrossValidation, metric_for, stopped_short
     from streamhik.svm.training import train
 
     source, options, sample_weight = open_flags(data, **flags)
-    found = train(
-        source, options, choose_executor(threads), CrossValidation(Cs, folds), sample_weight
-    )
+    goal = CrossValidation(Cs, folds, metric_for(metric, options, source.schema.multilabel))
+    found = train(source, options, choose_executor(threads), goal, sample_weight)
 
-    if short := stopped_short(found.Cs, found.converged, options.tol):
+    if short := stopped_short(found, options.tol):
         warnings.warn(f"{short}; raise --max-passes or --tol", stacklevel=1)
-    means, spreads = found.scores.mean(axis=1), found.scores.std(axis=1)
-    table = [f"{'C':>12}  {found.metric:>8}  {'std':>6}"]
+    means, spreads = np.nanmean(found.scores, axis=1), np.nanstd(found.scores, axis=1)
+    width, form = max(len(found.metric), 8), ".2%" if found.metric in PERCENTAGES else ".4g"
+    table = [f"{'C':>12}  {found.metric:>{width}}  {'std':>9}"]
     for C, mean, spread in zip(found.Cs, means, spreads, strict=True):
-        table.append(f"{C:>12g}  {mean:>8.2%}  {spread:>6.2%}")
+        table.append(f"{C:>12g}  {mean:>{width}{form}}  {spread:>9{form}}")
     fields = {
         "best_C": found.best_C,
         "Cs": found.Cs,
         "metric": found.metric,
         "mean_scores": means,
-        "scores": found.scores,
+        "scores": np.where(np.isnan(found.scores), np.array(None), found.scores),
         "converged": found.converged,
     }
     return Result(fields, "\n".join([*table, f"Best C = {found.best_C:g}"]), is_answer=True)

@@ -2,11 +2,20 @@
 
 import os
 from contextlib import suppress
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhik.cli.common import COUNT, Result, aligned, check_output, output_options
+from streamhik.cli.common import (
+    COUNT,
+    Result,
+    aligned,
+    check_output,
+    output_options,
+    threads_option,
+)
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -23,6 +32,15 @@ _PICTURES = ("png", "svg", "pdf")
 @click.option("--top", type=COUNT, default=9, metavar="N", help="How many features to list.")
 @click.option("--plot-curves", metavar="FILE", help="Draw the listed features' curves.")
 @click.option("--plot-gap", metavar="FILE", help="Draw the duality gap by pass.")
+@click.option("--plot-roc", metavar="FILE", help="Draw ROC curves on all rows of DATA.")
+@click.option(
+    "--plot-precision-recall", metavar="FILE", help="Draw precision against recall there."
+)
+@click.option(
+    "--plot-reliability", metavar="FILE", help="Draw how true the probabilities are there."
+)
+@click.option("--label", "column", metavar="COLUMN", help="An AnnData store's labels, for those.")
+@threads_option
 @output_options
 def explain(
     path: str,
@@ -32,39 +50,63 @@ def explain(
     top: int,
     plot_curves: str | None,
     plot_gap: str | None,
+    column: str | None,
+    threads: int | None,
+    **judging: str | None,
 ) -> Result:
     """List the features that matter most to MODEL, or to its score for one row of DATA."""
     from streamhik.data.sources import as_source
     from streamhik.estimators import explanation, plots
-    from streamhik.estimators.scoring import label_text
+    from streamhik.runtime.executor import choose_threads
+    from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, label_text
+    from streamhik.svm.metrics.tally import Hits
     from streamhik.svm.model_file import read_model
+    from streamhik.svm.scoring import scoring_map, tally_block
 
     if data is None and row is not None:
         raise click.UsageError("--row needs DATA")
+    judged = {flag[5:].replace("_", "-"): file for flag, file in judging.items() if file}
+    if judged and data is None:
+        raise click.UsageError(f"--plot-{next(iter(judged))} needs DATA with labels")
+    if column is not None and not judged:
+        raise click.UsageError("--label is for the plots of test rows; --class chooses a class")
     model = read_model(path)
+    if judged and model.rule.regression:
+        raise StreamhikError(f"--plot-{next(iter(judged))} needs a model of classes")
+    if "reliability" in judged and not model.rule.logistic:
+        raise StreamhikError(f"--plot-reliability needs {NEEDS_LOGISTIC}")
     if label is not None and model.classes.dtype.kind in "iuf":
         with suppress(ValueError):  # then the message lists the classes
             label = float(label)  # +1 is class 1
     fields: dict[str, Any] = {}
-    if data is None:
-        column, listed = "influence", explanation.top_features(model, top, label)
+    os.environ["MPLBACKEND"] = "agg"  # files only, even where there is a screen
+    if judged:
+        source = as_source(data, multilabel=model.multilabel, label=column)
+        hits = reduce(add, scoring_map(tally_block, model, source, choose_threads(threads)))
+        assert isinstance(hits, Hits)
+        for kind, file in judged.items():
+            _save(plots.judged(model, hits, kind, label), file)
+    if data is None or (judged and row is None):
+        heading, listed = "influence", explanation.top_features(model, top, label)
     else:
         block = explanation.row_of(as_source(data, multilabel=model.multilabel), row or 0)
         label, intercept, terms = explanation.contributions(model, block, label)
         score = intercept + sum(term for _, term in terms)
-        fields = {"class": label_text(label), "score": score, "intercept": intercept}
-        column, listed = "contribution", terms[:top]
+        fields = {"score": score, "intercept": intercept}
+        if label is not None:
+            fields = {"class": label_text(label), **fields}
+        heading, listed = "contribution", terms[:top]
 
-    os.environ["MPLBACKEND"] = "agg"  # files only, even where there is a screen
     if plot_curves:
         seen = [feature for feature, _ in listed if feature in model.features]
         _save(plots.curves(model, {f: f"feature {f}" for f in seen}, label), plot_curves)
     if plot_gap:
         _save(plots.gap(model), plot_gap)
-    text = aligned({"feature": column} | {str(f): f"{value: .6g}" for f, value in listed})
+    text = aligned({"feature": heading} | {str(f): f"{value: .6g}" for f, value in listed})
     if fields:
-        text = f"class {label_text(label)}: score {score:.6g}, intercept {intercept:.6g}\n{text}"
-    fields |= {"features": [f for f, _ in listed], column: [value for _, value in listed]}
+        whose = "prediction" if label is None else f"class {label_text(label)}: score"
+        text = f"{whose} {score:.6g}, intercept {intercept:.6g}\n{text}"
+    fields |= {"features": [f for f, _ in listed], heading: [value for _, value in listed]}
     return Result(fields, text, is_answer=True)
 
 

@@ -1,11 +1,19 @@
 """`streamhik predict`."""
 
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import click
 
-from streamhik.cli.common import Result, check_output, job_options
+from streamhik.cli.common import Result, check_output, job_options, warn_of_one_class
 from streamhik.cli.training_options import label_option
+from streamhik.runtime.errors import StreamhikError
+
+if TYPE_CHECKING:
+    from streamhik.cli.prediction_text import PredictionText
+    from streamhik.svm.metrics.rule import Rule
+
+_ENOUGH_ROWS = 20  # for it to be odd that all get one class
 
 
 @click.command()
@@ -13,6 +21,18 @@ from streamhik.cli.training_options import label_option
 @click.argument("path", metavar="MODEL")
 @click.argument("output")
 @click.option("--scores", is_flag=True, help="Write the decision values after each label.")
+@click.option(
+    "--probabilities", is_flag=True, help="Write each class's probability after each label."
+)
+@click.option(
+    "-b", type=click.IntRange(0, 1), default=0, metavar="0|1", help="1 is --probabilities."
+)
+@click.option(
+    "--threshold",
+    type=float,
+    metavar="T",
+    help="Say yes above this probability or, without --loss logistic, this score.",
+)
 @label_option
 @job_options
 def predict(
@@ -20,45 +40,63 @@ def predict(
     path: str,
     output: str,
     scores: bool,
+    probabilities: bool,
+    b: int,
+    threshold: float | None,
     label: str | None,
     threads: int | None,
 ) -> Result:
     """Write a predicted label for each row of DATA to OUTPUT ('-': standard output).
 
-    DATA is a store or LIBSVM text. If it has labels, the accuracy is printed. When MODEL is a
+    DATA is a store or LIBSVM text. If it has labels, the metrics are printed. When MODEL is a
     calibration, DATA is its views, in the order given to `calibrate`.
     """
-    from streamhik.cli.prediction_text import PredictionText, summary
+    from streamhik.cli.prediction_text import summary
     from streamhik.data.sources import as_source
-    from streamhik.estimators.scoring import Tally, scoring_map
     from streamhik.files.archive import kind_of
     from streamhik.files.atomic import atomic_file
     from streamhik.runtime.executor import choose_executor
+    from streamhik.svm.metrics.rule import Rule
+    from streamhik.svm.metrics.tally import added
     from streamhik.svm.model_file import read_model
+    from streamhik.svm.scoring import scoring_map
 
+    if scores and (probabilities or b):
+        raise click.UsageError("give --scores or --probabilities, not both")
+    columns = "scores" if scores else "probabilities" if probabilities or b else None
     executor = choose_executor(threads)
     if kind_of(path) == "calibration":
         from streamhik.calibration.learning.calibration_file import score_views
-        from streamhik.calibration.learning.classifier import decide
 
         check_output(output, list(data))
         classes, scored = score_views(path, list(data), label, executor)
-        multilabel = False
-        text = PredictionText(classes, multilabel, scores)
-        batches = (text.batch(decide(values), values, labels, None) for values, labels in scored)
+        text = _text(Rule(classes), columns, threshold)
+        batches = (text.batch(values, labels, None) for values, labels in scored)
     else:
         model = read_model(path)
-        multilabel = model.multilabel
-        source = as_source(list(data), multilabel=multilabel, label=label)
+        text = _text(model.rule, columns, threshold)
+        source = as_source(list(data), multilabel=model.multilabel, label=label)
         check_output(output, source.paths or list(data))
-        text = PredictionText(model.classes, multilabel, scores)
         batches = scoring_map(text.of_block, model, source, executor)
 
-    rows, total = 0, Tally()
+    rows, total, answers = 0, None, set[str]()
     with atomic_file(output) as file, closing(batches):
         file.write(text.header())
-        for lines, count, counted in batches:
-            file.write(lines)
-            rows += count
-            total += counted
-    return summary(rows, total, multilabel)._replace(output=output)
+        for batch in batches:
+            file.write(batch.lines)
+            rows, total = rows + batch.rows, added(total, batch.tally)
+            answers |= batch.answers if len(answers) < 2 else set()
+    if len(answers) == 1 and rows >= _ENOUGH_ROWS:
+        warn_of_one_class("row")
+    return summary(text.rule, rows, total)._replace(output=output)
+
+
+def _text(rule: "Rule", columns: str | None, threshold: float | None) -> "PredictionText":
+    from streamhik.cli.prediction_text import PredictionText
+    from streamhik.svm.metrics.rule import NEEDS_LOGISTIC
+
+    if columns and rule.regression:
+        raise StreamhikError(f"--{columns} needs a model of classes, and this is a regression")
+    if columns == "probabilities" and not rule.logistic:
+        raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
+    return PredictionText(rule if threshold is None else rule.with_threshold(threshold), columns)

@@ -1,17 +1,19 @@
 """`streamhik train`."""
 
 import os
+import warnings
 from typing import Any
 
 import click
 
-from streamhik.cli.common import Result, job_options, warn_if_short
+from streamhik.cli.commands.cv import validated
+from streamhik.cli.common import Result, job_options, warn_if_short, warn_of_one_class
 from streamhik.cli.training_options import open_flags, training_options
 
 
 @click.command()
-@click.argument("data", nargs=-1, required=True)
-@click.argument("path", metavar="MODEL")
+@click.argument("data", nargs=-1, metavar="DATA...")
+@click.argument("path", metavar="[MODEL]")
 @click.option(
     "-c",
     "C",
@@ -20,6 +22,13 @@ from streamhik.cli.training_options import open_flags, training_options
     help="Cost of a margin error.  [default: 2 over the mean of k(x, x)]",
 )
 @training_options
+@click.option(
+    "-v",
+    "folds",
+    type=click.IntRange(min=2),
+    metavar="FOLDS",
+    help="Cross-validate this C, and save no model.",
+)
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint that a stopped run left.")
 @click.option(
     "--overwrite/--no-overwrite",
@@ -30,12 +39,16 @@ from streamhik.cli.training_options import open_flags, training_options
 def train(
     data: tuple[str, ...],
     path: str,
+    folds: int | None,
     resume: bool,
     overwrite: bool,
     threads: int | None,
     **flags: Any,
 ) -> Result:
-    """Train an SVM on DATA, a store or LIBSVM text, and save it as MODEL."""
+    """Train an SVM on DATA, a store or LIBSVM text, and save it as MODEL.
+
+    With one argument, MODEL is its file name with .model added, in the current folder.
+    """
     from streamhik.files.archive import check_writable
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm import training
@@ -43,6 +56,16 @@ def train(
     from streamhik.svm.model_file import write_model
     from streamhik.svm.solvers import checkpoint
 
+    if folds:
+        if data or resume:
+            warnings.warn(
+                f"-v neither reads nor writes a model, so {path if data else '--resume'} is unused",
+                stacklevel=1,
+            )
+        C = flags.pop("C")
+        return validated(data or (path,), [] if C is None else [C], folds, None, threads, flags)
+    if not data:
+        data, path = (path,), _default_name(path)
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
     source, options, sample_weight = open_flags(data, **flags)
@@ -55,11 +78,22 @@ def train(
 
     certificate = model.certificate
     warn_if_short(certificate, options.tol)
+    if model.one_class:
+        warn_of_one_class("training row")
+    learned = "regression" if options.regression else f"{len(model.classes):,} classes"
     return Result(
         model.describe(),
-        f"{path}: {len(model.classes):,} classes, {len(model.features):,} features,"
+        f"{path}: {learned}, {len(model.features):,} features,"
         f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes",
     )
+
+
+def _default_name(data: str) -> str:
+    from streamhik.files.paths import is_stream
+
+    if is_stream(data) or "*" in data or not (name := os.path.basename(data.rstrip("/"))):
+        raise click.UsageError(f"give MODEL after {data}, which has no file name to make one from")
+    return f"{name}.model"
 
 
 def _checkpoint_folder(model: str, scratch: str | None) -> str:

@@ -18,7 +18,15 @@ _SLICE_ROWS = 1 << 16
 class Annotations:
     """All are in the order of the input, and are read by slices of rows."""
 
-    def __init__(self, classes: np.ndarray, rows: int, limit: float, scratch: str | None) -> None:
+    def __init__(
+        self,
+        classes: np.ndarray,
+        rows: int,
+        limit: float,
+        scratch: str | None,
+        regression: bool = False,
+    ) -> None:
+        self.regression = regression
         self.classes, self.rows, self.place = classes, rows, (limit, scratch)
         self.codes: Spillable = np.empty(0, np.int32)
         self.indptr: Spillable | None = None
@@ -27,11 +35,12 @@ class Annotations:
 
     def label(self, batches: Iterable[Sequence[np.ndarray]], count: int, multilabel: bool) -> None:
         """Take `count` labels, in batches that have their own classes."""
-        self.codes = self._zeros(count, np.int32)
+        self.codes = self._zeros(count, float if self.regression else np.int32)
         self.indptr = self._zeros(self.rows + 1, np.int64) if multilabel else None
         at, row = 0, 1
         for classes, codes, *indptr in batches:
-            self.codes[at : at + len(codes)] = np.searchsorted(self.classes, classes)[codes]
+            renumbered = codes if self.regression else np.searchsorted(self.classes, classes)[codes]
+            self.codes[at : at + len(codes)] = renumbered
             if self.indptr is not None:
                 self.indptr[row : row + len(indptr[0]) - 1] = indptr[0][1:] + at
                 row += len(indptr[0]) - 1
@@ -79,12 +88,19 @@ class Annotations:
         self.label(batches(), count, like.indptr is not None)
 
     def mass(self) -> np.ndarray:
-        """The summed weight of each class's rows, and then of all rows."""
-        mass = np.zeros(len(self.classes) + 1)
+        """The summed weight of each class's rows, and then of all rows.
+
+        In regression, the classes give way to two weighted moments about the least target.
+        """
+        mass = np.zeros(3 if self.regression else len(self.classes) + 1)
         for rows in slices(self.rows):
             labels = self.labels(rows)
             weights = np.ones(labels.rows) if self.weights is None else self.weights[rows]
             mass[-1] += weights.sum(dtype=np.float64)
+            if self.regression:
+                above = labels.codes - self.classes[0]
+                mass[:2] += (weights * above).sum(), (weights * above**2).sum()
+                continue
             if labels.indptr is not None:
                 weights = np.repeat(weights, np.diff(labels.indptr))
             mass[:-1] += np.bincount(labels.codes, weights, len(self.classes))
@@ -98,7 +114,8 @@ class Annotations:
         self.folds, sizes = self._zeros(self.rows, np.uint16), before.copy()
         for rows in slices(self.rows):
             labels = self.labels(rows)
-            strata, dealt = labels.codes, np.empty(labels.rows, np.uint16)
+            dealt = np.empty(labels.rows, np.uint16)
+            strata = np.zeros(labels.rows, np.int32) if self.regression else labels.codes
             if labels.indptr is not None:
                 last = np.append(strata, np.int32(0))[labels.indptr[1:] - 1]
                 strata = np.where(np.diff(labels.indptr) > 0, last, np.int32(len(self.classes)))

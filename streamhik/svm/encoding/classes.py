@@ -1,5 +1,6 @@
 """Labels as numbers of their classes."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,19 +9,27 @@ import numpy as np
 from streamhik.runtime.errors import StreamhikError
 
 MAX_CLASSES = 100_000
-_FEW_CLASSES = 20
+_FEW_CLASSES, _MANY_CODES = 20, 100
+_THIN_CLASS = 10  # rows
+_ADVICE = "for a numeric target, use --regression (HIKRegressor in Python)"
 
 
 @dataclass(frozen=True)
 class Labels:
     classes: np.ndarray  # sorted
-    codes: np.ndarray  # int32 indices into `classes`
+    codes: np.ndarray  # int32 indices into `classes`, or in regression the float64 targets
     indptr: np.ndarray | None = None  # multi-label only: each row's range of `codes`
 
     @classmethod
     def of(cls, labels: np.ndarray, indptr: np.ndarray | None) -> "Labels":
         classes = np.unique(labels)
         return cls(classes, np.searchsorted(classes, labels).astype(np.int32), indptr)
+
+    @classmethod
+    def of_targets(cls, targets: np.ndarray) -> "Labels":
+        """The one class is the least target, from which sums are taken without losing digits."""
+        targets = targets.astype(float)
+        return cls(np.sort(targets)[:1], targets)
 
     @property
     def rows(self) -> int:
@@ -37,51 +46,46 @@ class Labels:
         return members
 
 
-def join_classes(
-    seen: np.ndarray | None, more: np.ndarray, multilabel: bool, name: str
-) -> np.ndarray:
-    """The classes of two runs of rows. A regression target is refused early."""
+def join_classes(seen: np.ndarray | None, more: np.ndarray, name: str) -> np.ndarray:
     classes = more if seen is None else np.union1d(seen, more)
-    if not multilabel and len(classes) > _FEW_CLASSES and _fractional(classes):
-        raise _regression(name, classes)
     if len(classes) > MAX_CLASSES:
         raise StreamhikError(
-            f"{name}: more than {MAX_CLASSES:,} distinct labels, the limit on classes;"
-            " are they a regression target?"
+            f"{name}: more than {MAX_CLASSES:,} distinct labels, the limit on classes; {_ADVICE}"
         )
     return classes
 
 
 def require_classes(
-    classes: np.ndarray | None, rows: int, multilabel: bool, name: str
+    classes: np.ndarray | None, rows: int, unchecked: bool, name: str
 ) -> np.ndarray:
-    """Refuse labels that no classifier can be trained on."""
+    """Refuse labels that no classifier can be trained on. Targets and lists go `unchecked`."""
     if classes is None:
         raise StreamhikError(f"{name}: no rows to train on; the data is empty")
     if not len(classes):
         raise StreamhikError(f"{name}: no row has a label")
-    if multilabel:
+    if unchecked:
         return classes
     if len(classes) == 1:
         raise StreamhikError(
             f"{name}: only one class ({_show(classes[0])}); training needs at least two"
         )
-    few = 2 if _fractional(classes) else _FEW_CLASSES
-    if classes.dtype.kind in "fiu" and len(classes) > max(few, rows / 2):
-        raise _regression(name, classes)
-    return classes
-
-
-def _fractional(classes: np.ndarray) -> bool:
-    return classes.dtype.kind == "f" and bool((classes != np.round(classes)).any())
-
-
-def _regression(name: str, classes: np.ndarray) -> StreamhikError:
-    examples = ", ".join(_show(label) for label in classes[:3])
-    return StreamhikError(
-        f"{name}: the labels look like a continuous regression target, not classes:"
-        f" {len(classes):,} distinct values such as {examples}"
+    if classes.dtype.kind not in "fiu":
+        return classes
+    count, fractional = len(classes), bool((classes != np.round(classes)).any())
+    found = (
+        f"{count:,} distinct values in {rows:,} rows, such as {', '.join(map(_show, classes[:3]))}"
     )
+    if count > max(2 if fractional else _FEW_CLASSES, rows / 2):
+        raise StreamhikError(
+            f"{name}: the labels look like a continuous regression target, not classes:"
+            f" {found}; {_ADVICE}"
+        )
+    if count > max(_FEW_CLASSES, rows / _THIN_CLASS) or (fractional and count > _MANY_CODES):
+        warnings.warn(
+            f"{name}: training on the labels as classes, though they have {found}; {_ADVICE}",
+            stacklevel=1,
+        )
+    return classes
 
 
 def _show(label: Any) -> str:

@@ -31,9 +31,10 @@ Peaks = tuple[np.ndarray, np.ndarray]  # ids, and the bits of each one's largest
 class Survey:
     name: str
     multilabel: bool
+    regression: bool
     counts: Dictionary = field(default_factory=Dictionary)
     values: Histogram = field(default_factory=Histogram)
-    classes: np.ndarray | None = None
+    classes: np.ndarray | None = None  # in regression, the least target alone
     labels: int = 0  # how many the rows have in all
     extent: Extent = field(default_factory=lambda: Extent(0, 0, 0))
     # The sums of each row's hash, and of that times its number: a fingerprint of the data.
@@ -61,7 +62,9 @@ class Survey:
         if self.extent.rows > MAX_ROWS:
             raise StreamhikError(f"{self.name}: more than {MAX_ROWS:,} rows, the limit")
         if classes is not None and extent.rows:
-            self.classes = join_classes(self.classes, classes, self.multilabel, self.name)
+            self.classes = join_classes(self.classes, classes, self.name)[
+                : 1 if self.regression else None
+            ]
 
 
 def survey(
@@ -73,7 +76,9 @@ def survey(
     tapes: tuple[Tape, Tape],
 ) -> Survey:
     """Survey the source, and keep its rows and its labels on the two tapes."""
-    found = Survey(source.name, source.schema.multilabel)
+    if options.regression and (source.schema.multilabel or source.schema.labels == "strings"):
+        raise StreamhikError(f"{source.name}: regression needs one number a row as its target")
+    found = Survey(source.name, source.schema.multilabel, options.regression)
     readers, nnz = reading(budget, threads)
     keep_freed_memory(budget.spare // 8 // readers.count)
     look = partial(_look_at, scaling, found)
@@ -85,7 +90,9 @@ def survey(
         fixed = dictionary_bytes(found.counts.size, options)
         least = table_bytes(options.solver, found.counts.size)
         require_room(budget, fixed, least, found.extent.longest, "for the start of this data")
-        codes = labels.codes.astype(np.min_scalar_type(len(labels.classes)))
+        codes = labels.codes.astype(
+            float if found.regression else np.min_scalar_type(len(labels.classes))
+        )
         tapes[0].append(rows)
         tapes[1].append(
             [labels.classes, codes, *([] if labels.indptr is None else [labels.indptr])]
@@ -117,10 +124,15 @@ def _look_at(
 ) -> tuple[Compact, Counts, Labels, tuple[int, int]]:
     if block.labels is None:
         raise StreamhikError(f"{found.name}: the rows have no labels to train on")
+    labels = (
+        Labels.of_targets(block.labels)
+        if found.regression
+        else Labels.of(block.labels, block.label_indptr)
+    )
     digest = _digest(block.indptr, block.indices, block.data.view(np.uint32))
     return (
         *compact(scaling(block), found.values.is_rounded),
-        Labels.of(block.labels, block.label_indptr),
+        labels,
         digest,
     )
 

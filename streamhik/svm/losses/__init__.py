@@ -3,13 +3,16 @@
     primal   |w|^2 / 2 + sum_i loss_i(y_i w.x_i)
     dual     sum_i dual_i(alpha_i) - |w|^2 / 2,   w = sum_i alpha_i y_i x_i
 
-A row's `margin` is y w.x, and its `cost` is C times its weight.
+A row's `margin` is y w.x, and its `cost` is C times its weight. In regression y is 1, the margin is
+the error w.x - target, and the solver adds alpha times the target to the dual term.
 """
 
 from importlib import import_module
 from typing import Protocol
 
 import numpy as np
+
+from streamhik.svm.options import REGRESSION_LOSSES, Options
 
 
 class Loss(Protocol):
@@ -33,5 +36,8 @@ class Loss(Protocol):
         """The nearest alphas that these costs allow."""
 
 
-def loss_named(name: str) -> Loss:
-    return import_module(f"{__name__}.{name}").LOSS
+def loss_of(options: Options) -> Loss:
+    if not options.regression:
+        return import_module(f"{__name__}.{options.loss}").LOSS
+    loss = import_module(f"{__name__}.{REGRESSION_LOSSES[options.loss]}").LOSS
+    return loss._replace(epsilon=float(options.epsilon))

@@ -84,6 +84,6 @@ class Dealt:
         )
 
     def annotations(self, like: Annotations) -> Annotations:
-        own = Annotations(like.classes, self._rows, *like.place)
+        own = Annotations(like.classes, self._rows, *like.place, like.regression)
         own.gather((notes for tape in self._notes for notes in tape.drain()), self._labels, like)
         return own

@@ -24,7 +24,14 @@ from streamhik.svm.solvers.held import HeldRows
 from streamhik.svm.solvers.holder import Here
 from streamhik.svm.solvers.reads import AveragedPass
 from streamhik.svm.solvers.solver import Solver
-from streamhik.svm.streaming.allotment import LABEL_PART, WAITING_PART, allot, reading, table_bytes
+from streamhik.svm.streaming.allotment import (
+    LABEL_PART,
+    STATE_BYTES,
+    WAITING_PART,
+    allot,
+    reading,
+    table_bytes,
+)
 from streamhik.svm.streaming.pages import Pages
 from streamhik.svm.streaming.recording import RecordedSource
 
@@ -72,9 +79,11 @@ class Share:
             expected.extent,
             expected.digest,
             expected.labels,
-        ) or not (seen.classes is None or np.isin(seen.classes, classes).all()):
+        ) or not (seen.classes is None or seen.regression or np.isin(seen.classes, classes).all()):
             raise StreamhikError(f"{seen.name} changed while it was being read")
-        self.annotations = Annotations(classes, seen.extent.rows, limit, self._options.scratch)
+        self.annotations = Annotations(
+            classes, seen.extent.rows, limit, self._options.scratch, seen.regression
+        )
         self.annotations.label(self._labels.drain(), seen.labels, seen.multilabel)
 
     def learn(self, plan: Plan) -> None:
@@ -115,7 +124,7 @@ class Share:
             self._budget.less(held),
             extent,
             problems,
-            plan.targets.tables,
+            plan.targets.tables * (STATE_BYTES + 4 * options.regression),
             plain,
             accelerated if dealt or plan.is_tall else None,
             dictionary_bytes(features, options),
@@ -136,7 +145,9 @@ class Share:
         )
 
     def solve(self, work: Work) -> Iterator[object]:
-        return work.solve(self.plan, Solver(Here(self.rows), work.checkpoint), work.keys)
+        return work.solve(
+            self.plan, Solver(Here(self.rows), work.checkpoint, self.plan.targets.unit), work.keys
+        )
 
 
 def _shown(batches: Iterator[np.ndarray], bar: progress.Bar) -> Iterator[np.ndarray]:

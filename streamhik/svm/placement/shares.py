@@ -79,7 +79,11 @@ class Shares:
         found = (
             parts[0]
             if len(parts) == 1
-            else reduce(Survey.merge, parts, Survey(self.source.name, parts[0].multilabel))
+            else reduce(
+                Survey.merge,
+                parts,
+                Survey(self.source.name, parts[0].multilabel, parts[0].regression),
+            )
         )
         self._whole = found.outline()
         return found
@@ -88,7 +92,7 @@ class Shares:
         """Give the rows their labels and weights."""
         whole, options = self._whole, self._options
         self._classes = require_classes(
-            whole.classes, whole.extent.rows, whole.multilabel, whole.name
+            whole.classes, whole.extent.rows, whole.multilabel or whole.regression, whole.name
         )
         self._weights = checked_weights(
             sample_weight, whole.extent.rows, self.budget.spare // LABEL_PART, options.scratch
@@ -96,7 +100,7 @@ class Shares:
         self._label()
         mass = (
             self._annotations(Annotations.mass, lambda _: ())
-            if options.class_weight == "balanced"
+            if options.class_weight == "balanced" or options.regression
             else [0]
         )
         return Targets.of(self._classes, whole.multilabel, options, np.sum(mass, axis=0))
@@ -156,7 +160,9 @@ class Shares:
     def solve(self, plan: Plan, work: Work) -> Iterator[object]:
         """The results of `work`, as they come."""
         if self._spread:
-            yield from work.solve(plan, Solver(self._spread, work.checkpoint), work.keys)
+            yield from work.solve(
+                plan, Solver(self._spread, work.checkpoint, plan.targets.unit), work.keys
+            )
         elif work.keys and isinstance(self._crew, LocalCrew):
             yield from self._crew.one(0, Share.solve, work)
         elif work.keys:
@@ -234,7 +240,9 @@ class Shares:
             deal()
         if (largest := sizes[-1 if spread else 0].max()) < folds:
             raise StreamhikError(
-                f"{folds} folds need a class with as many rows; the largest has {largest}"
+                f"{folds} folds need as many rows; there are {largest}"
+                if self._options.regression
+                else f"{folds} folds need a class with as many rows; the largest has {largest}"
             )
 
     def _annotations(

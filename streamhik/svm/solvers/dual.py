@@ -15,6 +15,7 @@ from streamhik.svm.solvers.problem import (
     Swept,
     look_ahead,
     sign,
+    target_of,
 )
 from streamhik.svm.spaces import Kernel
 from streamhik.svm.streaming.rows import Rows, cells_of, shuffle
@@ -68,7 +69,7 @@ def _sweep(
         look_ahead(rows, states, order, turn)
         row, cells = states[rows.numbers[order[turn]], 0], cells_of(rows, order[turn])
         y, cost, alpha = sign(row[COST]), np.float64(abs(row[COST])), np.float64(row[ALPHA])
-        margin = y * kernel.score(cells, table)
+        margin = y * kernel.score(cells, table) - target_of(row)
         primal, dual = loss.terms(alpha, margin, cost)
         gap += primal - dual + alpha * margin
         slope = loss.slope(alpha, margin, cost)
@@ -96,7 +97,7 @@ def _objective(numbers: np.ndarray, states: np.ndarray, loss: Loss) -> tuple[flo
         if row[COST] != 0:
             cost = np.float64(abs(row[COST]))
             terms = loss.terms(np.float64(row[ALPHA]), np.float64(row[MARGIN]), cost)
-            primal, dual = primal + terms[0], dual + terms[1]
+            primal, dual = primal + terms[0], dual + terms[1] + row[ALPHA] * target_of(row)
     return primal, dual
 
 

@@ -12,11 +12,11 @@ from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.memory import return_freed_memory
 from streamhik.runtime.threads import Pool, Threads
 from streamhik.svm.encoding.annotations import Annotations
-from streamhik.svm.losses import loss_named
+from streamhik.svm.losses import loss_of
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.crammer_singer import CrammerSinger
 from streamhik.svm.solvers.dual import Dual
-from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, FIELDS
+from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, TARGET
 from streamhik.svm.streaming.pages import Pages
 from streamhik.svm.streaming.rows import Rows
 from streamhik.svm.targets import Targets
@@ -38,7 +38,7 @@ class HeldRows:
     ) -> None:
         self.pages, self.annotations, self.targets = pages, annotations, targets
         self.options, self.threads = options, threads
-        self.method = CrammerSinger() if targets.joint else Dual(loss_named(options.loss))
+        self.method = CrammerSinger() if targets.joint else Dual(loss_of(options))
         self.states: dict[int, Spillable] = {}
         self.held_out: Spillable | None = None  # cross-validation's scores,
         self.scored: set[tuple[int, int]] = set()  # and the problems and Cs that they are of
@@ -50,7 +50,7 @@ class HeldRows:
         """
         self.states = {key: state for key, state in self.states.items() if begun.get(key)}
         return_freed_memory()
-        shape = (self.pages.extent.rows, self.targets.tables, FIELDS)
+        shape = (self.pages.extent.rows, self.targets.tables, TARGET + self.options.regression)
         for key in begun.keys() - self.states.keys():
             resident = self.pages.allotment.states_resident
             self.states[key] = (
@@ -70,6 +70,9 @@ class HeldRows:
                     costs = self.targets.costs(key, table, C, labels) * weights
                     part[:, table, COST] = costs[order]
                 totals[key] += np.abs(costs).sum(dtype=float), np.count_nonzero(costs)
+                if self.options.regression:
+                    part[:, 0, TARGET] = (labels.codes - self.targets.mean)[order]
+                    part[:, 0, MARGIN] = -part[:, 0, TARGET]  # under a table of zeros
                 if begun[key]:
                     part[:, :, DIAGONAL] = 0  # the kernel may have changed too
                     self.method.make_feasible(part)

@@ -11,11 +11,11 @@ from streamhik.svm.spaces import Kernel
 from streamhik.svm.streaming.rows import Rows, cells_of
 
 # What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
-ALPHA = 0  # the dual variable, never negative
-MARGIN = 1  # y times the score, as last seen
+ALPHA = 0  # the dual variable
+MARGIN = 1  # y times the score, less the target, as last seen
 COST = 2  # y times C times the row's weight; 0 leaves the row out
 DIAGONAL = 3  # k(x, x) with the bias; 0 until it is needed
-FIELDS = 4
+TARGET = 4  # in regression only
 _AHEAD = 4
 
 
@@ -23,7 +23,7 @@ _AHEAD = 4
 class Problem:
     """A binary problem has one table, and Crammer-Singer one a class.
 
-    Its state, a float32 (rows, tables, FIELDS) array, lies with the rows.
+    Its state, a float32 (rows, tables, fields) array, lies with the rows.
     """
 
     key: int  # its place among all problems; it also seeds the order of the rows
@@ -35,6 +35,9 @@ class Problem:
     converged: bool = False
     begun: bool = False  # whether some alpha may be other than 0
     method: str = ""
+    sides: np.ndarray | None = (
+        None  # for each table, the sign of all rows' scores, if they share one
+    )
     momentum: np.ndarray | None = None  # acceleration's centre, and its last working tables
 
     @classmethod
@@ -73,13 +76,18 @@ def sign(cost: float) -> float:
 
 
 @inlined
+def target_of(entry: np.ndarray) -> float:
+    return np.float64(entry[TARGET]) if len(entry) > TARGET else 0.0
+
+
+@inlined
 def look_ahead(rows: Rows, states: np.ndarray, order: np.ndarray, turn: int) -> None:
     """Fetch what the coming turns will read, since a random order defeats the hardware's guess."""
     (words, starts, numbers), last = rows, len(order) - 1
     far, near = order[u64(min(turn + 2 * _AHEAD, last))], order[u64(min(turn + _AHEAD, last))]
     prefetch(starts, u64(far))
     prefetch(numbers, u64(far))
-    prefetch(states, u64(FIELDS * states.shape[1]) * u64(numbers[near]))
+    prefetch(states, u64(states.shape[1] * states.shape[2]) * u64(numbers[near]))
     for line in range(4):
         prefetch(words, u64(starts[near] + 16 * line))
 
@@ -90,7 +98,8 @@ def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: 
     for table in range(len(tables)):
         for i in range(len(rows.starts)):
             entry = states[rows.numbers[i], table]
-            entry[MARGIN] = sign(entry[COST]) * kernel.score(cells_of(rows, i), tables[table])
+            score = kernel.score(cells_of(rows, i), tables[table])
+            entry[MARGIN] = sign(entry[COST]) * score - target_of(entry)
 
 
 @compiled

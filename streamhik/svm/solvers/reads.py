@@ -12,7 +12,7 @@ from streamhik.runtime.compiler import aligned_zeros, compiled
 from streamhik.runtime.progress import Bar
 from streamhik.runtime.threads import Pool
 from streamhik.svm.solvers.held import Block, HeldRows
-from streamhik.svm.solvers.problem import Step, measure_margins, sum_alphas
+from streamhik.svm.solvers.problem import COST, MARGIN, Step, measure_margins, sum_alphas
 from streamhik.svm.spaces import Space
 
 Tables = dict[int, np.ndarray]  # by problem
@@ -159,3 +159,18 @@ class AveragedPass:
 def _blend(average: np.ndarray, table: np.ndarray, share: np.float32) -> None:
     for j in range(len(average)):
         average[j] += share * (table[j] - average[j])
+
+
+def shared_sides(rows: HeldRows, space: Space, tables: Tables) -> Tables | None:
+    """The sign that each table gives to all rows. None, mostly after one block, if one has both."""
+    signs = {key: np.zeros((2, len(each)), bool) for key, each in tables.items()}
+    with Pool(rows.threads) as pool:
+        for block in rows.blocks(list(tables), pool, rows.pages.draw(np.random.default_rng(0))):
+            for key, seen in signs.items():
+                measure_margins(block.rows, block.states[key], tables[key], space.kernel)
+                entries = block.states[key][block.rows.numbers]
+                positive = np.where(entries[..., COST] < 0, -1, 1) * entries[..., MARGIN] > 0
+                seen |= positive.any(axis=0), (~positive).any(axis=0)
+                if seen.all(axis=0).any():
+                    return None
+    return {key: np.where(seen[0], 1, -1) for key, seen in signs.items()}

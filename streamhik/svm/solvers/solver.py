@@ -17,7 +17,11 @@ Alphas = dict[int, np.ndarray]  # each problem's, by row and table
 
 
 class Solver:
-    def __init__(self, rows: Holder, checkpoint: Checkpoint | None = None) -> None:
+    def __init__(
+        self, rows: Holder, checkpoint: Checkpoint | None = None, unit: float = 1.0
+    ) -> None:
+        """`unit` is a C of ordinary strength, over that of classification."""
+        self._unit = unit
         self.rows, self._checkpoint, self._passes = rows, checkpoint, 0
 
     def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
@@ -49,7 +53,7 @@ class Solver:
             assert isinstance(space, LevelSpace)
             self._name(problems, accelerated.NAME)
             stiffness = {
-                key: total / max(count, 1) * space.mean_diagonal
+                key: total / max(count, 1) * space.mean_diagonal / self._unit
                 for key, (total, count) in costs.items()
             }
             unsolved = accelerated.solve(rows, problems, space, options, passes, stiffness)

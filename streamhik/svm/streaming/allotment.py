@@ -11,8 +11,9 @@ from streamhik.svm.streaming.rows import ROW_BYTES, Extent
 # finished tables or scores, and each of the labels, the weights and the folds.
 WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
 
+STATE_BYTES = 16  # for each row and table
+
 _READ_BYTES = 40  # what a block costs per non-zero, from its text to its compact form
-_STATE_BYTES = 16  # for each row and table
 _LEAST_READ = 1 << 15
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
@@ -64,25 +65,25 @@ def allot(
     budget: Budget,
     extent: Extent,
     problems: int,
-    tables: int,
+    state_bytes: int,
     plain_bytes: int,
     accelerated_bytes: int | None = None,
     fixed: int = 0,
     released: int = 0,
 ) -> Allotment:
-    """Each problem has `tables` tables, which take `plain_bytes` or `accelerated_bytes` in all.
+    """Each problem takes `state_bytes` a row, and `plain_bytes` or `accelerated_bytes` of tables.
 
     `fixed` bytes are held, of which `released` only until the rows are encoded.
     """
     spare = budget.spare
     require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
     free = spare - fixed - (spare // FINISHED_PART if problems > 1 else 0)
-    free -= min(4 * spare // LABEL_PART, 16 * extent.rows)
+    free -= min(4 * spare // LABEL_PART, 20 * extent.rows)
     run_rows = max(min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
     free -= _RUN_ROW_BYTES * run_rows
     accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * (free + released)
     each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
-    state = _STATE_BYTES * tables * extent.rows
+    state = state_bytes * extent.rows
     waiting = spare // WAITING_PART
     encoding = spare // 4 + (min(waiting, 8 * extent.words) if 2 * extent.nnz < waiting else 0)
     fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
@@ -102,7 +103,7 @@ def allot(
         min(free // (2 * _HELD_BLOCKS), fine) if accelerated else min(free // 20, _LARGEST_BLOCK)
     )
     block = max(block, _LEAST_BLOCK, 8 * extent.longest)
-    row_bytes = ROW_BYTES + _STATE_BYTES * tables * group * (not states_resident)
+    row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
     free -= (4 * extent.nnz + row_bytes * extent.rows) * _PAGES_A_BLOCK // block * _PAGE_BYTES
     if free < -spare // 6:  # the reserves above are seldom all in use
         raise budget.too_small(spare - 2 * free, "for this data")

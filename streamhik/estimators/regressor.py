@@ -1,0 +1,188 @@
+"""The trainer as a scikit-learn regressor."""
+
+import os
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import validate_data
+
+from streamhik.data.blocks import Block, Source
+from streamhik.data.sources import as_source, is_stored
+from streamhik.estimators import inputs
+from streamhik.estimators.additive import AdditiveEstimator
+from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.model import Model
+from streamhik.svm.options import Options
+
+
+@dataclass(eq=False, repr=False)
+class HIKRegressor(RegressorMixin, AdditiveEstimator):
+    """Support vector regression with an additive kernel, trained streaming.
+
+    It takes X as `HIKClassifier` does. The target's mean is taken off, and added back.
+
+    Parameters
+    ----------
+    C : float, optional
+        Cost of an error. By default 2 over the mean of k(x, x), and for absolute error that times
+        the target's standard deviation.
+    epsilon : float, default 0
+        Errors up to this size cost nothing.
+    bias : float, optional
+        Value of a constant feature, negative for none. By default chosen from the data.
+    tol : float, default 1e-3
+        Relative duality gap at which training stops.
+    kernel : str or callable, default "hik"
+        "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger", or a
+        non-decreasing function g, for the kernel g(min(a, b)). A saved model does not need g.
+    gamma : float, optional
+        The rate of "ehik". By default 1 over the top level.
+    power : float, default 0.5
+        The exponent of "ghik".
+    levels : int, optional
+        How many levels values are rounded to. By default chosen from the data.
+    quantizer : {"adaptive", "uniform"}, default "adaptive"
+        How the levels are placed.
+    loss : {"squared_hinge", "hinge"}, default "squared_hinge"
+        Squared error, or absolute error.
+    scale_rows : {"l1", "l2"}, optional
+        Scale each row to unit length.
+    scale_features : bool, default False
+        Divide each feature by its largest magnitude.
+    max_passes : int, default 1000
+        Stop after this many passes, with a ConvergenceWarning.
+    memory : int or str, optional
+        Bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
+    scratch : path, optional
+        Folder for the rows that do not fit in `memory`.
+    warm_start : bool, default False
+        Start each fit from the one before, on the same rows.
+    random_state : int or RandomState, default 0
+        The same data, parameters and integer give the same model.
+    n_jobs : int, optional
+        Threads that work in this process. By default `OMP_NUM_THREADS`, or every core.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The width of X.
+    feature_names_in_ : ndarray
+        The column names, after a fit on a data frame.
+    intercept_ : ndarray
+        One value, which includes the target's mean.
+    C_ : float
+        The C that was used.
+    n_iter_ : int
+        Passes over the rows.
+    gap_, primal_, dual_ : float
+        The model's relative duality gap, and the two objectives that certify it.
+    converged_ : bool
+        Whether the gap is within `tol`.
+    """
+
+    C: float | None = None
+    _: KW_ONLY
+    epsilon: float = 0
+    bias: float | None = None
+    tol: float = Options.tol
+    kernel: str | Callable[[Any], Any] = Options.kernel
+    gamma: float | None = None
+    power: float = Options.power
+    levels: int | None = None
+    quantizer: str = Options.quantizer
+    loss: str = Options.loss
+    scale_rows: str | None = None
+    scale_features: bool = False
+    max_passes: int = Options.max_passes
+    memory: int | str | None = None
+    scratch: str | os.PathLike[str] | None = None
+    warm_start: bool = False
+    random_state: int | np.random.RandomState | None = Options.seed
+    n_jobs: int | None = None
+
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, label: str | None = None
+    ) -> Self:
+        """Train.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        y : array, optional
+            One number a row. Stores and text bring their own.
+        sample_weight : array, optional
+            A factor on C for each row.
+        label : str, optional
+            The column of an AnnData store's obs that holds the target.
+
+        Returns
+        -------
+        HIKRegressor
+            Itself, fitted.
+        """
+        options = self._options()
+        self._adopt(
+            self._train(self._labelled_source(X, y, False, label)[0], options, sample_weight), label
+        )
+        self._warn_if_short()
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Estimate each row's target.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+
+        Returns
+        -------
+        ndarray
+            One number a row.
+        """
+        return self._stacked(Model.scores, X)[:, 0]
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Measure R^2.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        y : array, optional
+            The true targets. By default X's own.
+        sample_weight : array, optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            1 at best.
+        """
+        y, predicted = (
+            self._stacked(_beside_target, X, True).T if y is None else (y, self.predict(X))
+        )
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+    def _labelled_source(
+        self, X: Any, y: Any, multilabel: bool, label: str | None
+    ) -> tuple[Source, None]:
+        if is_stored(X):
+            self.__dict__.pop("feature_names_in_", None)
+            return as_source(X, y, multilabel=multilabel, label=label), None
+        matrix = inputs.checked_matrix(self, X)
+        validate_data(self, X, y, skip_check_array=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
+        return as_source(matrix, y, multilabel=multilabel, label=label), None
+
+
+def _beside_target(model: Model, block: Block) -> np.ndarray:
+    if block.labels is None or block.labels.dtype.kind == "U" or block.label_indptr is not None:
+        raise StreamhikError("score needs y, because X has no numeric target of its own")
+    return np.column_stack([block.labels, model.scores(block)])

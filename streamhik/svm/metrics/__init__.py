@@ -1,0 +1,1 @@
+"""From scores to decisions and probabilities, and how those compare with the truth."""

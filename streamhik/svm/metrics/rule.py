@@ -1,0 +1,75 @@
+"""How a model's scores become its answers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamhik.runtime.errors import StreamhikError
+
+NEEDS_LOGISTIC = 'a model trained with --loss logistic (loss="logistic" in Python)'
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    classes: np.ndarray  # none in regression
+    multilabel: bool = False
+    logistic: bool = False
+    threshold: float = 0.0  # on the score
+
+    @property
+    def regression(self) -> bool:
+        return not len(self.classes)
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether several scores compete for a row."""
+        return len(self.classes) > 2 and not self.multilabel
+
+    def with_threshold(self, threshold: float) -> "Rule":
+        """`threshold` is a probability if the model gives those, and otherwise a score."""
+        if self.regression or self.exclusive:
+            raise StreamhikError("a threshold needs a model of two classes, or a multi-label one")
+        if not (0 < threshold < 1 if self.logistic else np.isfinite(threshold)):
+            kind = "a probability, above 0 and below 1" if self.logistic else "a finite score"
+            raise StreamhikError(f"the threshold of this model is {kind}, not {threshold:g}")
+        score = np.log(threshold / (1 - threshold)) if self.logistic else threshold
+        return Rule(self.classes, self.multilabel, self.logistic, float(score))
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's class index; for multi-label, whether it has each class; or its value."""
+        if self.regression:
+            return scores[:, 0]
+        if self.multilabel:
+            return scores > self.threshold
+        return (
+            scores.argmax(axis=1)
+            if self.exclusive
+            else (scores[:, 0] > self.threshold).astype(np.intp)
+        )
+
+    def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """A column a class. Competing classes are normalised, as in LIBLINEAR."""
+        if not self.multilabel and not self.exclusive:
+            scores = np.hstack([-scores, scores])
+        logs = -np.logaddexp(0, -scores)
+        return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True) if self.exclusive else logs
+
+    def codes(self, labels: np.ndarray) -> np.ndarray:
+        """Each label's index in `classes`, or -1. As text, so that 1, 1.0 and "1" are one class."""
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        return np.array([self._index.get(label_text(label), -1) for label in distinct], int)[
+            inverse
+        ]
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {label_text(label): i for i, label in enumerate(self.classes)}
+
+
+def label_text(label: Any) -> str:
+    """A label as a person writes it: 1, not 1.0."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
