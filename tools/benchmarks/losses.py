@@ -72,5 +72,9 @@ def _scores(models: dict[str, BaseEstimator], data: tuple, scoring: str) -> list
 def _ozone() -> tuple[np.ndarray, np.ndarray]:
     import rdata
 
-    frame = rdata.read_rda(_MLBENCH / "Ozone.rda")["Ozone"].dropna().astype(float)
+    frame = (
+        rdata.read_rda(_MLBENCH / "Ozone.rda", default_encoding="ascii")["Ozone"]
+        .dropna()
+        .astype(float)
+    )
     return frame.drop(columns="V4").to_numpy(), frame["V4"].to_numpy()
