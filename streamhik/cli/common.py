@@ -112,10 +112,10 @@ def warn_if_short(certificate: Certificate, tol: float) -> None:
         )
 
 
-def aligned(rows: dict[str, Any]) -> str:
+def aligned(rows: list[tuple[str, Any]]) -> str:
     """Names and values in two columns."""
-    width = max(map(len, rows))
-    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
+    width = max(len(name) for name, _ in rows)
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
 
 
 @contextmanager

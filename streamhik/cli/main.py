@@ -17,7 +17,7 @@ from streamhik.runtime.errors import StreamhikError
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
-    "convert": "Convert LIBSVM text to a store.",
+    "convert": "Convert LIBSVM text, a table or AnnData to a store.",
     "export": "Write a store back as LIBSVM text.",
     "info": "Describe a store, a model or a calibration.",
     "train": "Train a model.",

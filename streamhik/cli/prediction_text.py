@@ -14,6 +14,7 @@ from streamhik.svm.metrics.tally import Errors, Hits, Tally, tally_of
 from streamhik.svm.model import Model
 
 _LISTED_CLASSES = 30
+_ODD_NAME = re.compile(r'[\r\n\t]|^["#]')
 _TITLES = {
     "micro_f1": "Micro F1",
     "balanced_accuracy": "Balanced accuracy",
@@ -43,31 +44,37 @@ class PredictionText:
         separators = r"\r\n" + ("," if rule.multilabel else "") + (r"\s" if columns else "")
         ambiguous = re.compile(rf'[{separators}]|^["#]|^$')
         names = [label_text(label) for label in rule.classes]
-        self._names = np.array(
-            [json.dumps(n, ensure_ascii=False) if ambiguous.search(n) else n for n in names], object
-        )
+        self._names = np.array([_quoted(name, ambiguous) for name in names], object)
 
     def header(self) -> bytes:
         return f"# {' '.join(self._names)}\n".encode() if self._columns else b""
 
     def of_block(self, model: Model, block: Block) -> Batch:
-        return self.batch(model.scores(block), block.labels, block.label_indptr)
+        scores = model.scores(block)
+        batch = self.batch(scores, block.labels, block.label_indptr, block.unlabelled)
+        if block.row_names is None:
+            return batch
+        names = (_quoted(name, _ODD_NAME).encode() for name in block.row_names.tolist())
+        lines = zip(names, batch.lines.split(b"\n"), strict=False)
+        return batch._replace(lines=b"".join(b"%b\t%b\n" % each for each in lines))
 
     def batch(
-        self, scores: np.ndarray, labels: np.ndarray | None, indptr: np.ndarray | None
+        self,
+        scores: np.ndarray,
+        labels: np.ndarray | None,
+        indptr: np.ndarray | None,
+        unlabelled: np.ndarray | None = None,
     ) -> Batch:
-        tally = (
-            None
-            if labels is None or not len(scores)
-            else tally_of(self.rule, scores, labels, indptr)
-        )
+        known = slice(None) if unlabelled is None else ~unlabelled
+        tally = None
+        if labels is not None and len(scores[known]):
+            tally = tally_of(self.rule, scores[known], labels[known], indptr)
         if self.rule.regression:
             lines = "%.12g\n" * len(scores) % tuple(scores.ravel().tolist())
             return Batch(lines.encode(), len(scores), set(), tally)
         answers = self._answers(self.rule.decide(scores))
-        return Batch(
-            self._lines(answers, scores).encode(), len(scores), set(islice(set(answers), 2)), tally
-        )
+        some = set(islice(set(answers), 2))
+        return Batch(self._lines(answers, scores).encode(), len(scores), some, tally)
 
     def _answers(self, decided: np.ndarray) -> list[str]:
         if decided.ndim == 1:
@@ -88,8 +95,12 @@ class PredictionText:
         return f"%s{' %.8g' * columns}\n" * rows % tuple(cells.ravel().tolist())
 
 
+def _quoted(text: str, ambiguous: re.Pattern[str]) -> str:
+    return json.dumps(text, ensure_ascii=False) if ambiguous.search(text) else text
+
+
 def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
-    if total is None:
+    if total is None or (isinstance(total, Hits) and not total.by_class[0].any() + total.unknown):
         fields: dict[str, object] = {"rows": rows, "r2" if rule.regression else "accuracy": None}
         return Result(fields, f"Predicted {rows:,} unlabelled rows")
     metrics = total.metrics()
@@ -98,6 +109,8 @@ def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
         for name, value in metrics.items()
         if name != "accuracy"
     ]
+    if total.rows < rows:
+        lines.append(f"Rows without a label, left out of these: {rows - total.rows:,}")
     if isinstance(total, Errors):
         return Result({"rows": rows, **metrics}, "\n".join(lines))
     lines.insert(0, f"Accuracy = {100 * metrics['accuracy']:g}% ({total.right}/{total.rows})")

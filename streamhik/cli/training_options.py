@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain, count, islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamhik.cli import liblinear
+from streamhik.cli.reading_options import READING_FLAGS, reading_flags
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import KERNELS, LOSSES, QUANTIZERS, ROW_NORMS, SOLVERS, Options
 
@@ -18,10 +20,6 @@ if TYPE_CHECKING:
     from streamhik.svm.encoding.annotations import Weights
 
 _WEIGHTS_A_PIECE = 1 << 16
-
-label_option = click.option(
-    "--label", metavar="COLUMN", help="The column of an AnnData store's obs that holds the labels."
-)
 
 
 def _option(flag: str, kind: Any, text: str, metavar: str | None = None) -> Any:
@@ -70,7 +68,7 @@ _FLAGS = [
     _option("--class-weight", str, "'balanced', or factors on C such as 1=5,-1=1.", "WEIGHTS"),
     click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line."),
     click.option("--multilabel", is_flag=True, help="Rows of text have lists of labels: 1,4,7."),
-    label_option,
+    *READING_FLAGS,
     _option("--max-passes", int, "Stop after this many passes, whatever the gap."),
     _option("--seed", int, "The same data, options and seed give the same model."),
     *liblinear.FLAGS,
@@ -87,7 +85,6 @@ def open_flags(
     data: tuple[str, ...],
     *,
     multilabel: bool,
-    label: str | None,
     kind: int | None,
     label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
@@ -96,11 +93,11 @@ def open_flags(
     from streamhik.data.sources import as_source
 
     liblinear.translate(kind, label_weights, fields)
-    source = as_source(list(data), multilabel=multilabel, label=label)
-    class_weight = _class_weights(fields.pop("class_weight"), source)
-    options = Options(class_weight=class_weight, **fields)
+    selected, class_weight = reading_flags(fields), fields.pop("class_weight")
+    options = Options(**fields)  # refused before a table is surveyed
     weights = None if sample_weight is None else _weight_pieces(sample_weight)
-    return source, options, weights
+    source = as_source(list(data), multilabel=multilabel, scratch=options.scratch, **selected)
+    return source, replace(options, class_weight=_class_weights(class_weight, source)), weights
 
 
 def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str | None:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from streamhik.data.names.columns import Columns
 from streamhik.runtime import progress
 from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.executor import Executor
@@ -27,10 +28,20 @@ class Block(NamedTuple):
     data: np.ndarray  # float32, finite, never zero
     labels: np.ndarray | None = None  # numbers or strings, one a row unless multi-label
     label_indptr: np.ndarray | None = None  # multi-label only: int64 offsets into `labels`
+    unlabelled: np.ndarray | None = None  # if some labels are missing, which: theirs mean nothing
+    row_names: np.ndarray | None = None  # if they were asked for
 
     @property
     def rows(self) -> int:
         return len(self.indptr) - 1
+
+    def labelled(self) -> "Block":
+        """Without the rows whose label is missing."""
+        if self.unlabelled is None or self.labels is None:
+            return self
+        kept, lengths = ~self.unlabelled, np.diff(self.indptr)
+        entries, indptr = np.repeat(kept, lengths), np.append(0, np.cumsum(lengths[kept]))
+        return Block(indptr, self.indices[entries], self.data[entries], self.labels[kept])
 
 
 class Reader(NamedTuple):
@@ -46,6 +57,12 @@ class Schema(NamedTuple):
     width: int | None  # None for text, where any id may come
     labels: Literal["numbers", "strings"] | None
     multilabel: bool = False
+    columns: Columns | None = None  # if the features have names
+    reader_bytes: int = 0  # that a library takes to read it, beside the blocks
+
+    @property
+    def nbytes(self) -> int:
+        return self.reader_bytes + (self.columns.nbytes if self.columns else 0)
 
 
 @runtime_checkable

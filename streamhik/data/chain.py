@@ -3,11 +3,22 @@
 from collections.abc import Iterator, Sequence
 
 from streamhik.data.blocks import Reader, Source
+from streamhik.runtime.errors import StreamhikError
 
 
 class Chain:
-    def __init__(self, parts: Sequence[Source]) -> None:
-        self._parts, self.name, self.schema = parts, parts[0].name, parts[0].schema
+    def __init__(self, parts: Sequence[Source], name: str | None = None) -> None:
+        first, widths = parts[0].schema, [part.schema.width for part in parts]
+        for part in parts:
+            if (part.schema.labels, part.schema.multilabel) != (first.labels, first.multilabel):
+                raise StreamhikError(
+                    f"{parts[0].name} and {part.name} differ in their labels' kind"
+                )
+        self._parts, self.name = parts, name or parts[0].name
+        self.schema = first._replace(
+            width=None if None in widths else max(width or 0 for width in widths),
+            reader_bytes=max(part.schema.reader_bytes for part in parts),
+        )
         self.paths = list(dict.fromkeys(path for part in parts for path in part.paths))
         self.rereadable = all(part.rereadable for part in parts)
         sizes = [part.size for part in parts if part.size is not None]
@@ -18,3 +29,8 @@ class Chain:
 
     def split(self, nnz: int) -> list[Source]:
         return [piece for part in self._parts for piece in part.split(nnz)]
+
+
+def name_of(names: Sequence[str]) -> str:
+    """What to call several inputs."""
+    return names[0] + f" and {len(names) - 1} more" * (len(names) > 1)

@@ -1,17 +1,21 @@
 """Making a store, from files or from blocks of rows in Python."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.libsvm.text import TextSource
+from streamhik.data.names.columns import Columns
+from streamhik.data.names.matching import matched
+from streamhik.data.names.selection import Column, ColumnList
 from streamhik.data.sources import as_source
 from streamhik.data.store import layout
 from streamhik.data.store.parts import write_on_cluster
 from streamhik.data.store.reader import open_store
 from streamhik.data.store.writer import write_arrays
 from streamhik.data.stored import Store
-from streamhik.files.folders import Folder, published
+from streamhik.files.folders import Folder, destination, published
 from streamhik.files.paths import PathLike
 from streamhik.runtime import progress
 from streamhik.runtime.cluster import Cluster
@@ -25,26 +29,35 @@ def convert(
     *,
     multilabel: bool = False,
     overwrite: bool = False,
-    label: str | None = None,
+    label: Column | None = None,
+    layer: str | None = None,
+    ignore: ColumnList = None,
+    categorical: ColumnList = None,
     n_jobs: int | None = None,
 ) -> Store:
-    """Convert LIBSVM text to a store at `path`, and open it.
+    """Convert LIBSVM text, a table or AnnData to a store at `path`, and open it.
 
-    An open Dask cluster does the parsing and writing. The store has the same bytes either way.
+    An open Dask cluster parses and writes LIBSVM text. The store has the same bytes either way.
 
     Parameters
     ----------
     inputs : str, path-like, iterable of these, or Store
-        Paths, URLs or globs of text, plain or ending in .gz, .bz2, .xz or .zst; "-" is standard
-        input. Or one store, which may be an AnnData Zarr store.
+        Paths, URLs or globs of text or tables, plain, compressed or in a zip or tar; "-" is
+        standard input. Or stores, AnnData or a data frame.
     path : str or path-like
         A new folder or an s3:// URL. The store appears there only when it is whole.
     multilabel : bool, default False
         Whether rows have any number of labels, as in ``0,4``.
     overwrite : bool, default False
         Replace a store of ours at `path`. Nothing else is ever replaced.
-    label : str, optional
-        The column of an AnnData input's `obs` that holds the labels.
+    label : str or int, optional
+        The column of a table, or of AnnData's `obs`, that holds the labels.
+    layer : str, optional
+        The layer of AnnData to read in place of `X`, or "raw".
+    ignore : list, optional
+        A table's columns to leave out, by name or by number from 1.
+    categorical : list, optional
+        A table's columns whose numbers are categories.
     n_jobs : int, optional
         Threads to use; -1 is every core. By default, `OMP_NUM_THREADS` or every core.
 
@@ -61,15 +74,32 @@ def convert(
     if isinstance(inputs, Iterator):  # as Path.glob gives
         inputs = list(inputs)
     executor = choose_executor(n_jobs)
-    source = as_source(inputs, multilabel=multilabel, label=label)
+    destination(path, layout.STORE, overwrite)  # refused before a table is surveyed
+    source = as_source(
+        inputs,
+        multilabel=multilabel,
+        label=label,
+        layer=layer,
+        ignore=ignore,
+        categorical=categorical,
+    )
+    # Words are numbered as they first appear, which only one writer can know.
+    spread = isinstance(source, TextSource) and source.schema.labels != "strings"
     with published(path, layout.STORE, overwrite) as draft:
-        if isinstance(executor, Cluster) and isinstance(source, TextSource):
+        if isinstance(executor, Cluster) and isinstance(source, TextSource) and spread:
             manifest = write_on_cluster(draft, source, executor)
         else:
             threads = executor.local
+            if executor is not threads:
+                warnings.warn(
+                    "only LIBSVM text with numeric labels is converted on a cluster, so this"
+                    " process does the work",
+                    stacklevel=2,
+                )
             with closing(map_blocks(lambda block: block, source, threads, "converting")) as blocks:
                 manifest = write_arrays(draft, blocks, threads)
             manifest.columns = _width_read(source)
+            manifest.features = source.schema.columns.stored() if source.schema.columns else None
         if manifest.rows and not manifest.columns and isinstance(source, TextSource):
             raise StreamhikError(f"{source.name} is not LIBSVM text: it has no id:value pair")
         _finish(draft, manifest, f"{source.name} is empty: it has no rows")
@@ -117,6 +147,7 @@ def write_store(
     elif isinstance(blocks, tuple) and len(blocks) == 2 and hasattr(blocks[0], "shape"):
         raise StreamhikError("blocks is an iterable of (X, y); for one matrix, give [(X, y)]")
     threads, columns = choose_threads(n_jobs), 0
+    named: list[Columns | None] = []  # as the first block is
 
     def rows() -> Iterator[Block]:
         nonlocal columns
@@ -126,6 +157,18 @@ def write_store(
                     item if isinstance(item, tuple | list) and len(item) == 2 else (item, None)
                 )
                 source = as_source(matrix, y, multilabel=multilabel)
+                found = source.schema.columns
+                if not named:
+                    named.append(found)
+                elif named[0] and found and {*found.keys} <= {*named[0].keys}:
+                    source = matched(source, named[0])
+                elif any(each and each.values for each in (found, named[0])):
+                    raise StreamhikError(
+                        "a block has categories that the first lacks; give one data frame, or"
+                        " convert a file"
+                    )
+                else:  # the names disagree, so columns go by position
+                    named[0] = None
                 for reader in source.readers(BLOCK_NNZ):
                     block = reader.read()
                     bar.advance(block.rows, block.rows)
@@ -135,6 +178,7 @@ def write_store(
     with published(path, layout.STORE, overwrite) as draft:
         manifest = write_arrays(draft, rows(), threads)
         manifest.columns = columns
+        manifest.features = named[0].stored() if named and named[0] else None
         _finish(draft, manifest, "the blocks hold no rows")
     return open_store(path)
 

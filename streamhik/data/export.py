@@ -26,6 +26,7 @@ def export(
     *,
     overwrite: bool = False,
     label: str | None = None,
+    layer: str | None = None,
     n_jobs: int | None = None,
 ) -> None:
     """Write LIBSVM text that converts back to the same store.
@@ -40,7 +41,9 @@ def export(
     overwrite : bool, default False
         Replace a file at `path`. A store, a model or a calibration is never replaced.
     label : str, optional
-        The column of an AnnData store's `obs` that holds the labels.
+        The column of AnnData's `obs` that holds the labels.
+    layer : str, optional
+        The layer of AnnData to read in place of `X`, or "raw".
     n_jobs : int, optional
         Threads to use; -1 is every core. By default, `OMP_NUM_THREADS` or every core.
 
@@ -49,8 +52,9 @@ def export(
     StreamhikError
         If the store has no labels or has strings as labels, or if `path` is taken.
     """
-    if not isinstance(store, Store) or label is not None:
-        store = open_store(store.paths[0] if isinstance(store, Store) else store, label=label)
+    if not isinstance(store, Store) or (label, layer) != (None, None):
+        where = store.paths[0] if isinstance(store, Store) else store
+        store = open_store(where, label=label, layer=layer)
     if kind := kind_of(path):
         raise StreamhikError(f"{os.fspath(path)} is a {kind}, so it is kept; choose another path")
     check_outside_stores(path)
@@ -83,6 +87,8 @@ def _format(store: Store, block: Block) -> tuple[memoryview, int]:
     if block.labels is None or block.labels.dtype.kind == "U":
         has = "no labels (name a column with --label)" if block.labels is None else "string labels"
         raise StreamhikError(f"{store.name} has {has}, but LIBSVM text needs a number for each row")
+    if block.unlabelled is not None:
+        raise StreamhikError(f"{store.name} lacks some labels, but LIBSVM text needs each row's")
     if not fit_float64(block.labels):
         raise StreamhikError(f"{store.name} has a label past 2^53, which text cannot keep exactly")
     return print_rows(block), int(block.indices.max(initial=-1)) + 1

@@ -66,6 +66,21 @@ def plain_labels(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
+def named(codes: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The labels that codes stand for, and which are missing, as a code of -1 says."""
+    return np.append(names, np.zeros(1, names.dtype))[codes], if_any(codes < 0)
+
+
+def without_nan(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Plain labels, and which are missing."""
+    missing = if_any(np.isnan(labels)) if labels.dtype.kind == "f" else None
+    return plain_labels(labels if missing is None else np.where(missing, 0, labels)), missing
+
+
+def if_any(marks: np.ndarray) -> np.ndarray | None:
+    return marks if marks.any() else None
+
+
 def fit_float64(labels: np.ndarray) -> bool:
     """Whether numeric labels are in the range where a float64 keeps them apart."""
     return labels.dtype.kind not in "iu" or bool(((labels >= -(2**53)) & (labels <= 2**53)).all())

@@ -9,7 +9,8 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source
 from streamhik.data.indexed import Rows, ids_are_valid, ids_rise, offsets_are_valid
-from streamhik.data.labels import Labels, slice_labels
+from streamhik.data.labels import Labels, if_any, slice_labels
+from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -20,19 +21,26 @@ if TYPE_CHECKING:
 class MatrixSource(Rows):
     name = "X"
 
-    def __init__(self, matrix: Any, labels: Labels = (None, None), first_row: int = 0) -> None:
+    def __init__(
+        self,
+        matrix: Any,
+        labels: Labels = (None, None),
+        first_row: int = 0,
+        columns: Columns | None = None,
+        unlabelled: np.ndarray | None = None,
+    ) -> None:
         """`matrix` comes from `as_matrix`. Messages count its rows from `first_row`."""
         self.matrix, self.labels, self.first_row = matrix, labels, first_row
         self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
-        self.paths = []
+        self.paths, self._columns, self._unlabelled = [], columns, unlabelled
 
     @property
     def schema(self) -> Schema:
         labels, indptr = self.labels
         if labels is None:
-            return Schema(self.shape[1], None)
-        strings = labels.dtype.kind == "U"
-        return Schema(self.shape[1], "strings" if strings else "numbers", indptr is not None)
+            return Schema(self.shape[1], None, columns=self._columns)
+        rest = indptr is not None, self._columns
+        return Schema(self.shape[1], "strings" if labels.dtype.kind == "U" else "numbers", *rest)
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
         if not is_sparse(self.matrix):
@@ -50,15 +58,19 @@ class MatrixSource(Rows):
         else:
             csr = dense_to_csr(self.matrix[start:stop])
         arrays = clean_csr(*csr, self.shape[1], self.name, self.first_row + start)
-        return Block(*arrays, *slice_labels(*self.labels, start, stop))
+        return Block(*arrays, *slice_labels(*self.labels, start, stop), self._missing(start, stop))
+
+    def _missing(self, start: int, stop: int) -> np.ndarray | None:
+        return None if self._unlabelled is None else if_any(self._unlabelled[start:stop])
 
     def part(self, start: int, stop: int) -> Source:
         return self._piece(MatrixSource, self._view(start, stop), start)
 
     def _piece(self, kind: type["MatrixSource"], rows: Any, start: int) -> "MatrixSource":
         """A source of `rows`, which are ours from `start` on, with their labels."""
-        labels = slice_labels(*self.labels, start, start + rows.shape[0])
-        return kind(rows, labels, self.first_row + start)
+        stop = start + rows.shape[0]
+        labels = slice_labels(*self.labels, start, stop)
+        return kind(rows, labels, self.first_row + start, unlabelled=self._missing(start, stop))
 
     def _view(self, start: int, stop: int) -> "np.ndarray | csr_array":
         if not is_sparse(self.matrix):
@@ -94,6 +106,13 @@ class DaskSource(MatrixSource):
         return self._piece(MatrixSource, as_matrix(compute_here(rows)), start)
 
 
+def matrix_source(
+    data: object, labels: Labels, columns: Columns | None, unlabelled: np.ndarray | None = None
+) -> MatrixSource:
+    matrix = as_matrix(data)
+    return (DaskSource if is_dask(matrix) else MatrixSource)(matrix, labels, 0, columns, unlabelled)
+
+
 def _culled(array: "da.Array") -> "da.Array":
     """The array without the tasks that it does not need. `dask.optimize` would drop futures."""
     from dask.array import Array
@@ -106,6 +125,14 @@ def _culled(array: "da.Array") -> "da.Array":
 def is_dask(data: object) -> TypeGuard["da.Array"]:
     """Imports nothing: whoever holds such an array has imported its library."""
     return "dask.array" in sys.modules and isinstance(data, sys.modules["dask.array"].Array)
+
+
+def is_frame(data: object) -> bool:
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def is_anndata(data: object) -> bool:
+    return "anndata" in sys.modules and isinstance(data, sys.modules["anndata"].AnnData)
 
 
 def is_sparse(data: object) -> TypeGuard["csr_array"]:

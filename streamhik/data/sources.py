@@ -1,117 +1,149 @@
 """Whatever a user gives as data, to a source of blocks."""
 
-import glob
 import os
-import re
-import sys
+from typing import Any
 
 from streamhik.data.blocks import Source
+from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import as_labels
-from streamhik.data.matrix import DaskSource, MatrixSource, as_matrix, is_dask
+from streamhik.data.libsvm.dialect import dialect_of, has_pairs
+from streamhik.data.matrix import as_matrix, is_anndata, is_frame, matrix_source
+from streamhik.data.names.columns import Columns
+from streamhik.data.names.matching import matched, united
+from streamhik.data.names.selection import Selection, as_list
 from streamhik.data.stored import Store
-from streamhik.files.archive import kind_of
-from streamhik.files.paths import absolute, filesystem, is_stream, is_url, reaching
+from streamhik.data.tables import parquet
+from streamhik.data.tables.cells import Table
+from streamhik.data.tables.delimited import DelimitedTable
+from streamhik.data.tables.frame import FrameTable, is_plain
+from streamhik.data.tables.source import table_source
+from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
+from streamhik.files.inputs import InputFile, PlainCopy, expand, locate
 from streamhik.runtime.errors import StreamhikError
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+_SPREADSHEETS = (".xls", ".xlsx", ".ods")
 
 
 def is_stored(X: object) -> bool:
-    """Whether X is a path, a list of paths or a source, rather than a matrix."""
+    """Whether X brings its own labels: paths, stores or AnnData, rather than a matrix."""
     first = X[0] if isinstance(X, list | tuple) and X else X
-    return isinstance(first, str | os.PathLike) or isinstance(X, Source)
+    return isinstance(first, str | os.PathLike | Store) or is_anndata(X) or isinstance(X, Source)
 
 
 def as_source(
-    data: object, y: object = None, *, multilabel: bool = False, label: str | None = None
+    data: object, y: object = None, columns: Columns | None = None, **selected: Any
 ) -> Source:
-    """Open paths, URLs or globs of text, a store, or a matrix with its labels `y`.
+    """Open paths, URLs or globs, stores, AnnData, or a matrix or data frame with its labels `y`.
 
-    `label` names the column of a store's `obs` that holds the labels.
+    `columns` names a matrix's. `selected` are the fields of `Selection`.
     """
-    if names := _names(data):
-        data = _open(names, multilabel, label)
-    elif label is not None and isinstance(data, Source) and data.paths:
-        data = _open(data.paths, multilabel, label)
-    elif label is not None:
-        raise StreamhikError("label names a column of a store's obs; give a matrix its labels as y")
+    selection = Selection(**selected)
+    if is_anndata(data):
+        from streamhik.data.anndata.objects import anndata_source
 
-    if not isinstance(data, Source):
-        matrix = as_matrix(data)
-        labels = as_labels(y, matrix.shape[0], multilabel)
-        return (DaskSource if is_dask(matrix) else MatrixSource)(matrix, labels)
-    if y is not None:
-        raise StreamhikError(f"{data.name} is read with its own labels; leave y out")
-    if multilabel and isinstance(data, Store) and not data.schema.multilabel:
-        raise StreamhikError(f"{data.name} is not multi-label; convert it with --multilabel")
-    return data
-
-
-def _names(data: object) -> list[str]:
-    items = data if isinstance(data, list | tuple) else [data]
-    if not items:
+        source = anndata_source(data, y, selection)
+    elif is_stored(data):
+        source = _stored(list(data) if isinstance(data, list | tuple) else [data], selection)
+        if y is not None:
+            raise StreamhikError(f"{source.name} is read with its own labels; leave y out")
+    elif isinstance(data, list | tuple) and not data:
         raise StreamhikError("no data was given")
-    names = [os.fspath(item) for item in items if isinstance(item, str | os.PathLike)]
-    return names if len(names) == len(items) else []
+    else:
+        source = _in_memory(data, y, columns, selection)
+    return matched(source, selection.like) if "like" in selected else source
 
 
-def _open(patterns: list[str], multilabel: bool, label: str | None) -> Source:
-    names = [name for pattern in patterns for name in _expand(pattern)]
-    for name in names:
-        kind = kind_of(name)
-        if kind == "store" and len(names) == 1:
-            from streamhik.data.store.reader import open_store
-
-            return open_store(name, label=label)
-        if kind == "store":
-            raise StreamhikError(f"{name} is a store, which cannot be read along with other inputs")
-        if kind is not None:
-            raise StreamhikError(
-                f"{name} is a {kind}, not data; give LIBSVM text or a store, "
-                "and check the order of the arguments"
-            )
-    if label is not None:
-        raise StreamhikError(f"--label names a column of a store's obs, but {names[0]} is text")
-    from streamhik.data.libsvm.text import TextFile, TextSource
-
-    return TextSource([TextFile(*_locate(name)) for name in names], multilabel)
+def needs_reading(frame: Any, selection: Selection) -> bool:
+    """Whether X is a data frame that is more than a matrix of numbers."""
+    chosen = as_list(selection.label) + as_list(selection.ignore) + as_list(selection.categorical)
+    like = selection.like
+    return is_frame(frame) and bool(chosen or (like and like.values) or not is_plain(frame))
 
 
-def _expand(pattern: str) -> list[str]:
-    """A glob's matches, with part-2 before part-10. A name that exists is never a glob."""
-    if pattern.startswith(("http://", "https://")) or not re.search(r"[*?\[]", pattern):
-        return [pattern]
-    fs, path = filesystem(absolute(pattern))
-    with reaching(pattern):
-        if fs.exists(path):
-            return [pattern]
-        if is_url(pattern):
-            matches = [fs.unstrip_protocol(match) for match in fs.glob(path)]
-        else:
-            matches = glob.glob(os.path.expanduser(pattern), recursive=True)
-    if not matches:
-        raise StreamhikError(f"{pattern}: no such file, and none matches it as a pattern")
-    return sorted(matches, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+def frame_columns(frame: Any) -> Columns | None:
+    """As in scikit-learn, only strings are names."""
+    names = list(getattr(frame, "columns", ()))
+    return Columns(tuple(names), "frame") if {*map(type, names)} == {str} else None
 
 
-def _locate(name: str) -> tuple[str, str, int | None]:
-    """What to call a text file, where it is, and its size if it has one."""
-    if name == "-":
-        if sys.stdin is None or sys.stdin.isatty():
-            raise StreamhikError("'-' reads standard input, but nothing is piped into it")
-        return "standard input", name, None
-    url = absolute(name)
-    if is_stream(url):
-        return name, url, None
-    fs, path = filesystem(url)
-    try:
-        with reaching(url):
-            info = fs.info(path if is_url(url) else os.path.realpath(path))
-    except (FileNotFoundError, NotADirectoryError) as error:
-        if error.__cause__ and url.startswith("http"):
-            raise StreamhikError(f"cannot reach {name}: {error.__cause__}") from None
-        raise StreamhikError(f"{name}: no such file or store") from None
-    if info["type"] == "directory":
+def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selection) -> Source:
+    if needs_reading(data, selection):
+        selection.only("label", "ignore", "categorical", "multilabel", name="X", kind="a frame")
+        if y is not None and selection.label is not None:
+            raise StreamhikError("give y or label, not both")
+        labels = as_labels(y, len(data), selection.multilabel)
+        return table_source([FrameTable(data)], selection, labels)
+    selection.only("multilabel", name="X", kind="a matrix, whose labels are y")
+    matrix = as_matrix(data)
+    labels = as_labels(y, matrix.shape[0], selection.multilabel)
+    return matrix_source(matrix, labels, columns or frame_columns(data))
+
+
+def _stored(items: list[Any], selection: Selection) -> Source:
+    stores: list[Source] = []
+    files: list[InputFile] = []
+    for item in items:
+        if isinstance(item, Source) and not (selection.label or selection.layer):
+            selection.only("multilabel", name=item.name, kind="a store")
+            stores.append(item)
+            continue
+        for name in item.paths if isinstance(item, Source) else expand(os.fspath(item)):
+            if (kind := kind_of(name)) in STORE_KINDS:
+                from streamhik.data.store.reader import open_selected
+
+                stores.append(open_selected(name, selection))
+            elif kind is None:
+                files += locate(name)
+            else:
+                raise StreamhikError(
+                    f"{name} is a {kind}, not data; give LIBSVM text, a table or a store, "
+                    "and check the order of the arguments"
+                )
+    if stores and files:
+        raise StreamhikError(f"{stores[0].name} is a store, which cannot be read along with files")
+    if files:
+        return _files(files, selection)
+    for store in stores:
+        if selection.multilabel and store.schema.labels and not store.schema.multilabel:
+            raise StreamhikError(f"{store.name} is not multi-label; convert it with --multilabel")
+    if len(stores) == 1:
+        return stores[0]
+    parts = [matched(s, selection.like) for s in stores] if selection.like else united(stores)
+    return Chain(parts, name_of([store.name for store in stores]))
+
+
+def _files(files: list[InputFile], selection: Selection) -> Source:
+    """The first file that is not empty says what all are."""
+    first = next((file for file in files if file.head.strip()), files[0])
+    if first.head.startswith(HDF5_START):
         raise StreamhikError(
-            f"{name} is a folder, but not a finished store (it has no zarr.json); "
-            f"for text files in it, give '{name.rstrip('/')}/*'"
+            f"{first.name} holds HDF5, which must be a plain file; unpack it first"
         )
-    return name, url, info["size"]
+    if first.suffix in _SPREADSHEETS:
+        raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
+    if _is_table(first, selection):
+        selection.only("label", "ignore", "categorical", name=first.name, kind="a table")
+        tables = [_table(file, selection) for file in files if file.head.strip()]
+        return table_source(tables, selection)
+    selection.only("multilabel", name=first.name, kind="LIBSVM text")
+    from streamhik.data.libsvm.text import TextSource
+
+    return TextSource(files, dialect_of(first.head, selection.multilabel))
+
+
+def _is_table(file: InputFile, selection: Selection) -> bool:
+    if file.head.startswith(parquet.START):
+        return True
+    expected = selection.label is not None or (
+        selection.like and selection.like.origin != "anndata"
+    )
+    named = file.suffix in _TABLE_SUFFIXES
+    return bool(file.head.strip() and (named or expected) and not has_pairs(file.head))
+
+
+def _table(file: InputFile, selection: Selection) -> Table:
+    copy = PlainCopy(file, selection.scratch)
+    if file.head.startswith(parquet.START):
+        return parquet.ParquetTable(copy)
+    return DelimitedTable(copy, selection)

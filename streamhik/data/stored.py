@@ -7,11 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from streamhik.data.blocks import Schema, map_blocks
-from streamhik.data.indexed import Rows, ids_are_valid, offsets_are_valid
-from streamhik.data.labels import Labels, plain_labels
-from streamhik.files.folders import Folder
+from streamhik.data.indexed import Rows, offsets_are_valid
+from streamhik.data.labels import named, without_nan
+from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_threads
+
+StoredLabels = tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]  # as in a block
 
 
 class StoredArray(Protocol):
@@ -35,7 +37,9 @@ class Store(Rows):
     nnz : int
         The number of stored entries.
     labels : ndarray, list of lists or None
-        Every row's labels, read when asked for.
+        Every row's labels, read when asked for. A missing one is None.
+    feature_names : list of str or None
+        What each feature is called, if the data had names.
     multilabel : bool
         Whether a row may have any number of labels.
     name : str
@@ -45,9 +49,8 @@ class Store(Rows):
     _labels: StoredArray | None = None
     _label_indptr: StoredArray | None = None  # multi-label only
     _names: np.ndarray | None = None  # if the labels are codes, what they stand for
-
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self.name, self.paths = folder, folder.name, [folder.url]
+    _columns: Columns | None = None
+    _reader_bytes = 0
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -66,15 +69,23 @@ class Store(Rows):
     @property
     def schema(self) -> Schema:
         """The width and the kind of label, known without reading a row."""
-        if self._labels is None:
-            return Schema(self.shape[1], None)
-        numeric = self._names is None and self._labels.dtype.kind in "biuf"
-        return Schema(self.shape[1], "numbers" if numeric else "strings", self.multilabel)
+        labels = self._labels if self._names is None else self._names
+        rest = self.multilabel, self._columns, self._reader_bytes
+        if labels is None:
+            return Schema(self.shape[1], None, *rest)
+        return Schema(self.shape[1], "numbers" if labels.dtype.kind in "biuf" else "strings", *rest)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """What each feature is called, if the data had names."""
+        return list(self._columns.features) if self._columns else None
 
     @property
     def labels(self) -> np.ndarray | list[list[float | str]] | None:
         """All labels, read now: an array, a list of one list a row if multi-label, or None."""
-        labels, indptr = self._read_labels(0, self.shape[0])
+        labels, indptr, missing = self._read_labels(0, self.shape[0])
+        if labels is not None and missing is not None:
+            return np.where(missing, np.array(None), labels)
         if labels is None or indptr is None:
             return labels
         flat = labels.tolist()
@@ -124,25 +135,30 @@ class Store(Rows):
             or (start == 0 and offsets[0] != 0)
             or (stop == self.shape[0] and offsets[-1] != total)
         ):
-            raise self._folder.damaged(
-                f"rows {start} to {stop} have {what} offsets that are out of range"
-            )
+            raise self._damaged(f"rows {start} to {stop} have {what} offsets that are out of range")
         return offsets
 
-    def _read_labels(self, start: int, stop: int) -> Labels:
+    def _read_labels(self, start: int, stop: int) -> StoredLabels:
         if self._labels is None:
-            return None, None
+            return None, None, None
         indptr = None
         if self._label_indptr is not None:
             total = self._labels.shape[0]
             indptr = self._read_offsets(self._label_indptr, total, start, stop, "label")
             start, stop, indptr = int(indptr[0]), int(indptr[-1]), indptr - indptr[0]
-        labels = self._labels[start:stop]
-        if self._names is not None and ids_are_valid(labels, len(self._names)):
-            return self._names[labels], indptr
-        if self._names is not None:
-            raise StreamhikError(f"{self.name}: a label is missing, or its code is out of range")
-        try:
-            return plain_labels(labels), indptr
-        except StreamhikError as error:
-            raise StreamhikError(f"{self.name}: {error}") from None
+        codes = self._labels[start:stop]
+        if self._names is None:
+            try:
+                labels, missing = without_nan(codes)
+            except StreamhikError as error:
+                raise StreamhikError(f"{self.name}: {error}") from None
+        elif codes.min(initial=0) >= -1 and codes.max(initial=-1) < len(self._names):
+            labels, missing = named(codes, self._names)
+        else:
+            raise self._damaged("a label's code is out of range")
+        if missing is not None and indptr is not None:
+            raise self._damaged("a list of labels has a gap")
+        return labels, indptr, missing
+
+    def _damaged(self, fault: str) -> StreamhikError:
+        return StreamhikError(f"{self.name} is a damaged store: {fault}")

@@ -162,7 +162,9 @@ def _open(path: str, options: PathOptions) -> View:
 
     folder = _Scratch(options.scratch)
     target = os.path.join(folder.path, "view.zarr")
-    store = convert(path, target, multilabel=options.multilabel, n_jobs=options.n_jobs)
+    store = convert(
+        path, target, multilabel=options.multilabel, label=options.label, n_jobs=options.n_jobs
+    )
     return replace(_store_view(store, path), scratch=folder)
 
 

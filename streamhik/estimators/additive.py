@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamhik.data.blocks import Block, Source
-from streamhik.data.sources import as_source, is_stored
+from streamhik.data.matrix import is_frame
+from streamhik.data.names.selection import Selection
+from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
 from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.runtime.errors import StreamhikError
@@ -17,7 +19,7 @@ from streamhik.svm.fit import Fit
 from streamhik.svm.model import Model
 from streamhik.svm.model_file import write_model
 from streamhik.svm.options import Options
-from streamhik.svm.scoring import scoring_map
+from streamhik.svm.scoring import open_for, scoring_map
 from streamhik.svm.training import train
 
 if TYPE_CHECKING:
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 
 class AdditiveEstimator(CertifiedEstimator):
     _model: Model
-    _label: str | None
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write the model file that `streamhik.load` and the command line read.
@@ -58,7 +59,8 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         check_is_fitted(self)
         return {
-            self._name(f): value for f, value in explanation.top_features(self._model, n, label)
+            self._model.name_of(f): value
+            for f, value in explanation.top_features(self._model, n, label)
         }
 
     def explain(self, X: Any, row: int = 0, label: Any = None) -> dict[Any, float]:
@@ -80,7 +82,7 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         block = explanation.row_of(self._source(X), row)
         _, _, terms = explanation.contributions(self._model, block, label)
-        return {self._name(feature): term for feature, term in terms}
+        return {self._model.name_of(feature): term for feature, term in terms}
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give a feature's curve from value to score.
@@ -116,8 +118,7 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         check_is_fitted(self)
         features = list(self.top_features(6, label) if features is None else features)
-        titles = {self._id(f): f if isinstance(f, str) else f"feature {f}" for f in features}
-        return plots.curves(self._model, titles, label)
+        return plots.curves(self._model, list(map(self._id, features)), label)
 
     def plot_gap(self) -> "Figure":
         """Draw the relative duality gap by pass.
@@ -133,31 +134,42 @@ class AdditiveEstimator(CertifiedEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
-    def _source(self, X: Any, labelled: bool = False) -> Source:
+    def _labelled_source(self, X: Any, y: Any, **selected: Any) -> tuple[Source, int | None]:
+        """The rows to train on, and the width of y if it is an indicator."""
+        selection = Selection(**selected)
+        if is_stored(X) or (is_frame(X) and selection.label is not None):
+            scratch = self.scratch and os.fspath(self.scratch)
+            return as_source(X, y, scratch=scratch, **selected), None
+        rows = X if needs_reading(X, selection) else inputs.checked_matrix(self, X)
+        validate_data(self, X, y, skip_check_array=True)
+        y = self._checked_y(y, selection.multilabel)
+        return as_source(rows, y, frame_columns(X), **selected), inputs.indicator_width(y)
+
+    def _checked_y(self, y: Any, multilabel: bool) -> Any:
+        return inputs.checked_labels(y, multilabel)
+
+    def _source(self, X: Any) -> Source:
         check_is_fitted(self)
-        if is_stored(X):
-            label = self._label if labelled else None
-            return as_source(X, multilabel=self._model.multilabel, label=label)
-        validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)  # names only
+        model, columns = self._model, self._model.columns
+        from_files = columns is not None and columns.origin != "frame"
+        if is_stored(X) or (from_files and frame_columns(X)):
+            return open_for(model, X)
+        if not from_files:  # scikit-learn's rule for names
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            if columns and needs_reading(X, Selection(like=columns)):
+                return open_for(model, X)
         matrix = inputs.checked_matrix(self, X)
-        inputs.require_width(self, matrix)
+        inputs.require_width(self, model, matrix)
         return as_source(matrix)
 
-    def _stacked(
-        self, function: Callable[[Model, Block], np.ndarray], X: Any, labelled: bool = False
-    ) -> np.ndarray:
-        source = self._source(X, labelled)
-        executor = choose_executor(self.n_jobs)
+    def _stacked(self, function: Callable[[Model, Block], np.ndarray], X: Any) -> np.ndarray:
+        source, executor = self._source(X), choose_executor(self.n_jobs)
         return np.concatenate(list(scoring_map(function, self._model, source, executor)))
-
-    def _name(self, feature: int) -> Any:
-        names = getattr(self, "feature_names_in_", ())
-        return names[feature] if feature < len(names) else feature
 
     def _id(self, feature: Any) -> int:
         if not isinstance(feature, str):
             return int(feature)
-        names = list(getattr(self, "feature_names_in_", ()))
+        names = self._model.columns.features if self._model.columns else []
         if feature not in names:
             raise StreamhikError(f"no feature is named {feature!r}")
         return names.index(feature)
@@ -169,9 +181,12 @@ class AdditiveEstimator(CertifiedEstimator):
         self._alphas = alphas
         return model
 
-    def _adopt(self, model: Model, label: str | None) -> None:
-        self._model, self._label = model, label
-        self.n_features_in_, self.intercept_ = model.n_columns, model.intercepts
+    def _adopt(self, model: Model) -> None:
+        self._model, self.intercept_ = model, model.intercepts
+        self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns
+        self.__dict__.pop("feature_names_in_", None)
+        if model.columns:
+            self.feature_names_in_ = np.array(model.columns.names, object)
         self._adopt_certificate(model.certificate)
 
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:

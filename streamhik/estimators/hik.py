@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_consistent_length, validate_data
+from sklearn.utils.validation import check_consistent_length
 
-from streamhik.data.blocks import Block, Source
+from streamhik.data.blocks import Block
 from streamhik.data.labels import as_labels
-from streamhik.data.sources import as_source, is_stored
+from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
@@ -39,8 +39,8 @@ def _is_logistic(classifier: "HIKClassifier") -> bool:
 class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     """An SVM with the histogram intersection kernel, or another additive one, trained streaming.
 
-    X is a SciPy, NumPy or Dask matrix, a data frame, a store, or the path or URL of a store or
-    of LIBSVM text. Stores and text bring their own labels.
+    X is a SciPy, NumPy or Dask matrix, a data frame, AnnData, a store, or the path or URL of a
+    store, a table or LIBSVM text. Files bring their own labels.
 
     Parameters
     ----------
@@ -91,7 +91,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     n_features_in_ : int
         The width of X.
     feature_names_in_ : ndarray
-        The column names, after a fit on a data frame.
+        The column names, if the data had any.
     intercept_ : ndarray
         One for each column of `decision_function`.
     C_ : float
@@ -132,7 +132,10 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         sample_weight: Any = None,
         *,
         multilabel: bool = False,
-        label: str | None = None,
+        label: Column | None = None,
+        layer: str | None = None,
+        ignore: ColumnList = None,
+        categorical: ColumnList = None,
     ) -> Self:
         """Train.
 
@@ -147,8 +150,12 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             A factor on C for each row.
         multilabel : bool, default False
             Whether the rows of a text file have lists of labels.
-        label : str, optional
-            The column of an AnnData store's obs that holds the labels.
+        label : str or int, optional
+            The column of a table, or of AnnData's obs, that holds the labels.
+        layer : str, optional
+            The layer of AnnData to read in place of X, or "raw".
+        ignore, categorical : list, optional
+            A table's columns to leave out, and those whose numbers are categories.
 
         Returns
         -------
@@ -156,8 +163,16 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             Itself, fitted.
         """
         options = self._options()
-        source, indicator_width = self._labelled_source(X, y, multilabel, label)
-        self._adopt(self._train(source, options, sample_weight), label, indicator_width)
+        source, indicator_width = self._labelled_source(
+            X,
+            y,
+            multilabel=multilabel,
+            label=label,
+            layer=layer,
+            ignore=ignore,
+            categorical=categorical,
+        )
+        self._adopt(self._train(source, options, sample_weight), indicator_width)
         if self._model.one_class:
             warnings.warn(_ONE_CLASS, stacklevel=2)
         self._warn_if_short()
@@ -229,8 +244,9 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         float
             From 0 to 1.
         """
+        weights = inputs.checked_weights(sample_weight)
         if y is None:
-            right = self._stacked(_right, X, labelled=True)
+            right = self._stacked(_right, X)
         else:
             decided = self._stacked(_decide, X)
             y = inputs.checked_labels(y, self._model.multilabel)
@@ -238,26 +254,14 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             if inputs.indicator_width(y) == len(self.classes_):
                 labels = self.classes_[labels]
             right = _matches(self._model.rule, decided, labels, indptr)
-        weights = inputs.checked_weights(sample_weight)
         check_consistent_length(right, weights)
-        return float(np.average(right, weights=weights))
+        known = inputs.with_labels(right)
+        return float(np.average(right[known], weights=None if weights is None else weights[known]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-    def _labelled_source(
-        self, X: Any, y: Any, multilabel: bool, label: str | None
-    ) -> tuple[Source, int | None]:
-        """The rows to train on, and the width of y if it is an indicator."""
-        if is_stored(X):
-            self.__dict__.pop("feature_names_in_", None)
-            return as_source(X, y, multilabel=multilabel, label=label), None
-        matrix = inputs.checked_matrix(self, X)
-        validate_data(self, X, y, skip_check_array=True)
-        y = inputs.checked_labels(y, multilabel)
-        return as_source(matrix, y, multilabel=multilabel, label=label), inputs.indicator_width(y)
 
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         binary = scores.shape[1] == 1 and not self._model.multilabel
@@ -271,8 +275,8 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         wide[..., self._model.classes] = columns
         return wide
 
-    def _adopt(self, model: Model, label: str | None, indicator_width: int | None = None) -> None:
-        super()._adopt(model, label)
+    def _adopt(self, model: Model, indicator_width: int | None = None) -> None:
+        super()._adopt(model)
         self.classes_ = np.arange(indicator_width) if indicator_width else model.classes
         self.intercept_ = self._widened(model.intercepts, absent=-1)
 
@@ -288,7 +292,8 @@ def _probabilities(model: Model, block: Block) -> np.ndarray:
 def _right(model: Model, block: Block) -> np.ndarray:
     if block.labels is None:
         raise StreamhikError("score needs y, because X has no labels of its own")
-    return _matches(model.rule, _decide(model, block), block.labels, block.label_indptr)
+    right = _matches(model.rule, _decide(model, block), block.labels, block.label_indptr)
+    return right if block.unlabelled is None else np.where(block.unlabelled, np.nan, right)
 
 
 def _matches(rule: Rule, decided: np.ndarray, labels: Any, indptr: np.ndarray | None) -> np.ndarray:

@@ -9,6 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask
 from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.model import Model
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
@@ -43,16 +44,28 @@ def checked_weights(sample_weight: Any) -> np.ndarray | None:
     return weights
 
 
-def require_width(estimator: Any, X: Any) -> None:
+def with_labels(truth: np.ndarray) -> np.ndarray:
+    """Which rows count towards a score: those that are not NaN."""
+    if np.isnan(truth).all():
+        raise StreamhikError("no row has a label to compare with")
+    return ~np.isnan(truth)
+
+
+def require_width(estimator: Any, model: Model, X: Any) -> None:
     """A column is an id, so a matrix of another width may have every feature in the wrong place."""
-    found, expected = X.shape[1], estimator.n_features_in_
+    found, expected = X.shape[1], model.n_columns
     if found == expected:
+        return
+    # Files differ in their largest id. But a column that has become the first shows a shift.
+    if model.any_width and (0 in model.features or not abs(X[:, :1]).sum()):
         return
     message = (
         f"X has {found} features, but {type(estimator).__name__} is expecting {expected} features"
         " as input."
     )
-    if abs(found - expected) == 1:
+    if model.columns and model.columns.origin != "frame":
+        message += " To match them by name, give a store, AnnData or a data frame."
+    elif model.any_width or abs(found - expected) == 1:
         message += (
             " In streamhik a column is the id as written in the file, so a file whose ids start at"
             " 1 leaves column 0 empty, while load_svmlight_file drops that column unless it is"

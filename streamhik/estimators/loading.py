@@ -43,5 +43,5 @@ def load(
 
     model = read_model(path)
     estimator = HIKRegressor() if model.options.regression else HIKClassifier()
-    estimator._adopt_options(model.options)._adopt(model, None)
+    estimator._adopt_options(model.options)._adopt(model)
     return estimator

@@ -1,6 +1,6 @@
 """Figures of a model's curves, its convergence and its test results. They need the `plot` extra."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +21,9 @@ _MOST_CLASSES = 6
 _WIDEST_LINEAR_RANGE = 100
 
 
-def curves(model: Model, titles: Mapping[int, str], label: Any = None) -> "Figure":
-    """A panel for each feature id in `titles`, for one class or for those that it moves most."""
+def curves(model: Model, features: Sequence[int], label: Any = None) -> "Figure":
+    """A panel for each feature id, for one class or for those that they move most."""
+    titles = {f: str(model.name_of(f)) if model.columns else f"feature {f}" for f in features}
     if not titles:
         raise StreamhikError("there is no feature to plot")
     columns = min(len(titles), _PANELS_A_ROW)

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_consistent_length
 
-from streamhik.data.blocks import Block, Source
-from streamhik.data.sources import as_source, is_stored
+from streamhik.data.blocks import Block
+from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
@@ -72,7 +72,7 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
     n_features_in_ : int
         The width of X.
     feature_names_in_ : ndarray
-        The column names, after a fit on a data frame.
+        The column names, if the data had any.
     intercept_ : ndarray
         One value, which includes the target's mean.
     C_ : float
@@ -106,7 +106,15 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
     n_jobs: int | None = None
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, label: str | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        label: Column | None = None,
+        layer: str | None = None,
+        ignore: ColumnList = None,
+        categorical: ColumnList = None,
     ) -> Self:
         """Train.
 
@@ -118,8 +126,12 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
             One number a row. Stores and text bring their own.
         sample_weight : array, optional
             A factor on C for each row.
-        label : str, optional
-            The column of an AnnData store's obs that holds the target.
+        label : str or int, optional
+            The column of a table, or of AnnData's obs, that holds the target.
+        layer : str, optional
+            The layer of AnnData to read in place of X, or "raw".
+        ignore, categorical : list, optional
+            A table's columns to leave out, and those whose numbers are categories.
 
         Returns
         -------
@@ -127,9 +139,10 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
             Itself, fitted.
         """
         options = self._options()
-        self._adopt(
-            self._train(self._labelled_source(X, y, False, label)[0], options, sample_weight), label
+        source, _ = self._labelled_source(
+            X, y, label=label, layer=layer, ignore=ignore, categorical=categorical
         )
+        self._adopt(self._train(source, options, sample_weight))
         self._warn_if_short()
         return self
 
@@ -165,24 +178,21 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         float
             1 at best.
         """
-        y, predicted = (
-            self._stacked(_beside_target, X, True).T if y is None else (y, self.predict(X))
-        )
-        return float(r2_score(y, predicted, sample_weight=sample_weight))
+        if y is not None:
+            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+        pairs, weights = self._stacked(_beside_target, X), inputs.checked_weights(sample_weight)
+        check_consistent_length(pairs, weights)
+        known = inputs.with_labels(pairs[:, 0])
+        weights = None if weights is None else weights[known]
+        return float(r2_score(*pairs[known].T, sample_weight=weights))
 
-    def _labelled_source(
-        self, X: Any, y: Any, multilabel: bool, label: str | None
-    ) -> tuple[Source, None]:
-        if is_stored(X):
-            self.__dict__.pop("feature_names_in_", None)
-            return as_source(X, y, multilabel=multilabel, label=label), None
-        matrix = inputs.checked_matrix(self, X)
-        validate_data(self, X, y, skip_check_array=True)
-        y = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
-        return as_source(matrix, y, multilabel=multilabel, label=label), None
+    def _checked_y(self, y: Any, multilabel: bool) -> Any:
+        return column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
 
 
 def _beside_target(model: Model, block: Block) -> np.ndarray:
     if block.labels is None or block.labels.dtype.kind == "U" or block.label_indptr is not None:
         raise StreamhikError("score needs y, because X has no numeric target of its own")
-    return np.column_stack([block.labels, model.scores(block)])
+    gaps = block.unlabelled
+    targets = block.labels if gaps is None else np.where(gaps, np.nan, block.labels)
+    return np.column_stack([targets, model.scores(block)])

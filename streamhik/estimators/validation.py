@@ -7,6 +7,7 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
+from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import checked_weights
@@ -25,7 +26,10 @@ def cross_validate(
     folds: int = 5,
     sample_weight: Any = None,
     multilabel: bool = False,
-    label: str | None = None,
+    label: Column | None = None,
+    layer: str | None = None,
+    ignore: ColumnList = None,
+    categorical: ColumnList = None,
     metric: str | None = None,
     regression: bool = False,
     **parameters: Any,
@@ -34,7 +38,7 @@ def cross_validate(
 
     Parameters
     ----------
-    X, y, sample_weight, multilabel, label
+    X, y, sample_weight, multilabel, label, layer, ignore, categorical
         As in `HIKClassifier.fit`.
     Cs : list of float, optional
         By default 1/16, 1/4, 1, 4 and 16 times the default C.
@@ -57,7 +61,15 @@ def cross_validate(
     if "C" in parameters or isinstance(Cs, Real):
         raise StreamhikError("cross_validate takes a list of values of C, as in Cs=[0.1, 1]")
     estimator = (HIKRegressor if regression else HIKClassifier)(**parameters)
-    source, _ = estimator._labelled_source(X, y, multilabel, label)
+    source, _ = estimator._labelled_source(
+        X,
+        y,
+        multilabel=multilabel,
+        label=label,
+        layer=layer,
+        ignore=ignore,
+        categorical=categorical,
+    )
     goal = CrossValidation((None if Cs is None else list(Cs)) or None, folds, metric)
     options = estimator._options()
     metric_for(metric, options, source.schema.multilabel)  # refused before any row is read

@@ -22,10 +22,12 @@ _HEADER = "header.json"
 # The first bytes tell the kind, so that a file without its end is still known as ours.
 _START = re.compile(rb'PK\x03\x04.{26}header\.json\{"format": "streamhik", "kind": "(\w+)"', re.S)
 _READ_BYTES = 1 << 20
+HDF5, HDF5_START = "file of HDF5", b"\x89HDF"
+STORE_KINDS = ("store", HDF5)
 
 
 def kind_of(path: PathLike) -> str | None:
-    """What `path` holds: "store" for any Zarr group, an archive's kind, or None."""
+    """What `path` holds: "store" for any Zarr group, HDF5, an archive's kind, or None."""
     if is_stream(os.fspath(path)):
         return None
     url = absolute(path)
@@ -37,8 +39,10 @@ def kind_of(path: PathLike) -> str | None:
                 return "store"
         if not fs.isfile(inner):
             return None
-        start = _START.match(_head(fs, inner))
-    return start[1].decode() if start else None
+        head = _head(fs, inner)
+    if start := _START.match(head):
+        return start[1].decode()
+    return HDF5 if head.startswith(HDF5_START) else None
 
 
 def _head(fs: "AbstractFileSystem", path: str) -> bytes:
@@ -139,8 +143,8 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator[Archive]:
         raise StreamhikError(f"{name}: no such file")
     if found is None:
         raise StreamhikError(f"{name} is not a streamhik {kind}, or its first bytes are damaged")
-    if found == "store":
-        raise StreamhikError(f"{name} is a store, not a {kind}")
+    if found in STORE_KINDS:
+        raise StreamhikError(f"{name} is a {found}, not a {kind}")
     with fs.open(inner, "rb") as file:
         archive = Archive(file, name, kind)
         if archive.kind != kind:

@@ -18,7 +18,14 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_SUFFIXES = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
+_SUFFIXES = {
+    ".gz": "gzip",
+    ".tgz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "xz",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+}
 _READ_BYTES = 1 << 16
 # Each library has a file class of its own, and they share no type.
 _READERS: dict[str, Callable[[Any], Any]] = {

@@ -40,7 +40,8 @@ class Fit:
         self._certificates: list[Certificate] = []
 
     def begin(self, plan: Plan, shares: Shares) -> Work:
-        self._plan, self._width, saved = plan, shares.source.schema.width, None
+        self._plan, self._schema, saved = plan, shares.source.schema, None
+        self._from_files = bool(shares.source.paths) or self._schema.width is None
         self._tables = ScratchArrays(shares.budget.spare // FINISHED_PART, plan.options.scratch)
         if self._folder:
             fingerprint = {"data": shares.fingerprint(), **plan.fingerprint()}
@@ -71,7 +72,7 @@ class Fit:
         return Model(
             classes=plan.targets.classes,
             multilabel=plan.targets.multilabel,
-            n_columns=self._width or int(plan.encoder.features.max(initial=-1)) + 1,
+            n_columns=self._schema.width or int(plan.encoder.features.max(initial=-1)) + 1,
             encoder=plan.encoder,
             tables=self._tables,
             intercepts=np.array([self._intercepts[n] for n in range(len(self._tables))]),
@@ -80,6 +81,8 @@ class Fit:
             options=replace(plan.options, memory=None, scratch=None),
             certificate=Certificate.join(self._certificates),
             method=", ".join(sorted(self._methods - {""})) or None,
+            columns=self._schema.columns,
+            any_width=self._from_files and not self._schema.columns,
             one_class=self._gives_one_class(),
         )
 

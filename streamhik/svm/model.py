@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.data.names.columns import Columns
 from streamhik.files.scratch import ScratchArrays
 from streamhik.runtime.compiler import compiled, u64
 from streamhik.runtime.errors import StreamhikError
@@ -34,6 +35,8 @@ class Model:
     options: Options
     certificate: Certificate
     method: str | None = None  # by which it was solved; older files do not say
+    columns: Columns | None = None  # if the features have names
+    any_width: bool = False  # whether a column is an id from a file, whose width is by chance
     one_class: bool = False  # whether training saw it give every row the same; not saved
 
     @property
@@ -44,6 +47,10 @@ class Model:
     @property
     def levels(self) -> np.ndarray:
         return self.encoder.levels.values
+
+    def name_of(self, feature: int) -> str | int:
+        named = self.columns and feature < len(self.columns.features)
+        return self.columns.features[feature] if self.columns and named else feature
 
     def in_memory(self) -> "Model":
         """The model with its tables side by side, so that one cache line scores many classes."""
@@ -79,7 +86,9 @@ class Model:
         """The value of each level, and the feature's (levels, problems) scores there."""
         rows = np.flatnonzero(self.features == feature)
         if not len(rows):
-            raise StreamhikError(f"feature {feature} did not occur in the training data")
+            raise StreamhikError(
+                f"feature {self.name_of(feature)!r} did not occur in the training data"
+            )
         scaling = self.encoder.scaling
         unit = 1 if scaling.rows else scaling.divisors(self.features[rows])[0]
         return self.levels * unit, self._packed[rows[0]].astype(np.float64)
@@ -102,6 +111,7 @@ class Model:
             "multilabel": self.multilabel,
             "regression": self.options.regression,
             "features": len(self.features),
+            "named": bool(self.columns),
             **self.options.stored(),
             "levels": len(self.levels),
             "method": self.method,

@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from streamhik.data.names.columns import Columns
 from streamhik.files.archive import Archive, open_archive, write_archive
 from streamhik.files.paths import PathLike
 from streamhik.runtime.errors import StreamhikError
@@ -26,9 +27,11 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
         "options": model.options.stored(),
         "report": asdict(model.certificate),
         "method": model.method,
+        "columns": model.columns and model.columns.stored(),
+        "any_width": model.any_width,
     }
     # Releases that know only version 1 can still read the models that they could have trained.
-    newer = model.options.regression or model.options.loss == "logistic"
+    newer = model.options.regression or model.options.loss == "logistic" or model.columns
     write_archive(path, KIND, VERSION if newer else 1, header, _arrays(model), overwrite=overwrite)
 
 
@@ -95,6 +98,8 @@ def _read(archive: Archive) -> Model:
     packed = np.empty((len(features), len(values), problems), np.float32)
     for problem in range(problems):
         packed[:, :, problem] = member(f"tables/{problem}", np.float32, *packed.shape[:2])
+    columns = Columns.restore(header["columns"]) if header.get("columns") else None
+    _require(not columns or features.max(initial=-1) < columns.width, "a feature has no name")
     history = [(number, gap) for number, gap in header["report"]["history"]]
     return Model(
         classes,
@@ -108,6 +113,8 @@ def _read(archive: Archive) -> Model:
         options,
         Certificate(**{**header["report"], "history": history}),
         header.get("method"),
+        columns,
+        bool(header.get("any_width")),
     )
 
 

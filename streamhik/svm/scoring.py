@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
+from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.svm.metrics.tally import Tally, tally_of
 from streamhik.svm.model import Model
 
 R = TypeVar("R")
+
+
+def open_for(model: Model, data: object, **selected: Any) -> Source:
+    """The data, with the ids that the model has for its features."""
+    return as_source(data, multilabel=model.multilabel, like=model.columns, **selected)
 
 
 def scoring_map(
@@ -33,6 +39,7 @@ def _counted(function: Callable[[Model, Block], R], model: Model, block: Block) 
 
 
 def tally_block(model: Model, block: Block) -> Tally:
+    block = block.labelled()
     if block.labels is None:
         raise StreamhikError("the rows have no labels to compare with")
     return tally_of(model.rule, model.scores(block), block.labels, block.label_indptr)

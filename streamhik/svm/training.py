@@ -7,6 +7,7 @@ from streamhik.data.blocks import Source
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.executor import Executor
 from streamhik.svm.encoding.annotations import Weights
+from streamhik.svm.encoding.classes import require_labels
 from streamhik.svm.options import Options
 from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
@@ -39,6 +40,8 @@ def train(
     reserved: int = 0,
 ) -> R:
     """`reserved` bytes of the budget are the caller's own."""
+    require_labels(source)
+    reserved += source.schema.nbytes
     if not source.paths or goal.stays_here:  # only this process can read the rows
         executor = executor.local
     with closing(Shares(source, options, Budget(options.memory, reserved), executor)) as shares:

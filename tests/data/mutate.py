@@ -7,6 +7,7 @@ import numpy as np
 
 from streamhik.data.libsvm import scanner
 from streamhik.data.libsvm.diagnosis import BadLine
+from streamhik.data.libsvm.dialect import Dialect
 from streamhik.data.libsvm.parser import parse, text_buffer
 
 SEEDS = [
@@ -49,7 +50,7 @@ def parsed(content, multilabel):
     text = text_buffer(len(content))
     text[: len(content)] = np.frombuffer(content, np.uint8)
     try:
-        block, _ = parse(text, multilabel)
+        block, _ = parse(text, Dialect(multilabel=multilabel))
     except BadLine as bad:
         assert bad.cause.isprintable()
         return None

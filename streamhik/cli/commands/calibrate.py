@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamhik.cli.common import Result, check_output, job_options, warn_if_short
-from streamhik.cli.training_options import label_option
+from streamhik.cli.reading_options import label_option
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.options import Options
 

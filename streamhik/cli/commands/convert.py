@@ -5,17 +5,18 @@ from typing import Any
 import click
 
 from streamhik.cli.common import Result, job_options
+from streamhik.cli.reading_options import reading_options
 
 
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.argument("store")
 @click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4.")
-@click.option("--label", metavar="COLUMN", help="An AnnData input's column of labels, in obs.")
+@reading_options
 @click.option("--overwrite", is_flag=True, help="Replace STORE, once the new one is whole.")
 @job_options
 def convert(inputs: tuple[str, ...], store: str, threads: int | None, **flags: Any) -> Result:
-    """Convert LIBSVM text to a store.
+    """Convert LIBSVM text, a table or AnnData to a store.
 
     Each INPUT is a file, a glob or a URL, plain or ending in .gz, .bz2, .xz or .zst; - is standard
     input. STORE is a new folder or an s3:// URL.

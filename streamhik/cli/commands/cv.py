@@ -45,7 +45,7 @@ def cv(
     threads: int | None,
     **flags: Any,
 ) -> Result:
-    """Score each C by cross-validation on DATA, a store or LIBSVM text, and name the best."""
+    """Score each C by cross-validation on DATA, and name the best."""
     return validated(data, Cs, folds, metric, threads, flags)
 
 

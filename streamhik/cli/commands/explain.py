@@ -16,6 +16,7 @@ from streamhik.cli.common import (
     output_options,
     threads_option,
 )
+from streamhik.cli.reading_options import layer_option
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ _PICTURES = ("png", "svg", "pdf")
 @click.option(
     "--plot-reliability", metavar="FILE", help="Draw how true the probabilities are there."
 )
-@click.option("--label", "column", metavar="COLUMN", help="An AnnData store's labels, for those.")
+@click.option("--label", "column", metavar="COLUMN", help="The column of labels, for those.")
+@layer_option
 @threads_option
 @output_options
 def explain(
@@ -51,20 +53,20 @@ def explain(
     plot_curves: str | None,
     plot_gap: str | None,
     column: str | None,
+    layer: str | None,
     threads: int | None,
     **judging: str | None,
 ) -> Result:
     """List the features that matter most to MODEL, or to its score for one row of DATA."""
-    from streamhik.data.sources import as_source
     from streamhik.estimators import explanation, plots
     from streamhik.runtime.executor import choose_threads
     from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, label_text
     from streamhik.svm.metrics.tally import Hits
     from streamhik.svm.model_file import read_model
-    from streamhik.svm.scoring import scoring_map, tally_block
+    from streamhik.svm.scoring import open_for, scoring_map, tally_block
 
-    if data is None and row is not None:
-        raise click.UsageError("--row needs DATA")
+    if data is None and (row, layer) != (None, None):
+        raise click.UsageError(f"--{'layer' if row is None else 'row'} needs DATA")
     judged = {flag[5:].replace("_", "-"): file for flag, file in judging.items() if file}
     if judged and data is None:
         raise click.UsageError(f"--plot-{next(iter(judged))} needs DATA with labels")
@@ -81,7 +83,7 @@ def explain(
     fields: dict[str, Any] = {}
     os.environ["MPLBACKEND"] = "agg"  # files only, even where there is a screen
     if judged:
-        source = as_source(data, multilabel=model.multilabel, label=column)
+        source = open_for(model, data, label=column, layer=layer)
         hits = reduce(add, scoring_map(tally_block, model, source, choose_threads(threads)))
         assert isinstance(hits, Hits)
         for kind, file in judged.items():
@@ -89,7 +91,7 @@ def explain(
     if data is None or (judged and row is None):
         heading, listed = "influence", explanation.top_features(model, top, label)
     else:
-        block = explanation.row_of(as_source(data, multilabel=model.multilabel), row or 0)
+        block = explanation.row_of(open_for(model, data, layer=layer), row or 0)
         label, intercept, terms = explanation.contributions(model, block, label)
         score = intercept + sum(term for _, term in terms)
         fields = {"score": score, "intercept": intercept}
@@ -99,14 +101,18 @@ def explain(
 
     if plot_curves:
         seen = [feature for feature, _ in listed if feature in model.features]
-        _save(plots.curves(model, {f: f"feature {f}" for f in seen}, label), plot_curves)
+        _save(plots.curves(model, seen, label), plot_curves)
     if plot_gap:
         _save(plots.gap(model), plot_gap)
-    text = aligned({"feature": heading} | {str(f): f"{value: .6g}" for f, value in listed})
+    names = [model.name_of(feature) for feature, _ in listed]
+    shown = [str(name) if str(name).isprintable() else repr(name) for name in names]
+    text = aligned(
+        [("feature", heading), *zip(shown, (f"{v: .6g}" for _, v in listed), strict=True)]
+    )
     if fields:
         whose = "prediction" if label is None else f"class {label_text(label)}: score"
         text = f"{whose} {score:.6g}, intercept {intercept:.6g}\n{text}"
-    fields |= {"features": [f for f, _ in listed], heading: [value for _, value in listed]}
+    fields |= {"features": names, heading: [value for _, value in listed]}
     return Result(fields, text, is_answer=True)
 
 

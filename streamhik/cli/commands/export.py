@@ -3,17 +3,24 @@
 import click
 
 from streamhik.cli.common import Result, output_options, threads_option
+from streamhik.cli.reading_options import label_option, layer_option
 
 
 @click.command()
 @click.argument("store")
 @click.argument("file")
-@click.option("--label", metavar="COLUMN", help="An AnnData store's column of labels, in obs.")
+@label_option
+@layer_option
 @click.option("--overwrite", is_flag=True, help="Replace FILE, once the new one is whole.")
 @threads_option
 @output_options
 def export(
-    store: str, file: str, label: str | None, overwrite: bool, threads: int | None
+    store: str,
+    file: str,
+    label: str | None,
+    layer: str | None,
+    overwrite: bool,
+    threads: int | None,
 ) -> Result:
     """Write STORE as LIBSVM text that converts back to the same store.
 
@@ -22,7 +29,7 @@ def export(
     from streamhik.data.export import export
     from streamhik.data.store.reader import open_store
 
-    opened = open_store(store, label=label)
+    opened = open_store(store, label=label, layer=layer)
     export(opened, file, overwrite=overwrite, n_jobs=threads)
     rows = opened.shape[0]
     return Result({"rows": rows}, f"{file}: {rows:,} rows", output=file)

@@ -16,13 +16,13 @@ _LONGEST_LIST = 20
 def info(path: str, verify: bool, threads: int | None) -> Result:
     """Describe the store, model or calibration at PATH."""
     fields = _describe(path, verify, threads)
-    text = aligned({name: _shown(value) for name, value in fields.items()})
+    text = aligned([(name, _shown(value)) for name, value in fields.items()])
     return Result(fields, text, is_answer=True)
 
 
 def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]:
     """All but a store are checked in full by being loaded."""
-    from streamhik.files.archive import kind_of
+    from streamhik.files.archive import STORE_KINDS, kind_of
     from streamhik.files.paths import absolute, filesystem
 
     kind = kind_of(path)
@@ -39,9 +39,9 @@ def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]
         from streamhik.calibration.matching.summary import Summary
 
         fields = Summary.load(path).describe()
-    elif fs.isfile(inner):
+    elif kind not in STORE_KINDS and fs.isfile(inner):
         raise StreamhikError(
-            f"{path} is not a store, a model or a calibration; if it is LIBSVM text,"
+            f"{path} is not a store, a model or a calibration; if it is text or a table,"
             " `streamhik convert` makes a store of it"
         )
     elif kind is None and not fs.exists(inner):

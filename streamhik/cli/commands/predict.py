@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamhik.cli.common import Result, check_output, job_options, warn_of_one_class
-from streamhik.cli.training_options import label_option
+from streamhik.cli.reading_options import label_option, layer_option
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -33,7 +33,9 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     metavar="T",
     help="Say yes above this probability or, without --loss logistic, this score.",
 )
+@click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
 @label_option
+@layer_option
 @job_options
 def predict(
     data: tuple[str, ...],
@@ -43,23 +45,24 @@ def predict(
     probabilities: bool,
     b: int,
     threshold: float | None,
+    row_names: bool,
     label: str | None,
+    layer: str | None,
     threads: int | None,
 ) -> Result:
     """Write a predicted label for each row of DATA to OUTPUT ('-': standard output).
 
-    DATA is a store or LIBSVM text. If it has labels, the metrics are printed. When MODEL is a
+    If DATA has labels, the metrics are printed. When MODEL is a
     calibration, DATA is its views, in the order given to `calibrate`.
     """
     from streamhik.cli.prediction_text import summary
-    from streamhik.data.sources import as_source
     from streamhik.files.archive import kind_of
     from streamhik.files.atomic import atomic_file
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm.metrics.rule import Rule
     from streamhik.svm.metrics.tally import added
     from streamhik.svm.model_file import read_model
-    from streamhik.svm.scoring import scoring_map
+    from streamhik.svm.scoring import open_for, scoring_map
 
     if scores and (probabilities or b):
         raise click.UsageError("give --scores or --probabilities, not both")
@@ -68,6 +71,8 @@ def predict(
     if kind_of(path) == "calibration":
         from streamhik.calibration.learning.calibration_file import score_views
 
+        if row_names or layer:
+            raise click.UsageError("--row-names and --layer need a model, not a calibration")
         check_output(output, list(data))
         classes, scored = score_views(path, list(data), label, executor)
         text = _text(Rule(classes), columns, threshold)
@@ -75,7 +80,8 @@ def predict(
     else:
         model = read_model(path)
         text = _text(model.rule, columns, threshold)
-        source = as_source(list(data), multilabel=model.multilabel, label=label)
+        chosen = {"label": label, "layer": layer, "row_names": row_names}
+        source = open_for(model, list(data), **chosen)
         check_output(output, source.paths or list(data))
         batches = scoring_map(text.of_block, model, source, executor)
 

@@ -45,7 +45,7 @@ def train(
     threads: int | None,
     **flags: Any,
 ) -> Result:
-    """Train an SVM on DATA, a store or LIBSVM text, and save it as MODEL.
+    """Train an SVM on DATA (LIBSVM text, a table, a store or AnnData), and save it as MODEL.
 
     With one argument, MODEL is its file name with .model added, in the current folder.
     """
@@ -68,8 +68,8 @@ def train(
         data, path = (path,), _default_name(path)
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
-    source, options, sample_weight = open_flags(data, **flags)
     check_writable(path, "model", overwrite=overwrite)
+    source, options, sample_weight = open_flags(data, **flags)
     folder = _checkpoint_folder(path, options.scratch)
     goal = Fit(checkpoint=folder, resume=resume)
     model = training.train(source, options, choose_executor(threads), goal, sample_weight)

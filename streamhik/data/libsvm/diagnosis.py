@@ -4,19 +4,27 @@ import math
 import re
 from itertools import islice
 
+from streamhik.data.libsvm.dialect import Dialect, counts_in
 from streamhik.data.libsvm.scanner import MAX_ID
 
 _ROW = re.compile(rb"(?<![^\r\n])(?:\xef\xbb\xbf)?+[ \t]*+([^\r\n#]+)")
 _NUMBER = re.compile(rb"[+-]?(\d++\.?+\d*+|\.\d++)([eE][+-]?\d++)?")
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103
+_LONGEST_WORD = 256
+_IN_LABELS = bytes(range(ord(" ") + 1, 256))
+_OTHER_FORMATS = {
+    rb"(?i)@(relation|attribute|data)\b|%(?!%)": "ARFF; save it as CSV",
+    rb"%%MatrixMarket": "a Matrix Market file; read it with scipy.io.mmread",
+    rb"[^|]*(?<![^ \t])('\S*)?\|": "Vowpal Wabbit's text, whose features have names and no ids",
+    rb"\S+\s+\d+:\d+:[-+.\d]": "libffm's field:id:value; take the fields out",
+}
 _OTHER_FILES = {
     (b"\xff\xfe", b"\xfe\xff"): "this is UTF-16 or UTF-32 text; save it as UTF-8",
     (b"\x1f\x8b",): "this is gzip data; end the name in .gz, or pipe it through zcat",
     (b"BZh",): "this is bzip2 data; end the name in .bz2, or pipe it through bzcat",
     (b"\xfd7zXZ",): "this is xz data; end the name in .xz, or pipe it through xzcat",
     (b"\x28\xb5\x2f\xfd",): "this is zstd data; end the name in .zst, or pipe it through zstdcat",
-    (b"PK\x03\x04",): "this is a zip archive, not LIBSVM text; unpack it first",
-    (b"\x89HDF",): "this is HDF5, not LIBSVM text; save AnnData with write_zarr, not as .h5ad",
+    (b"PK\x03\x04",): "this is a zip archive; end the name in .zip, or unpack it",
 }
 
 
@@ -27,10 +35,10 @@ class BadLine(Exception):
         self.offset, self.cause = offset, cause
 
 
-def diagnose(text: bytes, row: int, multilabel: bool) -> tuple[int, str]:
+def diagnose(text: bytes, row: int, dialect: Dialect) -> tuple[int, str]:
     """Where row number `row` of `text` starts, and what is wrong with it."""
     line = next(islice(_ROW.finditer(text), row, None))
-    return line.start(), _line_fault(line[1], multilabel) or "this is not LIBSVM text"
+    return line.start(), _line_fault(line[1], dialect) or "this is not LIBSVM text"
 
 
 def value_fault(token: bytes) -> str | None:
@@ -50,6 +58,14 @@ def label_fault(token: bytes) -> str | None:
     return None
 
 
+def word_fault(token: bytes) -> str | None:
+    if not 0 < len(token) <= _LONGEST_WORD:
+        return f"is empty, or longer than the limit of {_LONGEST_WORD} bytes"
+    if b":" in token:
+        return "has a colon"
+    return None if token.decode(errors="ignore").encode() == token else "is not UTF-8"
+
+
 def _number_fault(token: bytes) -> str | None:
     if _NUMBER.fullmatch(token):
         return None
@@ -62,15 +78,26 @@ def _number_fault(token: bytes) -> str | None:
     return "is not a number"
 
 
-def _line_fault(line: bytes, multilabel: bool) -> str | None:
+def _line_fault(line: bytes, dialect: Dialect) -> str | None:
+    multilabel, words = dialect.multilabel, dialect.labels == "strings"
     for starts, advice in _OTHER_FILES.items():
         if line.startswith(starts):
             return advice
     if line[257:262] == b"ustar":
-        return "this is a tar archive, not LIBSVM text; unpack it first"
+        return "this is a tar archive; end the name in .tar, or unpack it"
     if b"\0" in line:
         return "this is binary data or UTF-16, not LIBSVM text (it has NUL bytes)"
-    if odd := re.search(rb"[^\t -~]", line):
+    for pattern, what in _OTHER_FORMATS.items():
+        if re.match(pattern, line):
+            return f"this is not LIBSVM text, but {what}"
+    if counts_in(line + b"\n"):
+        return (
+            "this is not a row of LIBSVM text; as the Extreme Classification header it needs"
+            " --multilabel, and as a row of a table it needs --label"
+        )
+    if odd := re.compile(rb"[^\t -~]").search(
+        line, len(line) - len(line.lstrip(_IN_LABELS)) if words else 0
+    ):
         character = line[odd.start() : odd.start() + 4].decode(errors="replace")[0]
         return f"the character {character!a} cannot stand outside a comment in LIBSVM text"
 
@@ -78,18 +105,23 @@ def _line_fault(line: bytes, multilabel: bool) -> str | None:
     assert head is not None
     first, tokens = head[1], head[2].split()
     if b":" not in line and (len(tokens) > 1 or re.search(rb"[;,].*[;,]|;|[A-Za-z].*,", line)):
-        return "this is not LIBSVM text (label id:value id:value ...); it looks like a table or CSV"
+        return (
+            "this is not LIBSVM text (label id:value id:value ...); it looks like a table or CSV,"
+            " which needs --label or a name that ends in .csv"
+        )
     if b":" in first and b"," not in first.partition(b":")[0]:
-        if not multilabel:
-            return f"the row starts with {_show(first)}, not a label; to predict, any will do"
+        if dialect.labels and not multilabel:
+            return f"the label is missing: the row starts with {_show(first)}, and others have one"
         tokens = line.split()
+    elif not dialect.labels:
+        return f"the row starts with the label {_show(first)}, but it is missing from earlier rows"
     elif b"," in first and not multilabel:
         if b":" in first:
             return "this is not LIBSVM text: blanks, not commas, separate the label and the pairs"
         return f"the label {_show(first)} has a comma; for several labels a row, use --multilabel"
     else:
         for label in first.split(b","):
-            if fault := label_fault(label.strip()):
+            if fault := (word_fault if words else label_fault)(label.strip()):
                 hint = "" if b":" in line else "; this is not LIBSVM text, or a title without '#'"
                 return f"the label {_show(label.strip())} {fault}{hint}"
     if tokens and tokens[0].startswith(b"qid:"):
@@ -121,4 +153,4 @@ def _pairs_fault(tokens: list[bytes]) -> str | None:
 
 
 def _show(token: bytes) -> str:
-    return repr(token[:40].decode() + "..." * (len(token) > 40))
+    return repr(token[:40].decode(errors="replace") + "..." * (len(token) > 40))

@@ -5,7 +5,8 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.labels import sort_sets
 from streamhik.data.libsvm import scanner
-from streamhik.data.libsvm.diagnosis import BadLine, diagnose, label_fault, value_fault
+from streamhik.data.libsvm.diagnosis import BadLine, diagnose, label_fault, value_fault, word_fault
+from streamhik.data.libsvm.dialect import Dialect
 
 
 def text_buffer(size: int) -> np.ndarray:
@@ -15,18 +16,20 @@ def text_buffer(size: int) -> np.ndarray:
     return text
 
 
-def parse(text: np.ndarray, multilabel: bool) -> tuple[Block, int]:
+def parse(text: np.ndarray, dialect: Dialect) -> tuple[Block, int]:
     """The rows in a `text_buffer`, and one more than the largest id written. Raises `BadLine`."""
+    labelled, multilabel = dialect.labels is not None, dialect.multilabel
+    words = dialect.labels == "strings"
     colons, commas, feeds, returns = scanner.count_marks(text)
     lines = feeds + returns
     indptr = np.zeros(lines + 1, np.int64)
     ids, values = np.empty(colons, np.int32), np.empty(colons, np.float32)
     label_indptr = np.zeros(lines + 1 if multilabel else 0, np.int64)
     labels = np.empty(lines + commas * multilabel, np.float64)
-    hard = np.empty((256, 3), np.int64)
+    hard = np.empty((256 + len(labels) * words, 3), np.int64)
     while True:  # once, unless the ids or the hard numbers need more room
         good, rows, largest, untidy, n_hard = scanner.scan(
-            text, multilabel, indptr, ids, values, label_indptr, labels, hard
+            text, labelled, multilabel, words, indptr, ids, values, label_indptr, labels, hard
         )
         if largest > np.iinfo(ids.dtype).max:
             ids = np.empty(colons, np.int64)
@@ -38,7 +41,12 @@ def parse(text: np.ndarray, multilabel: bool) -> tuple[Block, int]:
     width = largest + 1 if indptr[-1] else 0
 
     bad_rows = [] if good else [rows]
-    for start, stop, place in hard[:n_hard].tolist():
+    hard = hard[:n_hard]
+    if words:
+        labels, undecoded = _words(text, hard[hard[:, 2] < 0])
+        bad_rows += [_row_of(at, label_indptr) if multilabel else at for at in undecoded]
+        hard = hard[hard[:, 2] >= 0]
+    for start, stop, place in hard.tolist():
         token = text[start:stop].tobytes()
         if place >= 0 and value_fault(token):
             bad_rows.append(_row_of(place, indptr))
@@ -51,13 +59,22 @@ def parse(text: np.ndarray, multilabel: bool) -> tuple[Block, int]:
     if untidy and (repeating := scanner.tidy(indptr, ids, values)) >= 0:
         bad_rows.append(repeating)
     if bad_rows:
-        raise BadLine(*diagnose(text[: -scanner.PADDING].tobytes(), min(bad_rows), multilabel))
+        raise BadLine(*diagnose(text[: -scanner.PADDING].tobytes(), min(bad_rows), dialect))
 
     ids, values = ids[: indptr[-1]], values[: indptr[-1]]
     if multilabel:
         sets = sort_sets(labels[: label_indptr[-1]], label_indptr)
         return Block(indptr, ids, values, *sets), width
-    return Block(indptr, ids, values, labels[:rows]), width
+    return Block(indptr, ids, values, labels[:rows] if labelled else None), width
+
+
+def _words(text: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """The labels at these places, and the first that is too long or not UTF-8, if there is one."""
+    whole, numbers = text.tobytes(), dict[bytes, int]()
+    codes = [numbers.setdefault(whole[a:b], len(numbers)) for a, b in spans[:, :2].tolist()]
+    if bad := [number for word, number in numbers.items() if word_fault(word)]:
+        return np.empty(0), [codes.index(bad[0])]
+    return np.array([word.decode() for word in numbers], str)[codes], []
 
 
 def _row_of(place: int, offsets: np.ndarray) -> int:

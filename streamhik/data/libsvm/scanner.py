@@ -184,6 +184,11 @@ def _is_blank(byte: int) -> bool:
     return (byte == _SPACE) | (byte == _TAB)
 
 
+@inlined
+def _in_word(byte: int) -> bool:
+    return (byte > _SPACE) & (byte != _COMMA) & (byte != _COLON)
+
+
 @compiled
 def count_marks(text: np.ndarray) -> tuple[np.int64, ...]:
     """How many colons, commas, line feeds and carriage returns there are."""
@@ -204,7 +209,9 @@ def count_marks(text: np.ndarray) -> tuple[np.int64, ...]:
 @compiled
 def scan(
     text: np.ndarray,
+    labelled: bool,
     multilabel: bool,
+    words: bool,
     indptr: np.ndarray,
     ids: np.ndarray,
     values: np.ndarray,
@@ -217,6 +224,7 @@ def scan(
     Returns whether all were good, the count of good rows, the largest id, whether `tidy` has
     work to do, and the count of numbers left for `float()`. As many of those as fit go into
     `hard`, as (start, end, place): the place is in `values`, or, complemented, in `labels`.
+    Labels that are `words` all go there.
     """
     end = U(len(text) - PADDING)
     at = rows = n = n_labels = n_hard = largest = _0
@@ -227,14 +235,20 @@ def scan(
         while _is_blank(text[at]):
             at += _1
         if not _ends_line(text[at]):
-            more = True
+            more = labelled
             if multilabel:  # a row without labels starts with a pair
                 ahead = at
-                while text[ahead] > _COMMA and text[ahead] != _COLON:
+                while _in_word(text[ahead]):
                     ahead += _1
                 more = text[ahead] != _COLON
             while more:
-                label, stop, known = _number(text, at)
+                if words:
+                    label, stop = 0.0, at
+                    while _in_word(text[stop]):
+                        stop += _1
+                    known = _UNKNOWN if stop > at else _INVALID
+                else:
+                    label, stop, known = _number(text, at)
                 more = multilabel & (text[stop] == _COMMA)
                 if known == _INVALID or not (more | _is_blank(text[stop]) | _ends_line(text[stop])):
                     return False, rows, largest, untidy, n_hard

@@ -1,21 +1,20 @@
 """LIBSVM files as a source of blocks: plain ones by byte range, the others as a stream."""
 
-import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from io import BufferedIOBase
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source
+from streamhik.data.chain import name_of
 from streamhik.data.libsvm.diagnosis import BadLine
+from streamhik.data.libsvm.dialect import Counts, Dialect, counts_in
 from streamhik.data.libsvm.parser import parse, text_buffer
 from streamhik.data.libsvm.scanner import count_marks
-from streamhik.files.compression import compression_of, decompressing
-from streamhik.files.paths import filesystem, is_stream, is_url, reaching
+from streamhik.files.inputs import InputFile
+from streamhik.files.paths import is_stream, is_url
 from streamhik.runtime.errors import StreamhikError
 
 MAX_LINE_BYTES = 256 << 20
@@ -25,42 +24,11 @@ _MAX_BYTES_PER_PAIR = 24
 LineEnds = tuple[int, int]  # how many line feeds and carriage returns
 
 
-@dataclass(frozen=True)
-class TextFile:
-    """Bytes `start` to `stop` of a file, which are whole lines. A pipe has no `stop`."""
-
-    name: str
-    url: str
-    stop: int | None
-    start: int = 0
-
-    @property
-    def seekable(self) -> bool:
-        # Not every web server gives byte ranges.
-        return not (self.stop is None or compression_of(self.url) or self.url.startswith("http"))
-
-    @contextmanager
-    def open(self) -> Iterator[BufferedIOBase]:
-        with reaching(self.url):
-            opened: AbstractContextManager[BufferedIOBase]
-            if self.url == "-":
-                opened = nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
-            elif is_url(self.url):
-                fs, path = filesystem(self.url)
-                options = {"block_size": 0} if self.url.startswith("http") else {}
-                cache = "none" if self.seekable else "readahead"
-                opened = fs.open(path, "rb", cache_type=cache, **options)
-            else:
-                opened = open(self.url, "rb")  # noqa: SIM115
-            with opened as file:
-                yield file
-
-
 class TextSource:
-    def __init__(self, files: list[TextFile], multilabel: bool) -> None:
-        self.files, self.multilabel = files, multilabel
-        self.name = files[0].name + (f" and {len(files) - 1} more" if len(files) > 1 else "")
-        self.schema = Schema(None, "numbers", multilabel)
+    def __init__(self, files: list[InputFile], dialect: Dialect) -> None:
+        self.files, self._dialect = files, dialect
+        self.name = name_of([file.name for file in files])
+        self.schema = Schema(None, dialect.labels, dialect.multilabel)
         urls = [file.url for file in files]
         self.paths = [] if any(map(is_stream, urls)) else urls
         sizes = [file.stop - file.start for file in files if file.stop is not None]
@@ -75,7 +43,9 @@ class TextSource:
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         for file in self.files:
-            if file.seekable:
+            if counts := self._counts(file):
+                yield from self._counted(file, counts, nnz)
+            elif file.seekable:
                 for start, stop in _ranges(file, nnz):
                     yield Reader(partial(self._read_range, file, start, stop), stop - start)
             else:
@@ -89,13 +59,29 @@ class TextSource:
                     f"workers cannot read {file.name}, which is a pipe; "
                     "save it to shared storage, or run without a cluster"
                 )
-            if file.seekable:
+            if file.seekable and not self._counts(file):
                 parts += [replace(file, start=a, stop=b) for a, b in _ranges(file, nnz)]
             else:
                 parts.append(file)
-        return [TextSource([part], self.multilabel) for part in parts]
+        return [TextSource([part], self._dialect) for part in parts]
 
-    def _read_range(self, file: TextFile, start: int, stop: int) -> Block:
+    def _counts(self, file: InputFile) -> Counts | None:
+        return counts_in(file.head) if self._dialect.multilabel and not file.start else None
+
+    def _counted(self, file: InputFile, counts: Counts, nnz: int) -> Iterator[Reader]:
+        """Parse here, since only the rows' sum tells whether the header is true."""
+        rows = 0
+        for reader in self._stream(file, nnz, counts.length):
+            block = reader.read()
+            rows += block.rows
+            yield reader._replace(read=partial(Block, *block))
+        if rows != counts.rows:
+            raise StreamhikError(
+                f"{file.name}: its header promises {counts.rows:,} rows, but it has {rows:,}"
+            )
+        self._widths.add(counts.features)
+
+    def _read_range(self, file: InputFile, start: int, stop: int) -> Block:
         text = text_buffer(stop - start)
         with file.open() as opened:
             opened.seek(start)
@@ -103,13 +89,13 @@ class TextSource:
                 raise StreamhikError(f"{file.name} became shorter while it was being read")
         return self._parse(text, file, start)
 
-    def _stream(self, file: TextFile, nnz: int) -> Iterator[Reader]:
+    def _stream(self, file: InputFile, nnz: int, header: int = 0) -> Iterator[Reader]:
         """Decompress here, in order, and leave the parsing to the readers."""
-        with file.open() as raw:
-            read = decompressing(raw, file.url, file.name)
+        with file.stream() as (read, raw, _):
             before: LineEnds = (0, 0)
             done = 0
             lines = bytearray(read(_PEEK_BYTES))
+            lines[:header] = b" " * header
             step = _step(lines, nnz)
             while lines:
                 while len(lines) < step and (more := read(min(step - len(lines), 1 << 20))):
@@ -128,17 +114,17 @@ class TextSource:
 
                 if file.stop is not None and not lines:
                     position = file.stop
-                elif file.stop is not None and compression_of(file.url):
+                elif file.stop is not None and file.packed:
                     position = raw.tell()
                 else:
                     position = done + cut
                 yield Reader(partial(self._parse, text, file, before), position - done)
                 before, done = _add_line_ends(before, text[:cut]), position
 
-    def _parse(self, text: np.ndarray, file: TextFile, before: LineEnds | int) -> Block:
+    def _parse(self, text: np.ndarray, file: InputFile, before: LineEnds | int) -> Block:
         """`before` is the line ends that precede `text`, or the offset to count them up to."""
         try:
-            block, width = parse(text, self.multilabel)
+            block, width = parse(text, self._dialect)
         except BadLine as bad:
             ends = _line_ends_before(file, before) if isinstance(before, int) else before
             raise _error(file, _add_line_ends(ends, text[: bad.offset]), bad.cause) from None
@@ -147,7 +133,7 @@ class TextSource:
         return block
 
 
-def _ranges(file: TextFile, nnz: int) -> Iterator[tuple[int, int]]:
+def _ranges(file: InputFile, nnz: int) -> Iterator[tuple[int, int]]:
     """Cut a plain file at line ends, looking only at the bytes around each cut."""
     start, end = file.start, file.stop or 0
     with file.open() as opened:
@@ -184,7 +170,7 @@ def _add_line_ends(before: LineEnds, text: np.ndarray | bytearray) -> LineEnds:
     return before[0] + feeds, before[1] + returns
 
 
-def _line_ends_before(file: TextFile, offset: int) -> LineEnds:
+def _line_ends_before(file: InputFile, offset: int) -> LineEnds:
     ends = (0, 0)
     with file.open() as opened:
         for start in range(0, offset, 1 << 22):
@@ -192,9 +178,9 @@ def _line_ends_before(file: TextFile, offset: int) -> LineEnds:
     return ends
 
 
-def _error(file: TextFile, before: LineEnds, cause: str) -> StreamhikError:
+def _error(file: InputFile, before: LineEnds, cause: str) -> StreamhikError:
     return StreamhikError(f"{file.name}, line {(before[0] or before[1]) + 1}: {cause}")
 
 
-def _refuse_long_line(file: TextFile, before: LineEnds) -> NoReturn:
+def _refuse_long_line(file: InputFile, before: LineEnds) -> NoReturn:
     raise _error(file, before, f"the line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")

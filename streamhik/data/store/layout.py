@@ -4,25 +4,27 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numcodecs import VLenUTF8
 
+from streamhik.data.names.columns import Columns
 from streamhik.data.store.chunks import LEVEL, ArrayInfo, checksum_of, sealed, shuffled, unseal
 from streamhik.files.archive import newer_format
 from streamhik.files.folders import ROOT, Folder, FolderKind
 from streamhik.runtime.errors import StreamhikError
 
-VERSION = 1
+VERSION = 2
 DATA, IDS, INDPTR, ROW_NAMES = "X/data", "X/indices", "X/indptr", "obs/_index"
 LABEL, LABELS, LABEL_INDPTR = "obs/label", "uns/labels", "uns/label_indptr"
+FEATURE_NAMES = "var/_index"
 ENTRY_CHUNK, ROW_CHUNK = 1 << 18, 1 << 16
 MAX_NAMES = 1_000_000
 
 _OUR_FILES = re.compile(
-    r"((X|X/(data|indices|indptr)|obs|obs/_index|uns|uns/label_indptr"
+    r"((X|X/(data|indices|indptr)|obs|obs/_index|var|var/_index|uns|uns/label_indptr"
     r"|(obs/label|uns/labels)(/codes|/categories)?)/)?(zarr\.json|c/\d+|(c/)?\.DS_Store)"
 )
 
@@ -42,6 +44,9 @@ class Manifest:
     arrays: dict[str, ArrayInfo]
     names: int = 0
     names_checksum: int = 0
+    # Version 2 has one of these, or both.
+    features: dict[str, Any] | None = None  # the stored `Columns`
+    unlabelled: int = 0  # rows whose label is NaN, or the code -1
 
     @property
     def rows(self) -> int:
@@ -57,14 +62,25 @@ class Manifest:
 
     @property
     def checksum(self) -> int:
-        return _checksum(asdict(self))
+        return _checksum(self.stored())
+
+    @property
+    def version(self) -> int:
+        """The oldest that can hold it, which earlier releases then open."""
+        return VERSION if self.features or self.unlabelled else 1
+
+    def stored(self) -> dict[str, Any]:
+        fields = asdict(replace(self, features=None)) | {"features": self.features}
+        if self.version == 1:
+            del fields["features"], fields["unlabelled"]
+        return fields
 
     def read_names(self, folder: Folder) -> np.ndarray:
         payload = unseal(folder, f"{self.label_node}/categories/c/0", self.names_checksum)
         return VLenUTF8().decode(payload).astype(str)
 
     def write_names(self, folder: Folder, names: list[str]) -> None:
-        encoded = sealed(bytes(VLenUTF8().encode(np.array(names, object))))
+        encoded = _encoded(names)
         self.names, self.names_checksum = len(names), checksum_of(encoded)
         folder.write(f"{self.label_node}/categories/c/0", encoded)
 
@@ -81,9 +97,11 @@ def read_manifest(folder: Folder) -> Manifest | None:
         raise StreamhikError(f"{folder.name} is an unfinished {kind}; write it again{copy}")
     try:
         fields = mark["manifest"]
-        if (mark["version"], mark["complete"], mark["crc32"]) == (VERSION, True, _checksum(fields)):
+        if (mark["complete"], mark["crc32"]) == (True, _checksum(fields)):
             arrays = {key: ArrayInfo(**info) for key, info in fields["arrays"].items()}
-            return Manifest(**fields | {"arrays": arrays})
+            manifest = Manifest(**fields | {"arrays": arrays})
+            if manifest.version == mark["version"]:
+                return manifest
     except (KeyError, TypeError):
         pass
     raise folder.damaged(f"{ROOT} fails its checksum")
@@ -101,20 +119,28 @@ def documents(manifest: Manifest) -> dict[str, dict[str, Any]]:
     nodes |= {key: _numbers(info) for key, info in manifest.arrays.items()}
     if manifest.names:
         nodes[manifest.label_node] = _group("categorical", "0.2.0", ordered=False)
-        codecs = [{"name": "vlen-utf8", "configuration": {}}]
-        names = _array("string-array", "string", "", manifest.names, manifest.names, codecs)
-        nodes[f"{manifest.label_node}/categories"] = names
+        nodes[f"{manifest.label_node}/categories"] = _strings(manifest.names)
+    if manifest.features:
+        nodes["var"] = _group("dataframe", "0.2.0", _index="_index", **{"column-order": []})
+        nodes[FEATURE_NAMES] = _strings(manifest.columns)
     mark = {
-        "version": VERSION,
+        "version": manifest.version,
         "complete": True,
         "crc32": manifest.checksum,
-        "manifest": asdict(manifest),
+        "manifest": manifest.stored(),
     }
     root = _group("anndata", "0.1.0", streamhik=mark)
     return {f"{key}/{ROOT}": node for key, node in nodes.items()} | {ROOT: root}
 
 
+def feature_names_chunk(columns: Columns) -> tuple[str, bytes]:
+    """For other tools. We read the names in the manifest."""
+    return f"{FEATURE_NAMES}/c/0", _encoded(columns.features)
+
+
 def write_documents(folder: Folder, manifest: Manifest) -> None:
+    if manifest.features:
+        folder.write(*feature_names_chunk(Columns.restore(manifest.features)))
     for key, document in documents(manifest).items():
         folder.write(key, _json(document))
 
@@ -122,6 +148,15 @@ def write_documents(folder: Folder, manifest: Manifest) -> None:
 def _group(encoding: str, version: str, **attributes: object) -> dict[str, Any]:
     attributes = {"encoding-type": encoding, "encoding-version": version} | attributes
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def _encoded(texts: list[str]) -> bytes:
+    return sealed(bytes(VLenUTF8().encode(np.array(texts, object))))
+
+
+def _strings(count: int) -> dict[str, Any]:
+    codecs = [{"name": "vlen-utf8", "configuration": {}}]
+    return _array("string-array", "string", "", count, count, codecs)
 
 
 def _numbers(info: ArrayInfo) -> dict[str, Any]:

@@ -9,25 +9,29 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.indexed import ids_are_valid, ids_rise
+from streamhik.data.names.columns import Columns
+from streamhik.data.names.selection import Selection
 from streamhik.data.store import layout
-from streamhik.data.store.chunks import ArrayReader, unseal
+from streamhik.data.store.chunks import ArrayReader, checksum_of, unseal
 from streamhik.data.stored import Store
-from streamhik.files.archive import kind_of
+from streamhik.files.archive import STORE_KINDS, kind_of
 from streamhik.files.folders import Folder
 from streamhik.files.paths import PathLike, absolute
 from streamhik.runtime.errors import StreamhikError
 
 
-def open_store(path: PathLike, *, label: str | None = None) -> Store:
+def open_store(path: PathLike, *, label: str | None = None, layer: str | None = None) -> Store:
     """Open a store for reading, without loading its rows.
 
     Parameters
     ----------
     path : str or path-like
-        The folder or URL of a store, or of an AnnData Zarr store whose `X` is CSR or dense.
+        The folder or URL of a store, or of AnnData, as Zarr or .h5ad, whose `X` is CSR or dense.
     label : str, optional
-        The column of an AnnData store's `obs` that holds the labels. By default, the column
-        "label" if there is one.
+        The column of AnnData's `obs` that holds the labels. By default, the column "label" if
+        there is one.
+    layer : str, optional
+        The layer of AnnData to read in place of `X`, or "raw".
 
     Returns
     -------
@@ -39,6 +43,10 @@ def open_store(path: PathLike, *, label: str | None = None) -> Store:
     StreamhikError
         If `path` holds no store, or one that is unfinished, damaged or of a newer format.
     """
+    return open_selected(path, Selection(label=label, layer=layer))
+
+
+def open_selected(path: PathLike, selection: Selection) -> Store:
     folder = Folder(absolute(path), os.fspath(path))
     kind = kind_of(folder.url)
     if kind is None and not folder.fs.exists(folder.path):
@@ -47,21 +55,24 @@ def open_store(path: PathLike, *, label: str | None = None) -> Store:
         raise StreamhikError(f"{folder.name} is not a finished store: it has no zarr.json")
     if kind is None:
         raise StreamhikError(f"{folder.name} is not a store; `convert` makes one from LIBSVM text")
-    if kind != "store":
+    if kind not in STORE_KINDS:
         raise StreamhikError(f"{folder.name} is a {kind}, not a store")
-    manifest = layout.read_manifest(folder)
-    if manifest is not None and label in (None, "label"):
+    manifest = layout.read_manifest(folder) if kind == "store" else None
+    own_label = ((manifest and manifest.features) or {}).get("label")
+    if manifest is not None and selection.label in (None, "label", own_label):
+        if selection.layer != (manifest.features or {}).get("layer") or not selection.layer:
+            selection.only("label", "multilabel", name=folder.name, kind="a converted store")
         return NativeStore(folder, manifest)
-    from streamhik.data.anndata.zarr_store import AnnDataStore
+    from streamhik.data.anndata.stores import open_anndata
 
-    return AnnDataStore(folder, label)
+    return open_anndata(folder, selection)
 
 
 class NativeStore(Store):
     """A store that we wrote. Every chunk is checked against the manifest as it is read."""
 
     def __init__(self, folder: Folder, manifest: layout.Manifest) -> None:
-        super().__init__(folder)
+        self._folder, self.name, self.paths = folder, folder.name, [folder.url]
         self._manifest = manifest
         self.shape = (manifest.rows, manifest.columns)
         arrays = {key: ArrayReader(folder, key, info) for key, info in manifest.arrays.items()}
@@ -70,6 +81,9 @@ class NativeStore(Store):
         self._labels = arrays.get(manifest.label_key)
         self._label_indptr = arrays.get(layout.LABEL_INDPTR)
         self._names = manifest.read_names(folder) if manifest.names else None
+        self._columns = Columns.restore(manifest.features) if manifest.features else None
+        if self._columns and self._columns.width != manifest.columns:
+            raise self._damaged("it has not one name for each feature")
 
     def __reduce__(self) -> tuple[Callable[[Folder, int], Store], tuple[Folder, int]]:
         return _reopen, (self._folder, self._checksum)
@@ -105,6 +119,9 @@ class NativeStore(Store):
         info = self._manifest.arrays[layout.ROW_NAMES]
         for index, checksum in enumerate(info.checksums):
             unseal(self._folder, f"{layout.ROW_NAMES}/c/{index}", checksum)
+        if self._columns:
+            key, names = layout.feature_names_chunk(self._columns)
+            unseal(self._folder, key, checksum_of(names))
         for key, expected in layout.documents(self._manifest).items():
             try:
                 found = json.loads(self._folder.read(key))

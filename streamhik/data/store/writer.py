@@ -37,7 +37,7 @@ class _Writer:
         self._arrays: dict[str, ArrayWriter] = {}
         self._codes: dict[str, int] = {}
         self._label_kind: str | None = None
-        self._huge_labels = False
+        self._huge_labels, self._unlabelled = False, 0
         self._add(layout.DATA, np.empty(0, np.float32))
         self._add(layout.IDS, np.empty(0, np.int32))
         self._add(layout.INDPTR, np.zeros(1, np.int64))
@@ -55,9 +55,14 @@ class _Writer:
         if layout.LABEL_INDPTR in self._arrays and not self._codes:
             self._add(layout.LABELS, np.empty(0, bool))  # even if no row had a label
         manifest = layout.Manifest(0, {key: array.close() for key, array in self._arrays.items()})
-        if self._codes:
-            manifest.write_names(self._folder, list(self._codes))
+        manifest.unlabelled = self._unlabelled
+        if self._has_codes:
+            manifest.write_names(self._folder, list(self._codes) or [""])
         return manifest
+
+    @property
+    def _has_codes(self) -> bool:
+        return any(key.endswith("/codes") for key in self._arrays)
 
     def _add(self, key: str, values: np.ndarray) -> None:
         if key not in self._arrays:
@@ -80,13 +85,18 @@ class _Writer:
         if labels is None or not len(labels):
             return
         strings = labels.dtype.kind == "U"
-        if key in self._arrays if strings else self._codes:
+        if key in self._arrays if strings else self._has_codes:
             raise StreamhikError("the labels are strings in some blocks and numbers in others")
+        known = np.ones(len(labels), bool) if block.unlabelled is None else ~block.unlabelled
+        self._unlabelled += len(known) - int(known.sum())
         if strings:
-            self._add(f"{key}/codes", self._encode(labels))
+            codes = np.full(len(labels), -1, np.int32)
+            codes[known] = self._encode(labels[known])
+            self._add(f"{key}/codes", codes)
         else:
-            self._add(key, labels.astype(labels.dtype.newbyteorder("=")))
             self._huge_labels |= not fit_float64(labels)
+            labels = labels if known.all() else np.where(known, labels, np.nan)
+            self._add(key, labels.astype(labels.dtype.newbyteorder("=")))
             if self._huge_labels and self._arrays[key].dtype.kind == "f":
                 raise StreamhikError(INEXACT)
 

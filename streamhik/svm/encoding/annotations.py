@@ -131,6 +131,16 @@ def slices(count: int, step: int = _SLICE_ROWS) -> Iterator[slice]:
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def of_labelled(
+    weights: Spillable, gaps: Iterable[tuple[int, np.ndarray | None]]
+) -> Iterator[np.ndarray]:
+    """`gaps` has each block's number of rows, and which of them have no label."""
+    start = 0
+    for rows, missing in gaps:
+        piece, start = weights[start : start + rows], start + rows
+        yield piece if missing is None else piece[~missing]
+
+
 def checked_weights(
     weights: Weights, rows: int, limit: float, scratch: str | None
 ) -> Spillable | None:

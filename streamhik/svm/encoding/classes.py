@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhik.data.blocks import Source
 from streamhik.runtime.errors import StreamhikError
 
 MAX_CLASSES = 100_000
@@ -53,6 +54,17 @@ def join_classes(seen: np.ndarray | None, more: np.ndarray, name: str) -> np.nda
             f"{name}: more than {MAX_CLASSES:,} distinct labels, the limit on classes; {_ADVICE}"
         )
     return classes
+
+
+def require_labels(source: Source) -> None:
+    if source.schema.labels:
+        return
+    advice = ""
+    if source.schema.columns:
+        advice = "; name their column with --label"
+    elif source.schema.width is None:
+        advice = "; if they start with label:weight, move the weights to a --sample-weight file"
+    raise StreamhikError(f"{source.name}: the rows have no labels to train on{advice}")
 
 
 def require_classes(

@@ -36,6 +36,7 @@ class Survey:
     values: Histogram = field(default_factory=Histogram)
     classes: np.ndarray | None = None  # in regression, the least target alone
     labels: int = 0  # how many the rows have in all
+    unlabelled: int = 0  # rows that were left out
     extent: Extent = field(default_factory=lambda: Extent(0, 0, 0))
     # The sums of each row's hash, and of that times its number: a fingerprint of the data.
     digest: tuple[int, int] = (0, 0)
@@ -47,6 +48,7 @@ class Survey:
     def merge(self, later: "Survey") -> "Survey":
         self.counts.add(*later.counts.items())
         self.values.merge(later.values)
+        self.unlabelled += later.unlabelled
         self.append(later.extent, later.digest, later.classes, later.labels)
         return self
 
@@ -82,7 +84,8 @@ def survey(
     readers, nnz = reading(budget, threads)
     keep_freed_memory(budget.spare // 8 // readers.count)
     look = partial(_look_at, scaling, found)
-    for rows, counts, labels, digest in map_blocks(look, source, readers, "survey", nnz):
+    for rows, counts, labels, digest, left in map_blocks(look, source, readers, "survey", nnz):
+        found.unlabelled += left
         found.counts.add(rows.ids, counts.ids)
         found.values.add(rows.values, counts.values, counts.is_rounded)
         extent = Extent(labels.rows, len(rows.id_numbers), int(rows.lengths.max(initial=0)))
@@ -107,9 +110,12 @@ def dictionary_bytes(features: int, options: Options) -> int:
 
 def feature_peaks(source: Source, budget: Budget, threads: Threads) -> Peaks:
     readers, nnz = reading(budget, threads)
-    return highest(
-        map_blocks(lambda b: (b.indices, magnitude_bits(b.data)), source, readers, "scale", nnz)
-    )
+    return highest(map_blocks(_peaks_of, source, readers, "scale", nnz))
+
+
+def _peaks_of(block: Block) -> Peaks:
+    block = block.labelled()
+    return block.indices, magnitude_bits(block.data)
 
 
 def highest(parts: Iterable[Peaks]) -> Peaks:
@@ -121,9 +127,9 @@ def highest(parts: Iterable[Peaks]) -> Peaks:
 
 def _look_at(
     scaling: Scaling, found: Survey, block: Block
-) -> tuple[Compact, Counts, Labels, tuple[int, int]]:
-    if block.labels is None:
-        raise StreamhikError(f"{found.name}: the rows have no labels to train on")
+) -> tuple[Compact, Counts, Labels, tuple[int, int], int]:
+    given, block = block.rows, block.labelled()
+    assert block.labels is not None
     labels = (
         Labels.of_targets(block.labels)
         if found.regression
@@ -134,6 +140,7 @@ def _look_at(
         *compact(scaling(block), found.values.is_rounded),
         labels,
         digest,
+        given - block.rows,
     )
 
 

@@ -1,25 +1,32 @@
 """A job's shares: a single one, a part of the rows for each worker, or all rows for each."""
 
 import hashlib
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial, reduce
 from itertools import accumulate
-from operator import getitem
+from operator import attrgetter, getitem
 from typing import TypeVar
 
 import numpy as np
 
-from streamhik.data.blocks import TASK_NNZ, Source
+from streamhik.data.blocks import TASK_NNZ, Source, map_blocks
 from streamhik.data.chain import Chain
 from streamhik.runtime import progress
 from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.crew import Crew, LocalCrew
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
-from streamhik.runtime.threads import Threads
-from streamhik.svm.encoding.annotations import Annotations, Weights, checked_weights, slices
+from streamhik.runtime.threads import ONE_THREAD, Threads
+from streamhik.svm.encoding.annotations import (
+    Annotations,
+    Weights,
+    checked_weights,
+    of_labelled,
+    slices,
+)
 from streamhik.svm.encoding.classes import require_classes
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.encoding.survey import Survey, highest
@@ -28,7 +35,7 @@ from streamhik.svm.placement.share import Share, Work
 from streamhik.svm.placement.spread import Spread
 from streamhik.svm.plan import Plan
 from streamhik.svm.solvers.solver import Solver
-from streamhik.svm.streaming.allotment import LABEL_PART, table_bytes
+from streamhik.svm.streaming.allotment import LABEL_PART, reading, table_bytes
 from streamhik.svm.targets import Targets
 
 R = TypeVar("R")
@@ -91,12 +98,19 @@ class Shares:
     def annotate(self, sample_weight: Weights) -> Targets:
         """Give the rows their labels and weights."""
         whole, options = self._whole, self._options
+        if whole.unlabelled:
+            count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
+            warnings.warn(f"{whole.name}: {count} have no label, and are left out", stacklevel=1)
         self._classes = require_classes(
             whole.classes, whole.extent.rows, whole.multilabel or whole.regression, whole.name
         )
-        self._weights = checked_weights(
-            sample_weight, whole.extent.rows, self.budget.spare // LABEL_PART, options.scratch
-        )
+        place = self.budget.spare // LABEL_PART, options.scratch
+        self._weights = checked_weights(sample_weight, whole.extent.rows + whole.unlabelled, *place)
+        if whole.unlabelled and self._weights is not None:  # rare enough to cost another read
+            threads, nnz = reading(self.budget, ONE_THREAD)
+            gaps = map_blocks(attrgetter("rows", "unlabelled"), self.source, threads, "weigh", nnz)
+            kept = of_labelled(self._weights, gaps)
+            self._weights = checked_weights(kept, whole.extent.rows, *place)
         self._label()
         mass = (
             self._annotations(Annotations.mass, lambda _: ())
@@ -292,7 +306,7 @@ def _on_worker(
     if limit := worker.memory_manager.memory_limit:
         memory = min(int(_SHARE_OF_LIMIT * limit), memory or limit)
     try:
-        budget = Budget(memory, _DASK_BYTES).share(portion)
+        budget = Budget(memory, _DASK_BYTES + source.schema.nbytes).share(portion)
     except StreamhikError as error:
         raise StreamhikError(f"worker {worker.address}: {error}") from None
     count = threads.get(worker.address.rpartition(":")[0], worker.state.nthreads)

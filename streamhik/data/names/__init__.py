@@ -1,0 +1,1 @@
+"""Features by name: what a source calls them, and how they meet a model's."""

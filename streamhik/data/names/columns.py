@@ -1,0 +1,64 @@
+"""The named columns of a source, and the features that they become."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+_NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Ids follow the columns in order. A column of categories has an id for each of its values."""
+
+    names: tuple[str, ...]
+    origin: Literal["table", "frame", "anndata"]
+    values: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # How the source was read, which is how a model reads its test rows too.
+    label: str | None = None
+    layer: str | None = None
+    headerless: int = 0  # how many columns the file has, if numbers stand in for their names
+    date_formats: tuple[str, ...] = ()
+
+    @cached_property
+    def keys(self) -> list[tuple[str, str | None]]:
+        """Each feature's column and value."""
+        return [(name, value) for name in self.names for value in self.values.get(name, [None])]
+
+    @cached_property
+    def features(self) -> list[str]:
+        """What each feature is called."""
+        prefix = "column " * bool(self.headerless)
+        return [prefix + name + ("" if value is None else f"={value}") for name, value in self.keys]
+
+    @property
+    def width(self) -> int:
+        return len(self.names) + sum(len(values) - 1 for values in self.values.values())
+
+    @property
+    def nbytes(self) -> int:
+        return _NAME_BYTES * self.width
+
+    def stored(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Columns":
+        values = {name: _texts(each) for name, each in dict(stored["values"]).items()}
+        lists = {name: _texts(stored[name]) for name in ("names", "date_formats")}
+        if not set(values) <= set(lists["names"]):
+            raise ValueError("a category has no column")
+        return cls(**{**stored, **lists, "values": values})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.stored()
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:most])) + ", ..." * (len(names) > most)
+
+
+def _texts(items: Iterable[object]) -> tuple[str, ...]:
+    return tuple(map(str, items))

@@ -1,0 +1,44 @@
+"""What a user says about how to read the data."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from streamhik.data.names.columns import Columns
+from streamhik.runtime.errors import StreamhikError
+
+Column = str | int
+ColumnList = Column | Iterable[Column] | None
+
+_MEANT_FOR = {
+    "label": "a table or AnnData",
+    "layer": "AnnData",
+    "ignore": "a table",
+    "categorical": "a table",
+    "row_names": "AnnData",
+    "multilabel": "LIBSVM text",
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    multilabel: bool = False
+    label: Column | None = None
+    layer: str | None = None
+    ignore: ColumnList = None
+    categorical: ColumnList = None
+    row_names: bool = False
+    like: Columns | None = None  # a model's, to which the rows are matched
+    scratch: str | None = None
+
+    def only(self, *allowed: str, name: str, kind: str) -> None:
+        """Refuse what does not apply to this kind of data."""
+        for field, meant_for in _MEANT_FOR.items():
+            given = getattr(self, field)
+            if field not in allowed and given is not False and as_list(given):
+                flag = field.replace("_", "-")
+                raise StreamhikError(f"--{flag} is for {meant_for}, but {name} is {kind}")
+
+
+def as_list(columns: ColumnList) -> list[str]:
+    several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    return [] if columns is None else list(map(str, columns if several else [columns]))  # type: ignore[arg-type]

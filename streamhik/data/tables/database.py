@@ -1,0 +1,103 @@
+"""DuckDB, which reads table files for us: one query at a time, streamed."""
+
+import glob
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Words
+from streamhik.runtime.errors import StreamhikError, missing_extra
+
+READER_BYTES, COLUMN_BYTES = 90 << 20, 128 << 10
+TIMES = ("DATE", "TIME", "INTERVAL")  # how the names of those types start
+
+_SETTINGS: dict[str, Any] = {
+    "threads": 1,  # ours turn its batches into blocks
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+}
+
+
+@contextmanager
+def connected(name: str, columns: int = 1 << 16) -> Iterator[Any]:
+    """A connection, whose errors name the file."""
+    try:
+        import duckdb
+        import pyarrow  # noqa: F401
+    except ImportError:
+        raise missing_extra("tables", f"reading {name}") from None
+    limit = {"memory_limit": f"{READER_BYTES // 2 + COLUMN_BYTES * columns}B"}
+    try:
+        with duckdb.connect(config={**_SETTINGS, **limit}) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except (duckdb.Error, OSError) as error:  # Arrow passes a later batch's error on as OSError
+        raise Unreadable(name, str(error)) from None
+
+
+class Unreadable(StreamhikError):
+    def __init__(self, name: str, report: str) -> None:
+        self.name, self.report = name, report
+        line = re.search(r"CSV Error on Line: (\d+)", report)
+        self.place = f"{name}, line {line[1]}" if line else name
+        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report):
+            more = "more" if int(counts[2]) > int(counts[1]) else "fewer"
+            cause = f"the row has {more} cells than the table's {counts[1]} columns"
+        elif "not utf-8" in report:
+            cause = "this is not UTF-8 text; save it as UTF-8"
+        elif "unterminated quote" in report:
+            cause = "a quoted cell does not end where its quotes do"
+        elif "sniff" in report:
+            cause = "its rows do not form a table; look for an open quote or uneven rows"
+        else:
+            cause = report.splitlines()[0].partition("Error: ")[2] or report.splitlines()[0]
+        super().__init__(f"{self.place}: {cause}")
+
+    def __reduce__(self) -> tuple[type["Unreadable"], tuple[str, str]]:
+        return Unreadable, (self.name, self.report)
+
+
+def literal(value: object) -> str:
+    """As SQL. Parameters would make DuckDB hold the whole result."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value)
+
+
+def call(function: str, path: str, **options: object) -> str:
+    """A table function of exactly this file, which DuckDB would take as a pattern."""
+    given = (f"{name} = {literal(value)}" for name, value in options.items())
+    return f"{function}({', '.join([literal(glob.escape(path)), *given])})"
+
+
+def selected(column: str, kind: str, as_words: bool) -> str:
+    if as_words:
+        return f"coalesce({column}::VARCHAR, '')"
+    number = f"epoch({column}) / {DAY_SECONDS}" if kind.startswith(TIMES) else f"{column}::DOUBLE"
+    return f"coalesce({number}, 'NaN'::DOUBLE)"
+
+
+def batches_of(connection: Any, query: str, rows: int) -> Iterator[list[Cells]]:
+    import pyarrow.compute
+
+    pool = pyarrow.system_memory_pool()  # Arrow's own would reserve a gigabyte
+    for batch in connection.sql(query).to_arrow_reader(rows):
+        cells: list[Cells] = []
+        for column in batch.columns:
+            if pyarrow.types.is_floating(column.type):
+                cells.append(_array(column, np.float64))
+            else:
+                coded = pyarrow.compute.dictionary_encode(column, memory_pool=pool)
+                cells.append(Words(_array(coded.indices, np.int32), coded.dictionary.to_pylist()))
+        yield cells
+
+
+def _array(column: Any, dtype: type) -> np.ndarray:
+    """`to_numpy` would import pandas."""
+    return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]

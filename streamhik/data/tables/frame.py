@@ -1,0 +1,52 @@
+"""A pandas data frame as a table."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
+
+
+class FrameTable:
+    name, headerless, reader_bytes = "X", False, 0
+    date_formats: tuple[str, ...] = ()
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self.paths = frame, list[str]()
+        self.size: int | None = len(frame)
+        self.headers = list(map(str, frame.columns))
+        self.textual = [dtype.kind not in "biufmM" for dtype in frame.dtypes]
+
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+        columns = [
+            (self._frame.iloc[:, at], _words if words or self.textual[at] else _numbers)
+            for at, words in as_words.items()
+        ]
+        for start in range(0, len(self._frame), rows):
+            yield [read(column.iloc[start : start + rows]) for column, read in columns]
+
+    def split(self, rows: int) -> list[Table]:
+        return [self]
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
+
+
+def is_plain(frame: Any) -> bool:
+    """Whether it holds only numbers, and so is a matrix."""
+    kinds = {dtype.kind for dtype in frame.dtypes}
+    return kinds <= set("biufc") and not any(cells.hasnans for _, cells in frame.items())
+
+
+def _words(column: Any) -> Words:
+    codes, distinct = column.factorize()
+    return Words(codes, list(map(str, distinct)))
+
+
+def _numbers(column: Any) -> np.ndarray:
+    if column.dtype.kind not in "mM":
+        return column.to_numpy(float, na_value=np.nan)
+    moments = column.values  # in UTC
+    spans = moments - np.datetime64(0, "s") if column.dtype.kind == "M" else moments
+    return spans / np.timedelta64(DAY_SECONDS, "s")

@@ -1,0 +1,187 @@
+"""The files that a user names as data: globs, folders of parts, pipes and URLs."""
+
+import glob
+import os
+import re
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from io import BufferedIOBase, BytesIO
+from typing import NamedTuple, cast
+
+from streamhik.files.atomic import naming
+from streamhik.files.bundles import is_bundle, unpacked
+from streamhik.files.compression import compression_of
+from streamhik.files.paths import absolute, filesystem, is_stream, is_url, reaching
+from streamhik.runtime.errors import StreamhikError
+
+HEAD_BYTES = 1 << 16
+_WHOLE_ROW = re.compile(rb"^[ \t]*[^\s#].*[\r\n]", re.MULTILINE)
+
+
+class Stream(NamedTuple):
+    """A file's content, unpacked and decompressed."""
+
+    read: Callable[[int], bytes]
+    raw: BufferedIOBase
+    inner: str  # the name of the file in a zip or tar, or else the URL
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """Bytes `start` to `stop` of a file. A pipe has no `stop`."""
+
+    name: str
+    url: str
+    stop: int | None
+    start: int = 0
+
+    @property
+    def packed(self) -> bool:
+        return bool(compression_of(self.url)) or is_bundle(self.url)
+
+    @property
+    def seekable(self) -> bool:
+        # Not every web server gives byte ranges.
+        return not (self.stop is None or self.packed or self.url.startswith("http"))
+
+    @property
+    def head(self) -> bytes:
+        """The first bytes of the content. A pipe is not waited for beyond its first row."""
+        return self._peeked[0]
+
+    @property
+    def suffix(self) -> str:
+        """Of the content's name, without that of a compression."""
+        name = self._peeked[1].inner
+        name = name.partition("?")[0] if name.startswith("http") else name
+        stem, suffix = os.path.splitext(name.lower())
+        return os.path.splitext(stem)[1] if compression_of(name) else suffix
+
+    @contextmanager
+    def open(self) -> Iterator[BufferedIOBase]:
+        with reaching(self.url):
+            opened: AbstractContextManager[BufferedIOBase]
+            if self.url == "-":
+                opened = nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
+            elif is_url(self.url):
+                fs, path = filesystem(self.url)
+                options = {"block_size": 0} if self.url.startswith("http") else {}
+                cache = "none" if self.seekable else "readahead"
+                opened = fs.open(path, "rb", cache_type=cache, **options)
+            else:
+                opened = open(self.url, "rb")  # noqa: SIM115
+            with opened as file:
+                yield file
+
+    @contextmanager
+    def stream(self) -> Iterator[Stream]:
+        if is_stream(self.url):
+            head, stream, held = self._peeked
+            again = BytesIO(head)
+            with held:
+                yield stream._replace(read=lambda size: again.read(size) or stream.read(size))
+        else:
+            with self._opened() as stream:
+                yield stream
+
+    @contextmanager
+    def _opened(self) -> Iterator[Stream]:
+        with self.open() as raw:
+            read, inner = unpacked(raw, self.url, self.name)
+            yield Stream(read, raw, inner)
+
+    @cached_property
+    def _peeked(self) -> tuple[bytes, Stream, ExitStack]:
+        """A pipe stays open, since it can be read only once."""
+        with ExitStack() as held:
+            stream, head, pipe = held.enter_context(self._opened()), b"", is_stream(self.url)
+            while len(head) < HEAD_BYTES and (more := stream.read(HEAD_BYTES - len(head))):
+                head += more
+                if pipe and _WHOLE_ROW.search(head):
+                    break
+            return head, stream, held.pop_all() if pipe else held
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_peeked"}
+
+
+class PlainCopy:
+    """A local path to a file's content, for a library that needs one. Each process has its own."""
+
+    def __init__(self, file: InputFile, scratch: str | None) -> None:
+        self.file, self._scratch = file, scratch
+        self.is_direct = file.seekable and not is_url(file.url)
+
+    def __reduce__(self) -> tuple[type["PlainCopy"], tuple[InputFile, str | None]]:
+        return PlainCopy, (self.file, self._scratch)
+
+    @cached_property
+    def path(self) -> str:
+        if self.is_direct:
+            return self.file.url
+        if self._scratch:
+            os.makedirs(self._scratch, exist_ok=True)
+        handle, path = tempfile.mkstemp(prefix="streamhik-", dir=self._scratch)
+        weakref.finalize(self, os.unlink, path)
+        with naming(path), open(handle, "wb") as copy, self.file.stream() as stream:
+            copy.writelines(iter(lambda: stream.read(1 << 20), b""))
+        return path
+
+
+def expand(pattern: str) -> list[str]:
+    """A glob's matches, with part-2 before part-10. A name that exists is never a glob."""
+    if pattern.startswith(("http://", "https://")) or not re.search(r"[*?\[]", pattern):
+        return [pattern]
+    fs, path = filesystem(absolute(pattern))
+    with reaching(pattern):
+        if fs.exists(path):
+            return [pattern]
+        if is_url(pattern):
+            matches = [fs.unstrip_protocol(match) for match in fs.glob(path)]
+        else:
+            matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+    if not matches:
+        raise StreamhikError(f"{pattern}: no such file, and none matches it as a pattern")
+    return sorted(matches, key=_by_number)
+
+
+def locate(name: str) -> list[InputFile]:
+    """The file, or the parts in a folder as Spark and Hadoop write it."""
+    if name == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise StreamhikError("'-' reads standard input, but nothing is piped into it")
+        return [InputFile("standard input", name, None)]
+    url = absolute(name)
+    if is_stream(url):
+        return [InputFile(name, url, None)]
+    fs, path = filesystem(url)
+    try:
+        with reaching(url):
+            info = fs.info(path if is_url(url) else os.path.realpath(path))
+    except (FileNotFoundError, NotADirectoryError) as error:
+        if error.__cause__ and url.startswith("http"):
+            raise StreamhikError(f"cannot reach {name}: {error.__cause__}") from None
+        raise StreamhikError(f"{name}: no such file or store") from None
+    if info["type"] != "directory":
+        return [InputFile(name, url, info["size"])]
+    with reaching(url):
+        entries = [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
+    if "_temporary" in entries and "_SUCCESS" not in entries:
+        raise StreamhikError(f"{name} holds _temporary, so the job that writes it has not finished")
+    parts = [entry for entry in entries if entry.startswith("part-") and not entry.endswith(".crc")]
+    if not parts:
+        raise StreamhikError(
+            f"{name} is a folder, but not a finished store (it has no zarr.json), and it has no "
+            f"part-* files; for other files in it, give '{name.rstrip('/')}/*'"
+        )
+    parts.sort(key=_by_number)
+    return [file for part in parts for file in locate(f"{name.rstrip('/')}/{part}")]
+
+
+def _by_number(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
