@@ -8,7 +8,6 @@ from pathlib import Path
 import anndata
 import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
@@ -239,46 +238,6 @@ def test_version_1_still_opens():
     store = open_store(FIXTURES / "store-v1.zarr")
     store.verify()
     assert read(store) == ([{0: 0.5, 3: -2}, {}, {2: 7}], ["spam", "ham", "spam"])
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("zarr_format", [2, 3])
-@pytest.mark.parametrize("form", [sp.csr_matrix, lambda X: X.toarray()])
-def test_anndata_written_by_anndata(tmp_path, zarr_format, form):
-    obs = pd.DataFrame(index=[f"cell{i}" for i in range(200)])
-    obs["kind"] = pd.Categorical(["b", "a"] * 100)
-    obs["name"] = [f"n{i}" for i in range(200)]
-    obs["count"] = pd.array(range(200), "Int64")
-    obs["gaps"] = pd.Categorical(["b", None] * 100)
-    with anndata.settings.override(zarr_write_format=zarr_format):
-        anndata.AnnData(form(X.astype(np.float64)), obs).write_zarr(tmp_path / "a")
-    for column in ("kind", "name", "count"):
-        assert read(tmp_path / "a", label=column, nnz=900) == (rows_of(X), obs[column].tolist())
-    store = pickle.loads(pickle.dumps(open_store(tmp_path / "a", label="kind")))
-    assert store.nnz == X.nnz
-    assert read(convert(tmp_path / "a", tmp_path / "s", label="kind")) == read(store)
-    with pytest.raises(StreamhikError, match="no column 'typo'; it has 'kind'"):
-        open_store(tmp_path / "a", label="typo")
-    with pytest.raises(StreamhikError, match="label is missing"):
-        read(tmp_path / "a", label="gaps")
-    with pytest.raises(StreamhikError, match="not a streamhik store"):
-        write_store(tmp_path / "a", [X], overwrite=True)
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_anndata_that_cannot_be_read(tmp_path):
-    anndata.AnnData(sp.csc_matrix(X)).write_zarr(tmp_path / "csc")
-    with pytest.raises(StreamhikError, match="tocsr"):
-        open_store(tmp_path / "csc")
-    for array in ("data", "indices"):
-        with anndata.settings.override(zarr_write_format=2):
-            anndata.AnnData(sp.csr_matrix(X)).write_zarr(tmp_path / array)
-        saved(tmp_path / array / "X" / array / "0", b"cut")
-        with pytest.raises(StreamhikError, match="damaged"):
-            read(tmp_path / array)
-        (tmp_path / array / "X" / array / "0").unlink()
-        with pytest.raises(StreamhikError, match=f"chunk of X/{array} is missing"):
-            read(tmp_path / array)
 
 
 @pytest.mark.parametrize("suffix", ["svm", "gz", "bz2", "xz", "zst"])

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -82,6 +83,8 @@ class NativeStore(Store):
         self._label_indptr = arrays.get(layout.LABEL_INDPTR)
         self._names = manifest.read_names(folder) if manifest.names else None
         self._columns = Columns.restore(manifest.features) if manifest.features else None
+        if self._columns and self._columns.origin == "frame":  # whose strict order ends with it
+            self._columns = replace(self._columns, origin="table")
         if self._columns and self._columns.width != manifest.columns:
             raise self._damaged("it has not one name for each feature")
 

@@ -74,7 +74,7 @@ class DelimitedTable:
             sniff = call("sniff_csv", self._copy.path, ignore_errors=lenient, **options)
             try:
                 found = connection.sql(f"FROM {sniff}")
-                guesses.append(dict(zip(found.columns, found.fetchone(), strict=True)))
+                guesses.append(dict(zip(found.columns, found.fetchall()[0], strict=True)))
             except Exception as error:
                 failure = error
         if failure and not any(len(each["Columns"]) > 1 for each in guesses):

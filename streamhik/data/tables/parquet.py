@@ -27,7 +27,7 @@ class ParquetTable:
             whole = connection.sql(f"FROM {self._call()}")
             self.headers = [name * (not name.startswith(_PANDAS_INDEX)) for name in whole.columns]
             self._types = list(map(str, whole.types))
-            self.size: int | None = whole.aggregate("count(*)").fetchone()[0]
+            self.size: int | None = whole.aggregate("count(*)").fetchall()[0][0]
         self.textual = [kind.startswith(_WORDS) for kind in self._types]
         self.reader_bytes = database.READER_BYTES + _COLUMN_BYTES * len(self._types)
 
