@@ -126,7 +126,8 @@ def _files(files: list[InputFile], selection: Selection) -> Source:
         selection.only("label", "ignore", "categorical", name=first.name, kind="a table")
         tables = [_table(file, selection) for file in files if file.head.strip()]
         return table_source(tables, selection)
-    selection.only("multilabel", name=first.name, kind="LIBSVM text")
+    kind = "LIBSVM text" if first.head.strip() else "empty"
+    selection.only("multilabel", name=first.name, kind=kind)
     from streamhik.data.libsvm.text import TextSource
 
     return TextSource(files, dialect_of(first.head, selection.multilabel))

@@ -1,5 +1,6 @@
 import gzip
 import os
+import threading
 from contextlib import contextmanager
 
 import dask.array as da
@@ -127,6 +128,7 @@ def test_errors_name_the_line(client, tmp_path, text):
 def test_what_workers_cannot_see_is_refused(client, tmp_path, text):
     Folder("memory://mine").write("a.svm", sample_text())  # exists in this process alone
     os.mkfifo(tmp_path / "pipe")
+    threading.Thread(target=(tmp_path / "pipe").write_text, args=["1 1:1\n"], daemon=True).start()
     for source, target, cause in [
         ("memory://mine/a.svm", tmp_path / "s", "cannot see memory://mine/a.svm"),
         (text, "memory://mine/s", "cannot see memory://mine/"),

@@ -129,7 +129,7 @@ def test_a_width_off_by_one_explains_the_ids(tmp_path):
     shifted, _ = load_svmlight_file(text)
     with pytest.raises(StreamhikError, match=r"39 features.*40 features.*zero_based=True"):
         fitted.predict(shifted)
-    with pytest.raises(StreamhikError, match=r"30 features.*as input\.$"):
+    with pytest.raises(StreamhikError, match=r"30 features.*zero_based=True"):
         fitted.predict(shifted[:, :30])
     assert fitted.score(*load_svmlight_file(text, zero_based=True)) == fitted.score(text)
 

@@ -238,7 +238,7 @@ def scan(
             more = labelled
             if multilabel:  # a row without labels starts with a pair
                 ahead = at
-                while _in_word(text[ahead]):
+                while _in_word(text[ahead]) and (words or text[ahead] != _HASH):
                     ahead += _1
                 more = text[ahead] != _COLON
             while more:

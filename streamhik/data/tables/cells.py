@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple, Protocol
+from unicodedata import normalize
 
 import numpy as np
 
@@ -15,7 +16,12 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"-?\d+\.0")  # as pandas writes whole numbers in a column with gaps
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
 _DRESSED = re.compile(r"[-+\u2212(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[%$€£)-]?")
-_DATE = re.compile(r"\d{1,4}[-/.](\d\d?|[A-Za-z]{3})[-/.]\d{1,4}([ T].*)?")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"(\d{{1,4}}([-/.]\d\d?[-/.]|[-/. ]+{_MONTH}[-/. ]+)\d{{1,4}}"
+    rf"|{_MONTH}\.? \d\d?,? \d{{4}})([ T].*)?",
+    re.IGNORECASE,
+)
 
 
 class Words(NamedTuple):
@@ -24,7 +30,7 @@ class Words(NamedTuple):
 
     def cleaned(self) -> list[str | None]:
         """The texts as values, where None is a missing one, and one more None for the code -1."""
-        stripped = [text.strip() for text in self.texts]
+        stripped = [normalize("NFC", text.strip()) for text in self.texts]
         plain = [text[:-2] if _WHOLE.fullmatch(text) else text for text in stripped]
         return [None if text in MISSING else text for text in [*plain, ""]]
 

@@ -52,7 +52,7 @@ class Unreadable(StreamhikError):
         elif "unterminated quote" in report:
             cause = "a quoted cell does not end where its quotes do"
         elif "sniff" in report:
-            cause = "its rows do not form a table; look for an open quote or uneven rows"
+            cause = "it is no table; look for an open quote, uneven rows or mixed line ends"
         else:
             cause = report.splitlines()[0].partition("Error: ")[2] or report.splitlines()[0]
         super().__init__(f"{self.place}: {cause}")
