@@ -43,7 +43,7 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     from streamhik.data.sources import as_source
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm.fit import Fit
-    from streamhik.svm.model_file import write_model
+    from streamhik.svm.models.model_file import write_model
     from streamhik.svm.training import train
 
     spans: dict[str, tuple[float, float]] = {}

@@ -11,7 +11,7 @@ from streamhik.cli.common import Result
 from streamhik.data.blocks import Block
 from streamhik.svm.metrics.rule import Rule, label_text
 from streamhik.svm.metrics.tally import Errors, Hits, Tally, tally_of
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 
 _LISTED_CLASSES = 30
 _ODD_NAME = re.compile(r'[\r\n\t]|^["#]')

@@ -7,11 +7,21 @@ from itertools import chain, count, islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from streamhik.cli import liblinear
 from streamhik.cli.reading_options import READING_FLAGS, reading_flags
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.options import KERNELS, LOSSES, QUANTIZERS, ROW_NORMS, SOLVERS, Options
+from streamhik.svm.options import (
+    DAMPINGS,
+    KERNELS,
+    LOSSES,
+    MATCHING,
+    QUANTIZERS,
+    ROW_NORMS,
+    SOLVERS,
+    Options,
+)
 
 if TYPE_CHECKING:
     import numpy as np
@@ -61,6 +71,9 @@ _FLAGS = [
         help="In regression, errors up to this size cost nothing.",
     ),
     _option("--solver", SOLVERS, "The method, or crammer_singer's joint problem."),
+    _option("--match-features", MATCHING, "Give each feature levels of its own, by rank."),
+    _option("--tf", DAMPINGS, "Damp counts.  [default: raw]"),
+    _option("--idf", float, "Weigh features by this power of their idf.  [default: 0]", "POWER"),
     _option("--scale-rows", ROW_NORMS, "Scale each row to unit length."),
     click.option(
         "--scale-features", is_flag=True, help="Divide each feature by its largest magnitude."
@@ -98,6 +111,18 @@ def open_flags(
     weights = None if sample_weight is None else _weight_pieces(sample_weight)
     source = as_source(list(data), multilabel=multilabel, scratch=options.scratch, **selected)
     return source, replace(options, class_weight=_class_weights(class_weight, source)), weights
+
+
+def given_flags() -> set[str]:
+    """The parameters that the user typed, even at their defaults."""
+    context = click.get_current_context()
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source != ParameterSource.DEFAULT}
+
+
+def as_flags(fields: dict[str, Any]) -> str:
+    names = {name: "-c" if name == "C" else "--" + name.replace("_", "-") for name in fields}
+    return " ".join(f"{names[name]} {value}" for name, value in fields.items())
 
 
 def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str | None:

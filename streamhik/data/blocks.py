@@ -1,11 +1,12 @@
 """Blocks of CSR rows, and the one interface through which text, stores and matrices give them."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from streamhik.data.labels import slice_labels
 from streamhik.data.names.columns import Columns
 from streamhik.runtime import progress
 from streamhik.runtime.cluster import Cluster
@@ -39,9 +40,46 @@ class Block(NamedTuple):
         """Without the rows whose label is missing."""
         if self.unlabelled is None or self.labels is None:
             return self
-        kept, lengths = ~self.unlabelled, np.diff(self.indptr)
-        entries, indptr = np.repeat(kept, lengths), np.append(0, np.cumsum(lengths[kept]))
-        return Block(indptr, self.indices[entries], self.data[entries], self.labels[kept])
+        return self.where(~self.unlabelled)
+
+    def where(self, kept: np.ndarray) -> "Block":
+        """The marked rows and their labels, none of which may be missing."""
+        indptr, entries = _kept(self.indptr, kept)
+        label_indptr, marks = (
+            (None, kept) if self.label_indptr is None else _kept(self.label_indptr, kept)
+        )
+        labels = None if self.labels is None else self.labels[marks]
+        return Block(indptr, self.indices[entries], self.data[entries], labels, label_indptr)
+
+    def between(self, start: int, stop: int) -> "Block":
+        """These rows, without a copy of their entries."""
+        indptr = self.indptr[start : stop + 1]
+        ids, data = (array[indptr[0] : indptr[-1]] for array in (self.indices, self.data))
+        labels = slice_labels(self.labels, self.label_indptr, start, stop)
+        gaps, names = (None if each is None else each[start:stop] for each in self[5:])
+        return Block(indptr - indptr[0], ids, data, *labels, gaps, names)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        """Their rows and labels, none of which may be missing."""
+        indptr, ids, data, labels, label_indptr = zip(*(b[:5] for b in blocks), strict=True)
+        return cls(
+            _joined_offsets(indptr),
+            np.concatenate(ids),
+            np.concatenate(data),
+            None if labels[0] is None else np.concatenate(labels),
+            None if label_indptr[0] is None else _joined_offsets(label_indptr),
+        )
+
+
+def _kept(indptr: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets of the marked rows, and marks for their entries."""
+    lengths = np.diff(indptr)
+    return np.append(0, np.cumsum(lengths[kept])), np.repeat(kept, lengths)
+
+
+def _joined_offsets(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.cumsum(np.concatenate([[0], *map(np.diff, parts)]))
 
 
 class Reader(NamedTuple):

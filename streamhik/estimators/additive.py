@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
+from streamhik.svm.encoding.annotations import Weights
 from streamhik.svm.fit import Fit
-from streamhik.svm.model import Model
-from streamhik.svm.model_file import write_model
+from streamhik.svm.models.model import Model
+from streamhik.svm.models.model_file import write_model
+from streamhik.svm.models.scoring import open_for, scoring_map
 from streamhik.svm.options import Options
-from streamhik.svm.scoring import open_for, scoring_map
 from streamhik.svm.training import train
+from streamhik.svm.tuning.search import tune
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -176,13 +179,21 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _train(self, source: Source, options: Options, sample_weight: Any) -> Model:
         alphas = (getattr(self, "_alphas", None) or {}) if self.warm_start else None
-        weights, executor = inputs.checked_weights(sample_weight), choose_executor(self.n_jobs)
+        weights: Weights = inputs.checked_weights(sample_weight)
+        executor = choose_executor(self.n_jobs)
+        self.tuned_: dict[str, Any] = {}
+        if self.tune:
+            source, weights, self.tuned_ = tune(
+                source, options, executor, weights, reserved=SCIKIT_LEARN_BYTES
+            )
+            options = replace(options, **self.tuned_)
         model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES)
         self._alphas = alphas
         return model
 
     def _adopt(self, model: Model) -> None:
         self._model, self.intercept_ = model, model.intercepts
+        self.matched_ = bool(model.encoder.ranks)
         self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns
         self.__dict__.pop("feature_names_in_", None)
         if model.columns:

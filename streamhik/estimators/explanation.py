@@ -1,5 +1,6 @@
 """What a model learned, by feature. A score is the intercept plus one curve's value a feature."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from streamhik.data.blocks import Block, Source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.metrics.rule import label_text
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 
 
 def scored_classes(model: Model) -> np.ndarray:
@@ -35,9 +36,10 @@ def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, flo
     """The `n` most influential feature ids with their influence, on one class or on any."""
     if n < 0:
         raise StreamhikError(f"the number of features must be 0 or more, not {n}")
-    influence = model.influence()
-    strength = influence.max(axis=1) if label is None else class_scores(model, influence, label)
-    return _largest(model.features, np.abs(strength), n)
+    problems = np.arange(len(model.intercepts))
+    if label is not None:
+        problems = np.abs([class_scores(model, problems, label)])
+    return _largest(model.features, reduce(np.maximum, map(model.influence, problems.tolist())), n)
 
 
 def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, float, list[Any]]:

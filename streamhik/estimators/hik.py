@@ -19,7 +19,7 @@ from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, Rule
 from streamhik.svm.metrics.tally import marks, truth_of
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 from streamhik.svm.options import Options
 
 _ONE_CLASS = (
@@ -71,6 +71,15 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         Scale each row to unit length.
     scale_features : bool, default False
         Divide each feature by its largest magnitude.
+    match_features : {"auto", "yes", "no"}, default "auto"
+        Give each feature levels of its own, by rank. "auto" does where scales clearly differ.
+    tf : {"raw", "sqrt", "log"}, optional
+        Damp counts, before any scaling.
+    idf : float, optional
+        Weigh each feature by this power of its inverse document frequency.
+    tune : bool, default False
+        Choose by cross-validation the kernel, weighting, matching, levels and C, where these are
+        at their defaults.
     max_passes : int, default 1000
         Stop after this many passes, with a ConvergenceWarning.
     memory : int or str, optional
@@ -96,6 +105,10 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         One for each column of `decision_function`.
     C_ : float
         The C that was used.
+    matched_ : bool
+        Whether each feature has levels of its own.
+    tuned_ : dict
+        The parameters that `tune` chose.
     n_iter_ : int
         Passes over the rows.
     gap_, primal_, dual_ : float
@@ -118,6 +131,10 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     class_weight: Mapping[Any, float] | str | None = None
     scale_rows: str | None = None
     scale_features: bool = False
+    match_features: str = Options.match_features
+    tf: str | None = None
+    idf: float | None = None
+    tune: bool = False
     max_passes: int = Options.max_passes
     memory: int | str | None = None
     scratch: str | os.PathLike[str] | None = None

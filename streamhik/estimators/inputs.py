@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:

@@ -10,7 +10,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.metrics.ranking import Curve
 from streamhik.svm.metrics.rule import label_text
 from streamhik.svm.metrics.tally import Hits
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

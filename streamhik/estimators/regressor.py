@@ -16,7 +16,7 @@ from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 from streamhik.svm.options import Options
 
 
@@ -54,6 +54,15 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         Scale each row to unit length.
     scale_features : bool, default False
         Divide each feature by its largest magnitude.
+    match_features : {"auto", "yes", "no"}, default "auto"
+        Give each feature levels of its own, by rank. "auto" does where scales clearly differ.
+    tf : {"raw", "sqrt", "log"}, optional
+        Damp counts, before any scaling.
+    idf : float, optional
+        Weigh each feature by this power of its inverse document frequency.
+    tune : bool, default False
+        Choose by cross-validation the kernel, weighting, matching, levels and C, where these are
+        at their defaults.
     max_passes : int, default 1000
         Stop after this many passes, with a ConvergenceWarning.
     memory : int or str, optional
@@ -77,6 +86,10 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         One value, which includes the target's mean.
     C_ : float
         The C that was used.
+    matched_ : bool
+        Whether each feature has levels of its own.
+    tuned_ : dict
+        The parameters that `tune` chose.
     n_iter_ : int
         Passes over the rows.
     gap_, primal_, dual_ : float
@@ -98,6 +111,10 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
     loss: str = Options.loss
     scale_rows: str | None = None
     scale_features: bool = False
+    match_features: str = Options.match_features
+    tf: str | None = None
+    idf: float | None = None
+    tune: bool = False
     max_passes: int = Options.max_passes
     memory: int | str | None = None
     scratch: str | os.PathLike[str] | None = None

@@ -60,6 +60,8 @@ def cross_validate(
     """
     if "C" in parameters or isinstance(Cs, Real):
         raise StreamhikError("cross_validate takes a list of values of C, as in Cs=[0.1, 1]")
+    if parameters.get("tune"):
+        raise StreamhikError("cross_validate scores values of C; give tune to an estimator")
     estimator = (HIKRegressor if regression else HIKClassifier)(**parameters)
     source, _ = estimator._labelled_source(
         X,

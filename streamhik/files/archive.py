@@ -117,6 +117,29 @@ class Archive:
                 raw[start : start + _READ_BYTES] = np.frombuffer(member.read(_READ_BYTES), np.uint8)
             return array
 
+    def numbers(self, name: str, dtype: type, *shape: int) -> np.ndarray:
+        """A finite array of that type, and of that shape or else of one axis."""
+        array = self.array(name)
+        if array.dtype != dtype:
+            raise ValueError(f"{name} is not {np.dtype(dtype)}")
+        if array.shape != (shape or (array.size,)):
+            raise ValueError(f"{name} has the wrong shape")
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} is not finite")
+        return array
+
+    @contextmanager
+    def checking_contents(self) -> Iterator[None]:
+        """Sound checksums do not make sound contents. Report what a reader stumbles on."""
+        try:
+            yield
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            if isinstance(error, StreamhikError) and self._name in str(
+                error
+            ):  # a refusal of our own
+                raise
+            raise StreamhikError(f"{self._name} is a damaged {self._kind}: {error}") from None
+
     @contextmanager
     def _checking(self, part: str) -> Iterator[None]:
         try:

@@ -184,12 +184,3 @@ class ScratchArrays:
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[key] for key in sorted(self._stored))
-
-    def pop(self, key: Key) -> np.ndarray:
-        array = self[key]
-        with self._lock:
-            self._held.pop(key, None)
-            del self._stored[key]
-            if not self._stored:
-                self._file, self._size = None, 0
-        return array

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from streamhik.files.scratch import ScratchArrays
 from streamhik.runtime.crew import Lost
 from streamhik.svm.certificate import Certificate
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
+from streamhik.svm.models.tables import TablesWriter
 from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
 from streamhik.svm.plan import Plan
@@ -42,10 +42,10 @@ class Fit:
     def begin(self, plan: Plan, shares: Shares) -> Work:
         self._plan, self._schema, saved = plan, shares.source.schema, None
         self._from_files = bool(shares.source.paths) or self._schema.width is None
-        self._tables = ScratchArrays(shares.budget.spare // FINISHED_PART, plan.options.scratch)
+        self._tables = TablesWriter(shares.budget.spare // FINISHED_PART, plan.options.scratch)
         if self._folder:
             fingerprint = {"data": shares.fingerprint(), **plan.fingerprint()}
-            saved = Checkpoint(self._folder, fingerprint, self._resume, plan.rounded)
+            saved = Checkpoint(self._folder, fingerprint, self._resume, plan.moved)
         self._saved, keys = None, []
         for key in range(plan.targets.problems):
             if done := saved and saved.finished(key):
@@ -64,7 +64,7 @@ class Fit:
         self._sides += [problem.sides for problem in problems]
         self._methods |= {problem.method for problem in problems}
         for number, table in _tables(plan, problems):
-            self._tables[number] = plan.space.by_feature(table)[:, : len(plan.level_shares)].copy()
+            self._tables.add(number, plan.space.by_feature(table)[:, : len(plan.level_shares)])
             self._intercepts[number] = float(table[-1]) + (plan.targets.mean or 0)
 
     def assemble(self) -> Model:
@@ -74,8 +74,8 @@ class Fit:
             multilabel=plan.targets.multilabel,
             n_columns=self._schema.width or int(plan.encoder.features.max(initial=-1)) + 1,
             encoder=plan.encoder,
-            tables=self._tables,
-            intercepts=np.array([self._intercepts[n] for n in range(len(self._tables))]),
+            tables=self._tables.close(),
+            intercepts=np.array([self._intercepts[n] for n in sorted(self._intercepts)]),
             frequencies=plan.frequencies,
             level_shares=plan.level_shares,
             options=replace(plan.options, memory=None, scratch=None),
@@ -83,6 +83,8 @@ class Fit:
             method=", ".join(sorted(self._methods - {""})) or None,
             columns=self._schema.columns,
             any_width=self._from_files and not self._schema.columns,
+            matrix=plan.space.matrix[: len(plan.level_shares), : len(plan.level_shares)],
+            rows=plan.extent.rows,
             one_class=self._gives_one_class(),
         )
 

@@ -25,6 +25,7 @@ from streamhik.svm.solvers.solver import Solver
 from streamhik.svm.streaming.allotment import FINISHED_PART
 
 MAX_FOLDS = 2**16 - 1
+LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
 _AROUND_DEFAULT = (1 / 16, 1 / 4, 1, 4, 16)
 _JUDGED_SCORES = 1 << 16  # at a time
 
@@ -39,7 +40,7 @@ class Validation:
     @property
     def best_C(self) -> float:
         """The smallest of the best."""
-        sign = -1 if self.metric in ("log_loss", "rmse", "mae") else 1
+        sign = -1 if self.metric in LOWER_IS_BETTER else 1
         return self.Cs[int(np.argmax(sign * np.nanmean(self.scores, axis=1)))]
 
 
@@ -60,11 +61,18 @@ class CrossValidation:
     """Scores each C, starting from the last one's solution. Levels come from all the rows.
 
     Without `Cs` it tries a range around the default C, and with an empty list that alone.
+    With `only`, the other folds are left unscored.
     """
 
     stays_here = False
 
-    def __init__(self, Cs: Sequence[float] | None, folds: int, metric: str | None = None) -> None:
+    def __init__(
+        self,
+        Cs: Sequence[float] | None,
+        folds: int,
+        metric: str | None = None,
+        only: range | None = None,
+    ) -> None:
         if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
             raise StreamhikError(
                 f"folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
@@ -75,16 +83,21 @@ class CrossValidation:
         self._steps: tuple[float, ...] = _AROUND_DEFAULT if Cs is None else (1,)
         self._folds: int = folds
         self._metric: str | None = metric
+        self._only: range = only or range(folds)
 
     def begin(self, plan: Plan, shares: Shares) -> Work:
         Cs = self._Cs or [plan.C * step for step in self._steps]
+        self.plan = plan
         metric = metric_for(self._metric, plan.options, plan.targets.multilabel)
-        self._found = Validation(Cs, np.empty((len(Cs), self._folds)), metric, [True] * len(Cs))
+        self._found = Validation(
+            Cs, np.full((len(Cs), self._folds), np.nan), metric, [True] * len(Cs)
+        )
         solve, problems = (
             partial(_solve, Cs, metric, shares.budget.spare // FINISHED_PART),
             plan.targets.problems,
         )
-        return Work(range(self._folds * problems), solve, problems, len(Cs), self._folds)
+        keys = range(self._only.start * problems, self._only.stop * problems)
+        return Work(keys, solve, problems, len(Cs), self._folds)
 
     def keep(self, result: _Judged) -> None:
         self._found.scores[result.step, result.fold] = result.score

@@ -14,6 +14,8 @@ LOSSES = ("squared_hinge", "hinge", "logistic")
 REGRESSION_LOSSES = {"squared_hinge": "squared_error", "hinge": "absolute_error"}
 SOLVERS = ("dual", "primal", "crammer_singer")
 ROW_NORMS = ("l1", "l2")
+MATCHING = ("auto", "yes", "no")
+DAMPINGS = ("raw", "sqrt", "log")
 CLASS_METRICS = (
     "accuracy",
     "balanced_accuracy",
@@ -24,7 +26,7 @@ CLASS_METRICS = (
     "log_loss",
 )
 REGRESSION_METRICS = ("r2", "rmse", "mae")
-MAX_LEVELS = 256
+MAX_LEVELS, MAX_IDF = 256, 8
 CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
 
 
@@ -51,6 +53,9 @@ class Options:
     scratch: str | None = None
     regression: bool = False
     epsilon: float = 0.0  # errors up to this size cost nothing
+    match_features: str = "auto"  # whether each feature gets levels of its own, by rank
+    tf: str | None = None
+    idf: float | None = None  # the power of the inverse document frequency
 
     def __post_init__(self) -> None:
         if not callable(self.kernel) and self.kernel != CUSTOM:
@@ -65,6 +70,7 @@ class Options:
         if self.solver == "crammer_singer" and self.loss == "logistic":
             raise StreamhikError("the logistic loss needs the dual solver")
         self._check_regression()
+        self._check_weighting()
         if not isinstance(self.class_weight, Mapping | None):
             _require_choice("class_weight", self.class_weight, ("balanced",))
         for name in ("C", "gamma", "tol", "power"):
@@ -78,6 +84,26 @@ class Options:
             _require_whole("levels", self.levels, 1, MAX_LEVELS)
         _require_whole("max_passes", self.max_passes, 1, 2**31 - 1)
         _require_whole("seed", self.seed, 0, 2**63 - 1)
+
+    @property
+    def scales_by_feature(self) -> bool:
+        return bool(self.scale_features or self.idf)
+
+    @property
+    def may_match(self) -> bool:
+        """Whether the data decides. A user's g or gamma is meant for the data's own units."""
+        scaled = self.scales_by_feature or self.scale_rows or self.tf in ("sqrt", "log")
+        in_units = self.quantizer == "uniform" or self.gamma or self.kernel not in KERNELS
+        return self.match_features == "auto" and not (scaled or in_units)
+
+    def _check_weighting(self) -> None:
+        _require_choice("match_features", self.match_features, MATCHING)
+        if self.match_features == "yes" and self.quantizer == "uniform":
+            raise StreamhikError("matched features take their levels by rank, not by a quantizer")
+        if self.tf is not None:
+            _require_choice("tf", self.tf, DAMPINGS)
+        if self.idf is not None and not (_is_finite(self.idf) and 0 <= self.idf <= MAX_IDF):
+            raise StreamhikError(f"idf must be a power from 0 to {MAX_IDF}, not {self.idf!r}")
 
     def _check_regression(self) -> None:
         if not (_is_finite(self.epsilon) and self.epsilon >= 0):
@@ -100,6 +126,9 @@ class Options:
         del chosen["memory"], chosen["scratch"]
         if not self.regression:  # as in the first formats
             del chosen["regression"], chosen["epsilon"]
+        for name in ("match_features", "tf", "idf"):
+            if chosen[name] == getattr(Options, name):
+                del chosen[name]
         return chosen
 
     @classmethod

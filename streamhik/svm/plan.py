@@ -1,7 +1,7 @@
 """Everything that the survey settles: features, levels, the kernel, targets and defaults."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,15 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.encoder import MAX_CELLS, Encoder, by_frequency
 from streamhik.svm.encoding.histogram import between_rounded
 from streamhik.svm.encoding.level_matrix import default_gamma, level_matrix
-from streamhik.svm.encoding.levels import DROPPED, default_count, fit_levels
+from streamhik.svm.encoding.levels import (
+    DROPPED,
+    Levels,
+    default_count,
+    fit_levels,
+    rank_levels,
+    usual,
+)
+from streamhik.svm.encoding.ranks import Ranks
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.encoding.survey import Survey
 from streamhik.svm.options import CUSTOM, Options
@@ -34,7 +42,7 @@ class Plan:
     options: Options  # with the defaults filled in
     frequencies: np.ndarray  # for each feature, the share of rows that have it
     level_shares: np.ndarray  # for each level, its share of the non-zeros
-    rounded: bool  # whether the levels come from rounded values
+    moved: bool  # whether the first release may have placed the levels elsewhere
 
     @property
     def C(self) -> float:
@@ -55,44 +63,85 @@ class Plan:
         chosen = self.options.stored()
         del chosen["max_passes"]
         kernel = self.space.kernel.matrix.tolist() if chosen["kernel"] == "custom" else None
+        chosen["match_features"] = "yes" if self.encoder.ranks else None
         return {**chosen, "g": kernel}
 
 
-def make_plan(found: Survey, scaling: Scaling, targets: Targets, options: Options) -> Plan:
+class Features(NamedTuple):
+    """In the order of the table's rows."""
+
+    ids: np.ndarray
+    counts: np.ndarray
+    ranked: Levels | None  # the levels, if each feature is to be matched to them
+
+
+def find_features(found: Survey, options: Options) -> Features:
     ids, counts = found.counts.items()
-    order = by_frequency(counts)
+    order, values, ranked = by_frequency(counts), found.values.items()[0], None
+    if len(values) and found.asks_for_ranks(options):
+        ranked = rank_levels(options.levels or default_count("adaptive", len(ids), True), values)
+    return Features(ids[order], counts[order], ranked)
+
+
+def make_plan(
+    found: Survey,
+    features: Features,
+    ranks: Ranks | None,
+    scaling: Scaling,
+    targets: Targets,
+    options: Options,
+) -> Plan:
+    rows, width = found.extent.rows, len(features.ids)
     values, tallies = found.values.items()
     if not len(values):  # no row has a feature, and the bias is all there is to learn
         values, tallies = np.ones(1, np.float32), np.ones(1, np.int64)
-    count = options.levels or default_count(options.quantizer, len(ids))
-    levels = fit_levels(options.quantizer, count, values, tallies)
+    kept = usual(values, tallies, rows)
+    count = options.levels or default_count(options.quantizer, width)
+    levels = fit_levels(options.quantizer, count, values[kept], tallies[kept])
     if found.values.is_rounded:
         levels = replace(levels, edges=between_rounded(levels.edges))
-    if len(ids) * levels.width > MAX_CELLS:
-        raise StreamhikError(
-            f"{len(ids):,} features at {levels.width} levels pass the limit of {MAX_CELLS:,}"
-            " table entries; use fewer levels"
-        )
-    if options.kernel == "ehik" and options.gamma is None:
-        options = replace(options, gamma=default_gamma(levels))
-    matrix = level_matrix(levels, options)
     assigned = levels.assign(values)
-    kept = assigned != DROPPED
-    level_counts = np.bincount(assigned[kept], tallies[kept], len(matrix))
-    typical = float(level_counts @ np.diag(matrix)) / found.extent.rows  # the mean k(x, x)
+    level_counts = np.bincount(assigned - DROPPED, tallies, len(levels.values) + 1)[1:]
+    matrix, gamma = _kernel_on(levels, options)
+    typical = float(level_counts @ np.diag(matrix)) / rows  # the mean k(x, x)
     if not typical > 0:
         raise StreamhikError("the kernel is constant on this data's values")
+    if ranks and features.ranked:
+        levels, count = features.ranked, len(features.ranked.values)
+        sizes = ranks.shares * features.counts[ranks.owners()]
+        level_counts = np.bincount(ranks.levels, sizes, count)
+        matrix, gamma = _kernel_on(levels, options)
+        matrix *= typical * rows / (level_counts @ np.diag(matrix))  # so a given C is as strong
+
     C = options.C or targets.unit * (_UNIFORM_C if options.quantizer == "uniform" else 2 / typical)
     bias = (_BIAS_SHARE * typical) ** 0.5 if options.bias is None else options.bias
     kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
-    padded = np.pad(matrix, (0, levels.width - len(matrix)))
     return Plan(
         found.extent,
-        Encoder(ids[order], levels, scaling),
-        LevelSpace(padded, len(ids), max(float(bias), 0.0), typical),
+        Encoder(features.ids, levels, scaling, ranks),
+        level_space(matrix, levels, width, float(bias), typical),
         targets,
-        replace(options, C=float(C), bias=float(bias), levels=count, kernel=kernel),
-        (counts[order] / found.extent.rows).astype(np.float32),
+        replace(options, C=float(C), bias=float(bias), levels=count, kernel=kernel, gamma=gamma),
+        (features.counts / rows).astype(np.float32),
         level_counts / tallies.sum(),
-        found.values.is_rounded,
+        found.values.is_rounded or not kept.all(),
     )
+
+
+def level_space(
+    matrix: np.ndarray, levels: Levels, features: int, bias: float, typical: float
+) -> LevelSpace:
+    if features * levels.width > MAX_CELLS:
+        raise StreamhikError(
+            f"{features:,} features at {levels.width} levels pass the limit of {MAX_CELLS:,}"
+            " table entries; use fewer levels"
+        )
+    padded = np.pad(matrix, (0, levels.width - len(matrix)))
+    return LevelSpace(padded, features, max(bias, 0.0), typical)
+
+
+def _kernel_on(levels: Levels, options: Options) -> tuple[np.ndarray, float | None]:
+    """The level matrix, and its gamma."""
+    if options.kernel == "ehik" and options.gamma is None:
+        options = replace(options, gamma=default_gamma(levels))
+    return level_matrix(levels, options), options.gamma

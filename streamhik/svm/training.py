@@ -11,7 +11,7 @@ from streamhik.svm.encoding.classes import require_labels
 from streamhik.svm.options import Options
 from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
-from streamhik.svm.plan import Plan, make_plan
+from streamhik.svm.plan import Plan, find_features, make_plan
 
 R = TypeVar("R", covariant=True)
 
@@ -48,8 +48,10 @@ def train(
         scaling = shares.fit_scaling()
         found = shares.survey(scaling)
         targets = shares.annotate(sample_weight)
-        plan = make_plan(found, scaling, targets, options)
-        del found
+        features = find_features(found, options)
+        ranks = shares.rank(found, features)
+        plan = make_plan(found, features, ranks, scaling, targets, options)
+        del found, features
         work = goal.begin(plan, shares)
         shares.encode(plan, work)
         for result in shares.solve(plan, work):

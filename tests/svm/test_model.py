@@ -8,7 +8,7 @@ import pytest
 from streamhik.data.sources import as_source
 from streamhik.files.archive import open_archive, write_archive
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.model_file import read_model, write_model
+from streamhik.svm.models.model_file import read_model, write_model
 from tests.svm.reference import counts, fit, scores
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -49,7 +49,7 @@ def test_contributions_and_curves_add_up_to_the_scores(model):
 def test_the_feature_that_decides_the_label_is_the_most_influential():
     X, _ = counts()
     model = fit(X, X[:, 9] > 1)
-    assert model.features[model.influence()[:, 0].argmax()] == 9
+    assert model.features[model.influence(0).argmax()] == 9
 
 
 @pytest.mark.parametrize(

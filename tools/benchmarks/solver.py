@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.svm.model import Model
-from streamhik.svm.model_file import read_model
+from streamhik.svm.models.model import Model
+from streamhik.svm.models.model_file import read_model
 from tools.corpora.dataset import Dataset
 from tools.corpora.matrices import load_rows, save_rows
 from tools.harness import run, table
@@ -44,7 +44,7 @@ def main(session: Session) -> None:
     data = session.dataset("trigram")
     with work_folder() as folder:
         _, (_, *fits) = probe(data.store("train"), folder, fits=session.runs + 1, tol=GAP)
-        model = read_model(folder / "model").in_memory()
+        model = read_model(folder / "model")
     ours, report = median(fit.solve for fit in fits), fits[0].certificate
 
     def row(solver: str, form: str, took: float, found: dict) -> list:

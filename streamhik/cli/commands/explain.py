@@ -62,8 +62,8 @@ def explain(
     from streamhik.runtime.executor import choose_threads
     from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, label_text
     from streamhik.svm.metrics.tally import Hits
-    from streamhik.svm.model_file import read_model
-    from streamhik.svm.scoring import open_for, scoring_map, tally_block
+    from streamhik.svm.models.model_file import read_model
+    from streamhik.svm.models.scoring import open_for, scoring_map, tally_block
 
     if data is None and (row, layer) != (None, None):
         raise click.UsageError(f"--{'layer' if row is None else 'row'} needs DATA")

@@ -61,8 +61,8 @@ def predict(
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm.metrics.rule import Rule
     from streamhik.svm.metrics.tally import added
-    from streamhik.svm.model_file import read_model
-    from streamhik.svm.scoring import open_for, scoring_map
+    from streamhik.svm.models.model_file import read_model
+    from streamhik.svm.models.scoring import open_for, scoring_map
 
     if scores and (probabilities or b):
         raise click.UsageError("give --scores or --probabilities, not both")

@@ -2,13 +2,14 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from streamhik.cli.commands.cv import validated
 from streamhik.cli.common import Result, job_options, warn_if_short, warn_of_one_class
-from streamhik.cli.training_options import open_flags, training_options
+from streamhik.cli.training_options import as_flags, given_flags, open_flags, training_options
 
 
 @click.command()
@@ -29,6 +30,11 @@ from streamhik.cli.training_options import open_flags, training_options
     metavar="FOLDS",
     help="Cross-validate this C, and save no model.",
 )
+@click.option(
+    "--tune",
+    is_flag=True,
+    help="Choose by cross-validation the kernel, weighting, matching, levels and C, unless given.",
+)
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint that a stopped run left.")
 @click.option(
     "--overwrite/--no-overwrite",
@@ -40,6 +46,7 @@ def train(
     data: tuple[str, ...],
     path: str,
     folds: int | None,
+    tune: bool,
     resume: bool,
     overwrite: bool,
     threads: int | None,
@@ -53,9 +60,12 @@ def train(
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm import training
     from streamhik.svm.fit import Fit
-    from streamhik.svm.model_file import write_model
+    from streamhik.svm.models.model_file import write_model
     from streamhik.svm.solvers import checkpoint
+    from streamhik.svm.tuning import search
 
+    if folds and tune:
+        raise click.UsageError("give -v or --tune, not both")
     if folds:
         if data or resume:
             warnings.warn(
@@ -71,8 +81,16 @@ def train(
     check_writable(path, "model", overwrite=overwrite)
     source, options, sample_weight = open_flags(data, **flags)
     folder = _checkpoint_folder(path, options.scratch)
+    if resume and options.may_match and checkpoint.predates_matching(folder):
+        options = replace(options, match_features="no")
+    executor, tuned = choose_executor(threads), dict[str, Any]()
+    if tune:
+        source, sample_weight, tuned = search.tune(
+            source, options, executor, sample_weight, given_flags()
+        )
+        options = replace(options, **tuned)
     goal = Fit(checkpoint=folder, resume=resume)
-    model = training.train(source, options, choose_executor(threads), goal, sample_weight)
+    model = training.train(source, options, executor, goal, sample_weight)
     write_model(model, path, overwrite)
     checkpoint.discard(folder)
 
@@ -81,11 +99,16 @@ def train(
     if model.one_class:
         warn_of_one_class("training row")
     learned = "regression" if options.regression else f"{len(model.classes):,} classes"
-    return Result(
-        model.describe(),
-        f"{path}: {learned}, {len(model.features):,} features,"
-        f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes",
+    matched = " matched by rank" * bool(model.encoder.ranks)
+    text = (
+        f"{path}: {learned}, {len(model.features):,} features{matched},"
+        f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes"
     )
+    if not tune:
+        return Result(model.describe(), text)
+    chosen = as_flags(tuned)
+    text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"
+    return Result({**model.describe(), "tuned": chosen}, text)
 
 
 def _default_name(data: str) -> str:

@@ -20,6 +20,11 @@ class Compact(NamedTuple):
     value_numbers: np.ndarray
     ids: np.ndarray
     values: np.ndarray
+    lost: np.ndarray  # int16: what rounding took from each value's bits, if that is kept
+
+    def exact_values(self) -> np.ndarray:
+        bits = self.values.view(np.int32)[self.value_numbers]
+        return (bits + self.lost if len(self.lost) else bits).view(np.float32)
 
 
 class Counts(NamedTuple):
@@ -28,8 +33,11 @@ class Counts(NamedTuple):
     is_rounded: bool
 
 
-def compact(block: Block, rounding: bool = False) -> tuple[Compact, Counts]:
-    """Values are rounded if they are too many here, or if the histogram is `rounding` already."""
+def compact(block: Block, rounding: bool, exact: bool) -> tuple[Compact, Counts]:
+    """Values are rounded if they are too many here, or if the histogram is `rounding` already.
+
+    With `exact`, that can be undone, as ranks within a narrow range need.
+    """
     by_id = number_keys(block.indices, max(len(block.data), 1))
     bits, by_value = block.data.view(np.int32), None
     low, high, used = _span(bits)
@@ -40,8 +48,12 @@ def compact(block: Block, rounding: bool = False) -> tuple[Compact, Counts]:
     numbers, values, counts = by_value or _number_rounded(bits, low, high, used)
     lengths = np.diff(block.indptr)
     lengths = lengths.astype(np.min_scalar_type(lengths.max(initial=0)))
-    rows = Compact(lengths, by_id[0], numbers, by_id[1], values.view(np.float32))
-    return rows, Counts(by_id[2], counts, fine and by_value is None)
+    is_rounded = fine and by_value is None
+    lost = (bits + STEP // 2 & STEP - 1) - STEP // 2 if is_rounded and exact else bits[:0]
+    rows = Compact(
+        lengths, by_id[0], numbers, by_id[1], values.view(np.float32), lost.astype(np.int16)
+    )
+    return rows, Counts(by_id[2], counts, is_rounded)
 
 
 def _number_rounded(

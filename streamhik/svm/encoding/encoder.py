@@ -1,10 +1,9 @@
 """Turns each non-zero into a cell: its index in the table T, `row * width + level`."""
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from streamhik.runtime.compiler import compiled, u64
 from streamhik.svm.encoding.compact import Compact
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 from streamhik.svm.encoding.levels import DROPPED, Levels
+from streamhik.svm.encoding.ranks import Ranks
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.streaming.rows import HEADER
 
@@ -20,7 +20,13 @@ MAX_CELLS = 2**32 - 64
 _TIERS = 32
 _LONGEST_SORTED = 1 << 16  # since each tier needs room for a whole row
 _BATCH = 1024  # values that stay in the fastest cache
-_building = threading.Lock()  # or each thread would build a dictionary of its own
+
+
+class _Lookup(NamedTuple):
+    rows: Dictionary
+    tier_starts: np.ndarray
+    edges: np.ndarray  # writable copies, as kernels expect, even in a model that was unpickled
+    of_interval: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -28,28 +34,30 @@ class Encoder:
     features: np.ndarray  # int64: the id of each row of T
     levels: Levels
     scaling: Scaling
+    ranks: Ranks | None = None  # if each feature has levels of its own
 
-    def __call__(self, block: Block) -> np.ndarray:
-        """Each non-zero's index in a table without padding, or ABSENT if it adds nothing."""
-        with _building:
-            rows = self._lookup[0]
-        cells = rows.get(block.indices)
-        _to_cells(
-            cells,
-            self.scaling(block).data,
-            self.levels.edges.copy(),  # writable, even in a model that came from another process
-            self.levels.of_interval.copy(),
-            len(self.levels.values),
-            np.empty(_BATCH, np.int32),
-        )
-        return cells
+    def __call__(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Each non-zero's row of T, or ABSENT if it adds nothing; and its level."""
+        rows, values = self.lookup.rows.get(block.indices), self.scaling(block).data
+        if self.ranks:
+            levels = self.ranks.assign(rows, values)
+            rows[levels == DROPPED] = ABSENT
+        else:
+            levels = np.empty(len(rows), np.int32)
+            _assign(rows, values, self.lookup.edges, self.lookup.of_interval, levels)
+        return rows, levels
 
     def finish(self, record: Sequence[np.ndarray], sort: bool) -> np.ndarray:
         """Compact rows as words. With `sort` a row's cells rise, so it walks T front to back."""
         batch = Compact(*record)
-        with _building:
-            dictionary, tier_starts = self._lookup
-        rows = dictionary.get(batch.ids).view(np.uint32)
+        rows, tier_starts = self.lookup.rows.get(batch.ids), self.lookup.tier_starts
+        if self.ranks:  # then a value's number is its level, plus 1
+            numbers = self.ranks.assign(rows[batch.id_numbers], batch.exact_values()) - DROPPED
+            batch = batch._replace(value_numbers=numbers)
+            levels = np.arange(DROPPED, len(self.levels.values), dtype=np.int32)
+        else:
+            levels = self.levels.assign(batch.values)
+        rows = rows.view(np.uint32)
         longest = int(batch.lengths.max(initial=0))
         longest = min(longest, _LONGEST_SORTED) * sort
         tiers = np.searchsorted(tier_starts, rows, "right") if longest else np.empty(0)
@@ -58,32 +66,33 @@ class Encoder:
             *(numbers.astype(np.uint32, copy=False) for numbers in batch[:3]),
             rows * np.uint32(self.levels.width),
             tiers.astype(np.uint8),
-            self.levels.assign(batch.values),
+            levels,
             np.empty(len(tier_starts) + 1, np.uint64),
             np.empty((len(tier_starts) + 1, longest), np.uint32),
             words,
         )
         return words[:used]
 
-    def rows_of(self, ids: np.ndarray) -> np.ndarray:
-        """Each id's row of T, or ABSENT."""
-        found = self._lookup[0].get(ids)
-        return np.where(found == ABSENT, ABSENT, found.view(np.uint32).astype(np.int64))
+    def prepare(self) -> None:
+        """Build the dictionaries, or each thread that encodes would build its own."""
+        self.lookup, self.scaling.lookup  # noqa: B018
 
     @cached_property
-    def _lookup(self) -> tuple[Dictionary, np.ndarray]:
+    def lookup(self) -> _Lookup:
         # A tier is a run of rising ids. Ids rise within a row of data too, so one stable
         # partition by tier sorts its cells.
         tier_starts = np.flatnonzero(np.diff(self.features) < 0)[:_TIERS] + 1
         rows = Dictionary.of(self.features, np.arange(len(self.features)))
-        return rows, tier_starts.astype(np.uint32)
+        edges, of_interval = self.levels.edges.copy(), self.levels.of_interval.copy()
+        return _Lookup(rows, tier_starts.astype(np.uint32), edges, of_interval)
 
     def release(self) -> None:
-        """Free the dictionary until it is needed again."""
-        vars(self).pop("_lookup", None)
+        """Free the dictionaries until they are needed again."""
+        vars(self).pop("lookup", None)
+        vars(self.scaling).pop("lookup", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lookup"}
+        return {name: value for name, value in vars(self).items() if name != "lookup"}
 
 
 def by_frequency(counts: np.ndarray) -> np.ndarray:
@@ -93,17 +102,17 @@ def by_frequency(counts: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _to_cells(
-    cells: np.ndarray,
+def _assign(
+    all_rows: np.ndarray,
     data: np.ndarray,
     edges: np.ndarray,
     of_interval: np.ndarray,
-    width: int,
-    levels: np.ndarray,
+    all_levels: np.ndarray,
 ) -> None:
     """An edge at a time, since those loops are vectorised and a search for each value is not."""
-    for start in range(0, len(cells), _BATCH):
-        rows, values = cells[start : start + _BATCH], data[start : start + _BATCH]
+    for start in range(0, len(data), _BATCH):
+        batch = slice(start, start + _BATCH)
+        rows, values, levels = all_rows[batch], data[batch], all_levels[batch]
         for j in range(len(rows)):
             levels[j] = of_interval[0]
         for k in range(len(edges)):
@@ -111,8 +120,7 @@ def _to_cells(
             for j in range(len(rows)):
                 levels[j] += step if values[j] >= edge else np.int32(0)
         for j in range(len(rows)):
-            left_out = (rows[j] == ABSENT) | (levels[j] == DROPPED)
-            rows[j] = ABSENT if left_out else rows[j] * np.int32(width) + levels[j]
+            rows[j] = ABSENT if levels[j] == DROPPED else rows[j]
 
 
 @compiled

@@ -9,6 +9,8 @@ _DEFAULT_UNIFORM = 3
 _UNIFORM_PERCENTILE = 0.975
 _MANY_FEATURES = 1 << 16  # from here on, 16 levels would push T out of the processor's cache
 _LLOYD_ROUNDS = 1000
+_HUGE = 10  # times the next smaller magnitude
+_STRAYS, _FEWEST_VALUES = 1e-3, 20  # a share of the rows; and values that can show what is usual
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,28 @@ class Levels:
         return self.of_interval[np.searchsorted(self.edges, values, side="right")]
 
 
-def default_count(quantizer: str, features: int) -> int:
+def default_count(quantizer: str, features: int, matched: bool = False) -> int:
     if quantizer == "uniform":
         return _DEFAULT_UNIFORM
-    return 8 if features >= _MANY_FEATURES else 16
+    return 8 if features >= _MANY_FEATURES else 32 if matched else 16
+
+
+def usual(values: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
+    """Marks all but a few values that are far larger than the rest. Those get the outer levels."""
+    order = np.argsort(-np.abs(values))
+    sizes, larger = np.abs(values[order], dtype=float), np.cumsum(weights[order])
+    few = (larger[:-1] <= max(_STRAYS * rows, 1)) & (larger[-1] >= _FEWEST_VALUES)
+    gaps = np.flatnonzero(few & (sizes[:-1] >= _HUGE * sizes[1:]))
+    return np.abs(values) <= sizes[gaps.max(initial=-1) + 1]
+
+
+def rank_levels(count: int, values: np.ndarray) -> Levels:
+    """Equal steps from 0 to 1 for each sign that `values` have. `Ranks` assigns them."""
+    signs = values.min() < 0, values.max() > 0
+    below, above = (max(count // sum(signs), 1) * sign for sign in signs)
+    steps = [np.arange(1, side + 1) / max(side, 1) for side in (below, above)]
+    no_edges = np.empty(0, np.float32), np.full(1, DROPPED, np.int32)
+    return Levels(np.concatenate([-steps[0][::-1], steps[1]]), *no_edges, unit=1.0)
 
 
 def fit_levels(quantizer: str, count: int, values: np.ndarray, weights: np.ndarray) -> Levels:

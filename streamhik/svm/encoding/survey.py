@@ -1,6 +1,5 @@
 """The one read of the data: which features, values and labels it has. Surveys of parts merge."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -17,14 +16,15 @@ from streamhik.svm.encoding.classes import Labels, join_classes
 from streamhik.svm.encoding.compact import Compact, Counts, compact
 from streamhik.svm.encoding.dictionary import Dictionary
 from streamhik.svm.encoding.histogram import Histogram
-from streamhik.svm.encoding.scaling import Scaling, magnitude_bits
+from streamhik.svm.encoding.scales import no_sums, scale_sums, scales_differ
+from streamhik.svm.encoding.scaling import Scaling, Usage
 from streamhik.svm.options import Options
 from streamhik.svm.streaming.allotment import reading, require_room, table_bytes
 from streamhik.svm.streaming.rows import MAX_ROWS, Extent
 
 _WORD = 2**64
 
-Peaks = tuple[np.ndarray, np.ndarray]  # ids, and the bits of each one's largest magnitude
+_NARROW = 1 << 14  # features, up to which rows wait with exact values in case they are matched
 
 
 @dataclass
@@ -34,6 +34,7 @@ class Survey:
     regression: bool
     counts: Dictionary = field(default_factory=Dictionary)
     values: Histogram = field(default_factory=Histogram)
+    scales: np.ndarray = field(default_factory=no_sums)
     classes: np.ndarray | None = None  # in regression, the least target alone
     labels: int = 0  # how many the rows have in all
     unlabelled: int = 0  # rows that were left out
@@ -43,11 +44,22 @@ class Survey:
 
     def outline(self) -> "Survey":
         """Without the features and values."""
-        return replace(self, counts=Dictionary(), values=Histogram())
+        return replace(self, counts=Dictionary(), values=Histogram(), scales=no_sums()[:0])
+
+    def asks_for_ranks(self, options: Options) -> bool:
+        if options.may_match:
+            return scales_differ(self.scales, self.extent.rows)
+        return options.match_features == "yes"
+
+    def keeps_exact(self, source: Source, options: Options) -> bool:
+        """Features only grow, so if this holds at the end, it held for every block."""
+        narrow = bool(source.schema.columns) or self.counts.size <= _NARROW
+        return options.match_features == "yes" or (options.may_match and narrow)
 
     def merge(self, later: "Survey") -> "Survey":
         self.counts.add(*later.counts.items())
         self.values.merge(later.values)
+        self.scales += later.scales
         self.unlabelled += later.unlabelled
         self.append(later.extent, later.digest, later.classes, later.labels)
         return self
@@ -83,9 +95,12 @@ def survey(
     found = Survey(source.name, source.schema.multilabel, options.regression)
     readers, nnz = reading(budget, threads)
     keep_freed_memory(budget.spare // 8 // readers.count)
-    look = partial(_look_at, scaling, found)
-    for rows, counts, labels, digest, left in map_blocks(look, source, readers, "survey", nnz):
+    scaling.lookup  # noqa: B018 (or each thread would build one)
+    look = partial(_look_at, source, scaling, options, found)
+    for seen in map_blocks(look, source, readers, "survey", nnz):
+        rows, counts, labels, digest, left, scales = seen
         found.unlabelled += left
+        found.scales += scales
         found.counts.add(rows.ids, counts.ids)
         found.values.add(rows.values, counts.values, counts.is_rounded)
         extent = Extent(labels.rows, len(rows.id_numbers), int(rows.lengths.max(initial=0)))
@@ -104,30 +119,25 @@ def survey(
 
 
 def dictionary_bytes(features: int, options: Options) -> int:
-    dictionaries = 2 if options.scale_features else 1
+    dictionaries = 1 + options.scales_by_feature
     return dictionaries * (Dictionary.bytes_for(features) + 12 * features)
 
 
-def feature_peaks(source: Source, budget: Budget, threads: Threads) -> Peaks:
-    readers, nnz = reading(budget, threads)
-    return highest(map_blocks(_peaks_of, source, readers, "scale", nnz))
-
-
-def _peaks_of(block: Block) -> Peaks:
-    block = block.labelled()
-    return block.indices, magnitude_bits(block.data)
-
-
-def highest(parts: Iterable[Peaks]) -> Peaks:
-    peaks = Dictionary()
-    for ids, bits in parts:
-        peaks.add(ids, bits, peak=True)
-    return peaks.items()
+def feature_usage(source: Source, options: Options, budget: Budget, threads: Threads) -> Usage:
+    """A read before the survey, for the scaling that it then applies."""
+    usage, (readers, nnz) = Usage(), reading(budget, threads)
+    for block in map_blocks(Block.labelled, source, readers, "scale", nnz):
+        usage.add(block, options)
+        features = max(usage.peaks.size, usage.counts.size)
+        least = table_bytes(options.solver, features)
+        fixed = dictionary_bytes(features, options)
+        require_room(budget, fixed, least, 0, "for the start of this data")
+    return usage
 
 
 def _look_at(
-    scaling: Scaling, found: Survey, block: Block
-) -> tuple[Compact, Counts, Labels, tuple[int, int], int]:
+    source: Source, scaling: Scaling, options: Options, found: Survey, block: Block
+) -> tuple[Compact, Counts, Labels, tuple[int, int], int, np.ndarray | int]:
     given, block = block.rows, block.labelled()
     assert block.labels is not None
     labels = (
@@ -137,10 +147,11 @@ def _look_at(
     )
     digest = _digest(block.indptr, block.indices, block.data.view(np.uint32))
     return (
-        *compact(scaling(block), found.values.is_rounded),
+        *compact(scaling(block), found.values.is_rounded, found.keeps_exact(source, options)),
         labels,
         digest,
         given - block.rows,
+        scale_sums(block) if options.may_match else 0,
     )
 
 

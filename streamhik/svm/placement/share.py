@@ -13,9 +13,12 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import return_freed_memory
 from streamhik.runtime.threads import Threads
 from streamhik.svm.encoding.annotations import Annotations
-from streamhik.svm.encoding.dictionary import Dictionary
-from streamhik.svm.encoding.scaling import Scaling
-from streamhik.svm.encoding.survey import Peaks, Survey, dictionary_bytes, feature_peaks, survey
+from streamhik.svm.encoding.compact import Compact
+from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
+from streamhik.svm.encoding.histogram import rounded
+from streamhik.svm.encoding.ranks import RankSummary
+from streamhik.svm.encoding.scaling import Scaling, Usage
+from streamhik.svm.encoding.survey import Survey, dictionary_bytes, feature_usage, survey
 from streamhik.svm.options import Options
 from streamhik.svm.placement.dealing import Dealt, Hand, deal
 from streamhik.svm.plan import Plan
@@ -55,21 +58,22 @@ class Share:
 
     def __init__(self, source: Source, options: Options, budget: Budget, threads: Threads) -> None:
         self._source, self._options, self._budget, self._threads = source, options, budget, threads
+        self._given = source
         self._dealt: Dealt | None = None
         parts = (WAITING_PART, LABEL_PART)
         self._waiting, self._labels = (Tape(budget.spare // n, options.scratch) for n in parts)
 
-    def peaks(self) -> Peaks:
+    def usage(self) -> Usage:
         if not self._source.rereadable:  # on disk, since the survey's rows will wait in memory
             self._source = RecordedSource(
                 self._source, ScratchArrays(self._budget.spare // LABEL_PART, self._options.scratch)
             )
-        return feature_peaks(self._source, self._budget, self._threads)
+        return feature_usage(self._source, self._options, self._budget, self._threads)
 
     def survey(self, scaling: Scaling) -> Survey:
         tapes = self._waiting, self._labels
         found = survey(self._source, scaling, self._options, self._budget, self._threads, tapes)
-        self._seen = found.outline()
+        self._seen, self._source = found.outline(), self._given
         return found
 
     def label(self, expected: Survey, classes: np.ndarray) -> None:
@@ -86,8 +90,23 @@ class Share:
         )
         self.annotations.label(self._labels.drain(), seen.labels, seen.multilabel)
 
+    def summarise(self, ids: np.ndarray, bins: int, exact: bool) -> RankSummary:
+        """The values of these features, from the rows that wait."""
+        numbers = Dictionary.of(ids, np.arange(len(ids)))
+
+        def of_record(record: Sequence[np.ndarray]) -> RankSummary:
+            batch = Compact(*record)
+            found, values = numbers.get(batch.ids)[batch.id_numbers], batch.exact_values()
+            values = values if exact else np.nan_to_num(rounded(values))
+            wanted = (found != ABSENT) & (values != 0)
+            return RankSummary.of(found[wanted], values[wanted])
+
+        parts = reading(self._budget, self._threads)[0].map(of_record, self._waiting)
+        return RankSummary.merged(parts, len(ids), bins)
+
     def learn(self, plan: Plan) -> None:
         self.plan = plan
+        plan.encoder.prepare()
 
     def start_dealing(self, first: int, shares: int, size: int, taking: bool) -> None:
         """The compact rows are kept, for a share that is lost to be dealt its rows again."""
@@ -120,6 +139,7 @@ class Share:
             encoded = reading(self._budget, self._threads)[0].map(
                 self._finish, self._waiting.drain()
             )
+        ranks = plan.encoder.ranks
         allotment = allot(
             self._budget.less(held),
             extent,
@@ -127,8 +147,8 @@ class Share:
             plan.targets.tables * (STATE_BYTES + 4 * options.regression),
             plain,
             accelerated if dealt or plan.is_tall else None,
-            dictionary_bytes(features, options),
-            Dictionary.bytes_for(features),
+            dictionary_bytes(features, options) + (ranks.nbytes if ranks else 0),
+            Dictionary.bytes_for(features) * (1 + options.scales_by_feature),
         )
         return_freed_memory()
         with progress.stage("encode", extent.words) as bar:

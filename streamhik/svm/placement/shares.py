@@ -28,12 +28,14 @@ from streamhik.svm.encoding.annotations import (
     slices,
 )
 from streamhik.svm.encoding.classes import require_classes
-from streamhik.svm.encoding.scaling import Scaling
-from streamhik.svm.encoding.survey import Survey, highest
+from streamhik.svm.encoding.histogram import between_rounded
+from streamhik.svm.encoding.ranks import BIN_BYTES, Ranks, RankSummary, bins_for
+from streamhik.svm.encoding.scaling import Scaling, Usage
+from streamhik.svm.encoding.survey import Survey
 from streamhik.svm.options import Options
 from streamhik.svm.placement.share import Share, Work
 from streamhik.svm.placement.spread import Spread
-from streamhik.svm.plan import Plan
+from streamhik.svm.plan import Features, Plan
 from streamhik.svm.solvers.solver import Solver
 from streamhik.svm.streaming.allotment import LABEL_PART, reading, table_bytes
 from streamhik.svm.targets import Targets
@@ -73,11 +75,11 @@ class Shares:
         self._crew.close()
 
     def fit_scaling(self) -> Scaling:
-        if not self._options.scale_features:
-            return Scaling(self._options.scale_rows)
+        if not self._options.scales_by_feature:
+            return Scaling.of(None, self._options)
         with self._stage("scale"):
-            ids, bits = highest(self._crew.each(Share.peaks, lambda _: ()))
-        return Scaling(self._options.scale_rows, ids, bits.astype(np.int32).view(np.float32))
+            usage = Usage.merged(self._crew.each(Share.usage, lambda _: ()))
+        return Scaling.of(usage, self._options)
 
     def survey(self, scaling: Scaling) -> Survey:
         with self._stage("survey"):
@@ -118,6 +120,25 @@ class Shares:
             else [0]
         )
         return Targets.of(self._classes, whole.multilabel, options, np.sum(mass, axis=0))
+
+    def rank(self, found: Survey, features: Features, first: int = 0) -> Ranks | None:
+        """Match the features from number `first` on, as many at a time as the budget allows."""
+        if features.ranked is None:
+            return None
+        ids, levels = features.ids[first:], features.ranked.values
+        bins = bins_for(len(features.ids), len(levels))
+        exact = found.keeps_exact(self.source, self._options) or not found.values.is_rounded
+        sizes = np.cumsum(np.minimum(features.counts[first:], bins) + 1) * BIN_BYTES
+        turns = sizes // (self.budget.spare // 4 // len(self._crew))
+        parts = []
+        with progress.stage("match features", len(ids)) as bar:
+            for some in np.split(ids, np.flatnonzero(np.diff(turns)) + 1):
+                summaries = self._crew.each(Share.summarise, lambda _, s=some: (s, bins, exact))  # type: ignore[misc]
+                summary = RankSummary.merged(summaries, len(some), bins)
+                parts.append(Ranks.of(summary, int((levels < 0).sum()), int((levels > 0).sum())))
+                bar.advance(len(some))
+        ranks = Ranks.joined(parts)
+        return ranks if exact else ranks._replace(edges=between_rounded(ranks.edges))
 
     def fingerprint(self) -> str:
         """A digest of the rows, labels and weights."""

@@ -24,11 +24,9 @@ _SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
 
 
 class Checkpoint:
-    def __init__(
-        self, folder: str, fingerprint: dict[str, Any], resume: bool, rounded: bool
-    ) -> None:
-        """`rounded` says that the levels come from rounded values."""
-        self._folder, self._fingerprint, self._rounded = Path(folder), fingerprint, rounded
+    def __init__(self, folder: str, fingerprint: dict[str, Any], resume: bool, moved: bool) -> None:
+        """`moved` says that the first release may have placed the levels elsewhere."""
+        self._folder, self._fingerprint, self._moved = Path(folder), fingerprint, moved
         self._written = time.monotonic()
         self._final: set[int] = set()
         if self._folder.exists() and not self._folder.is_dir():
@@ -42,7 +40,7 @@ class Checkpoint:
         if not self._saved.get(key, {}).get("converged"):
             return None
         with open_archive(self._path(key), KIND, VERSION) as archive:
-            if archive.version == 1 and self._rounded:  # its edges lay up to 0.2% elsewhere
+            if archive.version == 1 and self._moved:
                 return None
             numbers = {name: archive.header[name] for name in _NUMBERS}
             return Problem(
@@ -118,6 +116,14 @@ class Checkpoint:
                     " train without --resume to start again"
                 )
         return archive.header
+
+
+def predates_matching(folder: str) -> bool:
+    """Whether the first release wrote it, whose features all shared their levels."""
+    for path in Path(folder).glob("problem-*.checkpoint"):
+        with open_archive(path, KIND, VERSION) as archive:
+            return archive.version == 1
+    return False
 
 
 def discard(folder: str) -> None:

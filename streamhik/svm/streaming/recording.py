@@ -1,4 +1,4 @@
-"""Piped, compressed or remote text is read once, even if scaling must see it before the survey."""
+"""Piped, compressed or remote rows are read once, even if they must be seen before the survey."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +8,7 @@ from streamhik.files.scratch import ScratchArrays
 
 
 class RecordedSource:
-    """A source that records another on its first read, and plays the record back once."""
+    """A source that records another on its first read, and plays the record back after that."""
 
     rereadable = True
 
@@ -33,7 +33,7 @@ class RecordedSource:
         return self._source.split(nnz)
 
     def _play(self, number: int, kept: list[str]) -> Block:
-        return Block(**{name: self._arrays.pop((number, name)) for name in kept})
+        return Block(**{name: self._arrays[number, name] for name in kept})
 
 
 def _record(arrays: ScratchArrays, number: int, kept: list[str], reader: Reader) -> Block:

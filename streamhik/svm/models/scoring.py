@@ -9,7 +9,7 @@ from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.svm.metrics.tally import Tally, tally_of
-from streamhik.svm.model import Model
+from streamhik.svm.models.model import Model
 
 R = TypeVar("R")
 
@@ -25,6 +25,8 @@ def scoring_map(
     """Yield `function(model, block)` in row order, with blocks whose scores stay small."""
     nnz = max(BLOCK_NNZ // -(-len(model.intercepts) // 8), BLOCK_NNZ // 64)
     total = 0
+    model.tables.hold()
+    model.encoder.prepare()
     for rows, result in map_blocks(
         partial(_counted, function, model), source, executor, "predicting", nnz
     ):

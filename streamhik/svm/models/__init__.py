@@ -1,0 +1,1 @@
+"""A trained model: its tables, its file, and how it scores rows."""

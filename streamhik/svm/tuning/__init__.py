@@ -1,0 +1,1 @@
+"""Choosing options by cross-validation on a sample of the training rows."""
