@@ -10,7 +10,7 @@ import numpy as np
 from streamhik.cli.common import Result
 from streamhik.data.blocks import Block
 from streamhik.svm.metrics.rule import Rule, label_text
-from streamhik.svm.metrics.tally import Errors, Hits, Tally, tally_of
+from streamhik.svm.metrics.tally import PLACES, Errors, Hits, Tally, tally_of
 from streamhik.svm.models.model import Model
 
 _LISTED_CLASSES = 30
@@ -22,11 +22,19 @@ _TITLES = {
     "roc_auc": "ROC AUC",
     "average_precision": "Average precision",
     "log_loss": "Log loss",
+    **{f"precision_at_{k}": f"Precision at {k}" for k in PLACES},
+    **{f"ndcg_at_{k}": f"nDCG at {k}" for k in PLACES},
     "r2": "R^2",
     "rmse": "RMSE",
     "mae": "MAE",
 }
-PERCENTAGES = ("accuracy", "balanced_accuracy", "micro_f1", "f1_macro")
+PERCENTAGES = (
+    "accuracy",
+    "balanced_accuracy",
+    "micro_f1",
+    "f1_macro",
+    *(f"precision_at_{k}" for k in PLACES),
+)
 
 
 class Batch(NamedTuple):
@@ -41,13 +49,16 @@ class PredictionText:
 
     def __init__(self, rule: Rule, columns: str | None) -> None:
         self.rule, self._columns = rule, columns
-        separators = r"\r\n" + ("," if rule.multilabel else "") + (r"\s" if columns else "")
+        separators = (
+            r"\r\n" + ("," if rule.multilabel or rule.top else "") + (r"\s" if columns else "")
+        )
         ambiguous = re.compile(rf'[{separators}]|^["#]|^$')
         names = [label_text(label) for label in rule.classes]
         self._names = np.array([_quoted(name, ambiguous) for name in names], object)
 
     def header(self) -> bytes:
-        return f"# {' '.join(self._names)}\n".encode() if self._columns else b""
+        named = self._columns and not self.rule.top
+        return f"# {' '.join(self._names)}\n".encode() if named else b""
 
     def of_block(self, model: Model, block: Block) -> Batch:
         scores = model.scores(block)
@@ -72,9 +83,18 @@ class PredictionText:
         if self.rule.regression:
             lines = "%.12g\n" * len(scores) % tuple(scores.ravel().tolist())
             return Batch(lines.encode(), len(scores), set(), tally)
-        answers = self._answers(self.rule.decide(scores))
+        values = scores
+        if self._columns == "probabilities":
+            values = np.exp(self.rule.log_probabilities(scores))
+        if self.rule.top:
+            best = self.rule.best(scores, self.rule.top)
+            answers = list(map(",".join, self._names[best].tolist()))
+            values = self.rule.by_class(scores) if values is scores else values
+            values = np.take_along_axis(values, best, axis=1)
+        else:
+            answers = self._answers(self.rule.decide(scores))
         some = set(islice(set(answers), 2))
-        return Batch(self._lines(answers, scores).encode(), len(scores), some, tally)
+        return Batch(self._lines(answers, values).encode(), len(scores), some, tally)
 
     def _answers(self, decided: np.ndarray) -> list[str]:
         if decided.ndim == 1:
@@ -86,8 +106,6 @@ class PredictionText:
     def _lines(self, answers: list[str], scores: np.ndarray) -> str:
         if not self._columns:
             return "\n".join([*answers, ""])
-        if self._columns == "probabilities":
-            scores = np.exp(self.rule.log_probabilities(scores))
         # One formatting call for the whole block: a loop over rows would cost more than scoring.
         rows, columns = scores.shape
         cells = np.empty((rows, 1 + columns), object)

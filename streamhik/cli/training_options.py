@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from streamhik.data.blocks import Source
     from streamhik.svm.encoding.annotations import Weights
+    from streamhik.svm.models.model import Model
 
 _WEIGHTS_A_PIECE = 1 << 16
 
@@ -101,16 +102,25 @@ def open_flags(
     kind: int | None,
     label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
+    earlier: "Model | None" = None,
     **fields: Any,
 ) -> tuple["Source", Options, "Weights"]:
     from streamhik.data.sources import as_source
+    from streamhik.svm.models.prior import continued_options
 
     liblinear.translate(kind, label_weights, fields)
     selected, class_weight = reading_flags(fields), fields.pop("class_weight")
+    if earlier:
+        fields["regression"] |= earlier.options.regression
+        selected |= {"like": earlier.columns, "growing": True}
+        multilabel |= earlier.multilabel
     options = Options(**fields)  # refused before a table is surveyed
     weights = None if sample_weight is None else _weight_pieces(sample_weight)
     source = as_source(list(data), multilabel=multilabel, scratch=options.scratch, **selected)
-    return source, replace(options, class_weight=_class_weights(class_weight, source)), weights
+    options = replace(options, class_weight=_class_weights(class_weight, source))
+    if earlier:
+        options = continued_options(earlier, options, given_flags() | ({"loss"} if kind else set()))
+    return source, options, weights
 
 
 def given_flags() -> set[str]:

@@ -9,7 +9,7 @@ from streamhik.data.labels import as_labels
 from streamhik.data.libsvm.dialect import dialect_of, has_pairs
 from streamhik.data.matrix import as_matrix, is_anndata, is_frame, matrix_source
 from streamhik.data.names.columns import Columns
-from streamhik.data.names.matching import matched, united
+from streamhik.data.names.matching import grown, matched, united
 from streamhik.data.names.selection import Selection, as_list
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
@@ -51,6 +51,8 @@ def as_source(
         raise StreamhikError("no data was given")
     else:
         source = _in_memory(data, y, columns, selection)
+    if selection.growing and selection.like and source.schema.columns:
+        return grown(source, selection.like)
     return matched(source, selection.like) if "like" in selected else source
 
 
@@ -109,7 +111,11 @@ def _stored(items: list[Any], selection: Selection) -> Source:
             raise StreamhikError(f"{store.name} is not multi-label; convert it with --multilabel")
     if len(stores) == 1:
         return stores[0]
-    parts = [matched(s, selection.like) for s in stores] if selection.like else united(stores)
+    parts = (
+        [matched(s, selection.like) for s in stores]
+        if selection.like and not selection.growing
+        else united(stores)
+    )
     return Chain(parts, name_of([store.name for store in stores]))
 
 
@@ -130,7 +136,7 @@ def _files(files: list[InputFile], selection: Selection) -> Source:
     selection.only("multilabel", name=first.name, kind=kind)
     from streamhik.data.libsvm.text import TextSource
 
-    return TextSource(files, dialect_of(first.head, selection.multilabel))
+    return TextSource(files, dialect_of(first.head, selection.multilabel), selection.live)
 
 
 def _is_table(file: InputFile, selection: Selection) -> bool:

@@ -14,14 +14,15 @@ from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
 from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
+from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.svm.encoding.annotations import Weights
 from streamhik.svm.fit import Fit
 from streamhik.svm.models.model import Model
 from streamhik.svm.models.model_file import write_model
-from streamhik.svm.models.scoring import open_for, scoring_map
-from streamhik.svm.options import Options
+from streamhik.svm.models.prior import Start, continued_options
+from streamhik.svm.models.scoring import few_rows, open_for, scoring_map
 from streamhik.svm.training import train
 from streamhik.svm.tuning.search import tune
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 class AdditiveEstimator(CertifiedEstimator):
     _model: Model
+    tuned_: dict[str, Any]
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write the model file that `streamhik.load` and the command line read.
@@ -139,12 +141,12 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _labelled_source(self, X: Any, y: Any, **selected: Any) -> tuple[Source, int | None]:
         """The rows to train on, and the width of y if it is an indicator."""
-        selection = Selection(**selected)
+        selection, _ = Selection(**selected), self._options()  # refused before a table is read
         if is_stored(X) or (is_frame(X) and selection.label is not None):
             scratch = self.scratch and os.fspath(self.scratch)
             return as_source(X, y, scratch=scratch, **selected), None
         rows = X if needs_reading(X, selection) else inputs.checked_matrix(self, X)
-        validate_data(self, X, y, skip_check_array=True)
+        validate_data(type(self)(), X, y, skip_check_array=True)  # a refused fit changes nothing
         y = self._checked_y(y, selection.multilabel)
         return as_source(rows, y, frame_columns(X), **selected), inputs.indicator_width(y)
 
@@ -166,8 +168,16 @@ class AdditiveEstimator(CertifiedEstimator):
         return as_source(matrix)
 
     def _stacked(self, function: Callable[[Model, Block], np.ndarray], X: Any) -> np.ndarray:
-        source, executor = self._source(X), choose_executor(self.n_jobs)
-        return np.concatenate(list(scoring_map(function, self._model, source, executor)))
+        model = self.__dict__.get("_model")
+        unnamed = model is not None and not (model.columns and model.columns.origin == "frame")
+        if model and unnamed and (block := few_rows(X, model)) is not None:
+            return function(model, block)
+        source, executor, budget = self._source(X), choose_executor(self.n_jobs), None
+        if self.memory is not None:
+            budget = Budget(self.memory, SCIKIT_LEARN_BYTES)
+        if not budget or sum(self._model.tables.sizes) <= budget.spare // 2:
+            self._model.tables.hold()
+        return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))
 
     def _id(self, feature: Any) -> int:
         if not isinstance(feature, str):
@@ -177,23 +187,41 @@ class AdditiveEstimator(CertifiedEstimator):
             raise StreamhikError(f"no feature is named {feature!r}")
         return names.index(feature)
 
-    def _train(self, source: Source, options: Options, sample_weight: Any) -> Model:
-        alphas = (getattr(self, "_alphas", None) or {}) if self.warm_start else None
+    def _train(
+        self, source: Source, sample_weight: Any, start: Start, width: int | None = None
+    ) -> None:
+        """`width` is that of an indicator y."""
+        warm = self.warm_start and not start.model
+        alphas = (getattr(self, "_alphas", None) or {}) if warm else None
         weights: Weights = inputs.checked_weights(sample_weight)
-        executor = choose_executor(self.n_jobs)
-        self.tuned_: dict[str, Any] = {}
-        if self.tune:
-            source, weights, self.tuned_ = tune(
-                source, options, executor, weights, reserved=SCIKIT_LEARN_BYTES
+        options, executor = self._options(), choose_executor(self.n_jobs)
+        tuned: dict[str, Any] = {}
+        if start.model:
+            options, tuned = continued_options(start.model, options), self.tuned_
+        elif self.tune:
+            source, weights, tuned = tune(
+                source, options, executor, weights, (), SCIKIT_LEARN_BYTES
             )
-            options = replace(options, **self.tuned_)
-        model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES)
-        self._alphas = alphas
-        return model
+            options = replace(options, **tuned)
+        model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES, start)
+        self._adopt(replace(model, indicator_width=width) if width else model)
+        self._alphas, self.tuned_ = alphas, tuned
+
+    def _next_source(self, X: Any, y: Any, **selected: Any) -> tuple[Source, int | None]:
+        """As `_labelled_source`, for rows that go on from the model, if there is one."""
+        if not (model := getattr(self, "_model", None)):
+            return self._labelled_source(X, y, **selected)
+        selected["multilabel"] = selected.get("multilabel") or model.multilabel
+        named = is_stored(X) or (model.columns and frame_columns(X))
+        if not named:
+            X = inputs.checked_matrix(self, X)
+            if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
+                inputs.require_width(self, model, X)
+        return self._labelled_source(X, y, like=model.columns, growing=True, **selected)
 
     def _adopt(self, model: Model) -> None:
         self._model, self.intercept_ = model, model.intercepts
-        self.matched_ = bool(model.encoder.ranks)
+        self.matched_, self.tuned_ = bool(model.encoder.ranks), {}
         self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns
         self.__dict__.pop("feature_names_in_", None)
         if model.columns:

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length
 
 from streamhik.data.blocks import Block
-from streamhik.data.labels import as_labels
+from streamhik.data.labels import as_labels, plain_labels
 from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
@@ -20,6 +21,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, Rule
 from streamhik.svm.metrics.tally import marks, truth_of
 from streamhik.svm.models.model import Model
+from streamhik.svm.models.prior import Start
 from streamhik.svm.options import Options
 
 _ONE_CLASS = (
@@ -179,7 +181,6 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         HIKClassifier
             Itself, fitted.
         """
-        options = self._options()
         source, indicator_width = self._labelled_source(
             X,
             y,
@@ -189,9 +190,49 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             ignore=ignore,
             categorical=categorical,
         )
-        self._adopt(self._train(source, options, sample_weight), indicator_width)
+        self._train(source, sample_weight, Start(), indicator_width)
         if self._model.one_class:
             warnings.warn(_ONE_CLASS, stacklevel=2)
+        self._warn_if_short()
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        **reading: Any,
+    ) -> Self:
+        """Learn from more rows, without the earlier ones. They may have new features.
+
+        The first rows settle the levels, the scaling and C. The certificate is the last call's.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        classes : array, optional
+            All classes that will ever come. By default, those of the first call.
+        **reading
+            `multilabel`, `label`, `layer`, `ignore` and `categorical`, as in `fit`.
+
+        Returns
+        -------
+        HIKClassifier
+            Itself, updated.
+        """
+        source, width = self._next_source(X, y, **reading)
+        model, known = getattr(self, "_model", None), getattr(self, "classes_", None)
+        given = None if classes is None else np.unique(plain_labels(np.asarray(classes)))
+        if known is not None and given is not None and not np.array_equal(known, given):
+            raise StreamhikError(f"classes={classes!r} is not the same as in the first call")
+        known = given if known is None else known
+        if width and known is not None and not np.array_equal(known, range(width)):
+            raise StreamhikError(f"y has {width} columns, whose numbers are not the classes")
+        self._train(
+            source, sample_weight, Start(model, np.arange(width) if width else known), width
+        )
         self._warn_if_short()
         return self
 
@@ -210,19 +251,24 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         """
         return self._as_scores(self._stacked(Model.scores, X), absent=-1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, top: int | None = None) -> np.ndarray:
         """Label each row.
 
         Parameters
         ----------
         X : matrix, data frame, store or path
             The rows.
+        top : int, optional
+            Give each row's so many best classes or labels, best first.
 
         Returns
         -------
         ndarray
             A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns.
         """
+        if top is not None:
+            best = self._stacked(partial(_best, top), X)
+            return self._model.classes[best]
         decided = self._stacked(_decide, X)
         if self._model.multilabel:
             return self._widened(decided.astype(int), absent=0)
@@ -292,14 +338,19 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         wide[..., self._model.classes] = columns
         return wide
 
-    def _adopt(self, model: Model, indicator_width: int | None = None) -> None:
+    def _adopt(self, model: Model) -> None:
         super()._adopt(model)
-        self.classes_ = np.arange(indicator_width) if indicator_width else model.classes
+        width = model.indicator_width
+        self.classes_ = np.arange(width) if width else model.classes
         self.intercept_ = self._widened(model.intercepts, absent=-1)
 
 
 def _decide(model: Model, block: Block) -> np.ndarray:
     return model.rule.decide(model.scores(block))
+
+
+def _best(top: int, model: Model, block: Block) -> np.ndarray:
+    return model.rule.best(model.scores(block), model.rule.with_top(top).top)
 
 
 def _probabilities(model: Model, block: Block) -> np.ndarray:

@@ -17,6 +17,7 @@ from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.models.model import Model
+from streamhik.svm.models.prior import Start
 from streamhik.svm.options import Options
 
 
@@ -155,11 +156,32 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         HIKRegressor
             Itself, fitted.
         """
-        options = self._options()
         source, _ = self._labelled_source(
             X, y, label=label, layer=layer, ignore=ignore, categorical=categorical
         )
-        self._adopt(self._train(source, options, sample_weight))
+        self._train(source, sample_weight, Start())
+        self._warn_if_short()
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
+        """Learn from more rows, without the earlier ones. They may have new features.
+
+        The first rows settle the levels, the scaling and C. The certificate is the last call's.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+        **reading
+            `label`, `layer`, `ignore` and `categorical`, as in `fit`.
+
+        Returns
+        -------
+        HIKRegressor
+            Itself, updated.
+        """
+        source, _ = self._next_source(X, y, **reading)
+        self._train(source, sample_weight, Start(getattr(self, "_model", None)))
         self._warn_if_short()
         return self
 

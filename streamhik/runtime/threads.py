@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from streamhik.runtime import progress
+
 if TYPE_CHECKING:
     import distributed
 
@@ -23,6 +25,9 @@ class Threads:
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
         """Yield `function(item)` in order, with only a few tasks and results alive at a time."""
+        if self.count == 1:  # then each result is out before the next item is waited for
+            yield from (_silently(function, item) for item in items)
+            return
         with ThreadPoolExecutor(self.count) as pool:
             yield from in_order(lambda item: pool.submit(function, item), items, self.count + 1)
 
@@ -50,6 +55,11 @@ class Pool(ThreadPoolExecutor):
 
 
 ONE_THREAD = Threads(1)  # what a task has, since its neighbours fill the other cores
+
+
+def _silently(function: Callable[[T], R], item: T) -> R:
+    with progress.shown_by(None):  # as on any other thread
+        return function(item)
 
 
 def in_order(

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from streamhik.runtime.crew import Lost
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.models.model import Model
 from streamhik.svm.models.tables import TablesWriter
@@ -30,7 +31,10 @@ class Fit:
     """
 
     def __init__(
-        self, alphas: Alphas | None = None, checkpoint: str | None = None, resume: bool = False
+        self,
+        alphas: Alphas | None = None,
+        checkpoint: str | None = None,
+        resume: bool = False,
     ) -> None:
         self._alphas, self._folder, self._resume = alphas, checkpoint, resume
         self.stays_here = alphas is not None
@@ -48,7 +52,7 @@ class Fit:
             saved = Checkpoint(self._folder, fingerprint, self._resume, plan.moved)
         self._saved, keys = None, []
         for key in range(plan.targets.problems):
-            if done := saved and saved.finished(key):
+            if done := saved and saved.finished(key, (plan.targets.tables, plan.space.size)):
                 self.keep(([done], Certificate(plan.C, 0, done.primal, done.dual, converged=True)))
             else:
                 keys.append(key)
@@ -68,11 +72,17 @@ class Fit:
             self._intercepts[number] = float(table[-1]) + (plan.targets.mean or 0)
 
     def assemble(self) -> Model:
-        plan = self._plan
+        plan, columns = self._plan, self._schema.columns
+        earlier = plan.prior.model if plan.prior else None
+        width = self._schema.width or int(plan.encoder.features.max(initial=-1)) + 1
+        if earlier:
+            width, columns = max(width, earlier.n_columns), columns or earlier.columns
+            if columns and width > columns.width:
+                raise StreamhikError("the rows have features without names, unlike the model")
         return Model(
             classes=plan.targets.classes,
             multilabel=plan.targets.multilabel,
-            n_columns=self._schema.width or int(plan.encoder.features.max(initial=-1)) + 1,
+            n_columns=width,
             encoder=plan.encoder,
             tables=self._tables.close(),
             intercepts=np.array([self._intercepts[n] for n in sorted(self._intercepts)]),
@@ -81,10 +91,12 @@ class Fit:
             options=replace(plan.options, memory=None, scratch=None),
             certificate=Certificate.join(self._certificates),
             method=", ".join(sorted(self._methods - {""})) or None,
-            columns=self._schema.columns,
-            any_width=self._from_files and not self._schema.columns,
+            columns=columns,
+            any_width=(self._from_files or bool(earlier and earlier.any_width)) and not columns,
+            indicator_width=_indicator_width(earlier, plan.targets.classes),
             matrix=plan.space.matrix[: len(plan.level_shares), : len(plan.level_shares)],
-            rows=plan.extent.rows,
+            rows=plan.extent.rows + (earlier.rows if earlier else 0),
+            batches=plan.prior.batches if plan.prior else 1,
             one_class=self._gives_one_class(),
         )
 
@@ -96,6 +108,12 @@ class Fit:
         return len(sides) == 1 or self._plan.targets.multilabel or (sides > 0).sum() == 1
 
 
+def _indicator_width(earlier: Model | None, classes: np.ndarray) -> int | None:
+    if earlier and earlier.indicator_width and classes.dtype.kind == "i" and classes[0] >= 0:
+        return max(earlier.indicator_width, int(classes[-1]) + 1)
+    return None
+
+
 def _solve(
     alphas: Alphas | None, plan: Plan, solver: Solver, keys: Sequence[int]
 ) -> Iterator[Solved]:
@@ -103,7 +121,7 @@ def _solve(
     for group in solver.groups(keys):
         problems = [plan.problem(key) for key in group]
         starts = {key: each for key, each in (alphas or {}).items() if each.shape == shape}
-        certificate = solver.solve(problems, plan.space, plan.options, starts)
+        certificate = solver.solve(problems, plan.space, replace(plan.options, C=plan.C), starts)
         if alphas is not None:
             alphas |= {key: np.concatenate([*solver.rows.alphas(key)]) for key in group}
         if not plan.options.regression:
@@ -126,7 +144,8 @@ def _find_sides(problems: list[Problem], plan: Plan, solver: Solver) -> None:
 def _tables(plan: Plan, problems: list[Problem]) -> Iterator[tuple[int, np.ndarray]]:
     """Each table and its place in the model, which has one table for two classes."""
     for problem in problems:
+        tables = problem.tables + plan.centre(problem.key) if plan.prior else problem.tables
         if plan.targets.joint and plan.targets.is_binary:
-            yield 0, problem.tables[1] - problem.tables[0]
+            yield 0, tables[1] - tables[0]
         else:
-            yield from enumerate(problem.tables, problem.key)
+            yield from enumerate(tables, problem.key)

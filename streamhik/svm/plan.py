@@ -20,6 +20,8 @@ from streamhik.svm.encoding.levels import (
 from streamhik.svm.encoding.ranks import Ranks
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.encoding.survey import Survey
+from streamhik.svm.models.model import Model
+from streamhik.svm.models.prior import Prior
 from streamhik.svm.options import CUSTOM, Options
 from streamhik.svm.solvers.problem import Problem
 from streamhik.svm.spaces import LevelSpace
@@ -43,11 +45,17 @@ class Plan:
     frequencies: np.ndarray  # for each feature, the share of rows that have it
     level_shares: np.ndarray  # for each level, its share of the non-zeros
     moved: bool  # whether the first release may have placed the levels elsewhere
+    prior: Prior | None = None  # the model that the fit goes on from
 
     @property
     def C(self) -> float:
+        """Later batches get a smaller one, so that they do not undo the earlier ones."""
         assert self.options.C
-        return self.options.C
+        return self.options.C / (self.prior.batches if self.prior else 1) ** 0.5
+
+    def centre(self, key: int) -> np.ndarray:
+        assert self.prior
+        return self.prior.centre(key, self.targets.tables, self.space)
 
     @property
     def is_tall(self) -> bool:
@@ -64,7 +72,8 @@ class Plan:
         del chosen["max_passes"]
         kernel = self.space.kernel.matrix.tolist() if chosen["kernel"] == "custom" else None
         chosen["match_features"] = "yes" if self.encoder.ranks else None
-        return {**chosen, "g": kernel}
+        start = self.prior and [self.prior.batches, self.prior.model.certificate.primal]
+        return {**chosen, "g": kernel, "from": start}
 
 
 class Features(NamedTuple):
@@ -73,10 +82,18 @@ class Features(NamedTuple):
     ids: np.ndarray
     counts: np.ndarray
     ranked: Levels | None  # the levels, if each feature is to be matched to them
+    known: int = 0  # how many of the first are an earlier model's
 
 
-def find_features(found: Survey, options: Options) -> Features:
+def find_features(found: Survey, options: Options, model: Model | None) -> Features:
     ids, counts = found.counts.items()
+    if model:
+        old, new = np.isin(model.features, ids), ~np.isin(ids, model.features)
+        again = np.zeros(len(old), np.int64)
+        again[old] = counts[ids.searchsorted(model.features[old])]
+        order, levels = by_frequency(counts[new]), model.encoder.ranks and model.encoder.levels
+        ids = np.append(model.features, ids[new][order])
+        return Features(ids, np.append(again, counts[new][order]), levels or None, len(old))
     order, values, ranked = by_frequency(counts), found.values.items()[0], None
     if len(values) and found.asks_for_ranks(options):
         ranked = rank_levels(options.levels or default_count("adaptive", len(ids), True), values)
@@ -125,6 +142,38 @@ def make_plan(
         (features.counts / rows).astype(np.float32),
         level_counts / tallies.sum(),
         found.values.is_rounded or not kept.all(),
+    )
+
+
+def continued_plan(
+    found: Survey,
+    features: Features,
+    ranks: Ranks | None,
+    scaling: Scaling,
+    targets: Targets,
+    options: Options,
+    model: Model,
+) -> Plan:
+    """The model's levels and kernel, on its features and the new ones."""
+    levels, rows = model.encoder.levels, found.extent.rows
+    matrix = level_matrix(levels, options) if model.matrix is None else model.matrix
+    typical = float(model.level_shares @ np.diag(matrix)) * found.extent.nnz / rows
+    if model.encoder.ranks and ranks:
+        ranks = Ranks.joined([model.encoder.ranks, ranks])
+    if targets.mean is not None:
+        targets = replace(targets, mean=float(model.intercepts[0]))
+    counts, earlier = features.counts.astype(float), model.rows or rows
+    counts[: features.known] += earlier * model.frequencies
+    return Plan(
+        found.extent,
+        Encoder(features.ids, levels, scaling, ranks),
+        level_space(matrix, levels, len(counts), options.bias or 0.0, typical),
+        targets,
+        options,
+        (counts / (earlier + rows)).astype(np.float32),
+        model.level_shares,
+        moved=False,
+        prior=Prior.of(model, targets),
     )
 
 

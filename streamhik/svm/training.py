@@ -8,10 +8,11 @@ from streamhik.runtime.budget import Budget
 from streamhik.runtime.executor import Executor
 from streamhik.svm.encoding.annotations import Weights
 from streamhik.svm.encoding.classes import require_labels
+from streamhik.svm.models.prior import Start, in_ids_of
 from streamhik.svm.options import Options
 from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
-from streamhik.svm.plan import Plan, find_features, make_plan
+from streamhik.svm.plan import Plan, continued_plan, find_features, make_plan
 
 R = TypeVar("R", covariant=True)
 
@@ -38,20 +39,22 @@ def train(
     goal: Goal[R],
     sample_weight: Weights = None,
     reserved: int = 0,
+    start: Start = Start(),  # noqa: B008
 ) -> R:
     """`reserved` bytes of the budget are the caller's own."""
     require_labels(source)
-    reserved += source.schema.nbytes
+    model = start.model and in_ids_of(source, start.model)
+    reserved += source.schema.nbytes + (model.tables.nbytes if model else 0)
     if not source.paths or goal.stays_here:  # only this process can read the rows
         executor = executor.local
     with closing(Shares(source, options, Budget(options.memory, reserved), executor)) as shares:
-        scaling = shares.fit_scaling()
+        scaling = shares.fit_scaling(model)
         found = shares.survey(scaling)
-        targets = shares.annotate(sample_weight)
-        features = find_features(found, options)
-        ranks = shares.rank(found, features)
-        plan = make_plan(found, features, ranks, scaling, targets, options)
-        del found, features
+        targets = shares.annotate(sample_weight, start)
+        features = find_features(found, options, model)
+        surveyed = found, features, shares.rank(found, features), scaling, targets, options
+        plan = continued_plan(*surveyed, model) if model else make_plan(*surveyed)
+        del found, features, surveyed
         work = goal.begin(plan, shares)
         shares.encode(plan, work)
         for result in shares.solve(plan, work):

@@ -30,7 +30,7 @@ def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]
     if kind == "model":
         from streamhik.svm.models.model_file import read_model
 
-        fields = read_model(path).describe()
+        fields = read_model(path, room=1 << 28).describe()
     elif kind == "calibration":
         from streamhik.calibration.learning import calibration_file as files
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from streamhik.cli.common import Result, check_output, job_options, warn_of_one_class
+from streamhik.cli.common import COUNT, Result, check_output, job_options, warn_of_one_class
 from streamhik.cli.reading_options import label_option, layer_option
 from streamhik.runtime.errors import StreamhikError
 
@@ -33,6 +33,12 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     metavar="T",
     help="Say yes above this probability or, without --loss logistic, this score.",
 )
+@click.option(
+    "--top", type=COUNT, metavar="K", help="Write the K best classes or labels, best first."
+)
+@click.option(
+    "--memory", metavar="SIZE", help="Bound on peak memory, such as 2GB.  [default: what is free]"
+)
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
 @label_option
 @layer_option
@@ -45,6 +51,8 @@ def predict(
     probabilities: bool,
     b: int,
     threshold: float | None,
+    top: int | None,
+    memory: str | None,
     row_names: bool,
     label: str | None,
     layer: str | None,
@@ -58,16 +66,20 @@ def predict(
     from streamhik.cli.prediction_text import summary
     from streamhik.files.archive import kind_of
     from streamhik.files.atomic import atomic_file
+    from streamhik.files.paths import is_stream
+    from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
+    from streamhik.runtime.threads import ONE_THREAD
     from streamhik.svm.metrics.rule import Rule
     from streamhik.svm.metrics.tally import added
-    from streamhik.svm.models.model_file import read_model
-    from streamhik.svm.models.scoring import open_for, scoring_map
+    from streamhik.svm.models.scoring import left_for_rows, open_for, read_within, scoring_map
 
     if scores and (probabilities or b):
         raise click.UsageError("give --scores or --probabilities, not both")
+    if top and threshold is not None:
+        raise click.UsageError("give --top or --threshold, not both")
     columns = "scores" if scores else "probabilities" if probabilities or b else None
-    executor = choose_executor(threads)
+    executor, budget = choose_executor(threads), Budget(memory) if memory else None
     if kind_of(path) == "calibration":
         from streamhik.calibration.learning.calibration_file import score_views
 
@@ -75,21 +87,27 @@ def predict(
             raise click.UsageError("--row-names and --layer need a model, not a calibration")
         check_output(output, list(data))
         classes, scored = score_views(path, list(data), label, executor)
-        text = _text(Rule(classes), columns, threshold)
+        text = _text(Rule(classes), columns, threshold, top)
         batches = (text.batch(values, labels, None) for values, labels in scored)
     else:
-        model = read_model(path)
-        text = _text(model.rule, columns, threshold)
-        chosen = {"label": label, "layer": layer, "row_names": row_names}
-        source = open_for(model, list(data), **chosen)
+        model = read_within(path, budget)
+        text = _text(model.rule, columns, threshold, top)
+        if live := is_stream(output) and is_stream(data[0]) and executor is executor.local:
+            executor = ONE_THREAD  # others would wait for the next line before this one is out
+        source = open_for(
+            model, list(data), label=label, layer=layer, row_names=row_names, live=live
+        )
         check_output(output, source.paths or list(data))
-        batches = scoring_map(text.of_block, model, source, executor)
+        budget = budget and left_for_rows(model, source, budget, executor.local)
+        batches = scoring_map(text.of_block, model, source, executor, budget)
 
     rows, total, answers = 0, None, set[str]()
     with atomic_file(output) as file, closing(batches):
         file.write(text.header())
         for batch in batches:
             file.write(batch.lines)
+            if is_stream(output):
+                file.flush()
             rows, total = rows + batch.rows, added(total, batch.tally)
             answers |= batch.answers if len(answers) < 2 else set()
     if len(answers) == 1 and rows >= _ENOUGH_ROWS:
@@ -97,7 +115,9 @@ def predict(
     return summary(text.rule, rows, total)._replace(output=output)
 
 
-def _text(rule: "Rule", columns: str | None, threshold: float | None) -> "PredictionText":
+def _text(
+    rule: "Rule", columns: str | None, threshold: float | None, top: int | None
+) -> "PredictionText":
     from streamhik.cli.prediction_text import PredictionText
     from streamhik.svm.metrics.rule import NEEDS_LOGISTIC
 
@@ -105,4 +125,5 @@ def _text(rule: "Rule", columns: str | None, threshold: float | None) -> "Predic
         raise StreamhikError(f"--{columns} needs a model of classes, and this is a regression")
     if columns == "probabilities" and not rule.logistic:
         raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
+    rule = rule.with_top(top) if top else rule
     return PredictionText(rule if threshold is None else rule.with_threshold(threshold), columns)

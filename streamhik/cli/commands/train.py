@@ -35,6 +35,9 @@ from streamhik.cli.training_options import as_flags, given_flags, open_flags, tr
     is_flag=True,
     help="Choose by cross-validation the kernel, weighting, matching, levels and C, unless given.",
 )
+@click.option(
+    "--from", "earlier", metavar="MODEL", help="Go on from this model, without its training rows."
+)
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint that a stopped run left.")
 @click.option(
     "--overwrite/--no-overwrite",
@@ -47,6 +50,7 @@ def train(
     path: str,
     folds: int | None,
     tune: bool,
+    earlier: str | None,
     resume: bool,
     overwrite: bool,
     threads: int | None,
@@ -57,15 +61,17 @@ def train(
     With one argument, MODEL is its file name with .model added, in the current folder.
     """
     from streamhik.files.archive import check_writable
+    from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
     from streamhik.svm import training
     from streamhik.svm.fit import Fit
-    from streamhik.svm.models.model_file import write_model
+    from streamhik.svm.models.model_file import read_model, write_model
+    from streamhik.svm.models.prior import Start
     from streamhik.svm.solvers import checkpoint
     from streamhik.svm.tuning import search
 
-    if folds and tune:
-        raise click.UsageError("give -v or --tune, not both")
+    if sum(map(bool, (folds, tune, earlier))) > 1:
+        raise click.UsageError("give only one of -v, --tune and --from")
     if folds:
         if data or resume:
             warnings.warn(
@@ -79,7 +85,8 @@ def train(
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
     check_writable(path, "model", overwrite=overwrite)
-    source, options, sample_weight = open_flags(data, **flags)
+    start = Start(read_model(earlier, Budget(flags["memory"]).spare // 4) if earlier else None)
+    source, options, sample_weight = open_flags(data, earlier=start.model, **flags)
     folder = _checkpoint_folder(path, options.scratch)
     if resume and options.may_match and checkpoint.predates_matching(folder):
         options = replace(options, match_features="no")
@@ -90,7 +97,7 @@ def train(
         )
         options = replace(options, **tuned)
     goal = Fit(checkpoint=folder, resume=resume)
-    model = training.train(source, options, executor, goal, sample_weight)
+    model = training.train(source, options, executor, goal, sample_weight, start=start)
     write_model(model, path, overwrite)
     checkpoint.discard(folder)
 

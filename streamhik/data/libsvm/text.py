@@ -1,8 +1,10 @@
 """LIBSVM files as a source of blocks: plain ones by byte range, the others as a stream."""
 
+import select
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from io import BufferedIOBase
 from typing import NoReturn
 
 import numpy as np
@@ -20,13 +22,15 @@ from streamhik.runtime.errors import StreamhikError
 MAX_LINE_BYTES = 256 << 20
 _PEEK_BYTES = 1 << 16
 _MAX_BYTES_PER_PAIR = 24
+_REFILL_SECONDS = 0.005  # for a writer that is only filling the pipe again
 
 LineEnds = tuple[int, int]  # how many line feeds and carriage returns
 
 
 class TextSource:
-    def __init__(self, files: list[InputFile], dialect: Dialect) -> None:
-        self.files, self._dialect = files, dialect
+    def __init__(self, files: list[InputFile], dialect: Dialect, live: bool = False) -> None:
+        """With `live`, whole lines of a pipe that has paused make a block, however few."""
+        self.files, self._dialect, self._live = files, dialect, live
         self.name = name_of([file.name for file in files])
         self.schema = Schema(None, dialect.labels, dialect.multilabel)
         urls = [file.url for file in files]
@@ -98,9 +102,12 @@ class TextSource:
             lines[:header] = b" " * header
             step = _step(lines, nnz)
             while lines:
-                while len(lines) < step and (more := read(min(step - len(lines), 1 << 20))):
+                cut = 0
+                while len(lines) < step and not (cut := self._paused_at(lines, file, raw)):
+                    if not (more := read(min(step - len(lines), 1 << 20))):
+                        break
                     lines += more
-                cut = _line_end(lines, step - 1)
+                cut = cut or _line_end(lines, step - 1)
                 while not cut and (more := read(_PEEK_BYTES)):
                     lines += more
                     cut = _line_end(lines, max(step - 1, len(lines) - len(more)))
@@ -110,7 +117,7 @@ class TextSource:
                 text = text_buffer(cut)
                 text[:cut] = np.frombuffer(lines, np.uint8, cut)
                 step = _step(lines[max(0, cut - _PEEK_BYTES) : cut], nnz)
-                lines = lines[cut:] or bytearray(read(_PEEK_BYTES))
+                lines = lines[cut:] or bytearray(b"" if file.stop is None else read(_PEEK_BYTES))
 
                 if file.stop is not None and not lines:
                     position = file.stop
@@ -120,6 +127,15 @@ class TextSource:
                     position = done + cut
                 yield Reader(partial(self._parse, text, file, before), position - done)
                 before, done = _add_line_ends(before, text[:cut]), position
+                lines = lines or bytearray(read(_PEEK_BYTES))
+
+    def _paused_at(self, lines: bytearray, file: InputFile, raw: BufferedIOBase) -> int:
+        """The end of the last whole line, if nothing more is coming now. Otherwise 0."""
+        if not self._live or file.stop is not None or file.packed:
+            return 0
+        patience = _REFILL_SECONDS * (len(lines) >= _PEEK_BYTES // 4)
+        waiting = select.select([raw], [], [], patience)[0]
+        return 0 if waiting else max(lines.rfind(b"\n"), lines.rfind(b"\r")) + 1
 
     def _parse(self, text: np.ndarray, file: InputFile, before: LineEnds | int) -> Block:
         """`before` is the line ends that precede `text`, or the offset to count them up to."""

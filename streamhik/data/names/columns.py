@@ -20,6 +20,7 @@ class Columns:
     layer: str | None = None
     headerless: int = 0  # how many columns the file has, if numbers stand in for their names
     date_formats: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
 
     @cached_property
     def keys(self) -> list[tuple[str, str | None]]:
@@ -46,7 +47,7 @@ class Columns:
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Columns":
         values = {name: _texts(each) for name, each in dict(stored["values"]).items()}
-        lists = {name: _texts(stored[name]) for name in ("names", "date_formats")}
+        lists = {name: _texts(stored[name]) for name in ("names", "date_formats", "ignored")}
         if not set(values) <= set(lists["names"]):
             raise ValueError("a category has no column")
         return cls(**{**stored, **lists, "values": values})

@@ -52,20 +52,34 @@ def united(sources: Sequence[Source]) -> list[Source]:
         raise StreamhikError(f"{bare.name} has no feature names, unlike the other inputs")
     if all(columns.keys == named[0].keys for columns in named):
         return list(sources)
+    whole = _union(named)
+    for source, columns in zip(sources, named, strict=True):
+        if lacking := len(whole.names) - len(set(columns.names)):
+            warnings.warn(
+                f"{source.name} lacks {lacking:,} of the inputs' {len(whole.names):,} features",
+                stacklevel=1,
+            )
+    return [Renumbered.of(source, whole) for source in sources]
+
+
+def grown(source: Source, known: Columns) -> Source:
+    """The source with ids for a model's features and for its own."""
+    found = source.schema.columns
+    assert found
+    if (found.names, found.values) == (known.names, known.values):
+        return source
+    require_overlap(found.names, known, source.name)
+    return Renumbered.of(source, _union([known, found]))
+
+
+def _union(named: Sequence[Columns]) -> Columns:
     names = tuple(dict.fromkeys(name for columns in named for name in columns.names))
     values = {
         name: tuple(sorted({value for each in named for value in each.values.get(name, ())}))
         for name in names
         if any(name in columns.values for columns in named)
     }
-    for source, columns in zip(sources, named, strict=True):
-        if lacking := len(names) - len(set(columns.names)):
-            warnings.warn(
-                f"{source.name} lacks {lacking:,} of the inputs' {len(names):,} features",
-                stacklevel=1,
-            )
-    whole = replace(named[0], names=names, values=values)
-    return [Renumbered.of(source, whole) for source in sources]
+    return replace(named[0], names=names, values=values)
 
 
 def require_distinct(names: Sequence[str], needed: Collection[str], name: str) -> None:

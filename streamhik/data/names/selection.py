@@ -28,6 +28,8 @@ class Selection:
     categorical: ColumnList = None
     row_names: bool = False
     like: Columns | None = None  # a model's, to which the rows are matched
+    growing: bool = False  # whether features that the model lacks are added to its own
+    live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
 
     def only(self, *allowed: str, name: str, kind: str) -> None:

@@ -29,7 +29,8 @@ def table_source(tables: Sequence[Table], selection: Selection, y: Labels = (Non
         if columns:
             _require_same_numbers(table, columns)
             require_overlap(table.headers, columns, table.name)
-    columns = columns or survey(tables, selection)
+    if not columns or selection.growing:
+        columns = survey(tables, selection)
     label = label_of(tables[0], selection)
     if label is not None and (bare := [t.name for t in tables if label not in t.headers]):
         raise StreamhikError(f"{bare[0]} lacks the column of labels, {label!r}")

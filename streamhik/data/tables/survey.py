@@ -21,7 +21,9 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     """Reads the columns of words once, so that every feature has its id before any row is used."""
     first = tables[0]
     label = label_of(first, selection)
-    left_out = {label, *_resolved(first, selection.ignore, "ignore")}
+    like = selection.like or Columns((), "table")  # a model's columns keep their kinds
+    ignored = {*_resolved(first, selection.ignore, "ignore"), *like.ignored}
+    left_out = {label, *ignored}
     names = [name for name in first.headers if name and name not in left_out]
     if not first.headers[0] and "" not in left_out:
         warnings.warn(f"{first.name}: column 1 has no name, so it is left out", stacklevel=1)
@@ -30,14 +32,19 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     for table in tables:
         if odd := sorted(set(table.headers) - left_out - {""} ^ set(names)):
             raise StreamhikError(f"only one of {first.name} and {table.name} has {listed(odd)}")
-    forced = set(_resolved(first, selection.categorical, "categorical"))
+    forced, known = (
+        {*_resolved(first, selection.categorical, "categorical"), *like.values},
+        {*like.names},
+    )
+    words = [n for n in names if n in forced or (n not in known and holds_words(tables, n, True))]
     return Columns(
         tuple(names),
         "frame" if isinstance(first, FrameTable) and left_out == {None} else "table",
-        _values(tables, [n for n in names if n in forced or holds_words(tables, n, True)]),
+        _values(tables, words),
         label,
         headerless=len(first.headers) * first.headerless,
         date_formats=first.date_formats,
+        ignored=tuple(sorted(ignored)),
     )
 
 

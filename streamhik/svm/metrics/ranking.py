@@ -72,7 +72,7 @@ class Ranking:
             order = np.argsort(keys, kind="stable")  # which merges sorted runs in linear time
             starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
             keys, counts = keys[order[starts]], np.add.reduceat(counts[order], starts)
-            if len(keys) <= np.clip(_BINS_A_CLASS * self.columns, _LEAST_BINS, _MOST_BINS):
+            if len(keys) <= _bins(self.columns):
                 return Ranking(self.columns, keys, counts, dropped)
             dropped += 1
 
@@ -91,3 +91,12 @@ class Ranking:
                     np.where(ranks < 2**31, ~ranks, ranks - 2**31).astype(np.int32).view(np.float32)
                 )
                 yield Curve(column, scores[::-1], positives[::-1], negatives[::-1])
+
+
+def ranking_bytes(columns: int) -> int:
+    """While two are added."""
+    return 48 * _bins(columns)
+
+
+def _bins(columns: int) -> int:
+    return min(max(_BINS_A_CLASS * columns, _LEAST_BINS), _MOST_BINS)

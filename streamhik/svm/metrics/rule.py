@@ -1,7 +1,8 @@
 """How a model's scores become its answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from streamhik.runtime.errors import StreamhikError
 
 NEEDS_LOGISTIC = 'a model trained with --loss logistic (loss="logistic" in Python)'
+_FEW_PLACES = 32  # up to which finding each is quicker than sorting
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +19,7 @@ class Rule:
     multilabel: bool = False
     logistic: bool = False
     threshold: float = 0.0  # on the score
+    top: int = 0  # how many of the best classes to give, in place of a decision
 
     @property
     def regression(self) -> bool:
@@ -35,7 +38,29 @@ class Rule:
             kind = "a probability, above 0 and below 1" if self.logistic else "a finite score"
             raise StreamhikError(f"the threshold of this model is {kind}, not {threshold:g}")
         score = np.log(threshold / (1 - threshold)) if self.logistic else threshold
-        return Rule(self.classes, self.multilabel, self.logistic, float(score))
+        return replace(self, threshold=float(score))
+
+    def with_top(self, top: int) -> "Rule":
+        if self.regression:
+            raise StreamhikError("top needs a model of classes, and this is a regression")
+        if not isinstance(top, Integral) or top < 1:
+            raise StreamhikError(f"top must be a whole number from 1, not {top!r}")
+        return replace(self, top=min(int(top), len(self.classes)))
+
+    def by_class(self, scores: np.ndarray) -> np.ndarray:
+        """A column a class, even where two share one."""
+        return scores if self.multilabel or self.exclusive else np.hstack([-scores, scores])
+
+    def best(self, scores: np.ndarray, count: int) -> np.ndarray:
+        """The indices of each row's best classes, best first. Ties go to the first."""
+        left, rows = self.by_class(scores).copy(), np.arange(len(scores))
+        if count > _FEW_PLACES:
+            return np.argsort(-left, axis=1, kind="stable")[:, :count]
+        best = np.empty((len(left), min(count, left.shape[1])), np.intp)
+        for place in best.T:
+            place[:] = left.argmax(axis=1)
+            left[rows, place] = -np.inf
+        return best
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """Each row's class index; for multi-label, whether it has each class; or its value."""
@@ -51,9 +76,7 @@ class Rule:
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
         """A column a class. Competing classes are normalised, as in LIBLINEAR."""
-        if not self.multilabel and not self.exclusive:
-            scores = np.hstack([-scores, scores])
-        logs = -np.logaddexp(0, -scores)
+        logs = -np.logaddexp(0, -self.by_class(scores))
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True) if self.exclusive else logs
 
     def codes(self, labels: np.ndarray) -> np.ndarray:

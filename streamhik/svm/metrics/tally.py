@@ -9,6 +9,7 @@ from streamhik.svm.encoding.classes import MAX_CLASSES
 from streamhik.svm.metrics.ranking import Ranking
 from streamhik.svm.metrics.rule import Rule, label_text
 
+PLACES = (1, 3, 5)
 _LEAST_LOG = float(np.log(np.finfo(float).eps))  # of a probability, as in scikit-learn
 
 
@@ -60,6 +61,7 @@ class Hits:
     unknown_names: frozenset[str]
     log_loss: float | None  # summed, if the model gives probabilities
     ranking: Ranking
+    at_top: np.ndarray | None  # summed precision, then nDCG, at each of PLACES; if they apply
 
     @classmethod
     def of(
@@ -72,6 +74,7 @@ class Hits:
     ) -> "Hits":
         """`truth` marks each row's classes, and `unknown` counts its other labels."""
         chosen = marks(rule, rule.decide(scores))
+        at_top = _at_top(rule, scores, truth, unknown) if rule.top or rule.multilabel else None
         log_loss = None
         if rule.logistic and rule.multilabel:
             logs = rule.log_probabilities(np.where(truth, scores, -scores))
@@ -92,6 +95,7 @@ class Hits:
             names,
             log_loss,
             Ranking.of(scores, truth[:, -scores.shape[1] :]),
+            at_top,
         )
 
     def __add__(self, other: "Hits") -> "Hits":
@@ -105,6 +109,7 @@ class Hits:
             names | other.unknown_names if len(names) < MAX_CLASSES else names,
             None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
             self.ranking + other.ranking,
+            None if self.at_top is None else self.at_top + other.at_top,
         )
 
     @property
@@ -131,6 +136,11 @@ class Hits:
             found["roc_auc"], found["average_precision"] = np.mean(areas, axis=0)
         if self.log_loss is not None:
             found["log_loss"] = self.log_loss / self.rows
+        if self.at_top is not None:
+            for name, sums in zip(("precision", "ndcg"), self.at_top, strict=True):
+                found |= {
+                    f"{name}_at_{k}": x / self.rows for k, x in zip(PLACES, sums, strict=True)
+                }
         return {name: float(value) for name, value in found.items()}
 
 
@@ -159,6 +169,17 @@ def truth_of(
     truth = np.zeros((count, len(rule.classes)), bool)
     truth[rows[codes >= 0], codes[codes >= 0]] = True
     return truth, np.bincount(rows[codes < 0], minlength=count)
+
+
+def _at_top(rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """As in the Extreme Classification Repository. A row without labels scores 0."""
+    found = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
+    gains, given = 1 / np.log2(np.arange(PLACES[-1]) + 2), truth.sum(axis=1) + unknown
+    ideals = [np.cumsum(gains)[np.clip(given, 1, k) - 1] for k in PLACES]
+    earned = [found[:, :k] @ gains[: min(k, found.shape[1])] for k in PLACES]
+    return np.array(
+        [[found[:, :k].sum() / k for k in PLACES], np.divide(earned, ideals).sum(axis=1)]
+    )
 
 
 def marks(rule: Rule, decided: np.ndarray) -> np.ndarray:

@@ -1,17 +1,33 @@
-"""Scoring rows block by block."""
+"""Scoring rows block by block, or a few at once."""
 
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.sources import as_source
+from streamhik.files.paths import PathLike
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.compiler import compiled
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
+from streamhik.runtime.memory import free_memory
+from streamhik.runtime.threads import Threads
+from streamhik.svm.encoding.survey import dictionary_bytes
+from streamhik.svm.metrics.ranking import ranking_bytes
 from streamhik.svm.metrics.tally import Tally, tally_of
 from streamhik.svm.models.model import Model
+from streamhik.svm.models.model_file import read_model
+from streamhik.svm.streaming.allotment import reading
 
 R = TypeVar("R")
+
+FEW_VALUES = 1 << 16  # entries of a matrix, or scores, that are not worth a thread
+_SCORES = 1 << 20  # of a block, at most
+_SCORE_BYTES = 160  # as a number, as text and in the metrics
 
 
 def open_for(model: Model, data: object, **selected: Any) -> Source:
@@ -19,25 +35,73 @@ def open_for(model: Model, data: object, **selected: Any) -> Source:
     return as_source(data, multilabel=model.multilabel, like=model.columns, **selected)
 
 
+def read_within(path: PathLike, budget: Budget | None) -> Model:
+    return read_model(path, (budget.spare if budget else free_memory()) // 2)
+
+
+def left_for_rows(model: Model, source: Source, budget: Budget, threads: Threads) -> Budget:
+    """Tables that are not held are read by every thread, a band at a time."""
+    sizes, ranks = model.tables.sizes, model.encoder.ranks
+    tables = sum(sizes) if model.tables.is_held else min(threads.count, 4) * max(sizes)
+    features = dictionary_bytes(len(model.features), model.options) + (ranks.nbytes if ranks else 0)
+    metrics = ranking_bytes(len(model.intercepts)) * bool(source.schema.labels)
+    return budget.less(tables + features + metrics + source.schema.nbytes)
+
+
 def scoring_map(
-    function: Callable[[Model, Block], R], model: Model, source: Source, executor: Executor
+    function: Callable[[Model, Block], R],
+    model: Model,
+    source: Source,
+    executor: Executor,
+    budget: Budget | None = None,
 ) -> Generator[R, None, None]:
-    """Yield `function(model, block)` in row order, with blocks whose scores stay small."""
-    nnz = max(BLOCK_NNZ // -(-len(model.intercepts) // 8), BLOCK_NNZ // 64)
-    total = 0
-    model.tables.hold()
+    """Yield `function(model, block)` in row order, for blocks whose scores stay small."""
+    columns, scores, nnz = len(model.intercepts), _SCORES, BLOCK_NNZ
+    if isinstance(executor, Cluster):  # where a task returns the results of many blocks at once
+        executor.require_visible(model.tables.paths)
+        nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)
+    elif budget:
+        few = executor if model.tables.is_held else Threads(min(executor.count, 4))
+        executor, nnz = reading(budget, few)
+        scores = min(scores, budget.spare // 2 // (executor.count + 2) // _SCORE_BYTES)
     model.encoder.prepare()
-    for rows, result in map_blocks(
-        partial(_counted, function, model), source, executor, "predicting", nnz
-    ):
-        total += rows
-        yield result
+    rows, total = max(scores // columns, 1), 0
+    task = partial(_in_slices, function, model, rows, isinstance(executor, Cluster))
+    for count, results, rest in map_blocks(task, source, executor, "predicting", nnz):
+        total += count
+        yield from results
+        if rest:
+            yield from executor.map(partial(function, model), rest)
     if not total:
         raise StreamhikError(f"{source.name} has no rows")
 
 
-def _counted(function: Callable[[Model, Block], R], model: Model, block: Block) -> tuple[int, R]:
-    return block.rows, function(model, block)
+def _in_slices(
+    function: Callable[[Model, Block], R], model: Model, rows: int, all_now: bool, block: Block
+) -> tuple[int, list[R], list[Block]]:
+    """The rows, the first results, and the slices that must wait until those are used."""
+    parts = [block.between(a, min(a + rows, block.rows)) for a in range(0, block.rows, rows)]
+    now = len(parts) if all_now else 1
+    return block.rows, [function(model, part) for part in parts[:now]], parts[now:]
+
+
+def few_rows(X: Any, model: Model) -> Block | None:
+    """A small CSR matrix or array as a block, in microseconds. None leaves X to the full checks."""
+    kind = getattr(X, "format", None) if type(X) is not np.ndarray else "dense"
+    if kind not in ("csr", "dense") or len(shape := X.shape) != 2 or shape[1] != model.n_columns:
+        return None
+    if not 0 < shape[0] * len(model.intercepts) <= FEW_VALUES or not model.tables.is_held:
+        return None
+    if X.size > FEW_VALUES or X.dtype.kind not in "biuf":
+        return None
+    if kind == "dense":
+        rows, ids = X.nonzero()
+        indptr, values = rows.searchsorted(np.arange(shape[0] + 1)), X[rows, ids]
+    else:
+        indptr, ids, values = X.indptr, X.indices, X.data
+    block = Block(indptr.astype(np.int64), ids.astype(np.int64), np.empty(len(values), np.float32))
+    clean = _copied(block.indptr, block.indices, values.astype(float), shape[1], block.data)
+    return block if clean and len(indptr) == shape[0] + 1 else None
 
 
 def tally_block(model: Model, block: Block) -> Tally:
@@ -45,3 +109,22 @@ def tally_block(model: Model, block: Block) -> Tally:
     if block.labels is None:
         raise StreamhikError("the rows have no labels to compare with")
     return tally_of(model.rule, model.scores(block), block.labels, block.label_indptr)
+
+
+@compiled
+def _copied(
+    indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int, singles: np.ndarray
+) -> bool:
+    """Whether the rows keep a block's promises."""
+    if len(indptr) < 2 or indptr[0] != 0 or not indptr[-1] == len(ids) == len(values):
+        return False
+    for i in range(len(indptr) - 1):
+        if not indptr[i] <= indptr[i + 1] <= len(ids):
+            return False
+        before = -1
+        for j in range(indptr[i], indptr[i + 1]):
+            singles[j] = values[j]
+            if not (before < ids[j] < width and 0 < abs(singles[j]) < np.inf):
+                return False
+            before = ids[j]
+    return True

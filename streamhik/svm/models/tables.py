@@ -45,6 +45,11 @@ class Tables:
     def __iter__(self) -> Iterator[np.ndarray]:
         return map(self.__getitem__, range(len(self)))
 
+    @property
+    def nbytes(self) -> int:
+        """That they take in memory while they are read in turn."""
+        return sum(self.sizes) if self.is_held else 2 * max(self.sizes)
+
     def bands(self) -> Iterator[Band]:
         return map(self._read, range(len(self.sizes)))
 

@@ -144,7 +144,7 @@ class Share:
             self._budget.less(held),
             extent,
             problems,
-            plan.targets.tables * (STATE_BYTES + 4 * options.regression),
+            plan.targets.tables * (STATE_BYTES + 4 * (options.regression or bool(plan.prior))),
             plain,
             accelerated if dealt or plan.is_tall else None,
             dictionary_bytes(features, options) + (ranks.nbytes if ranks else 0),
@@ -156,6 +156,7 @@ class Share:
         plan.encoder.release()
         return_freed_memory()
         self.rows = HeldRows(pages, annotations, plan.targets, options, self._threads)
+        self.rows.centred = (plan.centre, plan.space) if plan.prior else None
         return allotment.group, pages.runs
 
     def _finish(self, record: Sequence[np.ndarray]) -> np.ndarray:

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
 from operator import attrgetter, getitem
@@ -32,6 +33,8 @@ from streamhik.svm.encoding.histogram import between_rounded
 from streamhik.svm.encoding.ranks import BIN_BYTES, Ranks, RankSummary, bins_for
 from streamhik.svm.encoding.scaling import Scaling, Usage
 from streamhik.svm.encoding.survey import Survey
+from streamhik.svm.models.model import Model
+from streamhik.svm.models.prior import Start, continued_scaling
 from streamhik.svm.options import Options
 from streamhik.svm.placement.share import Share, Work
 from streamhik.svm.placement.spread import Spread
@@ -74,12 +77,15 @@ class Shares:
         self._spread = None
         self._crew.close()
 
-    def fit_scaling(self) -> Scaling:
-        if not self._options.scales_by_feature:
-            return Scaling.of(None, self._options)
-        with self._stage("scale"):
-            usage = Usage.merged(self._crew.each(Share.usage, lambda _: ()))
-        return Scaling.of(usage, self._options)
+    def fit_scaling(self, model: Model | None) -> Scaling:
+        options, usage = self._options, None
+        if options.scale_features if model else options.scales_by_feature:
+            with self._stage("scale"):
+                usage = Usage.merged(self._crew.each(Share.usage, lambda _: ()))
+        if model is None:
+            return Scaling.of(usage, options)
+        peaks = Scaling.of(usage, replace(options, idf=None))
+        return continued_scaling(model.encoder.scaling, peaks)
 
     def survey(self, scaling: Scaling) -> Survey:
         with self._stage("survey"):
@@ -97,15 +103,17 @@ class Shares:
         self._whole = found.outline()
         return found
 
-    def annotate(self, sample_weight: Weights) -> Targets:
+    def annotate(self, sample_weight: Weights, start: Start) -> Targets:
         """Give the rows their labels and weights."""
         whole, options = self._whole, self._options
         if whole.unlabelled:
             count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
             warnings.warn(f"{whole.name}: {count} have no label, and are left out", stacklevel=1)
-        self._classes = require_classes(
-            whole.classes, whole.extent.rows, whole.multilabel or whole.regression, whole.name
-        )
+        classes, unchecked = whole.classes, whole.multilabel or whole.regression
+        if classes is not None and not whole.regression and any(x is not None for x in start):
+            classes = start.all_classes(classes, whole.name)
+            unchecked |= len(classes) > 1
+        self._classes = require_classes(classes, whole.extent.rows, unchecked, whole.name)
         place = self.budget.spare // LABEL_PART, options.scratch
         self._weights = checked_weights(sample_weight, whole.extent.rows + whole.unlabelled, *place)
         if whole.unlabelled and self._weights is not None:  # rare enough to cost another read
@@ -121,14 +129,14 @@ class Shares:
         )
         return Targets.of(self._classes, whole.multilabel, options, np.sum(mass, axis=0))
 
-    def rank(self, found: Survey, features: Features, first: int = 0) -> Ranks | None:
-        """Match the features from number `first` on, as many at a time as the budget allows."""
+    def rank(self, found: Survey, features: Features) -> Ranks | None:
+        """Match the new features, as many at a time as the budget allows."""
         if features.ranked is None:
             return None
-        ids, levels = features.ids[first:], features.ranked.values
+        ids, levels = features.ids[features.known :], features.ranked.values
         bins = bins_for(len(features.ids), len(levels))
         exact = found.keeps_exact(self.source, self._options) or not found.values.is_rounded
-        sizes = np.cumsum(np.minimum(features.counts[first:], bins) + 1) * BIN_BYTES
+        sizes = np.cumsum(np.minimum(features.counts[features.known :], bins) + 1) * BIN_BYTES
         turns = sizes // (self.budget.spare // 4 // len(self._crew))
         parts = []
         with progress.stage("match features", len(ids)) as bar:
@@ -178,6 +186,8 @@ class Shares:
                 self._copy_to(count)
         if work.folds:
             self._deal_folds(work.folds, spread)
+        if plan.prior and isinstance(crew, Crew):
+            self._cluster.require_visible(plan.prior.model.tables.paths)
         self._crew.each(Share.learn, lambda _: (plan,), keep="plan")
         if isinstance(crew, Crew) and spread:
             with self._stage("deal"):

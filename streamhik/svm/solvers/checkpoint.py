@@ -35,7 +35,7 @@ class Checkpoint:
             discard(folder)
         self._saved = {key: self._header(key) for key in self._keys()}
 
-    def finished(self, key: int) -> Problem | None:
+    def finished(self, key: int, shape: tuple[int, int]) -> Problem | None:
         """The problem, if an earlier run solved it."""
         if not self._saved.get(key, {}).get("converged"):
             return None
@@ -43,9 +43,8 @@ class Checkpoint:
             if archive.version == 1 and self._moved:
                 return None
             numbers = {name: archive.header[name] for name in _NUMBERS}
-            return Problem(
-                key, archive.array("tables"), method=archive.header.get("method", ""), **numbers
-            )
+            method = archive.header.get("method", "")
+            return Problem(key, self._tables(archive, shape), method=method, **numbers)
 
     def restore(self, problem: Problem, rows: Holder) -> None:
         """Take up the problem where an earlier run left it. Its objectives are found anew."""
@@ -61,7 +60,7 @@ class Checkpoint:
                     raise StreamhikError(f"{self._path(problem.key)} is a damaged checkpoint")
                 return array
 
-            problem.tables[:], problem.begun = member("tables", *shape), True
+            problem.tables[:], problem.begun = self._tables(archive, shape), True
             if archive.header.get("has_momentum"):
                 problem.momentum = member("momentum", 2, *shape)
             if archive.header["has_state"] and archive.version == 1:
@@ -82,7 +81,12 @@ class Checkpoint:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
         for problem in changed:
-            arrays: Iterable[tuple[str, np.ndarray]] = [("tables", problem.tables)]
+            flat = problem.tables.reshape(-1)  # mostly zeros and flat runs, so keep the changes
+            changes = np.append(True, flat[1:] != flat[:-1])
+            arrays: Iterable[tuple[str, np.ndarray]] = [
+                ("changes", np.packbits(changes)),
+                ("entries", flat[changes]),
+            ]
             if problem.momentum is not None:
                 arrays = [*arrays, ("momentum", problem.momentum)]
             if rows and not problem.converged:
@@ -96,6 +100,15 @@ class Checkpoint:
                 self._final.add(problem.key)
         self._written = time.monotonic()
 
+    def _tables(self, archive: Archive, shape: tuple[int, ...]) -> np.ndarray:
+        with archive.checking_contents():
+            if archive.version == 1:
+                return archive.numbers("tables", np.float32, *shape)
+            changes = archive.numbers("changes", np.uint8, -(-shape[0] * shape[1] // 8))
+            places = np.flatnonzero(np.unpackbits(changes))
+            runs = np.diff(places, append=shape[0] * shape[1])
+            return archive.numbers("entries", np.float32).repeat(runs).reshape(shape)
+
     def _keys(self) -> list[int]:
         stems = (
             path.stem.removeprefix("problem-") for path in self._folder.glob("problem-*.checkpoint")
@@ -106,8 +119,8 @@ class Checkpoint:
         return self._folder / f"problem-{key}.checkpoint"
 
     def _header(self, key: int) -> dict[str, Any]:
-        with open_archive(self._path(key), KIND, VERSION) as archive:
-            stored = archive.header["fingerprint"]
+        with open_archive(self._path(key), KIND, VERSION) as archive, archive.checking_contents():
+            stored = dict(archive.header["fingerprint"])
         for name, value in self._fingerprint.items():
             if stored.get(name) != value:
                 other = "other data" if name == "data" else f"other options ({name} differs)"

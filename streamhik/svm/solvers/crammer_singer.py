@@ -19,6 +19,7 @@ from streamhik.svm.solvers.problem import (
     Swept,
     look_ahead,
     sign,
+    target_of,
 )
 from streamhik.svm.spaces import Kernel
 from streamhik.svm.streaming.rows import Rows, cells_of, shuffle
@@ -117,7 +118,8 @@ def _sweep(
         for m in range(len(row)):
             heights[m] = -np.inf
             if m == own or row[m, ALPHA] != 0 or _gradient(row[m]) > out_of_reach:
-                row[m, MARGIN] = sign(row[m, COST]) * kernel.score(cells, tables[m])
+                score = kernel.score(cells, tables[m])
+                row[m, MARGIN] = sign(row[m, COST]) * score - target_of(row[m])
                 gradient = _gradient(row[m])
                 room = cost - row[m, ALPHA] if m == own else np.float64(row[m, ALPHA])
                 heights[m] = gradient + curvature * room
@@ -151,6 +153,8 @@ def _objective(numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
             own, rival = _own_and_rival(row)
             loss += row[own, COST] * max(rival - _gradient(row[own]), 0.0)
             alpha_sum += row[own, ALPHA]
+            for m in range(len(row)):
+                alpha_sum += row[m, ALPHA] * target_of(row[m])
     return loss, alpha_sum
 
 

@@ -1,7 +1,7 @@
 """The encoded rows of this process, and with them the state of each open problem."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,8 @@ from streamhik.svm.losses import loss_of
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.crammer_singer import CrammerSinger
 from streamhik.svm.solvers.dual import Dual
-from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, TARGET
+from streamhik.svm.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, TARGET, measure_margins
+from streamhik.svm.spaces import Space
 from streamhik.svm.streaming.pages import Pages
 from streamhik.svm.streaming.rows import Rows
 from streamhik.svm.targets import Targets
@@ -40,6 +41,8 @@ class HeldRows:
         self.options, self.threads = options, threads
         self.method = CrammerSinger() if targets.joint else Dual(loss_of(options))
         self.states: dict[int, Spillable] = {}
+        # The tables that each problem goes on from, if any, and their space.
+        self.centred: tuple[Callable[[int], np.ndarray], Space] | None = None
         self.held_out: Spillable | None = None  # cross-validation's scores,
         self.scored: set[tuple[int, int]] = set()  # and the problems and Cs that they are of
 
@@ -50,7 +53,8 @@ class HeldRows:
         """
         self.states = {key: state for key, state in self.states.items() if begun.get(key)}
         return_freed_memory()
-        shape = (self.pages.extent.rows, self.targets.tables, TARGET + self.options.regression)
+        targeted = self.options.regression or bool(self.centred)
+        shape = (self.pages.extent.rows, self.targets.tables, TARGET + targeted)
         for key in begun.keys() - self.states.keys():
             resident = self.pages.allotment.states_resident
             self.states[key] = (
@@ -70,6 +74,7 @@ class HeldRows:
                     costs = self.targets.costs(key, table, C, labels) * weights
                     part[:, table, COST] = costs[order]
                 totals[key] += np.abs(costs).sum(dtype=float), np.count_nonzero(costs)
+                part[:, :, TARGET:] = 0
                 if self.options.regression:
                     part[:, 0, TARGET] = (labels.codes - self.targets.mean)[order]
                     part[:, 0, MARGIN] = -part[:, 0, TARGET]  # under a table of zeros
@@ -77,7 +82,22 @@ class HeldRows:
                     part[:, :, DIAGONAL] = 0  # the kernel may have changed too
                     self.method.make_feasible(part)
                 state[run] = part
+        if self.centred:
+            self._centre(*self.centred)
         return totals
+
+    def _centre(self, tables_of: Callable[[int], np.ndarray], space: Space) -> None:
+        """Take what the centre scores off each row's target, so that only the change is learned."""
+        centres = {key: tables_of(key) for key in self.states}
+
+        def shift(block: Block, key: int) -> None:
+            states, numbers = block.states[key], block.rows.numbers
+            measure_margins(block.rows, states, centres[key], space.kernel)
+            states[numbers, :, TARGET] = -states[numbers, :, MARGIN]
+
+        with Pool(self.threads) as pool:
+            for block in self.read(list(centres), pool):
+                pool.run(partial(shift, block, key) for key in centres)
 
     def column(self, key: int, run: slice, field: int = ALPHA) -> np.ndarray:
         """One field of a run's rows, by row and table, in the order of the input."""

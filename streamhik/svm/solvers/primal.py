@@ -17,7 +17,7 @@ from streamhik.runtime.threads import Pool
 from streamhik.svm.options import Options
 from streamhik.svm.solvers.held import Block, HeldRows
 from streamhik.svm.solvers.passes import Passes
-from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign
+from streamhik.svm.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, target_of
 from streamhik.svm.spaces import Kernel, LevelSpace
 from streamhik.svm.streaming.rows import Rows, cells_of
 
@@ -156,7 +156,7 @@ def _gradient(
     for i in range(len(rows.starts)):
         row, cells = states[rows.numbers[i], 0], cells_of(rows, i)
         y, weight = sign(row[COST]), 2.0 * abs(row[COST])
-        row[MARGIN] = y * kernel.score(cells, table)
+        row[MARGIN] = y * kernel.score(cells, table) - target_of(row)
         row[ALPHA] = weight * max(1.0 - row[MARGIN], 0.0)
         if row[ALPHA] != 0:
             kernel.accumulate(cells, sums[0], y * row[ALPHA])

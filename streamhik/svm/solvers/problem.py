@@ -15,7 +15,7 @@ ALPHA = 0  # the dual variable
 MARGIN = 1  # y times the score, less the target, as last seen
 COST = 2  # y times C times the row's weight; 0 leaves the row out
 DIAGONAL = 3  # k(x, x) with the bias; 0 until it is needed
-TARGET = 4  # in regression only
+TARGET = 4  # in regression, or less what an earlier model scores; otherwise absent
 _AHEAD = 4
 
 

@@ -29,6 +29,8 @@ Choice = dict[str, Any]  # fields of `Options`
 
 _SAMPLE_NNZ = 12 << 20
 _FOLDS, _FINALISTS = 5, 2
+_MANY_ROWS, _FOLDS_OF_MANY = 5000, 3  # with as many rows, so many of the folds tell enough
+_NOISE = 0.5  # standard errors, by which a candidate must win
 _TOL, _MAX_PASSES = 0.03, 30  # a rough solution ranks candidates as an exact one does
 _SPARSE = 0.25  # the share of features in a row, under which their frequencies differ enough
 
@@ -70,7 +72,8 @@ def tune(
     changed = {each.name for each in fields(Options) if vars(options)[each.name] != each.default}
     fixed = {*given, *changed}
     judge = partial(_judge, sample, options, own, reserved + sample.nbytes)
-    (best,) = _judged(judge, [({}, range(_FOLDS))], executor, "defaults")
+    folds = range(_FOLDS if sample.shape[0] < _MANY_ROWS else _FOLDS_OF_MANY)
+    (best,) = _judged(judge, [({}, folds)], executor, "defaults")
     assert best  # the defaults raise their errors
     for name, candidates in _CANDIDATES.items():
         choices: list[Choice] = []
@@ -93,7 +96,7 @@ def _weightings(best: _Trial) -> Iterator[Choice]:
 
 
 def _kernels(best: _Trial) -> Iterator[Choice]:
-    yield from ({"kernel": name} for name in ("chi2", "ghik"))
+    yield from ({"kernel": name} for name in ("chi2", "ehik" if best.matched else "ghik"))
 
 
 def _levels(best: _Trial) -> Iterator[Choice]:
@@ -121,14 +124,14 @@ def _race(
     ahead = [trial for trial in heats if trial and not trial.scores[0] < bar]
     ahead = sorted(ahead, key=lambda trial: -trial.scores[0])[:_FINALISTS]
     finals = _judged(
-        judge, [(t.choice, range(1, _FOLDS)) for t in ahead], executor, f"{name}, final"
+        judge, [(t.choice, range(1, len(best.scores))) for t in ahead], executor, f"{name}, final"
     )
     winners = [best]
     for heat, final in zip(ahead, finals, strict=True):
         if final:
             scores = np.append(heat.scores, final.scores)
             gains = (scores - best.scores)[~np.isnan(scores - best.scores)]
-            if len(gains) > 1 and gains.mean() > gains.std(ddof=1) / len(gains) ** 0.5:
+            if len(gains) > 1 and gains.mean() > _NOISE * gains.std(ddof=1) / len(gains) ** 0.5:
                 winners.append(replace(final, scores=scores))
     return max(winners, key=lambda trial: np.nanmean(trial.scores))
 
