@@ -132,7 +132,7 @@ def given_flags() -> set[str]:
 
 def as_flags(fields: dict[str, Any]) -> str:
     names = {name: "-c" if name == "C" else "--" + name.replace("_", "-") for name in fields}
-    return " ".join(f"{names[name]} {value}" for name, value in fields.items())
+    return " ".join(f"{names[name]} {value}".removesuffix(".0") for name, value in fields.items())
 
 
 def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str | None:

@@ -78,11 +78,15 @@ def write_archive(
     arrays: Iterable[tuple[str, np.ndarray]],
     *,
     overwrite: bool,
+    tidy: bool = True,
 ) -> None:
     """Write the same bytes for the same contents, holding one array at a time."""
     check_writable(path, kind, overwrite=overwrite)
     envelope = {"format": "streamhik", "kind": kind, "version": version, "header": header}
-    with atomic_file(path, overwrite=overwrite) as file, zipfile.ZipFile(file, "w") as archive:
+    with (
+        atomic_file(path, overwrite=overwrite, tidy=tidy) as file,
+        zipfile.ZipFile(file, "w") as archive,
+    ):
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(envelope, default=_plain))
         for name, array in arrays:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:

@@ -17,10 +17,11 @@ from streamhik.runtime.errors import StreamhikError
 
 
 @contextmanager
-def atomic_file(path: PathLike, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+def atomic_file(path: PathLike, *, overwrite: bool = True, tidy: bool = True) -> Iterator[BinaryIO]:
     """A binary file that appears at `path` only if the block ends without an error.
 
-    Pipes and devices, and "-" for standard output, are written directly.
+    Pipes and devices, and "-" for standard output, are written directly. `tidy` first removes
+    what killed writers left, which takes a listing of the folder.
     """
     name = os.fspath(path)
     if name == "-":
@@ -38,6 +39,11 @@ def atomic_file(path: PathLike, *, overwrite: bool = True) -> Iterator[BinaryIO]
                 raise StreamhikError(f"{name} is a folder; give the name of a file")
             if not overwrite and fs.exists(inner):
                 raise already_exists(name)
+            for abandoned in (
+                abandoned_drafts(os.path.realpath(url)) if tidy and not is_url(url) else ()
+            ):
+                with suppress(OSError):
+                    os.unlink(abandoned)
             with naming(name), (_upload if is_url(url) else _rename)(url, overwrite) as file:
                 yield file
 
@@ -113,9 +119,6 @@ def _draft_prefix(url: str) -> str:
 @contextmanager
 def _rename(path: str, overwrite: bool) -> Iterator[BinaryIO]:
     path = os.path.realpath(path)  # write through a symbolic link
-    for abandoned in abandoned_drafts(path):
-        with suppress(OSError):
-            os.unlink(abandoned)
     draft = draft_name(path)
     try:
         with open(draft, "xb") as file:

@@ -122,7 +122,7 @@ def test_a_real_whole_number_target_is_warned_of(run, shared_data):
 def test_liblinears_flags_and_model_name(run, text, theirs, ours):
     run("train", *theirs.split(), text)
     run("train", text, "m", *ours.split())
-    assert Path("train.svm.models.model").read_bytes() == Path("m").read_bytes()
+    assert Path("train.svm.model").read_bytes() == Path("m").read_bytes()
 
 
 def test_v_validates_and_saves_nothing(run, text):

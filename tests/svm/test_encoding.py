@@ -62,7 +62,8 @@ def test_compact_rows_become_the_cells_that_prediction_finds(rows, quantizer, so
     rng = np.random.default_rng(0)
     X = rng.standard_t(3, (rows, 80)) * (rng.random((rows, 80)) < rng.random(80) ** 4)
     encoder = fit(X, np.arange(rows) % 2, tol=0.1, quantizer=quantizer).encoder
-    batch, found = compact(next(as_source(X).readers(1 << 20)).read())
+    batch, found = compact(next(as_source(X).readers(1 << 20)).read(), False, True)
+    np.testing.assert_array_equal(batch.exact_values(), np.float32(X[X != 0]))
     assert found.is_rounded == (rows == 3000)
     words, width = encoder.finish(batch, sort).astype(int), encoder.levels.width
     for dense in np.float32(X):

@@ -158,5 +158,6 @@ def test_model_version_2_opens():
         streamhik.load(FIXTURES / "model-2.model"),
         np.loadtxt(FIXTURES / "model-2.scores"),
     )
-    assert isinstance(loaded, HIKRegressor) and loaded.epsilon == 0.1
+    assert isinstance(loaded, HIKRegressor) and loaded.epsilon == 0.1 and loaded.matched_
+    assert loaded.feature_names_in_[0] == "a" and loaded.idf == 1
     np.testing.assert_allclose(loaded.predict(rows[:, :-1]), rows[:, -1], atol=1e-5)

@@ -86,7 +86,7 @@ def test_several_labels_a_row():
         "log_loss": metrics.log_loss(truth.ravel(), 1 / (1 + np.exp(-scores.ravel()))),
     }
     found = tally_of(rule, scores, truth.nonzero()[1], indptr).metrics()
-    assert found == pytest.approx(expected, abs=1e-6)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-6)
 
 
 def test_regression_far_from_zero():

@@ -60,8 +60,12 @@ def test_the_feature_that_decides_the_label_is_the_most_influential():
         ("features", lambda a: a * 0, "repeated"),
         ("features", lambda a: a - 7, "id is"),
         ("edges", lambda a: a[::-1], "do not rise"),
-        ("tables/1", lambda a: a[1:], "wrong shape"),
-        ("tables/0", lambda a: a * np.nan, "not finite"),
+        ("bands/0/values", lambda a: a[1:], "wrong shape"),
+        ("bands/0/values", lambda a: a * np.nan, "not finite"),
+        ("bands/0/counts", lambda a: a + 1, "wrong shape"),
+        ("bands/0/columns", lambda a: a + 1, "class is out of range"),
+        ("bands/0/spans", lambda a: a + 1, "level is out of range"),
+        ("bands/0/problems", lambda a: a + 1, "class has no table"),
         ("intercepts", lambda a: a[1:], "wrong shape"),
         ("peaks", lambda a: a * 0, "not positive"),
     ],
@@ -69,10 +73,10 @@ def test_the_feature_that_decides_the_label_is_the_most_influential():
 def test_contents_out_of_range_are_refused(model, tmp_path, name, change, cause):
     path = tmp_path / "model"
     write_model(model, path)
-    with zipfile.ZipFile(path) as file, open_archive(path, "model", 1) as archive:
+    with zipfile.ZipFile(path) as file, open_archive(path, "model", 2) as archive:
         arrays = {n[:-4]: archive.array(n[:-4]) for n in file.namelist() if n.endswith(".npy")}
     arrays[name] = change(arrays[name])
-    write_archive(path, "model", 1, archive.header, arrays.items(), overwrite=True)
+    write_archive(path, "model", 2, archive.header, arrays.items(), overwrite=True)
     with pytest.raises(StreamhikError, match=f"damaged model.*{cause}"):
         read_model(path)
 

@@ -8,6 +8,7 @@ from functools import partial
 import click
 
 from tools.benchmarks import (
+    accuracy,
     calibration,
     cluster,
     convert,
@@ -18,6 +19,7 @@ from tools.benchmarks import (
     prediction,
     released,
     scale,
+    serving,
     solver,
     training,
 )
@@ -29,10 +31,15 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "fashion": partial(training.many_classes, "fashion"),
     "news20": partial(training.many_classes, "news20"),
     "small": training.small_sets,
+    "accuracy": accuracy.main,
+    "tune": accuracy.tuning,
     "losses": losses.tables,
     "logistic": losses.logistic,
     "solver": solver.main,
     "predict": prediction.main,
+    "serving": serving.rows,
+    "labels": serving.labels,
+    "batches": serving.batches,
     "webspam": scale.webspam,
     "tall": scale.tall,
     "passes": scale.passes,
@@ -50,7 +57,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "million": calibration.million,
 }
 # These make their own data and install nothing, so CI runs them on a bare machine.
-SELF_CONTAINED = ("webspam", "tall", "rows", "blocks", "million")
+SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")

@@ -1,9 +1,5 @@
 """Probabilities and regression, beside linear models, boosted trees and Vowpal Wabbit."""
 
-import os
-from pathlib import Path
-
-import numpy as np
 from sklearn import datasets
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -13,26 +9,25 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from streamhik import HIKClassifier, HIKRegressor
+from tools.corpora.tables import mlbench
 from tools.harness import table
 from tools.peers import vowpal
 from tools.session import LIMIT_400MB, Session, accuracy_of, command, megabytes, work_folder
 
-_MLBENCH = Path(os.environ.get("R_LIBS_SITE", "/usr/lib/R/site-library"), "mlbench/data")
-
 
 def tables(session: Session) -> None:
     regressors = {
-        "streamhik": HIKRegressor(scale_features=True),
+        "streamhik": HIKRegressor(),
         "Linear": make_pipeline(StandardScaler(), Ridge()),
         "HistGradientBoosting": HistGradientBoostingRegressor(random_state=0),
     }
     classifiers = {
-        "streamhik": HIKClassifier(loss="logistic", scale_features=True),
+        "streamhik": HIKClassifier(loss="logistic"),
         "Linear": make_pipeline(StandardScaler(), LogisticRegression()),
         "HistGradientBoosting": HistGradientBoostingClassifier(random_state=0),
     }
     targets = {
-        "Ozone": _ozone(),
+        "Ozone": mlbench("Ozone", "V4"),
         "Friedman 1 (synthetic)": datasets.make_friedman1(2000, noise=1, random_state=0),
         "Diabetes": datasets.load_diabetes(return_X_y=True),
     }
@@ -67,14 +62,3 @@ def _scores(models: dict[str, BaseEstimator], data: tuple, scoring: str) -> list
     folds, sign = KFold(5, shuffle=True, random_state=0), -1 if scoring.startswith("neg") else 1
     scores = (cross_val_score(m, *data, cv=folds, scoring=scoring) for m in models.values())
     return [f"{sign * each.mean():.3f}" for each in scores]
-
-
-def _ozone() -> tuple[np.ndarray, np.ndarray]:
-    import rdata
-
-    frame = (
-        rdata.read_rda(_MLBENCH / "Ozone.rda", default_encoding="ascii")["Ozone"]
-        .dropna()
-        .astype(float)
-    )
-    return frame.drop(columns="V4").to_numpy(), frame["V4"].to_numpy()

@@ -8,6 +8,8 @@ from tools.corpora.cache import cached
 
 MULTICORE = "liblinear-multicore==2.50.0"
 OFFICIAL = "liblinear-official==2.50.0"
+EBM = "interpret-core==0.7.8"
+LIGHTGBM = "lightgbm[scikit-learn]==4.7.0"
 VOWPAL_WABBIT = "vowpalwabbit==9.11.9"
 
 

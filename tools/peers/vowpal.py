@@ -23,7 +23,7 @@ def train(data: Dataset, folder: Path) -> Trained:
 
 def train_untuned(data: Dataset, passes: int, folder: Path) -> Trained:
     """Two classes with their original ids, for a corpus too large to renumber and to tune on."""
-    examples, test = _plain_examples(data, "train"), _plain_examples(data, "test")
+    examples, test = plain_examples(data, "train"), plain_examples(data, "test")
     flags = ["-b", 24, "--loss_function", "logistic", "--holdout_off"]
     if passes > 1:
         flags += ["--passes", passes, "--cache_file", folder / "train.cache"]
@@ -39,7 +39,7 @@ def train_untuned(data: Dataset, passes: int, folder: Path) -> Trained:
 
 def log_loss(data: Dataset, model: Path) -> float:
     """On the test rows, of a model that `train_untuned` made."""
-    test = _plain_examples(data, "test")
+    test = plain_examples(data, "test")
     return float(np.logaddexp(0, -labels(test) * margins(model, test)).mean())
 
 
@@ -119,7 +119,7 @@ def _examples(data: Dataset, split: str) -> Path:
     return data.derived(f"{split}.vw", rewrite)
 
 
-def _plain_examples(data: Dataset, split: str) -> Path:
+def plain_examples(data: Dataset, split: str) -> Path:
     """Text labelled -1 and 1, in Vowpal Wabbit's format. Only the training rows are shuffled."""
 
     def rewrite(path: Path) -> None:

@@ -18,7 +18,7 @@ from streamhik.files.folders import Folder
 blosc.use_threads = False
 
 LEVEL = 5
-_CACHED_CHUNKS = 3
+_CACHED_CHUNKS = 2
 _PENDING_CHUNKS = 8
 
 

@@ -44,7 +44,7 @@ class Survey:
 
     def outline(self) -> "Survey":
         """Without the features and values."""
-        return replace(self, counts=Dictionary(), values=Histogram(), scales=no_sums()[:0])
+        return replace(self, counts=Dictionary(), values=Histogram(), scales=np.empty(0))
 
     def asks_for_ranks(self, options: Options) -> bool:
         if options.may_match:

@@ -95,7 +95,8 @@ class Checkpoint:
             header = {name: getattr(problem, name) for name in (*_NUMBERS, "method")}
             header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
             header["has_momentum"] = problem.momentum is not None
-            write_archive(self._path(problem.key), KIND, VERSION, header, arrays, overwrite=True)
+            path = self._path(problem.key)  # one of thousands, which `discard` tidies at once
+            write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
             if problem.converged:
                 self._final.add(problem.key)
         self._written = time.monotonic()

@@ -88,9 +88,9 @@ def _weightings(best: _Trial) -> Iterator[Choice]:
     if not best.options.scales_by_feature and best.options.quantizer == "adaptive":
         yield {"match_features": "no" if best.matched else "yes"}
     if best.density < _SPARSE and not best.matched:
-        yield {"tf": "log", "idf": 1, "scale_rows": "l1"}
-        yield {"tf": "log", "idf": 2, "scale_rows": "l1"}
-        yield {"tf": "sqrt", "idf": 2, "scale_rows": "l1"}
+        yield {"tf": "log", "idf": 1.0, "scale_rows": "l1"}
+        yield {"tf": "log", "idf": 2.0, "scale_rows": "l1"}
+        yield {"tf": "sqrt", "idf": 2.0, "scale_rows": "l1"}
     elif not best.matched:
         yield {"tf": "sqrt", "scale_rows": "l1"}
 
