@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parent.parent / "streamhik"
 # Within each of these folders, a subfolder may import only those before it.
 ORDERS = {
     "streamhik": ["runtime", "files", "data", "svm", "calibration", "estimators", "cli"],
-    "streamhik.calibration": ["gram", "matching", "learning"],
+    "streamhik.calibration": ["views", "gram", "matching", "learning"],
 }
 MAX_MODULES = 12
 

@@ -17,6 +17,9 @@ from streamhik.cli.main import streamhik as main
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = json.loads((FIXTURES / "interface-0.1.0.json").read_text())
+# The number of landmarks now comes from the data unless it is given.
+RELEASED["commands"]["calibrate"][1]["--landmarks"][3] = "None"
+RELEASED["parameters"]["MultiKernelClassifier"][5] = "*landmarks=None"
 
 
 def parameters(function):

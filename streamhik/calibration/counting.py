@@ -1,6 +1,6 @@
 """`summarize`: from any Gram matrix to the distribution of its entries."""
 
-from streamhik.calibration.gram.lazy import precomputed, recipe_of
+from streamhik.calibration.gram.lazy import block_shape, precomputed, recipe_of
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.tallies import summarize_array, summarize_matrix
 from streamhik.data.matrix import is_dask
@@ -22,7 +22,7 @@ def summarize(
     K : Dask array, store, path, or NumPy, SciPy or Zarr matrix
         The Gram matrix, such as a result of `gram`.
     exact : bool, optional
-        Count every entry, or only sampled pairs. By default, sample beyond 2**32 entries.
+        Count every entry, or only sampled pairs. By default, whichever is quicker.
     pairs : int, optional
         How many pairs to sample. The default, 2**23, bounds the rank error by 1e-3.
     seed : int, default 0
@@ -42,4 +42,4 @@ def summarize(
         return summarize_matrix(stored, exact, pairs, seed, executor)
     if (matrix := recipe_of(K)) is None:
         return summarize_array(K, exact, pairs, seed, executor.local)
-    return summarize_matrix(matrix, exact, pairs, seed, executor, K.chunksize)  # type: ignore[arg-type]
+    return summarize_matrix(matrix, exact, pairs, seed, executor, block_shape(K))

@@ -96,6 +96,19 @@ def check_output(output: str, inputs: list[str]) -> None:
         raise StreamhikError(f"{output} is also the input; choose another name for the output")
 
 
+def checkpoint_folder(model: str, scratch: str | None) -> str:
+    """A local folder that a later run for the same model finds again."""
+    import hashlib
+    import tempfile
+
+    from streamhik.files.paths import absolute, is_stream, is_url
+
+    if not is_stream(model) and not is_url(absolute(model)):
+        return f"{absolute(model)}.checkpoint"
+    name = hashlib.sha256(model.encode()).hexdigest()[:16]
+    return os.path.join(scratch or tempfile.gettempdir(), f"streamhik-{name}.checkpoint")
+
+
 def _same_file(output: str, path: str) -> bool:
     try:
         return os.path.samestat(os.stat(output), os.stat(0 if path == "-" else path))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Generator, Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -68,6 +69,13 @@ class PredictionText:
         names = (_quoted(name, _ODD_NAME).encode() for name in block.row_names.tolist())
         lines = zip(names, batch.lines.split(b"\n"), strict=False)
         return batch._replace(lines=b"".join(b"%b\t%b\n" % each for each in lines))
+
+    def of_scores(
+        self, blocks: Iterable[np.ndarray], labels: np.ndarray | None
+    ) -> Generator[Batch, None, None]:
+        for scores in blocks:
+            own, labels = (None, None) if labels is None else np.split(labels, [len(scores)])
+            yield self.batch(scores, own, None)
 
     def batch(
         self,

@@ -10,6 +10,12 @@ label_option = click.option(
     metavar="COL",
     help="The column that holds the labels: in a table, by name or number from 1; or in obs.",
 )
+labels_option = click.option(
+    "--labels",
+    "labels_file",
+    metavar="FILE",
+    help="For a calibration's views: the labels, one a line or as a .npy file.",
+)
 layer_option = click.option(
     "--layer", metavar="NAME", help="The layer of AnnData to read in place of X, or raw."
 )

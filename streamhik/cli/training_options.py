@@ -115,9 +115,11 @@ def open_flags(
         selected |= {"like": earlier.columns, "growing": True}
         multilabel |= earlier.multilabel
     options = Options(**fields)  # refused before a table is surveyed
-    weights = None if sample_weight is None else _weight_pieces(sample_weight)
+    weights = None if sample_weight is None else weight_pieces(sample_weight)
     source = as_source(list(data), multilabel=multilabel, scratch=options.scratch, **selected)
-    options = replace(options, class_weight=_class_weights(class_weight, source))
+    options = replace(
+        options, class_weight=class_weights(class_weight, source.schema.labels == "strings")
+    )
     if earlier:
         options = continued_options(earlier, options, given_flags() | ({"loss"} if kind else set()))
     return source, options, weights
@@ -135,10 +137,10 @@ def as_flags(fields: dict[str, Any]) -> str:
     return " ".join(f"{names[name]} {value}".removesuffix(".0") for name, value in fields.items())
 
 
-def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str | None:
+def class_weights(text: str | None, of_words: bool) -> dict[Any, float] | str | None:
     if text is None or text == "balanced":
         return text
-    as_label = str.strip if source.schema.labels == "strings" else float
+    as_label = str.strip if of_words else float
     try:
         pairs = [pair.rsplit("=", 1) for pair in text.split(",")]
         return {as_label(label): float(weight) for label, weight in pairs}
@@ -149,7 +151,7 @@ def _class_weights(text: str | None, source: "Source") -> dict[Any, float] | str
         ) from None
 
 
-def _weight_pieces(path: str) -> Iterator["np.ndarray"]:
+def weight_pieces(path: str) -> Iterator["np.ndarray"]:
     """The first is read at once, so that a wrong path is refused before the rows are read."""
     import numpy as np
 

@@ -1,5 +1,6 @@
 """Labels as users hold them in Python, to the arrays that a block carries."""
 
+import re
 from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 Labels = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
 
 INEXACT = "whole labels past 2^53 would be rounded; give all labels one integer type"
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -130,3 +132,26 @@ def _from_indicator(y: "np.ndarray | sparray") -> tuple[np.ndarray, np.ndarray]:
         if (marks.data == 1).all():
             return marks.indices.astype(np.int64), marks.indptr.astype(np.int64)
     raise StreamhikError("a 2-D y must hold only 0 and 1, with a column for each label")
+
+
+def read_labels(path: str) -> np.ndarray:
+    """A .npy file, or text with one label a line. They are numbers if most are."""
+    import fsspec
+
+    try:
+        with fsspec.open(path, compression="infer", expand=False) as file:
+            if path.endswith(".npy"):
+                return np.load(file, allow_pickle=False)
+            lines = [line.strip() for line in file.read().decode("utf-8-sig").rstrip().splitlines()]
+    except (ValueError, EOFError) as error:
+        raise StreamhikError(
+            f"{path} is not a .npy file of labels, or UTF-8 text: {error}"
+        ) from None
+    numeric = [bool(_NUMBER.fullmatch(line)) for line in lines]
+    are_numbers = 2 * sum(numeric) > len(lines)
+    for number, (line, is_number) in enumerate(zip(lines, numeric, strict=True), 1):
+        if not line or (are_numbers and not is_number):
+            raise StreamhikError(
+                f"{path}, line {number}: {line[:40]!r} is not a label like the rest"
+            )
+    return np.array(lines, float if are_numbers else str)

@@ -100,7 +100,7 @@ class DaskSource(MatrixSource):
     def _bands(self) -> Iterator[tuple["da.Array", int]]:
         """Each band that holds rows, and the number of its first."""
         edges = pairwise(np.cumsum([0, *self.matrix.chunks[0]]).tolist())
-        return ((self.matrix.blocks[band], a) for band, (a, b) in enumerate(edges) if a < b)
+        return ((self.matrix[a:b], a) for a, b in edges if a < b)
 
     def _computed(self, rows: "da.Array", start: int) -> MatrixSource:
         return self._piece(MatrixSource, as_matrix(compute_here(rows)), start)
@@ -118,6 +118,8 @@ def _culled(array: "da.Array") -> "da.Array":
     from dask.array import Array
     from dask.core import flatten
 
+    if not hasattr(array.dask, "cull"):  # under query planning, slicing has done it
+        return array
     graph = array.dask.cull(set(flatten(array.__dask_keys__())))
     return Array(dict(graph), array.name, array.chunks, meta=array)
 

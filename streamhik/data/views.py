@@ -5,16 +5,20 @@ import shutil
 import sys
 import tempfile
 import weakref
+import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.data.matrix import as_matrix, compute_here, is_dask, is_sparse
-from streamhik.data.sources import as_source
+from streamhik.data.matrix import as_matrix, compute_here, is_anndata, is_dask, is_sparse
+from streamhik.data.names.columns import Columns
+from streamhik.data.names.selection import Selection
+from streamhik.data.sources import as_source, frame_columns, needs_reading
 from streamhik.data.stored import Store
 from streamhik.files.paths import absolute, filesystem, is_stream, reaching
 from streamhik.runtime.errors import StreamhikError
@@ -25,7 +29,8 @@ if TYPE_CHECKING:
 
 FloatRows: TypeAlias = np.ndarray | sp.csr_array  # finite; if sparse, with rising indices
 
-BLOCK_VALUES = 1 << 22
+ROOM = 1 << 23  # values of rows that a task may hold on each side, unless a budget says less
+_DIGESTED_VALUES = 1 << 18
 
 
 class PathOptions(NamedTuple):
@@ -35,6 +40,7 @@ class PathOptions(NamedTuple):
     scratch: str | None = None
     multilabel: bool = False
     label: str | None = None
+    like: Columns | None = None  # the training rows' names, to which the features are matched
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,18 +53,32 @@ class View:
     paths: tuple[str, ...] = ()
     is_store: bool = False  # then a column is an id, and the width is only the largest seen
     scratch: "_Scratch | None" = None  # keeps the folder of converted text alive
+    columns: Columns | None = None  # of `data`, if they have names
+    picked: slice | np.ndarray | None = None  # the columns of `data` that the view is made of
+    room: int = ROOM
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"scratch": None}
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.data.shape
+        if self.picked is None:
+            return self.data.shape
+        ids = self.picked
+        return self.data.shape[0], ids.stop - ids.start if isinstance(ids, slice) else len(ids)
 
     def rows_holding(self, values: int) -> int:
         return max(1, int(values / max(self.row_values, 1)))
 
+    def digest(self, executor: Executor) -> int:
+        """Of all its values."""
+        parts = spans(self.shape[0], self.rows_holding(_DIGESTED_VALUES))
+        runs = iter(lambda: list(islice(parts, 32)), [])
+        return zlib.crc32(np.array([*executor.map(partial(_digest, self), runs)]).tobytes())
+
     def read(self, rows: slice, columns: slice | np.ndarray | None = None) -> FloatRows:
+        if self.picked is not None:  # then the view is no precomputed kernel, so all are wanted
+            columns = self.picked
         if columns is None:
             part = self.data[rows]
         elif self.is_store:
@@ -72,9 +92,9 @@ class View:
 
     def take(self, rows: np.ndarray, columns: np.ndarray | None, executor: Executor) -> FloatRows:
         """The given rising rows, gathered by whoever can read them."""
-        step = self.rows_holding(BLOCK_VALUES)
+        step = self.rows_holding(self.room // 8)
         if columns is not None and not self.is_store:
-            step = 1 + BLOCK_VALUES // len(columns)
+            step = 1 + self.room // 8 // len(columns)
         runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
         parts = list(executor.map(partial(_take, self, columns), runs))
         return sp.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
@@ -84,10 +104,15 @@ def as_view(data: object, name: str = "X", options: PathOptions | None = None) -
     """Open a path or a store, or take a NumPy, SciPy, Zarr or Dask matrix."""
     if isinstance(data, View):
         return data
+    options = options or PathOptions()
+    names = frame_columns(data)
+    reordered = names and options.like and names.names != options.like.names
     if isinstance(data, str | os.PathLike):
-        view = _open(os.fspath(data), options or PathOptions())
+        view = _open(os.fspath(data), options)
     elif isinstance(data, Store):
-        view = _store_view(data, data.name)
+        view = _converted(data, data.name, options._replace(label=None))
+    elif is_anndata(data) or reordered or needs_reading(data, Selection(like=options.like)):
+        view = _converted(data, name, options)
     elif is_zarr(data):
         root = getattr(data.store, "root", None)  # only a local array has one
         view = _dense_view(data, name, *([os.fspath(root)] if root else []))
@@ -97,7 +122,7 @@ def as_view(data: object, name: str = "X", options: PathOptions | None = None) -
         view = _dense_view(data, name)
     else:
         rows = _finite_floats(data, name, 0)
-        view = View(rows, name, rows.size / max(rows.shape[0], 1))
+        view = View(rows, name, rows.size / max(rows.shape[0], 1), columns=names)
     if len(view.shape) != 2 or view.shape[0] == 0 or (view.shape[1] == 0 and not view.is_store):
         raise StreamhikError(
             f"{view.name} has shape {view.shape}; expected a matrix with rows and columns"
@@ -155,21 +180,23 @@ def _open(path: str, options: PathOptions) -> View:
         return _dense_view(_NpyFile(path), path, absolute(path))
     if (array := _zarr_array(path)) is not None:
         return _dense_view(array, path, absolute(path))
-    source = as_source(path, label=options.label)
-    if isinstance(source, Store):
-        return _store_view(source, path)
-    from streamhik.data.convert import convert
-
-    folder = _Scratch(options.scratch)
-    target = os.path.join(folder.path, "view.zarr")
-    store = convert(
-        path, target, multilabel=options.multilabel, label=options.label, n_jobs=options.n_jobs
-    )
-    return replace(_store_view(store, path), scratch=folder)
+    return _converted(path, path, options)
 
 
-def _store_view(store: Store, name: str) -> View:
-    return View(store, name, store.nnz / max(store.shape[0], 1), tuple(store.paths), is_store=True)
+def _converted(data: object, name: str, options: PathOptions) -> View:
+    """Any DATA. What is not a store with the right ids becomes one, in the scratch folder."""
+    like = {"like": options.like} if options.like else {}
+    source = as_source(data, label=options.label, scratch=options.scratch, **like)  # type: ignore[arg-type]
+    folder = None
+    if not isinstance(source, Store):
+        from streamhik.data.convert import convert
+
+        if options.multilabel and source.schema.width is None:
+            source = as_source(data, multilabel=True)
+        folder = _Scratch(options.scratch)
+        source = convert(source, os.path.join(folder.path, "view.zarr"), n_jobs=options.n_jobs)  # type: ignore[arg-type]
+    values = source.nnz / max(source.shape[0], 1)
+    return View(source, name, values, tuple(source.paths), True, folder, source.schema.columns)
 
 
 def _dense_view(array: Any, name: str, *paths: str) -> View:
@@ -190,6 +217,14 @@ def _finite_floats(data: object, name: str, first_row: int) -> FloatRows:
 
 def _take(view: View, columns: np.ndarray | None, rows: np.ndarray) -> FloatRows:
     return view.read(slice(int(rows[0]), int(rows[-1]) + 1), columns)[rows - rows[0]]
+
+
+def _digest(view: View, runs: list[slice]) -> int:
+    digest = 0
+    for rows in map(view.read, runs):
+        for array in (rows.indptr, rows.indices, rows.data) if is_sparse(rows) else [rows]:
+            digest = zlib.crc32(np.ascontiguousarray(array, float).data, digest)
+    return digest
 
 
 class _Scratch:

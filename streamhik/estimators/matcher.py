@@ -31,7 +31,7 @@ class HistogramMatcher(BaseEstimator):
     bins : int, optional
         Use this many equal-width bins (the paper has 1,500) in place of equal-mass knots.
     exact : bool, optional
-        Count every entry, or only sampled pairs. By default, sample beyond 2**32 entries.
+        Count every entry, or only sampled pairs. By default, whichever is quicker.
     random_state : int, default 0
         Seeds the sampled pairs.
     n_jobs : int, optional

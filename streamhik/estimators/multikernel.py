@@ -1,30 +1,41 @@
 """One classifier from several views of the same rows."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, TransformerTags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration.gram.kernels import Kernel, name_of
 from streamhik.calibration.gram.lazy import as_dask
 from streamhik.calibration.learning import calibration_file, combination
-from streamhik.calibration.learning.classifier import decide
-from streamhik.calibration.learning.combination import MultiKernel, Settings
-from streamhik.calibration.learning.view_sets import as_in_training, as_views, paired, single_labels
+from streamhik.calibration.learning.combination import Job
+from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
+from streamhik.calibration.views.layout import split_columns
+from streamhik.calibration.views.sets import as_views, listed, paired, single_labels
 from streamhik.data.views import PathOptions, View
+from streamhik.estimators import inputs
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
+from streamhik.svm.metrics.rule import NEEDS_LOGISTIC
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
     import dask.array as da
+
+
+def _is_logistic(classifier: "MultiKernelClassifier") -> bool:
+    fitted = getattr(classifier, "model_", None)
+    if (fitted.options if fitted else classifier).loss != "logistic":
+        raise AttributeError(f"probabilities need {NEEDS_LOGISTIC}")
+    return True
 
 
 @dataclass(eq=False, repr=False)
@@ -50,16 +61,23 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         Cost of a margin error. By default 2 / (mean diagonal - mean entry) of the combined kernel.
     p : float, default 1.5
         The norm over kernels in "mkl", above 1 and at most 2. Nearer 1 favours fewer kernels.
-    landmarks : int, default 1000
-        How many training rows span the solution. With all of them it is the exact SVM.
+    landmarks : int, optional
+        How many training rows span the solution. With all of them it is the exact SVM. By default
+        1,000, more if those leave out much of the kernel, or fewer if `memory` needs it.
+    columns : list, optional
+        Take the views from one matrix: for each, a slice, or its columns' numbers or names.
+    loss : {"squared_hinge", "hinge", "logistic"}, default "squared_hinge"
+        "logistic" gives probabilities. "mkl" has a loss of its own.
+    class_weight : dict or "balanced", optional
+        A factor on C for each label.
     exact : bool, optional
-        Summarise every entry, or only sampled pairs. By default, sample beyond 65,536 rows.
+        Summarise every entry, or only sampled pairs. By default, whichever is quicker.
     tol : float
         Stop at this relative duality gap.
     max_passes : int
         Give up after this many passes, with a ConvergenceWarning.
     memory : int or str, optional
-        Bound on memory while training, such as "2GB". By default, what is free.
+        Bound on peak memory, such as "2GB". By default, what is free.
     scratch : str or path-like, optional
         Folder for features that do not fit, and for text converted to stores.
     random_state : int, RandomState or None
@@ -86,6 +104,13 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         Of the calibrated kernels. They sum to 1.
     negative_share_ : float
         The part of the combined kernel's spectrum that is negative and left out.
+    landmarks_ : int
+        How many were used.
+    left_out_share_ : float
+        The part of the combined kernel's variance that they do not span.
+    comparison_ : Comparison or None
+        Under "cv", the cross-validated accuracy of each view `alone`, `scaled` and `matched`, each
+        with its `mean` and standard `error`. Its `verdicts()` tell differences from noise.
     C_ : float
         The cost used.
     n_iter_ : int
@@ -102,7 +127,10 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     _: KW_ONLY
     C: float | None = None
     p: float = Settings.p
-    landmarks: int = Settings.landmarks
+    landmarks: int | None = None
+    columns: Sequence[Any] | None = None
+    loss: str = Options.loss
+    class_weight: Mapping[Any, float] | str | None = None
     exact: bool | None = None
     tol: float = Options.tol
     max_passes: int = Options.max_passes
@@ -111,7 +139,9 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     random_state: int | np.random.RandomState | None = Options.seed
     n_jobs: int | None = None
 
-    def fit(self, views: object, y: object = None) -> "MultiKernelClassifier":
+    def fit(
+        self, views: object, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> "MultiKernelClassifier":
         """Calibrate the kernels, combine them, and train.
 
         Parameters
@@ -119,19 +149,21 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         views : list, dict or single view
             Stores, paths or matrices with the same rows.
         y : array-like of shape (rows,), optional
-            The labels. Stores and text bring their own.
+            The labels, or the path of a file of them. Stores and text bring their own.
+        sample_weight : array-like of shape (rows,), optional
+            A factor on C for each row.
 
         Returns
         -------
         MultiKernelClassifier
             This estimator, fitted.
         """
-        self._fit(views, y, maps_only=False)
+        self._fit(views, y, sample_weight, maps_only=False)
         self._warn_if_short()
         return self
 
     def calibrate(self, views: object, y: object = None) -> "MultiKernelClassifier":
-        """Fit only the maps, for `gram`.
+        """Fit only the maps, for `gram` and `transform`.
 
         Parameters
         ----------
@@ -145,7 +177,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         MultiKernelClassifier
             This estimator, fitted.
         """
-        return self._fit(views, y, maps_only=True)
+        return self._fit(views, y, None, maps_only=True)
 
     def decision_function(self, views: object) -> np.ndarray:
         """A score for each row and class.
@@ -176,8 +208,41 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         ndarray of shape (rows,)
             Labels from `classes_`.
         """
-        codes = np.concatenate([decide(scores) for scores in self._scores(views)])
+        codes = np.concatenate([self.model_.rule.decide(each) for each in self._scores(views)])
         return self.classes_[codes]
+
+    @available_if(_is_logistic)
+    def predict_proba(self, views: object) -> np.ndarray:
+        """Each class's probability. The method exists only with `loss="logistic"`.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            The rows, in views like those of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            A row sums to 1.
+        """
+        scores = np.concatenate(list(self._scores(views)))
+        return np.exp(self.model_.rule.log_probabilities(scores))
+
+    def transform(self, views: object) -> np.ndarray:
+        """The landmark features, for any linear model.
+
+        Parameters
+        ----------
+        views : list, dict or single view
+            The rows, in views like those of `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows, features)
+            Float32 rows, whose dot products are the positive part of the centred, combined kernel.
+        """
+        opened = self._views(views)
+        return np.concatenate(list(self.model_.features(opened, choose_executor(self.n_jobs))))
 
     def score(
         self, views: object, y: object = None, sample_weight: ArrayLike | None = None
@@ -202,9 +267,13 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         labels = single_labels(opened, y)
         if labels is None:
             raise StreamhikError("the views have no labels; expected y")
-        return super().score(opened, labels, sample_weight)
+        rule, scores = self.model_.rule, self.model_.scores(opened, choose_executor(self.n_jobs))
+        right = np.concatenate([rule.decide(each) for each in scores]) == rule.codes(labels)
+        return float(np.average(right, weights=inputs.checked_weights(sample_weight)))
 
-    def gram(self, views: object, training_views: object = None) -> "da.Array":
+    def gram(
+        self, views: object, training_views: object = None, *, positive: bool = False
+    ) -> "da.Array":
         """The calibrated, combined kernel, like `streamhik.gram(X, Y)`.
 
         Parameters
@@ -213,6 +282,9 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
             The rows, in views like those of `fit`.
         training_views : list, dict or single view, optional
             The rows that make the columns. By default, `views`.
+        positive : bool, default False
+            Give the centred kernel's positive part on the landmarks, which training uses. A matched
+            kernel is often indefinite, and other SVM solvers may fail on it.
 
         Returns
         -------
@@ -222,7 +294,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         left = self._views(views)
         right = None if training_views is None else self._views(training_views)
         executor = choose_executor(self.n_jobs)
-        return as_dask(self.model_.gram(left, right, executor), executor)
+        return as_dask(self.model_.gram(left, right, executor, positive), executor)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write one file, for `streamhik.load` and `streamhik predict`.
@@ -242,18 +314,27 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         specs = self.kernels if isinstance(self.kernels, list | tuple) else [self.kernels]
         # So that scikit-learn's splitters cut a precomputed matrix by its columns too.
         tags.input_tags.pairwise = all(name_of(spec).endswith("precomputed") for spec in specs)
+        tags.transformer_tags = TransformerTags(preserves_dtype=["float32"])
         return tags
 
-    def _fit(self, views: object, y: object, maps_only: bool) -> "MultiKernelClassifier":
+    def _fit(
+        self, views: object, y: object, sample_weight: Any, maps_only: bool
+    ) -> "MultiKernelClassifier":
         settings = Settings(self.template, self.combine, self.p, self.landmarks, self.exact)
-        options, executor = self._options(), choose_executor(self.n_jobs)
-        specs, opened = paired(self.kernels, as_views(views, self._path_options))
-        kernels = [Kernel.parse(spec) for spec in specs]
-        labels = single_labels(opened, y)
-        model = combination.fit(
-            opened, kernels, labels, settings, options, executor, maps_only, SCIKIT_LEARN_BYTES
+        options, job = self._options(), Job(maps_only, reserved=SCIKIT_LEARN_BYTES)
+        kernels = [Kernel.parse(spec) for spec in listed(self.kernels)]
+        combination.check(kernels, settings, options, job)
+        opened = as_views(views, self._path_options)
+        if self.columns is not None:
+            if any(kernel.is_precomputed for kernel in kernels):
+                raise StreamhikError("columns= takes features, not a precomputed kernel")
+            opened = split_columns(opened, self.columns)
+        kernels, opened = paired(kernels, opened)
+        labels, weights = single_labels(opened, y), inputs.checked_weights(sample_weight)
+        executor = choose_executor(self.n_jobs)
+        return self._adopt(
+            combination.fit(opened, kernels, labels, weights, settings, options, job, executor)
         )
-        return self._adopt(model)
 
     @property
     def _path_options(self) -> PathOptions:
@@ -261,7 +342,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
 
     def _views(self, views: object) -> list[View]:
         check_is_fitted(self)
-        return as_in_training(views, self.model_.calibration.names, self._path_options)
+        return self.model_.layout.open(views, self._path_options)
 
     def _scores(self, views: object) -> Iterator[np.ndarray]:
         opened = self._views(views)
@@ -276,6 +357,11 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         self.kernels_ = [kernel.function or str(kernel) for kernel in calibration.kernels]
         self.summaries_, self.rank_error_ = calibration.summaries, calibration.rank_error
         self.weights_, self.negative_share_ = model.weights, model.negative_share
+        self.left_out_share_, self.comparison_ = model.left_out_share, model.comparison
+        if marks := model.embedding.landmarks:
+            self.landmarks_ = len(marks[0].chosen)
+        if model.layout.picks:
+            self.n_features_in_ = model.layout.widths[0]
         if model.classifier:
             self.classes_ = model.classifier.classes
             self._adopt_certificate(model.classifier.certificate)
@@ -285,5 +371,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
 def load_calibration(path: str) -> MultiKernelClassifier:
     model = calibration_file.load(path)
     kernels = list(map(str, model.calibration.kernels))
-    classifier = MultiKernelClassifier(kernels, **asdict(model.settings))
+    classifier = MultiKernelClassifier(
+        kernels, **asdict(model.settings), columns=model.layout.picks
+    )
     return classifier._adopt_options(model.options)._adopt(model)

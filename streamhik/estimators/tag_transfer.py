@@ -10,7 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration.learning import tags as jec
-from streamhik.calibration.learning.view_sets import as_in_training, as_views, labels_of, paired
+from streamhik.calibration.views.layout import Layout
+from streamhik.calibration.views.sets import as_views, labels_of, paired
 from streamhik.data.views import PathOptions, View
 from streamhik.estimators.fitting import seed_of
 from streamhik.runtime.errors import StreamhikError
@@ -34,7 +35,7 @@ class TagTransfer(BaseEstimator):
     n_tags : int, default 5
         How many tags a row is given at most.
     exact : bool, optional
-        Summarise every distance, or only sampled pairs. By default, sample beyond 65,536 rows.
+        Summarise every distance, or only sampled pairs. By default, whichever is quicker.
     random_state : int, RandomState or None, default 0
         Seeds the samples.
     n_jobs : int, optional
@@ -191,7 +192,7 @@ class TagTransfer(BaseEstimator):
     def _views(self, views: object) -> list[View]:
         check_is_fitted(self)
         options = PathOptions(self.n_jobs, multilabel=True)
-        return as_in_training(views, self.tagger_.calibration.names, options)
+        return Layout.of(self.tagger_.views).open(views, options)
 
     def _transfer(self, views: object) -> sp.csr_array:
         _, neighbours = self.kneighbors(views)

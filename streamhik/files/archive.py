@@ -181,6 +181,12 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator[Archive]:
         yield archive
 
 
+def require(holds: object, otherwise: str) -> None:
+    """Within `Archive.checking_contents`."""
+    if not holds:
+        raise ValueError(otherwise)
+
+
 def newer_format(name: str, kind: str, found: int, known: int) -> StreamhikError:
     return StreamhikError(
         f"{name} is a {kind} of format version {found}, newer than this streamhik reads ({known}); "

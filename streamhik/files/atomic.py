@@ -33,12 +33,7 @@ def atomic_file(path: PathLike, *, overwrite: bool = True, tidy: bool = True) ->
     else:
         url = absolute(name)
         with reaching(url):
-            check_folder(url)
-            fs, inner = filesystem(url)
-            if fs.isdir(inner):
-                raise StreamhikError(f"{name} is a folder; give the name of a file")
-            if not overwrite and fs.exists(inner):
-                raise already_exists(name)
+            check_file(name, overwrite)
             for abandoned in (
                 abandoned_drafts(os.path.realpath(url)) if tidy and not is_url(url) else ()
             ):
@@ -46,6 +41,18 @@ def atomic_file(path: PathLike, *, overwrite: bool = True, tidy: bool = True) ->
                     os.unlink(abandoned)
             with naming(name), (_upload if is_url(url) else _rename)(url, overwrite) as file:
                 yield file
+
+
+def check_file(name: str, overwrite: bool = True) -> None:
+    """Refuse a path at which `atomic_file` could not write."""
+    if is_stream(name):
+        return
+    check_folder(url := absolute(name))
+    fs, inner = filesystem(url)
+    if fs.isdir(inner):
+        raise StreamhikError(f"{name} is a folder; give the name of a file")
+    if not overwrite and fs.exists(inner):
+        raise already_exists(name)
 
 
 def already_exists(name: str) -> StreamhikError:

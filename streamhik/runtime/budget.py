@@ -10,6 +10,8 @@ from streamhik.runtime.memory import format_memory, parse_memory
 
 MB = 10**6
 RUNTIME = 260 * MB  # Python, NumPy, zarr and numba, at its peak while it compiles
+_SHARE_OF_LIMIT = 0.8  # Dask pauses a worker that uses more
+_DASK_BYTES = 40 * MB
 _LEAST_SPARE = 32 * MB
 _ADVISED_SPARE = 110 * MB  # enough for all but data with millions of rows or features
 
@@ -34,6 +36,18 @@ class Budget:
     def share(self, portion: float) -> "Budget":
         """A portion of what is spare, but never too little to work with."""
         return self.less(self.spare - max(int(portion * self.spare), _LEAST_SPARE))
+
+    def on_worker(self, reserved: int, portion: float) -> "Budget":
+        """In a task: a portion of the user's budget, or of the worker's limit if that is less."""
+        from distributed import get_worker
+
+        worker, memory = get_worker(), self.total if self.named else None
+        if limit := worker.memory_manager.memory_limit:
+            memory = min(int(_SHARE_OF_LIMIT * limit), memory or limit)
+        try:
+            return Budget(memory, _DASK_BYTES + reserved).share(portion)
+        except StreamhikError as error:
+            raise StreamhikError(f"worker {worker.address}: {error}") from None
 
     def too_small(self, spare: int, purpose: str) -> StreamhikError:
         have = format_memory(self.total)

@@ -59,9 +59,7 @@ class Plan:
 
     @property
     def is_tall(self) -> bool:
-        """Whether acceleration does better than a working set. Small data needs neither."""
-        enough = max(_TALL * self.space.features, _FEW_ROWS)
-        return self.extent.rows >= enough and self.options.solver != "primal"
+        return is_tall(self.extent.rows, self.space.features) and self.options.solver != "primal"
 
     def problem(self, key: int) -> Problem:
         return Problem.zeros(key, self.targets.tables, self.space.size)
@@ -74,6 +72,11 @@ class Plan:
         chosen["match_features"] = "yes" if self.encoder.ranks else None
         start = self.prior and [self.prior.batches, self.prior.model.certificate.primal]
         return {**chosen, "g": kernel, "from": start}
+
+
+def is_tall(rows: int, features: int) -> bool:
+    """Whether acceleration does better than a working set. Small data needs neither."""
+    return rows >= max(_TALL * features, _FEW_ROWS)
 
 
 class Features(NamedTuple):

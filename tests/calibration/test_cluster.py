@@ -11,7 +11,7 @@ import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, summarize
 from streamhik.calibration.gram import matrices, writing
 from streamhik.calibration.gram.lazy import recipe_of
-from streamhik.calibration.learning import classifier
+from streamhik.calibration.learning import embedding
 from streamhik.data.indexed import Rows
 from streamhik.runtime.executor import choose_executor
 from tests.calibration.reference import labelled_views
@@ -76,7 +76,7 @@ def test_persisted_dask_arrays(dask_cluster):
 
 @pytest.mark.parametrize("stage", ["counting entries", "landmark features"])
 def test_a_killed_worker_changes_nothing(dask_cluster, stores, small_blocks, monkeypatch, stage):
-    monkeypatch.setattr(classifier, "_BLOCK_VALUES", 1)  # more tasks than are ever in flight
+    monkeypatch.setattr(embedding, "BLOCK_VALUES", 1)  # more tasks than are ever in flight
     model = MultiKernelClassifier(KERNELS, landmarks=50)
     alone = model.fit(stores).model_
     with dask_cluster.losing_a_worker(during=stage):

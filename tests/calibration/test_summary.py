@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -6,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streamhik
 from streamhik import HistogramMatcher, StreamhikError, gram, summarize
-from streamhik.calibration.gram import matrices
 from streamhik.calibration.matching import search
+from streamhik.data.views import as_view
 from tests.calibration.reference import rank_match, rows
 
 N = 600
@@ -85,10 +87,9 @@ def test_sampled_pairs_keep_their_bound(hard):
 
 @pytest.mark.parametrize("kernel", ["hik", "exp_chi2", "l2", lambda a, b: a @ b.T])
 @pytest.mark.parametrize("density", [1, 0.05])
-def test_sampled_pairs_are_the_entries_of_the_blocks(monkeypatch, kernel, density):
-    monkeypatch.setattr(matrices, "_PANEL_VALUES", 4000)
+def test_sampled_pairs_are_the_entries_of_the_blocks(kernel, density):
     X = rows(400, 20, density, signed=True).round(1) * 10
-    K = gram(sp.csr_array(X), kernel=kernel)
+    K = gram(replace(as_view(sp.csr_array(X)), room=int(1000 * density)), kernel=kernel, chunks=150)
     from_rows, from_blocks = summarize(K, pairs=500), summarize(K + 0, pairs=500)
     assert_array_equal(from_rows.knots, from_blocks.knots)
     assert_array_equal(from_rows.counts, from_blocks.counts)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from sklearn.svm import LinearSVC
 
+from streamhik.runtime.budget import Budget
 from streamhik.runtime.threads import Threads
-from streamhik.svm.linear import LinearTrainer
+from streamhik.svm.linear import DenseRows, LinearTrainer
 from streamhik.svm.options import Options
 from tests.svm.reference import KERNELS, counts, fit, gram, scores, solve_gram, unary
 
@@ -133,7 +134,9 @@ def test_the_certificate_is_that_of_the_model_even_far_from_the_optimum(solver, 
 def test_dense_rows_agree_with_liblinear_from_fit_to_fit(solver):
     X, y = counts(classes=3, signed=True)
     options = Options(solver=solver, bias=1, tol=1e-6)
-    with LinearTrainer(np.array_split(X, 5), X.shape, y, 3, options, Threads(2)) as trainer:
+    with LinearTrainer(
+        DenseRows.of(X, y)._replace(step=50), options, Threads(2), Budget(None)
+    ) as trainer:
         for C, scale in [(0.02, np.ones(14)), (0.005, np.linspace(0, 2, 14))]:
             found = trainer.fit(C, scale)
             peer = liblinear(C=C, multi_class="ovr" if solver == "dual" else solver)

@@ -10,6 +10,7 @@ import click
 from tools.benchmarks import (
     accuracy,
     calibration,
+    calibration_growth,
     cluster,
     convert,
     fits,
@@ -55,6 +56,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "landmarks": calibration.landmarks,
     "calibrate": calibration.fashion,
     "million": calibration.million,
+    "growth": calibration_growth.rows,
+    "shared": calibration_growth.workers,
 }
 # These make their own data and install nothing, so CI runs them on a bare machine.
 SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million")

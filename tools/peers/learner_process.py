@@ -66,6 +66,7 @@ def main(name: str, path: str) -> None:
     data = np.load(path)
     X, y = data["X"] if "X" in data else sp.load_npz(path), data["y"]
     regression, scores, seconds = bool(data["regression"]), [], []
+    y = y if regression else np.unique(y, return_inverse=True)[1]
     if LEARNERS[name] is _streamhik or "tune" in name:
         _streamhik(X, regression).fit(X[::50], y[::50])  # loads its compiled loops
     for held in data["held"]:

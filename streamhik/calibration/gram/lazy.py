@@ -2,8 +2,9 @@
 
 import uuid
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from streamhik.data.views import (
     is_zarr,
     require_finite,
     require_visible,
-    spans,
 )
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor, choose_executor
@@ -63,7 +63,8 @@ def gram(
     Returns
     -------
     dask.array.Array of shape (rows of X, rows of Y)
-        No block is computed until it is asked for.
+        No block is computed until it is asked for. Its `gamma` is the one in use. A default one
+        depends on `Y`, so give `gamma=gram(X, kernel=...).gamma` to each block of one matrix.
     """
     parsed = Kernel.parse(kernel, gamma=gamma, degree=degree, coef0=coef0)
     if parsed.name == "precomputed" and is_dask(X) and X.ndim == 2 and Y is chunks is None:
@@ -71,7 +72,9 @@ def gram(
     left = as_view(X)
     right = None if Y is None else left if Y is X else as_view(Y, "Y")
     executor = choose_executor()
-    return as_dask(recipe(parsed, left, right, executor), executor, chunks)
+    array = as_dask(recipe(parsed, left, right, executor), executor, chunks)
+    array.__dict__["_recipe"], array.__class__ = _recipes[array.name], _with_gamma()
+    return array
 
 
 def precomputed(K: object, name: str, n_jobs: int | None) -> Computed | Stored:
@@ -85,26 +88,49 @@ def as_dask(
 ) -> "da.Array":
     """One symbolic layer over the recipe, so the graph holds nothing for each block."""
     import dask.array as da
-    from dask.blockwise import blockwise
-    from dask.highlevelgraph import HighLevelGraph
-    from dask.layers import ArraySliceDep
-    from dask.task_spec import Task, TaskRef
 
     require_visible(matrix.views, executor)
     steps = matrix.chunks if chunks is None else _checked(chunks)
-    sizes = tuple(
-        tuple(span.stop - span.start for span in spans(length, step))
-        for length, step in zip(matrix.shape, steps, strict=True)
-    )
-    name = f"gram-{uuid.uuid4().hex}"
-    key = _recipe_key(name)
-    blocks = blockwise(
-        _block, name, "ij", TaskRef(key), None, ArraySliceDep(sizes), "ij", numblocks={}
-    )
-    ready = Task(key, partial(matrix.ready, ONE_THREAD))  # the one task that all blocks share
-    layers = {key: {key: ready}, name: blocks}
-    graph = HighLevelGraph(layers, {key: set(), name: {key}})
-    return da.Array(graph, name, sizes, meta=np.empty((0, 0), np.float32))
+    recipe, meta = _Recipe(matrix), np.empty((0, 0), np.float32)
+    array = da.from_array(recipe, steps, asarray=False, getitem=_block, meta=meta)
+    _recipes[array.name] = recipe
+    return array
+
+
+class _Recipe:
+    """What Dask takes for an array. A process measures the mean distances when it first must."""
+
+    ndim, dtype = 2, np.dtype(np.float32)
+
+    def __init__(self, matrix: Matrix) -> None:
+        from dask.utils import SerializableLock
+
+        self.matrix, self.shape = matrix, matrix.shape
+        self._token, self._lock = uuid.uuid4().hex, SerializableLock()
+
+    def ready(self) -> Matrix:
+        with self._lock:
+            self.matrix = self.matrix.ready(ONE_THREAD)
+        return self.matrix
+
+    def __dask_tokenize__(self) -> str:
+        return self._token
+
+
+_recipes: WeakValueDictionary[str, _Recipe] = WeakValueDictionary()  # by their arrays' names
+
+
+@cache
+def _with_gamma() -> Any:
+    """Dask's array, with a `gamma` that is measured when it is asked for."""
+    import dask.array as da
+
+    def gamma(array: Any) -> float | None:
+        recipe = array.__dict__["_recipe"]
+        recipe.matrix = recipe.matrix.ready(choose_executor())
+        return recipe.matrix.kernel.gamma
+
+    return type("Array", (da.Array,), {"gamma": property(gamma), "__slots__": ()})
 
 
 def mapped(K: object, mapping: Elementwise, n_jobs: int | None) -> "np.ndarray | da.Array":
@@ -115,7 +141,7 @@ def mapped(K: object, mapping: Elementwise, n_jobs: int | None) -> "np.ndarray |
     if not is_dask(K):
         return mapping(entries(K))
     if (matrix := recipe_of(K)) is not None:
-        return as_dask(Combined([matrix], [mapping], [1]), executor, K.chunksize)  # type: ignore[arg-type]
+        return as_dask(Combined([matrix], [mapping], [1]), executor, block_shape(K))
     meta = np.empty((0,) * K.ndim, np.float32)
     return K.map_blocks(lambda block: mapping(entries(block)), meta=meta, token="matched")
 
@@ -129,17 +155,16 @@ def entries(block: FloatRows) -> np.ndarray:
 
 def recipe_of(array: "da.Array") -> Matrix | None:
     """The recipe behind an unchanged result of `as_dask`."""
-    key = _recipe_key(array.name)
-    layer = getattr(array.dask, "layers", {}).get(key)
-    return None if layer is None else layer[key].func.func.__self__
+    recipe = _recipes.get(array.name)
+    return recipe.matrix if recipe else None
 
 
-def _recipe_key(name: str) -> str:
-    return f"recipe-{name}"
+def block_shape(array: "da.Array") -> tuple[int, int]:
+    return max(array.chunks[0]), max(array.chunks[1])
 
 
-def _block(matrix: Matrix, region: tuple[slice, slice]) -> np.ndarray:
-    return matrix.block(*region)
+def _block(recipe: _Recipe, region: tuple[slice, slice], *_: object, **__: object) -> np.ndarray:
+    return recipe.ready().block(*region)
 
 
 def _checked(chunks: int | tuple[int, ...]) -> tuple[int, int]:

@@ -4,12 +4,14 @@ Every kind of `Matrix` has, beside its `shape`:
 
 - `views`, everything that its tasks read;
 - `chunks`, the shape of a block that one task can well afford;
-- `panels`, the shape of a region that one task can draw pairs from;
+- `panels`, how many rows one task can hold on each side to draw pairs from;
+- `pair_cost`, how many entries of a block cost as much as one pair, or 0 if pairs need blocks;
 - `symmetric`, whether the upper triangle is known to tell all;
 - `ready`, which gives the matrix with each mean distance measured, as the next two need;
 - `block(rows, columns)`, and `pairs(rows, columns, i, j)`, which is that block at `[i, j]`.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,17 +19,19 @@ from functools import partial
 import numpy as np
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.data.views import BLOCK_VALUES, FloatRows, View, dense, spans
+from streamhik.data.views import FloatRows, View, dense, spans
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
+from streamhik.runtime.threads import ONE_THREAD
 
-_PANEL_VALUES = 1 << 23  # of the rows that a task holds on each side to evaluate sampled pairs
+_DENSE_PAIR_COST, _SPARSE_PAIR_COST, _SPARSE = 12, 48, 0.15  # the last is a density
 _EXACT_MEAN_ENTRIES = 1 << 24
 _MEAN_PAIRS = 1 << 20
 _PAIRS_A_TASK = 1 << 19
 
 Tile = tuple[slice, slice, int]  # rows, columns, and how many blocks it stands for
+Chosen = np.ndarray | None  # the places of some of a block's rows, if not all are wanted
 Elementwise = Callable[[np.ndarray], np.ndarray]  # gives a new float32 array
 
 
@@ -49,10 +53,12 @@ class Computed:
                 f"expected {right.shape[1]:,} as in {right.name}{hint}"
             )
         self.shape, self.views = (left.shape[0], right.shape[0]), [left, right]
-        side = _side(max(self.shape))
-        affordable = left.rows_holding(BLOCK_VALUES), right.rows_holding(BLOCK_VALUES)
+        side = min(_side(max(self.shape)), _side_within(left.room))
+        affordable = left.rows_holding(left.room // 2), right.rows_holding(right.room // 2)
         self.chunks = _smallest([(side, side), affordable])
-        self.panels = left.rows_holding(_PANEL_VALUES), right.rows_holding(_PANEL_VALUES)
+        self.panels = left.rows_holding(left.room), right.rows_holding(right.room)
+        sparse = left.row_values < _SPARSE * left.shape[1]
+        self.pair_cost = _SPARSE_PAIR_COST if sparse else _DENSE_PAIR_COST
         self.symmetric = left is right and self.kernel.function is None
 
     def ready(self, executor: Executor) -> "Computed":
@@ -62,16 +68,14 @@ class Computed:
         gamma = _inverse_mean(Computed(distance, self.right, self.right), executor)
         return replace(self, kernel=replace(self.kernel, gamma=gamma))
 
-    def block(self, rows: slice, columns: slice) -> np.ndarray:
-        return self.kernel.block(*self._read(rows, columns))
+    def block(self, rows: slice, columns: slice, chosen: Chosen = None) -> np.ndarray:
+        left = self.left.read(rows)
+        right = left if self.left is self.right and rows == columns else self.right.read(columns)
+        return self.kernel.block(left if chosen is None else left[chosen], right)
 
     def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        return self.kernel.pairs(*self._read(rows, columns), i, j)
-
-    def _read(self, rows: slice, columns: slice) -> tuple[FloatRows, FloatRows]:
-        left = self.left.read(rows)
-        same = self.left is self.right and rows == columns
-        return left, left if same else self.right.read(columns)
+        (left, i), (right, j) = _needed(self.left, rows, i), _needed(self.right, columns, j)
+        return self.kernel.pairs(left, right, i, j)
 
 
 @dataclass(eq=False)
@@ -87,11 +91,14 @@ class Stored:
         rows, width = self.view.shape
         self.shape = rows, width if self.columns is None else len(self.columns)
         self.views: list[View] = [self.view, *(self.training.views if self.training else [])]
-        down = across = _side(max(self.shape))
+        down = across = min(_side(max(self.shape)), _side_within(self.view.room))
         if self.view.is_store:  # whose rows can only be read whole
-            down, across = max(1, BLOCK_VALUES // max(width, self.shape[1], 1)), self.shape[1]
+            down, across = (
+                max(1, self.view.room // 2 // max(width, self.shape[1], 1)),
+                self.shape[1],
+            )
         self.chunks = self.panels = down, across
-        self.symmetric = False
+        self.symmetric, self.pair_cost = False, 0
 
     def ready(self, executor: Executor) -> "Stored":
         distance = self.kernel.unscaled_distance
@@ -100,9 +107,9 @@ class Stored:
         gamma = _inverse_mean(replace(self.training or self, kernel=distance), executor)
         return replace(self, kernel=replace(self.kernel, gamma=gamma), training=None)
 
-    def block(self, rows: slice, columns: slice) -> np.ndarray:
+    def block(self, rows: slice, columns: slice, chosen: Chosen = None) -> np.ndarray:
         values = self.view.read(rows, columns if self.columns is None else self.columns[columns])
-        return self.kernel.finish(dense(values))
+        return self.kernel.finish(dense(values if chosen is None else values[chosen]))
 
     def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         return self.block(rows, columns)[i, j]
@@ -122,19 +129,46 @@ class Combined:
         self.chunks: tuple[int, int] = _smallest([part.chunks for part in self.parts])
         self.panels: tuple[int, int] = _smallest([part.panels for part in self.parts])
         self.symmetric: bool = all(part.symmetric for part in self.parts)
+        self.pair_cost: int = min(part.pair_cost for part in self.parts)
 
     def ready(self, executor: Executor) -> "Combined":
         return replace(self, parts=[part.ready(executor) for part in self.parts])
 
-    def block(self, rows: slice, columns: slice) -> np.ndarray:
-        return combine((part.block(rows, columns) for part in self.parts), self.maps, self.weights)
+    def block(self, rows: slice, columns: slice, chosen: Chosen = None) -> np.ndarray:
+        blocks = (part.block(rows, columns, chosen) for part in self.parts)
+        return combine(blocks, self.maps, self.weights)
 
     def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         values = (part.pairs(rows, columns, i, j) for part in self.parts)
         return combine(values, self.maps, self.weights)
 
 
-Matrix = Computed | Stored | Combined
+@dataclass(eq=False)
+class Product:
+    """The dot products of features that are made of the rows, such as a kernel's positive part."""
+
+    left: Callable[[slice], np.ndarray]
+    right: Callable[[slice], np.ndarray]
+    like: Combined  # of the same rows
+
+    def __post_init__(self) -> None:
+        self.shape: tuple[int, int] = self.like.shape
+        self.views: list[View] = self.like.views
+        self.chunks: tuple[int, int] = self.like.chunks
+        self.panels, self.symmetric, self.pair_cost = self.chunks, self.left is self.right, 0
+
+    def ready(self, executor: Executor) -> "Product":
+        return self
+
+    def block(self, rows: slice, columns: slice, chosen: Chosen = None) -> np.ndarray:
+        left = self.left(rows).astype(float)[slice(None) if chosen is None else chosen]
+        return (left @ self.right(columns).T.astype(float)).astype(np.float32)
+
+    def pairs(self, rows: slice, columns: slice, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        return self.block(rows, columns)[i, j]
+
+
+Matrix = Computed | Stored | Combined | Product
 
 
 def combine(
@@ -167,8 +201,18 @@ def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarra
 
 
 def sample(matrix: Matrix, count: int, seed: int, executor: Executor) -> np.ndarray:
-    """The entries at `count` random pairs, sorted. A task reads two panels of rows."""
+    """The entries at `count` random pairs, sorted. A task has the pairs of one region.
+
+    It holds only the rows that they need. So however many rows there are, a grid of about
+    sqrt(count / panel) regions a side is fine enough, and the data is read that often at most.
+    """
     height, width = map(min, matrix.panels, matrix.shape)
+    if matrix.pair_cost:
+        grid = math.ceil(((1 + matrix.symmetric) * count / min(height, width)) ** 0.5)
+        height, width = (
+            max(height, -(-matrix.shape[0] // grid)),
+            max(width, -(-matrix.shape[1] // grid)),
+        )
     across, area = -(-matrix.shape[1] // width), height * width
     drawn = draw_pairs(matrix.shape, count, seed)
     places = np.empty(count, np.int64)  # counted region by region, so that sorting groups them
@@ -206,6 +250,14 @@ def _at(matrix: Matrix, width: int, batch: tuple[int, int, np.ndarray]) -> np.nd
     return matrix.pairs(rows, slice(left, left + int(j.max()) + 1), i - i[0], j)
 
 
+def _needed(view: View, span: slice, places: np.ndarray) -> tuple[FloatRows, np.ndarray]:
+    """Rows of the span that include those at `places`, and where those are among them."""
+    if span.stop - span.start <= view.rows_holding(view.room):
+        return view.read(span), places
+    distinct, places = np.unique(places, return_inverse=True)
+    return view.take(span.start + distinct, None, ONE_THREAD), places
+
+
 def _inverse_mean(distances: Matrix, executor: Executor) -> float:
     entries = distances.shape[0] * distances.shape[1]
     if entries <= _EXACT_MEAN_ENTRIES:
@@ -224,6 +276,10 @@ def _total(matrix: Matrix, tile: Tile) -> float:
 def _side(rows: int) -> int:
     """Larger blocks for more rows: a million rows make 245 x 245 blocks of 64 MB."""
     return 2048 if rows <= 1 << 17 else 4096
+
+
+def _side_within(room: int) -> int:
+    return max(math.isqrt(2 * room), 64)
 
 
 def _smallest(shapes: Sequence[tuple[int, int]]) -> tuple[int, int]:

@@ -113,7 +113,8 @@ def _split_signs(rows: FloatRows) -> FloatRows:
 
 
 def _bare(rows: sp.csr_array) -> _Csr:
-    return rows.indptr.astype(np.uint64), rows.indices.astype(np.uint64), rows.data.astype(float)
+    ids = np.require(rows.indices, requirements=("C", "W"))
+    return rows.indptr.astype(np.uint64), ids, np.require(rows.data, requirements=("C", "W"))
 
 
 def _transposed_panels(rows: np.ndarray) -> np.ndarray:
@@ -246,7 +247,7 @@ def _sparse_pairs(
         while a < a_end and b < b_end:
             x, y = left_ids[a], right_ids[b]
             if x == y:
-                total += _term(term, left[a], right[b])
+                total += _term(term, np.float64(left[a]), np.float64(right[b]))
             a += uint64(x <= y)
             b += uint64(y <= x)
         out[p] = total

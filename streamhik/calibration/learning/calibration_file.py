@@ -1,6 +1,6 @@
 """Calibrations on disk: the maps, and the classifier if one was trained."""
 
-from collections.abc import Iterator
+import json
 from dataclasses import asdict
 from typing import Any
 
@@ -9,28 +9,29 @@ import scipy.sparse as sp
 
 from streamhik.calibration.gram.kernels import Kernel
 from streamhik.calibration.learning.classifier import Classifier
-from streamhik.calibration.learning.combination import MultiKernel, Settings
-from streamhik.calibration.learning.landmarks import Landmarks
-from streamhik.calibration.learning.view_sets import as_in_training, single_labels
+from streamhik.calibration.learning.comparison import Comparison
+from streamhik.calibration.learning.embedding import Embedding
+from streamhik.calibration.learning.landmarks import Landmarks, Projection
+from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
 from streamhik.calibration.matching.maps import Map, Matching, Scaling
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.templates import Calibration
+from streamhik.calibration.views.layout import Layout
+from streamhik.data.indexed import ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.matrix import is_sparse
-from streamhik.data.views import PathOptions
-from streamhik.files.archive import Archive, open_archive, write_archive
+from streamhik.files.archive import Archive, open_archive, require, write_archive
 from streamhik.files.paths import PathLike
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.executor import Executor
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
 
-KIND, _VERSION = "calibration", 1
-_OPTIONS = ("C", "tol", "max_passes", "seed")
+KIND, _VERSION = "calibration", 2
+_OPTIONS = ("C", "tol", "max_passes", "seed", "loss", "class_weight")
 _CSR = ("data", "indices", "indptr")
 
 
 def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
-    calibration, classifier = model.calibration, model.classifier
+    calibration, embedding, classifier = model.calibration, model.embedding, model.classifier
     if any(kernel.function for kernel in calibration.kernels):
         raise StreamhikError(
             "a calibration with a Python function as a kernel cannot be saved, since loading runs "
@@ -43,10 +44,14 @@ def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
         view = {"name": calibration.names[number], "kernel": str(calibration.kernels[number])}
         views.append(view | summary.fields() | _map_fields(mapping, arrays, prefix))
         arrays.update(summary.arrays(prefix))
-        if classifier:
-            views[-1] |= _landmark_fields(classifier.landmarks[number], arrays, prefix)
+        if embedding.landmarks:
+            arrays["landmarks"] = embedding.landmarks[number].chosen
+            views[-1] |= _landmark_fields(embedding.landmarks[number], arrays, prefix)
+    for number, projection in enumerate(embedding.projections):
+        arrays[f"projection{number}/centre"] = projection.centre
+        arrays[f"projection{number}/basis"] = projection.basis.astype(np.float32)
     if classifier:
-        arrays["classes"], arrays["landmarks"] = classifier.classes, classifier.landmarks[0].chosen
+        arrays["classes"] = classifier.classes
         arrays["coefficients"] = classifier.coefficients
         arrays["intercepts"] = classifier.intercepts
     header = {
@@ -57,37 +62,52 @@ def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
         "weights": model.weights,
         "negative_share": model.negative_share,
         "settings": asdict(model.settings),
-        "options": {name: getattr(model.options, name) for name in _OPTIONS},
+        "options": {name: model.options.stored()[name] for name in _OPTIONS},
+        "layout": model.layout.stored(),
+        "spreads": [projection.spread for projection in embedding.projections],
+        "left_out_share": model.left_out_share,
+        "comparison": model.comparison and model.comparison._asdict(),
         "report": asdict(classifier.certificate) if classifier else None,
     }
     write_archive(path, KIND, _VERSION, header, arrays.items(), overwrite=overwrite)
 
 
 def load(path: PathLike) -> MultiKernel:
-    with open_archive(path, KIND, _VERSION) as archive:
+    with open_archive(path, KIND, _VERSION) as archive, archive.checking_contents():
         header = archive.header
         views = {f"view{number}/": view for number, view in enumerate(header["views"])}
         calibration = Calibration(
-            [view["name"] for view in views.values()],
+            [str(view["name"]) for view in views.values()],
             [Kernel.parse(view["kernel"]) for view in views.values()],
-            header["rows"],
+            int(header["rows"]),
             [Summary.restore(view, archive.array, prefix) for prefix, view in views.items()],
             header["template"],
             dict(header["scores"]),
             [_map(view, archive, prefix) for prefix, view in views.items()],
         )
-        classifier = None
-        if certificate := header["report"]:
-            classifier = Classifier(
-                archive.array("classes"),
-                [_landmarks(view, archive, prefix) for prefix, view in views.items()],
-                archive.array("coefficients"),
-                archive.array("intercepts"),
-                Certificate(**certificate | {"history": list(map(tuple, certificate["history"]))}),
-            )
-    settings, options = Settings(**header["settings"]), Options(**header["options"])
-    weights, share = np.array(header["weights"]), header["negative_share"]
-    return MultiKernel(settings, options, calibration, weights, share, classifier)
+        embedding = _embedding(archive, views, calibration.rows)
+        widths = [
+            each.rows.shape[1] if each.rows is not None else None for each in embedding.landmarks
+        ]
+        bare = {
+            "widths": widths or [None] * len(views),
+            "columns": [None] * len(views),
+            "picks": None,
+        }
+        weights = np.array(header["weights"], float)
+        require(weights.shape == (len(views),) and (weights >= 0).all(), "a weight is out of range")
+        return MultiKernel(
+            Settings(**header["settings"]),
+            Options.restore({"class_weight": None, **header["options"]}),
+            Layout.restore(calibration.names, header.get("layout", bare)),
+            calibration,
+            weights,
+            float(header["negative_share"]),
+            embedding,
+            _classifier(archive, embedding) if header["report"] else None,
+            header.get("left_out_share"),
+            Comparison.restore(header["comparison"]) if header.get("comparison") else None,
+        )
 
 
 def fields(model: MultiKernel) -> dict[str, Any]:
@@ -104,6 +124,8 @@ def fields(model: MultiKernel) -> dict[str, Any]:
         "negative_share": model.negative_share,
         "combine": model.settings.combine,
         "weights": model.weights.tolist(),
+        "left_out_share": model.left_out_share,
+        "comparison": model.comparison and json.loads(json.dumps(model.comparison._asdict())),
     }
     if classifier is None:
         return described | {"classes": None}
@@ -115,26 +137,6 @@ def fields(model: MultiKernel) -> dict[str, Any]:
     return described | trained | {key: getattr(classifier.certificate, key) for key in keys}
 
 
-def score_views(
-    path: PathLike, views: list[str], label: str | None, executor: Executor
-) -> tuple[np.ndarray, Iterator[tuple[np.ndarray, np.ndarray | None]]]:
-    """The classes, and each block's decision values with its true labels if the views have any."""
-    model = load(path)
-    if model.classifier is None:
-        raise StreamhikError(f"{path} holds only maps; calibrate without --maps-only to predict")
-    options = PathOptions(executor.local.count, label=label)
-    opened = as_in_training(views, model.calibration.names, options)
-    blocks, labels = model.scores(opened, executor), single_labels(opened)
-
-    def labelled() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
-        start = 0
-        for scores in blocks:
-            yield scores, None if labels is None else labels[start : start + len(scores)]
-            start += len(scores)
-
-    return model.classifier.classes, labelled()
-
-
 def _map_fields(mapping: Map, arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Any]:
     if isinstance(mapping, Scaling):
         return {"factor": mapping.factor}
@@ -144,8 +146,11 @@ def _map_fields(mapping: Map, arrays: dict[str, np.ndarray], prefix: str) -> dic
 
 def _map(view: dict[str, Any], archive: Archive, prefix: str) -> Map:
     if "factor" in view:
+        require(np.isfinite(view["factor"]), "a factor is not finite")
         return Scaling(view["factor"])
-    return Matching(archive.array(f"{prefix}map_knots"), archive.array(f"{prefix}map_outputs"))
+    knots = archive.numbers(f"{prefix}map_knots", np.float32)
+    require(len(knots) and (knots[1:] > knots[:-1]).all(), "the knots do not rise")
+    return Matching(knots, archive.numbers(f"{prefix}map_outputs", np.float32, len(knots), 3))
 
 
 def _landmark_fields(
@@ -163,10 +168,65 @@ def _landmark_fields(
     return {"landmarks": "csr", "width": marks.rows.shape[1]}
 
 
-def _landmarks(view: dict[str, Any], archive: Archive, prefix: str) -> Landmarks:
-    chosen, form = archive.array("landmarks"), view["landmarks"]
+def _embedding(archive: Archive, views: dict[str, Any], rows: int) -> Embedding:
+    if not all("landmarks" in view for view in views.values()):
+        return Embedding([], [])
+    chosen, projections = archive.numbers("landmarks", np.int64), []
+    require(len(chosen) and ids_are_valid(chosen, rows), "a landmark is out of range")
+    for number, spread in enumerate(archive.header.get("spreads", [])):
+        centre = archive.numbers(f"projection{number}/centre", np.float64, len(chosen))
+        basis = _finite(archive, f"projection{number}/basis", 2)
+        require(len(basis) == len(chosen), "a projection has the wrong shape")
+        projections.append(Projection(centre, basis.astype(float), float(spread)))
+    require(len(projections) in (0, 1, len(views)), "a projection is missing")
+    marks = [_landmarks(view, archive, prefix, chosen, rows) for prefix, view in views.items()]
+    return Embedding(marks, projections)
+
+
+def _landmarks(
+    view: dict[str, Any], archive: Archive, prefix: str, chosen: np.ndarray, rows: int
+) -> Landmarks:
+    form = view["landmarks"]
+    require(
+        (form in ("serials", "columns")) == Kernel.parse(view["kernel"]).is_precomputed,
+        "a view has other landmarks than its kernel needs",
+    )
     if form == "csr":
-        parts = tuple(archive.array(prefix + part) for part in _CSR)
-        return Landmarks(chosen, sp.csr_array(parts, shape=(len(chosen), view["width"])))
-    rows = archive.array(f"{prefix}rows") if form == "dense" else None
-    return Landmarks(chosen, rows, archive.array(f"{prefix}serials") if form == "serials" else None)
+        data, ids, indptr = (_finite(archive, prefix + part, 1) for part in _CSR)
+        whole = ids.dtype.kind == indptr.dtype.kind == "i" and data.dtype.kind == "f"
+        require(whole and len(indptr) == len(chosen) + 1, "the landmarks have the wrong shape")
+        ends = indptr[0] == 0 and indptr[-1] == len(ids) == len(data)
+        require(ends and offsets_are_valid(indptr, len(ids)), "an offset is out of range")
+        require(
+            ids_are_valid(ids, view["width"]) and ids_rise(indptr, ids), "an id is out of range"
+        )
+        return Landmarks(chosen, sp.csr_array((data, ids, indptr), (len(chosen), view["width"])))
+    if form == "dense":
+        values = _finite(archive, f"{prefix}rows", 2)
+        require(len(values) == len(chosen), "the landmarks have the wrong shape")
+        return Landmarks(chosen, values)
+    serials = (
+        archive.numbers(f"{prefix}serials", np.int64, len(chosen)) if form == "serials" else None
+    )
+    require(serials is None or ids_are_valid(serials - 1, rows), "a serial is out of range")
+    return Landmarks(chosen, None, serials)
+
+
+def _classifier(archive: Archive, embedding: Embedding) -> Classifier:
+    classes, report = archive.array("classes"), archive.header["report"]
+    require(classes.ndim == 1 and len(classes) > 1, "it has too few classes")
+    problems = 1 if len(classes) == 2 else len(classes)
+    shape = len(embedding.landmarks), len(embedding.landmarks[0].chosen), problems
+    return Classifier(
+        classes,
+        archive.numbers("coefficients", np.float64, *shape),
+        archive.numbers("intercepts", np.float64, problems),
+        Certificate(**report | {"history": list(map(tuple, report["history"]))}),
+    )
+
+
+def _finite(archive: Archive, name: str, axes: int) -> np.ndarray:
+    array = archive.array(name)
+    require(array.dtype.kind in "if" and array.ndim == axes, f"{name} has the wrong shape")
+    require(np.isfinite(array).all(), f"{name} is not finite")
+    return array

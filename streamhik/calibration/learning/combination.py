@@ -1,131 +1,262 @@
 """From several views to calibrated kernels, and to one classifier on their combination."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import warnings
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
-from numbers import Integral, Real
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.matrices import Combined, combine
-from streamhik.calibration.gram.recipes import recipe, training_recipe
-from streamhik.calibration.learning.classifier import Classifier, cross_validate, train
-from streamhik.calibration.learning.landmarks import Landmarks, negative_share, spread
-from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
+from streamhik.calibration.gram.matrices import Computed, Stored, combine
+from streamhik.calibration.gram.recipes import training_recipe
+from streamhik.calibration.learning import comparison
+from streamhik.calibration.learning.allowance import USUAL_LANDMARKS, Allowance
+from streamhik.calibration.learning.classifier import Labelled, train
+from streamhik.calibration.learning.comparison import Comparison, cross_validate
+from streamhik.calibration.learning.embedding import Embedding
+from streamhik.calibration.learning.landmarks import (
+    Landmarks,
+    left_out_share,
+    negative_share,
+    spread,
+)
+from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
+from streamhik.calibration.matching import templates
+from streamhik.calibration.matching.summary import Summary
+from streamhik.calibration.matching.tallies import summarize_matrix
+from streamhik.calibration.matching.templates import Calibration, average, checked_template
+from streamhik.calibration.views.layout import Layout
 from streamhik.data.views import View, require_visible
+from streamhik.files.archive import Archive
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
+from streamhik.runtime.memory import return_freed_memory
+from streamhik.svm.encoding.annotations import Weights, checked_weights
 from streamhik.svm.options import Options
+from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.svm.targets import Targets
 
-_CV_ROWS = 1000
-
-
-@dataclass(frozen=True)
-class Settings:
-    template: int | str | None = "cv"
-    combine: str = "average"
-    p: float = 1.5
-    landmarks: int = 1000
-    exact: bool | None = None
-
-    def __post_init__(self) -> None:
-        if self.combine not in ("average", "mkl"):
-            raise StreamhikError(f"combine must be average or mkl, not {self.combine!r}")
-        if not (isinstance(self.p, Real) and 1 < self.p <= 2):
-            raise StreamhikError(f"p must be above 1 and at most 2, not {self.p!r}")
-        if not (isinstance(self.landmarks, Integral) and self.landmarks >= 2):
-            raise StreamhikError(f"landmarks must be a whole number from 2, not {self.landmarks!r}")
+_ADDITIVE = ("hik", "chi2")
+_COVERED = 0.9  # of the variance: if the usual number of landmarks spans this, no more are taken
+_SPECTRUM_ROWS = 1500
+_PERMUTED_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
-class MultiKernel:
-    settings: Settings
-    options: Options
-    calibration: Calibration
-    weights: np.ndarray  # of the calibrated kernels; they sum to 1
-    negative_share: float
-    classifier: Classifier | None  # none if only the maps were asked for
+class Job:
+    """What is asked for, beside the settings that a calibration keeps."""
 
-    def gram(
-        self, views: list[View], training_views: list[View] | None, executor: Executor
-    ) -> Combined:
-        right: Sequence[View | None] = training_views or [None] * len(views)
-        each = zip(self.calibration.kernels, views, right, strict=True)
-        parts = [recipe(*arguments, executor) for arguments in each]
-        if len({part.shape for part in parts}) > 1:
-            shapes = ", ".join(str(part.shape) for part in parts)
-            raise StreamhikError(f"the kernels have shapes {shapes}; expected one shape")
-        return Combined(parts, self.calibration.maps, self.weights.tolist())
+    maps_only: bool = False
+    compare: bool = False  # even if the template is given
+    reserved: int = 0  # bytes of the budget that the caller holds
+    checkpoint: str | None = None  # a folder, which is left for the caller to discard
+    resume: bool = False
 
-    def scores(self, views: list[View], executor: Executor) -> Iterator[np.ndarray]:
-        if self.classifier is None:
-            raise StreamhikError("this calibration holds only maps; fit it with labels to predict")
-        return self.classifier.scores(self.calibration, views, executor)
+
+def check(
+    kernels: list[Kernel],
+    settings: Settings,
+    options: Options,
+    job: Job,
+    given: Collection[str] = (),
+) -> None:
+    """Refuse what is wrong whatever the rows, and warn of what has no effect."""
+    Budget(options.memory, job.reserved)
+    for kernel in kernels:
+        if kernel.is_distance:
+            raise StreamhikError(
+                f"{kernel} is a distance; expected a kernel, such as rbf, exp_l1 or exp_chi2"
+            )
+    if settings.combine == "mkl" and options.loss == "logistic" and not job.maps_only:
+        raise StreamhikError("mkl has a loss of its own, so probabilities need the average")
+    unused = {"p": "without mkl"} if settings.combine != "mkl" else {"loss": "with mkl"}
+    if job.maps_only:
+        names = ["combine", "p", "loss", "class_weight", "tol", "max_passes"]
+        names += ["C"] * (settings.template != "cv" and not job.compare)
+        unused = dict.fromkeys(names, "when no classifier is trained")
+    for name, reason in unused.items():
+        owner = settings if hasattr(settings, name) else options
+        if name in given or getattr(owner, name) != getattr(type(owner), name):
+            warnings.warn(f"{name} has no effect {reason}", stacklevel=1)
 
 
 def fit(
     views: list[View],
     kernels: list[Kernel],
     labels: np.ndarray | None,
+    weights: Weights,
     settings: Settings,
     options: Options,
+    job: Job,
     executor: Executor,
-    maps_only: bool = False,
-    reserved: int = 0,
 ) -> MultiKernel:
-    """Calibrate the kernels, and unless `maps_only` also fit a classifier.
-
-    `reserved` is the part of `options.memory` that the caller holds.
-    """
-    template = checked_template(settings.template, len(kernels))
-    for kernel in kernels:
-        if kernel.is_distance:
-            raise StreamhikError(
-                f"{kernel} is a distance; expected a kernel, such as rbf, exp_l1 or exp_chi2"
-            )
-    unready = [
-        training_recipe(kernel, view, executor) for kernel, view in zip(kernels, views, strict=True)
-    ]
-    rows = views[0].shape[0]
-    classes, codes = np.empty(0), np.zeros(rows, int)
-    if not maps_only or (template == "cv" and len(kernels) > 1):
-        classes, codes = _encode(labels, rows)
-    if not maps_only:
-        Budget(options.memory, reserved)  # refuses a hopeless budget before the long passes
+    """Calibrate the kernels, and unless the job is `maps_only` also fit a classifier."""
+    template, rows = checked_template(settings.template, len(kernels)), views[0].shape[0]
+    several = len(kernels) > 1
+    comparing = several and (template == "cv" or (job.compare and labels is not None))
+    labelled = Labelled(np.empty(0), np.zeros(rows, np.int32))
+    if comparing or not job.maps_only:
+        labelled = _encode(labels, weights, rows, options)
+    p = settings.p if settings.combine == "mkl" and not job.maps_only else None
+    budget = Budget(options.memory, job.reserved)
+    allowance = Allowance(budget, views, settings.landmarks, len(views) if p else 1)
+    executor = allowance.workers(executor)
+    views = allowance.views(executor)
     require_visible(views, executor)
+    unready = [training_recipe(*each, executor) for each in zip(kernels, views, strict=True)]
+    if (
+        not (several or job.maps_only)
+        and kernels[0].name in _ADDITIVE
+        and allowance.landmarks < rows
+    ):
+        warnings.warn(
+            f"one {kernels[0].name} kernel needs no landmarks: `streamhik train` (HIKClassifier) is"
+            " faster, and usually more accurate",
+            stacklevel=1,
+        )
+    saved = _checkpoint(views, kernels, labelled, settings, options, allowance, job, executor)
 
     # Tasks already fill the cores, and one BLAS thread gives the same bits here as on a worker.
     with threadpool_limits(1, "blas"):
         matrices = [matrix.ready(executor) for matrix in unready]
-        drawn = np.random.default_rng(options.seed).permutation(rows)
-        taken = np.sort(drawn[: max(settings.landmarks, _CV_ROWS)])
+        summaries = list(_summaries(matrices, settings, options, allowance, saved, executor))
+        drawn = _draw(rows, max(allowance.landmarks, comparison.ROWS), options.seed)
+        taken = np.sort(drawn)
         pools, grams = zip(*(Landmarks.take(m, taken, executor) for m in matrices), strict=True)
-        for_cv = taken.searchsorted(drawn[:_CV_ROWS])  # in random order, for dealing into folds
-        samples = [among[np.ix_(for_cv, for_cv)] for among in grams]
-        units = _units(grams, views)
-        score = partial(cross_validate, codes[taken[for_cv]], options)
-        calibration = calibrate(
-            matrices, template, samples, units, score, settings.exact, options.seed, executor
-        )
+        shuffled = taken.searchsorted(drawn)
 
-        at = np.sort(taken.searchsorted(drawn[: settings.landmarks]))
-        among = [values[np.ix_(at, at)] for values in grams]
-        del samples, grams
-        weights, classifier = np.full(len(kernels), 1 / len(kernels)), None
-        if not maps_only:
-            landmarks = [pool.subset(at) for pool in pools]
-            p = settings.p if settings.combine == "mkl" else None
-            classifier, weights = train(
-                calibration, views, landmarks, among, classes, codes, p, options, reserved, executor
+        sample = drawn[: comparison.ROWS]
+        samples, units = _among(grams, shuffled[: len(sample)]), _units(grams, views)
+        own = None if labelled.weights is None else labelled.weights[sample]
+        judge = partial(cross_validate, labelled.codes[sample], own, options)
+        rest = samples, units, judge, executor
+        calibration, outcomes = templates.calibrate(matrices, summaries, template, *rest)
+        compared = None
+        if comparing:
+            tried = dict.fromkeys(
+                ["scaled", template if template not in ("scaled", "none") else "mean", template]
             )
-        share = negative_share(combine(among, calibration.maps, weights.tolist()))
-    return MultiKernel(settings, options, calibration, weights, share, classifier)
+            outcomes = outcomes or templates.judged(list(tried), summaries, *rest)
+            compared = Comparison.of(
+                outcomes, [*executor.map(judge, samples)], calibration.template
+            )
+        del samples, rest
+
+        count, left_out = _landmarks(grams, shuffled, calibration, settings, allowance.landmarks)
+        at = np.sort(shuffled[:count])
+        among, few = (
+            _among(grams, at),
+            _among(grams, np.sort(shuffled[: min(count, _SPECTRUM_ROWS)])),
+        )
+        del grams
+        embedding = Embedding.of(calibration, [pool.subset(at) for pool in pools], among, bool(p))
+        del among, pools
+        return_freed_memory()
+        shares, classifier = np.full(len(kernels), 1 / len(kernels)), None
+        if not job.maps_only:
+            classifier, shares = train(
+                calibration, embedding, views, labelled, p, options, allowance, executor, saved
+            )
+        negative = negative_share(combine(few, calibration.maps, shares.tolist()))
+    return MultiKernel(
+        settings,
+        options,
+        Layout.of(views),
+        calibration,
+        shares,
+        negative,
+        embedding,
+        classifier,
+        left_out,
+        compared,
+    )
 
 
-def _encode(labels: np.ndarray | None, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _checkpoint(
+    views: list[View],
+    kernels: list[Kernel],
+    labelled: Labelled,
+    settings: Settings,
+    options: Options,
+    allowance: Allowance,
+    job: Job,
+    executor: Executor,
+) -> Checkpoint | None:
+    if job.checkpoint is None:
+        return None
+    data = [view.digest(executor) for view in dict.fromkeys(views)]
+    data += [zlib.crc32(array.tobytes()) for array in labelled if array is not None]
+    fingerprint = {
+        "data": data,
+        "kernel": list(map(str, kernels)),
+        **asdict(settings),
+        **options.stored(),
+    }
+    fingerprint["memory"] = [allowance.landmarks, allowance.pairs]
+    del fingerprint["max_passes"]
+    return Checkpoint(job.checkpoint, fingerprint, job.resume, moved=False)
+
+
+def _summaries(
+    matrices: Sequence[Computed | Stored],
+    settings: Settings,
+    options: Options,
+    allowance: Allowance,
+    saved: Checkpoint | None,
+    executor: Executor,
+) -> Iterator[Summary]:
+    for number, matrix in enumerate(matrices):
+        name = f"summary-{number}"
+        summary = saved.kept(name, _restored) if saved else None
+        if summary is None:
+            how = settings.exact, None, options.seed, executor, None, allowance.pairs
+            summary = summarize_matrix(matrix, *how)
+            return_freed_memory()
+            if saved:
+                saved.keep(name, summary.fields(), summary.arrays())
+        yield summary
+
+
+def _restored(archive: Archive) -> Summary:
+    return Summary.restore(archive.header, archive.array)
+
+
+def _draw(rows: int, count: int, seed: int) -> np.ndarray:
+    """Distinct rows in random order."""
+    random = np.random.default_rng(seed)
+    return (
+        random.permutation(rows)[:count]
+        if rows <= max(_PERMUTED_ROWS, count)
+        else random.choice(rows, count, False)
+    )
+
+
+def _among(grams: Sequence[np.ndarray], at: np.ndarray) -> list[np.ndarray]:
+    return [values[np.ix_(at, at)] for values in grams]
+
+
+def _landmarks(
+    grams: Sequence[np.ndarray],
+    shuffled: np.ndarray,
+    calibration: Calibration,
+    settings: Settings,
+    most: int,
+) -> tuple[int, float]:
+    """How many to take, and the share of the kernel's variance that they leave out."""
+    if most == calibration.rows:
+        return most, 0.0
+    for count in dict.fromkeys([most if settings.landmarks else min(USUAL_LANDMARKS, most), most]):
+        left_out = left_out_share(average(_among(grams, shuffled[:count]), calibration.maps))
+        if left_out <= 1 - _COVERED:
+            break
+    return count, left_out
+
+
+def _encode(labels: np.ndarray | None, weights: Weights, rows: int, options: Options) -> Labelled:
     if labels is None:
         raise StreamhikError(
             "the views have no labels; expected them in order to train or to choose the template"
@@ -137,7 +268,9 @@ def _encode(labels: np.ndarray | None, rows: int) -> tuple[np.ndarray, np.ndarra
         raise StreamhikError(f"every label is {classes[0]}; expected at least two classes")
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise StreamhikError("the labels are continuous; expected whole numbers or strings")
-    return classes, codes
+    Targets.of(classes, False, options, np.ones(len(classes) + 1))  # which checks the class weights
+    kept = checked_weights(weights, rows, np.inf, None)
+    return Labelled(classes, codes.astype(np.int32), None if kept is None else kept[:])
 
 
 def _units(grams: Sequence[np.ndarray], views: list[View]) -> list[float]:

@@ -82,6 +82,20 @@ def spread(among: np.ndarray) -> float:
     return float(among.diagonal().mean(dtype=float) - among.mean(dtype=float))
 
 
+def left_out_share(among: np.ndarray) -> float:
+    """How much of other rows' variance in the kernel's space lies outside the landmarks' span.
+
+    `among` is in random order, and its last tenth stands in for other rows.
+    """
+    count = len(among) - max(len(among) // 10, 1)
+    own, others = among[:count, :count], among[count:, :count]
+    lengths = (
+        among.diagonal()[count:] - 2 * others.mean(axis=1, dtype=float) + own.mean(dtype=float)
+    )
+    inside = np.square(Projection.of(own, extrapolates=True)(others))
+    return float(np.clip(1 - inside.sum() / lengths.sum(), 0, 1)) if lengths.sum() > 0 else 0.0
+
+
 def negative_share(among: np.ndarray) -> float:
     """How much of the centred spectrum's magnitude is negative, and so left out of training."""
     values = np.linalg.eigvalsh(_centred(among))

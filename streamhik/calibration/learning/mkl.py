@@ -7,10 +7,14 @@ theta of unit p / (2 - p) norm. So an ordinary SVM on `sum_j theta_j K_j` altern
 theta, which has a closed form. The bias, as everywhere, adds its own square outside the norm.
 """
 
+from functools import partial
+
 import numpy as np
 
+from streamhik.files.archive import Archive
 from streamhik.svm.certificate import Certificate, relative_gap
 from streamhik.svm.linear import LinearFit, LinearTrainer
+from streamhik.svm.solvers.checkpoint import Checkpoint
 
 _MAX_ROUNDS = 200
 _FIRST_TOL = 0.1
@@ -21,21 +25,29 @@ def equal_weights(kernels: int, p: float) -> np.ndarray:
 
 
 def learn_weights(
-    trainer: LinearTrainer, widths: list[int], C: float, p: float, tol: float
+    trainer: LinearTrainer,
+    widths: list[int],
+    C: float,
+    p: float,
+    tol: float,
+    saved: Checkpoint | None,
 ) -> tuple[LinearFit, np.ndarray]:
     """The fit and its theta. `widths` are the blocks' columns, and the bias feature must be 1."""
     block_of = np.repeat(np.arange(len(widths)), widths)
     theta, gap, passes, history = equal_weights(len(widths), p), 1.0, 0, []
+    if saved and (kept := saved.kept("weights-0", partial(_theta, len(widths)))) is not None:
+        theta = kept
     while True:
         # Solving tightly for weights that are about to change would be wasted.
         inner_tol = max(tol / 2, min(_FIRST_TOL, gap / 4))
         fit = trainer.fit(C, column_scale=theta[block_of], tol=inner_tol)
         squares = np.square(fit.weights, dtype=float).sum(axis=0)
         norms = np.sqrt(np.bincount(block_of, squares, len(widths)))
-        dual_norms = np.divide(norms, theta, out=np.zeros(len(widths)), where=theta > 0)
+        sums, biases, alpha_sum = trainer.dual_point()
+        dual_norms = np.sqrt(np.bincount(block_of, np.square(sums).sum(axis=0), len(widths)))
         bias = float(np.square(fit.intercepts).sum())
         primal = (_norm(norms, p) ** 2 + bias) / 2 + fit.loss
-        dual = fit.alpha_sum - (_norm(dual_norms, p / (p - 1)) ** 2 + bias) / 2
+        dual = alpha_sum - (_norm(dual_norms, p / (p - 1)) ** 2 + float(biases @ biases)) / 2
         gap = relative_gap(primal, dual)
         passes += fit.certificate.passes
         history.append((passes, gap))
@@ -47,6 +59,12 @@ def learn_weights(
             certificate = Certificate(C, passes, primal, dual, gap <= tol, history)
             return fit._replace(certificate=certificate), theta
         theta = (norms / _norm(norms, p)) ** (2 - p)
+        if saved:
+            saved.keep("weights-0", {}, [("theta", theta)])
+
+
+def _theta(kernels: int, archive: Archive) -> np.ndarray:
+    return np.abs(archive.numbers("theta", np.float64, kernels))
 
 
 def _norm(values: np.ndarray, order: float) -> float:

@@ -5,12 +5,13 @@ from html import escape
 
 import numpy as np
 
-from streamhik.calibration.learning.combination import MultiKernel
+from streamhik.calibration.learning.multi_kernel import MultiKernel
 from streamhik.calibration.matching.maps import Scaling
 from streamhik.calibration.matching.templates import Calibration, Template
 
 _RANKS = (np.arange(100_000) + 0.5) / 100_000
 _BINS, _WIDTH, _HEIGHT = 60, 360, 110
+_MUCH = 0.1
 _CUT = 0.001  # of the entries at each end: a few outliers would squeeze the rest into one bar
 
 _STYLE = """
@@ -50,7 +51,7 @@ def page(model: MultiKernel) -> str:
     return f"""<!doctype html>
 <html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">
 <title>Kernel calibration</title><style>{_STYLE}</style>
-<h1>Kernel calibration</h1>{_overview(model)}{_choice(calibration)}
+<h1>Kernel calibration</h1>{_overview(model)}{_comparison(model)}{_choice(calibration)}
 <h2>Histograms</h2>
 <p class=note>Kernel values over pairs of training rows, without the outer {_CUT:.1%} at each end.
 The plots on the right share {shared}.</p>{"".join(kernels)}</html>
@@ -76,8 +77,33 @@ def _overview(model: MultiKernel) -> str:
             f"C = {certificate.C:.4g}, duality gap {certificate.gap:.1e}"
             + ("" if certificate.converged else " (not converged)")
         )
+    if classifier and model.left_out_share:
+        rows["Cost of the landmarks"] = landmark_cost(model)
     cells = (f"<tr><th>{name}<td>{escape(text)}" for name, text in rows.items())
     return f"<table>{''.join(cells)}</table>"
+
+
+def landmark_cost(model: MultiKernel) -> str:
+    count, share = len(model.embedding.landmarks[0].chosen), model.left_out_share or 0
+    advice = " More may raise the accuracy." * (share > _MUCH)
+    return f"{count:,} landmarks leave out about {share:.0%} of the kernel's variance.{advice}"
+
+
+def _comparison(model: MultiKernel) -> str:
+    if not (compared := model.comparison):
+        return ""
+    rows = [
+        (f"{_title(model.calibration, view)}, alone", score, f"{model.weights[view]:.3f}")
+        for view, score in enumerate(compared.alone)
+    ]
+    rows += [("All, plain scaling", compared.scaled, ""), ("All, matched", compared.matched, "")]
+    cells = (f"<tr><td>{escape(name)}<td>{score}<td>{weight}" for name, score, weight in rows)
+    return (
+        f"<h2>Did it help?</h2><p>{'<br>'.join(compared.verdicts())}</p><p class=note>"
+        "Cross-validated accuracy on a sample of the training rows, with its standard error. "
+        "Kernels are averaged. A difference within two standard errors is called noise.</p>"
+        f"<table><tr><th>Kernel<th>Accuracy<th>Weight{''.join(cells)}</table>"
+    )
 
 
 def _choice(calibration: Calibration) -> str:

@@ -11,6 +11,7 @@ from streamhik.calibration.gram.matrices import Combined, Matrix, Tile, tiles
 from streamhik.calibration.gram.recipes import recipe, training_recipe
 from streamhik.calibration.learning.landmarks import Landmarks
 from streamhik.calibration.matching import search
+from streamhik.calibration.matching.tallies import summarize_matrix
 from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
 from streamhik.data.views import View, require_visible
 from streamhik.runtime import progress
@@ -56,7 +57,8 @@ class Tagger:
         samples = [Landmarks.take(matrix, taken, executor)[1] for matrix in recipes]
         units = [float(among.mean(dtype=float)) for among in samples]
         score = partial(_leave_one_out, tags[taken], neighbors, count)
-        calibration = calibrate(recipes, chosen, samples, units, score, exact, seed, executor)
+        summaries = [summarize_matrix(matrix, exact, None, seed, executor) for matrix in recipes]
+        calibration, _ = calibrate(recipes, summaries, chosen, samples, units, score, executor)
         return Tagger(calibration, views, tags)
 
     def nearest(
@@ -144,7 +146,7 @@ def _in_tile(distances: Matrix, count: int, tile: Tile) -> tuple[Tile, np.ndarra
     return tile, _smallest_keys(distances.block(rows, columns), columns.start, count)
 
 
-def _leave_one_out(tags: sp.csr_array, neighbors: int, count: int, among: np.ndarray) -> float:
+def _leave_one_out(tags: sp.csr_array, neighbors: int, count: int, among: np.ndarray) -> np.ndarray:
     np.fill_diagonal(among, np.inf)
     keys = _smallest_keys(among, 0, max(1, min(neighbors, len(among) - 1)))
-    return f1(evaluate(tags, transfer(tags, keys & (2**_COLUMN_BITS - 1), count)))
+    return np.array(f1(evaluate(tags, transfer(tags, keys & (2**_COLUMN_BITS - 1), count))))

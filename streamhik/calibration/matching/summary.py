@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamhik.files.archive import open_archive, write_archive
+from streamhik.files.archive import open_archive, require, write_archive
 from streamhik.runtime.errors import StreamhikError
 
 _KIND, _VERSION = "summary", 1
@@ -191,7 +191,7 @@ class Summary:
         Summary
             As it was saved.
         """
-        with open_archive(path, _KIND, _VERSION) as archive:
+        with open_archive(path, _KIND, _VERSION) as archive, archive.checking_contents():
             return Summary.restore(archive.header, archive.array)
 
     def describe(self) -> dict[str, Any]:
@@ -251,6 +251,17 @@ class Summary:
             As it was saved.
         """
         knots, counts = array(f"{prefix}knots"), array(f"{prefix}counts")
+        require(knots.dtype == np.float32 and counts.dtype == np.int64, "a summary has wrong types")
+        require(
+            knots.ndim == 1 and counts.shape == (2 * len(knots) - 1,), "a summary's shape is wrong"
+        )
+        require(
+            np.isfinite(knots).all() and (knots[1:] > knots[:-1]).all(), "the knots do not rise"
+        )
+        require(
+            counts.min() >= 0 and 0 < counts.sum(dtype=float) < 2**63, "a count is out of range"
+        )
+        require(0 <= fields["rank_error"] < 2, "the rank error is out of range")
         return Summary(knots, counts, fields["rank_error"], fields["exact"])
 
     def _cumulative(self, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

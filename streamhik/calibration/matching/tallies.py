@@ -24,7 +24,6 @@ from streamhik.runtime.threads import Threads
 if TYPE_CHECKING:
     import dask.array as da
 
-EXACT_ENTRIES = 1 << 32
 SAMPLED_PAIRS = 1 << 23  # with the knots below, the fewest that certify a rank error of 1e-3
 _SAMPLED_KNOTS = 16_385
 _FAILURE_CHANCE = 1e-6
@@ -40,7 +39,12 @@ def summarize_matrix(
     seed: int,
     executor: Executor,
     chunks: tuple[int, int] | None = None,
+    most_pairs: int = SAMPLED_PAIRS,
 ) -> Summary:
+    """Unless `pairs` are given, a sample has `most_pairs`."""
+    if exact is None and pairs is None and matrix.pair_cost:
+        exact = math.prod(matrix.shape) <= (1 + matrix.symmetric) * matrix.pair_cost * SAMPLED_PAIRS
+    pairs = most_pairs if pairs is None and exact is False else pairs
     require_visible(matrix.views, executor)
     matrix = matrix.ready(executor)
     sample = partial(_sample_matrix, matrix, seed, executor)
@@ -71,7 +75,7 @@ def _summary(
     if pairs is not None and (exact or not isinstance(pairs, Integral) or pairs < 1):
         raise StreamhikError(f"pairs must be a positive whole number without exact, not {pairs!r}")
     if exact is None:
-        exact = pairs is None and size <= EXACT_ENTRIES
+        exact = pairs is None  # the blocks are made or read either way
     if not exact:
         values = sample(int(pairs or SAMPLED_PAIRS))
         dkw = math.sqrt(math.log(2 / _FAILURE_CHANCE) / (2 * len(values)))
@@ -197,6 +201,18 @@ def _pick(block: FloatRows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
     return entries(block)[i, j]
 
 
+def _delayed_blocks(array: "da.Array") -> np.ndarray:
+    """As `to_delayed`, which arrays lack under query planning."""
+    from dask.core import flatten
+    from dask.delayed import Delayed
+
+    graph, blocks = array.__dask_graph__(), np.empty(array.numblocks, object)
+    layer = array.name if hasattr(graph, "layers") else None
+    for key in flatten(array.__dask_keys__()):
+        blocks[key[1:]] = Delayed(key, graph, layer=layer)
+    return blocks
+
+
 def _sample_array(array: "da.Array", seed: int, threads: Threads, count: int | None) -> np.ndarray:
     import dask
 
@@ -205,7 +221,7 @@ def _sample_array(array: "da.Array", seed: int, threads: Threads, count: int | N
     i, j = matrices.draw_pairs(array.shape, count, seed)
     tops, lefts = (np.cumsum((0, *sizes), dtype=i.dtype) for sizes in array.chunks)
     down, across = tops.searchsorted(i, "right") - 1, lefts.searchsorted(j, "right") - 1
-    i, j, blocks = i - tops[down], j - lefts[across], array.to_delayed()
+    i, j, blocks = i - tops[down], j - lefts[across], _delayed_blocks(array)
     keys = down * len(lefts) + across
     order = np.argsort(keys)
     picks = [
@@ -220,7 +236,7 @@ def _count_array(array: "da.Array", threads: Threads, grid: _Grid) -> _Tally:
 
     leaf = dask.delayed(lambda block: _tally(grid, entries(block)))
     merge = dask.delayed(partial(_merge, grid))
-    level = [leaf(block) for block in array.to_delayed().ravel()]
+    level = [leaf(block) for block in _delayed_blocks(array).ravel()]
     while len(level) > 1:
         level = [merge(*level[at : at + _FAN_IN]) for at in range(0, len(level), _FAN_IN)]
     return level[0].compute(num_workers=threads.count)

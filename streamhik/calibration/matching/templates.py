@@ -10,12 +10,12 @@ from streamhik.calibration.gram.kernels import Kernel
 from streamhik.calibration.gram.matrices import Computed, Stored, combine
 from streamhik.calibration.matching.maps import Map, Matching, Scaling
 from streamhik.calibration.matching.summary import Summary
-from streamhik.calibration.matching.tallies import SAMPLED_PAIRS, summarize_matrix
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 
 Template = int | str  # a view's number, or one of NAMED
+Outcomes = dict[Template, np.ndarray]  # whose mean is a candidate's score
 NAMED = ("cv", "mean", "scaled", "none")
 
 
@@ -50,42 +50,50 @@ def checked_template(template: object, views: int) -> Template:
 
 def calibrate(
     matrices: Sequence[Computed | Stored],
+    summaries: list[Summary],
     template: Template,
     samples: Sequence[np.ndarray],
     units: Sequence[float],
-    score: Callable[[np.ndarray], float],
-    exact: bool | None,
-    seed: int,
+    judge: Callable[[np.ndarray], np.ndarray],
     executor: Executor,
-) -> Calibration:
-    """`samples` are the matrices on some training rows, and `score` rates a combination of them.
+) -> tuple[Calibration, Outcomes]:
+    """`samples` are the matrices on some training rows, and `judge` rates a combination of them.
 
     Plain scaling divides each matrix by its unit.
     """
-    rows = matrices[0].shape[0]
+    outcomes: Outcomes = {}
     if template == "cv" and len(matrices) == 1:
         template = "scaled"
-    if exact is None and template in ("scaled", "none") and rows**2 > SAMPLED_PAIRS:
-        exact = False  # no map depends on the summaries
-    summaries = [summarize_matrix(matrix, exact, None, seed, executor) for matrix in matrices]
-
-    def rate(candidate: Template) -> float:
-        return score(average(samples, _maps(candidate, summaries, units)))
-
-    scores: dict[Template, float] = {}
-    if template == "cv":
+    elif template == "cv":
         varied = [view for view, summary in enumerate(summaries) if summary.min < summary.max]
         if not varied:
             raise StreamhikError("every kernel is constant; expected rows that differ")
         candidates: list[Template] = ["scaled", "mean", *varied]  # ties go to the plainest
-        with progress.stage("choosing the template", len(candidates)) as bar:
-            for candidate, rating in zip(candidates, executor.map(rate, candidates), strict=True):
-                scores[candidate] = rating
-                bar.advance(1)
-        template = max(scores, key=scores.__getitem__)
+        outcomes = judged(candidates, summaries, samples, units, judge, executor)
+        template = max(outcomes, key=lambda candidate: outcomes[candidate].mean())
     names, kernels = [m.views[0].name for m in matrices], [m.kernel for m in matrices]
-    maps = _maps(template, summaries, units)
-    return Calibration(names, kernels, rows, summaries, template, scores, maps)
+    scores = {candidate: float(each.mean()) for candidate, each in outcomes.items()}
+    rows, maps = matrices[0].shape[0], _maps(template, summaries, units)
+    return Calibration(names, kernels, rows, summaries, template, scores, maps), outcomes
+
+
+def judged(
+    candidates: Sequence[Template],
+    summaries: list[Summary],
+    samples: Sequence[np.ndarray],
+    units: Sequence[float],
+    judge: Callable[[np.ndarray], np.ndarray],
+    executor: Executor,
+) -> Outcomes:
+    def rate(candidate: Template) -> np.ndarray:
+        return judge(average(samples, _maps(candidate, summaries, units)))
+
+    outcomes = {}
+    with progress.stage("choosing the template", len(candidates)) as bar:
+        for candidate, outcome in zip(candidates, executor.map(rate, candidates), strict=True):
+            outcomes[candidate] = outcome
+            bar.advance(1)
+    return outcomes
 
 
 def average(blocks: Sequence[np.ndarray], maps: Sequence[Map]) -> np.ndarray:

@@ -1,16 +1,19 @@
 """`streamhik calibrate`."""
 
+import warnings
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhik.cli.common import Result, check_output, job_options, warn_if_short
-from streamhik.cli.reading_options import label_option
+from streamhik.cli.common import Result, check_output, checkpoint_folder, job_options, warn_if_short
+from streamhik.cli.reading_options import label_option, labels_option
+from streamhik.cli.training_options import class_weights, given_flags, weight_pieces
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.options import Options
+from streamhik.svm.options import LOSSES, Options
 
 if TYPE_CHECKING:
-    from streamhik.calibration.learning.combination import MultiKernel
+    from streamhik.calibration.learning.multi_kernel import MultiKernel
 
 
 @click.command()
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 )
 @click.option("--report", metavar="FILE", help="Write an HTML page about the calibration.")
 @click.option("--gram", metavar="ZARR", help="Write the combined training kernel, n x n float32.")
+@click.option("--positive", is_flag=True, help="Write only that kernel's positive part.")
 @click.option("--maps-only", is_flag=True, help="Train no classifier.")
 @click.option(
     "--combine",
@@ -39,24 +43,37 @@ if TYPE_CHECKING:
     help="Equal weights, or learned ones.",
 )
 @click.option("--p", "p", type=float, default=1.5, help="The norm over kernels in mkl, up to 2.")
-@click.option("--landmarks", type=int, default=1000, help="Training rows that span the classifier.")
+@click.option(
+    "--landmarks",
+    type=int,
+    help="Training rows that span the classifier.  [default: from the data]",
+)
 @click.option(
     "--exact/--sampled",
     default=None,
-    help="Count every entry, or sampled pairs.  [default: exact up to 65,536 rows]",
+    help="Count every entry, or sampled pairs.  [default: the quicker]",
 )
 @click.option(
     "-c", "C", type=float, metavar="C", help="Cost of a margin error.  [default: from the kernel]"
 )
+@click.option(
+    "--loss", type=click.Choice(LOSSES), default=Options.loss, help="logistic gives probabilities."
+)
+@click.option(
+    "--class-weight", metavar="WEIGHTS", help="'balanced', or factors on C such as 1=5,-1=1."
+)
+@click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line.")
 @click.option("--tol", type=float, default=Options.tol, help="Stop at this relative duality gap.")
 @click.option(
     "--max-passes", type=int, default=Options.max_passes, help="Stop after this many passes."
 )
-@click.option("--memory", metavar="SIZE", help="Bound on memory while training, such as 2GB.")
+@click.option("--memory", metavar="SIZE", help="Bound on peak memory, such as 2GB.")
 @click.option(
     "--scratch", metavar="FOLDER", help="For converted text, and features that do not fit."
 )
 @label_option
+@labels_option
+@click.option("--resume", is_flag=True, help="Go on from the checkpoint that a stopped run left.")
 @click.option("--seed", type=int, default=Options.seed, help="Of the sampled pairs and landmarks.")
 @click.option(
     "--overwrite/--no-overwrite",
@@ -71,29 +88,40 @@ def calibrate(
     template: str,
     report: str | None,
     gram: str | None,
+    positive: bool,
     maps_only: bool,
     label: str | None,
+    labels_file: str | None,
+    class_weight: str | None,
+    sample_weight: str | None,
+    resume: bool,
     overwrite: bool,
     threads: int | None,
     **flags: Any,
 ) -> Result:
     """Match the kernels of several views of the same rows, combine them, and train a classifier.
 
-    Each VIEW is a store, LIBSVM text, a .npy file or a Zarr array. The labels come from the stores
-    and text among them. OUT gets the maps and the classifier, for `streamhik predict`.
+    Each VIEW is any DATA, a .npy file or a Zarr array. The labels come from the views that have
+    them, or from --labels. OUT gets the maps and the classifier, for `streamhik predict`.
     """
     from streamhik.calibration.gram import writing
     from streamhik.calibration.gram.kernels import Kernel
     from streamhik.calibration.learning import calibration_file, combination
+    from streamhik.calibration.learning.allowance import within
+    from streamhik.calibration.learning.multi_kernel import Settings
     from streamhik.calibration.learning.report import page
-    from streamhik.calibration.learning.view_sets import as_views, paired, single_labels
+    from streamhik.calibration.matching.templates import checked_template
+    from streamhik.calibration.views.sets import as_views, paired, single_labels
+    from streamhik.data.labels import read_labels
     from streamhik.data.views import PathOptions
     from streamhik.files.archive import check_writable
-    from streamhik.files.atomic import atomic_file, check_folder
+    from streamhik.files.atomic import atomic_file, check_file
     from streamhik.files.paths import absolute
+    from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
+    from streamhik.svm.solvers import checkpoint
 
-    settings = combination.Settings(
+    settings = Settings(
         int(template) if template.isdecimal() else template,
         **{name: flags.pop(name) for name in ("combine", "p", "landmarks", "exact")},
     )
@@ -105,29 +133,56 @@ def calibrate(
     check_writable(out, calibration_file.KIND, overwrite=overwrite)
     if report is not None:
         check_output(report, list(views))
-        check_folder(absolute(report))
+        check_file(report)
     if gram is not None:
         writing.check_writable(gram, overwrite)
+    elif positive:
+        warnings.warn("--positive has no effect without --gram", stacklevel=1)
+    if sample_weight and maps_only and template != "cv":
+        warnings.warn("--sample-weight has no effect when no classifier is trained", stacklevel=1)
+    folder = checkpoint_folder(out, options.scratch)
+    job = combination.Job(maps_only, report is not None, checkpoint=folder, resume=resume)
+    combination.check(kernels, settings, options, job, given_flags())
+    checked_template(settings.template, len(paired(kernels, list(views))[0]))
+    weights = None if sample_weight is None else weight_pieces(sample_weight)
+    y = None if labels_file is None else read_labels(labels_file)
 
     executor = choose_executor(threads)
     opened = as_views(list(views), PathOptions(threads, options.scratch, label=label))
     kernels, opened = paired(kernels, opened)
-    labels = None if maps_only and template != "cv" else single_labels(opened)
-    # Views that hold no labels can still be matched to a given template.
-    maps_only = maps_only or (labels is None and template != "cv")
-    model = combination.fit(opened, kernels, labels, settings, options, executor, maps_only)
+    unneeded = maps_only and template != "cv" and report is None
+    labels = None if unneeded else single_labels(opened, y)
+    if labels is None and template != "cv":  # then the views can still be matched to it
+        job = replace(job, maps_only=True)
+    elif labels is not None:
+        options = replace(
+            options, class_weight=class_weights(class_weight, labels.dtype.kind == "U")
+        )
+    model = combination.fit(opened, kernels, labels, weights, settings, options, job, executor)
     calibration_file.save(model, out, overwrite)
     if report is not None:
         with atomic_file(report) as file:
             file.write(page(model).encode(errors="replace"))
     if gram is not None:
-        writing.write_gram(model.gram(opened, opened, executor), gram, overwrite, executor)
+        if model.negative_share and not positive:
+            warnings.warn(
+                f"the kernel in {gram} is indefinite: {model.negative_share:.2%} of its spectrum is"
+                " negative, on which SVM solvers may fail; --positive writes the positive part",
+                stacklevel=1,
+            )
+        opened = within(opened, Budget(options.memory).spare // 2, executor)
+        writing.write_gram(
+            model.gram(opened, opened, executor, positive), gram, overwrite, executor
+        )
+    checkpoint.discard(folder)
     if model.classifier:
         warn_if_short(model.classifier.certificate, options.tol)
     return Result(calibration_file.fields(model), _text(out, model))
 
 
 def _text(out: str, model: "MultiKernel") -> str:
+    from streamhik.calibration.learning.report import landmark_cost
+
     calibration, classifier = model.calibration, model.classifier
     template = calibration.template
     if isinstance(template, int):
@@ -141,6 +196,8 @@ def _text(out: str, model: "MultiKernel") -> str:
     if calibration.scores:
         scores = (f"{name}: {score:.1%}" for name, score in calibration.scores.items())
         lines.append(f"Cross-validated accuracy by template: {', '.join(scores)}")
+    if compared := model.comparison:
+        lines += [f"Each view alone: {', '.join(map(str, compared.alone))}", *compared.verdicts()]
     if classifier is None:
         return "\n".join([*lines, "Only the maps are saved; no classifier was trained."])
     certificate = classifier.certificate
@@ -149,4 +206,4 @@ def _text(out: str, model: "MultiKernel") -> str:
         f"{len(classifier.classes):,} classes, weights {weights}, C = {certificate.C:.4g},"
         f" gap {certificate.gap:.2e} after {certificate.passes} passes"
     )
-    return "\n".join(lines)
+    return "\n".join(lines + [landmark_cost(model)] * bool(model.left_out_share))

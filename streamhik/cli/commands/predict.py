@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from streamhik.cli.common import COUNT, Result, check_output, job_options, warn_of_one_class
-from streamhik.cli.reading_options import label_option, layer_option
+from streamhik.cli.reading_options import label_option, labels_option, layer_option
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
 )
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
 @label_option
+@labels_option
 @layer_option
 @job_options
 def predict(
@@ -55,6 +56,7 @@ def predict(
     memory: str | None,
     row_names: bool,
     label: str | None,
+    labels_file: str | None,
     layer: str | None,
     threads: int | None,
 ) -> Result:
@@ -70,7 +72,6 @@ def predict(
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
     from streamhik.runtime.threads import ONE_THREAD
-    from streamhik.svm.metrics.rule import Rule
     from streamhik.svm.metrics.tally import added
     from streamhik.svm.models.scoring import left_for_rows, open_for, read_within, scoring_map
 
@@ -81,14 +82,26 @@ def predict(
     columns = "scores" if scores else "probabilities" if probabilities or b else None
     executor, budget = choose_executor(threads), Budget(memory) if memory else None
     if kind_of(path) == "calibration":
-        from streamhik.calibration.learning.calibration_file import score_views
+        from streamhik.calibration.learning import allowance, calibration_file
+        from streamhik.calibration.views.sets import single_labels
+        from streamhik.data.views import PathOptions
 
         if row_names or layer:
             raise click.UsageError("--row-names and --layer need a model, not a calibration")
         check_output(output, list(data))
-        classes, scored = score_views(path, list(data), label, executor)
-        text = _text(Rule(classes), columns, threshold, top)
-        batches = (text.batch(values, labels, None) for values, labels in scored)
+        calibration = calibration_file.load(path)
+        if calibration.classifier is None:
+            raise StreamhikError(
+                f"{path} holds only maps; calibrate without --maps-only to predict"
+            )
+        text = _text(calibration.rule, columns, threshold, top)
+        views = calibration.layout.open(list(data), PathOptions(threads, label=label))
+        if budget:
+            executor, views = allowance.for_scoring(budget, views, calibration.embedding, executor)
+        labels = single_labels(views, labels_file)
+        batches = text.of_scores(calibration.scores(views, executor), labels)
+    elif labels_file:
+        raise click.UsageError("--labels is for the views of a calibration")
     else:
         model = read_within(path, budget)
         text = _text(model.rule, columns, threshold, top)

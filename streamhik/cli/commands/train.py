@@ -8,7 +8,13 @@ from typing import Any
 import click
 
 from streamhik.cli.commands.cv import validated
-from streamhik.cli.common import Result, job_options, warn_if_short, warn_of_one_class
+from streamhik.cli.common import (
+    Result,
+    checkpoint_folder,
+    job_options,
+    warn_if_short,
+    warn_of_one_class,
+)
 from streamhik.cli.training_options import as_flags, given_flags, open_flags, training_options
 
 
@@ -87,7 +93,7 @@ def train(
     check_writable(path, "model", overwrite=overwrite)
     start = Start(read_model(earlier, Budget(flags["memory"]).spare // 4) if earlier else None)
     source, options, sample_weight = open_flags(data, earlier=start.model, **flags)
-    folder = _checkpoint_folder(path, options.scratch)
+    folder = checkpoint_folder(path, options.scratch)
     if resume and options.may_match and checkpoint.predates_matching(folder):
         options = replace(options, match_features="no")
     executor, tuned = choose_executor(threads), dict[str, Any]()
@@ -124,16 +130,3 @@ def _default_name(data: str) -> str:
     if is_stream(data) or "*" in data or not (name := os.path.basename(data.rstrip("/"))):
         raise click.UsageError(f"give MODEL after {data}, which has no file name to make one from")
     return f"{name}.model"
-
-
-def _checkpoint_folder(model: str, scratch: str | None) -> str:
-    """A local folder that a later run for the same model finds again."""
-    import hashlib
-    import tempfile
-
-    from streamhik.files.paths import absolute, is_stream, is_url
-
-    if not is_stream(model) and not is_url(absolute(model)):
-        return f"{absolute(model)}.checkpoint"
-    name = hashlib.sha256(model.encode()).hexdigest()[:16]
-    return os.path.join(scratch or tempfile.gettempdir(), f"streamhik-{name}.checkpoint")

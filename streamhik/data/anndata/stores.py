@@ -15,7 +15,7 @@ from streamhik.data.blocks import Block
 from streamhik.data.labels import if_any
 from streamhik.data.matrix import as_matrix, clean_csr, dense_to_csr
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.selection import Selection
+from streamhik.data.names.selection import NoSuchLabel, Selection
 from streamhik.data.stored import Store, StoredLabels
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.folders import Folder
@@ -62,7 +62,7 @@ def chosen_label(names: list[str], selection: Selection, name: str) -> str | Non
         return next((each for each in usual if each in names), None)
     if str(selection.label) not in names:
         has = listed(names, 20) or "none"
-        raise StreamhikError(f"{name}: obs has no column {selection.label!r}; it has {has}")
+        raise NoSuchLabel(f"{name}: obs has no column {selection.label!r}; it has {has}")
     return str(selection.label)
 
 

@@ -19,6 +19,10 @@ _MEANT_FOR = {
 }
 
 
+class NoSuchLabel(StreamhikError):
+    """The data lacks the named column, which among several views another may have."""
+
+
 @dataclass(frozen=True)
 class Selection:
     multilabel: bool = False
@@ -38,7 +42,8 @@ class Selection:
             given = getattr(self, field)
             if field not in allowed and given is not False and as_list(given):
                 flag = field.replace("_", "-")
-                raise StreamhikError(f"--{flag} is for {meant_for}, but {name} is {kind}")
+                error = NoSuchLabel if field == "label" else StreamhikError
+                raise error(f"--{flag} is for {meant_for}, but {name} is {kind}")
 
 
 def as_list(columns: ColumnList) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.selection import ColumnList, Selection, as_list
+from streamhik.data.names.selection import ColumnList, NoSuchLabel, Selection, as_list
 from streamhik.data.tables.cells import Table, Words, look_like_numbers
 from streamhik.data.tables.frame import FrameTable
 from streamhik.runtime import progress
@@ -82,7 +82,7 @@ def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
             number = int(each) if re.fullmatch(r"-?\d{1,9}", each) else 0
             if each not in headers and not 0 < abs(number) <= len(headers):
                 has = f"no header, so give a number from 1 to {len(headers)}"
-                raise StreamhikError(
+                raise (NoSuchLabel if flag == "label" else StreamhikError)(
                     f"--{flag}: {table.name} has no column {each!r}; it has"
                     f" {has if table.headerless else listed(headers, 20)}"
                 )

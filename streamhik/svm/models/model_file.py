@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.names.columns import Columns
-from streamhik.files.archive import Archive, open_archive, write_archive
+from streamhik.files.archive import Archive, open_archive, require, write_archive
 from streamhik.files.paths import PathLike, absolute
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
@@ -82,7 +82,7 @@ def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
 def _read(archive: Archive, url: str, room: int) -> Model:
     header, member = archive.header, archive.numbers
     options, classes = Options.restore(header["options"]), archive.array("classes")
-    _require(
+    require(
         classes.ndim == 1 and bool(len(classes)) != options.regression,
         "it has the wrong number of classes",
     )
@@ -91,9 +91,9 @@ def _read(archive: Archive, url: str, room: int) -> Model:
     problems = 1 if len(classes) == 2 and not multilabel else max(len(classes), 1)
     read_tables = _dense_tables if archive.version == 1 else partial(_banded_tables, url)
     columns = Columns.restore(header["columns"]) if header.get("columns") else None
-    _require(not columns or encoder.features.max(initial=-1) < columns.width, "a name is missing")
+    require(not columns or encoder.features.max(initial=-1) < columns.width, "a name is missing")
     if (width := header.get("indicator_width")) is not None:
-        _require(
+        require(
             classes.dtype.kind == "i" and 0 <= min(classes) <= max(classes) < width,
             "a label is out of range",
         )
@@ -125,25 +125,25 @@ def _encoder(archive: Archive, options: Options) -> Encoder:
     edges = member("edges", np.float32)
     of_interval = member("level_of_interval", np.int32, len(edges) + 1)
     cells = len(values) * max(len(features), 1)
-    _require(0 < cells <= MAX_CELLS and len(values) <= 2 * MAX_LEVELS, "the table is too large")
-    _require(
+    require(0 < cells <= MAX_CELLS and len(values) <= 2 * MAX_LEVELS, "the table is too large")
+    require(
         ((of_interval >= DROPPED) & (of_interval < len(values))).all(), "a level is out of range"
     )
-    _require((np.diff(edges) >= 0).all(), "the edges do not rise")
-    _require((np.diff(np.sort(features), prepend=-1) != 0).all(), "a feature id is repeated")
-    _require(features.min(initial=0) >= 0, "a feature id is out of range")
+    require((np.diff(edges) >= 0).all(), "the edges do not rise")
+    require((np.diff(np.sort(features), prepend=-1) != 0).all(), "a feature id is repeated")
+    require(features.min(initial=0) >= 0, "a feature id is out of range")
     scaling, ranks = Scaling.of(None, options), None
     if options.scales_by_feature:
         divisors = member("peaks", np.float32, len(features))
         unseen = float(header.get("unseen_divisor", 1))
-        _require((divisors > 0).all() and unseen > 0, "a feature's scale is not positive")
+        require((divisors > 0).all() and unseen > 0, "a feature's scale is not positive")
         scaling = Scaling(options.scale_rows, features, divisors, options.tf, unseen)
     if header.get("matched"):
         offsets = member("ranks/offsets", np.int64, len(features) + 1)
         types = zip(Ranks._fields[1:], (np.float32, np.uint8, np.float32, np.float32), strict=True)
         ranks = Ranks(offsets, *(member(f"ranks/{n}", t, int(offsets[-1])) for n, t in types))
-        _require(offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all(), "the offsets do not rise")
-        _require(ranks.levels.max(initial=0) < len(values), "a level is out of range")
+        require(offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all(), "the offsets do not rise")
+        require(ranks.levels.max(initial=0) < len(values), "a level is out of range")
     return Encoder(
         features, Levels(values, edges, of_interval, header["level_unit"]), scaling, ranks
     )
@@ -169,7 +169,7 @@ def _banded_tables(
         sizes.append(held[-1].nbytes)
         if sum(sizes) > room:
             held.clear()
-    _require(sorted(np.concatenate(owners)) == list(range(problems)), "a class has no table")
+    require(sorted(np.concatenate(owners)) == list(range(problems)), "a class has no table")
     read = partial(_band_again, url, archive.header["report"], shape, owners)
     tables = Tables(read, owners, sizes, shape[1], [url])
     if held:
@@ -189,8 +189,3 @@ def _band_again(
     if not (band and np.array_equal(band.problems, owners[number])):
         raise StreamhikError(f"{url} was replaced while it was in use")
     return band
-
-
-def _require(holds: bool | np.bool_, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)

@@ -49,8 +49,6 @@ R = TypeVar("R")
 SHARED_NNZ = 1 << 27
 _RESULT_BYTES = 64 * MB  # a call holds its results until it ends
 _HAND_WORDS = 1 << 24  # that a share deals at a time
-_SHARE_OF_LIMIT = 0.8  # Dask pauses a worker that uses more
-_DASK_BYTES = 40 * MB
 
 
 class Shares:
@@ -200,7 +198,8 @@ class Shares:
             groups, runs = zip(*found, strict=True)
             each = 2 * table_bytes(plan.options.solver, plan.targets.tables * plan.space.size, True)
             group = min(*groups, max(self.budget.spare // each, 1))
-            self._spread = Spread(crew, plan, group, runs, self.budget.spare // LABEL_PART)
+            place = self.budget.spare // LABEL_PART, plan.options.scratch
+            self._spread = Spread(crew, plan.extent, plan.targets.tables, group, runs, place)
 
     def solve(self, plan: Plan, work: Work) -> Iterator[object]:
         """The results of `work`, as they come."""
@@ -332,13 +331,6 @@ def _on_worker(
     """A share within the user's budget and within its worker's limit."""
     from distributed import get_worker
 
-    worker = get_worker()
-    memory = budget.total if budget.named else None
-    if limit := worker.memory_manager.memory_limit:
-        memory = min(int(_SHARE_OF_LIMIT * limit), memory or limit)
-    try:
-        budget = Budget(memory, _DASK_BYTES + source.schema.nbytes).share(portion)
-    except StreamhikError as error:
-        raise StreamhikError(f"worker {worker.address}: {error}") from None
+    worker, budget = get_worker(), budget.on_worker(source.schema.nbytes, portion)
     count = threads.get(worker.address.rpartition(":")[0], worker.state.nthreads)
     return Share(source, options, budget, Threads(count))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from operator import add
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,12 +13,11 @@ from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.crew import Crew, Lost
 from streamhik.svm.encoding.annotations import slices
 from streamhik.svm.placement.dealing import owners
-from streamhik.svm.placement.share import Share
-from streamhik.svm.plan import Plan
 from streamhik.svm.solvers.checkpoint import Recut
 from streamhik.svm.solvers.held import HeldRows
 from streamhik.svm.solvers.reads import AveragedPass, Start, Tables, Totals, read_frozen
 from streamhik.svm.spaces import Space
+from streamhik.svm.streaming.rows import Extent
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -29,17 +28,30 @@ Ending = tuple[Tables, dict[int, Totals]]  # both are sums over shares
 _MEANS = 4  # how often in a pass the shares take the mean of their tables
 
 
+class Member(Protocol):
+    """What each worker keeps."""
+
+    rows: HeldRows
+    read: AveragedPass  # the pass that is under way
+
+
 class Spread:
     """The `Holder` of a crew of shares. The client sees one sum a pass, however many they are."""
 
     working_rows = 0.0
 
     def __init__(
-        self, crew: Crew, plan: Plan, group: int, runs: Sequence[list[slice]], limit: int
+        self,
+        crew: Crew,
+        extent: Extent,
+        tables: int,
+        group: int,
+        runs: Sequence[list[slice]],
+        place: tuple[int, str | None],
     ) -> None:
-        """Alphas past `limit` bytes wait on scratch disk on their way to the shares."""
-        self._crew, self._plan, self._runs, self._limit = crew, plan, runs, limit
-        self.extent, self.group, self.shares = plan.extent, group, len(crew)
+        """`place` is how many bytes of alphas may wait in memory, and the folder for more."""
+        self._crew, self._tables, self._runs, self._place = crew, tables, runs, place
+        self.extent, self.group, self.shares = extent, group, len(crew)
         self._losses = crew.losses
 
     def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
@@ -54,15 +66,15 @@ class Spread:
         ]
         for rows in slices(self.extent.rows, 1 << 18):
             owner = owners(rows, self.shares)
-            alphas = np.empty((len(owner), self._plan.targets.tables), np.float32)
+            alphas = np.empty((len(owner), self._tables), np.float32)
             for share in np.unique(owner):
                 chosen = np.flatnonzero(owner == share)
                 alphas[chosen] = own[share](slice(0, len(chosen)))
             yield alphas
 
     def set_alphas(self, key: int, alphas_of: Callable[[slice], np.ndarray]) -> None:
-        count, shape = self.extent.rows, (self.extent.rows, self._plan.targets.tables)
-        alphas = spillable(shape, np.float32, self._limit, self._plan.options.scratch)
+        count, shape = self.extent.rows, (self.extent.rows, self._tables)
+        alphas = spillable(shape, np.float32, *self._place)
         for rows in slices(count):
             alphas[rows] = alphas_of(rows)
         for share, runs in enumerate(self._runs):
@@ -73,7 +85,7 @@ class Spread:
 
     def sum_alphas(self, space: Space, keys: list[int], bar: progress.Bar) -> dict[int, Totals]:
         self._losses = self._crew.losses
-        sums = [self._crew.start(share, _sum_alphas, keys) for share in range(self.shares)]
+        sums = [self._crew.start(share, _sum_alphas, space, keys) for share in range(self.shares)]
         return self._outcome([self._crew.reduce(_add, sums)], bar)[1]
 
     def averaged_pass(
@@ -82,7 +94,9 @@ class Spread:
         self._require_intact()
         crew, shares = self._crew, range(self.shares)
         sent = crew.beside(0, dict, starts)
-        steps = [crew.reduce(_add, [crew.start(n, _begin, sent, [*seed, n]) for n in shares])]
+        steps = [
+            crew.reduce(_add, [crew.start(n, _begin, space, sent, [*seed, n]) for n in shares])
+        ]
         for left in reversed(range(_MEANS - 1)):
             parts = [crew.start(n, _go_on, steps[-1], self.shares, not left) for n in shares]
             steps.append(crew.reduce(_add, parts))
@@ -120,27 +134,27 @@ class Spread:
         return tables, totals
 
 
-def _on_rows(share: Share, function: Callable[..., R], *arguments: object) -> R:
+def _on_rows(share: Member, function: Callable[..., R], *arguments: object) -> R:
     return function(share.rows, *arguments)
 
 
-def _sum_alphas(share: Share, keys: list[int]) -> Ending:
+def _sum_alphas(share: Member, space: Space, keys: list[int]) -> Ending:
     with progress.stage("sums") as bar:
-        return {}, _for_travel(read_frozen(share.rows, share.plan.space, dict.fromkeys(keys), bar))
+        return {}, _for_travel(read_frozen(share.rows, space, dict.fromkeys(keys), bar))
 
 
-def _begin(share: Share, starts: dict[int, Start], seed: list[int]) -> Ending:
+def _begin(share: Member, space: Space, starts: dict[int, Start], seed: list[int]) -> Ending:
     own = {}
     for key, start in starts.items():
         tables = aligned_zeros(start.tables.shape, np.float32)
         tables[:] = start.tables
         scored = None if start.scored is None else np.require(start.scored, requirements="W")
         own[key] = start._replace(tables=tables, scored=scored)
-    share.read = AveragedPass(share.rows, share.plan.space, own, seed, _MEANS)
+    share.read = AveragedPass(share.rows, space, own, seed, _MEANS)
     return _run(share)
 
 
-def _go_on(share: Share, summed: Ending, shares: int, last: bool) -> Ending:
+def _go_on(share: Member, summed: Ending, shares: int, last: bool) -> Ending:
     for key, own in share.read.tables.items():
         np.divide(summed[0][key], shares, out=own)
     tables, totals = _run(share)[0], share.read.totals
@@ -150,7 +164,7 @@ def _go_on(share: Share, summed: Ending, shares: int, last: bool) -> Ending:
     return tables, _for_travel(totals)
 
 
-def _run(share: Share) -> Ending:
+def _run(share: Member) -> Ending:
     with progress.stage("sweep") as bar:
         share.read.run(bar)
     return share.read.tables, {}

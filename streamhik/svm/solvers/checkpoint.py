@@ -2,12 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.solvers.holder import Holder
 from streamhik.svm.solvers.problem import Problem
 
+R = TypeVar("R")
+
 KIND, VERSION = "checkpoint", 2
-_OURS = re.compile(r"\.?problem-\d+\.checkpoint.*")  # with what a killed write left behind
+_OURS = re.compile(
+    r"\.?(problem|summary|weights)-\d+\.checkpoint.*"
+)  # with what a killed write left behind
 _NUMBERS = ("loss", "alpha_sum", "primal", "dual", "converged")
 # A pass is saved once a second of work is at stake, or some ten times what the writing takes.
 _SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
@@ -33,7 +37,7 @@ class Checkpoint:
             raise StreamhikError(f"{folder} is in the way of the checkpoint folder; move it")
         if not resume:
             discard(folder)
-        self._saved = {key: self._header(key) for key in self._keys()}
+        self._saved = {key: self._header(self._path(key)) for key in self._keys()}
 
     def finished(self, key: int, shape: tuple[int, int]) -> Problem | None:
         """The problem, if an earlier run solved it."""
@@ -48,7 +52,7 @@ class Checkpoint:
 
     def restore(self, problem: Problem, rows: Holder) -> None:
         """Take up the problem where an earlier run left it. Its objectives are found anew."""
-        if problem.key not in self._saved:
+        if self._saved.pop(problem.key, None) is None:
             return
         shape = problem.tables.shape
         with open_archive(self._path(problem.key), KIND, VERSION) as archive:
@@ -101,6 +105,24 @@ class Checkpoint:
                 self._final.add(problem.key)
         self._written = time.monotonic()
 
+    def keep(
+        self, name: str, header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]
+    ) -> None:
+        """Save the result of a stage before the solver's."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path, header = (
+            self._folder / f"{name}.checkpoint",
+            header | {"fingerprint": self._fingerprint},
+        )
+        write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
+
+    def kept(self, name: str, restore: Callable[[Archive], R]) -> R | None:
+        if not (path := self._folder / f"{name}.checkpoint").exists():
+            return None
+        self._header(path)
+        with open_archive(path, KIND, VERSION) as archive, archive.checking_contents():
+            return restore(archive)
+
     def _tables(self, archive: Archive, shape: tuple[int, ...]) -> np.ndarray:
         with archive.checking_contents():
             if archive.version == 1:
@@ -119,15 +141,15 @@ class Checkpoint:
     def _path(self, key: int) -> Path:
         return self._folder / f"problem-{key}.checkpoint"
 
-    def _header(self, key: int) -> dict[str, Any]:
-        with open_archive(self._path(key), KIND, VERSION) as archive, archive.checking_contents():
+    def _header(self, path: Path) -> dict[str, Any]:
+        with open_archive(path, KIND, VERSION) as archive, archive.checking_contents():
             stored = dict(archive.header["fingerprint"])
         for name, value in self._fingerprint.items():
             if stored.get(name) != value:
                 other = "other data" if name == "data" else f"other options ({name} differs)"
                 raise StreamhikError(
                     f"the checkpoint in {self._folder} was made from {other};"
-                    " train without --resume to start again"
+                    " run without --resume to start again"
                 )
         return archive.header
 

@@ -26,7 +26,7 @@ class Solver:
 
     def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
         """The fewest groups that fit, of about equal size."""
-        count = -(-len(keys) // self.rows.group)
+        count = -(-len(keys) // self.rows.group)  # none if no key is left
         return (keys[i * len(keys) // count : (i + 1) * len(keys) // count] for i in range(count))
 
     def solve(
@@ -50,7 +50,6 @@ class Solver:
         passes = Passes(problems, rows, options.tol, self._passes, self._checkpoint)
         unsolved = problems
         if not isinstance(rows, Here) or rows.rows.pages.allotment.accelerated:
-            assert isinstance(space, LevelSpace)
             self._name(problems, accelerated.NAME)
             stiffness = {
                 key: total / max(count, 1) * space.mean_diagonal / self._unit

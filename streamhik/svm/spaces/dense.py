@@ -42,6 +42,7 @@ class DenseKernel(NamedTuple):
 class DenseSpace:
     scale: np.ndarray  # float64: the kernel is sum_j scale[j] x[j] x'[j]
     bias: float
+    mean_diagonal: float = 1.0  # of k(x, x) over the rows, without the bias
 
     @property
     def size(self) -> int:

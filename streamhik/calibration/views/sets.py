@@ -1,18 +1,23 @@
 """Several views of the same rows: their names, their kernels and their labels."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhik.data.labels import Labels, as_labels
+from streamhik.data.labels import Labels, as_labels, read_labels
+from streamhik.data.names.columns import Columns
+from streamhik.data.names.selection import NoSuchLabel
 from streamhik.data.views import PathOptions, View, as_view
 from streamhik.runtime.errors import StreamhikError
 
+T = TypeVar("T")
 
-def as_views(views: Any, options: PathOptions) -> list[View]:
+
+def named_views(views: Any) -> list[tuple[str, Any]]:
     """Several views of the same rows, as a list or a dict, or a single one."""
     if isinstance(views, Mapping):
         named = [(str(name), data) for name, data in views.items()]
@@ -24,15 +29,26 @@ def as_views(views: Any, options: PathOptions) -> list[View]:
         named = [("X", views)]
     if not named:
         raise StreamhikError("expected at least one view")
+    return named
+
+
+def as_views(views: Any, options: PathOptions, likes: Sequence[Columns | None] = ()) -> list[View]:
+    """`likes` has the names that each view had in training. One view is enough to hold labels."""
     opened: dict[object, View] = {}  # a view given twice is converted and sent once
-    result = []
-    for name, data in named:
+    result, refusals = [], []
+    for (name, data), like in zip(named_views(views), chain(likes, repeat(None)), strict=False):
         key = data if isinstance(data, str | os.PathLike) else id(data)
         if key not in opened:
-            opened[key] = as_view(data, name, options)
+            try:
+                opened[key] = as_view(data, name, options._replace(like=like))
+            except NoSuchLabel as refusal:
+                refusals.append(refusal)
+                opened[key] = as_view(data, name, options._replace(like=like, label=None))
         result.append(
             replace(opened[key], name=name) if isinstance(views, Mapping) else opened[key]
         )
+    if len(refusals) == sum(view.is_store for view in opened.values()) > 0:
+        raise refusals[0]
     for view in result:
         if view.shape[0] != result[0].shape[0]:
             raise StreamhikError(
@@ -42,10 +58,13 @@ def as_views(views: Any, options: PathOptions) -> list[View]:
     return result
 
 
-def paired(specs: Any, views: list[View]) -> tuple[list[Any], list[View]]:
+def listed(specs: Any) -> list[Any]:
+    return list(specs) if np.iterable(specs) and not isinstance(specs, str) else [specs]
+
+
+def paired(specs: Any, views: list[T]) -> tuple[list[Any], list[T]]:
     """As many kernels as views. A single one of either serves all of the other."""
-    specs = list(specs) if np.iterable(specs) and not isinstance(specs, str) else [specs]
-    if not specs:
+    if not (specs := listed(specs)):
         raise StreamhikError("expected at least one kernel")
     if len(specs) == 1:
         return specs * len(views), views
@@ -54,36 +73,19 @@ def paired(specs: Any, views: list[View]) -> tuple[list[Any], list[View]]:
     return specs, views * (len(specs) // len(views))
 
 
-def as_in_training(views: object, names: list[str], options: PathOptions) -> list[View]:
-    """A view of new rows for each kernel, given the `names` of the kernels' training views."""
-    distinct = list(dict.fromkeys(names))
-    if isinstance(views, Mapping) and set(map(str, views)) != set(distinct):
-        raise StreamhikError(
-            f"the views are named {', '.join(map(str, views))}; expected {', '.join(distinct)} "
-            "as in training, or a list in that order"
-        )
-    opened = as_views(views, options)
-    if isinstance(views, Mapping):
-        by_name = {view.name: view for view in opened}
-        return [by_name[name] for name in names]
-    if len(opened) == len(distinct) == 1:
-        return opened * len(names)
-    if len(opened) != len(names):
-        raise StreamhikError(
-            f"got {len(opened)} view{'s' * (len(opened) > 1)}; expected {len(names)}, "
-            f"as in training: {', '.join(names)}"
-        )
-    return opened
-
-
 def labels_of(views: list[View], y: object = None, multilabel: bool = False) -> Labels:
     """The labels `y`, or else those that the stores among the views hold, which must agree."""
     rows = views[0].shape[0]
+    if isinstance(y, str | os.PathLike):
+        y = read_labels(os.fspath(y))
     if y is not None:
         return as_labels(y, rows, multilabel)
     found: Any = (None, None)
-    for view in dict.fromkeys(view for view in views if view.is_store):
-        labels: Any = as_labels(view.data.labels, rows, view.data.schema.multilabel)
+    for view in {id(view.data): view for view in views if view.is_store}.values():
+        stored = view.data.labels
+        if getattr(stored, "dtype", None) == np.dtype(object):
+            raise StreamhikError(f"{view.name} lacks some labels; expected one for each row")
+        labels: Any = as_labels(stored, rows, view.data.schema.multilabel)
         if found[0] is None:
             found, first = labels, view
         elif labels[0] is not None and not all(map(np.array_equal, found, labels)):

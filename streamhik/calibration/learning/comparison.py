@@ -1,0 +1,95 @@
+"""Did it help? Each view alone, plain scaling and matching, on a sample of the training rows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamhik.calibration.learning.landmarks import Projection
+from streamhik.calibration.matching.templates import Outcomes, Template
+from streamhik.runtime.budget import RUNTIME, Budget
+from streamhik.runtime.threads import ONE_THREAD
+from streamhik.svm.linear import DenseRows, LinearTrainer
+from streamhik.svm.metrics.rule import Rule
+from streamhik.svm.options import Options
+
+ROWS = 1000
+_FOLDS, _TOL = 3, 1e-2
+_NOISE = 2  # standard errors
+
+
+class Estimate(NamedTuple):
+    mean: float
+    error: float  # its standard error over the rows
+
+    @classmethod
+    def of(cls, outcomes: np.ndarray) -> "Estimate":
+        return cls(float(outcomes.mean()), float(outcomes.std(ddof=1) / len(outcomes) ** 0.5))
+
+    def __str__(self) -> str:
+        return f"{100 * self.mean:.1f}% ± {100 * self.error:.1f}"
+
+
+class Comparison(NamedTuple):
+    """Cross-validated accuracies."""
+
+    alone: list[Estimate]
+    scaled: Estimate
+    matched: Estimate  # to the best template that was tried
+    over_scaled: Estimate  # paired by row, as is the next
+    over_alone: Estimate  # of the combination in use, over the best view
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, alone: Sequence[np.ndarray], used: Template) -> "Comparison":
+        matched = max(
+            (each for t, each in outcomes.items() if t not in ("scaled", "none")), key=np.mean
+        )
+        gains = matched - outcomes["scaled"], outcomes[used] - max(alone, key=np.mean)
+        return cls(
+            [*map(Estimate.of, alone)], *map(Estimate.of, (outcomes["scaled"], matched, *gains))
+        )
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Comparison":
+        def estimate(pair: Sequence[float]) -> Estimate:
+            return Estimate(*map(float, pair))
+
+        return cls(
+            [*map(estimate, stored["alone"])], *(estimate(stored[n]) for n in cls._fields[1:])
+        )
+
+    def verdicts(self) -> list[str]:
+        return [
+            _verdict("Matching", self.over_scaled, "plain scaling"),
+            _verdict("Combining", self.over_alone, "the best view alone"),
+        ]
+
+
+def cross_validate(
+    codes: np.ndarray, weights: np.ndarray | None, options: Options, among: np.ndarray
+) -> np.ndarray:
+    """Which held-out rows the exact SVM on this kernel gets right, times their weights."""
+    folds, right = np.empty(len(codes), int), np.zeros(len(codes))
+    folds[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % _FOLDS
+    quick = Options(bias=1.0, tol=_TOL, seed=options.seed, scratch=options.scratch)
+    for fold in range(min(_FOLDS, len(codes))):
+        fitted, held_out = folds != fold, folds == fold
+        present, local = np.unique(codes[fitted], return_inverse=True)
+        projection = Projection.of(among[np.ix_(fitted, fitted)], extrapolates=False)
+        if len(present) < 2 or projection.spread == 0:
+            continue
+        features = (projection(among[:, fitted]) / math.sqrt(projection.spread)).astype(np.float32)
+        rows = DenseRows.of(features[fitted], local, None if weights is None else weights[fitted])
+        with LinearTrainer(rows, quick, ONE_THREAD, Budget(2 * RUNTIME)) as trainer:
+            linear = trainer.fit(options.C * projection.spread if options.C else 2.0)
+        scores = features[held_out] @ linear.weights.T + linear.intercepts
+        right[held_out] = present[Rule(present).decide(scores)] == codes[held_out]
+    return right if weights is None else right * weights / (weights.mean() or 1)
+
+
+def _verdict(what: str, gain: Estimate, rival: str) -> str:
+    points = f"{100 * gain.mean:+.1f} ± {100 * gain.error:.1f} points against {rival}"
+    if abs(gain.mean) <= _NOISE * gain.error:
+        return f"{what}: {points}, which is noise."
+    return f"{what} {'helps' if gain.mean > 0 else 'harms'}: {points}."

@@ -1,0 +1,94 @@
+"""From a row's views to its landmark features, whose dot products are the combined kernel."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamhik.calibration.gram.matrices import Chosen, Combined, Matrix
+from streamhik.calibration.learning.landmarks import Landmarks, Projection
+from streamhik.calibration.matching.templates import Calibration, average
+from streamhik.data.views import View, require_visible, spans
+from streamhik.runtime import progress
+from streamhik.runtime.executor import Executor
+
+BLOCK_VALUES = 1 << 19  # kernel values against the landmarks, in one task
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The average of the kernels has one projection. Learned weights need one for each."""
+
+    landmarks: list[Landmarks]
+    projections: list[Projection]  # the first files have none
+
+    @classmethod
+    def of(
+        cls,
+        calibration: Calibration,
+        landmarks: list[Landmarks],
+        among: list[np.ndarray],
+        each: bool,
+    ) -> "Embedding":
+        """`among` holds each kernel between the landmarks."""
+        maps = calibration.maps
+        kernels = map(lambda f, K: f(K), maps, among) if each else [average(among, maps)]
+        extrapolates = len(among[0]) < calibration.rows
+        return cls(landmarks, [Projection.of(K, extrapolates) for K in kernels])
+
+    @property
+    def widths(self) -> list[int]:
+        return [projection.basis.shape[1] for projection in self.projections]
+
+    def beside(self, calibration: Calibration, views: list[View]) -> list[Combined]:
+        """Each view's calibrated kernel against the landmarks."""
+        each = zip(self.landmarks, calibration.kernels, views, calibration.maps, strict=True)
+        return [
+            Combined([marks.against(kernel, view, calibration.rows)], [mapping], [1])
+            for marks, kernel, view, mapping in each
+        ]
+
+    def features(
+        self, calibration: Calibration, views: list[View], weights: Sequence[float]
+    ) -> tuple[Callable[..., np.ndarray], int]:
+        """A function of a span of rows, and a good length for one. Each projection has a weight."""
+        groups = self.beside(calibration, views)
+        if len(self.projections) < len(groups):
+            parts = [group.parts[0] for group in groups]
+            groups = [Combined(parts, calibration.maps, [1 / len(parts)] * len(parts))]
+        return partial(_features, groups, self.projections, weights), rows_a_task(groups)
+
+
+def rows_a_task(matrices: Sequence[Matrix]) -> int:
+    step = max(64, BLOCK_VALUES // matrices[0].shape[1])
+    return min(step, *(matrix.chunks[0] for matrix in matrices))
+
+
+def map_rows(
+    task: Callable[[slice], np.ndarray],
+    step: int,
+    views: list[View],
+    stage: str,
+    executor: Executor,
+) -> Iterator[np.ndarray]:
+    require_visible(views, executor)
+    with progress.stage(stage, views[0].shape[0]) as bar:
+        for block in executor.map(task, spans(views[0].shape[0], step)):
+            bar.advance(len(block), len(block))
+            yield block
+
+
+def _features(
+    groups: Sequence[Matrix],
+    projections: list[Projection],
+    weights: Sequence[float],
+    rows: slice,
+    chosen: Chosen = None,
+) -> np.ndarray:
+    parts = []
+    for group, project, weight in zip(groups, projections, weights, strict=True):
+        block = group.block(rows, slice(0, group.shape[1]), chosen)
+        parts.append((project(block) * math.sqrt(weight)).astype(np.float32))
+    return np.hstack(parts)

@@ -1,0 +1,1 @@
+"""Several views of the same rows: opening them, and checking new ones against them."""
