@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -53,7 +54,27 @@ def streamhik() -> None:
     """Histogram-intersection-kernel SVMs for sparse data larger than memory."""
 
 
+class _Forgiving:
+    """A full or closed stderr loses the progress and the warnings, and never the work."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def main() -> None:
+    sys.stderr = _Forgiving(sys.stderr or open(os.devnull, "w"))  # noqa: SIM115
     warnings.showwarning = _show_warning
     # Searching numba's many objects for cycles, at import and at exit, is a third of a short run.
     gc.set_threshold(50_000)

@@ -161,21 +161,18 @@ def weight_pieces(path: str) -> Iterator["np.ndarray"]:
 
 
 def _weights_in(path: str) -> Iterator[float]:
-    import fsspec
+    from streamhik.files.inputs import text_lines
 
-    with fsspec.open(
-        path, "rt", compression="infer", encoding="utf-8-sig", errors="replace", expand=False
-    ) as lines:
-        for number, line in enumerate(lines, 1):
-            text = line.partition("#")[0].strip()
-            if not text:
-                continue
-            try:
-                weight = float(text)
-            except ValueError:
-                weight = math.nan
-            if not 0 <= weight < math.inf:
-                raise StreamhikError(
-                    f"{path}, line {number}: a weight is one number, 0 or more, not {text[:40]!r}"
-                )
-            yield weight
+    for number, line in enumerate(text_lines(path), 1):
+        text = line.partition("#")[0].strip()
+        if not text:
+            continue
+        try:
+            weight = float(text)
+        except ValueError:
+            weight = math.nan
+        if not 0 <= weight < math.inf:
+            raise StreamhikError(
+                f"{path}, line {number}: a weight is one number, 0 or more, not {text[:40]!r}"
+            )
+        yield weight

@@ -87,6 +87,7 @@ class Reader(NamedTuple):
 
     read: Callable[[], Block]
     size: int  # its share of `Source.size`
+    nnz: int = 0  # about how many it gives, if a long row may make that more than was asked
 
 
 class Schema(NamedTuple):
@@ -139,14 +140,28 @@ def map_blocks(
     executor: Executor,
     stage: str,
     nnz: int = BLOCK_NNZ,
+    admit: Callable[[int], None] = lambda excess: None,
 ) -> Generator[R, None, None]:
-    """Yield `function(block)` in row order."""
+    """Yield `function(block)` in row order.
+
+    A long row makes a block larger than `nnz`. Then fewer are read at once, and `admit` may refuse.
+    """
+
+    def weight(reader: Reader) -> int:
+        return max(reader.nnz // nnz, 1)
+
+    def admitted() -> Iterator[Reader]:
+        for reader in source.readers(nnz):
+            if weight(reader) > 1:
+                admit(reader.nnz - nnz)
+            yield reader
+
     batches: Iterator[list[tuple[R, int, int]]]
     if isinstance(executor, Cluster):
         executor.require_visible(source.paths)
         batches = executor.map(partial(_apply_to_part, function, nnz), source.split(TASK_NNZ))
     else:
-        batches = executor.map(lambda reader: [_apply(function, reader)], source.readers(nnz))
+        batches = executor.map(lambda reader: [_apply(function, reader)], admitted(), weight)
     with progress.stage(stage, source.size) as bar:
         for batch in batches:
             for result, rows, size in batch:

@@ -90,7 +90,8 @@ class _Part:
 
     def readers(self, nnz: int) -> Iterator[Reader]:
         for start, stop in self.whole.cuts(self.start, self.stop, nnz):
-            yield Reader(partial(self.whole.block, start, stop), stop - start)
+            last = self.whole.offsets(stop - 1, stop)  # only the last row can overshoot
+            yield Reader(partial(self.whole.block, start, stop), stop - start, last[1] - last[0])
 
     def split(self, nnz: int) -> list[Source]:
         return [self.whole.part(*cut) for cut in self.whole.cuts(self.start, self.stop, nnz)]

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Collection, Sequence
+from io import BytesIO
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from streamhik.files.inputs import locate, text_lines
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -136,17 +138,15 @@ def _from_indicator(y: "np.ndarray | sparray") -> tuple[np.ndarray, np.ndarray]:
 
 def read_labels(path: str) -> np.ndarray:
     """A .npy file, or text with one label a line. They are numbers if most are."""
-    import fsspec
-
-    try:
-        with fsspec.open(path, compression="infer", expand=False) as file:
-            if path.endswith(".npy"):
-                return np.load(file, allow_pickle=False)
-            lines = [line.strip() for line in file.read().decode("utf-8-sig").rstrip().splitlines()]
-    except (ValueError, EOFError) as error:
-        raise StreamhikError(
-            f"{path} is not a .npy file of labels, or UTF-8 text: {error}"
-        ) from None
+    if path.endswith(".npy"):
+        with locate(path)[0].open() as file:
+            try:
+                return np.load(BytesIO(file.read()), allow_pickle=False)
+            except (ValueError, EOFError):
+                raise StreamhikError(f"{path} is not a whole .npy file of labels") from None
+    lines = [line.strip() for line in text_lines(path)]
+    while lines and not lines[-1]:
+        lines.pop()
     numeric = [bool(_NUMBER.fullmatch(line)) for line in lines]
     are_numbers = 2 * sum(numeric) > len(lines)
     for number, (line, is_number) in enumerate(zip(lines, numeric, strict=True), 1):

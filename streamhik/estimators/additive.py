@@ -174,7 +174,7 @@ class AdditiveEstimator(CertifiedEstimator):
             return function(model, block)
         source, executor, budget = self._source(X), choose_executor(self.n_jobs), None
         if self.memory is not None:
-            budget = Budget(self.memory, SCIKIT_LEARN_BYTES)
+            (budget := Budget(self.memory, SCIKIT_LEARN_BYTES)).require()
         if not budget or sum(self._model.tables.sizes) <= budget.spare // 2:
             self._model.tables.hold()
         return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))

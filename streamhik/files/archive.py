@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from streamhik.files.atomic import already_exists, atomic_file, check_folder
-from streamhik.files.paths import PathLike, absolute, filesystem, is_stream, reaching
+from streamhik.files.paths import READ_AHEAD, PathLike, absolute, filesystem, is_stream, reaching
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -57,9 +57,9 @@ def check_writable(path: PathLike, kind: str, *, overwrite: bool) -> None:
     if is_stream(name):
         return
     url = absolute(name)
-    fs, inner = filesystem(url)
     with reaching(url):
         check_folder(url)
+        fs, inner = filesystem(url)
         if not fs.exists(inner):
             return
         found = kind_of(url)
@@ -172,7 +172,7 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator[Archive]:
         raise StreamhikError(f"{name} is not a streamhik {kind}, or its first bytes are damaged")
     if found in STORE_KINDS:
         raise StreamhikError(f"{name} is a {found}, not a {kind}")
-    with fs.open(inner, "rb") as file:
+    with fs.open(inner, "rb", block_size=READ_AHEAD) as file:
         archive = Archive(file, name, kind)
         if archive.kind != kind:
             raise StreamhikError(f"{name} is a {archive.kind}, not a {kind}")

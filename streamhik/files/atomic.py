@@ -15,6 +15,9 @@ from typing import BinaryIO
 from streamhik.files.paths import PathLike, absolute, filesystem, is_stream, is_url, reaching
 from streamhik.runtime.errors import StreamhikError
 
+# Where a file appears at once when its upload ends, and can be created on condition that it is new.
+_WRITABLE = ("s3://", "s3a://", "gs://", "gcs://", "memory://")
+
 
 @contextmanager
 def atomic_file(path: PathLike, *, overwrite: bool = True, tidy: bool = True) -> Iterator[BinaryIO]:
@@ -62,11 +65,22 @@ def already_exists(name: str) -> StreamhikError:
 def check_folder(url: str) -> None:
     """Refuse a destination whose folder or bucket is missing or closed to us."""
     if is_url(url):
+        if not url.startswith(_WRITABLE):
+            cause = (
+                "HTTP is read-only" if url.startswith("http") else "that could not be done safely"
+            )
+            raise StreamhikError(
+                f"cannot write {url}: {cause}; write to a local path, s3:// or gs://"
+            )
         fs, inner = filesystem(url)
-        if url.startswith("http"):
-            raise StreamhikError(f"cannot write {url}: HTTP is read-only")
-        if url.startswith("s3") and not fs.exists(bucket := inner.partition("/")[0]):
-            raise StreamhikError(f"cannot write {url}: there is no bucket {bucket}")
+        bucket, _, key = inner.partition("/")
+        try:  # credentials may be limited to a prefix, or to writing, so ask about nothing else
+            if url.startswith("s3"):
+                fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+        except FileNotFoundError:
+            raise StreamhikError(f"cannot write {url}: there is no bucket {bucket}") from None
+        except PermissionError:
+            pass
         return
     folder = os.path.dirname(os.path.realpath(url))
     if not os.path.isdir(folder):
@@ -108,7 +122,9 @@ def abandoned_drafts(url: str) -> list[str]:
 
 def sync(path: str) -> None:
     """Put a local file, or a folder's list of names, on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    if os.name == "nt" and os.path.isdir(path):  # where a folder cannot be opened
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:

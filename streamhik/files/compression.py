@@ -32,7 +32,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "gzip": gzip.open,
     "bz2": lambda raw: _Streams(raw, bz2.BZ2Decompressor),
     "xz": lambda raw: _Streams(raw, lzma.LZMADecompressor),
-    "zstd": zstd.open,
+    "zstd": lambda raw: zstd.open(raw, options={zstd.DecompressionParameter.window_log_max: 31}),
 }
 _WRITERS: dict[str | None, Callable[[Any], Any]] = {
     None: nullcontext,
@@ -46,6 +46,18 @@ _WRITERS: dict[str | None, Callable[[Any], Any]] = {
 def compression_of(url: str) -> str | None:
     name = url.partition("?")[0] if url.startswith(("http://", "https://")) else url
     return _SUFFIXES.get(os.path.splitext(name)[1].lower())
+
+
+def zstd_window(head: bytes) -> int:
+    """Of the frame that starts so (RFC 8878, section 3.1.1.1). No window outgrows its content."""
+    try:
+        content = zstd.get_frame_info(head).decompressed_size
+    except zstd.ZstdError:  # reading it will name the fault
+        return 0
+    if head[4] & 0x20 or head[:4] != b"\x28\xb5\x2f\xfd":  # one segment, or a skippable frame
+        return content or 0
+    window = (8 + (head[5] & 7)) << (7 + (head[5] >> 3))
+    return min(window, content or window)
 
 
 def compressing(raw: BinaryIO, url: str) -> AbstractContextManager[BinaryIO]:
@@ -72,6 +84,11 @@ def decompressing(raw: BufferedIOBase, url: str, name: str) -> Callable[[int], b
         except (MemoryError, StreamhikError):
             raise
         except Exception as error:  # each library has its own class
+            if "memory" in str(error):
+                raise StreamhikError(
+                    f"{name}: its {compression} window does not fit in memory; compress it again"
+                    " with a smaller one, as without --long"
+                ) from None
             raise StreamhikError(f"{name} is damaged or not {compression} data: {error}") from None
         return text
 

@@ -4,18 +4,22 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamhik.files import atomic
 from streamhik.files.paths import PathLike, absolute, filesystem, is_stream, is_url, reaching
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.threads import Threads
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
 ROOT = "zarr.json"
 
+_KEEP = ".keep"  # ends the name of a marker beside a finished draft that waits for its user
 _WAITERS = Threads(16)  # they wait for a disk or a network, and use no core
 
 
@@ -32,7 +36,12 @@ class Folder:
 
     def __init__(self, url: str, name: str | None = None) -> None:
         self.url, self.name = url, name or url
-        self.fs, self.path = filesystem(url)
+        self.path = filesystem(url)[1]
+
+    @property
+    def fs(self) -> "AbstractFileSystem":
+        """Not kept, since a forked child needs its own. fsspec keeps one for each process."""
+        return filesystem(self.url)[0]
 
     def __reduce__(self) -> tuple[type["Folder"], tuple[str, str]]:
         return Folder, (self.url, self.name)
@@ -68,8 +77,12 @@ class Folder:
             self.fs.rm_file(f"{self.path}/{ROOT}")
         if not is_url(self.url):
             shutil.rmtree(self.path, ignore_errors=True)
-        elif files := self.fs.find(self.path):
-            self.fs.rm(files)
+        else:
+            self.remove_files(self.files())
+
+    def remove_files(self, keys: Iterable[str]) -> None:
+        """One by one, since fsspec's `rm` takes each path as a pattern."""
+        list(_WAITERS.map(self.fs.rm_file, [f"{self.path}/{key}" for key in keys]))
 
     def attributes(self) -> dict[str, Any]:
         """Those of the root, if there is one."""
@@ -110,9 +123,9 @@ def destination(path: PathLike, kind: FolderKind, overwrite: bool) -> Folder:
     name, url = os.fspath(path), absolute(path)
     if is_stream(name):
         raise StreamhikError(f"a {kind.name} is a folder, so it cannot be written to {name}")
-    target = Folder(url if is_url(url) else os.path.realpath(url), name)
     with reaching(url):
         atomic.check_folder(url)
+        target = Folder(url if is_url(url) else os.path.realpath(url), name)
         check_outside_stores(path)
         _check_replaceable(target, kind, overwrite)
     return target
@@ -125,7 +138,8 @@ def published(path: PathLike, kind: FolderKind, overwrite: bool) -> Iterator[Fol
     with reaching(target.url), atomic.naming(target.name):
         for abandoned in atomic.abandoned_drafts(target.url):
             # After a failed copy, the draft that the root names is the only whole one.
-            if os.path.basename(abandoned) != os.path.basename(target.mark().get("draft", "")):
+            named = os.path.basename(abandoned) == os.path.basename(target.mark().get("draft", ""))
+            if not named and not target.fs.exists(Folder(abandoned).path + _KEEP):
                 Folder(abandoned).remove()
         draft = Folder(atomic.draft_name(target.url), target.name)
         try:
@@ -191,37 +205,41 @@ def _copy(draft: Folder, target: Folder, kind: FolderKind, overwrite: bool) -> N
     def copy_file(key: str) -> None:
         fs.cp_file(f"{draft.path}/{key}", f"{target.path}/{key}")
 
-    try:
-        with _locked(target):
+    with _locked(target, draft, kind):
+        try:
             replacing = _check_replaceable(target, kind, overwrite)
             keys = draft.files() - {ROOT}
             stale = target.files() - {ROOT, *keys}
             try:
                 started = True
                 target.write(ROOT, unfinished_root(kind, draft=draft.url))
-                if stale:
-                    fs.rm([f"{target.path}/{key}" for key in stale])
+                target.remove_files(stale)
                 list(_WAITERS.map(copy_file, keys))
                 target.write(ROOT, draft.read(ROOT))
                 started = False
             finally:
                 if started and not replacing:
                     target.remove()
-    finally:
-        if not (started and replacing):  # or else the draft is the only whole copy
-            draft.remove()
+        finally:
+            if not (started and replacing):  # or else the draft is the only whole copy
+                draft.remove()
 
 
 @contextmanager
-def _locked(target: Folder) -> Iterator[None]:
+def _locked(target: Folder, draft: Folder, kind: FolderKind) -> Iterator[None]:
     lock = f"{target.path}.lock"
     try:
         target.fs.pipe_file(lock, b"streamhik", mode="create")
-    except OSError:
-        if not target.fs.exists(lock):
-            raise
+    except Exception as error:
+        cause = f"{target.url}.lock cannot be written ({' '.join(str(error).split())})"
+        with suppress(Exception):
+            target.fs.pipe_file(draft.path + _KEEP, b"streamhik")
+            if target.fs.exists(lock):
+                cause = f"another writer is finishing {target.name}"
+                cause += f"; if none runs, delete {target.url}.lock"
         raise StreamhikError(
-            f"another writer is finishing {target.name}; if none runs, delete {target.url}.lock"
+            f"{cause}. The {kind.name} is whole and can be used at {draft.url} ; to finish, copy"
+            f" its files to {target.url}, with {ROOT} last, and delete it and its {_KEEP} file"
         ) from None
     try:
         yield

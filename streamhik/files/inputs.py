@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from io import BufferedIOBase, BytesIO
-from typing import NamedTuple, cast
+from io import BufferedIOBase, BytesIO, TextIOWrapper
+from typing import Any, NamedTuple, cast
 
 from streamhik.files.atomic import naming
 from streamhik.files.bundles import is_bundle, unpacked
-from streamhik.files.compression import compression_of
-from streamhik.files.paths import absolute, filesystem, is_stream, is_url, reaching
+from streamhik.files.compression import compression_of, zstd_window
+from streamhik.files.paths import READ_AHEAD, absolute, filesystem, is_stream, is_url, reaching
+from streamhik.files.web import open_web
 from streamhik.runtime.errors import StreamhikError
 
 HEAD_BYTES = 1 << 16
@@ -39,6 +40,7 @@ class InputFile:
     url: str
     stop: int | None
     start: int = 0
+    version: object = None  # as it was found, if the filesystem tells
 
     @property
     def packed(self) -> bool:
@@ -68,15 +70,32 @@ class InputFile:
             opened: AbstractContextManager[BufferedIOBase]
             if self.url == "-":
                 opened = nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
+            elif self.url.startswith("http"):
+                opened = open_web(self.url)
             elif is_url(self.url):
                 fs, path = filesystem(self.url)
-                options = {"block_size": 0} if self.url.startswith("http") else {}
                 cache = "none" if self.seekable else "readahead"
-                opened = fs.open(path, "rb", cache_type=cache, **options)
+                opened = fs.open(path, "rb", cache_type=cache, block_size=READ_AHEAD)
             else:
                 opened = open(self.url, "rb")  # noqa: SIM115
             with opened as file:
                 yield file
+            self.require_unchanged()
+
+    def require_unchanged(self) -> None:
+        """Rows from two versions of a file would give a model of neither."""
+        if self.version is not None:
+            with reaching(self.url):
+                if _version(_info(self.url)) != self.version:
+                    raise StreamhikError(f"{self.name} changed while it was being read")
+
+    @property
+    def window_bytes(self) -> int:
+        """Of the content, that decompressing it keeps in memory."""
+        if compression_of(self.url) != "zstd" or is_stream(self.url):
+            return 0
+        with self.open() as raw:
+            return zstd_window(raw.read(32))
 
     @contextmanager
     def stream(self) -> Iterator[Stream]:
@@ -162,13 +181,17 @@ def locate(name: str) -> list[InputFile]:
     fs, path = filesystem(url)
     try:
         with reaching(url):
-            info = fs.info(path if is_url(url) else os.path.realpath(path))
+            info = _info(url)
     except (FileNotFoundError, NotADirectoryError) as error:
         if error.__cause__ and url.startswith("http"):
             raise StreamhikError(f"cannot reach {name}: {error.__cause__}") from None
         raise StreamhikError(f"{name}: no such file or store") from None
     if info["type"] != "directory":
-        return [InputFile(name, url, info["size"])]
+        return [
+            InputFile(
+                name, url, info["size"], version=None if url.startswith("http") else _version(info)
+            )
+        ]
     with reaching(url):
         entries = [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
     if "_temporary" in entries and "_SUCCESS" not in entries:
@@ -181,6 +204,30 @@ def locate(name: str) -> list[InputFile]:
         )
     parts.sort(key=_by_number)
     return [file for part in parts for file in locate(f"{name.rstrip('/')}/{part}")]
+
+
+def text_lines(name: str) -> Iterator[str]:
+    """Of a small file, such as one of weights, from wherever data may come."""
+    for file in locate(name):
+        with file.stream() as stream:
+            yield from TextIOWrapper(_Readable(stream.read), "utf-8-sig", "replace")  # type: ignore[type-var]
+
+
+class _Readable(BufferedIOBase):
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self.read1 = read  # type: ignore[assignment]
+
+    def readable(self) -> bool:
+        return True
+
+
+def _info(url: str) -> dict[str, Any]:
+    fs, path = filesystem(url)
+    return fs.info(path if is_url(url) else os.path.realpath(path))
+
+
+def _version(info: dict[str, Any]) -> object:
+    return info["size"], info.get("ETag") or info.get("mtime")
 
 
 def _by_number(name: str) -> str:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
+READ_AHEAD = 4 << 20  # of a remote file; s3fs would take 50 MiB, outside any budget
+
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)$|/dev/fd/|/proc/self/fd/")
 
@@ -46,7 +48,7 @@ def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
         # Other processes write there too, so a remembered listing would be wrong.
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        fix = "install streamhik[s3]" if url.startswith("s3") else error
+        fix = next((f"install streamhik[{x}]" for x in ("s3", "http") if url.startswith(x)), error)
         raise StreamhikError(f"cannot open {url}: {fix}") from None
 
 

@@ -4,16 +4,17 @@ import json
 import math
 import os
 import tempfile
-import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.threads import Lock
 
 Key = int | tuple[int | str, ...]
 Spans = Iterable[tuple[int, int]]  # the offset and size in a file of each next part of an array
@@ -29,6 +30,7 @@ class ScratchFile:
             os.makedirs(self._folder, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             self._file.truncate(size)
+        self._lock = Lock()
         self.close = weakref.finalize(self, self._file.close)
 
     def write(self, array: np.ndarray, offset: int) -> None:
@@ -38,11 +40,19 @@ class ScratchFile:
         return self.gather(array, [(offset, array.nbytes)])
 
     def scatter(self, array: np.ndarray, spans: Spans) -> None:
-        self._move(os.pwritev, array, spans)
+        self._move(getattr(os, "pwritev", partial(self._seeking, self._file.write)), array, spans)
 
     def gather(self, array: np.ndarray, spans: Spans) -> np.ndarray:
-        self._move(os.preadv, array, spans)
+        self._move(getattr(os, "preadv", partial(self._seeking, self._file.readinto)), array, spans)
         return array
+
+    def _seeking(
+        self, call: Callable[[memoryview], int], _: int, parts: list[memoryview], at: int
+    ) -> int:
+        """For Windows. Elsewhere it would be slower, and forked processes would share the place."""
+        with self._lock:
+            self._file.seek(at)
+            return call(parts[0])
 
     def _move(self, call: Callable[..., int], array: np.ndarray, spans: Spans) -> None:
         raw, file, at = array.reshape(-1).view(np.uint8).data, self._file.fileno(), 0
@@ -155,7 +165,7 @@ class ScratchArrays:
 
     def __init__(self, limit: int, folder: str | None) -> None:
         self._limit, self._folder = limit, folder
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._held: dict[Key, np.ndarray] = {}
         self._stored: dict[Key, tuple[int, tuple[int, ...], np.dtype]] = {}
         self._file: ScratchFile | None = None

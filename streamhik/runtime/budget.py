@@ -13,17 +13,23 @@ RUNTIME = 260 * MB  # Python, NumPy, zarr and numba, at its peak while it compil
 _SHARE_OF_LIMIT = 0.8  # Dask pauses a worker that uses more
 _DASK_BYTES = 40 * MB
 _LEAST_SPARE = 32 * MB
-_ADVISED_SPARE = 110 * MB  # enough for all but data with millions of rows or features
+
+
+class TooSmall(StreamhikError):
+    """A budget is."""
 
 
 class Budget:
     def __init__(self, memory: int | str | None, reserved: int = 0) -> None:
-        self.total = parse_memory(memory)
+        """It may leave nothing spare. Whoever knows the work refuses it, with a size that works."""
+        self.total = parse_memory(memory, RUNTIME + reserved)
         self.named = memory is not None
         self._taken = RUNTIME + reserved
         self.spare = self.total - self._taken
-        if self.spare < _LEAST_SPARE:
-            raise self.too_small(_ADVISED_SPARE, "for Python, numba and a table")
+
+    def require(self, spare: int = 0, purpose: str = "for Python, numba and a table") -> None:
+        if self.spare < (spare := max(spare, _LEAST_SPARE)):
+            raise self.too_small(spare, purpose)
 
     def less(self, size: int) -> "Budget":
         """The budget once the caller holds `size` more bytes."""
@@ -45,13 +51,17 @@ class Budget:
         if limit := worker.memory_manager.memory_limit:
             memory = min(int(_SHARE_OF_LIMIT * limit), memory or limit)
         try:
-            return Budget(memory, _DASK_BYTES + reserved).share(portion)
-        except StreamhikError as error:
-            raise StreamhikError(f"worker {worker.address}: {error}") from None
+            return Budget(memory, reserved).for_worker(portion)
+        except TooSmall as error:
+            raise TooSmall(f"worker {worker.address}: {error}") from None
 
-    def too_small(self, spare: int, purpose: str) -> StreamhikError:
+    def for_worker(self, portion: float) -> "Budget":
+        self.require(_DASK_BYTES + _LEAST_SPARE)
+        return self.less(_DASK_BYTES).share(portion)
+
+    def too_small(self, spare: int, purpose: str) -> TooSmall:
         have = format_memory(self.total)
         budget = f"a memory budget of {have}" if self.named else f"the {have} of free memory"
-        return StreamhikError(
+        return TooSmall(
             f"{budget} is too small {purpose}; give at least {format_memory(self._taken + spare)}"
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import streamhik
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.memory import reuse_freed_memory
+from streamhik.runtime.memory import reusing_freed_memory
 from streamhik.runtime.threads import Threads, in_order
 
 if TYPE_CHECKING:
@@ -82,12 +82,17 @@ class Cluster:
             except ImportError:
                 return None
 
+        # An adaptive cluster starts workers only for a task that waits, perhaps in a long queue.
+        demand = None if self.slots() else self.client.submit(int, pure=False)
+        adaptive = getattr(self.client.cluster, "_adaptive", None)
         try:
-            self.client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
+            self.client.wait_for_workers(1, timeout=None if adaptive else _WORKER_WAIT_SECONDS)
         except TimeoutError:
             raise StreamhikError(
                 f"no worker joined the cluster in {_WORKER_WAIT_SECONDS} s"
             ) from None
+        finally:
+            del demand
         for worker, found in self.client.run(version, on_error="ignore").items():
             if found != streamhik.__version__:
                 has = f"streamhik {found}" if found else "no streamhik"
@@ -116,7 +121,6 @@ def _run(function: Callable[..., R], *arguments: object) -> R:
     """Dask cannot interrupt a task, so a long one looks for its cancellation as it advances."""
     from distributed import get_worker
 
-    reuse_freed_memory()
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -132,7 +136,10 @@ def _run(function: Callable[..., R], *arguments: object) -> R:
             _notes[task.key] = f"{self._name}, {text}"
 
     try:
-        with progress.shown_by(lambda name, total: nullcontext(Watch(name))):
+        with (
+            reusing_freed_memory(),
+            progress.shown_by(lambda name, total: nullcontext(Watch(name))),
+        ):
             return function(*arguments)
     finally:
         _notes.pop(task.key, None)

@@ -1,20 +1,15 @@
 """What the inner loops need from the compiler. LLVM lowers each for the processor at hand."""
 
-import gc
-import zlib
 from collections.abc import Callable
-from functools import cache, wraps
-from pathlib import Path
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, njit, types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
-from numba.cpython.unsafe import numbers
 
-from streamhik.runtime.memory import return_freed_memory
+from streamhik.runtime.kernel_cache import keep_on_disk
 
 # Kernels allocate nothing, so they can do without numba's reference counts.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -24,7 +19,6 @@ inlined: Decorator = njit(forceinline=True, **_INNER)  # called from kernels alo
 viewing: Decorator = njit(inline="always", **_INNER)  # may return a view of its argument
 summing: Decorator = njit(fastmath={"reassoc", "contract"}, **_INNER)  # free to reorder its sums
 intrinsic: Decorator = extending.intrinsic
-trailing_zeros: Any = numbers.trailing_zeros
 
 # An unsigned index spares numba's check for a negative one.
 u64: Any = np.uint64
@@ -37,7 +31,7 @@ _methods: set[str] = set()
 def compiled(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls. It releases the GIL, and its machine code is kept on disk."""
     kernel: Any = njit(nogil=True, **_FLAGS)(function)
-    kernel._cache = _Cache(function)
+    keep_on_disk(kernel, function)
     return kernel
 
 
@@ -50,29 +44,6 @@ def method(function: F) -> F:
         flags: dict[str, Any] = {"jit_options": {"forceinline": True, **_INNER}, "strict": False}
         extending.overload_method(types.BaseNamedTuple, name, **flags)(find)
     return function
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """numba would first load its whole compiler and SciPy, which doubles the start-up time."""
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        """The compiler has just run, and its garbage would count against the memory budget."""
-        super().save_overload(sig, data)
-        gc.collect()
-        return_freed_memory()
-
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        """numba watches only the kernel's own file, and would miss a change in an inlined one."""
-        return super()._index_key(sig, codegen), _inlined_sources()
-
-
-@cache
-def _inlined_sources() -> int:
-    sources = (path.read_bytes() for path in Path(__file__).parents[1].rglob("*.py"))
-    return sum(zlib.crc32(source) for source in sources if b"runtime.compiler import" in source)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -100,6 +71,14 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, keep, data])
 
     return types.void(array, types.uint64), build
+
+
+@intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return bits(bits), build
 
 
 @intrinsic

@@ -1,5 +1,6 @@
 """Where a job's maps run. An entry point chooses once, and passes its choice down."""
 
+import math
 import os
 import sys
 from contextlib import suppress
@@ -7,9 +8,11 @@ from numbers import Integral
 
 from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.threads import Threads
+from streamhik.runtime.threads import Threads, after_fork
 
 Executor = Threads | Cluster
+
+_inherited: list[object] = []  # clients
 
 
 def choose_executor(n_jobs: int | None = None) -> Executor:
@@ -17,13 +20,14 @@ def choose_executor(n_jobs: int | None = None) -> Executor:
     threads = choose_threads(n_jobs)
     if "distributed" in sys.modules and not (_in_dask_task() or _in_joblib_worker()):
         with suppress(ValueError):  # no client is open
-            return Cluster(sys.modules["distributed"].default_client(), threads)
+            if (client := sys.modules["distributed"].default_client()) not in _inherited:
+                return Cluster(client, threads)
     return threads
 
 
 def choose_threads(n_jobs: int | None = None) -> Threads:
     """`n_jobs` counts as in joblib, where -1 is every core. By default, the caller's share."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = _cores()
     if n_jobs is not None:
         if not isinstance(n_jobs, Integral) or n_jobs == 0:
             raise StreamhikError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}")
@@ -37,6 +41,20 @@ def choose_threads(n_jobs: int | None = None) -> Threads:
     return Threads(1 if _in_joblib_worker() else cores)
 
 
+def _cores() -> int:
+    """That the process may run on, or fewer under a quota on any of its cgroups."""
+    import proclimits
+
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
+
+
+def _leave_the_client_behind() -> None:
+    """Its connections and its thread are the parent's, so a forked child would wait for ever."""
+    with suppress(KeyError, ValueError):
+        _inherited.append(sys.modules["distributed"].default_client())
+
+
 def _in_dask_task() -> bool:
     with suppress(KeyError, ValueError):
         return bool(sys.modules["distributed"].get_worker())
@@ -46,3 +64,6 @@ def _in_dask_task() -> bool:
 def _in_joblib_worker() -> bool:
     parallel = sys.modules.get("joblib.parallel")
     return bool(parallel and parallel.get_active_backend()[0].nesting_level)
+
+
+after_fork(_leave_the_client_behind)

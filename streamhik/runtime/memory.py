@@ -1,8 +1,10 @@
 """How much memory a job may use."""
 
 import ctypes
+import os
 import sys
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import humanfriendly
@@ -11,18 +13,17 @@ from streamhik.runtime.errors import StreamhikError
 
 _SHARE_OF_FREE = 0.8
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_CGROUP = Path("/sys/fs/cgroup")
-# The folder, limit, use, and the part of the use that is idle page cache: version 2, then 1.
-_CGROUP_FILES = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
+_DEFAULT_MMAP_THRESHOLD = 128 << 10
+_tasks: list[None] = []  # that reuse freed memory now
 
 
-def parse_memory(value: int | str | None) -> int:
-    """Bytes, from a number or a size such as "2GB". `None` is most of what is free now."""
+def parse_memory(value: int | str | None, allowed_for: int = 0) -> int:
+    """Bytes, from a number or a size such as "2GB". `None` is most of what is free now.
+
+    Up to `allowed_for` bytes that the process already holds are part of that, and count as free.
+    """
     if value is None:
-        allowed = int(_SHARE_OF_FREE * free_memory())
+        allowed = int(_SHARE_OF_FREE * free_memory(allowed_for))
         # Round down coarsely: the budget shapes a streamed fit, and reruns should repeat it.
         step = 1 << max(allowed.bit_length() - 3, 0)
         return allowed // step * step
@@ -37,39 +38,42 @@ def format_memory(size: int) -> str:
     return f"{-(-size // 10**6)}MB" if size >= 10**6 else f"{size} bytes"
 
 
-def free_memory() -> int:
-    """What the machine has free, or less under a container's or the process's own limit."""
+def free_memory(allowed_for: int = 0) -> int:
+    """What the machine has free, or less under a limit on the process or any of its cgroups."""
+    import proclimits
     import psutil
 
-    free = [psutil.virtual_memory().available]
-    if sys.platform == "linux":
-        rlimit = psutil.Process().rlimit(psutil.RLIMIT_DATA)[0]
-        free += [rlimit] if rlimit != psutil.RLIM_INFINITY else []
-        free += container_free(_CGROUP)
-    return min(free)
-
-
-def container_free(root: Path) -> list[int]:
-    free = []
-    for name, limit, used, idle in _CGROUP_FILES:
-        folder = root / name
-        try:
-            stats = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            room = int((folder / limit).read_text()) - int((folder / used).read_text())
-            free.append(max(room + int(stats[idle]), 0))
-        except (OSError, ValueError, KeyError):  # the other version, or no limit ("max")
-            continue
+    process, group = psutil.Process(), proclimits.get_memory_budget()
+    free = min(psutil.virtual_memory().available, group.available if group else sys.maxsize)
+    free += min(process.memory_info().rss, allowed_for)
+    if sys.platform == "linux" and (limit := process.rlimit(psutil.RLIMIT_DATA)[0]) >= 0:
+        return min(free, limit)
     return free
 
 
-def reuse_freed_memory() -> None:
-    """Dask's workers hand every freed buffer back at once, and so fault in each block anew.
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Dask has its workers hand every freed buffer back at once, so each block faults in anew.
 
-    That takes longer than the work on the block. These are the limits that glibc itself grows to.
+    That takes longer than the work on the block. While our tasks run, the limits are those that
+    glibc itself grows to. Then they are Dask's again, since it manages memory by what it measures.
     """
-    if mallopt := _glibc("mallopt"):
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+    names = "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"
+    trim, mmap = (os.environ.get(name, "") for name in names)
+    if not (trim.isdecimal() and (mallopt := _glibc("mallopt"))):
+        yield
+        return
+    _tasks.append(None)
+    mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+    try:
+        yield
+    finally:
+        _tasks.pop()
+        if not _tasks:
+            mallopt(_M_MMAP_THRESHOLD, int(mmap) if mmap.isdecimal() else _DEFAULT_MMAP_THRESHOLD)
+            mallopt(_M_TRIM_THRESHOLD, int(trim))
+            return_freed_memory()
 
 
 def keep_freed_memory(size: int) -> None:

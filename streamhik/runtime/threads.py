@@ -1,10 +1,13 @@
 """An ordered map on this process's threads."""
 
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakSet
 
 from streamhik.runtime import progress
 
@@ -15,6 +18,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def _one(_: object) -> int:
+    return 1
+
+
 @dataclass(frozen=True)
 class Threads:
     count: int
@@ -23,13 +30,20 @@ class Threads:
     def local(self) -> "Threads":
         return self
 
-    def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
-        """Yield `function(item)` in order, with only a few tasks and results alive at a time."""
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], weight: Callable[[T], int] = _one
+    ) -> Generator[R, None, None]:
+        """Yield `function(item)` in order, with only a few tasks and results alive at a time.
+
+        An item with a `weight` takes the place of so many.
+        """
         if self.count == 1:  # then each result is out before the next item is waited for
             yield from (_silently(function, item) for item in items)
             return
         with ThreadPoolExecutor(self.count) as pool:
-            yield from in_order(lambda item: pool.submit(function, item), items, self.count + 1)
+            yield from in_order(
+                lambda item: pool.submit(function, item), items, self.count + 1, weight
+            )
 
     def require_visible(self, paths: Sequence[str]) -> None:
         """Threads see what the process sees."""
@@ -63,16 +77,53 @@ def _silently(function: Callable[[T], R], item: T) -> R:
 
 
 def in_order(
-    start: Callable[[T], "Future[R] | distributed.Future[R]"], items: Iterable[T], window: int
+    start: Callable[[T], "Future[R] | distributed.Future[R]"],
+    items: Iterable[T],
+    window: int,
+    weight: Callable[[T], int] = _one,
 ) -> Generator[R, None, None]:
     running: deque[Future[R] | distributed.Future[R]] = deque()
+    weights: deque[int] = deque()
     try:
         for item in items:
+            weights.append(weight(item))
             running.append(start(item))
-            if len(running) >= window:
+            while sum(weights) >= window:
+                weights.popleft()
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
         for future in running:
             future.cancel()
+
+
+class Lock:
+    """A lock that a forked child finds free, even if a thread of its parent held it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        _locks.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def __reduce__(self) -> tuple[type["Lock"], tuple[()]]:
+        return Lock, ()
+
+
+def after_fork(action: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=action)
+
+
+def _free_the_locks() -> None:
+    for lock in _locks:
+        lock._lock = threading.Lock()
+
+
+_locks: WeakSet[Lock] = WeakSet()
+after_fork(_free_the_locks)

@@ -1,11 +1,14 @@
 """How near the optimum a fit is."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
 def relative_gap(primal: float, dual: float) -> float:
     """No model's objective is below `dual`, so this bounds the relative distance to the best."""
+    if not math.isfinite(primal - dual):
+        return math.inf
     return float(max(primal - dual, 0.0) / primal) if primal > 0 else 0.0
 
 
@@ -27,12 +30,10 @@ class Certificate:
 
     @classmethod
     def join(cls, reports: Iterable["Certificate"]) -> "Certificate":
-        """One certificate for groups of problems that were solved one after another."""
+        """One certificate for groups of problems. Passes and earlier gaps are the slowest one's."""
         parts = list(reports)
-        passes, history = 0, []
-        for part in parts:
-            history += [(passes + number, gap) for number, gap in part.history]
-            passes += part.passes
+        slowest = max(parts, key=lambda part: part.passes)
         primal, dual = sum(part.primal for part in parts), sum(part.dual for part in parts)
-        history[-1:] = [(passes, relative_gap(primal, dual))]
-        return cls(parts[0].C, passes, primal, dual, all(p.converged for p in parts), history)
+        history = [*slowest.history[:-1], (slowest.passes, relative_gap(primal, dual))]
+        converged = all(part.converged for part in parts)
+        return cls(parts[0].C, slowest.passes, primal, dual, converged, history)

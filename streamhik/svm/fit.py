@@ -16,6 +16,7 @@ from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
 from streamhik.svm.plan import Plan
 from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.svm.solvers.passes import OUT_OF_RANGE
 from streamhik.svm.solvers.problem import Problem
 from streamhik.svm.solvers.reads import shared_sides
 from streamhik.svm.solvers.solver import Alphas, Solver
@@ -68,6 +69,8 @@ class Fit:
         self._sides += [problem.sides for problem in problems]
         self._methods |= {problem.method for problem in problems}
         for number, table in _tables(plan, problems):
+            if not np.isfinite([table.min(), table.max()]).all():
+                raise StreamhikError(OUT_OF_RANGE)
             self._tables.add(number, plan.space.by_feature(table)[:, : len(plan.level_shares)])
             self._intercepts[number] = float(table[-1]) + (plan.targets.mean or 0)
 

@@ -13,6 +13,7 @@ from streamhik.svm.options import Options
 from streamhik.svm.placement.share import Work
 from streamhik.svm.placement.shares import Shares
 from streamhik.svm.plan import Plan, continued_plan, find_features, make_plan
+from streamhik.svm.sizing import advising
 
 R = TypeVar("R", covariant=True)
 
@@ -47,7 +48,10 @@ def train(
     reserved += source.schema.nbytes + (model.tables.nbytes if model else 0)
     if not source.paths or goal.stays_here:  # only this process can read the rows
         executor = executor.local
-    with closing(Shares(source, options, Budget(options.memory, reserved), executor)) as shares:
+    with (
+        advising(source, options, reserved, model, executor is not executor.local),
+        closing(Shares(source, options, Budget(options.memory, reserved), executor)) as shares,
+    ):
         scaling = shares.fit_scaling(model)
         found = shares.survey(scaling)
         targets = shares.annotate(sample_weight, start)

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -175,11 +176,14 @@ def test_two_writers_do_not_mix(place, overwrite):
     assert top_names(place) == ["s"]
 
 
-def test_s3_admits_one_writer_at_a_time(s3):
+def test_s3_admits_one_writer_at_a_time_and_keeps_the_others_work(s3, monkeypatch):
     Folder(s3).write("s.lock", b"")
-    with pytest.raises(StreamhikError, match="another writer"):
+    with pytest.raises(StreamhikError, match=r"another writer.*to finish") as refusal:
         write_store(f"{s3}/s", [NEW])
-    assert top_names(s3) == ["s.lock"]
+    draft = re.search(r"used at (\S+)", str(refusal.value))[1]
+    Folder(s3).remove_files(["s.lock"])
+    monkeypatch.setattr("psutil.pid_exists", lambda pid: False)  # as a later run finds it
+    assert read(convert(draft, f"{s3}/s"))[0] == rows_of(NEW)
 
 
 def test_a_failed_copy_on_s3_leaves_a_whole_store_and_names_it(s3, monkeypatch):

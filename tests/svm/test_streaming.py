@@ -13,7 +13,7 @@ from streamhik.data.sources import as_source
 from streamhik.files.scratch import DiskArray, ScratchArrays, Tape
 from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.memory import container_free, parse_memory
+from streamhik.runtime.memory import parse_memory
 from streamhik.svm.fit import Fit
 from streamhik.svm.folds import CrossValidation
 from streamhik.svm.placement import share
@@ -215,7 +215,7 @@ def test_a_shelf_gives_back_what_it_moved_to_disk(tmp_path):
         np.testing.assert_array_equal(stored, array)
 
 
-def test_sizes_and_a_containers_limit(tmp_path):
+def test_sizes():
     assert [parse_memory(size) for size in ("2GB", "1.5 GiB", "400mb", 7)] == [
         2e9,
         1.5 * 2**30,
@@ -224,12 +224,3 @@ def test_sizes_and_a_containers_limit(tmp_path):
     ]
     with pytest.raises(StreamhikError, match="such as 2GB"):
         Budget("plenty")
-    for name, text in {
-        "max": "1000",
-        "current": "700",
-        "stat": "anon 1\ninactive_file 200",
-    }.items():
-        (tmp_path / f"memory.{name}").write_text(text)
-    assert container_free(tmp_path) == [500]
-    (tmp_path / "memory.max").write_text("max")
-    assert container_free(tmp_path) == []

@@ -24,7 +24,7 @@ from streamhik.data.views import (
 )
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor, choose_executor
-from streamhik.runtime.threads import ONE_THREAD
+from streamhik.runtime.threads import ONE_THREAD, Lock
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -103,10 +103,8 @@ class _Recipe:
     ndim, dtype = 2, np.dtype(np.float32)
 
     def __init__(self, matrix: Matrix) -> None:
-        from dask.utils import SerializableLock
-
         self.matrix, self.shape = matrix, matrix.shape
-        self._token, self._lock = uuid.uuid4().hex, SerializableLock()
+        self._token, self._lock = uuid.uuid4().hex, Lock()
 
     def ready(self) -> Matrix:
         with self._lock:

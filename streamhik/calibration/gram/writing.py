@@ -5,7 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from streamhik.calibration.gram.matrices import Matrix, Tile, tiles
-from streamhik.files.folders import FolderKind, destination, published
+from streamhik.files.folders import ROOT, FolderKind, destination, published
 from streamhik.runtime import progress
 from streamhik.runtime.executor import Executor
 
@@ -27,6 +27,7 @@ def write_gram(matrix: Matrix, path: str, overwrite: bool, executor: Executor) -
 
     chunks = min(matrix.chunks[0], matrix.shape[0]), min(matrix.chunks[1], matrix.shape[1])
     with published(path, _KERNEL, overwrite) as draft:
+        draft.remove_files([ROOT])  # zarr's `overwrite` would take the path as a pattern
         zarr.create_array(
             draft.url,
             shape=matrix.shape,
@@ -35,7 +36,6 @@ def write_gram(matrix: Matrix, path: str, overwrite: bool, executor: Executor) -
             fill_value=float("nan"),  # so that a lost chunk does not pass for zeros
             compressors=[BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()],
             attributes=dict(_MARK),
-            overwrite=True,  # the draft's root, which says that it is unfinished
         )
         executor.require_visible([draft.url])
         task = partial(_write_tile, matrix, draft.url)

@@ -10,6 +10,7 @@ from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import Threads
+from streamhik.svm.streaming.allotment import paging_bytes
 
 USUAL_LANDMARKS, _FEWEST_LANDMARKS, _MOST_LANDMARKS = 1000, 100, 3000
 _ROWS_A_LANDMARK, _FEATURE_VALUES = 4, 1 << 28  # beyond the usual number, these bound the time
@@ -19,6 +20,7 @@ _PAIR_BYTES = 20
 _VALUE_BYTES = 48  # a task's copies of its rows, for each value that one side holds
 _ENTRY_BYTES = 24  # a kernel value against a landmark, in its several forms
 _SPECTRUM_BYTES = 40  # for each entry of a matrix that is decomposed
+_TABLE_BYTES = 64  # for each class and feature
 _LEAST_TASK, _LEAST_SOLVER = 32 * MB, 24 * MB
 
 
@@ -31,18 +33,18 @@ class Allowance:
         views: list[View],
         landmarks: int | None,
         projections: int,
-        training: bool = True,
+        classes: int,
     ) -> None:
         rows, self._views, self._projections = views[0].shape[0], views, projections
-        self._training, least = training, landmarks or _FEWEST_LANDMARKS
-        least = min(least, rows) if training else least
+        self._classes, self._training = classes, classes > 0
+        least = landmarks or _FEWEST_LANDMARKS
+        least = min(least, rows) if self._training else least
         held = (
             _SCIPY_BYTES
             + _LABEL_BYTES * rows
             + max((v.columns.nbytes for v in views if v.columns), default=0)
         )
-        if budget.spare < (needed := held + self._needed(least)):
-            raise budget.too_small(needed, f"for {rows:,} rows and {least:,} landmarks")
+        budget.require(held + self._needed(least), f"for {rows:,} rows and {least:,} landmarks")
         self._budget = budget.less(held)
         spare = self._budget.spare
         self.pairs = min(spare // 2 // _PAIR_BYTES, SAMPLED_PAIRS)
@@ -59,7 +61,7 @@ class Allowance:
         """No more threads than have room for a task, which may also be a fold's spectrum."""
         if isinstance(executor, Cluster):
             return executor
-        rest = self._budget.spare - self._held(self.landmarks) - _LEAST_SOLVER
+        rest = self._budget.spare - self._held(self.landmarks) - self._solver(self.landmarks)
         each = max(self._task(self.landmarks), _LEAST_TASK)
         return Threads(max(min(executor.count, rest // each - 1), 1))
 
@@ -81,6 +83,12 @@ class Allowance:
         values = landmarks * max(view.row_values for view in self._views)
         return int(_VALUE_BYTES * values) + _ENTRY_BYTES * BLOCK_VALUES
 
+    def _solver(self, landmarks: int) -> int:
+        """Its tables, its blocks of rows, and the directory of their pages."""
+        columns = landmarks * self._projections
+        paging = paging_bytes(4 * columns * self._views[0].shape[0]) * self._training
+        return _LEAST_SOLVER + _TABLE_BYTES * self._classes * columns + paging
+
     def _needed(self, landmarks: int) -> int:
         sampled = min(comparison.ROWS, self._views[0].shape[0])
         choosing = (
@@ -88,7 +96,7 @@ class Allowance:
         )
         return max(
             choosing * self._training,
-            self._held(landmarks) + 2 * self._task(landmarks) + _LEAST_SOLVER,
+            self._held(landmarks) + 2 * self._task(landmarks) + self._solver(landmarks),
         )
 
 
@@ -96,7 +104,7 @@ def for_scoring(
     budget: Budget, views: list[View], embedding: Embedding, executor: Executor
 ) -> tuple[Executor, list[View]]:
     count, projections = len(embedding.landmarks[0].chosen), len(embedding.projections)
-    allowance = Allowance(budget, views, count, projections, training=False)
+    allowance = Allowance(budget, views, count, projections, classes=0)
     executor = allowance.workers(executor)
     return executor, allowance.views(executor)
 

@@ -65,7 +65,7 @@ def check(
     given: Collection[str] = (),
 ) -> None:
     """Refuse what is wrong whatever the rows, and warn of what has no effect."""
-    Budget(options.memory, job.reserved)
+    Budget(options.memory)  # which reads the size
     for kernel in kernels:
         if kernel.is_distance:
             raise StreamhikError(
@@ -103,7 +103,9 @@ def fit(
         labelled = _encode(labels, weights, rows, options)
     p = settings.p if settings.combine == "mkl" and not job.maps_only else None
     budget = Budget(options.memory, job.reserved)
-    allowance = Allowance(budget, views, settings.landmarks, len(views) if p else 1)
+    allowance = Allowance(
+        budget, views, settings.landmarks, len(views) if p else 1, max(len(labelled.classes), 1)
+    )
     executor = allowance.workers(executor)
     views = allowance.views(executor)
     require_visible(views, executor)

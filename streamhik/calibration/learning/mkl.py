@@ -34,7 +34,8 @@ def learn_weights(
 ) -> tuple[LinearFit, np.ndarray]:
     """The fit and its theta. `widths` are the blocks' columns, and the bias feature must be 1."""
     block_of = np.repeat(np.arange(len(widths)), widths)
-    theta, gap, passes, history = equal_weights(len(widths), p), 1.0, 0, []
+    theta, gap, passes = equal_weights(len(widths), p), 1.0, 0
+    history: list[tuple[int, float]] = []
     if saved and (kept := saved.kept("weights-0", partial(_theta, len(widths)))) is not None:
         theta = kept
     while True:
@@ -49,8 +50,8 @@ def learn_weights(
         primal = (_norm(norms, p) ** 2 + bias) / 2 + fit.loss
         dual = alpha_sum - (_norm(dual_norms, p / (p - 1)) ** 2 + float(biases @ biases)) / 2
         gap = relative_gap(primal, dual)
-        passes += fit.certificate.passes
-        history.append((passes, gap))
+        passes = max(passes, fit.certificate.passes)  # since the limit is on each round
+        history.append((len(history) + 1, gap))
         if (
             gap <= tol
             or len(history) == _MAX_ROUNDS

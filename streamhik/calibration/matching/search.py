@@ -5,7 +5,9 @@ guesses, and a few branchless halvings, interleaved over a batch of values, fini
 """
 
 import numpy as np
-from numba import int64, njit, uint64
+from numba import int64, uint64
+
+from streamhik.runtime.compiler import compiled, inlined
 
 _BATCH = 256
 
@@ -27,7 +29,7 @@ def count(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """How many values lie below knot 0, at it, between it and knot 1, ..., above the last."""
     values = _flat(values)
     counts = np.zeros(2 * len(knots) + 2, np.int64)
-    _count(values.view(np.int32), _guide(knots, len(values)), counts)
+    _count(values.view(np.int32), _guide(knots, len(values)), counts, *_work())
     return np.append(counts[0], counts[2:].reshape(-1, 2)[:, ::-1])
 
 
@@ -38,12 +40,16 @@ def interpolate(values: np.ndarray, knots: np.ndarray, pieces: np.ndarray) -> np
     """
     flat = _flat(values)
     out = np.empty(len(flat), np.float32)
-    _interpolate(flat.view(np.int32), flat, _guide(knots, len(flat)), pieces, out)
+    _interpolate(flat.view(np.int32), flat, _guide(knots, len(flat)), pieces, out, *_work())
     return out.reshape(np.shape(values))
 
 
 def _flat(values: np.ndarray) -> np.ndarray:
     return np.require(values, np.float32, ("C", "W")).reshape(-1)
+
+
+def _work() -> tuple[np.ndarray, np.ndarray]:
+    return np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
 
 
 def _guide(knots: np.ndarray, searches: int) -> _Guide:
@@ -58,7 +64,7 @@ def _guide(knots: np.ndarray, searches: int) -> _Guide:
     return padded, before_cell, shift, halvings
 
 
-@njit(cache=True, nogil=True)
+@inlined
 def _locate(bits: np.ndarray, guide: _Guide, keys: np.ndarray, found: np.ndarray) -> None:
     """Fill `found` with the number of knots at or below each value."""
     knots, before_cell, shift, halvings = guide
@@ -75,9 +81,11 @@ def _locate(bits: np.ndarray, guide: _Guide, keys: np.ndarray, found: np.ndarray
             found[i] += step & uint64(passed)
 
 
-@njit(cache=True, nogil=True)
-def _count(bits: np.ndarray, guide: _Guide, counts: np.ndarray) -> None:
-    knots, keys, found = guide[0], np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
+@compiled
+def _count(
+    bits: np.ndarray, guide: _Guide, counts: np.ndarray, keys: np.ndarray, found: np.ndarray
+) -> None:
+    knots = guide[0]
     for start in range(0, len(bits), _BATCH):
         batch = bits[start : start + _BATCH]
         _locate(batch, guide, keys, found)
@@ -85,11 +93,17 @@ def _count(bits: np.ndarray, guide: _Guide, counts: np.ndarray) -> None:
             counts[uint64(2) * found[i] + uint64(keys[i] == knots[found[i]])] += 1
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _interpolate(
-    bits: np.ndarray, values: np.ndarray, guide: _Guide, pieces: np.ndarray, out: np.ndarray
+    bits: np.ndarray,
+    values: np.ndarray,
+    guide: _Guide,
+    pieces: np.ndarray,
+    out: np.ndarray,
+    keys: np.ndarray,
+    found: np.ndarray,
 ) -> None:
-    knots, keys, found = guide[0], np.empty(_BATCH, np.int32), np.empty(_BATCH, np.uint64)
+    knots = guide[0]
     for start in range(0, len(bits), _BATCH):
         batch, mapped = values[start : start + _BATCH], out[start : start + _BATCH]
         _locate(bits[start : start + _BATCH], guide, keys, found)

@@ -111,7 +111,8 @@ def predict(
             model, list(data), label=label, layer=layer, row_names=row_names, live=live
         )
         check_output(output, source.paths or list(data))
-        budget = budget and left_for_rows(model, source, budget, executor.local)
+        if budget:
+            budget, executor = left_for_rows(model, source, budget, executor)
         batches = scoring_map(text.of_block, model, source, executor, budget)
 
     rows, total, answers = 0, None, set[str]()

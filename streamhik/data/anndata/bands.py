@@ -1,11 +1,12 @@
 """Chunked arrays, read in whole chunks so that each is decoded once."""
 
 import math
-import threading
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+
+from streamhik.runtime.threads import Lock
 
 _LEAST_BYTES, _MOST_BYTES = 1 << 20, 48 << 20
 _KEPT = 2  # threads read neighbouring blocks, in no fixed order
@@ -22,7 +23,7 @@ class Banded:
         rows = self._rows = -(-chunk // -(-chunk * row_bytes // _MOST_BYTES))
         self.nbytes = (_KEPT + 1) * min(rows, self.shape[0]) * row_bytes
         self._band = lru_cache(_KEPT)(lambda number: array[number * rows : (number + 1) * rows])
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop, _ = span.indices(self.shape[0])

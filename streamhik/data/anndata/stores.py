@@ -1,5 +1,6 @@
 """AnnData on disk, as Zarr or as HDF5, read through their libraries whatever the codecs."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from streamhik.data.names.selection import NoSuchLabel, Selection
 from streamhik.data.stored import Store, StoredLabels
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.folders import Folder
-from streamhik.files.paths import is_url, reaching
+from streamhik.files.paths import READ_AHEAD, is_url, reaching
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
 _LIBRARY_BYTES = 20 << 20
@@ -96,7 +97,7 @@ class AnnDataStore(Store):
         """`matrix` is a dense array, or the group of a CSR matrix."""
         self.name, self.paths, self._columns, self._row_names = name, [], columns, row_names
         self._indptr: Banded | None = None
-        self._ids_have_gaps = False
+        self._ids_have_gaps, self._process = False, os.getpid()
         if is_array(matrix):
             as_matrix(np.empty((0,) * matrix.ndim, matrix.dtype))
             self.shape, self._values = (matrix.shape[0], matrix.shape[1]), Banded(matrix)
@@ -119,15 +120,18 @@ class AnnDataStore(Store):
         return sum(len(self._read_rows(*cut)[1]) for cut in self.cuts(0, self.shape[0], 1 << 22))
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
+        if self.paths and self._process != os.getpid():  # forked, with the parent's connections
+            vars(self).update(vars(_reopened(*self.reopen)))
         if self._indptr is None:
             return np.arange(start, stop + 1) * self.shape[1]
         with _reading(self.name, "X/indptr"):
             return self._read_offsets(self._indptr, self.nnz, start, stop, "row")
 
     def block(self, start: int, stop: int) -> Block:
+        rows = self._read_rows(start, stop)
         with _reading(self.name, "the rows' names"):
             names = self._row_names.texts(slice(start, stop)) if self._row_names else None
-        return Block(*self._read_rows(start, stop), *self._read_labels(start, stop), names)
+        return Block(*rows, *self._read_labels(start, stop), names)
 
     def _open_sparse(self, matrix: Any) -> None:
         attributes = matrix.attrs
@@ -191,7 +195,10 @@ def _open_root(folder: Folder) -> Any:
         import h5py
     except ImportError:
         raise missing_extra("h5ad", f"reading {folder.name}") from None
-    return h5py.File(folder.fs.open(folder.path) if is_url(folder.url) else folder.path, "r")
+    return h5py.File(
+        folder.fs.open(folder.path, block_size=READ_AHEAD) if is_url(folder.url) else folder.path,
+        "r",
+    )
 
 
 def _reopened(folder: Folder, selection: Selection) -> Store:

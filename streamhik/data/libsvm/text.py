@@ -1,5 +1,6 @@
 """LIBSVM files as a source of blocks: plain ones by byte range, the others as a stream."""
 
+import os
 import select
 from collections.abc import Iterator
 from dataclasses import replace
@@ -32,7 +33,8 @@ class TextSource:
         """With `live`, whole lines of a pipe that has paused make a block, however few."""
         self.files, self._dialect, self._live = files, dialect, live
         self.name = name_of([file.name for file in files])
-        self.schema = Schema(None, dialect.labels, dialect.multilabel)
+        window = max(file.window_bytes for file in files)
+        self.schema = Schema(None, dialect.labels, dialect.multilabel, None, window)
         urls = [file.url for file in files]
         self.paths = [] if any(map(is_stream, urls)) else urls
         sizes = [file.stop - file.start for file in files if file.stop is not None]
@@ -50,8 +52,8 @@ class TextSource:
             if counts := self._counts(file):
                 yield from self._counted(file, counts, nnz)
             elif file.seekable:
-                for start, stop in _ranges(file, nnz):
-                    yield Reader(partial(self._read_range, file, start, stop), stop - start)
+                for start, stop, pairs in _ranges(file, nnz):
+                    yield Reader(partial(self._read_range, file, start, stop), stop - start, pairs)
             else:
                 yield from self._stream(file, nnz)
 
@@ -64,7 +66,7 @@ class TextSource:
                     "save it to shared storage, or run without a cluster"
                 )
             if file.seekable and not self._counts(file):
-                parts += [replace(file, start=a, stop=b) for a, b in _ranges(file, nnz)]
+                parts += [replace(file, start=a, stop=b) for a, b, _ in _ranges(file, nnz)]
             else:
                 parts.append(file)
         return [TextSource([part], self._dialect) for part in parts]
@@ -114,7 +116,7 @@ class TextSource:
                     if len(lines) > step + MAX_LINE_BYTES + _PEEK_BYTES:
                         _refuse_long_line(file, _add_line_ends(before, lines))
                 cut = cut or len(lines)
-                text = text_buffer(cut)
+                text, pairs = text_buffer(cut), lines.count(b":", 0, cut) if cut > 2 * step else 0
                 text[:cut] = np.frombuffer(lines, np.uint8, cut)
                 step = _step(lines[max(0, cut - _PEEK_BYTES) : cut], nnz)
                 lines = lines[cut:] or bytearray(b"" if file.stop is None else read(_PEEK_BYTES))
@@ -125,14 +127,16 @@ class TextSource:
                     position = raw.tell()
                 else:
                     position = done + cut
-                yield Reader(partial(self._parse, text, file, before), position - done)
+                yield Reader(partial(self._parse, text, file, before), position - done, pairs)
                 before, done = _add_line_ends(before, text[:cut]), position
                 lines = lines or bytearray(read(_PEEK_BYTES))
 
     def _paused_at(self, lines: bytearray, file: InputFile, raw: BufferedIOBase) -> int:
         """The end of the last whole line, if nothing more is coming now. Otherwise 0."""
-        if not self._live or file.stop is not None or file.packed:
+        if not self._live or not is_stream(file.url) or file.packed:
             return 0
+        if os.name == "nt":  # which cannot tell whether a pipe holds more
+            return lines.rfind(b"\n") + 1
         patience = _REFILL_SECONDS * (len(lines) >= _PEEK_BYTES // 4)
         waiting = select.select([raw], [], [], patience)[0]
         return 0 if waiting else max(lines.rfind(b"\n"), lines.rfind(b"\r")) + 1
@@ -149,24 +153,28 @@ class TextSource:
         return block
 
 
-def _ranges(file: InputFile, nnz: int) -> Iterator[tuple[int, int]]:
-    """Cut a plain file at line ends, looking only at the bytes around each cut."""
+def _ranges(file: InputFile, nnz: int) -> Iterator[tuple[int, int, int]]:
+    """Cut a plain file at line ends, looking only at the bytes around each cut.
+
+    Each range comes with about how many pairs it has.
+    """
     start, end = file.start, file.stop or 0
     with file.open() as opened:
         opened.seek(start)
         peek = opened.read(_PEEK_BYTES)
         while start < end:
             stop = aim = start + _step(peek, nnz) - 1
+            pairs = nnz
             while stop < end:
                 opened.seek(stop)
                 peek = opened.read(_PEEK_BYTES)
                 cut = _line_end(peek, 0)
-                stop += cut or _PEEK_BYTES
+                stop, pairs = stop + (cut or _PEEK_BYTES), pairs + peek.count(b":", 0, cut or None)
                 if cut:
                     break
                 if stop - aim > MAX_LINE_BYTES:
                     _refuse_long_line(file, _line_ends_before(file, aim))
-            yield start, min(stop, end)
+            yield start, min(stop, end), pairs
             start = stop
 
 

@@ -53,6 +53,7 @@ class DelimitedTable:
         try:
             with connected(self.name, len(types)) as connection:
                 yield from database.batches_of(connection, f"SELECT {fields} FROM {source}", rows)
+            self._copy.file.require_unchanged()
         except database.Unreadable as error:
             cell = re.search(r'converting column "c(\d+)"[^"]*"(.*?)" (to|accord|\()', error.report)
             if not cell:

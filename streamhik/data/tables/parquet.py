@@ -45,6 +45,7 @@ class ParquetTable:
         query += f" WHERE file_row_number BETWEEN {first} AND {last}"
         with connected(self.name) as connection:
             yield from database.batches_of(connection, query, rows)
+        self._copy.file.require_unchanged()
 
     def split(self, rows: int) -> list[Table]:
         if not self._copy.is_direct or not self.size:  # each part would fetch the whole file

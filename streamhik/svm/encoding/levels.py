@@ -24,12 +24,15 @@ class Levels:
 
     @property
     def width(self) -> int:
-        """The length of a row of T: a power of two, so that it fills whole vectors."""
-        count = len(self.values)
-        return 1 if count == 1 else max(4, 1 << (count - 1).bit_length())
+        return padded_width(len(self.values))
 
     def assign(self, values: np.ndarray) -> np.ndarray:
         return self.of_interval[np.searchsorted(self.edges, values, side="right")]
+
+
+def padded_width(count: int) -> int:
+    """The length of a row of T: a power of two, so that it fills whole vectors."""
+    return 1 if count == 1 else max(4, 1 << (count - 1).bit_length())
 
 
 def default_count(quantizer: str, features: int, matched: bool = False) -> int:

@@ -97,7 +97,7 @@ def survey(
     keep_freed_memory(budget.spare // 8 // readers.count)
     scaling.lookup  # noqa: B018 (or each thread would build one)
     look = partial(_look_at, source, scaling, options, found)
-    for seen in map_blocks(look, source, readers, "survey", nnz):
+    for seen in map_blocks(look, source, readers, "survey", nnz, partial(_admit, budget)):
         rows, counts, labels, digest, left, scales = seen
         found.unlabelled += left
         found.scales += scales
@@ -126,13 +126,17 @@ def dictionary_bytes(features: int, options: Options) -> int:
 def feature_usage(source: Source, options: Options, budget: Budget, threads: Threads) -> Usage:
     """A read before the survey, for the scaling that it then applies."""
     usage, (readers, nnz) = Usage(), reading(budget, threads)
-    for block in map_blocks(Block.labelled, source, readers, "scale", nnz):
+    for block in map_blocks(Block.labelled, source, readers, "scale", nnz, partial(_admit, budget)):
         usage.add(block, options)
         features = max(usage.peaks.size, usage.counts.size)
         least = table_bytes(options.solver, features)
         fixed = dictionary_bytes(features, options)
         require_room(budget, fixed, least, 0, "for the start of this data")
     return usage
+
+
+def _admit(budget: Budget, longest: int) -> None:
+    require_room(budget, 0, 0, longest, "for a row of this data")
 
 
 def _look_at(

@@ -9,7 +9,7 @@ import numpy as np
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.sources import as_source
 from streamhik.files.paths import PathLike
-from streamhik.runtime.budget import Budget
+from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.compiler import compiled
 from streamhik.runtime.errors import StreamhikError
@@ -27,6 +27,7 @@ R = TypeVar("R")
 
 FEW_VALUES = 1 << 16  # entries of a matrix, or scores, that are not worth a thread
 _SCORES = 1 << 20  # of a block, at most
+_LEAST_FOR_ROWS = 16 * MB
 _SCORE_BYTES = 160  # as a number, as text and in the metrics
 
 
@@ -39,13 +40,23 @@ def read_within(path: PathLike, budget: Budget | None) -> Model:
     return read_model(path, (budget.spare if budget else free_memory()) // 2)
 
 
-def left_for_rows(model: Model, source: Source, budget: Budget, threads: Threads) -> Budget:
+def left_for_rows(
+    model: Model, source: Source, budget: Budget, executor: Executor
+) -> tuple[Budget, Executor]:
     """Tables that are not held are read by every thread, a band at a time."""
     sizes, ranks = model.tables.sizes, model.encoder.ranks
-    tables = sum(sizes) if model.tables.is_held else min(threads.count, 4) * max(sizes)
-    features = dictionary_bytes(len(model.features), model.options) + (ranks.nbytes if ranks else 0)
-    metrics = ranking_bytes(len(model.intercepts)) * bool(source.schema.labels)
-    return budget.less(tables + features + metrics + source.schema.nbytes)
+    held = dictionary_bytes(len(model.features), model.options) + (ranks.nbytes if ranks else 0)
+    held += ranking_bytes(len(model.intercepts)) * bool(source.schema.labels) + source.schema.nbytes
+    tables = sum(sizes) if model.tables.is_held else max(sizes)
+    if budget.spare < held + tables + _LEAST_FOR_ROWS:
+        # A larger budget may hold tables that this one reads, in up to half of what is spare.
+        others = held + _LEAST_FOR_ROWS
+        needed = others + min(sum(sizes), max(others, 2 * max(sizes)))
+        raise budget.too_small(max(needed, budget.spare + 1), "for this model")
+    if not model.tables.is_held and isinstance(executor, Threads):
+        executor = Threads(max(min(executor.count, (budget.spare - held) // 2 // tables), 1))
+        tables *= executor.count
+    return budget.less(held + tables), executor
 
 
 def scoring_map(
@@ -61,8 +72,7 @@ def scoring_map(
         executor.require_visible(model.tables.paths)
         nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)
     elif budget:
-        few = executor if model.tables.is_held else Threads(min(executor.count, 4))
-        executor, nnz = reading(budget, few)
+        executor, nnz = reading(budget, executor)
         scores = min(scores, budget.spare // 2 // (executor.count + 2) // _SCORE_BYTES)
     model.encoder.prepare()
     rows, total = max(scores // columns, 1), 0

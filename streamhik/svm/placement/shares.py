@@ -47,7 +47,7 @@ R = TypeVar("R")
 
 # A pass over fewer non-zeros takes about a second, which is too little to share out.
 SHARED_NNZ = 1 << 27
-_RESULT_BYTES = 64 * MB  # a call holds its results until it ends
+RESULT_BYTES = 64 * MB  # a call holds its results until it ends
 _HAND_WORDS = 1 << 24  # that a share deals at a time
 
 
@@ -56,6 +56,7 @@ class Shares:
         self, source: Source, options: Options, budget: Budget, executor: Executor
     ) -> None:
         self.source, self.budget, self._options = source, budget, options
+        budget.require()
         self._spread: Spread | None = None
         self._crew: Crew | LocalCrew
         if isinstance(executor, Threads):
@@ -191,7 +192,7 @@ class Shares:
             with self._stage("deal"):
                 crew.prepare("deal", partial(self._deal, crew))
         problems = len(work.keys) if spread else -(-units // len(self._crew)) * work.unit
-        held = min(work.result_bytes * (problems - 1), _RESULT_BYTES) * isinstance(crew, Crew)
+        held = min(work.result_bytes * (problems - 1), RESULT_BYTES) * isinstance(crew, Crew)
         with self._stage("encode"):
             found = self._crew.each(Share.encode, lambda _: (problems, held), keep="encode")
         if isinstance(crew, Crew) and spread:
@@ -214,7 +215,7 @@ class Shares:
                 [work.keys[part] for part in slices(len(work.keys), work.unit)],
                 len(self._crew),
             )
-            rounds = -(-len(work.keys) * work.result_bytes // (_RESULT_BYTES * members)) or 1
+            rounds = -(-len(work.keys) * work.result_bytes // (RESULT_BYTES * members)) or 1
             with self._stage("solve", len(work.keys)) as bar:
                 for turn in _evenly(units, min(rounds, -(-len(units) // members))):
                     keys = [[key for unit in own for key in unit] for own in _evenly(turn, members)]

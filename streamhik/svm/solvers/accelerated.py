@@ -69,7 +69,7 @@ def solve(
                     for run in runs:
                         _restart(run, totals.pop(run.problem.key), space)
                 stale = False
-            last = passes.count + 1 >= options.max_passes
+            last = passes.spent
             near = [
                 last or run.expected < _NEAR * options.tol or run.patience.stalled for run in runs
             ]

@@ -7,12 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
+import numpy as np
+
 from streamhik.runtime import progress
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate, relative_gap
+from streamhik.svm.options import Options
 from streamhik.svm.solvers.checkpoint import Checkpoint
 from streamhik.svm.solvers.holder import Holder
 from streamhik.svm.solvers.problem import Problem
 
+OUT_OF_RANGE = (
+    "training needs numbers beyond the range of float32; bring the values, the weights and C"
+    " nearer to 1, as --scale-features does"
+)
 _PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
 _CRAWL = 8  # passes
 _TREND = 3  # passes from which the time left is estimated
@@ -23,13 +31,14 @@ class Passes:
         self,
         problems: Sequence[Problem],
         rows: Holder,
-        tol: float,
-        before: int,
+        options: Options,
+        group: int,
         checkpoint: Checkpoint | None,
     ) -> None:
-        """`before` passes were spent on earlier groups."""
-        self._problems, self._rows, self._tol = problems, rows, tol
-        self._before, self._checkpoint = before, checkpoint
+        """`group` counts from 1."""
+        self._problems, self._rows, self._tol = problems, rows, options.tol
+        self._most, self._checkpoint = options.max_passes, checkpoint
+        self._group = f" of group {group}" * (group > 1)
         self._history: list[tuple[int, float]] = []
         self._ends: list[float] = []
         self.count = 0
@@ -37,15 +46,24 @@ class Passes:
     @contextmanager
     def next(self, gap: str | None = None) -> Iterator[progress.Bar]:
         """One pass. `gap` is how to introduce the gap, if the pass sets the objectives."""
-        self.count += 1
-        with progress.stage(f"pass {self._before + self.count}", self._rows.extent.rows) as bar:
-            yield bar
+        name = "closing certificate" if self.spent else f"pass {self.count + 1}"
+        self.count += not self.spent
+        with progress.stage(name + self._group, self._rows.extent.rows) as bar:
+            with np.errstate(over="ignore", invalid="ignore"):
+                yield bar
+            if gap and not math.isfinite(sum(self._objectives())):
+                raise StreamhikError(OUT_OF_RANGE)
             if gap:
                 self._history.append((self.count, relative_gap(*self._objectives())))
                 if self._checkpoint and not all(p.converged for p in self._problems):
                     self._checkpoint.save(self._problems, self._rows)
                 self._ends = [*self._ends[-_TREND:], time.monotonic()]
                 bar.note(f"{gap} {self._history[-1][1]:.1e}{self._time_left()}")
+
+    @property
+    def spent(self) -> bool:
+        """Whether all that is left is one read, to certify the model as it stands."""
+        return self.count >= self._most
 
     @property
     def crawling(self) -> bool:

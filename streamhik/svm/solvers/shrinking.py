@@ -60,7 +60,7 @@ class Shrinking:
         ]
         with Pool(self._rows.threads) as self._pool:
             while self._runs:
-                last = self._passes.count + 1 >= self._options.max_passes
+                last = self._passes.spent
                 if any(run.problem.begun for run in self._runs) and (
                     last or self._worth_certifying()
                 ):

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import Options
 from streamhik.svm.solvers import accelerated, primal, shrinking
 from streamhik.svm.solvers.checkpoint import Checkpoint
 from streamhik.svm.solvers.holder import Here, Holder
-from streamhik.svm.solvers.passes import Passes
+from streamhik.svm.solvers.passes import OUT_OF_RANGE, Passes
 from streamhik.svm.solvers.problem import Problem
 from streamhik.svm.spaces import LevelSpace, Space
 
 Alphas = dict[int, np.ndarray]  # each problem's, by row and table
+_EXTREME = 1e37  # costs are float32
 
 
 class Solver:
@@ -22,12 +24,14 @@ class Solver:
     ) -> None:
         """`unit` is a C of ordinary strength, over that of classification."""
         self._unit = unit
-        self.rows, self._checkpoint, self._passes = rows, checkpoint, 0
+        self.rows, self._checkpoint, self._group = rows, checkpoint, 1
 
     def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
         """The fewest groups that fit, of about equal size."""
         count = -(-len(keys) // self.rows.group)  # none if no key is left
-        return (keys[i * len(keys) // count : (i + 1) * len(keys) // count] for i in range(count))
+        for number in range(count):
+            self._group = number + 1
+            yield keys[number * len(keys) // count : (number + 1) * len(keys) // count]
 
     def solve(
         self,
@@ -38,6 +42,8 @@ class Solver:
     ) -> Certificate:
         """Go on from the checkpoint, from `alphas`, or from these problems' last solution."""
         assert options.C
+        if not 1 / _EXTREME < options.C < _EXTREME:
+            raise StreamhikError(f"with C = {options.C:.3g}, {OUT_OF_RANGE}")
         rows = self.rows
         costs = rows.open({problem.key: problem.begun for problem in problems}, options.C)
         for problem in problems:
@@ -47,7 +53,7 @@ class Solver:
                 problem.begun = True
             if self._checkpoint:
                 self._checkpoint.restore(problem, rows)
-        passes = Passes(problems, rows, options.tol, self._passes, self._checkpoint)
+        passes = Passes(problems, rows, options, self._group, self._checkpoint)
         unsolved = problems
         if not isinstance(rows, Here) or rows.rows.pages.allotment.accelerated:
             self._name(problems, accelerated.NAME)
@@ -66,7 +72,6 @@ class Solver:
             self._name(unsolved, shrinking.NAME)
             self._rebuild([problem for problem in unsolved if problem.begun], space, passes)
             shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
-        self._passes += passes.count
         return passes.certificate(options.C)
 
     def _name(self, problems: Sequence[Problem], method: str) -> None:

@@ -1,5 +1,6 @@
 """How a budget is shared out among reading, the rows and the problems."""
 
+import math
 from dataclasses import dataclass
 
 from streamhik.data.blocks import BLOCK_NNZ
@@ -14,6 +15,7 @@ WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
 STATE_BYTES = 16  # for each row and table
 
 _READ_BYTES = 40  # what a block costs per non-zero, from its text to its compact form
+_LONG_ROW_BYTES = 100  # for each non-zero of a row that is read alone
 _LEAST_READ = 1 << 15
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
@@ -56,9 +58,15 @@ def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, pur
     """Refuse a budget with no room for one problem."""
     block = max(_LEAST_BLOCK, 8 * longest)
     # While rows are read, the other half holds blocks, compact rows and a run.
-    least = max(2 * fixed, (fixed + per_problem + 4 * block) * 16 // 15 + 1)
+    reading = 2 * fixed + _LONG_ROW_BYTES * longest
+    least = max(reading, (fixed + per_problem + 4 * block) * 16 // 15 + 1)
     if least > budget.spare:
         raise budget.too_small(least, purpose)
+
+
+def paging_bytes(size: int) -> int:
+    """Enough for the blocks of `size` bytes of rows on disk, and the directory of their pages."""
+    return 2 * math.isqrt(2 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)
 
 
 def allot(

@@ -25,8 +25,8 @@ class RecordedSource:
         blocks = []
         for number, reader in enumerate(self._source.readers(nnz)):
             kept: list[str] = []
-            blocks.append(Reader(partial(self._play, number, kept), reader.size))
-            yield Reader(partial(_record, self._arrays, number, kept, reader), reader.size)
+            blocks.append(reader._replace(read=partial(self._play, number, kept)))
+            yield reader._replace(read=partial(_record, self._arrays, number, kept, reader))
         self._blocks = blocks
 
     def split(self, nnz: int) -> list[Source]:

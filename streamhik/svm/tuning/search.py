@@ -20,6 +20,7 @@ from streamhik.svm.encoding.annotations import Weights, checked_weights, slices
 from streamhik.svm.encoding.classes import require_labels
 from streamhik.svm.folds import LOWER_IS_BETTER, CrossValidation
 from streamhik.svm.options import MAX_LEVELS, Options
+from streamhik.svm.sizing import advising
 from streamhik.svm.streaming.allotment import LABEL_PART, reading
 from streamhik.svm.streaming.recording import RecordedSource
 from streamhik.svm.training import train
@@ -28,6 +29,7 @@ from streamhik.svm.tuning.sample import Sample
 Choice = dict[str, Any]  # fields of `Options`
 
 _SAMPLE_NNZ = 12 << 20
+_ROOM = 1.5  # times the spare bytes of a fit, which leaves room for the sample
 _FOLDS, _FINALISTS = 5, 2
 _MANY_ROWS, _FOLDS_OF_MANY = 5000, 3  # with as many rows, so many of the folds tell enough
 _NOISE = 0.5  # standard errors, by which a candidate must win
@@ -58,6 +60,11 @@ def tune(
     """
     require_labels(source)
     budget = Budget(options.memory, reserved + source.schema.nbytes)
+    refusals = partial(
+        advising, source, options, reserved + source.schema.nbytes, None, False, _ROOM
+    )
+    with refusals():
+        budget.require()
     place = budget.spare // LABEL_PART, options.scratch
     if not source.paths and source.size is None:
         source = RecordedSource(source, ScratchArrays(*place))
@@ -73,7 +80,8 @@ def tune(
     fixed = {*given, *changed}
     judge = partial(_judge, sample, options, own, reserved + sample.nbytes)
     folds = range(_FOLDS if sample.shape[0] < _MANY_ROWS else _FOLDS_OF_MANY)
-    (best,) = _judged(judge, [({}, folds)], executor, "defaults")
+    with refusals():
+        (best,) = _judged(judge, [({}, folds)], executor, "defaults")
     assert best  # the defaults raise their errors
     for name, candidates in _CANDIDATES.items():
         choices: list[Choice] = []
