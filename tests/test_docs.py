@@ -48,8 +48,9 @@ def seed_files():
     for name in ("train.svm.bz2", "parts/0.svm.gz"):
         streamhik.export("train.zarr", name)
     write_anndata("cells.zarr", X, y)
-    sales = (f"{n},{n % 7},{10_000 + n % 3},{'yes' if n % 7 > 3 else 'no'}" for n in range(60))
-    Path("sales.csv").write_text("\n".join(["id,visits,zip,bought", *sales]))
+    sales = [f"{n},{n % 7},{10_000 + n % 3},{'yes' if n % 7 > 3 else 'no'}" for n in range(90)]
+    for name, rows in (("sales.csv", sales[:60]), ("today.csv", sales[60:])):
+        Path(name).write_text("\n".join(["id,visits,zip,bought", *rows]))
     return {
         "streamhik": streamhik,
         "X": X,

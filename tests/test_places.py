@@ -66,7 +66,7 @@ def test_the_cache_follows_every_source_and_is_never_needed(tmp_path):
     for index in package.rglob("*.nbi"):
         index.write_bytes(b"damaged")
     assert (run(), run()) == ([order, "0"], [order, "1"])
-    assert run("import numba.core.caching as c; del c.FunctionCache") == [order, "0"]
+    assert run("import numba.core.caching as c; del c.Cache._load_overload") == [order, "0"]
     for folder in {path.parent for path in package.rglob("*.py")}:
         shutil.rmtree(folder / "__pycache__", ignore_errors=True)
         (folder / "__pycache__").touch()
@@ -137,8 +137,8 @@ def test_the_limits_of_an_ancestor_hold_and_the_runtime_counts_once(monkeypatch)
 
 def test_an_adaptive_cluster_without_workers_scales_up(tmp_path):
     store = streamhik.write_store(tmp_path / "s", [(X, Y)])
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
-    with LocalCluster(n_workers=0, threads_per_worker=1, **loopback) as cluster, Client(cluster):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with LocalCluster(n_workers=0, processes=False, **loopback) as cluster, Client(cluster):
         cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
         assert HIKClassifier().fit(store).converged_
 

@@ -118,5 +118,5 @@ class HistogramMatcher(BaseEstimator):
         if is_stored(K):
             K = as_dask(precomputed(K, name, self.n_jobs), choose_executor(self.n_jobs))
         if not isinstance(K, Summary):
-            require_square(np.shape(K), name)
+            require_square(K.shape if hasattr(K, "shape") else np.shape(K), name)
         return K

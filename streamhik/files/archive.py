@@ -13,6 +13,7 @@ import numpy as np
 
 from streamhik.files.atomic import already_exists, atomic_file, check_folder
 from streamhik.files.paths import READ_AHEAD, PathLike, absolute, filesystem, is_stream, reaching
+from streamhik.files.web import open_web
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def kind_of(path: PathLike) -> str | None:
 
 def _head(fs: "AbstractFileSystem", path: str) -> bytes:
     """The first bytes, without fetching the rest from a web server that ignores ranges."""
-    with fs.open(path, "rb", block_size=0 if path.startswith("http") else 4096) as file:
+    with open_web(path) if path.startswith("http") else fs.open(path, block_size=4096) as file:
         return file.read(256)
 
 

@@ -50,7 +50,10 @@ def _zipped(raw: BufferedIOBase, url: str, name: str) -> Iterator[tuple[str, Any
     names = [n for n in bundle.namelist() if not (n.endswith("/") or _MACOS_EXTRAS.search(n))]
     if len(names) > 1:
         raise _several(name, names)
-    yield from ((inner, bundle.open(inner)) for inner in names)
+    for inner in names:
+        if bundle.getinfo(inner).header_offset < 0:
+            raise zipfile.BadZipFile("its list of files is damaged")
+        yield inner, bundle.open(inner)
 
 
 def _tarred(raw: BufferedIOBase, url: str, name: str) -> Iterator[tuple[str, Any]]:

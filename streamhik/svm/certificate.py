@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 def relative_gap(primal: float, dual: float) -> float:
@@ -27,6 +28,12 @@ class Certificate:
     @property
     def gap(self) -> float:
         return relative_gap(self.primal, self.dual)
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Certificate":
+        C, primal, dual = (float(stored[name]) for name in ("C", "primal", "dual"))
+        history = [(int(number), float(gap)) for number, gap in stored["history"]]
+        return cls(C, int(stored["passes"]), primal, dual, bool(stored["converged"]), history)
 
     @classmethod
     def join(cls, reports: Iterable["Certificate"]) -> "Certificate":

@@ -5,6 +5,7 @@ import http.client
 import http.server
 import os
 import threading
+import time
 from contextlib import contextmanager
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -27,11 +28,16 @@ TEXT = sample_text(2000)
 @contextmanager
 def serving(answer):
     class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # which answers an upload's "Expect: 100-continue"
         do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
 
         def send(self, status, content, cut=None, **headers):
             self.send_response(status)
-            for name, value in {"Content-Length": len(content), **headers}.items():
+            for name, value in {
+                "Content-Length": len(content),
+                "Connection": "close",
+                **headers,
+            }.items():
                 self.send_header(name, value)
             self.end_headers()
             if self.command != "HEAD":
@@ -63,6 +69,7 @@ def test_a_download_resumes_where_the_server_allows(tmp_path, monkeypatch, fault
             request.send(200, TEXT, 100_000, ETag='"one"')
             if fault == "stall" and request.command == "GET":
                 request.rfile.read()  # until the reader gives up
+        time.sleep(0.1)  # a client drops what it has not read when the connection breaks
 
     with serving(answer) as url:
         if fault in ("break", "stall"):
@@ -105,7 +112,8 @@ def test_credentials_that_are_limited_to_a_prefix(s3, s3_server, cli, tmp_path):
         server = http.client.HTTPConnection(urlsplit(s3_server).netloc)
         server.request(request.command, request.path, body, dict(request.headers))
         reply = server.getresponse()
-        request.send(reply.status, reply.read(), **dict(reply.getheaders()))
+        headers = {k: v for k, v in reply.getheaders() if k in ("Content-Length", "ETag")}
+        request.send(reply.status, reply.read(), **headers)
 
     with serving(answer) as url:
         limited = os.environ | {"AWS_ENDPOINT_URL": url}

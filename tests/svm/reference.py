@@ -1,6 +1,6 @@
 """Problems, and solutions that owe nothing to the package's own solvers."""
 
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import scipy.optimize
@@ -83,6 +83,14 @@ def at_stage(stage, action):
         return nullcontext(progress.Bar())
 
     return progress.shown_by(display)
+
+
+@contextmanager
+def stages():
+    """The names of the stages that begin meanwhile."""
+    names = []
+    with progress.shown_by(lambda name, total: names.append(name) or nullcontext(progress.Bar())):
+        yield names
 
 
 def scores(model, X):

@@ -1,4 +1,5 @@
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_SECONDS", 0)
 
     def run(X, y, stop=None, resume=False, **options):
-        with reference.at_stage(f"pass {stop}", interrupt):
+        with reference.at_stage(f"pass {stop}", interrupt) if stop else nullcontext():
             goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=resume)
             return reference.run(as_source(X, y), goal, tol=1e-6, **options).certificate
 
@@ -36,11 +37,17 @@ def run(tmp_path, monkeypatch):
 @pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
 def test_resuming_reaches_the_optimum_in_fewer_passes(run, solver):
     X, y = counts(classes=5)
-    fresh = run(X, y, solver=solver)
+
+    def counted(**options):
+        """Over all groups, since the certificate counts only the slowest one's passes."""
+        with reference.stages() as names:
+            return run(X, y, solver=solver, **options), sum("pass" in name for name in names)
+
+    fresh, passes = counted()
     with pytest.raises(KeyboardInterrupt):
         run(X, y, stop=fresh.passes * 3 // 4 + 1, solver=solver)
-    resumed = run(X, y, resume=True, solver=solver)
-    assert resumed.converged and resumed.passes < fresh.passes
+    resumed, fewer = counted(resume=True)
+    assert resumed.converged and fewer < passes
     assert resumed.primal == pytest.approx(fresh.primal, rel=2e-6)
 
 

@@ -35,12 +35,12 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize("name", ["a.svm", "a.csv"])
-def test_a_file_that_changes_between_its_reads_is_refused(tmp_path, name):
+@pytest.mark.parametrize(("name", "second_read"), [("a.svm", "survey"), ("a.csv", "scale")])
+def test_a_file_that_changes_between_its_reads_is_refused(tmp_path, name, second_read):
     path = tmp_path / name
     text = "word,x,label\nu,1,0\nv,2,1\n" if "csv" in name else "0 1:1\n1 1:2\n"
     path.write_text(text)
-    change = at_stage("survey", lambda: path.write_text(text.replace("2", "7")))
+    change = at_stage(second_read, lambda: path.write_text(text.replace("2", "7")))
     with change, pytest.raises(StreamhikError, match="changed while it was being read"):
         run(as_source(path), scale_features=True)
 
@@ -68,7 +68,7 @@ def test_numbers_beyond_float32_give_an_error_or_a_true_certificate(
 def test_the_count_of_passes_keeps_to_the_flag_in_groups_too(either_way, limit):
     certificate = fit(*counts(classes=7), C=9, tol=1e-12, max_passes=limit).certificate
     assert (certificate.passes, certificate.converged) == (limit, False)
-    assert 0 < certificate.dual < certificate.primal
+    assert certificate.dual < fit(*counts(classes=7), C=9).certificate.primal < certificate.primal
 
 
 @pytest.mark.parametrize(

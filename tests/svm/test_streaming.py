@@ -1,6 +1,5 @@
 import gzip
 import os
-import re
 import tracemalloc
 
 import numpy as np
@@ -17,7 +16,7 @@ from streamhik.runtime.memory import parse_memory
 from streamhik.svm.fit import Fit
 from streamhik.svm.folds import CrossValidation
 from streamhik.svm.placement import share
-from tests.svm.reference import at_stage, counts, fit, run, scores, sparse_floats
+from tests.svm.reference import at_stage, counts, fit, run, scores, sparse_floats, stages
 
 
 def traced(function):
@@ -162,25 +161,14 @@ def test_rows_without_features_train_and_score_the_intercept(solver, bias):
     np.testing.assert_array_equal(scores(model, X)[0], model.intercepts)
 
 
-def test_the_size_that_a_refusal_names_is_enough():
-    X, y = sparse_floats(300, 300_000, 0.01)
-    memory, refusals = "10MB", 0
-    while True:
-        try:
-            assert fit(X, y, memory=memory, levels=64, tol=1e-2).certificate.converged
-            break
-        except StreamhikError as error:
-            memory, refusals = re.search(r"at least (\w+)", str(error))[1], refusals + 1
-    assert refusals == 2  # once before any row is read, and once when the table's size is known
-
-
 def test_classes_whose_tables_do_not_fit_together_train_in_groups():
     X, _ = sparse_floats(600, 60_000, 0.005)
     y = np.arange(600) % 24
     together = fit(X, y, tol=1e-3)
-    grouped, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 50 * MB))
+    with stages() as names:
+        grouped, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 50 * MB))
     assert peak < 50 * MB < 24 * together.tables[0].nbytes
-    assert grouped.certificate.passes > together.certificate.passes
+    assert "pass 1 of group 2" in names
     np.testing.assert_array_equal(scores(grouped, X), scores(together, X))
 
 

@@ -213,7 +213,7 @@ def _landmarks(
 
 
 def _classifier(archive: Archive, embedding: Embedding) -> Classifier:
-    classes, report = archive.array("classes"), archive.header["report"]
+    classes = archive.array("classes")
     require(classes.ndim == 1 and len(classes) > 1, "it has too few classes")
     problems = 1 if len(classes) == 2 else len(classes)
     shape = len(embedding.landmarks), len(embedding.landmarks[0].chosen), problems
@@ -221,7 +221,7 @@ def _classifier(archive: Archive, embedding: Embedding) -> Classifier:
         classes,
         archive.numbers("coefficients", np.float64, *shape),
         archive.numbers("intercepts", np.float64, problems),
-        Certificate(**report | {"history": list(map(tuple, report["history"]))}),
+        Certificate.restore(archive.header["report"]),
     )
 
 

@@ -97,7 +97,6 @@ def _read(archive: Archive, url: str, room: int) -> Model:
             classes.dtype.kind == "i" and 0 <= min(classes) <= max(classes) < width,
             "a label is out of range",
         )
-    history = [(number, gap) for number, gap in header["report"]["history"]]
     return Model(
         classes,
         multilabel,
@@ -108,7 +107,7 @@ def _read(archive: Archive, url: str, room: int) -> Model:
         member("frequencies", np.float32, features),
         member("level_shares", np.float64, levels),
         options,
-        Certificate(**{**header["report"], "history": history}),
+        Certificate.restore(header["report"]),
         header.get("method"),
         columns,
         bool(header.get("any_width")),

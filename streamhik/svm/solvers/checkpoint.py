@@ -3,26 +3,25 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhik.files.archive import Archive, open_archive, write_archive
+from streamhik.files.archive import Archive, open_archive, require, write_archive
 from streamhik.runtime.errors import StreamhikError
+from streamhik.svm.encoding.annotations import slices
 from streamhik.svm.solvers.holder import Holder
 from streamhik.svm.solvers.problem import Problem
 
 R = TypeVar("R")
 
 KIND, VERSION = "checkpoint", 2
-_OURS = re.compile(
-    r"\.?(problem|summary|weights)-\d+\.checkpoint.*"
-)  # with what a killed write left behind
-_NUMBERS = ("loss", "alpha_sum", "primal", "dual", "converged")
+# With what a killed write left behind.
+_OURS = re.compile(r"\.?(problem|summary|weights)-\d+\.checkpoint.*")
+_NUMBERS = ("loss", "alpha_sum", "primal", "dual")
 # A pass is saved once a second of work is at stake, or some ten times what the writing takes.
 _SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
 
@@ -43,12 +42,13 @@ class Checkpoint:
         """The problem, if an earlier run solved it."""
         if not self._saved.get(key, {}).get("converged"):
             return None
-        with open_archive(self._path(key), KIND, VERSION) as archive:
+        with _opened(self._path(key)) as archive:
             if archive.version == 1 and self._moved:
                 return None
-            numbers = {name: archive.header[name] for name in _NUMBERS}
-            method = archive.header.get("method", "")
-            return Problem(key, self._tables(archive, shape), method=method, **numbers)
+            numbers: dict[str, Any] = {name: float(archive.header[name]) for name in _NUMBERS}
+            require(np.isfinite([*numbers.values()]).all(), "an objective is not finite")
+            method = str(archive.header.get("method", ""))
+            return Problem(key, _tables(archive, shape), converged=True, method=method, **numbers)
 
     def restore(self, problem: Problem, rows: Holder) -> None:
         """Take up the problem where an earlier run left it. Its objectives are found anew."""
@@ -56,24 +56,14 @@ class Checkpoint:
             return
         shape = problem.tables.shape
         with open_archive(self._path(problem.key), KIND, VERSION) as archive:
-
-            def member(name: str, *shape: int) -> np.ndarray:
-                array = archive.array(name)
-                fits = array.dtype == np.float32 and array.shape[-len(shape) :] == shape
-                if not (fits and array.size and np.isfinite(array).all()):
-                    raise StreamhikError(f"{self._path(problem.key)} is a damaged checkpoint")
-                return array
-
-            problem.tables[:], problem.begun = self._tables(archive, shape), True
-            if archive.header.get("has_momentum"):
-                problem.momentum = member("momentum", 2, *shape)
-            if archive.header["has_state"] and archive.version == 1:
-                rows.set_alphas(
-                    problem.key, partial(_alphas_of_version_1, archive, shape[0], rows.extent.rows)
-                )
-            elif archive.header["has_state"]:
-                pieces = (member(f"alphas/{n}", shape[0]) for n in count())
-                rows.set_alphas(problem.key, Recut(pieces))
+            with archive.checking_contents():
+                problem.tables[:], problem.begun = _tables(archive, shape), True
+                if archive.header.get("has_momentum"):
+                    problem.momentum = archive.numbers("momentum", np.float32, 2, *shape)
+                if not archive.header["has_state"]:
+                    return
+            pieces = _alphas_of_version_1 if archive.version == 1 else _alphas
+            rows.set_alphas(problem.key, Recut(pieces(archive, rows.extent.rows, shape[0])))
 
     def save(self, problems: Sequence[Problem], rows: Holder | None = None) -> None:
         """Write what has changed, if enough work is at stake. Without `rows`, what is solved."""
@@ -96,7 +86,7 @@ class Checkpoint:
             if rows and not problem.converged:
                 pieces = enumerate(rows.alphas(problem.key))
                 arrays = chain(arrays, ((f"alphas/{n}", piece) for n, piece in pieces))
-            header = {name: getattr(problem, name) for name in (*_NUMBERS, "method")}
+            header = {name: getattr(problem, name) for name in (*_NUMBERS, "converged", "method")}
             header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
             header["has_momentum"] = problem.momentum is not None
             path = self._path(problem.key)  # one of thousands, which `discard` tidies at once
@@ -110,27 +100,16 @@ class Checkpoint:
     ) -> None:
         """Save the result of a stage before the solver's."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        path, header = (
-            self._folder / f"{name}.checkpoint",
-            header | {"fingerprint": self._fingerprint},
-        )
+        path = self._folder / f"{name}.checkpoint"
+        header = header | {"fingerprint": self._fingerprint}
         write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
 
     def kept(self, name: str, restore: Callable[[Archive], R]) -> R | None:
         if not (path := self._folder / f"{name}.checkpoint").exists():
             return None
         self._header(path)
-        with open_archive(path, KIND, VERSION) as archive, archive.checking_contents():
+        with _opened(path) as archive:
             return restore(archive)
-
-    def _tables(self, archive: Archive, shape: tuple[int, ...]) -> np.ndarray:
-        with archive.checking_contents():
-            if archive.version == 1:
-                return archive.numbers("tables", np.float32, *shape)
-            changes = archive.numbers("changes", np.uint8, -(-shape[0] * shape[1] // 8))
-            places = np.flatnonzero(np.unpackbits(changes))
-            runs = np.diff(places, append=shape[0] * shape[1])
-            return archive.numbers("entries", np.float32).repeat(runs).reshape(shape)
 
     def _keys(self) -> list[int]:
         stems = (
@@ -142,7 +121,7 @@ class Checkpoint:
         return self._folder / f"problem-{key}.checkpoint"
 
     def _header(self, path: Path) -> dict[str, Any]:
-        with open_archive(path, KIND, VERSION) as archive, archive.checking_contents():
+        with _opened(path) as archive:
             stored = dict(archive.header["fingerprint"])
         for name, value in self._fingerprint.items():
             if stored.get(name) != value:
@@ -186,11 +165,39 @@ class Recut:
         return wanted
 
 
-def _alphas_of_version_1(archive: Archive, tables: int, total: int, rows: slice) -> np.ndarray:
+@contextmanager
+def _opened(path: Path) -> Iterator[Archive]:
+    with open_archive(path, KIND, VERSION) as archive, archive.checking_contents():
+        yield archive
+
+
+def _tables(archive: Archive, shape: tuple[int, ...]) -> np.ndarray:
+    if archive.version == 1:
+        return archive.numbers("tables", np.float32, *shape)
+    changes = archive.numbers("changes", np.uint8, -(-shape[0] * shape[1] // 8))
+    runs = np.diff(np.flatnonzero(np.unpackbits(changes)), append=shape[0] * shape[1])
+    return archive.numbers("entries", np.float32).repeat(runs).reshape(shape)
+
+
+def _alphas(archive: Archive, rows: int, tables: int) -> Iterator[np.ndarray]:
+    for number in count():
+        with archive.checking_contents():
+            piece = archive.array(f"alphas/{number}")
+            fits = piece.dtype == np.float32 and piece.shape[1:] == (tables,)
+            require(fits and np.isfinite(piece).all(), "its alphas have the wrong form")
+        yield piece
+
+
+def _alphas_of_version_1(archive: Archive, rows: int, tables: int) -> Iterator[np.ndarray]:
     """It has four numbers for each table and row, of which alpha is the first, in slices."""
-    step, columns = 1 << 19, []
-    for table in range(tables):
-        start, stop = table * total + rows.start, table * total + rows.stop
-        pieces = [archive.array(f"state/{n}")[::4] for n in range(start // step, -(-stop // step))]
-        columns.append(np.concatenate(pieces)[start % step :][: stop - start])
-    return np.nan_to_num(np.stack(columns, axis=1))
+    step = 1 << 19
+
+    def between(start: int, stop: int) -> np.ndarray:
+        names = (f"state/{n}" for n in range(start // step, -(-stop // step)))
+        alphas = np.concatenate([archive.array(name)[::4] for name in names], dtype=np.float32)
+        return np.nan_to_num(alphas[start % step :][: stop - start]).reshape(stop - start)
+
+    for part in slices(rows, step):
+        with archive.checking_contents():
+            columns = [between(n * rows + part.start, n * rows + part.stop) for n in range(tables)]
+        yield np.stack(columns, axis=1)
