@@ -47,7 +47,7 @@ def _cache_class() -> type:
                 with suppress(Exception):  # an index that cannot be read is replaced
                     self.flush()
                     super().save_overload(*arguments, **named)
-            gc.collect()  # the compiler's garbage would count against the memory budget
+            gc.collect(1)  # the compiler's garbage, which is young, would count against the budget
             return_freed_memory()
 
     return Cache

@@ -20,7 +20,7 @@ class Dictionary:
     def of(cls, keys: np.ndarray, values: np.ndarray) -> "Dictionary":
         """Earlier keys get their first choice of slot, so list the frequent ones first."""
         dictionary = cls(len(keys))
-        dictionary.add(np.require(keys, requirements="W"), values)
+        dictionary.add(keys, values)
         return dictionary
 
     @staticmethod
@@ -29,6 +29,7 @@ class Dictionary:
 
     def add(self, keys: np.ndarray, amounts: np.ndarray | None = None, peak: bool = False) -> None:
         """Add each amount (1 by default) to its key's value, or with `peak` keep the larger."""
+        keys = np.require(keys, np.int64, "W")  # one type, so that one kernel serves
         amounts = np.empty(0, np.int64) if amounts is None else amounts
         while True:
             done, self.size = _add(self.slots, self.size, keys, amounts, peak, _homes())

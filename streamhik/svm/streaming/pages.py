@@ -132,7 +132,7 @@ class Pages:
 
 @compiled
 def copy_rows(words: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
-    at = 0
+    at = np.int64(0)  # a literal would have the helper compiled twice
     for i in range(len(starts)):
         coming = u64(starts[min(i + 8, len(starts) - 1)])
         for line in range(3):
