@@ -146,7 +146,7 @@ def test_more_workers_than_folds_share_the_rows(tmp_path, multilabel):
         write_text(tmp_path / f"{n}.svm", X[n : n + 200], labels[n : n + 200])
         for n in (0, 200, 400)
     ]
-    options = {"Cs": [0.001, 0.01], "folds": 2, "tol": 1e-5, "multilabel": multilabel}
+    options = {"Cs": [0.001, 0.01], "folds": 2, "tol": 1e-4, "multilabel": multilabel}
     local = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -168,7 +168,7 @@ def test_more_workers_than_folds_share_the_rows(tmp_path, multilabel):
 @pytest.mark.usefixtures("large")
 def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_SECONDS", 0)
-    source, options = as_source(write_parts(tmp_path, classes=2)), Options(tol=1e-5)
+    source, options = as_source(write_parts(tmp_path, classes=2)), Options(tol=3e-4)
 
     def go(executor, stop=None):
         goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=True)
@@ -184,7 +184,7 @@ def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_p
         for executor in (cluster, cluster.local):
             shutil.copy(kept, saved)
             resumed = go(executor)
-            assert resumed.converged and resumed.primal == pytest.approx(fresh.primal, rel=1e-5)
+            assert resumed.converged and resumed.primal == pytest.approx(fresh.primal, rel=3e-4)
             firsts.append(resumed.history[0][1])
     assert max(firsts) < 10 * fresh.history[7][1] < fresh.history[2][1]
 

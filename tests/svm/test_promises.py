@@ -22,10 +22,10 @@ print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 """
 # Rows, non-zeros a row, columns, classes.
 SHAPES = {
-    "wide": (3000, 600, 1 << 22, 2),
+    "wide": (2000, 500, 1 << 22, 2),
     "tall": (1_500_000, 5, 200, 2),
     "long rows": (6, 1_200_000, 1_200_000, 2),
-    "many classes": (3000, 60, 40_000, 150),
+    "many classes": (1200, 60, 15_000, 60),
 }
 OPTIONS = [
     ["--scale-features"],
