@@ -98,6 +98,7 @@ class Schema(NamedTuple):
     multilabel: bool = False
     columns: Columns | None = None  # if the features have names
     reader_bytes: int = 0  # that a library takes to read it, beside the blocks
+    is_local_store: bool = False  # which is as quick to read as a copy of its rows
 
     @property
     def nbytes(self) -> int:

@@ -18,6 +18,7 @@ class Chain:
         self.schema = first._replace(
             width=None if None in widths else max(width or 0 for width in widths),
             reader_bytes=max(part.schema.reader_bytes for part in parts),
+            is_local_store=all(part.schema.is_local_store for part in parts),
         )
         self.paths = list(dict.fromkeys(path for part in parts for path in part.paths))
         self.rereadable = all(part.rereadable for part in parts)

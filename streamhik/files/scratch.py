@@ -94,9 +94,12 @@ class DiskArray:
     def __setitem__(self, span: slice, values: np.ndarray) -> None:
         self._file.write(np.ascontiguousarray(values, self.dtype), span.start * self._stride)
 
-    def gather(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Several slices, one after another."""
-        array = np.empty((counts.sum(), *self.shape[1:]), self.dtype)
+    def gather(
+        self, starts: np.ndarray, counts: np.ndarray, room: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Several slices, one after another, at the start of `room` if that is given."""
+        shape = counts.sum(), *self.shape[1:]
+        array = np.empty(shape, self.dtype) if room is None else room[: shape[0]]
         return self._file.gather(array, self._spans(starts, counts))
 
     def scatter(self, starts: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:
@@ -125,6 +128,10 @@ class Tape:
         self._held: deque[Sequence[np.ndarray]] = deque()
         self._file: ScratchFile | None = None
         self._end = 0
+
+    @property
+    def is_on_disk(self) -> bool:
+        return self._room < 0
 
     def append(self, record: Sequence[np.ndarray]) -> None:
         self._held.append(record)

@@ -7,6 +7,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import streamhik
+from streamhik import write_store
 from streamhik.data.libsvm import text as libsvm
 from streamhik.data.sources import as_source
 from streamhik.files.scratch import DiskArray, ScratchArrays, Tape
@@ -16,6 +17,7 @@ from streamhik.runtime.memory import parse_memory
 from streamhik.svm.fit import Fit
 from streamhik.svm.folds import CrossValidation
 from streamhik.svm.placement import share
+from streamhik.svm.streaming import allotment
 from tests.svm.reference import at_stage, counts, fit, run, scores, sparse_floats, stages
 
 
@@ -212,3 +214,18 @@ def test_sizes():
     ]
     with pytest.raises(StreamhikError, match="such as 2GB"):
         Budget("plenty")
+
+
+def test_a_wide_store_is_read_again_in_place_of_a_bulky_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(share, "WAITING_PART", 10**15)
+    monkeypatch.setattr(allotment, "BLOCK_NNZ", 100_000)
+    X, y = sparse_floats(200, 1 << 22, 4e-4)
+    options = {"tol": 0.1, "match_features": "yes", "levels": 2}
+    store = write_store(tmp_path / "s", [(X, y)])
+    np.testing.assert_array_equal(
+        scores(run(as_source(store), **options), X), scores(fit(X, y, **options), X)
+    )
+    other = write_store(tmp_path / "other", [(2 * X, y)])
+    change = at_stage("encode", lambda: vars(store).update(vars(other)))
+    with change, pytest.raises(StreamhikError, match="changed while it was being read"):
+        run(as_source(store), **options)

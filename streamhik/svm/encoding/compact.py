@@ -28,17 +28,24 @@ class Compact(NamedTuple):
 
 
 class Counts(NamedTuple):
-    ids: np.ndarray
+    ids: np.ndarray | None  # None if each is listed as often as it occurs
     values: np.ndarray
     is_rounded: bool
 
 
-def compact(block: Block, rounding: bool, exact: bool) -> tuple[Compact, Counts]:
+def compact(
+    block: Block, rounding: bool, exact: bool, numbered: bool = True
+) -> tuple[Compact, Counts]:
     """Values are rounded if they are too many here, or if the histogram is `rounding` already.
 
-    With `exact`, that can be undone, as ranks within a narrow range need.
+    With `exact`, that can be undone, as ranks within a narrow range need. Rows that will not
+    be kept need not have their ids `numbered`.
     """
-    by_id = number_keys(block.indices, max(len(block.data), 1))
+    by_id = (
+        number_keys(block.indices, max(len(block.data), 1))
+        if numbered
+        else (np.arange(len(block.data), dtype=np.uint32), block.indices, None)
+    )
     bits, by_value = block.data.view(np.int32), None
     low, high, used = _span(bits)
     fine = bool(used % STEP)  # whether rounding would change a value

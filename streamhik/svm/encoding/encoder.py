@@ -1,6 +1,5 @@
 """Turns each non-zero into a cell: its index in the table T, `row * width + level`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ _BATCH = 1024  # values that stay in the fastest cache
 
 class _Lookup(NamedTuple):
     rows: Dictionary
-    tier_starts: np.ndarray
+    tiers: np.ndarray  # uint8, of each row of T
     edges: np.ndarray  # writable copies, as kernels expect, even in a model that was unpickled
     of_interval: np.ndarray
 
@@ -47,10 +46,9 @@ class Encoder:
             _assign(rows, values, self.lookup.edges, self.lookup.of_interval, levels)
         return rows, levels
 
-    def finish(self, record: Sequence[np.ndarray], sort: bool) -> np.ndarray:
+    def finish(self, batch: Compact, sort: bool) -> np.ndarray:
         """Compact rows as words. With `sort` a row's cells rise, so it walks T front to back."""
-        batch = Compact(*record)
-        rows, tier_starts = self.lookup.rows.get(batch.ids), self.lookup.tier_starts
+        rows, tiers = self.lookup.rows.get(batch.ids), self.lookup.tiers
         if self.ranks:  # then a value's number is its level, plus 1
             numbers = self.ranks.assign(rows[batch.id_numbers], batch.exact_values()) - DROPPED
             batch = batch._replace(value_numbers=numbers)
@@ -60,15 +58,16 @@ class Encoder:
         rows = rows.view(np.uint32)
         longest = int(batch.lengths.max(initial=0))
         longest = min(longest, _LONGEST_SORTED) * sort
-        tiers = np.searchsorted(tier_starts, rows, "right") if longest else np.empty(0)
+        count = int(tiers[-1]) + 1 if len(tiers) else 1
         words = np.empty(len(batch.id_numbers) + HEADER * len(batch.lengths), np.uint32)
         used = _to_words(
             *(numbers.astype(np.uint32, copy=False) for numbers in batch[:3]),
-            rows * np.uint32(self.levels.width),
-            tiers.astype(np.uint8),
+            rows,
+            self.levels.width,
+            tiers,
             levels,
-            np.empty(len(tier_starts) + 1, np.uint64),
-            np.empty((len(tier_starts) + 1, longest), np.uint32),
+            np.empty(count, np.uint64),
+            np.empty((count, longest), np.uint32),
             words,
         )
         return words[:used]
@@ -81,10 +80,12 @@ class Encoder:
     def lookup(self) -> _Lookup:
         # A tier is a run of rising ids. Ids rise within a row of data too, so one stable
         # partition by tier sorts its cells.
-        tier_starts = np.flatnonzero(np.diff(self.features) < 0)[:_TIERS] + 1
+        tiers = np.zeros(len(self.features), np.uint8)
+        for start in np.flatnonzero(np.diff(self.features) < 0)[:_TIERS]:
+            tiers[start + 1 :] += 1
         rows = Dictionary.of(self.features, np.arange(len(self.features)))
         edges, of_interval = self.levels.edges.copy(), self.levels.of_interval.copy()
-        return _Lookup(rows, tier_starts.astype(np.uint32), edges, of_interval)
+        return _Lookup(rows, tiers, edges, of_interval)
 
     def release(self) -> None:
         """Free the dictionaries until they are needed again."""
@@ -128,7 +129,8 @@ def _to_words(
     lengths: np.ndarray,
     ids: np.ndarray,
     values: np.ndarray,
-    first_cells: np.ndarray,
+    rows: np.ndarray,
+    width: int,
     tiers: np.ndarray,
     levels: np.ndarray,
     cursors: np.ndarray,
@@ -143,8 +145,9 @@ def _to_words(
             for tier in range(len(cursors)):
                 cursors[tier] = 0
             for j in range(start, stop):
-                level, own = levels[values[j]], tiers[ids[j]]
-                by_tier[own, cursors[own]] = first_cells[ids[j]] + np.uint32(level)
+                level, row = levels[values[j]], rows[ids[j]]
+                own = tiers[row]
+                by_tier[own, cursors[own]] = row * width + level
                 cursors[own] += u64(level != DROPPED)
             for tier in range(len(cursors)):
                 cells, out = by_tier[tier, : cursors[tier]], words[end : end + cursors[tier]]
@@ -154,7 +157,7 @@ def _to_words(
         else:
             for j in range(start, stop):
                 level = levels[values[j]]
-                words[end] = first_cells[ids[j]] + np.uint32(level)
+                words[end] = rows[ids[j]] * width + level
                 end += u64(level != DROPPED)
         words[at] = end - at - u64(HEADER)
         at, start = end, stop

@@ -1,5 +1,6 @@
 """The one read of the data: which features, values and labels it has. Surveys of parts merge."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -8,7 +9,6 @@ import numpy as np
 from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.files.scratch import Tape
 from streamhik.runtime.budget import Budget
-from streamhik.runtime.compiler import compiled, mix, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import keep_freed_memory
 from streamhik.runtime.threads import Threads
@@ -18,6 +18,7 @@ from streamhik.svm.encoding.dictionary import Dictionary
 from streamhik.svm.encoding.histogram import Histogram
 from streamhik.svm.encoding.scales import no_sums, scale_sums, scales_differ
 from streamhik.svm.encoding.scaling import Scaling, Usage
+from streamhik.svm.encoding.waiting import Digest, Waiting, digest_of
 from streamhik.svm.options import Options
 from streamhik.svm.streaming.allotment import reading, require_room, table_bytes
 from streamhik.svm.streaming.rows import MAX_ROWS, Extent
@@ -39,8 +40,7 @@ class Survey:
     labels: int = 0  # how many the rows have in all
     unlabelled: int = 0  # rows that were left out
     extent: Extent = field(default_factory=lambda: Extent(0, 0, 0))
-    # The sums of each row's hash, and of that times its number: a fingerprint of the data.
-    digest: tuple[int, int] = (0, 0)
+    digest: Digest = (0, 0)  # a fingerprint of the data
 
     def outline(self) -> "Survey":
         """Without the features and values."""
@@ -65,7 +65,7 @@ class Survey:
         return self
 
     def append(
-        self, extent: Extent, digest: tuple[int, int], classes: np.ndarray | None, labels: int
+        self, extent: Extent, digest: Digest, classes: np.ndarray | None, labels: int
     ) -> None:
         plain, weighted = digest
         self.digest = (
@@ -88,7 +88,7 @@ def survey(
     budget: Budget,
     threads: Threads,
     tapes: tuple[Tape, Tape],
-) -> Survey:
+) -> tuple[Survey, Waiting]:
     """Survey the source, and keep its rows and its labels on the two tapes."""
     if options.regression and (source.schema.multilabel or source.schema.labels == "strings"):
         raise StreamhikError(f"{source.name}: regression needs one number a row as its target")
@@ -96,7 +96,13 @@ def survey(
     readers, nnz = reading(budget, threads)
     keep_freed_memory(budget.spare // 8 // readers.count)
     scaling.lookup  # noqa: B018 (or each thread would build one)
-    look = partial(_look_at, source, scaling, options, found)
+
+    def prepare(block: Block) -> tuple[Compact, Counts]:
+        how = found.values.is_rounded, found.keeps_exact(source, options)
+        return compact(scaling(block), *how, numbered=not waiting.reads_again)
+
+    waiting = Waiting(source, tapes[0], (readers, nnz), lambda block: prepare(block)[0])
+    look = partial(_look_at, prepare, options)
     for seen in map_blocks(look, source, readers, "survey", nnz, partial(_admit, budget)):
         rows, counts, labels, digest, left, scales = seen
         found.unlabelled += left
@@ -111,11 +117,11 @@ def survey(
         codes = labels.codes.astype(
             float if found.regression else np.min_scalar_type(len(labels.classes))
         )
-        tapes[0].append(rows)
+        waiting.append(rows, digest)
         tapes[1].append(
             [labels.classes, codes, *([] if labels.indptr is None else [labels.indptr])]
         )
-    return found
+    return found, waiting
 
 
 def dictionary_bytes(features: int, options: Options) -> int:
@@ -140,33 +146,14 @@ def _admit(budget: Budget, longest: int) -> None:
 
 
 def _look_at(
-    source: Source, scaling: Scaling, options: Options, found: Survey, block: Block
-) -> tuple[Compact, Counts, Labels, tuple[int, int], int, np.ndarray | int]:
+    prepare: Callable[[Block], tuple[Compact, Counts]], options: Options, block: Block
+) -> tuple[Compact, Counts, Labels, Digest, int, np.ndarray | int]:
     given, block = block.rows, block.labelled()
     assert block.labels is not None
     labels = (
         Labels.of_targets(block.labels)
-        if found.regression
+        if options.regression
         else Labels.of(block.labels, block.label_indptr)
     )
-    digest = _digest(block.indptr, block.indices, block.data.view(np.uint32))
-    return (
-        *compact(scaling(block), found.values.is_rounded, found.keeps_exact(source, options)),
-        labels,
-        digest,
-        given - block.rows,
-        scale_sums(block) if options.may_match else 0,
-    )
-
-
-@compiled
-def _digest(indptr: np.ndarray, indices: np.ndarray, bits: np.ndarray) -> tuple[int, int]:
-    plain, weighted = u64(0), u64(0)
-    for i in range(len(indptr) - 1):
-        row = u64(0)
-        for j in range(u64(indptr[i]), u64(indptr[i + 1])):
-            key = u64(np.uint32(u64(indices[j]) * u64(0x9E3779B1))) | u64(1 << 31)
-            row += (key * u64(bits[j])) ^ u64(indices[j])
-        plain += mix(row)
-        weighted += mix(row) * u64(i)
-    return plain, weighted
+    scales = scale_sums(block) if options.may_match else 0
+    return *prepare(block), labels, digest_of(block), given - block.rows, scales

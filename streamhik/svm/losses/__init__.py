@@ -18,7 +18,7 @@ from streamhik.svm.options import REGRESSION_LOSSES, Options
 class Loss(Protocol):
     @property
     def smooth(self) -> bool:
-        """Whether its slope is continuous."""
+        """Whether its slope is continuous. numba needs a field to tell the losses apart."""
 
     def terms(self, alpha: float, margin: float, cost: float) -> tuple[float, float]:
         """A row's term of the primal, and of the dual."""

@@ -32,7 +32,6 @@ from streamhik.svm.streaming.allotment import (
     STATE_BYTES,
     WAITING_PART,
     allot,
-    reading,
     table_bytes,
 )
 from streamhik.svm.streaming.pages import Pages
@@ -60,8 +59,7 @@ class Share:
         self._source, self._options, self._budget, self._threads = source, options, budget, threads
         self._given = source
         self._dealt: Dealt | None = None
-        parts = (WAITING_PART, LABEL_PART)
-        self._waiting, self._labels = (Tape(budget.spare // n, options.scratch) for n in parts)
+        self._labels = Tape(budget.spare // LABEL_PART, options.scratch)
 
     def usage(self) -> Usage:
         if not self._source.rereadable:  # on disk, since the survey's rows will wait in memory
@@ -71,8 +69,9 @@ class Share:
         return feature_usage(self._source, self._options, self._budget, self._threads)
 
     def survey(self, scaling: Scaling) -> Survey:
-        tapes = self._waiting, self._labels
-        found = survey(self._source, scaling, self._options, self._budget, self._threads, tapes)
+        tapes = Tape(self._budget.spare // WAITING_PART, self._options.scratch), self._labels
+        how = scaling, self._options, self._budget, self._threads
+        found, self._waiting = survey(self._source, *how, tapes)
         self._seen, self._source = found.outline(), self._given
         return found
 
@@ -94,15 +93,13 @@ class Share:
         """The values of these features, from the rows that wait."""
         numbers = Dictionary.of(ids, np.arange(len(ids)))
 
-        def of_record(record: Sequence[np.ndarray]) -> RankSummary:
-            batch = Compact(*record)
+        def of_batch(batch: Compact) -> RankSummary:
             found, values = numbers.get(batch.ids)[batch.id_numbers], batch.exact_values()
             values = values if exact else np.nan_to_num(rounded(values))
             wanted = (found != ABSENT) & (values != 0)
             return RankSummary.of(found[wanted], values[wanted])
 
-        parts = reading(self._budget, self._threads)[0].map(of_record, self._waiting)
-        return RankSummary.merged(parts, len(ids), bins)
+        return RankSummary.merged(self._waiting.map(of_batch), len(ids), bins)
 
     def learn(self, plan: Plan) -> None:
         self.plan = plan
@@ -110,7 +107,7 @@ class Share:
 
     def start_dealing(self, first: int, shares: int, size: int, taking: bool) -> None:
         """The compact rows are kept, for a share that is lost to be dealt its rows again."""
-        encoded = ((self._finish(record), len(record[0])) for record in self._waiting)
+        encoded = self._waiting.map(lambda batch: (self._finish(batch), len(batch.lengths)))
         self._hands = deal(encoded, self.annotations, first, shares, size)
         if taking:
             self._dealt = Dealt(shares, self._budget.spare // WAITING_PART, self._options.scratch)
@@ -136,9 +133,7 @@ class Share:
             plain = accelerated = 2 * accelerated  # with the tables that come from other shares
         else:
             extent, annotations = plan.extent, self.annotations
-            encoded = reading(self._budget, self._threads)[0].map(
-                self._finish, self._waiting.drain()
-            )
+            encoded = self._waiting.map(self._finish, last=True)
         ranks = plan.encoder.ranks
         allotment = allot(
             self._budget.less(held),
@@ -159,11 +154,9 @@ class Share:
         self.rows.centred = (plan.centre, plan.space) if plan.prior else None
         return allotment.group, pages.runs
 
-    def _finish(self, record: Sequence[np.ndarray]) -> np.ndarray:
-        return self.plan.encoder.finish(
-            record,
-            self.plan.extent.nnz >= _LONG_ROW * self.plan.extent.rows,
-        )
+    def _finish(self, batch: Compact) -> np.ndarray:
+        extent = self.plan.extent
+        return self.plan.encoder.finish(batch, sort=extent.nnz >= _LONG_ROW * extent.rows)
 
     def solve(self, work: Work) -> Iterator[object]:
         return work.solve(

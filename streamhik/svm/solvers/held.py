@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -132,6 +133,9 @@ class HeldRows:
         None gives a block without rows, as a turn in which to finish with the earlier ones.
         """
         lent: deque[tuple[np.ndarray, Block]] = deque()
+        # Buffers that came and went would pile up in the heaps of the threads.
+        full = [pages for pages in drawn if pages is not None]
+        rooms = cycle([self.pages.room_for(full) for _ in range(held + 1)])
 
         def exchange(
             pages: np.ndarray | None, done: list[tuple[np.ndarray, Block]]
@@ -139,7 +143,7 @@ class HeldRows:
             while done:
                 self._store(*done.pop())
             pages = np.empty(0, int) if pages is None else pages
-            return pages, self._load(keys, pages)
+            return pages, self._load(keys, pages, next(rooms))
 
         coming = pool.start(partial(exchange, drawn[0], []))
         for pages in [*drawn[1:], None]:
@@ -151,8 +155,8 @@ class HeldRows:
         coming.result()
         exchange(None, list(lent))
 
-    def _load(self, keys: Sequence[int], pages: np.ndarray) -> Block:
-        rows = self.pages.read(pages)
+    def _load(self, keys: Sequence[int], pages: np.ndarray, room: np.ndarray) -> Block:
+        rows = self.pages.read(pages, room)
         if self.pages.allotment.states_resident:
             return Block(rows, self.whole())
         spans = self.pages.rows_in(pages)

@@ -79,14 +79,19 @@ class Pages:
         """Each page's first row, and how many it has."""
         return self._first_row[pages], self._first_row[pages + 1] - self._first_row[pages]
 
-    def read(self, pages: np.ndarray) -> Rows:
+    def room_for(self, drawn: Iterable[np.ndarray]) -> np.ndarray:
+        """A buffer that any of these blocks can be read into."""
+        sizes = ((self._first_word[pages + 1] - self._first_word[pages]).sum() for pages in drawn)
+        return np.empty(0 if self.resident else max(sizes, default=0), np.uint32)
+
+    def read(self, pages: np.ndarray, room: np.ndarray) -> Rows:
         firsts, counts = self.rows_in(pages)
         before = (firsts - np.cumsum(counts) + counts).astype(np.uint32)
         numbers = np.repeat(before, counts) + np.arange(counts.sum(), dtype=np.uint32)
         if isinstance(self._words, np.ndarray):
             return Rows(self._words, self._starts[numbers], numbers)
         offsets = self._first_word[pages]
-        words = self._words.gather(offsets, self._first_word[pages + 1] - offsets)
+        words = self._words.gather(offsets, self._first_word[pages + 1] - offsets, room)
         starts = np.empty(len(numbers), np.int64)
         find_rows(words, len(words), starts)
         return Rows(words, starts, numbers)
