@@ -9,14 +9,18 @@ import joblib
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Event
 from scipy.sparse import csr_matrix
 from sklearn.model_selection import GridSearchCV
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.data.sources import as_source
+from streamhik.runtime import progress
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.crew import Crew
 from streamhik.runtime.executor import choose_executor
+from streamhik.runtime.threads import ONE_THREAD
 from streamhik.svm.fit import Fit
 from streamhik.svm.options import Options
 from streamhik.svm.placement import shares
@@ -315,3 +319,24 @@ def test_regression_on_shared_rows_resumes_from_its_checkpoint(dask_cluster, tmp
     resumed, fresh = invoke(*there, "--resume"), invoke(*there)
     assert resumed["method"] == "accelerated on 2 shares" and resumed["passes"] < fresh["passes"]
     assert resumed["dual"] <= alone["primal"] <= resumed["primal"]
+
+
+def test_the_client_hears_how_far_a_worker_is(dask_cluster):
+    def count(_):
+        with progress.stage("counting", 10) as bar:
+            bar.advance(4)
+            Event("heard").wait(30)
+
+    class Listener(progress.Bar):
+        def note(self, text):
+            notes.append(text)
+            if text:
+                Event("heard").set()
+
+    notes = []
+    with Client(dask_cluster.address) as client:
+        crew = Crew(Cluster(client, ONE_THREAD), object, lambda _: (), 1)
+        with crew.reporting(Listener()):
+            crew.each(count, lambda _: ())
+    assert "counting, 40%" in notes
+    assert notes[-1] == ""

@@ -56,9 +56,9 @@ def _lines(name: str, total: int | None) -> Iterator[Bar]:
 
     def changed(stage: _Stage) -> None:
         nonlocal printed
-        if monotonic() - printed >= _SECONDS_BETWEEN_LINES:
+        if monotonic() - printed >= _SECONDS_BETWEEN_LINES and (status := stage.status()):
             printed = monotonic()
-            print(f"{name}: {stage.status()}", file=sys.stderr)
+            print(f"{name}: {status}", file=sys.stderr)
 
     stage = _Stage(name, total, changed)
     yield stage

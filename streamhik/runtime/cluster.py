@@ -123,22 +123,28 @@ def _run(function: Callable[..., R], *arguments: object) -> R:
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
+    has_outcome = False  # such as a gap, which says more than how far a later stage is
 
     class Watch(progress.Bar):
-        def __init__(self, name: str) -> None:
-            self._name = name
+        def __init__(self, name: str, total: int | None) -> None:
+            self._name, self._total, self._done = name, total, 0
 
         def advance(self, size: int, rows: int = 0) -> None:
             if task.state == "cancelled":
                 raise StreamhikError("the task was cancelled")
+            self._done += size
+            if self._total and not has_outcome:
+                _notes[task.key] = f"{self._name}, {min(self._done / self._total, 1):.0%}"
 
         def note(self, text: str) -> None:
+            nonlocal has_outcome
+            has_outcome = True
             _notes[task.key] = f"{self._name}, {text}"
 
     try:
         with (
             reusing_freed_memory(),
-            progress.shown_by(lambda name, total: nullcontext(Watch(name))),
+            progress.shown_by(lambda name, total: nullcontext(Watch(name, total))),
         ):
             return function(*arguments)
     finally:

@@ -2,8 +2,8 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from weakref import WeakSet
 
@@ -58,11 +58,19 @@ class Crew:
         self._kept: dict[object, Callable[[Sequence[int]], object]] = {}
         self._started: WeakSet[Future] = WeakSet()
         self.losses = 0
-        self.bar = Bar()  # which hears of a member's progress while we wait for it
+        self._bar = Bar()
         self.restore()
 
     def __len__(self) -> int:
         return len(self._homes)
+
+    @contextmanager
+    def reporting(self, bar: Bar) -> Iterator[None]:
+        """`bar` hears of a member's progress while we wait for it."""
+        self._bar = bar
+        yield
+        self._bar = Bar()
+        bar.note("")
 
     def each(self, method: Callable[..., R], arguments: Arguments, keep: object = None) -> list[R]:
         """Call every member. `keep` names the call, in place of an earlier one of that name."""
@@ -117,7 +125,7 @@ class Crew:
                 ]
             if not set(self._homes) <= set(self._cluster.slots()):
                 raise Lost
-            self.bar.note(self._cluster.latest_note(futures))
+            self._bar.note(self._cluster.latest_note(futures))
 
     def restore(self) -> None:
         """Make the members that have no worker, each on the least busy one."""

@@ -86,9 +86,10 @@ class LinearTrainer:
                 shares = min(len(set(executor.slots())), 2 * count * self._columns // SHARED_VALUES)
                 whole = rows, targets, options, budget, shares
                 self._crew = crew = Crew(executor, _on_worker, lambda n: (*whole, n), shares)
-                crew.bar = bar
-                groups, runs = zip(*crew.each(_Share.encode, lambda _: (), "encode"), strict=True)
-                crew.bar, place = progress.Bar(), (budget.spare // LABEL_PART, options.scratch)
+                with crew.reporting(bar):
+                    found = crew.each(_Share.encode, lambda _: (), "encode")
+                groups, runs = zip(*found, strict=True)
+                place = budget.spare // LABEL_PART, options.scratch
                 bar.advance(count, count)
                 extent = Extent(count, count * self._columns, self._columns)
                 holder = Spread(crew, extent, targets.tables, min(groups), runs, place)

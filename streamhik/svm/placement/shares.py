@@ -4,7 +4,7 @@ import hashlib
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
@@ -301,13 +301,11 @@ class Shares:
     @contextmanager
     def _stage(self, name: str, total: int | None = None) -> Iterator[progress.Bar]:
         """A share in this process shows its own stages."""
-        remote = isinstance(self._crew, Crew)
-        with progress.stage(name, total) if remote else nullcontext(progress.Bar()) as bar:
-            if isinstance(self._crew, Crew):
-                self._crew.bar = bar
-            yield bar
-            if isinstance(self._crew, Crew):
-                self._crew.bar = progress.Bar()
+        if isinstance(self._crew, Crew):
+            with progress.stage(name, total) as bar, self._crew.reporting(bar):
+                yield bar
+        else:
+            yield progress.Bar()
 
 
 def _evenly(items: Sequence[R], count: int) -> list[Sequence[R]]:

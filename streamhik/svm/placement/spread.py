@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import groupby
 from operator import add
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -26,6 +27,7 @@ R = TypeVar("R")
 Ending = tuple[Tables, dict[int, Totals]]  # both are sums over shares
 
 _MEANS = 4  # how often in a pass the shares take the mean of their tables
+_FETCHED_ALPHAS = 1 << 19  # from all shares together
 
 
 class Member(Protocol):
@@ -61,7 +63,7 @@ class Spread:
 
     def alphas(self, key: int) -> Iterator[np.ndarray]:
         own = [
-            Recut(map(partial(self._crew.one, n, _on_rows, HeldRows.column, key), runs))
+            Recut(map(partial(self._crew.one, n, _alphas, key), self._parcels(runs)))
             for n, runs in enumerate(self._runs)
         ]
         for rows in slices(self.extent.rows, 1 << 18):
@@ -112,6 +114,11 @@ class Spread:
         self._require_intact()
         return results
 
+    def _parcels(self, runs: list[slice]) -> Iterator[list[slice]]:
+        """Long rows make short runs, and a call for each would take longer than a pass."""
+        rows = max(_FETCHED_ALPHAS // (self.shares * self._tables), 1)
+        return (list(parcel) for _, parcel in groupby(runs, lambda run: run.start // rows))
+
     def _require_intact(self) -> None:
         if self._crew.losses != self._losses:
             raise Lost
@@ -136,6 +143,10 @@ class Spread:
 
 def _on_rows(share: Member, function: Callable[..., R], *arguments: object) -> R:
     return function(share.rows, *arguments)
+
+
+def _alphas(share: Member, key: int, runs: list[slice]) -> np.ndarray:
+    return np.concatenate([share.rows.column(key, run) for run in runs])
 
 
 def _sum_alphas(share: Member, space: Space, keys: list[int]) -> Ending:
