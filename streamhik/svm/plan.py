@@ -7,9 +7,9 @@ import numpy as np
 
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.encoder import MAX_CELLS, Encoder, by_frequency
-from streamhik.svm.encoding.histogram import between_rounded
-from streamhik.svm.encoding.level_matrix import default_gamma, level_matrix
-from streamhik.svm.encoding.levels import (
+from streamhik.svm.encoding.quantizing.histogram import between_rounded
+from streamhik.svm.encoding.quantizing.level_matrix import default_gamma, level_matrix
+from streamhik.svm.encoding.quantizing.levels import (
     DROPPED,
     Levels,
     default_count,
@@ -17,7 +17,7 @@ from streamhik.svm.encoding.levels import (
     rank_levels,
     usual,
 )
-from streamhik.svm.encoding.ranks import Ranks
+from streamhik.svm.encoding.quantizing.ranks import Ranks
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.encoding.survey import Survey
 from streamhik.svm.models.model import Model

@@ -14,8 +14,8 @@ from streamhik.runtime.compiler import compiled, mix, trailing_zeros, u64
 from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.svm.encoding.classes import MAX_CLASSES
-from streamhik.svm.encoding.levels import default_count, padded_width
-from streamhik.svm.encoding.scales import no_sums, scale_sums, scales_differ
+from streamhik.svm.encoding.quantizing.levels import default_count, padded_width
+from streamhik.svm.encoding.quantizing.scales import no_sums, scale_sums, scales_differ
 from streamhik.svm.encoding.survey import dictionary_bytes
 from streamhik.svm.models.model import Model
 from streamhik.svm.options import MAX_LEVELS, Options

@@ -7,8 +7,8 @@ from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.compact import compact
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
-from streamhik.svm.encoding.histogram import Histogram, between_rounded, rounded
-from streamhik.svm.encoding.levels import DROPPED, fit_levels
+from streamhik.svm.encoding.quantizing.histogram import Histogram, between_rounded, rounded
+from streamhik.svm.encoding.quantizing.levels import DROPPED, fit_levels
 from tests.svm.reference import counts, fit, scores, sparse_floats
 
 

@@ -10,7 +10,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from streamhik import StreamhikError
 from streamhik.data.sources import as_source
 from streamhik.svm.encoding import survey
-from streamhik.svm.encoding.ranks import Ranks, RankSummary
+from streamhik.svm.encoding.quantizing.ranks import Ranks, RankSummary
 from streamhik.svm.models.model_file import read_model, write_model
 from streamhik.svm.placement import shares
 from tests.svm.reference import counts, fit, gram, run, scores, solve_gram

@@ -7,7 +7,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.runtime.compiler import compiled
 from streamhik.svm.encoding.dictionary import number_keys
-from streamhik.svm.encoding.histogram import EXACT_VALUES, STEP
+from streamhik.svm.encoding.quantizing.histogram import EXACT_VALUES, STEP
 
 _MAGNITUDE, _LARGEST = 0x7FFFFFFF, 0x7F7FFFFF  # of float32's bits
 

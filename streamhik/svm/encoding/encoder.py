@@ -10,8 +10,8 @@ from streamhik.data.blocks import Block
 from streamhik.runtime.compiler import compiled, u64
 from streamhik.svm.encoding.compact import Compact
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
-from streamhik.svm.encoding.levels import DROPPED, Levels
-from streamhik.svm.encoding.ranks import Ranks
+from streamhik.svm.encoding.quantizing.levels import DROPPED, Levels
+from streamhik.svm.encoding.quantizing.ranks import Ranks
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.streaming.rows import HEADER
 

@@ -15,8 +15,8 @@ from streamhik.runtime.threads import Threads
 from streamhik.svm.encoding.classes import Labels, join_classes
 from streamhik.svm.encoding.compact import Compact, Counts, compact
 from streamhik.svm.encoding.dictionary import Dictionary
-from streamhik.svm.encoding.histogram import Histogram
-from streamhik.svm.encoding.scales import no_sums, scale_sums, scales_differ
+from streamhik.svm.encoding.quantizing.histogram import Histogram
+from streamhik.svm.encoding.quantizing.scales import no_sums, scale_sums, scales_differ
 from streamhik.svm.encoding.scaling import Scaling, Usage
 from streamhik.svm.encoding.waiting import Digest, Waiting, digest_of
 from streamhik.svm.options import Options

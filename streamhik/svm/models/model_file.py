@@ -14,8 +14,8 @@ from streamhik.files.paths import PathLike, absolute
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.encoding.encoder import MAX_CELLS, Encoder
-from streamhik.svm.encoding.levels import DROPPED, Levels
-from streamhik.svm.encoding.ranks import Ranks
+from streamhik.svm.encoding.quantizing.levels import DROPPED, Levels
+from streamhik.svm.encoding.quantizing.ranks import Ranks
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.models.bands import STORED, Band
 from streamhik.svm.models.model import Model

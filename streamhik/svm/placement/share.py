@@ -15,8 +15,8 @@ from streamhik.runtime.threads import Threads
 from streamhik.svm.encoding.annotations import Annotations
 from streamhik.svm.encoding.compact import Compact
 from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
-from streamhik.svm.encoding.histogram import rounded
-from streamhik.svm.encoding.ranks import RankSummary
+from streamhik.svm.encoding.quantizing.histogram import rounded
+from streamhik.svm.encoding.quantizing.ranks import RankSummary
 from streamhik.svm.encoding.scaling import Scaling, Usage
 from streamhik.svm.encoding.survey import Survey, dictionary_bytes, feature_usage, survey
 from streamhik.svm.options import Options

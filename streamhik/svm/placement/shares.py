@@ -29,8 +29,8 @@ from streamhik.svm.encoding.annotations import (
     slices,
 )
 from streamhik.svm.encoding.classes import require_classes
-from streamhik.svm.encoding.histogram import between_rounded
-from streamhik.svm.encoding.ranks import BIN_BYTES, Ranks, RankSummary, bins_for
+from streamhik.svm.encoding.quantizing.histogram import between_rounded
+from streamhik.svm.encoding.quantizing.ranks import BIN_BYTES, Ranks, RankSummary, bins_for
 from streamhik.svm.encoding.scaling import Scaling, Usage
 from streamhik.svm.encoding.survey import Survey
 from streamhik.svm.models.model import Model

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.encoding.levels import Levels
+from streamhik.svm.encoding.quantizing.levels import Levels
 from streamhik.svm.options import CUSTOM, Options
 
 _PROBES = 257  # points besides the levels at which a user's g must not fall

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.runtime.compiler import compiled, u64
 from streamhik.svm.encoding.dictionary import ABSENT
-from streamhik.svm.encoding.levels import DROPPED
+from streamhik.svm.encoding.quantizing.levels import DROPPED
 
 BIN_BYTES = 96  # while summaries merge
 _ALL_BINS, _FEWEST_BINS, _MOST_BINS = 1 << 22, 16, 1024
