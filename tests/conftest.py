@@ -16,7 +16,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data sets, which is not part of the repository."""
-    folder = Path(os.environ.get("STREAMHIK_DATA", ROOT.parent / "shared" / "data"))
+    folder = Path(os.environ.get("STREAMHIK_DATA") or ROOT.parent / "shared" / "data")
     if not folder.is_dir():
         pytest.skip("the public data sets are not in ../shared/data or $STREAMHIK_DATA")
     return folder.resolve()

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tools.harness import ROOT
 
-FOLDER = Path(os.environ.get("STREAMHIK_CORPORA", Path.home() / ".cache/streamhik")).resolve()
-PUBLIC_DATA = Path(os.environ.get("STREAMHIK_DATA", ROOT.parent / "shared/data")).resolve()
+FOLDER = Path(os.environ.get("STREAMHIK_CORPORA") or Path.home() / ".cache/streamhik").resolve()
+PUBLIC_DATA = Path(os.environ.get("STREAMHIK_DATA") or ROOT.parent / "shared/data").resolve()
 
 
 def cached(name: str, build: Callable[[Path], object]) -> Path:
