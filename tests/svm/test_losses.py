@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
+from sklearn.svm import LinearSVR
 
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
@@ -95,17 +96,17 @@ def test_squared_error_agrees_with_ridge(offset):
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize(("loss", "kind"), [("squared_hinge", 12), ("hinge", 13)])
+@pytest.mark.parametrize(("loss", "power"), [("squared_hinge", 2), ("hinge", 1)])
 @pytest.mark.parametrize("epsilon", [0, 0.4])
-def test_regression_agrees_with_liblinear(loss, kind, epsilon):
-    util = pytest.importorskip("liblinear.liblinearutil")
+def test_regression_agrees_with_liblinear(loss, power, epsilon):
     X, y = targets(3)
     rows, centred = with_bias(X), y - y.mean()
-    w = np.array(
-        util.train(centred, rows, f"-s {kind} -c 0.1 -p {epsilon} -e 1e-7 -q").get_decfun()[0]
-    )
+    # Through scikit-learn, since LIBLINEAR's own package takes no seed and no limit on iterations.
+    peer = LinearSVR(C=0.1, epsilon=epsilon, dual=True, fit_intercept=False, random_state=0)
+    theirs = "squared_epsilon_insensitive" if power == 2 else "epsilon_insensitive"
+    w = peer.set_params(loss=theirs, tol=1e-7, max_iter=10**7).fit(rows, centred).coef_
     errors = np.maximum(np.abs(rows @ w - centred) - epsilon, 0)
-    optimum = w @ w / 2 + 0.1 * (errors ** (14 - kind)).sum()
+    optimum = w @ w / 2 + 0.1 * (errors**power).sum()
     ours = HIKRegressor(0.1, bias=1, loss=loss, epsilon=epsilon, tol=1e-5).fit(X, y)
     assert ours.converged_ and ours.dual_ <= optimum * (1 + 1e-6)
     assert ours.primal_ == pytest.approx(optimum, rel=1e-4)
