@@ -28,7 +28,7 @@ from streamhik.svm.spaces import LevelSpace
 from streamhik.svm.streaming.rows import Extent
 from streamhik.svm.targets import Targets
 
-_TALL, _FEW_ROWS = 4, 10_000  # rows for each feature, and in all
+_TALL, _FEW_ROWS = 4, 30_000  # rows for each feature, and in all
 _UNIFORM_C = 0.001
 _BIAS_SHARE = 0.1  # the default bias squared, over the mean k(x, x)
 

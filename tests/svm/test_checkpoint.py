@@ -107,7 +107,7 @@ def test_format_version_2_resumes(tmp_path, monkeypatch):
 
 
 def test_a_stopped_run_loses_one_pass_whatever_its_next_budget(run, stream):
-    X, y = counts(rows=12_000)
+    X, y = counts(rows=30_000)
     fresh = run(X, y)
     with pytest.raises(KeyboardInterrupt):
         run(X, y, stop=8)

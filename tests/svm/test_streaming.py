@@ -107,7 +107,7 @@ def test_tall_data_takes_few_passes(loss, passes, memory):
 
 
 def test_wide_data_keeps_the_working_set():
-    assert fit(*sparse_floats(12_000, 20_000, 0.001), tol=1e-2).method == "shrinking"
+    assert fit(*sparse_floats(30_000, 20_000, 0.001), tol=1e-2).method == "shrinking"
 
 
 @pytest.mark.parametrize("goal", ["fit", "cv"])
