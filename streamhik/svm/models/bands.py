@@ -146,7 +146,7 @@ def _widen(rows: np.ndarray, values: np.ndarray, counts: np.ndarray, spans: np.n
 @compiled
 def _fill(band: Band, column: int, rows: np.ndarray, values: np.ndarray, done: np.ndarray) -> None:
     for i in range(len(rows)):
-        row, span = rows[i], band.places[rows[i], _SPAN]
+        row, span = rows[i], np.int64(band.places[rows[i], _SPAN])
         band.columns[band.places[row, _COLUMN] + done[row]] = column
         for level in range(span & 0xFFFF, (span >> 16) + 1):
             band.values[_run(band.places, row, level) + done[row]] = values[i, level]
@@ -156,7 +156,8 @@ def _fill(band: Band, column: int, rows: np.ndarray, values: np.ndarray, done: n
 @inlined
 def _run(places: np.ndarray, row: int, level: int) -> int:
     """Where a feature's values for a level start."""
-    low, high = int(places[row, _SPAN] & 0xFFFF), int(places[row, _SPAN] >> 16)
+    span = int(np.int64(places[row, _SPAN]))  # or numba would mix signs, and compute in floats
+    low, high = span & 0xFFFF, span >> 16
     return u64(places[row, _FIRST] + (min(max(level, low), high) - low) * places[row, _COUNT])
 
 
