@@ -146,18 +146,25 @@ def _widen(rows: np.ndarray, values: np.ndarray, counts: np.ndarray, spans: np.n
 @compiled
 def _fill(band: Band, column: int, rows: np.ndarray, values: np.ndarray, done: np.ndarray) -> None:
     for i in range(len(rows)):
-        row, span = rows[i], np.int64(band.places[rows[i], _SPAN])
+        row = rows[i]
+        low, high = _span(band.places, row)
         band.columns[band.places[row, _COLUMN] + done[row]] = column
-        for level in range(span & 0xFFFF, (span >> 16) + 1):
+        for level in range(low, high + 1):
             band.values[_run(band.places, row, level) + done[row]] = values[i, level]
         done[row] += 1
 
 
 @inlined
+def _span(places: np.ndarray, row: int) -> tuple[int, int]:
+    """A feature's lowest and highest stored level."""
+    span = int(np.int64(places[row, _SPAN]))  # or numba would mix signs, and compute in floats
+    return span & 0xFFFF, span >> 16
+
+
+@inlined
 def _run(places: np.ndarray, row: int, level: int) -> int:
     """Where a feature's values for a level start."""
-    span = int(np.int64(places[row, _SPAN]))  # or numba would mix signs, and compute in floats
-    low, high = span & 0xFFFF, span >> 16
+    low, high = _span(places, row)
     return u64(places[row, _FIRST] + (min(max(level, low), high) - low) * places[row, _COUNT])
 
 
