@@ -96,14 +96,16 @@ def test_squared_error_agrees_with_ridge(offset):
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize(("loss", "power"), [("squared_hinge", 2), ("hinge", 1)])
+@pytest.mark.parametrize(
+    ("loss", "theirs", "power"),
+    [("squared_hinge", "squared_epsilon_insensitive", 2), ("hinge", "epsilon_insensitive", 1)],
+)
 @pytest.mark.parametrize("epsilon", [0, 0.4])
-def test_regression_agrees_with_liblinear(loss, power, epsilon):
+def test_regression_agrees_with_liblinear(loss, theirs, power, epsilon):
     X, y = targets(3)
     rows, centred = with_bias(X), y - y.mean()
     # Through scikit-learn, since LIBLINEAR's own package takes no seed and no limit on iterations.
     peer = LinearSVR(C=0.1, epsilon=epsilon, dual=True, fit_intercept=False, random_state=0)
-    theirs = "squared_epsilon_insensitive" if power == 2 else "epsilon_insensitive"
     w = peer.set_params(loss=theirs, tol=1e-7, max_iter=10**7).fit(rows, centred).coef_
     errors = np.maximum(np.abs(rows @ w - centred) - epsilon, 0)
     optimum = w @ w / 2 + 0.1 * (errors**power).sum()
