@@ -10,7 +10,7 @@ from streamhik.data.libsvm.dialect import dialect_of, has_pairs
 from streamhik.data.matrix import as_matrix, is_anndata, is_frame, matrix_source
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.matching import grown, matched, united
-from streamhik.data.names.selection import Selection, as_list
+from streamhik.data.names.selection import DIALECT, Selection, as_list
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table
@@ -129,7 +129,7 @@ def _files(files: list[InputFile], selection: Selection) -> Source:
     if first.suffix in _SPREADSHEETS:
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     if _is_table(first, selection):
-        selection.only("label", "ignore", "categorical", name=first.name, kind="a table")
+        selection.only("label", "ignore", "categorical", *DIALECT, name=first.name, kind="a table")
         tables = [_table(file, selection) for file in files if file.head.strip()]
         return table_source(tables, selection)
     kind = "LIBSVM text" if first.head.strip() else "empty"
@@ -152,5 +152,6 @@ def _is_table(file: InputFile, selection: Selection) -> bool:
 def _table(file: InputFile, selection: Selection) -> Table:
     copy = PlainCopy(file, selection.scratch)
     if file.head.startswith(parquet.START):
+        selection.only("label", "ignore", "categorical", name=file.name, kind="Parquet")
         return parquet.ParquetTable(copy)
     return DelimitedTable(copy, selection)

@@ -9,6 +9,8 @@ from streamhik.runtime.errors import StreamhikError
 Column = str | int
 ColumnList = Column | Iterable[Column] | None
 
+DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
+
 _MEANT_FOR = {
     "label": "a table or AnnData",
     "layer": "AnnData",
@@ -16,6 +18,7 @@ _MEANT_FOR = {
     "categorical": "a table",
     "row_names": "AnnData",
     "multilabel": "LIBSVM text",
+    **dict.fromkeys(DIALECT, "CSV and TSV files"),
 }
 
 
@@ -30,6 +33,11 @@ class Selection:
     layer: str | None = None
     ignore: ColumnList = None
     categorical: ColumnList = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    missing: str | Iterable[str] | None = None
     row_names: bool = False
     like: Columns | None = None  # a model's, to which the rows are matched
     growing: bool = False  # whether features that the model lacks are added to its own
@@ -40,8 +48,8 @@ class Selection:
         """Refuse what does not apply to this kind of data."""
         for field, meant_for in _MEANT_FOR.items():
             given = getattr(self, field)
-            if field not in allowed and given is not False and as_list(given):
-                flag = field.replace("_", "-")
+            if field not in allowed and given is not getattr(Selection, field) and as_list(given):
+                flag = "no-" * (given is False) + field.replace("_", "-")
                 error = NoSuchLabel if field == "label" else StreamhikError
                 raise error(f"--{flag} is for {meant_for}, but {name} is {kind}")
 
