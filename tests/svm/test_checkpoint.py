@@ -1,5 +1,6 @@
 import shutil
 from contextlib import nullcontext
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.fit import Fit
+from streamhik.svm.options import Options
 from streamhik.svm.solvers import checkpoint
 from tests.commands import invoke
 from tests.svm import reference
@@ -28,7 +30,7 @@ def run(tmp_path, monkeypatch):
     def run(X, y, stop=None, resume=False, **options):
         with reference.at_stage(f"pass {stop}", interrupt) if stop else nullcontext():
             goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=resume)
-            return reference.run(as_source(X, y), goal, tol=1e-6, **options).certificate
+            return reference.run(as_source(X, y), goal, **{"tol": 1e-6} | options).certificate
 
     return run
 
@@ -51,7 +53,7 @@ def test_resuming_reaches_the_optimum_in_fewer_passes(run, solver):
     assert resumed.primal == pytest.approx(fresh.primal, rel=2e-6)
 
 
-def test_other_data_or_options_are_refused(run):
+def test_other_data_is_refused(run):
     X, y = counts()
     with pytest.raises(KeyboardInterrupt):
         run(X, y, stop=2)
@@ -60,9 +62,46 @@ def test_other_data_or_options_are_refused(run):
     for other in [(edited, y), (X, 1 - y), (X[:, ::-1], y)]:
         with pytest.raises(StreamhikError, match="other data"):
             run(*other, resume=True)
-    with pytest.raises(StreamhikError, match=r"other options \(loss"):
-        run(X, y, resume=True, loss="hinge")
-    assert run(X, y, resume=True, memory="1GB").converged
+
+
+OTHER_VALUES = {
+    "C": 0.3,
+    "bias": 2.0,
+    "tol": 1e-5,
+    "kernel": "chi2",
+    "gamma": 0.1,
+    "power": 0.7,
+    "levels": 3,
+    "quantizer": "uniform",
+    "loss": "hinge",
+    "solver": "primal",
+    "class_weight": "balanced",
+    "scale_rows": "l1",
+    "scale_features": True,
+    "seed": 1,
+    "regression": True,
+    "epsilon": 0.1,
+    "match_features": "yes",
+    "tf": "log",
+    "idf": 1.0,
+}
+FREE_TO_CHANGE = {"max_passes": 500, "memory": "1GB", "scratch": "."}
+
+
+@pytest.mark.parametrize("name", [each.name for each in fields(Options)])
+def test_an_option_that_only_one_of_two_runs_has(run, name):
+    X, y = counts(rows=60)
+    # Left to the data, these would differ too, and hide the option under test.
+    plain = {"C": 0.1, "bias": 1.0, "levels": 5, "regression": name == "epsilon"}
+    other = plain | {name: (OTHER_VALUES | FREE_TO_CHANGE)[name]}
+    for first, second in [(plain, other), (other, plain)]:
+        with pytest.raises(KeyboardInterrupt):
+            run(X, y, stop=2, **first)
+        if name in FREE_TO_CHANGE:
+            assert run(X, y, resume=True, **second).converged
+        else:
+            with pytest.raises(StreamhikError, match=f"other (data|options .{name} differs)"):
+                run(X, y, resume=True, **second)
 
 
 def test_discarding_keeps_what_is_not_ours(run, tmp_path):

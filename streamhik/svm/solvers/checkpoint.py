@@ -123,8 +123,8 @@ class Checkpoint:
     def _header(self, path: Path) -> dict[str, Any]:
         with _opened(path) as archive:
             stored = dict(archive.header["fingerprint"])
-        for name, value in self._fingerprint.items():
-            if stored.get(name) != value:
+        for name in self._fingerprint | stored:  # either may leave out what is at its default
+            if stored.get(name) != self._fingerprint.get(name):
                 other = "other data" if name == "data" else f"other options ({name} differs)"
                 raise StreamhikError(
                     f"the checkpoint in {self._folder} was made from {other};"
