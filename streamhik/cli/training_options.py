@@ -79,7 +79,7 @@ _FLAGS = [
     click.option(
         "--scale-features", is_flag=True, help="Divide each feature by its largest magnitude."
     ),
-    _option("--class-weight", str, "'balanced', or factors on C such as 1=5,-1=1.", "WEIGHTS"),
+    _option("--class-weight", str, "'balanced', 'none', or factors on C: 1=5,-1=1.", "WEIGHTS"),
     click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line."),
     click.option("--multilabel", is_flag=True, help="Rows of text have lists of labels: 1,4,7."),
     *READING_FLAGS,
@@ -111,7 +111,7 @@ def open_flags(
     liblinear.translate(kind, label_weights, fields)
     selected, class_weight = reading_flags(fields), fields.pop("class_weight")
     if earlier:
-        fields["regression"] |= earlier.options.regression
+        fields["regression"] |= earlier.options.regression and kind is None
         selected |= {"like": earlier.columns, "growing": True}
         multilabel |= earlier.multilabel
     options = Options(**fields)  # refused before a table is surveyed
@@ -121,7 +121,8 @@ def open_flags(
         options, class_weight=class_weights(class_weight, source.schema.labels == "strings")
     )
     if earlier:
-        options = continued_options(earlier, options, given_flags() | ({"loss"} if kind else set()))
+        implied = set() if kind is None else {"loss", "solver", "regression"}
+        options = continued_options(earlier, options, given_flags() | options.changed | implied)
     return source, options, weights
 
 
@@ -138,7 +139,9 @@ def as_flags(fields: dict[str, Any]) -> str:
 
 
 def class_weights(text: str | None, of_words: bool) -> dict[Any, float] | str | None:
-    if text is None or text == "balanced":
+    if text is None or text == "none":
+        return None
+    if text == "balanced":
         return text
     as_label = str.strip if of_words else float
     try:
@@ -146,7 +149,7 @@ def class_weights(text: str | None, of_words: bool) -> dict[Any, float] | str | 
         return {as_label(label): float(weight) for label, weight in pairs}
     except ValueError:
         raise StreamhikError(
-            f"--class-weight takes 'balanced' or pairs of a label and a weight, such as"
+            f"--class-weight takes 'balanced', 'none' or pairs of a label and a weight, such as"
             f" 1=5,-1=1, not {text!r}"
         ) from None
 

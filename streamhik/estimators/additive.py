@@ -23,6 +23,7 @@ from streamhik.svm.models.model import Model
 from streamhik.svm.models.model_file import write_model
 from streamhik.svm.models.prior import Start, continued_options
 from streamhik.svm.models.scoring import few_rows, open_for, scoring_map
+from streamhik.svm.options import Options
 from streamhik.svm.training import train
 from streamhik.svm.tuning.search import tune
 
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 class AdditiveEstimator(CertifiedEstimator):
     _model: Model
+    _given: set[str]  # the options that the parameters set when the model was made
     tuned_: dict[str, Any]
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
@@ -197,7 +199,9 @@ class AdditiveEstimator(CertifiedEstimator):
         options, executor = self._options(), choose_executor(self.n_jobs)
         tuned: dict[str, Any] = {}
         if start.model:
-            options, tuned = continued_options(start.model, options), self.tuned_
+            # One that the last call had, and this one lacks, was set back to its default.
+            options = continued_options(start.model, options, options.changed | self._given)
+            tuned = self.tuned_
         elif self.tune:
             source, weights, tuned = tune(
                 source, options, executor, weights, (), SCIKIT_LEARN_BYTES
@@ -221,6 +225,7 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _adopt(self, model: Model) -> None:
         self._model, self.intercept_ = model, model.intercepts
+        self._given = Options(**self._option_parameters()).changed
         self.matched_, self.tuned_ = bool(model.encoder.ranks), {}
         self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns
         self.__dict__.pop("feature_names_in_", None)

@@ -32,9 +32,12 @@ class CertifiedEstimator(BaseEstimator):
         return tags
 
     def _options(self) -> Options:
+        return Options(seed=seed_of(self.random_state), **self._option_parameters())
+
+    def _option_parameters(self) -> dict[str, Any]:
         chosen = {name: value for name, value in vars(self).items() if name in _SAME_NAME}
         chosen["scratch"] = self.scratch and os.fspath(self.scratch)
-        return Options(seed=seed_of(self.random_state), regression=is_regressor(self), **chosen)
+        return chosen | {"regression": is_regressor(self)}
 
     def _adopt_options(self, options: Options) -> Self:
         chosen = {name: getattr(options, name) for name in _SAME_NAME.intersection(vars(self))}

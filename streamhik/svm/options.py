@@ -86,6 +86,11 @@ class Options:
         _require_whole("seed", self.seed, 0, 2**63 - 1)
 
     @property
+    def changed(self) -> set[str]:
+        """The names of those that are not at their defaults."""
+        return {name for name, value in vars(self).items() if value != getattr(Options, name)}
+
+    @property
     def scales_by_feature(self) -> bool:
         return bool(self.scale_features or self.idf)
 

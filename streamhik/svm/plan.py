@@ -133,7 +133,7 @@ def make_plan(
         matrix, gamma = _kernel_on(levels, options)
         matrix *= typical * rows / (level_counts @ np.diag(matrix))  # so a given C is as strong
 
-    C = options.C or targets.unit * (_UNIFORM_C if options.quantizer == "uniform" else 2 / typical)
+    C = _cost(options, targets, typical)
     bias = (_BIAS_SHARE * typical) ** 0.5 if options.bias is None else options.bias
     kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
     return Plan(
@@ -172,11 +172,17 @@ def continued_plan(
         Encoder(features.ids, levels, scaling, ranks),
         level_space(matrix, levels, len(counts), options.bias or 0.0, typical),
         targets,
-        options,
+        replace(options, C=_cost(options, targets, typical or 1.0)),
         (counts / (earlier + rows)).astype(np.float32),
         model.level_shares,
         moved=False,
         prior=Prior.of(model, targets),
+    )
+
+
+def _cost(options: Options, targets: Targets, typical: float) -> float:
+    return options.C or targets.unit * (
+        _UNIFORM_C if options.quantizer == "uniform" else 2 / typical
     )
 
 

@@ -67,6 +67,55 @@ def test_classes_are_those_of_the_first_call():
     assert model.score(X, y) > 0.9  # a refusal changes nothing
 
 
+@pytest.mark.parametrize(
+    ("estimator", "name", "value"),
+    [
+        (HIKClassifier, "class_weight", {0: 9}),
+        (HIKClassifier, "solver", "crammer_singer"),
+        (HIKClassifier, "C", 1e-4),
+        (HIKRegressor, "epsilon", 0.4),
+    ],
+)
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_parameter_goes_back_to_its_default(tmp_path, estimator, name, value, saved):
+    X, y = histograms(noise=0.2)
+    model = estimator(**{name: value}).fit(X, y)
+    if saved:
+        model.save(tmp_path / "model")
+        model = streamhik.load(tmp_path / "model")
+    assert getattr(model.partial_fit(X, y)._model.options, name) == value
+    expected = getattr(estimator().fit(X, y)._model.options, name)
+    model.set_params(**{name: getattr(estimator(), name)})
+    for _ in range(2):
+        assert getattr(model.partial_fit(X, y)._model.options, name) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("kernel", "chi2"), ("loss", "hinge"), ("idf", 1), ("levels", 4)]
+)
+def test_what_a_model_keeps_cannot_go_back_to_its_default(name, value):
+    X, y = histograms()
+    model = HIKClassifier(**{name: value}).fit(X, y)
+    with pytest.raises(StreamhikError, match=f"{value}, which cannot become"):
+        model.set_params(**{name: getattr(HIKClassifier(), name)}).partial_fit(X, y)
+
+
+def test_from_takes_a_flag_at_its_default(tmp_path):
+    data, old, new = write_text(tmp_path / "a", *histograms()), tmp_path / "old", tmp_path / "new"
+    invoke("train", data, old, "-s", 4, "--class-weight", "balanced")
+
+    def updated(*flags):
+        found = invoke("train", data, new, "--from", old, "--json", *flags)
+        return found["solver"], found["class_weight"]
+
+    assert updated() == ("crammer_singer", "balanced")
+    assert updated("--class-weight", "none") == ("crammer_singer", None)
+    assert updated("-s", 1) == updated("--solver", "dual") == ("dual", "balanced")
+    invoke("train", data, old, "--regression")
+    with pytest.raises(StreamhikError, match="regression"):
+        updated("-s", 1)
+
+
 def test_a_wider_matrix_and_an_indicator(tmp_path):
     X, y = histograms(classes=3)
     marks = np.eye(4, dtype=int)[y]

@@ -46,14 +46,14 @@ class Start(NamedTuple):
         return join_classes(known, new, name) if len(new) else known
 
 
-def continued_options(model: Model, options: Options, given: Collection[str] = ()) -> Options:
-    """The model's, but for those that may change. An option at its default counts as not given."""
+def continued_options(model: Model, options: Options, given: Collection[str]) -> Options:
+    """The model's, but for those that are `given` and may change."""
     if callable(options.kernel) and model.options.kernel == CUSTOM:
         options = replace(options, kernel=CUSTOM)
     old, new = vars(model.options), vars(options)
-    chosen = {name for name in new if name in given or new[name] != getattr(Options, name)}
+    chosen = set(given)
     for name in sorted(chosen & _KEPT):
-        if new[name] != old[name] and (old[name] or new[name] not in ("raw", 0)):
+        if new[name] != old[name] and not {new[name], old[name]} <= {None, "raw", 0}:
             raise StreamhikError(
                 f"the model has {name} = {old[name]}, which cannot become {new[name]}; leave it out"
             )
