@@ -184,7 +184,7 @@ class AdditiveEstimator(CertifiedEstimator):
     def _id(self, feature: Any) -> int:
         if not isinstance(feature, str):
             return int(feature)
-        names = self._model.columns.features if self._model.columns else []
+        names = self._model.names
         if feature not in names:
             raise StreamhikError(f"no feature is named {feature!r}")
         return names.index(feature)

@@ -1,5 +1,6 @@
 import io
 
+import anndata
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -44,6 +45,19 @@ def test_contributions_add_up_to_the_score(classes):
             total = sum(terms.values()) + intercepts[label]
             assert total == pytest.approx(scores[row, label], abs=1e-5)
         assert fitted.explain(X, row) == fitted.explain(X, row, scores[row].argmax())
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_genes_that_share_a_name_each_keep_their_term():
+    X, y = histograms(features=5)
+    genes = pd.DataFrame(index=["A", "B", "A", "A-1", "A"])
+    cells = anndata.AnnData(X.toarray() + 1, var=genes)
+    fitted = HIKClassifier().fit(cells, y)
+    terms = fitted.explain(cells, 0, label=1)
+    assert set(terms) == set(fitted.top_features()) == {"A", "B", "A-2", "A-1", "A-3"}
+    total = sum(terms.values()) + fitted.intercept_[0]
+    assert total == pytest.approx(fitted.decision_function(cells)[0], abs=1e-5)
+    np.testing.assert_equal(fitted.curve("A-3"), fitted.curve(4))
 
 
 def test_what_does_not_exist_is_named(band):

@@ -1,6 +1,6 @@
 """The named columns of a source, and the features that they become."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -59,6 +59,22 @@ class Columns:
 def listed(names: Iterable[str], most: int = 5) -> str:
     names = list(names)
     return ", ".join(map(repr, names[:most])) + ", ..." * (len(names) > most)
+
+
+def made_unique(names: Sequence[str]) -> list[str]:
+    """The repeats of a name get -1, -2 and so on, as from AnnData's `var_names_make_unique`."""
+    taken = set(names)
+    repeats: dict[str, int] = {}
+    unique = []
+    for name in names:
+        new = name
+        while name in repeats and new in taken:
+            repeats[name] += 1
+            new = f"{name}-{repeats[name]}"
+        repeats.setdefault(name, 0)
+        taken.add(new)
+        unique.append(new)
+    return unique
 
 
 def _texts(items: Iterable[object]) -> tuple[str, ...]:

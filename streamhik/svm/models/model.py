@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.columns import Columns
+from streamhik.data.names.columns import Columns, made_unique
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.encoding.encoder import Encoder
@@ -46,9 +46,13 @@ class Model:
     def levels(self) -> np.ndarray:
         return self.encoder.levels.values
 
+    @cached_property
+    def names(self) -> list[str]:
+        """What each id is called, if the features have names. No two are the same."""
+        return made_unique(self.columns.features) if self.columns else []
+
     def name_of(self, feature: int) -> str | int:
-        named = self.columns and feature < len(self.columns.features)
-        return self.columns.features[feature] if self.columns and named else feature
+        return self.names[feature] if feature < len(self.names) else feature
 
     def scores(self, block: Block) -> np.ndarray:
         """(rows, problems) decision values."""
