@@ -165,9 +165,10 @@ def _leave_ctrl_c_to_the_client() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def warn_of_one_class(rows: str) -> None:
+def warn_of_one_class(rows: str, logistic: bool = False) -> None:
+    """Class weights would bend a logistic model's probabilities, so they are no advice for it."""
+    first = "ask for --probabilities" if logistic else "train with --class-weight balanced"
     warnings.warn(
-        f"every {rows} gets the same class; train with --class-weight balanced, or predict with"
-        " another --threshold",
+        f"every {rows} gets the same class; {first}, or predict with another --threshold",
         stacklevel=1,
     )

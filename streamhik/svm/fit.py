@@ -127,7 +127,8 @@ def _solve(
         certificate = solver.solve(problems, plan.space, replace(plan.options, C=plan.C), starts)
         if alphas is not None:
             alphas |= {key: np.concatenate([*solver.rows.alphas(key)]) for key in group}
-        if not plan.options.regression:
+        # A logistic model of rare events rightly gives every row the common class.
+        if not plan.options.regression and plan.options.loss != "logistic":
             _find_sides(problems, plan, solver)
         yield problems, certificate
         del problems

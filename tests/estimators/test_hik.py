@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import dask.array
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
-from tests.commands import histograms, write_text
+from tests.commands import histograms, invoke, write_text
 
 EXPECTED_FAILURES = {
     f"check_sample_weight_equivalence_on_{kind}_data": "Repeating a row moves the levels and the"
@@ -159,3 +160,15 @@ def test_cross_validate_finds_the_better_C():
     found = streamhik.cross_validate(X, y, Cs=[1e-7, 0.03], folds=3, kernel="chi2")
     assert found.scores.shape == (2, 3)
     assert found.best_C == 0.03
+
+
+def test_a_logistic_model_of_rare_events_is_not_told_to_weigh_its_classes(tmp_path):
+    X, _ = histograms(rows=600)
+    y = np.arange(600) % 50 == 0
+    data, model, out = write_text(tmp_path / "a", X, 1 * y), tmp_path / "model", tmp_path / "out"
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert not HIKClassifier(loss="logistic").fit(X, y).predict(X).any()
+        invoke("train", data, model, "--loss", "logistic")
+        invoke("predict", data, model, out, "--probabilities")
+    with pytest.warns(UserWarning, match="same class; ask for --probabilities"):
+        invoke("predict", data, model, out)

@@ -124,8 +124,8 @@ def predict(
                 file.flush()
             rows, total = rows + batch.rows, added(total, batch.tally)
             answers |= batch.answers if len(answers) < 2 else set()
-    if len(answers) == 1 and rows >= _ENOUGH_ROWS:
-        warn_of_one_class("row")
+    if len(answers) == 1 and rows >= _ENOUGH_ROWS and not (text.rule.logistic and columns):
+        warn_of_one_class("row", text.rule.logistic)
     return summary(text.rule, rows, total)._replace(output=output)
 
 
