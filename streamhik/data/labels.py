@@ -25,10 +25,10 @@ def as_labels(y: Any, rows: int, multilabel: bool = False) -> Labels:
     """One label a row, or several: a list of lists, or a 0/1 matrix with a column a label."""
     if y is None:
         return None, None
-    if hasattr(y, "compute"):
+    if hasattr(type(y), "compute"):  # on a frame itself, that would find a column
         y = y.compute()
     indptr: np.ndarray | None
-    if hasattr(y, "tocsr"):
+    if hasattr(type(y), "tocsr"):
         labels, indptr = _from_indicator(y)
     elif isinstance(y, list | tuple) and y and isinstance(y[0], _COLLECTIONS):
         labels, indptr = _from_lists(y)

@@ -157,7 +157,7 @@ def as_matrix(data: Any, name: str = "X") -> Any:
     matrix: Any
     if is_dask(data):
         matrix = with_known_chunks(data)
-    elif hasattr(data, "tocsr"):
+    elif hasattr(type(data), "tocsr"):  # on a frame itself, that would find a column
         matrix = data.tocsr()
     else:
         try:

@@ -60,7 +60,8 @@ def needs_reading(frame: Any, selection: Selection) -> bool:
     """Whether X is a data frame that is more than a matrix of numbers."""
     chosen = as_list(selection.label) + as_list(selection.ignore) + as_list(selection.categorical)
     like = selection.like
-    return is_frame(frame) and bool(chosen or (like and like.values) or not is_plain(frame))
+    as_table = like and (like.values or like.origin == "table")
+    return is_frame(frame) and bool(chosen or as_table or not is_plain(frame))
 
 
 def frame_columns(frame: Any) -> Columns | None:

@@ -144,7 +144,8 @@ class AdditiveEstimator(CertifiedEstimator):
     def _labelled_source(self, X: Any, y: Any, **selected: Any) -> tuple[Source, int | None]:
         """The rows to train on, and the width of y if it is an indicator."""
         selection, _ = Selection(**selected), self._options()  # refused before a table is read
-        if is_stored(X) or (is_frame(X) and selection.label is not None):
+        remembered = y is None and selection.like and selection.like.label
+        if is_stored(X) or (is_frame(X) and (selection.label is not None or remembered)):
             scratch = self.scratch and os.fspath(self.scratch)
             return as_source(X, y, scratch=scratch, **selected), None
         rows = X if needs_reading(X, selection) else inputs.checked_matrix(self, X)

@@ -7,7 +7,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from streamhik.data.labels import plain_labels
-from streamhik.data.matrix import as_matrix, is_dask
+from streamhik.data.matrix import as_matrix, is_dask, is_frame
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.models.model import Model
 
@@ -76,7 +76,8 @@ def require_width(estimator: Any, model: Model, X: Any) -> None:
 
 def _has_lists(y: Any) -> bool:
     """Whether y is lists of labels. Lists that scikit-learn accepts keep their meaning."""
-    if not isinstance(y, list | tuple) and getattr(y, "dtype", None) != np.dtype(object):
+    of_objects = not is_frame(y) and getattr(y, "dtype", None) == np.dtype(object)
+    if not isinstance(y, list | tuple) and not of_objects:
         return False
     if not len(y) or not all(isinstance(row, list | tuple | set | np.ndarray) for row in y):
         return False

@@ -172,3 +172,32 @@ def test_a_logistic_model_of_rare_events_is_not_told_to_weigh_its_classes(tmp_pa
         invoke("predict", data, model, out, "--probabilities")
     with pytest.warns(UserWarning, match="same class; ask for --probabilities"):
         invoke("predict", data, model, out)
+
+
+@pytest.mark.parametrize(
+    "name", ["format", "tocsr", "toarray", "compute", "dtype", "sparse", "fit", "data", "columns"]
+)
+def test_a_column_is_not_taken_for_an_attribute(tmp_path, name):
+    X, y = histograms(rows=60, features=3)
+    marks = np.eye(2, dtype=int)[y]
+    frame = pd.DataFrame(X.toarray(), columns=["a", name, "b"])
+    expected = HIKClassifier().fit(X, y).decision_function(X)
+    for fitted in (
+        HIKClassifier().fit(frame, y),
+        HIKClassifier().fit(frame.assign(t=y), label="t"),
+        HIKClassifier().fit(streamhik.write_store(tmp_path / "store", [(frame, y)])),
+    ):
+        np.testing.assert_allclose(fitted.decision_function(frame), expected, atol=1e-6)
+    named_marks = pd.DataFrame(marks, columns=[name, "b"])
+    expected = HIKClassifier().fit(X, marks).score(X, marks)
+    assert HIKClassifier().fit(X, named_marks).score(X, named_marks) == expected
+    assert streamhik.write_store(tmp_path / "marks", [(X, named_marks)]).shape == X.shape
+
+
+@pytest.mark.parametrize("estimator", [HIKClassifier, HIKRegressor])
+def test_a_frame_is_read_as_the_one_that_the_model_was_fitted_on(estimator):
+    X, y = histograms(features=4)
+    frame = pd.DataFrame(X.toarray(), columns=list("abcd")).assign(t=y, id=range(300))
+    fitted = estimator().fit(frame, label="t", ignore="id")
+    assert fitted.score(frame) == pytest.approx(fitted.score(frame[list("abcd")], y))
+    assert fitted.partial_fit(frame).feature_names_in_.tolist() == list("abcd")

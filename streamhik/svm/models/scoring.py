@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
+from streamhik.data.matrix import is_sparse
 from streamhik.data.sources import as_source
 from streamhik.files.paths import PathLike
 from streamhik.runtime.budget import MB, Budget
@@ -97,7 +98,7 @@ def _in_slices(
 
 def few_rows(X: Any, model: Model) -> Block | None:
     """A small CSR matrix or array as a block, in microseconds. None leaves X to the full checks."""
-    kind = getattr(X, "format", None) if type(X) is not np.ndarray else "dense"
+    kind = "dense" if type(X) is np.ndarray else is_sparse(X) and X.format
     if kind not in ("csr", "dense") or len(shape := X.shape) != 2 or shape[1] != model.n_columns:
         return None
     if not 0 < shape[0] * len(model.intercepts) <= FEW_VALUES or not model.tables.is_held:
