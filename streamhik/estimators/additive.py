@@ -141,9 +141,20 @@ class AdditiveEstimator(CertifiedEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
-    def _labelled_source(self, X: Any, y: Any, **selected: Any) -> tuple[Source, int | None]:
-        """The rows to train on, and the width of y if it is an indicator."""
-        selection, _ = Selection(**selected), self._options()  # refused before a table is read
+    def _labelled_source(
+        self, X: Any, y: Any, reading: dict[str, Any], model: Model | None = None
+    ) -> tuple[Source, int | None]:
+        """The rows to train on, or to go on from `model` with, and the width of an indicator y."""
+        selected = inputs.checked_reading(reading)
+        self._options()  # refused before a table is read
+        if model:
+            selected = selected | {"like": model.columns, "growing": True}
+            selected["multilabel"] = reading.get("multilabel") or model.multilabel
+            if not is_stored(X) and not (model.columns and frame_columns(X)):
+                X = inputs.checked_matrix(self, X)
+                if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
+                    inputs.require_width(self, model, X)
+        selection = Selection(**selected)
         remembered = y is None and selection.like and selection.like.label
         if is_stored(X) or (is_frame(X) and (selection.label is not None or remembered)):
             scratch = self.scratch and os.fspath(self.scratch)
@@ -211,18 +222,6 @@ class AdditiveEstimator(CertifiedEstimator):
         model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES, start)
         self._adopt(replace(model, indicator_width=width) if width else model)
         self._alphas, self.tuned_ = alphas, tuned
-
-    def _next_source(self, X: Any, y: Any, **selected: Any) -> tuple[Source, int | None]:
-        """As `_labelled_source`, for rows that go on from the model, if there is one."""
-        if not (model := getattr(self, "_model", None)):
-            return self._labelled_source(X, y, **selected)
-        selected["multilabel"] = selected.get("multilabel") or model.multilabel
-        named = is_stored(X) or (model.columns and frame_columns(X))
-        if not named:
-            X = inputs.checked_matrix(self, X)
-            if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
-                inputs.require_width(self, model, X)
-        return self._labelled_source(X, y, like=model.columns, growing=True, **selected)
 
     def _adopt(self, model: Model) -> None:
         self._model, self.intercept_ = model, model.intercepts

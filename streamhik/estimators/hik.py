@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_consistent_length
 
 from streamhik.data.blocks import Block
 from streamhik.data.labels import as_labels, plain_labels
-from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
@@ -144,18 +143,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     random_state: int | np.random.RandomState | None = Options.seed
     n_jobs: int | None = None
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        multilabel: bool = False,
-        label: Column | None = None,
-        layer: str | None = None,
-        ignore: ColumnList = None,
-        categorical: ColumnList = None,
-    ) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Train.
 
         Parameters
@@ -167,29 +155,16 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             bring their own.
         sample_weight : array, optional
             A factor on C for each row.
-        multilabel : bool, default False
-            Whether the rows of a text file have lists of labels.
-        label : str or int, optional
-            The column of a table, or of AnnData's obs, that holds the labels.
-        layer : str, optional
-            The layer of AnnData to read in place of X, or "raw".
-        ignore, categorical : list, optional
-            A table's columns to leave out, and those whose numbers are categories.
+        **reading
+            How X is read, such as `label`, the column that holds the labels.
+            [Python](python.md#input) lists these keywords.
 
         Returns
         -------
         HIKClassifier
             Itself, fitted.
         """
-        source, indicator_width = self._labelled_source(
-            X,
-            y,
-            multilabel=multilabel,
-            label=label,
-            layer=layer,
-            ignore=ignore,
-            categorical=categorical,
-        )
+        source, indicator_width = self._labelled_source(X, y, reading)
         self._train(source, sample_weight, Start(), indicator_width)
         if self._model.one_class:
             warnings.warn(_ONE_CLASS, stacklevel=2)
@@ -215,15 +190,15 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         classes : array, optional
             All classes that will ever come. By default, those of the first call.
         **reading
-            `multilabel`, `label`, `layer`, `ignore` and `categorical`, as in `fit`.
+            As in `fit`.
 
         Returns
         -------
         HIKClassifier
             Itself, updated.
         """
-        source, width = self._next_source(X, y, **reading)
         model, known = getattr(self, "_model", None), getattr(self, "classes_", None)
+        source, width = self._labelled_source(X, y, reading, model)
         given = None if classes is None else np.unique(plain_labels(np.asarray(classes)))
         if known is not None and given is not None and not np.array_equal(known, given):
             raise StreamhikError(f"classes={classes!r} is not the same as in the first call")

@@ -1,5 +1,6 @@
 """scikit-learn's conventions for X and y, in front of the sources that training reads."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,20 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask, is_frame
+from streamhik.data.names.selection import Selection
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.models.model import Model
+
+_SET_BY_US = {"like", "growing", "live", "row_names", "scratch"}
+READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
+
+
+def checked_reading(reading: dict[str, Any]) -> dict[str, Any]:
+    """The keywords that say how X is read."""
+    for name in reading:
+        if name not in READING:
+            raise TypeError(f"unexpected keyword {name!r}; expected one of {', '.join(READING)}")
+    return reading
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:

@@ -12,7 +12,6 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_consistent_length
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
@@ -123,17 +122,7 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
     random_state: int | np.random.RandomState | None = Options.seed
     n_jobs: int | None = None
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        label: Column | None = None,
-        layer: str | None = None,
-        ignore: ColumnList = None,
-        categorical: ColumnList = None,
-    ) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Train.
 
         Parameters
@@ -144,21 +133,15 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
             One number a row. Stores and text bring their own.
         sample_weight : array, optional
             A factor on C for each row.
-        label : str or int, optional
-            The column of a table, or of AnnData's obs, that holds the target.
-        layer : str, optional
-            The layer of AnnData to read in place of X, or "raw".
-        ignore, categorical : list, optional
-            A table's columns to leave out, and those whose numbers are categories.
+        **reading
+            As in `HIKClassifier.fit`.
 
         Returns
         -------
         HIKRegressor
             Itself, fitted.
         """
-        source, _ = self._labelled_source(
-            X, y, label=label, layer=layer, ignore=ignore, categorical=categorical
-        )
+        source, _ = self._labelled_source(X, y, reading)
         self._train(source, sample_weight, Start())
         self._warn_if_short()
         return self
@@ -173,15 +156,16 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         X, y, sample_weight
             As in `fit`.
         **reading
-            `label`, `layer`, `ignore` and `categorical`, as in `fit`.
+            As in `fit`.
 
         Returns
         -------
         HIKRegressor
             Itself, updated.
         """
-        source, _ = self._next_source(X, y, **reading)
-        self._train(source, sample_weight, Start(getattr(self, "_model", None)))
+        model = getattr(self, "_model", None)
+        source, _ = self._labelled_source(X, y, reading, model)
+        self._train(source, sample_weight, Start(model))
         self._warn_if_short()
         return self
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
 
-from streamhik.data.names.selection import Column, ColumnList
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
-from streamhik.estimators.inputs import checked_weights
+from streamhik.estimators.inputs import READING, checked_weights
 from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
@@ -25,11 +24,6 @@ def cross_validate(
     Cs: Iterable[float] | None = None,
     folds: int = 5,
     sample_weight: Any = None,
-    multilabel: bool = False,
-    label: Column | None = None,
-    layer: str | None = None,
-    ignore: ColumnList = None,
-    categorical: ColumnList = None,
     metric: str | None = None,
     regression: bool = False,
     **parameters: Any,
@@ -38,7 +32,7 @@ def cross_validate(
 
     Parameters
     ----------
-    X, y, sample_weight, multilabel, label, layer, ignore, categorical
+    X, y, sample_weight
         As in `HIKClassifier.fit`.
     Cs : list of float, optional
         By default 1/16, 1/4, 1, 4 and 16 times the default C.
@@ -50,7 +44,7 @@ def cross_validate(
     regression : bool, default False
         Validate an `HIKRegressor`, whose parameters then apply.
     **parameters
-        Those of `HIKClassifier`, such as `memory` and `n_jobs`.
+        Those of `HIKClassifier`, such as `memory`, and the keywords of its `fit`, such as `label`.
 
     Returns
     -------
@@ -62,16 +56,9 @@ def cross_validate(
         raise StreamhikError("cross_validate takes a list of values of C, as in Cs=[0.1, 1]")
     if parameters.get("tune"):
         raise StreamhikError("cross_validate scores values of C; give tune to an estimator")
+    reading = {name: parameters.pop(name) for name in READING if name in parameters}
     estimator = (HIKRegressor if regression else HIKClassifier)(**parameters)
-    source, _ = estimator._labelled_source(
-        X,
-        y,
-        multilabel=multilabel,
-        label=label,
-        layer=layer,
-        ignore=ignore,
-        categorical=categorical,
-    )
+    source, _ = estimator._labelled_source(X, y, reading)
     goal = CrossValidation((None if Cs is None else list(Cs)) or None, folds, metric)
     options = estimator._options()
     metric_for(metric, options, source.schema.multilabel)  # refused before any row is read

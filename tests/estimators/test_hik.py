@@ -201,3 +201,22 @@ def test_a_frame_is_read_as_the_one_that_the_model_was_fitted_on(estimator):
     fitted = estimator().fit(frame, label="t", ignore="id")
     assert fitted.score(frame) == pytest.approx(fitted.score(frame[list("abcd")], y))
     assert fitted.partial_fit(frame).feature_names_in_.tolist() == list("abcd")
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        HIKClassifier().fit,
+        HIKClassifier().partial_fit,
+        HIKRegressor().fit,
+        HIKRegressor().partial_fit,
+        streamhik.cross_validate,
+    ],
+)
+def test_the_keywords_that_say_how_to_read_reach_the_reader(train):
+    X, y = histograms(rows=30)
+    with pytest.raises(StreamhikError, match=r"delimiter.* is for CSV"):
+        train(X, y, delimiter=";")
+    for name in ("lable", "growing"):
+        with pytest.raises(TypeError, match=name):
+            train(X, y, **{name: True})
