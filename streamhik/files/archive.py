@@ -103,6 +103,13 @@ class Archive:
         self._name, self._kind = name, kind
         with self._checking("its list of members"):
             self._zip = zipfile.ZipFile(file)
+        # What is read from it then takes no more memory than the file is long.
+        members = self._zip.infolist()
+        packed = any(member.compress_type != zipfile.ZIP_STORED for member in members)
+        if packed or sum(member.file_size for member in members) > file.seek(0, os.SEEK_END):
+            raise StreamhikError(
+                f"{name} is a damaged {kind}: its members are compressed or larger than the file"
+            )
         with self._checking(_HEADER):
             envelope = json.loads(self._zip.read(_HEADER))
             self.kind: str = envelope["kind"]
@@ -114,7 +121,8 @@ class Archive:
             np.lib.format.read_magic(member)
             shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
             size = self._zip.getinfo(f"{name}.npy").file_size - member.tell()
-            if dtype.hasobject or fortran or math.prod(shape) * dtype.itemsize != size:
+            plain = dtype.itemsize and not dtype.hasobject and not fortran
+            if not plain or math.prod(shape) * dtype.itemsize != size:
                 raise ValueError("not the array that its header describes")
             array = np.empty(shape, dtype)
             raw = array.reshape(-1).view(np.uint8)

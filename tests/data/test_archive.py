@@ -110,3 +110,11 @@ def test_links_and_pipes_are_written_through(tmp_path):
             file.write(b"new")
     assert (tmp_path / "real").read_bytes() == os.read(reader, 9) == b"new"
     os.close(reader)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2])
+def test_a_compressed_member_is_refused_before_it_is_read(tmp_path, method):
+    with zipfile.ZipFile(write(tmp_path / "a"), "a", method) as archive:
+        archive.writestr("large.npy", bytes(1 << 20))
+    with pytest.raises(StreamhikError, match="members are compressed"):
+        check(tmp_path / "a")
