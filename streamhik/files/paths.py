@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from streamhik.runtime.errors import StreamhikError
 
@@ -16,6 +17,9 @@ PathLike = str | os.PathLike[str]
 READ_AHEAD = 4 << 20  # of a remote file; s3fs would take 50 MiB, outside any budget
 
 _URL = re.compile(r"[A-Za-z][\w+.-]+(://|::.*://)")
+_WEB = ("http://", "https://")
+# What a URL may not hold. Escapes that it has stay as they are, since a signature covers them.
+_UNESCAPED = re.compile(r'[^!-~]|["<>\\^`{|}]|%(?![0-9A-Fa-f]{2})')
 _DESCRIPTOR = re.compile(r"/dev/std(in|out|err)$|/dev/fd/|/proc/self/fd/")
 
 
@@ -28,6 +32,11 @@ def absolute(path: PathLike) -> str:
     name = os.fspath(path).removeprefix("file://")
     if not name:
         raise StreamhikError("the path is empty")
+    if name.startswith(_WEB):
+        parts = name.split("/", 3)  # the last is all that follows the host
+        parts[3:] = [_UNESCAPED.sub(lambda found: quote(found[0]), rest) for rest in parts[3:]]
+        name = "/".join(parts)
+        return name if "?" in name else name.rstrip("/")
     return name.rstrip("/") if is_url(name) else os.path.abspath(os.path.expanduser(name))
 
 
@@ -46,10 +55,17 @@ def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
         return fsspec.filesystem("file"), url
     try:
         # Other processes write there too, so a remembered listing would be wrong.
-        return fsspec.url_to_fs(url, use_listings_cache=False)
+        return fsspec.url_to_fs(url, use_listings_cache=False, **storage_options(url))
     except (ImportError, ValueError) as error:
         fix = next((f"install streamhik[{x}]" for x in ("s3", "http") if url.startswith(x)), error)
         raise StreamhikError(f"cannot open {url}: {fix}") from None
+
+
+def storage_options(url: str) -> dict[str, Any]:
+    """For fsspec. aiohttp would otherwise send %2F as a slash, also after a redirect."""
+    if not url.startswith(_WEB):
+        return {}
+    return {"encoded": True, "client_kwargs": {"requote_redirect_url": False}}
 
 
 @contextmanager

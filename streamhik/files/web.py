@@ -55,6 +55,8 @@ class _Download(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         import aiohttp
 
+        if self._file.r.content.at_eof():  # aiohttp logs a stack for reads past the end
+            return 0
         for pause in (None, *_PAUSES):
             try:
                 if pause is not None:

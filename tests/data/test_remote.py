@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 import zarr
 
-from streamhik import HIKClassifier, StreamhikError, gram, write_store
+from streamhik import HIKClassifier, StreamhikError, gram, open_store, write_store
 from streamhik.calibration.gram.lazy import recipe_of
 from streamhik.calibration.gram.writing import write_gram
 from streamhik.files import web
@@ -146,3 +146,38 @@ def test_a_long_zstd_window_is_read_if_it_fits(tmp_path):
     with pytest.raises(StreamhikError, match="zstd window of 2148MB"):
         HIKClassifier(memory="1GB").fit(tmp_path / "a.zst")
     assert HIKClassifier(memory="3GB").fit(tmp_path / "a.zst").converged_
+
+
+@pytest.mark.parametrize("start", ["a b.svm?sig=x%2Fy%3D%7E/", "moved.svm"])
+def test_a_signed_url_is_sent_as_it_is(tmp_path, start):
+    signed = "/a%20b.svm?sig=x%2Fy%3D%7E/"
+
+    def answer(request):
+        if request.path == "/moved.svm":
+            return request.send(302, b"", Location=signed)
+        request.send(*((200, TEXT) if request.path == signed else (403, b"")))
+
+    with serving(answer) as url:
+        assert read(f"{url}/{start}") == read(saved(tmp_path / "a", TEXT))
+
+
+def test_reading_past_the_end_of_a_download_logs_nothing(caplog):
+    with serving(lambda request: request.send(200, b"abc")) as url, web.open_web(url) as file:
+        assert b"".join(file.read(10) for _ in range(20)) == b"abc"
+    assert not caplog.records
+
+
+def test_a_layer_is_found_on_a_server_that_lists_no_folders(tmp_path):
+    import anndata
+
+    counts = random_matrix().tocsr()
+    anndata.AnnData(counts * 2, layers={"counts": counts}).write_zarr(tmp_path / "a.zarr")
+
+    def answer(request):
+        path = tmp_path / request.path[1:]
+        request.send(*((200, path.read_bytes()) if path.is_file() else (404, b"")))
+
+    with serving(answer) as url:
+        assert rows_of(open_store(f"{url}/a.zarr", layer="counts")[:]) == rows_of(counts)
+        with pytest.raises(StreamhikError, match="has no layer 'other'"):
+            open_store(f"{url}/a.zarr", layer="other")

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from streamhik.data.names.selection import NoSuchLabel, Selection
 from streamhik.data.stored import Store, StoredLabels
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.folders import Folder
-from streamhik.files.paths import READ_AHEAD, is_url, reaching
+from streamhik.files.paths import READ_AHEAD, is_url, reaching, storage_options
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
 _LIBRARY_BYTES = 20 << 20
@@ -32,11 +32,7 @@ def open_anndata(folder: Folder, selection: Selection) -> "AnnDataStore":
         root = _open_root(folder)
         obs = Frame(root, "obs")
         label = chosen_label(obs.names, selection, folder.name)
-        layers = [
-            *(root["layers"].keys() if "layers" in root else ()),
-            *["raw"] * ("raw/X" in root or "raw.X" in root),
-        ]
-        layer = chosen_layer(layers, selection, folder.name)
+        layer = chosen_layer(_layers(root, selection), selection, folder.name)
         if layer is None and "X" not in root:
             raise StreamhikError(f"{folder.name} is not AnnData, or needs --layer: it has no X")
         matrix, var = ("X" if layer is None else f"layers/{layer}"), "var"
@@ -185,12 +181,28 @@ class AnnDataStore(Store):
         return labels, None, missing
 
 
+def _layers(root: Any, selection: Selection) -> list[str]:
+    """A web server lists no folders, so the wanted layer is first asked for by its name."""
+    wanted = selection.layer or (selection.like and selection.like.layer)
+    if not wanted:
+        return []
+    if f"layers/{wanted}" in root:
+        return [wanted]
+    raw = ["raw"] * ("raw/X" in root or "raw.X" in root)
+    with suppress(KeyError, FileNotFoundError):
+        return [*root["layers"].keys(), *raw]
+    return raw
+
+
 def _open_root(folder: Folder) -> Any:
     if kind_of(folder.url) != HDF5:
         import zarr
 
         # The consolidated list would have us parse all of `uns`, where zarr may fail.
-        return zarr.open_group(folder.url, mode="r", use_consolidated=False)
+        options = storage_options(folder.url) or None
+        return zarr.open_group(
+            folder.url, mode="r", use_consolidated=False, storage_options=options
+        )
     try:
         import h5py
     except ImportError:
