@@ -120,6 +120,14 @@ def abandoned_drafts(url: str) -> list[str]:
     return [f"{folder}/{m[0]}" for m in matches if m and not psutil.pid_exists(int(m[1]))]
 
 
+def is_being_written(name: str) -> bool:
+    """Whether a file's name is that of a draft whose process still runs on this machine."""
+    import psutil
+
+    draft = re.search(rf"{_machine_mark()}(\d{{1,9}})-[0-9a-f]{{8}}$", name)
+    return draft is not None and psutil.pid_exists(int(draft[1]))
+
+
 def sync(path: str) -> None:
     """Put a local file, or a folder's list of names, on the disk."""
     if os.name == "nt" and os.path.isdir(path):  # where a folder cannot be opened
@@ -136,7 +144,11 @@ def sync(path: str) -> None:
 
 def _draft_prefix(url: str) -> str:
     folder, _, name = url.rpartition("/")
-    return f"{folder}/.{name[:50]}.partial-{zlib.crc32(socket.gethostname().encode()):08x}-"
+    return f"{folder}/.{name[:50]}{_machine_mark()}"
+
+
+def _machine_mark() -> str:
+    return f".partial-{zlib.crc32(socket.gethostname().encode()):08x}-"
 
 
 @contextmanager

@@ -4,8 +4,6 @@ import glob
 import os
 import re
 import sys
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -17,6 +15,7 @@ from streamhik.files.atomic import naming
 from streamhik.files.bundles import is_bundle, unpacked
 from streamhik.files.compression import compression_of, zstd_window
 from streamhik.files.paths import READ_AHEAD, absolute, filesystem, is_stream, is_url, reaching
+from streamhik.files.temporary import TemporaryPath
 from streamhik.files.web import open_web
 from streamhik.runtime.errors import StreamhikError
 
@@ -143,11 +142,9 @@ class PlainCopy:
     def path(self) -> str:
         if self.is_direct:
             return self.file.url
-        if self._scratch:
-            os.makedirs(self._scratch, exist_ok=True)
-        handle, path = tempfile.mkstemp(prefix="streamhik-", dir=self._scratch)
-        weakref.finalize(self, os.unlink, path)
-        with naming(path), open(handle, "wb") as copy, self.file.stream() as stream:
+        self._temporary = TemporaryPath(self._scratch)
+        path = self._temporary.path
+        with naming(self._temporary.folder), open(path, "wb") as copy, self.file.stream() as stream:
             copy.writelines(iter(lambda: stream.read(1 << 20), b""))
         return path
 

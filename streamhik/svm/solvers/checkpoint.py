@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.files.archive import Archive, open_archive, require, write_archive
+from streamhik.files.atomic import is_being_written
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.encoding.annotations import slices
 from streamhik.svm.solvers.holder import Holder
@@ -73,7 +74,6 @@ class Checkpoint:
         )
         if not changed or time.monotonic() - self._written < min(size * _SECONDS_A_BYTE, _SECONDS):
             return
-        self._folder.mkdir(parents=True, exist_ok=True)
         for problem in changed:
             flat = problem.tables.reshape(-1)  # mostly zeros and flat runs, so keep the changes
             changes = np.append(True, flat[1:] != flat[:-1])
@@ -90,6 +90,7 @@ class Checkpoint:
             header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
             header["has_momentum"] = problem.momentum is not None
             path = self._path(problem.key)  # one of thousands, which `discard` tidies at once
+            self._folder.mkdir(parents=True, exist_ok=True)  # another run may have removed it
             write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
             if problem.converged:
                 self._final.add(problem.key)
@@ -145,8 +146,8 @@ def discard(folder: str) -> None:
     """Remove a checkpoint, and nothing else that the folder may hold."""
     with suppress(FileNotFoundError, NotADirectoryError):
         for path in Path(folder).iterdir():
-            if _OURS.fullmatch(path.name):
-                path.unlink()
+            if _OURS.fullmatch(path.name) and not is_being_written(path.name):
+                path.unlink(missing_ok=True)
     with suppress(OSError):
         Path(folder).rmdir()
 
