@@ -1,10 +1,7 @@
 """Whatever a user gives as data, to a table that any task can read a range of."""
 
 import os
-import shutil
 import sys
-import tempfile
-import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,9 +15,11 @@ import scipy.sparse as sp
 from streamhik.data.matrix import as_matrix, compute_here, is_anndata, is_dask, is_sparse
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.selection import Selection
+from streamhik.data.numpy_files import NpyFile, NpzFile, is_npz
 from streamhik.data.sources import as_source, frame_columns, needs_reading
 from streamhik.data.stored import Store
 from streamhik.files.paths import absolute, filesystem, is_stream, reaching
+from streamhik.files.temporary import TemporaryFolder
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 
@@ -52,13 +51,14 @@ class View:
     row_values: float  # how many values a row holds, on average
     paths: tuple[str, ...] = ()
     is_store: bool = False  # then a column is an id, and the width is only the largest seen
-    scratch: "_Scratch | None" = None  # keeps the folder of converted text alive
+    scratch: TemporaryFolder | None = None  # keeps the folder of converted text alive
     columns: Columns | None = None  # of `data`, if they have names
     picked: slice | np.ndarray | None = None  # the columns of `data` that the view is made of
     room: int = ROOM
+    labels: np.ndarray | None = None  # that came with an array; a store has its own
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"scratch": None}
+        return vars(self) | {"scratch": None, "labels": None}
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -130,6 +130,14 @@ def as_view(data: object, name: str = "X", options: PathOptions | None = None) -
     return view
 
 
+def npz_view(file: NpzFile, key: str, name: str, scratch: str | None) -> View:
+    folder = TemporaryFolder(scratch)
+    array = file.extract(key, folder.path)
+    if len(array.shape) != 2 or 0 in array.shape:
+        raise StreamhikError(f"{file.name}: {key} has shape {array.shape}; expected a matrix")
+    return View(array, name, array.shape[1], (array.path,), scratch=folder, labels=file.labels)
+
+
 def spans(length: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
@@ -176,8 +184,13 @@ def _zarr_array(path: str) -> "zarr.Array | None":
 
 
 def _open(path: str, options: PathOptions) -> View:
+    if is_npz(path):
+        file = NpzFile(path, options.label, options.scratch)
+        if len(file.matrices) > 1:
+            raise StreamhikError(f"{path} holds {len(file.matrices)} views; expected one here")
+        return npz_view(file, file.matrices[0], path, options.scratch)
     if path.endswith(".npy"):
-        return _dense_view(_NpyFile(path), path, absolute(path))
+        return _dense_view(NpyFile(path), path, absolute(path))
     if (array := _zarr_array(path)) is not None:
         return _dense_view(array, path, absolute(path))
     return _converted(path, path, options)
@@ -193,7 +206,7 @@ def _converted(data: object, name: str, options: PathOptions) -> View:
 
         if options.multilabel and source.schema.width is None:
             source = as_source(data, multilabel=True)
-        folder = _Scratch(options.scratch)
+        folder = TemporaryFolder(options.scratch)
         source = convert(source, os.path.join(folder.path, "view.zarr"), n_jobs=options.n_jobs)  # type: ignore[arg-type]
     values = source.nnz / max(source.shape[0], 1)
     return View(source, name, values, tuple(source.paths), True, folder, source.schema.columns)
@@ -225,32 +238,3 @@ def _digest(view: View, runs: list[slice]) -> int:
         for array in (rows.indptr, rows.indices, rows.data) if is_sparse(rows) else [rows]:
             digest = zlib.crc32(np.ascontiguousarray(array, float).data, digest)
     return digest
-
-
-class _Scratch:
-    """A folder that is removed with its last user, or when Python exits."""
-
-    def __init__(self, parent: str | None) -> None:
-        if parent is not None and not os.path.isdir(parent):
-            raise StreamhikError(f"there is no scratch folder {parent}")
-        self.path = tempfile.mkdtemp(prefix="streamhik-", dir=parent)
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-
-class _NpyFile:
-    """Mapped for one read at a time, so its pages do not pile up and it pickles as its path."""
-
-    def __init__(self, path: str) -> None:
-        self.path = absolute(path)
-        self.shape = self._map().shape
-
-    def __getitem__(self, index: slice | tuple[slice, slice | np.ndarray]) -> np.ndarray:
-        return np.array(self._map()[index])
-
-    def _map(self) -> np.ndarray:
-        try:
-            return np.load(self.path, mmap_mode="r", allow_pickle=False)
-        except FileNotFoundError:
-            raise StreamhikError(f"{self.path}: no such file") from None
-        except (ValueError, EOFError):
-            raise StreamhikError(f"{self.path} is not a whole .npy file of numbers") from None

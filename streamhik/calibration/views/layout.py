@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.calibration.views.sets import as_views, named_views
+from streamhik.calibration.views.sets import as_views, named_views, unpacked
 from streamhik.data.names.columns import Columns
 from streamhik.data.views import PathOptions, View
 from streamhik.runtime.errors import StreamhikError
@@ -32,6 +32,7 @@ class Layout:
 
     def open(self, views: Any, options: PathOptions) -> list[View]:
         """A view of new rows for each kernel."""
+        views = unpacked(views, options)
         distinct = list(dict.fromkeys(self.names))
         if isinstance(views, Mapping) and not self.picks:
             if set(map(str, views)) != set(distinct):

@@ -11,7 +11,8 @@ import numpy as np
 from streamhik.data.labels import Labels, as_labels, read_labels
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.selection import NoSuchLabel
-from streamhik.data.views import PathOptions, View, as_view
+from streamhik.data.numpy_files import NpzFile, is_npz
+from streamhik.data.views import PathOptions, View, as_view, npz_view
 from streamhik.runtime.errors import StreamhikError
 
 T = TypeVar("T")
@@ -32,8 +33,20 @@ def named_views(views: Any) -> list[tuple[str, Any]]:
     return named
 
 
+def unpacked(views: Any, options: PathOptions) -> Any:
+    """One .npz file of several matrices stands for a dict of them."""
+    only = views[0] if isinstance(views, list | tuple) and len(views) == 1 else views
+    if not is_npz(only):
+        return views
+    file = NpzFile(only, options.label, options.scratch)
+    if len(file.matrices) == 1:
+        return views
+    return {key: npz_view(file, key, key, options.scratch) for key in file.matrices}
+
+
 def as_views(views: Any, options: PathOptions, likes: Sequence[Columns | None] = ()) -> list[View]:
     """`likes` has the names that each view had in training. One view is enough to hold labels."""
+    views = unpacked(views, options)
     opened: dict[object, View] = {}  # a view given twice is converted and sent once
     result, refusals = [], []
     for (name, data), like in zip(named_views(views), chain(likes, repeat(None)), strict=False):
@@ -47,7 +60,7 @@ def as_views(views: Any, options: PathOptions, likes: Sequence[Columns | None] =
         result.append(
             replace(opened[key], name=name) if isinstance(views, Mapping) else opened[key]
         )
-    if len(refusals) == sum(view.is_store for view in opened.values()) > 0:
+    if len(refusals) == sum(bool(view.is_store or view.scratch) for view in opened.values()) > 0:
         raise refusals[0]
     for view in result:
         if view.shape[0] != result[0].shape[0]:
@@ -74,18 +87,22 @@ def paired(specs: Any, views: list[T]) -> tuple[list[Any], list[T]]:
 
 
 def labels_of(views: list[View], y: object = None, multilabel: bool = False) -> Labels:
-    """The labels `y`, or else those that the stores among the views hold, which must agree."""
+    """The labels `y`, or else those that the views hold, which must agree."""
     rows = views[0].shape[0]
     if isinstance(y, str | os.PathLike):
         y = read_labels(os.fspath(y))
     if y is not None:
         return as_labels(y, rows, multilabel)
     found: Any = (None, None)
-    for view in {id(view.data): view for view in views if view.is_store}.values():
-        stored = view.data.labels
+    for view in {id(view.data): view for view in views}.values():
+        stored = view.data.labels if view.is_store else view.labels
+        if stored is None:
+            continue
         if getattr(stored, "dtype", None) == np.dtype(object):
             raise StreamhikError(f"{view.name} lacks some labels; expected one for each row")
-        labels: Any = as_labels(stored, rows, view.data.schema.multilabel)
+        labels: Any = as_labels(
+            stored, rows, view.data.schema.multilabel if view.is_store else multilabel
+        )
         if found[0] is None:
             found, first = labels, view
         elif labels[0] is not None and not all(map(np.array_equal, found, labels)):
