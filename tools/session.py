@@ -101,7 +101,7 @@ def command(*arguments: object, **options) -> tuple[Run, dict]:
 
 
 def accuracy_of(model: Path, test: Path, key: str = "accuracy") -> float:
-    return command("predict", test, model, model.with_name("labels"))[1][key]
+    return command("predict", test, model, model.with_name("labels"), "--overwrite")[1][key]
 
 
 def seconds(runs: Iterable[Run]) -> float:

@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
@@ -16,6 +15,7 @@ import click
 from streamhik.cli.display import stderr_display
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.printable import printable
 from streamhik.svm.certificate import Certificate
 
 COUNT = click.IntRange(min=1)
@@ -44,7 +44,7 @@ def output_options(command: Callable[..., Result]) -> Callable[..., None]:
             fields = json.dumps(result.fields, default=lambda array: array.tolist())
             click.echo(fields, err=err)
         elif result.is_answer or not quiet:
-            click.echo(result.text, err=err)
+            click.echo("\n".join(map(printable, result.text.split("\n"))), err=err)
 
     return reporting
 
@@ -81,21 +81,6 @@ def job_options(command: Callable[..., Result]) -> Callable[..., None]:
     return clustered
 
 
-def check_output(output: str, inputs: list[str]) -> None:
-    """Refuse to write plain output over one of the inputs, a store, a model or a calibration."""
-    from streamhik.files.archive import kind_of
-    from streamhik.files.paths import absolute, is_stream
-
-    if is_stream(output):
-        return
-    if kind := kind_of(output):
-        raise StreamhikError(f"{output} is a {kind}; choose another name for the output")
-    if any((folder / "zarr.json").exists() for folder in Path(output).resolve().parents):
-        raise StreamhikError(f"{output} is inside a store; choose another name for the output")
-    if any(_same_file(absolute(output), path) for path in inputs):
-        raise StreamhikError(f"{output} is also the input; choose another name for the output")
-
-
 def checkpoint_folder(model: str, scratch: str | None) -> str:
     """A local folder that a later run for the same model finds again."""
     import hashlib
@@ -107,13 +92,6 @@ def checkpoint_folder(model: str, scratch: str | None) -> str:
         return f"{absolute(model)}.checkpoint"
     name = hashlib.sha256(model.encode()).hexdigest()[:16]
     return os.path.join(scratch or tempfile.gettempdir(), f"streamhik-{name}.checkpoint")
-
-
-def _same_file(output: str, path: str) -> bool:
-    try:
-        return os.path.samestat(os.stat(output), os.stat(0 if path == "-" else path))
-    except OSError:  # a new file, or a URL
-        return output == path
 
 
 def warn_if_short(certificate: Certificate, tol: float) -> None:

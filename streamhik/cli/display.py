@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 
+from streamhik.runtime.printable import printable
 from streamhik.runtime.progress import Bar, Display
 
 _SECONDS_BETWEEN_LINES = 10
@@ -17,7 +18,7 @@ def stderr_display() -> Display:
 
 class _Stage(Bar):
     def __init__(self, name: str, total: int | None, changed: Callable[["_Stage"], None]) -> None:
-        self.name, self.total, self._changed = name, total, changed
+        self.name, self.total, self._changed = printable(name), total, changed
         self.done = self.rows = 0
         self.outcome = ""
         self._started = monotonic()
@@ -28,7 +29,7 @@ class _Stage(Bar):
         self._changed(self)
 
     def note(self, text: str) -> None:
-        self.outcome = text
+        self.outcome = printable(text)
         self._changed(self)
 
     def status(self) -> str:
@@ -58,7 +59,7 @@ def _lines(name: str, total: int | None) -> Iterator[Bar]:
         nonlocal printed
         if monotonic() - printed >= _SECONDS_BETWEEN_LINES and (status := stage.status()):
             printed = monotonic()
-            print(f"{name}: {status}", file=sys.stderr)
+            print(f"{stage.name}: {status}", file=sys.stderr)
 
     stage = _Stage(name, total, changed)
     yield stage
@@ -86,7 +87,7 @@ class _Bars:
     @contextmanager
     def stage(self, name: str, total: int | None) -> Iterator[Bar]:
         bars = self._progress
-        task = bars.add_task(name, total=total, status="")
+        task = bars.add_task(printable(name), total=total, status="")
         stage = _Stage(
             name, total, lambda now: bars.update(task, completed=now.done, status=now.status())
         )

@@ -15,6 +15,7 @@ import click
 from streamhik import __version__
 from streamhik.cli import signals
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.printable import printable
 
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
@@ -107,9 +108,9 @@ def _usage_message(error: click.UsageError) -> str:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"streamhik: warning: {message}", file=sys.stderr)
+    print(f"streamhik: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    print("streamhik: error:", *message.splitlines(), file=sys.stderr)
+    print("streamhik: error:", *map(printable, message.split("\n")), file=sys.stderr)
     sys.exit(status)

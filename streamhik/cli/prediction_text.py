@@ -10,12 +10,13 @@ import numpy as np
 
 from streamhik.cli.common import Result
 from streamhik.data.blocks import Block
+from streamhik.runtime.printable import UNPRINTABLE, printable
 from streamhik.svm.metrics.rule import Rule, label_text
 from streamhik.svm.metrics.tally import PLACES, Errors, Hits, Tally, tally_of
 from streamhik.svm.models.model import Model
 
 _LISTED_CLASSES = 30
-_ODD_NAME = re.compile(r'[\r\n\t]|^["#]')
+_ODD_NAME = re.compile(r'^["#]')
 _TITLES = {
     "micro_f1": "Micro F1",
     "balanced_accuracy": "Balanced accuracy",
@@ -50,10 +51,9 @@ class PredictionText:
 
     def __init__(self, rule: Rule, columns: str | None) -> None:
         self.rule, self._columns = rule, columns
-        separators = (
-            r"\r\n" + ("," if rule.multilabel or rule.top else "") + (r"\s" if columns else "")
-        )
-        ambiguous = re.compile(rf'[{separators}]|^["#]|^$')
+        commas = "|," if rule.multilabel or rule.top else ""
+        blanks = r"|\s" if columns else ""
+        ambiguous = re.compile(f'^["#]|^${commas}{blanks}')
         names = [label_text(label) for label in rule.classes]
         self._names = np.array([_quoted(name, ambiguous) for name in names], object)
 
@@ -122,7 +122,9 @@ class PredictionText:
 
 
 def _quoted(text: str, ambiguous: re.Pattern[str]) -> str:
-    return json.dumps(text, ensure_ascii=False) if ambiguous.search(text) else text
+    if ambiguous.search(text) or UNPRINTABLE.search(text):
+        return printable(json.dumps(text, ensure_ascii=False))
+    return text
 
 
 def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
@@ -156,7 +158,7 @@ def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
 def _by_class(names: list[str], hits: Hits) -> list[str]:
     support, precision, recall = hits.by_class[0], hits.precision, hits.recall
     listed = np.sort(np.argsort(-support, kind="stable")[:_LISTED_CLASSES])
-    shown = {n: names[n] if names[n].isprintable() else repr(names[n]) for n in listed}
+    shown = {n: printable(names[n]) for n in listed}
     width = max(map(len, ["class", *shown.values()]))
     lines = [f"{'class':<{width}}  precision   recall       rows"]
     for n, name in shown.items():

@@ -7,6 +7,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Source
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.printable import printable
 from streamhik.svm.metrics.rule import label_text
 from streamhik.svm.models.model import Model
 
@@ -25,7 +26,9 @@ def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
     names = [label_text(each) for each in model.classes]
     if label_text(label) not in names:
         some = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
-        raise StreamhikError(f"the model has no class {label_text(label)!r}; it has {some}")
+        raise StreamhikError(
+            f"the model has no class {label_text(label)!r}; it has {printable(some)}"
+        )
     index = names.index(label_text(label))
     if len(names) == len(model.intercepts):
         return scores[..., index]

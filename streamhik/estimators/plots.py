@@ -7,6 +7,7 @@ import numpy as np
 
 from streamhik.estimators.explanation import class_scores, scored_classes
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.printable import printable
 from streamhik.svm.metrics.ranking import Curve
 from streamhik.svm.metrics.rule import label_text
 from streamhik.svm.metrics.tally import Hits
@@ -45,7 +46,7 @@ def curves(model: Model, features: Sequence[int], label: Any = None) -> "Figure"
         sizes = np.abs(found[feature][0][found[feature][0] != 0])
         if len(sizes) and sizes.max() > _WIDEST_LINEAR_RANGE * sizes.min():
             axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())), linscale=0.5)
-        axes.set_title(title, parse_math=False, fontsize="medium")
+        axes.set_title(printable(title), parse_math=False, fontsize="medium")
     figure.supxlabel("value", fontsize="medium")
     figure.supylabel(
         "added to the prediction" if model.rule.regression else "added to the score",
@@ -109,7 +110,7 @@ def gap(model: Model) -> "Figure":
 def _legend(figure: "Figure", lines: list["Line2D"], names: list[str]) -> None:
     legend = figure.legend(lines, [""] * len(lines), title="class", loc="outside right upper")
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False)  # given at first, "_a" would be dropped
+        text.set(text=printable(name), parse_math=False)  # given at first, "_a" would be dropped
 
 
 def _through_zero(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ from streamhik.calibration.gram.lazy import recipe_of
 from streamhik.calibration.learning import report
 from streamhik.runtime.executor import choose_executor
 from tests.calibration.reference import labelled_views, write_text
-from tests.commands import invoke
+from tests.commands import histograms, invoke
 
 (VIEWS, Y), (NEW, NEW_Y) = labelled_views(120), labelled_views(50, seed=1)
 NAMES = ["a.svm", "<img src=x>.svm", "c.svm"]
@@ -47,7 +47,7 @@ def test_a_saved_classifier_predicts_from_the_command_line_as_in_python(folder, 
     fields = json.loads((folder / "fields.json").read_text())
     assert (fields["rows"], fields["template"]) == (120, model.template_)
     assert invoke("info", "out", "--json").items() >= fields.items()
-    assert not list(folder.glob("streamhik-*")), "converted text was left behind"
+    assert not list(folder.glob(".streamhik*")), "converted text was left behind"
 
 
 def test_predicting_needs_every_view():
@@ -123,3 +123,26 @@ def test_libsvms_own_precomputed_example(shared_data):
     model = MultiKernelClassifier("precomputed", C=100).fit(train)
     assert model.predict(train).tolist() == [15, 45, 25]
     assert len(model.predict(test)) == 1
+
+
+def test_one_npz_file_holds_the_views_and_their_labels(run):
+    X, y = histograms(90)
+    left, right = np.hsplit(X.toarray(), [15])
+    np.savez_compressed("views.npz", y=y, left=left, right=right)
+    np.savez("swapped.npz", right=right, left=left, kind=y)
+    for name, array in {"left": left, "right": right, "y": y}.items():
+        np.save(name, array)
+    flags = "--template", "1", "--kernel", "hik,chi2"
+    run("calibrate", "views.npz", "one", *flags)
+    run("calibrate", "left.npy", "right.npy", "many", "--labels", "y.npy", *flags)
+    expected = run("predict", "left.npy", "right.npy", "many", "-", "--scores")
+    assert run("predict", "views.npz", "one", "-", "--scores") == expected
+    assert (
+        run("predict", "swapped.npz", "one", "out", "--label", "kind", "--json")["accuracy"] > 0.9
+    )
+    with pytest.raises(StreamhikError, match="no array 'z'"):
+        run("calibrate", "views.npz", "one", "--label", "z")
+    with open("cut.npz", "wb") as cut, open("views.npz", "rb") as whole:
+        cut.write(whole.read(500))
+    with pytest.raises(StreamhikError, match=r"cut\.npz cannot be read"):
+        run("calibrate", "cut.npz", "one")

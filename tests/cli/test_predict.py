@@ -91,7 +91,7 @@ def test_bad_data_keeps_the_old_output(run, model, content, cause):
     Path("out").write_text("old")
     Path("bad.svm").write_text(content)
     with pytest.raises(StreamhikError, match=cause):
-        run("predict", "bad.svm", model, "out")
+        run("predict", "bad.svm", model, "out", "--overwrite")
     assert Path("out").read_text() == "old"
 
 

@@ -12,7 +12,7 @@ def main(session: Session) -> None:
     with work_folder() as folder:
         model, labels = folder / "model", folder / "labels"
         command("train", data.store("train"), model)
-        predict = [STREAMHIK, "predict", "-q"]
+        predict = [STREAMHIK, "predict", "-q", "--overwrite"]
         commands = {
             "streamhik, from a store": [*predict, data.store("test"), model, labels],
             "streamhik, from text": [*predict, data.text("test"), model, labels],

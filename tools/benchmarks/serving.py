@@ -61,7 +61,9 @@ def labels(session: Session) -> None:
         for title, (train, test) in sets.items():
             model, memory = folder / "model", ["--memory", "1GB"]
             fit, _ = command("train", train, model, "--multilabel", *memory)
-            used, found = command("predict", test, model, folder / "out", "--top", 5, *memory)
+            used, found = command(
+                "predict", test, model, folder / "out", "--overwrite", "--top", 5, *memory
+            )
             cells = [
                 cell for run in (fit, used) for cell in (f"{run.seconds:.1f}", megabytes([run]))
             ]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamhik.cli.common import Result, check_output, checkpoint_folder, job_options, warn_if_short
+from streamhik.cli.common import Result, checkpoint_folder, job_options, warn_if_short
 from streamhik.cli.reading_options import label_option, labels_option
 from streamhik.cli.training_options import class_weights, given_flags, weight_pieces
 from streamhik.runtime.errors import StreamhikError
@@ -78,7 +78,7 @@ if TYPE_CHECKING:
 @click.option(
     "--overwrite/--no-overwrite",
     default=True,
-    help="Replace OUT and ZARR if streamhik wrote them. Nothing else is replaced.",
+    help="Replace OUT, ZARR and the report if streamhik wrote them. Nothing else is replaced.",
 )
 @job_options
 def calibrate(
@@ -101,21 +101,23 @@ def calibrate(
 ) -> Result:
     """Match the kernels of several views of the same rows, combine them, and train a classifier.
 
-    Each VIEW is any DATA, a .npy file or a Zarr array. The labels come from the views that have
-    them, or from --labels. OUT gets the maps and the classifier, for `streamhik predict`.
+    Each VIEW is any DATA, a .npy file or a Zarr array; one .npz file may hold them all. The labels
+    come from the views that have them, or from --labels.
+    OUT gets the maps and the classifier, for `streamhik predict`.
     """
     from streamhik.calibration.gram import writing
     from streamhik.calibration.gram.kernels import Kernel
     from streamhik.calibration.learning import calibration_file, combination
     from streamhik.calibration.learning.allowance import within
     from streamhik.calibration.learning.multi_kernel import Settings
-    from streamhik.calibration.learning.report import page
+    from streamhik.calibration.learning.report import TITLE, page
     from streamhik.calibration.matching.templates import checked_template
-    from streamhik.calibration.views.sets import as_views, paired, single_labels
+    from streamhik.calibration.views.sets import as_views, paired, single_labels, unpacked
     from streamhik.data.labels import read_labels
     from streamhik.data.views import PathOptions
     from streamhik.files.archive import check_writable
     from streamhik.files.atomic import atomic_file, check_file
+    from streamhik.files.outputs import check_output, holds_other
     from streamhik.files.paths import absolute
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
@@ -132,8 +134,12 @@ def calibrate(
         raise StreamhikError("OUT, --report and --gram each need a path of their own")
     check_writable(out, calibration_file.KIND, overwrite=overwrite)
     if report is not None:
-        check_output(report, list(views))
-        check_file(report)
+        check_output(report, [*views, labels_file, sample_weight])
+        if holds_other(report, lambda head: TITLE.encode() in head):
+            raise StreamhikError(
+                f"{report} exists and is not a report, so it is kept; choose another path"
+            )
+        check_file(report, overwrite)
     if gram is not None:
         writing.check_writable(gram, overwrite)
     elif positive:
@@ -143,12 +149,14 @@ def calibrate(
     folder = checkpoint_folder(out, options.scratch)
     job = combination.Job(maps_only, report is not None, checkpoint=folder, resume=resume)
     combination.check(kernels, settings, options, job, given_flags())
-    checked_template(settings.template, len(paired(kernels, list(views))[0]))
+    reading = PathOptions(threads, options.scratch, label=label)
+    given = unpacked(list(views), reading)
+    checked_template(settings.template, len(paired(kernels, list(given))[0]))
     weights = None if sample_weight is None else weight_pieces(sample_weight)
     y = None if labels_file is None else read_labels(labels_file)
 
     executor = choose_executor(threads)
-    opened = as_views(list(views), PathOptions(threads, options.scratch, label=label))
+    opened = as_views(given, reading)
     kernels, opened = paired(kernels, opened)
     unneeded = maps_only and template != "cv" and report is None
     labels = None if unneeded else single_labels(opened, y)
@@ -161,7 +169,7 @@ def calibrate(
     model = combination.fit(opened, kernels, labels, weights, settings, options, job, executor)
     calibration_file.save(model, out, overwrite)
     if report is not None:
-        with atomic_file(report) as file:
+        with atomic_file(report, overwrite=overwrite) as file:
             file.write(page(model).encode(errors="replace"))
     if gram is not None:
         if model.negative_share and not positive:

@@ -12,17 +12,18 @@ from streamhik.cli.common import (
     COUNT,
     Result,
     aligned,
-    check_output,
     output_options,
     threads_option,
 )
 from streamhik.cli.reading_options import layer_option
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.printable import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURES = ("png", "svg", "pdf")
+_CREATOR = "streamhik explain"  # in a picture's metadata, to know it again
 
 
 @click.command()
@@ -41,6 +42,7 @@ _PICTURES = ("png", "svg", "pdf")
     "--plot-reliability", metavar="FILE", help="Draw how true the probabilities are there."
 )
 @click.option("--label", "column", metavar="COLUMN", help="The column of labels, for those.")
+@click.option("--overwrite", is_flag=True, help="Replace a FILE even if it is not such a plot.")
 @layer_option
 @threads_option
 @output_options
@@ -53,6 +55,7 @@ def explain(
     plot_curves: str | None,
     plot_gap: str | None,
     column: str | None,
+    overwrite: bool,
     layer: str | None,
     threads: int | None,
     **judging: str | None,
@@ -72,6 +75,7 @@ def explain(
         raise click.UsageError(f"--plot-{next(iter(judged))} needs DATA with labels")
     if column is not None and not judged:
         raise click.UsageError("--label is for the plots of test rows; --class chooses a class")
+    _check_plots([*filter(None, [plot_curves, plot_gap, *judged.values()])], data, overwrite)
     model = read_model(path)
     if judged and model.rule.regression:
         raise StreamhikError(f"--plot-{next(iter(judged))} needs a model of classes")
@@ -105,23 +109,42 @@ def explain(
     if plot_gap:
         _save(plots.gap(model), plot_gap)
     names = [model.name_of(feature) for feature, _ in listed]
-    shown = [str(name) if str(name).isprintable() else repr(name) for name in names]
+    shown = [printable(str(name)) for name in names]
     text = aligned(
         [("feature", heading), *zip(shown, (f"{v: .6g}" for _, v in listed), strict=True)]
     )
     if fields:
-        whose = "prediction" if label is None else f"class {label_text(label)}: score"
+        whose = "prediction" if label is None else f"class {printable(label_text(label))}: score"
         text = f"{whose} {score:.6g}, intercept {intercept:.6g}\n{text}"
     fields |= {"features": names, heading: [value for _, value in listed]}
     return Result(fields, text, is_answer=True)
 
 
+def _check_plots(paths: list[str], data: str | None, overwrite: bool) -> None:
+    from streamhik.files.outputs import check_output, holds_other
+    from streamhik.files.paths import absolute
+
+    if overwrite and not paths:
+        raise click.UsageError("--overwrite is for the files of plots")
+    if len(set(map(absolute, paths))) < len(paths):
+        raise StreamhikError("each plot needs a file of its own")
+    for path in paths:
+        if _format(path) not in _PICTURES:
+            raise StreamhikError(f"{path}: a plot's name must end in one of {', '.join(_PICTURES)}")
+        check_output(path, [data])
+        if not overwrite and holds_other(path, lambda head: _CREATOR.encode() in head):
+            raise StreamhikError(
+                f"{path} exists and is not a plot of streamhik's, so it is kept;"
+                " choose another name, or use --overwrite to replace it"
+            )
+
+
 def _save(figure: "Figure", path: str) -> None:
     from streamhik.files.atomic import atomic_file
 
-    kind = path.rpartition(".")[2].lower()
-    if kind not in _PICTURES:
-        raise StreamhikError(f"{path}: a plot's name must end in one of {', '.join(_PICTURES)}")
-    check_output(path, [])
     with atomic_file(path) as file:
-        figure.savefig(file, format=kind, dpi=150)
+        figure.savefig(file, format=_format(path), dpi=150, metadata={"Creator": _CREATOR})
+
+
+def _format(path: str) -> str:
+    return path.rpartition(".")[2].lower()

@@ -1,11 +1,12 @@
 """`streamhik predict`."""
 
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from streamhik.cli.common import COUNT, Result, check_output, job_options, warn_of_one_class
+from streamhik.cli.common import COUNT, Result, job_options, warn_of_one_class
 from streamhik.cli.reading_options import label_option, labels_option, layer_option
 from streamhik.runtime.errors import StreamhikError
 
@@ -40,6 +41,7 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     "--memory", metavar="SIZE", help="Bound on peak memory, such as 2GB.  [default: what is free]"
 )
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
+@click.option("--overwrite", is_flag=True, help="Replace OUTPUT even if it holds no predictions.")
 @label_option
 @labels_option
 @layer_option
@@ -55,6 +57,7 @@ def predict(
     top: int | None,
     memory: str | None,
     row_names: bool,
+    overwrite: bool,
     label: str | None,
     labels_file: str | None,
     layer: str | None,
@@ -65,9 +68,11 @@ def predict(
     If DATA has labels, the metrics are printed. When MODEL is a
     calibration, DATA is its views, in the order given to `calibrate`.
     """
+    from streamhik.cli.old_predictions import are_predictions
     from streamhik.cli.prediction_text import summary
     from streamhik.files.archive import kind_of
     from streamhik.files.atomic import atomic_file
+    from streamhik.files.outputs import check_output, holds_other
     from streamhik.files.paths import is_stream
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
@@ -88,7 +93,6 @@ def predict(
 
         if row_names or layer:
             raise click.UsageError("--row-names and --layer need a model, not a calibration")
-        check_output(output, list(data))
         calibration = calibration_file.load(path)
         if calibration.classifier is None:
             raise StreamhikError(
@@ -96,6 +100,7 @@ def predict(
             )
         text = _text(calibration.rule, columns, threshold, top)
         views = calibration.layout.open(list(data), PathOptions(threads, label=label))
+        inputs = [path for view in views for path in view.paths]
         if budget:
             executor, views = allowance.for_scoring(budget, views, calibration.embedding, executor)
         labels = single_labels(views, labels_file)
@@ -110,11 +115,17 @@ def predict(
         source = open_for(
             model, list(data), label=label, layer=layer, row_names=row_names, live=live
         )
-        check_output(output, source.paths or list(data))
+        inputs = source.paths
         if budget:
             budget, executor = left_for_rows(model, source, budget, executor)
         batches = scoring_map(text.of_block, model, source, executor, budget)
 
+    check_output(output, [*data, *inputs, labels_file])
+    if not overwrite and holds_other(output, partial(are_predictions, text.rule, row_names)):
+        raise StreamhikError(
+            f"{output} exists and does not hold this model's predictions, so it is kept;"
+            " choose another name, or use --overwrite to replace it"
+        )
     rows, total, answers = 0, None, set[str]()
     with atomic_file(output) as file, closing(batches):
         file.write(text.header())
