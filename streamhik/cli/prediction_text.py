@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Generator, Iterable
 from itertools import islice
 from typing import NamedTuple
@@ -128,9 +129,12 @@ def _quoted(text: str, ambiguous: re.Pattern[str]) -> str:
 
 
 def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
-    if total is None or (isinstance(total, Hits) and not total.by_class[0].any() + total.unknown):
+    if total is None or (isinstance(total, Hits) and not total.by_class[0].any()):
         fields: dict[str, object] = {"rows": rows, "r2" if rule.regression else "accuracy": None}
-        return Result(fields, f"Predicted {rows:,} unlabelled rows")
+        if total is None or not total.unknown:
+            return Result(fields, f"Predicted {rows:,} unlabelled rows")
+        warnings.warn(rule.unmatched(min(total.unknown_names)), stacklevel=1)
+        return Result(fields | {"unknown_labels": total.unknown}, f"Predicted {rows:,} rows")
     metrics = total.metrics()
     lines = [
         f"{_TITLES[name]} = " + (f"{100 * value:g}%" if name in PERCENTAGES else f"{value:g}")

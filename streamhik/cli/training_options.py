@@ -116,7 +116,13 @@ def open_flags(
         multilabel |= earlier.multilabel
     options = Options(**fields)  # refused before a table is surveyed
     weights = None if sample_weight is None else weight_pieces(sample_weight)
-    source = as_source(list(data), multilabel=multilabel, scratch=options.scratch, **selected)
+    source = as_source(
+        list(data),
+        multilabel=multilabel,
+        scratch=options.scratch,
+        memory=options.memory,
+        **selected,
+    )
     options = replace(
         options, class_weight=class_weights(class_weight, source.schema.labels == "strings")
     )

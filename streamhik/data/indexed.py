@@ -22,6 +22,7 @@ class Rows(ABC):
     paths: list[str]
     shape: tuple[int, int]
     rereadable = True
+    _row_cost = 1  # in entries, beside its own
 
     @property
     @abstractmethod
@@ -72,7 +73,7 @@ class Rows(ABC):
         goal = None
         for first in range(start, stop, _WINDOW_ROWS):
             last = min(first + _WINDOW_ROWS, stop)
-            cost = self.offsets(first, last) + np.arange(first, last + 1)
+            cost = self.offsets(first, last) + self._row_cost * np.arange(first, last + 1)
             goal = goal or cost[0] + max(nnz, 1)
             while (reached := int(np.searchsorted(cost, goal))) < len(cost):
                 yield start, first + reached

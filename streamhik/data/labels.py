@@ -70,6 +70,25 @@ def plain_labels(labels: np.ndarray) -> np.ndarray:
     return labels
 
 
+def is_padded(text: str) -> bool:
+    """Whether it is a code such as 01, whose spelling a number would lose."""
+    return len(text) > 1 and text[0] == "0" and text.isdecimal()
+
+
+def label_cost(characters: int) -> int:
+    """How many entries of a block take the room of a row, if its longest label is so long."""
+    return 1 + characters // 8
+
+
+def as_targets(labels: np.ndarray) -> np.ndarray:
+    """For regression, to which a code such as 01 is a number."""
+    if labels.dtype.kind == "U" and (words := labels[~np.char.isdecimal(labels)]).size:
+        raise StreamhikError(
+            f"regression needs one number a row as its target, not {str(words[0])[:40]!r}"
+        )
+    return labels.astype(float)
+
+
 def named(codes: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     """The labels that codes stand for, and which are missing, as a code of -1 says."""
     return np.append(names, np.zeros(1, names.dtype))[codes], if_any(codes < 0)
@@ -154,4 +173,4 @@ def read_labels(path: str) -> np.ndarray:
             raise StreamhikError(
                 f"{path}, line {number}: {line[:40]!r} is not a label like the rest"
             )
-    return np.array(lines, float if are_numbers else str)
+    return np.array(lines, float if are_numbers and not any(map(is_padded, lines)) else str)

@@ -130,7 +130,13 @@ def is_dask(data: object) -> TypeGuard["da.Array"]:
 
 
 def is_frame(data: object) -> bool:
-    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+    is_pandas = "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+    return is_pandas or is_arrow(data)
+
+
+def is_arrow(data: object) -> bool:
+    arrow = sys.modules.get("pyarrow")
+    return arrow is not None and isinstance(data, arrow.Table | arrow.RecordBatch)
 
 
 def is_anndata(data: object) -> bool:

@@ -1,24 +1,27 @@
 """Whatever a user gives as data, to a source of blocks."""
 
 import os
+import warnings
+from dataclasses import replace
 from typing import Any
 
 from streamhik.data.blocks import Source
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import as_labels
 from streamhik.data.libsvm.dialect import dialect_of, has_pairs
-from streamhik.data.matrix import as_matrix, is_anndata, is_frame, matrix_source
-from streamhik.data.names.columns import Columns
-from streamhik.data.names.matching import grown, matched, united
+from streamhik.data.matrix import as_matrix, is_anndata, is_arrow, is_frame, matrix_source
+from streamhik.data.names.columns import Columns, listed
+from streamhik.data.names.matching import excused, grown, listed_in, matched, united
 from streamhik.data.names.selection import DIALECT, Selection, as_list
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table
 from streamhik.data.tables.delimited import DelimitedTable
 from streamhik.data.tables.frame import FrameTable, is_plain
+from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
-from streamhik.files.inputs import InputFile, PlainCopy, expand, locate
+from streamhik.files.inputs import InputFile, PlainCopy, expand, locate, require_no_log
 from streamhik.runtime.errors import StreamhikError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
@@ -52,21 +55,23 @@ def as_source(
     else:
         source = _in_memory(data, y, columns, selection)
     if selection.growing and selection.like and source.schema.columns:
-        return grown(source, selection.like)
-    return matched(source, selection.like) if "like" in selected else source
+        return grown(source, selection.like, excused(selection))
+    return matched(source, selection.like, excused(selection)) if "like" in selected else source
 
 
 def needs_reading(frame: Any, selection: Selection) -> bool:
     """Whether X is a data frame that is more than a matrix of numbers."""
     chosen = as_list(selection.label) + as_list(selection.ignore) + as_list(selection.categorical)
+    if not is_frame(frame):
+        return False
     like = selection.like
     as_table = like and (like.values or like.origin == "table")
-    return is_frame(frame) and bool(chosen or as_table or not is_plain(frame))
+    return bool(chosen or as_table or is_arrow(frame) or not is_plain(frame))
 
 
 def frame_columns(frame: Any) -> Columns | None:
     """As in scikit-learn, only strings are names."""
-    names = list(getattr(frame, "columns", ()))
+    names = list(frame.schema.names if is_arrow(frame) else getattr(frame, "columns", ()))
     return Columns(tuple(names), "frame") if {*map(type, names)} == {str} else None
 
 
@@ -76,7 +81,8 @@ def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selecti
         if y is not None and selection.label is not None:
             raise StreamhikError("give y or label, not both")
         labels = as_labels(y, len(data), selection.multilabel)
-        return table_source([FrameTable(data)], selection, labels)
+        table = parquet.ArrowTable(data) if is_arrow(data) else FrameTable(data)
+        return table_source([table], selection, labels)
     selection.only("multilabel", name="X", kind="a matrix, whose labels are y")
     matrix = as_matrix(data)
     labels = as_labels(y, matrix.shape[0], selection.multilabel)
@@ -86,16 +92,19 @@ def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selecti
 def _stored(items: list[Any], selection: Selection) -> Source:
     stores: list[Source] = []
     files: list[InputFile] = []
+    # A store's columns are settled, but it may be read without some that a model has.
+    only_excuses = excused(selection) == listed_in(selection)
+    of_store = replace(selection, ignore=None) if only_excuses else selection
     for item in items:
         if isinstance(item, Source) and not (selection.label or selection.layer):
-            selection.only("multilabel", name=item.name, kind="a store")
+            of_store.only("multilabel", name=item.name, kind="a store")
             stores.append(item)
             continue
         for name in item.paths if isinstance(item, Source) else expand(os.fspath(item)):
             if (kind := kind_of(name)) in STORE_KINDS:
                 from streamhik.data.store.reader import open_selected
 
-                stores.append(open_selected(name, selection))
+                stores.append(open_selected(name, of_store))
             elif kind is None:
                 files += locate(name)
             else:
@@ -106,21 +115,21 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     if stores and files:
         raise StreamhikError(f"{stores[0].name} is a store, which cannot be read along with files")
     if files:
-        return _files(files, selection)
+        return _files(files, [str(item) for item in items], selection)
     for store in stores:
         if selection.multilabel and store.schema.labels and not store.schema.multilabel:
             raise StreamhikError(f"{store.name} is not multi-label; convert it with --multilabel")
     if len(stores) == 1:
         return stores[0]
     parts = (
-        [matched(s, selection.like) for s in stores]
+        [matched(s, selection.like, excused(selection)) for s in stores]
         if selection.like and not selection.growing
         else united(stores)
     )
     return Chain(parts, name_of([store.name for store in stores]))
 
 
-def _files(files: list[InputFile], selection: Selection) -> Source:
+def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> Source:
     """The first file that is not empty says what all are."""
     first = next((file for file in files if file.head.strip()), files[0])
     if first.head.startswith(HDF5_START):
@@ -131,10 +140,21 @@ def _files(files: list[InputFile], selection: Selection) -> Source:
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     if _is_table(first, selection):
         selection.only("label", "ignore", "categorical", *DIALECT, name=first.name, kind="a table")
-        tables = [_table(file, selection) for file in files if file.head.strip()]
+        if first.head.startswith(parquet.START):
+            require_no_log(file.url for file in files if file.stop is not None)
+        tables = [
+            partitioned(_table(file, selection), partition_of(file.name, inputs, selection))
+            for file in files
+            if file.head.strip()
+        ]
         return table_source(tables, selection)
     kind = "LIBSVM text" if first.head.strip() else "empty"
     selection.only("multilabel", name=first.name, kind=kind)
+    if columns := partition_of(first.name, inputs, selection):
+        warnings.warn(
+            f"{first.name} is {kind}, so its folders' names ({listed(columns)}) are no features",
+            stacklevel=1,
+        )
     from streamhik.data.libsvm.text import TextSource
 
     return TextSource(files, dialect_of(first.head, selection.multilabel), selection.live)

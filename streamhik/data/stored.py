@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Schema, map_blocks
 from streamhik.data.indexed import Rows, offsets_are_valid
-from streamhik.data.labels import named, without_nan
+from streamhik.data.labels import label_cost, named, without_nan
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_threads
@@ -61,6 +61,10 @@ class Store(Rows):
     @abstractmethod
     def nnz(self) -> int:
         """The number of stored entries. A dense AnnData store is read once to count them."""
+
+    @property
+    def _row_cost(self) -> int:  # type: ignore[override]
+        return 1 if self._names is None else label_cost(self._names.itemsize // 4)
 
     @property
     def multilabel(self) -> bool:

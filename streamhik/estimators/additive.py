@@ -154,6 +154,7 @@ class AdditiveEstimator(CertifiedEstimator):
                 X = inputs.checked_matrix(self, X)
                 if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
                     inputs.require_width(self, model, X)
+        selected = selected | {"memory": self.memory}
         selection = Selection(**selected)
         remembered = y is None and selection.like and selection.like.label
         if is_stored(X) or (is_frame(X) and (selection.label is not None or remembered)):

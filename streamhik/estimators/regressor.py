@@ -12,6 +12,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_consistent_length
 
 from streamhik.data.blocks import Block
+from streamhik.data.labels import as_targets
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.runtime.errors import StreamhikError
@@ -214,8 +215,9 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
 
 
 def _beside_target(model: Model, block: Block) -> np.ndarray:
-    if block.labels is None or block.labels.dtype.kind == "U" or block.label_indptr is not None:
+    if block.labels is None or block.label_indptr is not None:
         raise StreamhikError("score needs y, because X has no numeric target of its own")
-    gaps = block.unlabelled
-    targets = block.labels if gaps is None else np.where(gaps, np.nan, block.labels)
+    known = slice(None) if block.unlabelled is None else ~block.unlabelled
+    targets = np.full(block.rows, np.nan)
+    targets[known] = as_targets(block.labels[known])
     return np.column_stack([targets, model.scores(block)])

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +21,10 @@ from streamhik.runtime.errors import StreamhikError
 
 HEAD_BYTES = 1 << 16
 _WHOLE_ROW = re.compile(rb"^[ \t]*[^\s#].*[\r\n]", re.MULTILINE)
+PARTITION = re.compile(r"[^=?&]+=[^=?]*")  # a folder such as shop=north
+_PART = re.compile(r"part[-.]")
+_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|.*\.crc")
+_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 class Stream(NamedTuple):
@@ -161,13 +165,20 @@ def expand(pattern: str) -> list[str]:
             matches = [fs.unstrip_protocol(match) for match in fs.glob(path)]
         else:
             matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+    # `**` matches a folder and also what is in it, which would then be read twice.
+    folders = {match.rstrip("/") for match in matches}
+    matches = [
+        match
+        for match in matches
+        if not _MARKER.fullmatch(os.path.basename(match)) and folders.isdisjoint(_above(match))
+    ]
     if not matches:
         raise StreamhikError(f"{pattern}: no such file, and none matches it as a pattern")
     return sorted(matches, key=_by_number)
 
 
 def locate(name: str) -> list[InputFile]:
-    """The file, or the parts in a folder as Spark and Hadoop write it."""
+    """The file, or the parts in a folder as Spark, Hadoop and Dask write it."""
     if name == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise StreamhikError("'-' reads standard input, but nothing is piped into it")
@@ -175,7 +186,6 @@ def locate(name: str) -> list[InputFile]:
     url = absolute(name)
     if is_stream(url):
         return [InputFile(name, url, None)]
-    fs, path = filesystem(url)
     try:
         with reaching(url):
             info = _info(url)
@@ -189,18 +199,58 @@ def locate(name: str) -> list[InputFile]:
                 name, url, info["size"], version=None if url.startswith("http") else _version(info)
             )
         ]
-    with reaching(url):
-        entries = [entry.rstrip("/").rpartition("/")[2] for entry in fs.ls(path, detail=False)]
-    if "_temporary" in entries and "_SUCCESS" not in entries:
-        raise StreamhikError(f"{name} holds _temporary, so the job that writes it has not finished")
-    parts = [entry for entry in entries if entry.startswith("part-") and not entry.endswith(".crc")]
-    if not parts:
+    if not (files := _parts(name.rstrip("/"))):
         raise StreamhikError(
             f"{name} is a folder, but not a finished store (it has no zarr.json), and it has no "
             f"part-* files; for other files in it, give '{name.rstrip('/')}/*'"
         )
-    parts.sort(key=_by_number)
-    return [file for part in parts for file in locate(f"{name.rstrip('/')}/{part}")]
+    return files
+
+
+def _parts(folder: str) -> list[InputFile]:
+    require_no_log([f"{folder}/part"])
+    fs, path = filesystem(url := absolute(folder or "/"))
+    with reaching(url):
+        listed = fs.ls(path, detail=True)
+    kinds = {entry["name"].rstrip("/").rpartition("/")[2]: entry["type"] for entry in listed}
+    if "_temporary" in kinds and "_SUCCESS" not in kinds:
+        raise StreamhikError(
+            f"{folder} holds _temporary, so the job that writes it has not finished"
+        )
+    entries = [e for e in sorted(kinds, key=_by_number) if not _MARKER.fullmatch(e)]
+    partitions = {e for e in entries if kinds[e] == "directory" and PARTITION.fullmatch(e)}
+    has_parts = any(map(_PART.match, entries))
+    is_partition = PARTITION.fullmatch(os.path.basename(folder))
+    files = []
+    for entry in entries:
+        if entry in partitions:
+            files += _parts(f"{folder}/{entry}")
+        elif entry.startswith(("_", ".")):
+            continue
+        elif has_parts:  # and other writers may have added to them
+            if _PART.match(entry) or entry.endswith(".parquet"):
+                files += locate(f"{folder}/{entry}")
+        elif is_partition or "_SUCCESS" in kinds:
+            files += locate(f"{folder}/{entry}")
+    return files
+
+
+def require_no_log(names: Iterable[str]) -> None:
+    """Refuse the files of a table in which only a log tells which rows still count."""
+    urls = (absolute(name) for name in names if not name.startswith("http"))
+    for folder in sorted({folder for url in urls for folder in _above(url)}):
+        fs, path = filesystem(folder)
+        for log, kind in _LOGS.items():
+            if fs.isdir(f"{path}/{log}"):
+                raise StreamhikError(
+                    f"{folder} is a {kind} table (it has {log}), whose files also hold deleted and"
+                    " replaced rows; write its current rows to plain Parquet, and give that"
+                )
+
+
+def _above(name: str) -> list[str]:
+    """The folders that a path leads through."""
+    return [name[: slash.start()] for slash in re.finditer(r"(?<=[^:/])/(?=.)", name)]
 
 
 def text_lines(name: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ from contextlib import closing
 from typing import Any, Protocol, TypeVar
 
 from streamhik.data.blocks import Source
+from streamhik.data.names.spelling import respelled
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.executor import Executor
 from streamhik.svm.encoding.annotations import Weights
@@ -44,6 +45,8 @@ def train(
 ) -> R:
     """`reserved` bytes of the budget are the caller's own."""
     require_labels(source)
+    if start.model and not options.regression:
+        source = respelled(source, start.model.classes)
     model = start.model and in_ids_of(source, start.model)
     reserved += source.schema.nbytes + (model.tables.nbytes if model else 0)
     if not source.paths or goal.stays_here:  # only this process can read the rows

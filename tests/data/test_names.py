@@ -41,12 +41,16 @@ def test_features_are_matched_by_name(tmp_path, dask_cluster, suffix):
 
     def check(scores):
         np.testing.assert_allclose(scores(other), expected, atol=1e-6)
+        with pytest.raises(StreamhikError, match="too few names match"):
+            scores(few)
+        if suffix != ".h5ad":  # only genes may be missing
+            with pytest.raises(StreamhikError, match=r"lacks 10 .* --ignore"):
+                scores(fewer)
+            return
         with pytest.warns(UserWarning, match="lacks 10 of the model's 40 features"):
             found = scores(fewer)
         zeroed = X.toarray() * (np.arange(40) < 30)
         np.testing.assert_allclose(found, fitted.decision_function(zeroed), atol=1e-6)
-        with pytest.raises(StreamhikError, match="too few names match"):
-            scores(few)
 
     def command(path):
         invoke("predict", path, tmp_path / "model", tmp_path / "out", "--scores")

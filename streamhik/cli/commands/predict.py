@@ -42,6 +42,9 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
 )
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
 @click.option("--overwrite", is_flag=True, help="Replace OUTPUT even if it holds no predictions.")
+@click.option(
+    "--ignore", metavar="COL,...", multiple=True, help="Columns of the model to do without."
+)
 @label_option
 @labels_option
 @layer_option
@@ -58,6 +61,7 @@ def predict(
     memory: str | None,
     row_names: bool,
     overwrite: bool,
+    ignore: tuple[str, ...],
     label: str | None,
     labels_file: str | None,
     layer: str | None,
@@ -91,8 +95,10 @@ def predict(
         from streamhik.calibration.views.sets import single_labels
         from streamhik.data.views import PathOptions
 
-        if row_names or layer:
-            raise click.UsageError("--row-names and --layer need a model, not a calibration")
+        if row_names or layer or ignore:
+            raise click.UsageError(
+                "--row-names, --layer and --ignore need a model, not a calibration"
+            )
         calibration = calibration_file.load(path)
         if calibration.classifier is None:
             raise StreamhikError(
@@ -113,7 +119,13 @@ def predict(
         if live := is_stream(output) and is_stream(data[0]) and executor is executor.local:
             executor = ONE_THREAD  # others would wait for the next line before this one is out
         source = open_for(
-            model, list(data), label=label, layer=layer, row_names=row_names, live=live
+            model,
+            list(data),
+            label=label,
+            ignore=ignore,
+            layer=layer,
+            row_names=row_names,
+            live=live,
         )
         inputs = source.paths
         if budget:

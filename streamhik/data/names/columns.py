@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-_NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
+NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Columns:
 
     @property
     def nbytes(self) -> int:
-        return _NAME_BYTES * self.width
+        return NAME_BYTES * self.width
 
     def stored(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -11,10 +11,11 @@ import numpy as np
 from streamhik.data.blocks import Block, Reader, Source
 from streamhik.data.indexed import ids_rise
 from streamhik.data.names.columns import Columns, listed
+from streamhik.data.names.selection import Selection, as_list
 from streamhik.runtime.errors import StreamhikError
 
 
-def matched(source: Source, wanted: Columns | None) -> Source:
+def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = ()) -> Source:
     """The source with a model's ids. Where either has no names, ids are taken as they are."""
     found = source.schema.columns
     if wanted is None or found is None:
@@ -28,18 +29,48 @@ def matched(source: Source, wanted: Columns | None) -> Source:
                 stacklevel=1,
             )
         return source
-    if found is wanted or (found.names, found.values) == (wanted.names, wanted.values):
+    if not ignored and (found.names, found.values) == (wanted.names, wanted.values):
         return source
-    require_overlap(found.names, wanted, source.name)
-    return Renumbered.of(source, wanted)
+    require_overlap(found.names, wanted, source.name, ignored, found.origin)
+    return Renumbered.of(source, wanted, ignored)
 
 
-def require_overlap(names: Collection[str], wanted: Columns, name: str) -> None:
-    present, count = set(names), len(wanted.names)
+def listed_in(selection: Selection) -> set[str]:
+    """Each entry of --ignore. Commas part them, except in the name of a model's column."""
+    names = selection.like.names if selection.like else ()
+    entries = set()
+    for text in as_list(selection.ignore):
+        entries |= {text} if text in names else {*map(str.strip, text.split(","))}
+    return entries
+
+
+def excused(selection: Selection) -> set[str]:
+    """The model's columns that the user does without."""
+    return listed_in(selection).intersection(selection.like.names if selection.like else ())
+
+
+def require_overlap(
+    names: Collection[str],
+    wanted: Columns,
+    name: str,
+    ignored: Collection[str] = (),
+    origin: str = "table",
+) -> None:
+    """Any one of a table's columns may decide the answer. Panels of genes always differ."""
+    present = {*names, *ignored}
+    count = len(wanted.names)
     missing = [each for each in wanted.names if each not in present]
     said = f"{name} lacks {len(missing):,} of the model's {count:,} features ({listed(missing)})"
     if 2 * len(missing) > count:
         raise StreamhikError(f"{said}, so too few names match; it has {listed(names)}")
+    if missing and "anndata" not in (origin, wanted.origin):
+        known = {*wanted.names, *wanted.ignored, wanted.label, ""}
+        others = [each for each in names if each not in known]
+        raise StreamhikError(
+            said
+            + f", and has {listed(others)}, which the model does not" * bool(others)
+            + "; to do without a column, name it in --ignore, or add it with empty cells"
+        )
     if missing:
         warnings.warn(f"{said}, which then add nothing", stacklevel=1)
 
@@ -62,14 +93,14 @@ def united(sources: Sequence[Source]) -> list[Source]:
     return [Renumbered.of(source, whole) for source in sources]
 
 
-def grown(source: Source, known: Columns) -> Source:
+def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     """The source with ids for a model's features and for its own."""
     found = source.schema.columns
     assert found
-    if (found.names, found.values) == (known.names, known.values):
+    if not ignored and (found.names, found.values) == (known.names, known.values):
         return source
-    require_overlap(found.names, known, source.name)
-    return Renumbered.of(source, _union([known, found]))
+    require_overlap(found.names, known, source.name, ignored, found.origin)
+    return Renumbered.of(source, _union([known, found]), ignored)
 
 
 def _union(named: Sequence[Columns]) -> Columns:
@@ -99,7 +130,7 @@ class Renumbered:
         self.schema = source.schema._replace(width=columns.width, columns=columns)
 
     @classmethod
-    def of(cls, source: Source, wanted: Columns) -> "Renumbered":
+    def of(cls, source: Source, wanted: Columns, ignored: Collection[str] = ()) -> "Renumbered":
         found = source.schema.columns
         assert found
         shared = set(found.names) & set(wanted.names)
@@ -110,7 +141,7 @@ class Renumbered:
                 f"{listed(odd)} holds numbers in one of {source.name} and the training data, and"
                 " categories in the other; convert both with the same --categorical"
             )
-        place = {key: n for n, key in enumerate(wanted.keys)}
+        place = {key: n for n, key in enumerate(wanted.keys) if key[0] not in ignored}
         return cls(source, np.array([place.get(key, -1) for key in found.keys], np.int32), wanted)
 
     def readers(self, nnz: int) -> Iterator[Reader]:

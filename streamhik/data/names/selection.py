@@ -43,6 +43,7 @@ class Selection:
     growing: bool = False  # whether features that the model lacks are added to its own
     live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
+    memory: int | str | None = None  # the budget, against which categories count
 
     def only(self, *allowed: str, name: str, kind: str) -> None:
         """Refuse what does not apply to this kind of data."""

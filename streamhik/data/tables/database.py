@@ -34,6 +34,7 @@ def connected(name: str, columns: int = 1 << 16) -> Iterator[Any]:
     try:
         with duckdb.connect(config={**_SETTINGS, **limit}) as connection:
             connection.execute("SET enable_progress_bar = false")
+            connection.execute("SET TimeZone = 'UTC'")  # or $TZ would change the data
             yield connection
     except (duckdb.Error, OSError) as error:  # Arrow passes a later batch's error on as OSError
         raise Unreadable(name, str(error)) from None

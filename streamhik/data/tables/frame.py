@@ -47,6 +47,8 @@ def _words(column: Any) -> Words:
 def _numbers(column: Any) -> np.ndarray:
     if column.dtype.kind not in "mM":
         return column.to_numpy(float, na_value=np.nan)
-    moments = column.values  # in UTC
-    spans = moments - np.datetime64(0, "s") if column.dtype.kind == "M" else moments
+    if column.dtype.kind == "m":
+        spans = column.to_numpy("m8[us]", na_value=np.timedelta64("NaT"))
+    else:  # in UTC, as a time without an offset is taken to be
+        spans = column.to_numpy("M8[us]", na_value=np.datetime64("NaT")) - np.datetime64(0, "s")
     return spans / np.timedelta64(DAY_SECONDS, "s")

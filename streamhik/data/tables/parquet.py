@@ -1,10 +1,13 @@
-"""Parquet files, which carry their columns' types."""
+"""Parquet files and Arrow tables, which carry their columns' types."""
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from copy import copy
+from typing import Any
 
 from streamhik.data.tables import database
-from streamhik.data.tables.cells import Cells, Table
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table
 from streamhik.data.tables.database import call, connected
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
@@ -12,39 +15,75 @@ from streamhik.runtime.errors import StreamhikError
 
 START = b"PAR1"
 _WORDS = ("VARCHAR", "ENUM", "UUID", "BLOB", "JSON")
-_COLUMN_BYTES = 2 << 20  # for a page of each column at a time
-_PANDAS_INDEX = "__index_level_"
+_PAGE_BYTES = 2 << 20  # of each column at a time
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # of pandas, and of Dask
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-class ParquetTable:
+class _TypedTable(ABC):
+    """Queries call the columns c0, c1 and so on, since DuckDB does not tell `a` from `A`."""
+
+    name: str
+    size: int | None
     headerless = False
     date_formats: tuple[str, ...] = ()
 
-    def __init__(self, plain: PlainCopy) -> None:
-        self._copy, self.name, self._start = plain, plain.file.name, 0
-        self.paths = [] if is_stream(plain.file.url) else [plain.file.url]
-        with connected(self.name) as connection:
-            whole = connection.sql(f"FROM {self._call()}")
-            self.headers = [name * (not name.startswith(_PANDAS_INDEX)) for name in whole.columns]
-            self._types = list(map(str, whole.types))
-            self.size: int | None = whole.aggregate("count(*)").fetchall()[0][0]
+    @abstractmethod
+    def _rows(self, connection: Any) -> str:
+        """What follows FROM."""
+
+    def _describe(self, schema: Any, types: list[Any]) -> None:
+        """From Arrow's schema and DuckDB's types."""
+        import pyarrow
+
+        self.headers = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in schema.names]
+        self._types = list(map(str, types))
         self.textual = [kind.startswith(_WORDS) for kind in self._types]
-        self.reader_bytes = database.READER_BYTES + _COLUMN_BYTES * len(self._types)
+        # Parquet has no durations: they are whole numbers, whose unit only Arrow's schema tells.
+        self._ticks_a_day = {
+            at: DAY_SECONDS * _TICKS_A_SECOND[kind.unit]
+            for at, kind in enumerate(schema.types)
+            if pyarrow.types.is_duration(kind) and self._types[at] == "BIGINT"
+        }
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
-        fields = []
-        for at, words in as_words.items():
-            if (kind := self._types[at]).endswith("]") or kind.startswith(("STRUCT", "MAP")):
-                raise StreamhikError(
-                    f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
-                    " each a column, or name it in --ignore"
-                )
-            fields.append(database.selected(f"#{at + 1}", kind, words or self.textual[at]))
-        first, last = self._start, self._start + (self.size or 0) - 1
-        query = f"SELECT {', '.join(fields)} FROM {self._call()}"
-        query += f" WHERE file_row_number BETWEEN {first} AND {last}"
+        fields = ", ".join(self._field(at, words) for at, words in as_words.items())
         with connected(self.name) as connection:
+            query = f"SELECT {fields} FROM {self._rows(connection)}"
             yield from database.batches_of(connection, query, rows)
+
+    def _field(self, at: int, as_words: bool) -> str:
+        if (kind := self._types[at]).endswith("]") or kind.startswith(("STRUCT", "MAP")):
+            raise StreamhikError(
+                f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
+                " each a column, or name it in --ignore"
+            )
+        column = f"(c{at} / {self._ticks_a_day[at]})" if at in self._ticks_a_day else f"c{at}"
+        return database.selected(column, kind, as_words or self.textual[at])
+
+
+class ParquetTable(_TypedTable):
+    def __init__(self, plain: PlainCopy) -> None:
+        self._copy = plain
+        self._start = 0
+        self.name = plain.file.name
+        self.paths = [] if is_stream(plain.file.url) else [plain.file.url]
+        with connected(self.name) as connection:
+            from pyarrow import parquet, system_memory_pool
+
+            types = connection.sql(f"FROM {self._call()}").types
+            reader = parquet.ParquetReader(system_memory_pool())
+            reader.open(plain.path)
+        self._describe(reader.schema_arrow, types)
+        footer = reader.metadata
+        self.size = footer.num_rows
+        groups = (footer.row_group(n).total_byte_size for n in range(footer.num_row_groups))
+        # A page is held both compressed and not, and is never larger than its group of rows.
+        pages = min(_PAGE_BYTES * len(types), 2 * max(groups, default=0))
+        self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(types) + pages
+
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+        yield from super().batches(as_words, rows)
         self._copy.file.require_unchanged()
 
     def split(self, rows: int) -> list[Table]:
@@ -59,5 +98,36 @@ class ParquetTable:
     def place(self, row: int) -> str:
         return f"row {self._start + row}"
 
+    def _rows(self, connection: Any) -> str:
+        names = ", ".join(_aliases(len(self._types)))
+        last = self._start + (self.size or 0) - 1
+        return f"{self._call()} t({names}) WHERE file_row_number BETWEEN {self._start} AND {last}"
+
     def _call(self) -> str:
         return call("read_parquet", self._copy.path, hive_partitioning=False)
+
+
+class ArrowTable(_TypedTable):
+    name = "X"
+    reader_bytes = database.READER_BYTES
+
+    def __init__(self, table: Any) -> None:
+        self._table = table.rename_columns(_aliases(table.num_columns))
+        self.paths: list[str] = []
+        self.size = len(table)
+        with connected(self.name) as connection:
+            self._describe(table.schema, connection.from_arrow(self._table).types)
+
+    def split(self, rows: int) -> list[Table]:
+        return [self]
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
+
+    def _rows(self, connection: Any) -> str:
+        connection.register("t", self._table)
+        return "t"
+
+
+def _aliases(count: int) -> list[str]:
+    return [f"c{at}" for at in range(count)]

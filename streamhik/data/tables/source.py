@@ -1,7 +1,7 @@
 """A table's rows as blocks."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
 
@@ -9,12 +9,20 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source
 from streamhik.data.chain import Chain, name_of
-from streamhik.data.labels import Labels, if_any, slice_labels
+from streamhik.data.labels import Labels, if_any, label_cost, slice_labels
 from streamhik.data.names.columns import Columns
-from streamhik.data.names.matching import require_distinct, require_overlap
+from streamhik.data.names.matching import excused, require_distinct, require_overlap
 from streamhik.data.names.selection import Selection
+from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import Cells, Table, Words, not_a_number, number_of
-from streamhik.data.tables.survey import label_is_words, label_of, survey
+from streamhik.data.tables.partitions import as_written, rows_in
+from streamhik.data.tables.survey import (
+    ignored_in,
+    label_is_words,
+    label_of,
+    label_spellings,
+    survey,
+)
 from streamhik.runtime.errors import StreamhikError
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -27,16 +35,22 @@ def table_source(tables: Sequence[Table], selection: Selection, y: Labels = (Non
         needed = set(columns.names if columns else table.headers) - {""}
         require_distinct(table.headers, needed, table.name)
         if columns:
-            _require_same_numbers(table, columns)
-            require_overlap(table.headers, columns, table.name)
+            _require_same_numbers(as_written(table), columns)
+            require_overlap(table.headers, columns, table.name, excused(selection))
     if not columns or selection.growing:
         columns = survey(tables, selection)
     label = label_of(tables[0], selection)
     if label is not None and (bare := [t.name for t in tables if label not in t.headers]):
         raise StreamhikError(f"{bare[0]} lacks the column of labels, {label!r}")
     words = label is not None and label_is_words(tables, label, selection)
-    parts = [TableSource(table, columns, label, words, y) for table in tables]
-    return Chain(parts, name_of([table.name for table in tables]))
+    ignored = ignored_in(tables[0], selection)
+    if ignored.issuperset(columns.names):
+        raise StreamhikError("--ignore names all of the model's columns")
+    parts = [TableSource(table, columns, label, words, y, ignored) for table in tables]
+    source = Chain(parts, name_of([table.name for table in tables]))
+    if label is not None and words and (classes := label_spellings(tables, label, selection)):
+        return respelled(source, np.array(classes))
+    return source
 
 
 def _require_same_numbers(table: Table, columns: Columns) -> None:
@@ -57,17 +71,30 @@ def _require_same_numbers(table: Table, columns: Columns) -> None:
     )
 
 
+def _sliced(cells: Cells, rows: slice) -> Cells:
+    if not isinstance(cells, Words):
+        return cells[rows]
+    used, codes = np.unique(cells.codes[rows], return_inverse=True)
+    return Words(codes, [cells.texts[code] if code >= 0 else "" for code in used.tolist()])
+
+
 class TableSource:
     rereadable = False
 
     def __init__(
-        self, table: Table, columns: Columns, label: str | None, words: bool, y: Labels
+        self,
+        table: Table,
+        columns: Columns,
+        label: str | None,
+        words: bool,
+        y: Labels,
+        ignored: Collection[str],
     ) -> None:
         """The labels are the column `label`, as numbers or `words`, or else `y`."""
         self._table, self._columns, self._label, self._y = table, columns, label, y
         self.name, self.paths, self.size = table.name, table.paths, table.size
         place = {name: at for at, name in enumerate(table.headers)}
-        self._names = [name for name in columns.names if name in place]
+        self._names = [name for name in columns.names if name in place and name not in ignored]
         if label in self._names:
             raise StreamhikError(f"{label!r} is a feature of the model, so it cannot be the label")
         self._wanted = {place[name]: name in columns.values for name in self._names}
@@ -84,9 +111,21 @@ class TableSource:
     def readers(self, nnz: int) -> Iterator[Reader]:
         start = 0
         for batch in self._table.batches(self._wanted, nnz // 2 // len(self._wanted) + 1):
-            rows = len(batch[0].codes if isinstance(batch[0], Words) else batch[0])
-            yield Reader(partial(self._block, batch, start, rows), rows)
-            start += rows
+            for piece in self._pieces(batch, nnz):
+                rows = rows_in(piece)
+                yield Reader(partial(self._block, piece, start, rows), rows)
+                start += rows
+
+    def _pieces(self, batch: list[Cells], nnz: int) -> Iterator[list[Cells]]:
+        """A block's labels all take the room of its longest."""
+        labels = batch[-1]
+        texts = labels.texts if self._label is not None and isinstance(labels, Words) else []
+        step = nnz // label_cost(max(map(len, texts), default=0)) + 1
+        if step >= rows_in(batch):
+            yield batch
+            return
+        for start in range(0, rows_in(batch), step):
+            yield [_sliced(cells, slice(start, start + step)) for cells in batch]
 
     def split(self, nnz: int) -> list[Source]:
         parts: list[Source] = []

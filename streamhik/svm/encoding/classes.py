@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Source
+from streamhik.data.labels import as_targets
 from streamhik.runtime.errors import StreamhikError
 
 MAX_CLASSES = 100_000
@@ -29,7 +30,7 @@ class Labels:
     @classmethod
     def of_targets(cls, targets: np.ndarray) -> "Labels":
         """The one class is the least target, from which sums are taken without losing digits."""
-        targets = targets.astype(float)
+        targets = as_targets(targets)
         return cls(np.sort(targets)[:1], targets)
 
     @property

@@ -90,7 +90,7 @@ def survey(
     tapes: tuple[Tape, Tape],
 ) -> tuple[Survey, Waiting]:
     """Survey the source, and keep its rows and its labels on the two tapes."""
-    if options.regression and (source.schema.multilabel or source.schema.labels == "strings"):
+    if options.regression and source.schema.multilabel:
         raise StreamhikError(f"{source.name}: regression needs one number a row as its target")
     found = Survey(source.name, source.schema.multilabel, options.regression)
     readers, nnz = reading(budget, threads)

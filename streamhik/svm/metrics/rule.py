@@ -1,16 +1,19 @@
 """How a model's scores become its answers."""
 
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
+from streamhik.data.names.spelling import ClassIndex
+from streamhik.data.names.spelling import label_text as label_text
 from streamhik.runtime.errors import StreamhikError
 
 NEEDS_LOGISTIC = 'a model trained with --loss logistic (loss="logistic" in Python)'
 _FEW_PLACES = 32  # up to which finding each is quicker than sorting
+_SHOWN = 60  # characters of a label
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,19 +83,18 @@ class Rule:
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True) if self.exclusive else logs
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
-        """Each label's index in `classes`, or -1. As text, so that 1, 1.0 and "1" are one class."""
-        distinct, inverse = np.unique(labels, return_inverse=True)
-        return np.array([self._index.get(label_text(label), -1) for label in distinct], int)[
-            inverse
-        ]
+        """Each label's index in `classes`, or -1."""
+        return self._index.codes(labels)
+
+    def unmatched(self, label: str) -> str:
+        """What to say if no label is a class: this one, beside the class most like it."""
+        names = [label_text(each)[:_SHOWN] for each in self.classes]
+        (closest,) = get_close_matches(label[:_SHOWN], names, 1, 0)
+        return (
+            f"no label is a class of the model, so there is no accuracy: the data has"
+            f" {label[:_SHOWN]!r}, and the model has {closest!r}"
+        )
 
     @cached_property
-    def _index(self) -> dict[str, int]:
-        return {label_text(label): i for i, label in enumerate(self.classes)}
-
-
-def label_text(label: Any) -> str:
-    """A label as a person writes it: 1, not 1.0."""
-    if isinstance(label, float | np.floating) and float(label).is_integer():
-        return str(int(label))
-    return str(label)
+    def _index(self) -> ClassIndex:
+        return ClassIndex(self.classes)

@@ -152,9 +152,10 @@ def tally_of(
 ) -> Tally:
     """Compare a block's scores with its labels, as the data has them."""
     if rule.regression:
-        if labels.dtype.kind == "U" or indptr is not None:
+        if indptr is not None or (labels.dtype.kind == "U" and not np.char.isdecimal(labels).all()):
             raise StreamhikError("a regression is judged by one number a row, not by these labels")
-        return Errors.of(scores[:, 0] - labels, labels.astype(float))
+        targets = labels.astype(float)
+        return Errors.of(scores[:, 0] - targets, targets)
     codes = rule.codes(labels)
     names = frozenset(map(label_text, np.unique(labels[codes < 0])))
     return Hits.of(rule, scores, *truth_of(rule, codes, indptr), names)

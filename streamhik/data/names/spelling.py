@@ -1,0 +1,95 @@
+"""One label in its several spellings: True, TRUE, 1, 1.0 and 01."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Block, Reader, Source
+from streamhik.data.labels import sort_sets
+from streamhik.runtime.errors import StreamhikError
+
+TRUTHS = {"true": Decimal(1), "false": Decimal(0)}
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
+
+
+def label_text(label: Any) -> str:
+    """A label as a person writes it: 1, not 1.0."""
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
+
+
+def meaning(text: str) -> Decimal | str:
+    """What is equal for all spellings of a label."""
+    return Decimal(text) if _NUMBER.fullmatch(text) else TRUTHS.get(text.lower(), text)
+
+
+class ClassIndex:
+    """Finds a label's class: the one spelled like it, or else the only one that means the same."""
+
+    def __init__(self, classes: Iterable[object]) -> None:
+        self._spelled = {label_text(label): n for n, label in enumerate(classes)}
+        meanings = {n: meaning(text) for text, n in self._spelled.items()}
+        counts = Counter(meanings.values())
+        self._meant = {each: n for n, each in meanings.items() if counts[each] == 1}
+
+    def codes(self, labels: np.ndarray) -> np.ndarray:
+        """Each label's index among the classes, or -1."""
+        distinct, inverse = np.unique(labels, return_inverse=True)
+        return np.array([self._code(label_text(label)) for label in distinct], int)[inverse]
+
+    def _code(self, text: str) -> int:
+        return self._spelled[text] if text in self._spelled else self._meant.get(meaning(text), -1)
+
+
+def respelled(source: Source, classes: np.ndarray) -> Source:
+    """The source with its labels as `classes` has them. Numbers have only one spelling."""
+    has_words = source.schema.labels == "strings" or classes.dtype.kind == "U"
+    return _Respelled(source, classes) if source.schema.labels and has_words else source
+
+
+class _Respelled:
+    def __init__(self, source: Source, classes: np.ndarray) -> None:
+        self._source = source
+        self._classes = classes
+        self._index = ClassIndex(classes)
+        self._words = classes.dtype.kind == "U"
+        self.name, self.paths, self.size = source.name, source.paths, source.size
+        self.rereadable = source.rereadable
+        self.schema = source.schema._replace(labels="strings" if self._words else "numbers")
+
+    def readers(self, nnz: int) -> Iterator[Reader]:
+        for reader in self._source.readers(nnz):
+            yield reader._replace(read=partial(self._read, reader))
+
+    def split(self, nnz: int) -> list[Source]:
+        return [_Respelled(part, self._classes) for part in self._source.split(nnz)]
+
+    def _read(self, reader: Reader) -> Block:
+        block = reader.read()
+        assert block.labels is not None
+        distinct, inverse = np.unique(block.labels, return_inverse=True)
+        labels = [
+            self._classes[code] if code >= 0 else self._new(label_text(label))
+            for label, code in zip(distinct, self._index.codes(distinct), strict=True)
+        ]
+        spelled = np.array(labels or self._classes[:0])[inverse]
+        if block.label_indptr is None:
+            return block._replace(labels=spelled)
+        spelled, indptr = sort_sets(spelled, block.label_indptr)
+        return block._replace(labels=spelled, label_indptr=indptr)
+
+    def _new(self, text: str) -> str | float:
+        if self._words:
+            return text
+        if isinstance(number := meaning(text or "0"), str):  # an empty one is marked as missing
+            raise StreamhikError(
+                f"{self.name}: its labels are not of the kind of the model's classes, which are"
+                f" numbers; it has {text[:40]!r}"
+            )
+        return float(number)

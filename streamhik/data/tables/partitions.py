@@ -1,0 +1,79 @@
+"""Columns that are written in the names of folders, as `shop=north/` is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from streamhik.data.names.selection import Selection, as_list
+from streamhik.data.tables.cells import Cells, Table, Words
+from streamhik.files.inputs import PARTITION
+
+_EMPTY = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partition_of(name: str, inputs: Sequence[str], selection: Selection) -> dict[str, str]:
+    """A folder that all `inputs` spell out only says where they are, unless it is asked for."""
+    asked = {*as_list(selection.label)}
+    if like := selection.like:
+        asked |= {*like.names, *as_list(like.label)}
+    values = {}
+    for folder in filter(PARTITION.fullmatch, name.split("/")[:-1]):
+        column, value = map(unquote, folder.split("="))
+        if column in asked or not all(folder in each.split("/") for each in inputs):
+            values[column] = "" if value == _EMPTY else value
+    return values
+
+
+def partitioned(table: Table, values: Mapping[str, str]) -> Table:
+    """Some writers keep the columns in the file too."""
+    more = {column: value for column, value in values.items() if column not in table.headers}
+    return _Partitioned(table, more) if more else table  # type: ignore[return-value]
+
+
+def as_written(table: Table) -> Table:
+    """With only the file's own columns, which are those that have numbers."""
+    return table.inner if isinstance(table, _Partitioned) else table
+
+
+class _Partitioned:
+    """A table, and after its columns those that have one value in all its rows."""
+
+    def __init__(self, inner: Table, values: Mapping[str, str]) -> None:
+        self.inner = inner
+        self._values = values
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.inner, name)
+
+    def __reduce__(self) -> tuple[type["_Partitioned"], tuple[Table, Mapping[str, str]]]:
+        return _Partitioned, (self.inner, self._values)
+
+    @property
+    def headers(self) -> list[str]:
+        return [*self.inner.headers, *self._values]
+
+    @property
+    def textual(self) -> list[bool]:
+        return self.inner.textual + [True] * len(self._values)
+
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+        constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
+        own = {at: words for at, words in as_words.items() if at not in constants}
+        for count, batch in self._counted(own, rows):
+            cells = dict(zip(own, batch, strict=False))
+            cells |= {at: Words(np.zeros(count, np.int32), [constants[at]]) for at in constants}
+            yield [cells[at] for at in as_words]
+
+    def split(self, rows: int) -> list[Table]:
+        return [partitioned(part, self._values) for part in self.inner.split(rows)]
+
+    def _counted(self, own: Mapping[int, bool], rows: int) -> Iterator[tuple[int, list[Cells]]]:
+        if not own and (size := self.inner.size) is not None:
+            return ((min(rows, size - start), []) for start in range(0, size, rows))
+        return ((rows_in(batch), batch) for batch in self.inner.batches(own or {0: True}, rows))
+
+
+def rows_in(batch: list[Cells]) -> int:
+    return len(batch[0].codes if isinstance(batch[0], Words) else batch[0])

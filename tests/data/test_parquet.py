@@ -1,0 +1,155 @@
+"""Parquet files, folders of them, and tables in memory."""
+
+import os
+import pickle
+from datetime import datetime, timedelta
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from streamhik import HIKClassifier, StreamhikError, convert
+from streamhik.data.sources import as_source
+from tests.commands import invoke, summary
+from tests.data.helpers import read, saved
+
+SALES = pd.DataFrame(
+    {"a": [1, 2, 3, 4], "shop": ["a/b", "a/b", "south", "south"], "label": [0, 0, 1, 1]}
+)
+ROWS = [{0: 1, 1: 1}, {0: 2, 1: 1}, {0: 3, 2: 1}, {0: 4, 2: 1}], [0, 0, 1, 1]
+
+
+def features(data, **options):
+    return as_source(data, **options).schema.columns.features
+
+
+@pytest.fixture
+def sales(tmp_path):
+    folder = tmp_path / "run=1" / "sales"
+    SALES.to_parquet(folder, partition_cols=["shop"])
+    saved(folder / "_SUCCESS", b"")
+    return folder
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "*/*.parquet", "shop=*/*", "**"])
+def test_partition_folders_are_columns(sales, pattern):
+    assert features(sales / pattern) == ["a", "shop=a/b", "shop=south"]
+    assert read(sales / pattern, nnz=2) == ROWS
+
+
+def test_partitions_as_a_shell_lists_them_or_a_model_needs_them(sales):
+    files = sorted(sales.glob("*/*"))
+    assert read(files) == ROWS
+    assert features(files[1]) == ["a"]
+    source = as_source(sales)
+    assert read(files[1], like=source.schema.columns)[0] == ROWS[0][2:]
+    assert read(sales, label="shop")[1] == SALES["shop"].tolist()
+    parts = pickle.loads(pickle.dumps(source.split(1)))
+    assert [row for part in parts for row in read(part)[0]] == ROWS[0]
+
+
+def test_partitions_of_csv_without_a_header_do_not_move_its_numbers(tmp_path):
+    for shop in ("1", "__HIVE_DEFAULT_PARTITION__"):
+        (tmp_path / f"shop={shop}").mkdir()
+        saved(tmp_path / f"shop={shop}" / "part-0.csv", b"5,0\n6,1\n")
+    expected = [{0: 5, 1: 1}, {0: 6, 1: 1}, {0: 5}, {0: 6}], [0, 1, 0, 1]
+    assert read(tmp_path, label=-1) == expected
+    assert read(tmp_path, like=as_source(tmp_path, label=-1).schema.columns) == expected
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "*.parquet"])
+def test_a_folder_as_dask_writes_it(tmp_path, pattern):
+    rows = dd.from_pandas(SALES, npartitions=2)
+    rows.to_parquet(tmp_path, write_metadata_file=True, compute_kwargs={"scheduler": "sync"})
+    assert read(tmp_path / pattern) == ROWS
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "*/*.parquet", "shop=south"])
+def test_a_delta_table_is_refused(sales, pattern):
+    (sales / "_delta_log").mkdir()
+    with pytest.raises(StreamhikError, match="sales is a Delta Lake table"):
+        read(sales / pattern)
+
+
+def test_columns_keep_names_that_duckdb_would_take_or_change(tmp_path):
+    columns = {"file_row_number": [7, 8, 9], "Label": [4, 5, 6], "label": [0, 1, 0]}
+    pq.write_table(pa.table(columns), path := tmp_path / "a.parquet", row_group_size=2)
+    expected = [{0: 7, 1: 4}, {0: 8, 1: 5}, {0: 9, 1: 6}], [0, 1, 0]
+    assert read(path) == read(pa.table(columns), label="label") == expected
+    assert features(path) == ["file_row_number", "Label"]
+    assert [row for part in as_source(path).split(1) for row in read(part)[0]] == expected[0]
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_times_are_days_wherever_they_come_from(tmp_path, unit):
+    moments = [datetime(1970, 1, 3, 6), None]
+    table = pa.table(
+        {
+            "span": pa.array([timedelta(hours=36), None], pa.duration(unit)),
+            "plain": pa.array(moments, pa.timestamp(unit)),
+            "zoned": pa.array(moments, pa.timestamp(unit, "Asia/Tokyo")),
+        }
+    )
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    for data in (path, table, table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert read(data)[0] == [{0: 1.5, 1: 2.25, 2: 2.25}, {}]
+
+
+def test_the_time_zone_of_the_machine_changes_nothing(tmp_path, cli):
+    plain = pd.to_datetime(["1970-01-03 06:00"])
+    zoned = plain.tz_localize("UTC")
+    path = tmp_path / "a.parquet"
+    pd.DataFrame({"plain": plain, "zoned": zoned, "word": zoned}).to_parquet(path)
+    arguments = "convert", path, tmp_path / "far", "--categorical", "word", "--json"
+    summary(cli(*arguments, env=os.environ | {"TZ": "Asia/Tokyo"}))
+    assert read(tmp_path / "far")[0] == [{0: 2.25, 1: 2.25, 2: 1}]
+    assert features(tmp_path / "far")[2] == "word=1970-01-03 06:00:00+00"
+
+
+def test_an_arrow_table_keeps_its_names(tmp_path):
+    table = pa.table({"a": [1.0, 2, 3, 4], "b": [9.0, 7, 2, 1]})
+    model = HIKClassifier().fit(table, SALES["label"])
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    assert model.predict(table).tolist() == [0, 0, 1, 1]
+    SALES.to_parquet(tmp_path / "a.parquet")
+    model = HIKClassifier().fit(tmp_path / "a.parquet")
+    scores = model.decision_function(pa.table(SALES.iloc[:, ::-1]))
+    np.testing.assert_array_equal(scores, model.decision_function(SALES))
+
+
+def test_a_missing_column_is_refused_unless_it_is_ignored(tmp_path):
+    model, out = tmp_path / "model", tmp_path / "out"
+    frames = {
+        "whole": SALES,
+        "renamed": SALES.rename(columns={"shop": "store"}),
+        "empty": SALES.assign(shop=None),
+    }
+    for name, frame in frames.items():
+        frame.to_parquet(tmp_path / name)
+    convert(tmp_path / "renamed", tmp_path / "store")
+    invoke("train", tmp_path / "whole", model)
+    for name in ("renamed", "store"):
+        with pytest.raises(StreamhikError, match=r"lacks 1 .*'shop'.*has 'store'.*--ignore"):
+            invoke("predict", tmp_path / name, model, out)
+    invoke("predict", tmp_path / "empty", model, out, "--scores")
+    expected = out.read_text()
+    for name in ("renamed", "store", "whole"):
+        invoke("predict", tmp_path / name, model, out, "--scores", "--ignore", "shop")
+        assert out.read_text() == expected
+    with pytest.raises(StreamhikError, match="no column 'shpo'"):
+        invoke("predict", tmp_path / "whole", model, out, "--ignore", "shpo")
+
+
+def test_a_small_wide_file_asks_for_little_memory(tmp_path):
+    pq.write_table(pa.table({f"c{n}": [n] for n in range(500)}), tmp_path / "a.parquet")
+    assert as_source(tmp_path / "a.parquet").schema.reader_bytes < 200e6
+
+
+def test_categories_are_refused_as_soon_as_they_pass_the_budget(tmp_path):
+    ids = [f"u{n}" for n in range(100_000)]
+    pq.write_table(pa.table({"id": ids, "label": np.arange(len(ids)) % 2}), tmp_path / "a")
+    with pytest.raises(StreamhikError, match=r"distinct words, all that 380.*most are in 'id'"):
+        invoke("train", tmp_path / "a", tmp_path / "model", "--memory", "380MB")
