@@ -3,13 +3,13 @@
 import os
 import shutil
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import joblib
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, Event
+from distributed import Client, Event, Worker
 from scipy.sparse import csr_matrix
 from sklearn.model_selection import GridSearchCV
 
@@ -27,7 +27,7 @@ from streamhik.svm.placement import shares
 from streamhik.svm.solvers import checkpoint
 from streamhik.svm.training import train
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
-from tests.servers import wait_until
+from tests.servers import free_port, wait_until
 from tests.svm.reference import at_stage, counts, gram, solve_gram
 
 
@@ -129,6 +129,72 @@ def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path, during):
         survived = HIKClassifier().fit(data, sample_weight=np.arange(1200) % 3)
     alone = HIKClassifier(tol=1e-6).fit(data, sample_weight=np.arange(1200) % 3)
     assert survived.converged_ and survived.dual_ <= alone.primal_ <= survived.primal_
+
+
+@contextmanager
+def own_workers(count):
+    """A client, its workers in this process, and what restarts one of them on its port."""
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    workers = []
+
+    async def start(port):
+        workers.append(await Worker(client.scheduler.address, port=port, nthreads=1, **local))
+
+    def restart(number):
+        client.sync(workers[number].close)
+        client.sync(start, workers[number].port)
+
+    with Client(n_workers=0, processes=False, protocol="tcp://", **local) as client:
+        try:
+            for _ in range(count):
+                client.sync(start, free_port())
+            yield client, workers, restart
+        finally:
+            for worker in workers:
+                client.sync(worker.close)
+
+
+@pytest.mark.usefixtures("large")
+@pytest.mark.parametrize(
+    ("how", "classes", "stage"),
+    [
+        ("retire", 2, "pass 2"),
+        ("drain", 3, "solve"),
+        ("lifetime", 2, "deal"),
+        ("restart", 2, "pass 2"),
+        ("restart", 3, "encode"),
+    ],
+)
+def test_a_fit_survives_a_worker_that_leaves(tmp_path, how, classes, stage):
+    data = write_parts(tmp_path, classes, parts=2)
+    with own_workers(2) as (client, workers, restart):
+        first = [workers[0].address]
+        retire = client.scheduler.retire_workers
+        ways = {
+            "retire": lambda: client.sync(retire, workers=first, callback_timeout=30),
+            "drain": lambda: client.sync(retire, workers=first, remove=False, callback_timeout=30),
+            "lifetime": lambda: client.sync(workers[0].close_gracefully, callback_timeout=30),
+            "restart": lambda: restart(0),
+        }
+        with at_stage(stage, lambda: how in ways and ways.pop(how)()):
+            survived = HIKClassifier(tol=0.03).fit(data)
+        assert how not in ways
+        wait_until(lambda: not workers[1].data, "the worker to let go of its rows")
+    alone = HIKClassifier(tol=1e-6).fit(data)
+    assert survived.converged_ and survived.dual_ <= alone.primal_ <= survived.primal_
+
+
+def test_a_member_keeps_its_state_through_a_spill_and_a_restart():
+    with own_workers(1) as (client, workers, restart):
+        crew = Crew(Cluster(client, ONE_THREAD), list, lambda _: (), 1)
+        crew.each(list.append, lambda _: ("kept",), keep="first")
+        crew.each(list.append, lambda _: ("since",))
+        for _ in list(workers[0].data.fast):
+            workers[0].data.evict()
+        assert crew.one(0, list.copy) == ["kept", "since"]
+        restart(0)
+        assert crew.one(0, list.copy) == ["kept"]
+        assert crew.losses == 1
 
 
 @pytest.mark.usefixtures("large")

@@ -22,6 +22,10 @@ _WORKER_WAIT_SECONDS = 60
 _notes: dict[object, str] = {}  # on a worker, by running task
 
 
+class Lost(Exception):
+    """A worker left, with whatever it held that cannot simply be computed again."""
+
+
 @dataclass(frozen=True)
 class Cluster:
     client: "Client"
@@ -29,7 +33,13 @@ class Cluster:
 
     def slots(self) -> list[str]:
         """The workers' addresses, each once for every task that it can run at a time."""
-        return [worker for worker, count in self.client.nthreads().items() for _ in range(count)]
+        workers = self.client.sync(self.client.scheduler.identity)["workers"]
+        return [
+            address
+            for address, worker in workers.items()
+            if worker["status"] != "closing_gracefully"  # retiring, so it starts no task
+            for _ in range(worker["nthreads"])
+        ]
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
         """Yield `function(item)` in order. `function` is sent once, and a task may run twice."""

@@ -1,13 +1,12 @@
 """Objects that stay on Dask workers from call to call, or one that stays in this process."""
 
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
-from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.cluster import Cluster, Lost
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.progress import Bar
 
@@ -20,10 +19,6 @@ Arguments = Callable[[int], tuple[object, ...]]  # for the member of that number
 _FAN_IN = 4
 _WATCH_SECONDS = 0.5
 _LOSSES_A_MEMBER = 3
-
-
-class Lost(Exception):
-    """A worker died, with whatever its members had learned since their kept calls."""
 
 
 class LocalCrew:
@@ -44,7 +39,7 @@ class LocalCrew:
 
 
 class Crew:
-    """A member lives on one worker. If that dies, it is made again elsewhere from the kept calls.
+    """A member lives on one worker. If that leaves, it is made again from the kept calls.
 
     Every task is pinned. Dask would otherwise repeat calls that have changed a member.
     """
@@ -55,9 +50,11 @@ class Crew:
         self._cluster, self._make, self._arguments = cluster, make, arguments
         self._homes = [""] * count
         self._members: dict[int, Future] = {}
+        self._tokens: dict[int, str] = {}
+        self._emptied: set[int] = set()  # members that are lost though their address is not
         self._kept: dict[object, Callable[[Sequence[int]], object]] = {}
         self._started: WeakSet[Future] = WeakSet()
-        self.losses = 0
+        self.losses = 0  # of workers
         self._bar = Bar()
         self.restore()
 
@@ -96,7 +93,10 @@ class Crew:
 
     def start(self, number: int, method: Callable[..., object], *arguments: object) -> "Future":
         """Begin a call. Arguments may be futures, which go from worker to worker."""
-        return self.beside(number, _Member.call, self._members[number], method, *arguments)
+        from streamhik.runtime.member import Member
+
+        member = self._members[number]
+        return self.beside(number, Member.call, member, self._tokens[number], method, *arguments)
 
     def beside(self, number: int, function: Callable[..., object], *arguments: object) -> "Future":
         """Begin a task on a member's worker."""
@@ -114,39 +114,36 @@ class Crew:
         return futures[0]
 
     def wait(self, futures: list["Future"], fetch: bool = True) -> list[Any]:
-        """The results. Raises `Lost` if a member's worker dies first."""
+        """The results. Raises `Lost` if a member's worker dies, retires or restarts first."""
         from distributed import wait
 
         while True:
             with suppress(TimeoutError):
                 wait(futures, timeout=_WATCH_SECONDS)
+                self._require_members(futures)
                 return [
                     f.result(_WATCH_SECONDS) for f in futures if fetch or f.status != "finished"
                 ]
+            self._require_members(futures)
             if not set(self._homes) <= set(self._cluster.slots()):
                 raise Lost
             self._bar.note(self._cluster.latest_note(futures))
 
     def restore(self) -> None:
-        """Make the members that have no worker, each on the least busy one."""
+        """Make the members that are lost, each on the least busy worker."""
+        from streamhik.runtime.member import Member
+
         unready: set[int] = set()
         while True:
-            self._cluster.check_workers()
-            load = Counter(dict.fromkeys(sorted(self._cluster.slots()), 0))
-            load.update(home for home in self._homes if home in load)
-            for n, home in enumerate(self._homes):
-                if home not in load:
-                    self.losses += bool(home)
-                    self._homes[n] = min(load, key=load.__getitem__)
-                    load[self._homes[n]] += 1
-                    unready.add(n)
-            if self.losses > _LOSSES_A_MEMBER * len(self):
-                raise StreamhikError("the job lost worker after worker; give them more memory")
-            for n in unready:
-                self._members[n] = self.beside(n, _Member, self._make, *self._arguments(n))
+            unready |= self._rehouse()
+            numbers = sorted(unready)
+            for n in numbers:
+                self._members[n] = self.beside(n, Member, self._make, *self._arguments(n))
             with suppress(Lost):
+                asked = [self.beside(n, getattr, self._members[n], "token") for n in numbers]
+                self._tokens.update(zip(numbers, self.wait(asked), strict=True))
                 for step in self._kept.values():
-                    step(sorted(unready))
+                    step(numbers)
                 return
 
     def close(self) -> None:
@@ -167,14 +164,28 @@ class Crew:
             except Lost:
                 self.restore()
 
+    def _require_members(self, futures: list["Future"]) -> None:
+        """A worker that restarts may keep its address, so only a call finds its members gone."""
+        errors = [future.exception() for future in futures if future.status == "error"]
+        if tokens := {error.args[0] for error in errors if isinstance(error, Lost)}:
+            self._emptied |= {n for n, token in self._tokens.items() if token in tokens}
+            raise Lost
 
-class _Member:
-    def __init__(self, make: Callable[..., object], *arguments: object) -> None:
-        self._held, self._lock = make(*arguments), threading.Lock()
-
-    def call(self, method: Callable[..., R], *arguments: object) -> R:
-        with self._lock:  # a cancelled call may still be running
-            return method(self._held, *arguments)
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("it holds open files, so Dask must keep it in memory")
+    def _rehouse(self) -> set[int]:
+        """Choose a worker for each member that needs one, and return their numbers."""
+        self._cluster.check_workers()
+        while not (workers := self._cluster.slots()):  # the last has just left
+            self._cluster.check_workers()
+        lost = self._emptied | {n for n, home in enumerate(self._homes) if home not in workers}
+        self._emptied = set()
+        self.losses += len({self._homes[n] for n in lost} - {""})
+        if self.losses > _LOSSES_A_MEMBER * len(self):
+            raise StreamhikError(
+                "the job lost worker after worker; give them more memory or a longer lifetime"
+            )
+        load = Counter(dict.fromkeys(sorted(workers), 0))
+        load.update(home for n, home in enumerate(self._homes) if n not in lost)
+        for n in sorted(lost):
+            self._homes[n] = min(load, key=load.__getitem__)
+            load[self._homes[n]] += 1
+        return lost
