@@ -99,6 +99,7 @@ class Schema(NamedTuple):
     columns: Columns | None = None  # if the features have names
     reader_bytes: int = 0  # that a library takes to read it, beside the blocks
     is_local_store: bool = False  # which is as quick to read as a copy of its rows
+    stays_here: bool = False  # it is a file that the user has open, which cannot be sent
 
     @property
     def nbytes(self) -> int:
@@ -157,6 +158,8 @@ def map_blocks(
                 admit(reader.nnz - nnz)
             yield reader
 
+    if source.schema.stays_here:
+        executor = executor.local
     batches: Iterator[list[tuple[R, int, int]]]
     if isinstance(executor, Cluster):
         executor.require_visible(source.paths)

@@ -201,7 +201,7 @@ def _converted(data: object, name: str, options: PathOptions) -> View:
     like = {"like": options.like} if options.like else {}
     source = as_source(data, label=options.label, scratch=options.scratch, **like)  # type: ignore[arg-type]
     folder = None
-    if not isinstance(source, Store):
+    if not isinstance(source, Store) or source.schema.stays_here:
         from streamhik.data.convert import convert
 
         if options.multilabel and source.schema.width is None:

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
+from distributed import Client
 
+import streamhik
 from streamhik import HIKClassifier, StreamhikError, convert, open_store, write_store
 from streamhik.data.anndata.bands import Banded
 from tests.commands import invoke
@@ -117,6 +119,41 @@ def test_rows_without_a_label_are_left_out_and_counted(tmp_path):
             model = HIKClassifier().fit(data, sample_weight=weights, label="gaps")
         np.testing.assert_array_equal(model.decision_function(data), expected.decision_function(X))
         assert model.score(data) == expected.score(X[known], adata.obs["gaps"][known])
+
+
+@pytest.mark.parametrize("form", ["h5ad", "zarr3"])
+@pytest.mark.parametrize("matrix", [X, X.toarray()], ids=["sparse", "dense"])
+@pytest.mark.parametrize("index", [True, False])
+def test_read_lazy(tmp_path, form, matrix, index):
+    adata = cells(matrix)
+    adata.raw = cells(3 * matrix)
+    path = written(adata, tmp_path, form)
+    lazy = anndata.experimental.read_lazy(path, load_annotation_index=index)
+    for column in ("kind", "name", "count"):
+        assert read(lazy, label=column) == (rows_of(X), adata.obs[column].tolist())
+    assert read(lazy[50:90], label="kind") == (rows_of(X[50:90]), ["b", "a"] * 20)
+    assert read(lazy, layer="raw")[0] == rows_of(3 * X)
+    copy = convert(lazy, tmp_path / "s", label="gaps", layer="twice")
+    assert (copy.feature_names, read(copy)[0]) == (GENES, rows_of(2 * X))
+    assert copy.labels.tolist() == ["b", None, "a", "a"] * 50
+
+
+@pytest.mark.parametrize("lazy", [False, True], ids=["backed", "lazy"])
+def test_an_open_file_with_a_client_open(dask_cluster, tmp_path, lazy):
+    adata = cells()
+    path = written(adata, tmp_path, "h5ad")
+    opened = anndata.experimental.read_lazy(path) if lazy else anndata.read_h5ad(path, backed="r")
+    expected = HIKClassifier().fit(adata, label="kind")
+    reordered = HIKClassifier().fit(adata[:, ::-1].copy(), label="kind")
+    with Client(dask_cluster.address):
+        model = HIKClassifier().fit(opened, label="kind")
+        scores = [each.decision_function(opened) for each in (model, reordered)]
+        accuracy = model.score(opened)
+        gram = streamhik.gram(opened).compute()
+    np.testing.assert_array_equal(scores[0], expected.decision_function(adata))
+    np.testing.assert_array_equal(scores[1], reordered.decision_function(adata))
+    assert accuracy == expected.score(adata)
+    np.testing.assert_allclose(gram, streamhik.gram(X).compute(), rtol=1e-5)
 
 
 def test_predictions_carry_the_names_of_cells(tmp_path):

@@ -1,4 +1,4 @@
-"""An `AnnData` that the user has opened, in memory or backed by its file."""
+"""An `AnnData` that the user has opened, in memory, lazily, or backed by its file."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from streamhik.data.anndata.frames import Column, as_text
 from streamhik.data.anndata.stores import AnnDataStore, chosen_label, chosen_layer, columns_of
 from streamhik.data.blocks import Source
 from streamhik.data.labels import as_labels, named, plain_labels
-from streamhik.data.matrix import matrix_source
+from streamhik.data.matrix import is_frame, matrix_source
 from streamhik.data.names.selection import Selection
 from streamhik.runtime.errors import StreamhikError
 
@@ -27,11 +27,12 @@ def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
     matrix = adata.layers[layer] if layer and owner is adata else owner.X
     if matrix is None:
         raise StreamhikError(f"{_NAME} has no X; name a layer")
-    columns = columns_of(list(map(str, owner.var_names)), label, layer)
+    genes = getattr(owner.var, "true_index", owner.var_names)  # `read_lazy` may leave it unread
+    columns = columns_of(list(map(str, genes)), label, layer)
 
     labels, unlabelled = as_labels(y, adata.n_obs, selection.multilabel), None
     if label is not None:
-        codes, distinct = adata.obs[label].factorize()
+        codes, distinct = _in_memory(adata.obs[[label]])[label].factorize()
         values, unlabelled = named(codes, _plain(np.asarray(distinct)))
         labels = values, None
     node = getattr(matrix, "group", matrix)  # of a backed sparse matrix
@@ -41,6 +42,10 @@ def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
         raise StreamhikError("a backed AnnData takes one label a row; use to_memory() for several")
     column = None if labels[0] is None else Column(labels[0], mask=unlabelled)
     return AnnDataStore(_NAME, node, columns, column, None)
+
+
+def _in_memory(frame: Any) -> Any:
+    return frame if is_frame(frame) else frame.to_memory()
 
 
 def _plain(distinct: np.ndarray) -> np.ndarray:

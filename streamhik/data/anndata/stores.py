@@ -12,7 +12,7 @@ import numpy as np
 
 from streamhik.data.anndata.bands import Banded
 from streamhik.data.anndata.frames import Column, Frame, is_array, text_of
-from streamhik.data.blocks import Block
+from streamhik.data.blocks import Block, Schema
 from streamhik.data.labels import if_any
 from streamhik.data.matrix import as_matrix, clean_csr, dense_to_csr
 from streamhik.data.names.columns import Columns, listed
@@ -108,6 +108,10 @@ class AnnDataStore(Store):
 
     def __reduce__(self) -> tuple[Callable[..., Store], tuple[Folder, Selection]]:
         return _reopened, self.reopen
+
+    @property
+    def schema(self) -> Schema:
+        return super().schema._replace(stays_here=not self.paths)
 
     @cached_property
     def nnz(self) -> int:
