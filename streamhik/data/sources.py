@@ -69,6 +69,13 @@ def needs_reading(frame: Any, selection: Selection) -> bool:
     return bool(chosen or as_table or is_arrow(frame) or not is_plain(frame))
 
 
+def is_matrix(data: object, like: Columns | None) -> bool:
+    """Whether `as_source` would take the columns of X as they stand, with no more to read."""
+    names = frame_columns(data)
+    reordered = names and like and names.names != like.names
+    return not (is_stored(data) or reordered or needs_reading(data, Selection(like=like)))
+
+
 def frame_columns(frame: Any) -> Columns | None:
     """As in scikit-learn, only strings are names."""
     names = list(frame.schema.names if is_arrow(frame) else getattr(frame, "columns", ()))

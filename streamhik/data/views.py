@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.data.matrix import as_matrix, compute_here, is_anndata, is_dask, is_sparse
+from streamhik.data.matrix import as_matrix, compute_here, is_dask, is_sparse
 from streamhik.data.names.columns import Columns
-from streamhik.data.names.selection import Selection
 from streamhik.data.numpy_files import NpyFile, NpzFile, is_npz
-from streamhik.data.sources import as_source, frame_columns, needs_reading
+from streamhik.data.sources import as_source, frame_columns, is_matrix
 from streamhik.data.stored import Store
 from streamhik.files.paths import absolute, filesystem, is_stream, reaching
 from streamhik.files.temporary import TemporaryFolder
@@ -105,24 +104,12 @@ def as_view(data: object, name: str = "X", options: PathOptions | None = None) -
     if isinstance(data, View):
         return data
     options = options or PathOptions()
-    names = frame_columns(data)
-    reordered = names and options.like and names.names != options.like.names
     if isinstance(data, str | os.PathLike):
         view = _open(os.fspath(data), options)
-    elif isinstance(data, Store):
-        view = _converted(data, data.name, options._replace(label=None))
-    elif is_anndata(data) or reordered or needs_reading(data, Selection(like=options.like)):
-        view = _converted(data, name, options)
-    elif is_zarr(data):
-        root = getattr(data.store, "root", None)  # only a local array has one
-        view = _dense_view(data, name, *([os.fspath(root)] if root else []))
-    elif isinstance(data, np.memmap) or is_dask(data):
-        if np.isnan(data.shape).any():
-            raise StreamhikError(f"{name} has chunks of unknown size; call compute_chunk_sizes()")
-        view = _dense_view(data, name)
+    elif is_matrix(data, options.like):
+        view = _matrix_view(data, name)
     else:
-        rows = _finite_floats(data, name, 0)
-        view = View(rows, name, rows.size / max(rows.shape[0], 1), columns=names)
+        view = _converted(data, name, options)
     if len(view.shape) != 2 or view.shape[0] == 0 or (view.shape[1] == 0 and not view.is_store):
         raise StreamhikError(
             f"{view.name} has shape {view.shape}; expected a matrix with rows and columns"
@@ -196,8 +183,24 @@ def _open(path: str, options: PathOptions) -> View:
     return _converted(path, path, options)
 
 
+def _matrix_view(data: Any, name: str) -> View:
+    """Its values keep their precision and their layout, which blocks would not."""
+    if is_zarr(data):
+        root = getattr(data.store, "root", None)  # only a local array has one
+        return _dense_view(data, name, *([os.fspath(root)] if root else []))
+    if isinstance(data, np.memmap) or is_dask(data):
+        if np.isnan(data.shape).any():
+            raise StreamhikError(f"{name} has chunks of unknown size; call compute_chunk_sizes()")
+        return _dense_view(data, name)
+    rows = _finite_floats(data, name, 0)
+    return View(rows, name, rows.size / max(rows.shape[0], 1), columns=frame_columns(data))
+
+
 def _converted(data: object, name: str, options: PathOptions) -> View:
     """Any DATA. What is not a store with the right ids becomes one, in the scratch folder."""
+    if isinstance(data, Store):  # whose labels were chosen when it was opened
+        name = data.name
+        options = options._replace(label=None)
     like = {"like": options.like} if options.like else {}
     source = as_source(data, label=options.label, scratch=options.scratch, **like)  # type: ignore[arg-type]
     folder = None
