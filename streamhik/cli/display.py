@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from functools import partial
 from time import monotonic
 
 from streamhik.runtime.printable import printable
@@ -34,14 +34,17 @@ class _Stage(Bar):
 
     def status(self) -> str:
         """How far it is, how fast it goes and how long it has to go."""
-        seconds = max(monotonic() - self._started, 1e-9)
-        share = left = ""
-        if self.total and self.done:
-            fraction = min(self.done / self.total, 1)
-            share = f"{fraction:.0%}"
-            left = f"{timedelta(seconds=round(seconds / fraction - seconds))} left"
-        speed = f"{self.rows / seconds:,.0f} rows/s" if self.rows else ""
-        return _listed(share, speed, left, self.outcome)
+        from tqdm import tqdm
+
+        meter = partial(tqdm.format_meter, elapsed=monotonic() - self._started)
+        share = speed = ""
+        if self.total and 0 < self.done <= self.total:
+            share = meter(self.done, self.total, bar_format="{percentage:.0f}%, {remaining} left")
+        if self.rows:
+            speed = meter(
+                self.rows, None, bar_format="{rate_noinv_fmt}", unit=" rows", unit_scale=True
+            )
+        return _listed(share, speed, self.outcome)
 
     def summary(self) -> str:
         seconds = max(monotonic() - self._started, 1e-9)

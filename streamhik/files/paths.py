@@ -54,6 +54,8 @@ def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
     if not is_url(url):
         return fsspec.filesystem("file"), url
     try:
+        if url.startswith(_WEB):
+            import tenacity  # noqa: F401 (of the same extra as aiohttp)
         # Other processes write there too, so a remembered listing would be wrong.
         return fsspec.url_to_fs(url, use_listings_cache=False, **storage_options(url))
     except (ImportError, ValueError) as error:

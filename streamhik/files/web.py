@@ -2,7 +2,6 @@
 
 import gzip
 import io
-import time
 from typing import Any
 
 from streamhik.files.compression import compression_of
@@ -10,7 +9,8 @@ from streamhik.files.paths import filesystem
 from streamhik.runtime.errors import StreamhikError
 
 _SILENT_SECONDS = 120
-_PAUSES = (0, 1, 2, 4, 8)  # seconds before each try to go on
+_FIRST_PAUSE_SECONDS = 0.125  # it doubles, so all pauses take 16 s
+_ATTEMPTS = 8
 
 
 def open_web(url: str) -> io.BufferedIOBase:
@@ -54,21 +54,31 @@ class _Download(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         import aiohttp
+        import tenacity
 
         if self._file.r.content.at_eof():  # aiohttp logs a stack for reads past the end
             return 0
-        for pause in (None, *_PAUSES):
-            try:
-                if pause is not None:
-                    time.sleep(pause)
-                    self._resume()
-                content = self._file.read(len(buffer))
-            except (aiohttp.ClientError, OSError) as error:  # timeouts too
-                cause = " ".join(str(error).split()) or "it stayed silent"
-                continue
-            buffer[: len(content)], self._place = content, self._place + len(content)
-            return len(content)
-        raise StreamhikError(f"{self._url} broke off after {self._place:,} bytes: {cause}")
+        breaks = (aiohttp.ClientError, OSError)  # timeouts too
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(breaks),
+            wait=tenacity.wait_exponential(_FIRST_PAUSE_SECONDS),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            reraise=True,
+        )
+        try:
+            for attempt in attempts:
+                with attempt:
+                    if attempt.retry_state.attempt_number > 1:
+                        self._resume()
+                    content = self._file.read(len(buffer))
+        except breaks as error:
+            cause = " ".join(str(error).split()) or "it stayed silent"
+            raise StreamhikError(
+                f"{self._url} broke off after {self._place:,} bytes: {cause}"
+            ) from None
+        buffer[: len(content)] = content
+        self._place += len(content)
+        return len(content)
 
     def close(self) -> None:
         if self._file and not self.closed:

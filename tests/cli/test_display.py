@@ -9,7 +9,7 @@ def test_a_long_stage_tells_its_speed_and_the_time_left(monkeypatch, capsys):
             bar.advance(10, rows=10_000)
         bar.note("gap 1.0e-02")
     assert capsys.readouterr().err.splitlines() == [
-        "pass 1: 20%, 1,000 rows/s, 0:01:20 left",
+        "pass 1: 20%, 01:20 left, 1.00k rows/s",
         "pass 1: 20,000 rows in 20.00 s (1,000 rows/s), gap 1.0e-02",
     ]
 
