@@ -5,6 +5,7 @@ import pickle
 from datetime import datetime, timedelta
 
 import dask.dataframe as dd
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -49,6 +50,16 @@ def test_partitions_as_a_shell_lists_them_or_a_model_needs_them(sales):
     assert read(sales, label="shop")[1] == SALES["shop"].tolist()
     parts = pickle.loads(pickle.dumps(source.split(1)))
     assert [row for part in parts for row in read(part)[0]] == ROWS[0]
+
+
+def test_partitions_on_s3(sales, s3):
+    fs, folder = fsspec.url_to_fs(f"{s3}/sales")
+    for path in sales.glob("*/*"):
+        fs.pipe(f"{folder}/{path.relative_to(sales)}", path.read_bytes())
+    assert read(f"{s3}/sales") == read(f"{s3}/sales/*/*.parquet") == ROWS
+    fs.pipe(f"{folder}/_delta_log/0.json", b"{}")
+    with pytest.raises(StreamhikError, match="Delta Lake"):
+        read(f"{s3}/sales/*/*.parquet")
 
 
 def test_partitions_of_csv_without_a_header_do_not_move_its_numbers(tmp_path):

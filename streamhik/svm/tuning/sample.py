@@ -4,6 +4,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Schema, Source, map_blocks
 from streamhik.data.indexed import Rows
+from streamhik.data.labels import label_cost
 from streamhik.runtime.compiler import compiled, mix, u64
 from streamhik.runtime.threads import Threads
 
@@ -19,15 +20,19 @@ class Sample(Rows):
         self._most, self._seed, self._bar = most, seed, 2**64 - 1
         parts: list[tuple[Block, np.ndarray]] = []
         held = 0
+        words: dict[str, int] = {}
         for block in map_blocks(lambda block: block, source, threads, "sample", nnz):
             numbers, self.seen = self.seen + np.arange(block.rows), self.seen + block.rows
             if block.unlabelled is not None:
                 numbers, block = numbers[~block.unlabelled], block.labelled()
-            parts.append(self._under_the_bar(block, numbers))
+            block, numbers = self._under_the_bar(block, numbers)
+            parts.append((_coded(block, words), numbers))
             if (held := held + _cost(parts[-1][0])) > 1.25 * most:
                 held = self._thin(parts)
         self._thin(parts)
         self._rows = Block.joined([block for block, _ in parts]) if parts else _NO_ROWS
+        self._words = np.array(list(words), str)
+        self._row_cost = label_cost(self._words.itemsize // 4)
         self.numbers = np.concatenate([np.empty(0, int), *(numbers for _, numbers in parts)])
         self.shape = self._rows.rows, source.schema.width or 0
 
@@ -37,10 +42,12 @@ class Sample(Rows):
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for array in (*self._rows, self.numbers) if array is not None)
+        arrays = *self._rows, self.numbers, self._words
+        return sum(array.nbytes for array in arrays if array is not None)
 
     def block(self, start: int, stop: int) -> Block:
-        return self._rows.between(start, stop)
+        block = self._rows.between(start, stop)
+        return block._replace(labels=self._words[block.labels]) if len(self._words) else block
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
         return self._rows.indptr[start : stop + 1]
@@ -68,6 +75,15 @@ class Sample(Rows):
 
 
 _NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
+
+
+def _coded(block: Block, words: dict[str, int]) -> Block:
+    """With numbers for labels that are words, each of which would take the room of the longest."""
+    if block.labels is None or block.labels.dtype.kind != "U":
+        return block
+    distinct, inverse = np.unique(block.labels, return_inverse=True)
+    codes = [words.setdefault(word, len(words)) for word in distinct.tolist()]
+    return block._replace(labels=np.array(codes, np.int32)[inverse])
 
 
 def _cost(block: Block) -> int:
