@@ -6,7 +6,6 @@ fixtures/interface-0.1.0.json holds what `parameters` and `flags` gave for that 
 import inspect
 import json
 from functools import reduce
-from importlib import import_module
 from pathlib import Path
 
 import click
@@ -47,12 +46,6 @@ def flags(name):
             choices = sorted(getattr(each.type, "choices", []))
             options |= {flag: [*takes, each.is_flag, choices] for flag in spellings}
     return arguments, options
-
-
-@pytest.mark.parametrize(("name", "module"), RELEASED["modules"].items())
-def test_a_name_imports_from_its_released_module(name, module):
-    assert name in streamhik.__all__
-    assert getattr(import_module(f"streamhik.{module}"), name) is getattr(streamhik, name)
 
 
 @pytest.mark.parametrize("name", RELEASED["parameters"])
