@@ -3,7 +3,8 @@
 from typing import Any
 
 import click
-from click.core import ParameterSource
+
+from streamhik.svm.options import REGRESSION_LOSSES
 
 _LOGISTIC, _SQUARED_HINGE = {"loss": "logistic"}, {"loss": "squared_hinge"}
 # Its primal and dual solvers of one problem are the same to us.
@@ -38,23 +39,23 @@ FLAGS = [
 ]
 
 
-def translate(
-    kind: int | None, label_weights: tuple[tuple[str, str], ...], flags: dict[str, Any]
-) -> None:
-    """Set in `flags` what `-s` and `-w` stand for."""
-    if label_weights and flags["class_weight"]:
+def translated(
+    kind: int | None, label_weights: tuple[tuple[str, str], ...], typed: dict[str, Any]
+) -> dict[str, Any]:
+    """The options that were `typed`, and those that `-s` and `-w` stand for."""
+    if label_weights and "class_weight" in typed:
         raise click.UsageError("give -w or --class-weight, not both")
     if label_weights:
-        flags["class_weight"] = ",".join(map("=".join, label_weights))
+        typed = typed | {"class_weight": ",".join(map("=".join, label_weights))}
     if kind is None:
-        return
+        return typed
     if kind not in _SOLVED:
         what = (
             f"{_UNSOLVED[kind]}, which streamhik does not solve" if kind in _UNSOLVED else "unknown"
         )
         raise click.UsageError(f"-s {kind} is {what}; give one of {', '.join(map(str, _SOLVED))}")
-    context = click.get_current_context()
-    for name, value in (_SOLVED[kind] | {"regression": kind in _REGRESSIONS}).items():
-        if context.get_parameter_source(name) != ParameterSource.DEFAULT and flags[name] != value:
+    meant = _SOLVED[kind] | {"regression": kind in _REGRESSIONS}
+    for name, value in meant.items():
+        if name in typed and typed[name] not in (value, REGRESSION_LOSSES.get(value)):
             raise click.UsageError(f"-s {kind} contradicts --{name}")
-        flags[name] = value
+    return {"solver": "dual"} | meant | typed

@@ -12,16 +12,7 @@ from click.core import ParameterSource
 from streamhik.cli import liblinear
 from streamhik.cli.reading_options import READING_FLAGS, reading_flags
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.options import (
-    DAMPINGS,
-    KERNELS,
-    LOSSES,
-    MATCHING,
-    QUANTIZERS,
-    ROW_NORMS,
-    SOLVERS,
-    Options,
-)
+from streamhik.svm.options import TABLE, Options, flag
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,65 +24,32 @@ if TYPE_CHECKING:
 _WEIGHTS_A_PIECE = 1 << 16
 
 
-def _option(flag: str, kind: Any, text: str, metavar: str | None = None) -> Any:
-    """A flag for the field of `Options` of that name, with the field's default."""
-    default = getattr(Options, flag[2:].replace("-", "_"))
-    kind = click.Choice(kind) if isinstance(kind, tuple) else kind
-    return click.option(flag, type=kind, default=default, metavar=metavar, help=text)
+def option_flag(name: str) -> Any:
+    """The flag for the option of that name."""
+    option = TABLE[name]
+    check = option.check
+    return click.option(
+        *filter(None, [option.short_flag, flag(name), name]),
+        type=click.Choice(check.choices) if check.choices else check.kind,
+        is_flag=check.kind is bool or None,
+        default=option.default,
+        metavar=option.metavar,
+        help=f"{option.help}  [default: {option.unset}]" if option.unset else option.help,
+    )
 
 
 _FLAGS = [
-    click.option(
-        "-B",
-        "--bias",
-        type=float,
-        metavar="BIAS",
-        help="Value of the constant feature; negative for none.  [default: from the data]",
-    ),
-    click.option(
-        "-e", "--tol", type=float, default=Options.tol, help="Stop at this relative duality gap."
-    ),
-    _option("--memory", str, "Bound on peak memory, such as 2GB.  [default: what is free]", "SIZE"),
-    _option("--scratch", str, "Where rows go that do not fit.  [default: $TMPDIR]", "FOLDER"),
-    _option("--kernel", KERNELS, "The additive kernel."),
-    _option("--gamma", float, "Rate of ehik.  [default: 1 over the top level]"),
-    _option("--power", float, "Exponent of ghik."),
-    _option("--levels", int, "Levels that values are rounded to.  [default: from the data]"),
-    _option("--quantizer", QUANTIZERS, "How the levels are placed."),
-    _option("--loss", LOSSES, "The loss of the dual solver. logistic gives probabilities."),
-    click.option(
-        "--regression",
-        is_flag=True,
-        help="The labels are a numeric target. Squared error, or absolute with --loss hinge.",
-    ),
-    click.option(
-        "-p",
-        "--epsilon",
-        type=float,
-        default=Options.epsilon,
-        help="In regression, errors up to this size cost nothing.",
-    ),
-    _option("--solver", SOLVERS, "The method, or crammer_singer's joint problem."),
-    _option("--match-features", MATCHING, "Give each feature levels of its own, by rank."),
-    _option("--tf", DAMPINGS, "Damp counts.  [default: raw]"),
-    _option("--idf", float, "Weigh features by this power of their idf.  [default: 0]", "POWER"),
-    _option("--scale-rows", ROW_NORMS, "Scale each row to unit length."),
-    click.option(
-        "--scale-features", is_flag=True, help="Divide each feature by its largest magnitude."
-    ),
-    _option("--class-weight", str, "'balanced', 'none', or factors on C: 1=5,-1=1.", "WEIGHTS"),
+    *(option_flag(name) for name in TABLE if name != "C"),  # of which `cv` takes a list
     click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line."),
     click.option("--multilabel", is_flag=True, help="Rows of text have lists of labels: 1,4,7."),
     *READING_FLAGS,
-    _option("--max-passes", int, "Stop after this many passes, whatever the gap."),
-    _option("--seed", int, "The same data, options and seed give the same model."),
     *liblinear.FLAGS,
 ]
 
 
 def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
+    for add_flag in reversed(_FLAGS):
+        command = add_flag(command)
     return command
 
 
@@ -103,18 +61,21 @@ def open_flags(
     label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
     earlier: "Model | None" = None,
-    **fields: Any,
+    **flags: Any,
 ) -> tuple["Source", Options, "Weights"]:
     from streamhik.data.sources import as_source
     from streamhik.svm.models.prior import continued_options
 
-    liblinear.translate(kind, label_weights, fields)
-    selected, class_weight = reading_flags(fields), fields.pop("class_weight")
+    selected = reading_flags(flags)
+    typed = {name: flags[name] for name in given_flags() & flags.keys()}
+    chosen = liblinear.translated(kind, label_weights, typed)
     if earlier:
-        fields["regression"] |= earlier.options.regression and kind is None
+        chosen.setdefault("regression", earlier.options.regression)
         selected |= {"like": earlier.columns, "growing": True}
         multilabel |= earlier.multilabel
-    options = Options(**fields)  # refused before a table is surveyed
+    given = frozenset(chosen)
+    class_weight = chosen.pop("class_weight", None)  # its labels are of the data's kind
+    options = Options(**chosen, given=given)  # refused before a table is surveyed
     weights = None if sample_weight is None else weight_pieces(sample_weight)
     source = as_source(
         list(data),
@@ -126,10 +87,7 @@ def open_flags(
     options = replace(
         options, class_weight=class_weights(class_weight, source.schema.labels == "strings")
     )
-    if earlier:
-        implied = set() if kind is None else {"loss", "solver", "regression"}
-        options = continued_options(earlier, options, given_flags() | options.changed | implied)
-    return source, options, weights
+    return source, continued_options(earlier, options) if earlier else options, weights
 
 
 def given_flags() -> set[str]:
@@ -139,9 +97,8 @@ def given_flags() -> set[str]:
     return {name for name, source in sources.items() if source != ParameterSource.DEFAULT}
 
 
-def as_flags(fields: dict[str, Any]) -> str:
-    names = {name: "-c" if name == "C" else "--" + name.replace("_", "-") for name in fields}
-    return " ".join(f"{names[name]} {value}".removesuffix(".0") for name, value in fields.items())
+def as_flags(chosen: dict[str, Any]) -> str:
+    return " ".join(f"{flag(name)} {value}".removesuffix(".0") for name, value in chosen.items())
 
 
 def class_weights(text: str | None, of_words: bool) -> dict[Any, float] | str | None:

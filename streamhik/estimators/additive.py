@@ -1,9 +1,12 @@
-"""What the classifier and the regressor share: training, saving and explaining a model."""
+"""What the classifier and the regressor share: parameters, training, saving and explaining a model."""
 
+import inspect
 import os
+import re
+import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,18 +26,125 @@ from streamhik.svm.models.model import Model
 from streamhik.svm.models.model_file import write_model
 from streamhik.svm.models.prior import Start, continued_options
 from streamhik.svm.models.scoring import few_rows, open_for, scoring_map
-from streamhik.svm.options import Options
+from streamhik.svm.options import TABLE, Options
 from streamhik.svm.training import train
 from streamhik.svm.tuning.search import tune
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_ONE_CLASS = (
+    'the model gives every training row the same class; try class_weight="balanced", or another'
+    " threshold on decision_function"
+)
+# Those that Python alone has, or takes in more forms than the command line does.
+_PARAMETERS = """\
+kernel : str or callable, default "hik"
+    "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger", or a
+    non-decreasing function g, for the kernel g(min(a, b)). A saved model does not need g.
+tune : bool, default False
+    Choose by cross-validation the kernel, weighting, matching, levels and C, where these are at
+    their defaults.
+memory : int or str, optional
+    Bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
+warm_start : bool, default False
+    Start each fit from the one before, on the same rows.
+random_state : int or RandomState, default 0
+    The same data, parameters and integer give the same model.
+n_jobs : int, optional
+    Threads that work in this process. By default `OMP_NUM_THREADS`, or every core."""
+_ATTRIBUTES = """\
+n_features_in_ : int
+    The width of X.
+feature_names_in_ : ndarray
+    The column names, if the data had any.
+C_ : float
+    The C that was used.
+matched_ : bool
+    Whether each feature has levels of its own.
+tuned_ : dict
+    The parameters that `tune` chose.
+n_iter_ : int
+    Passes over the rows.
+gap_, primal_, dual_ : float
+    The model's relative duality gap, and the two objectives that certify it.
+converged_ : bool
+    Whether the gap is within `tol`."""
 
+E = TypeVar("E", bound="AdditiveEstimator")
+
+
+def documented(estimator: type[E]) -> type[E]:
+    """Fill in a docstring's `{parameters}` and `{attributes}` with those that it does not list."""
+    own = inspect.getdoc(estimator) or ""
+    listed = re.findall(r"^(\w+) : ", f"{own}\n{_PARAMETERS}", re.MULTILINE)
+    names = [each.name for each in fields(estimator) if each.name not in listed]
+    parameters = "\n".join([*(_numpydoc(name) for name in names if name in TABLE), _PARAMETERS])
+    estimator.__doc__ = own.replace("{parameters}", parameters).replace("{attributes}", _ATTRIBUTES)
+    return estimator
+
+
+def _numpydoc(name: str) -> str:
+    option = TABLE[name]
+    choices = ", ".join(map(repr, option.check.choices))
+    kind = f"{{{choices}}}" if choices else option.check.kind.__name__
+    default = "optional" if option.default is None else f"default {option.default!r}"
+    unset = f" By default {option.unset}." if option.unset else ""
+    return f"{name} : {kind}, {default}\n    {option.help}{unset}"
+
+
+@dataclass(eq=False, repr=False)
 class AdditiveEstimator(CertifiedEstimator):
-    _model: Model
-    _given: set[str]  # the options that the parameters set when the model was made
-    tuned_: dict[str, Any]
+    C: float | None = Options.C
+    _: KW_ONLY
+    bias: float | None = Options.bias
+    tol: float = Options.tol
+    kernel: str | Callable[[Any], Any] = Options.kernel
+    gamma: float | None = Options.gamma
+    power: float = Options.power
+    levels: int | None = Options.levels
+    quantizer: str = Options.quantizer
+    loss: str = Options.loss
+    scale_rows: str | None = Options.scale_rows
+    scale_features: bool = Options.scale_features
+    match_features: str = Options.match_features
+    tf: str | None = Options.tf
+    idf: float | None = Options.idf
+    tune: bool = False
+    max_passes: int = Options.max_passes
+    memory: int | str | None = Options.memory
+    scratch: str | os.PathLike[str] | None = Options.scratch
+    warm_start: bool = False
+    random_state: int | np.random.RandomState | None = Options.seed
+    n_jobs: int | None = None
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
+        """Train.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        y : array or list, optional
+            One label or target a row, or for multi-label a 0/1 indicator or lists of labels.
+            Stores and text bring their own.
+        sample_weight : array, optional
+            A factor on C for each row.
+        **reading
+            How X is read, such as `label`, the column that holds the labels.
+            [Python](python.md#input) lists these keywords.
+
+        Returns
+        -------
+        self
+            The estimator, fitted.
+        """
+        source, indicator_width = self._labelled_source(X, y, reading)
+        self._train(source, sample_weight, Start(), indicator_width)
+        if self._model.one_class:
+            warnings.warn(_ONE_CLASS, stacklevel=2)
+        self._warn_if_short()
+        return self
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
         """Write the model file that `streamhik.load` and the command line read.
@@ -209,25 +319,29 @@ class AdditiveEstimator(CertifiedEstimator):
         warm = self.warm_start and not start.model
         alphas = (getattr(self, "_alphas", None) or {}) if warm else None
         weights: Weights = inputs.checked_weights(sample_weight)
-        options, executor = self._options(), choose_executor(self.n_jobs)
+        executor = choose_executor(self.n_jobs)
+        options = asked = self._options()
         tuned: dict[str, Any] = {}
         if start.model:
-            # One that the last call had, and this one lacks, was set back to its default.
-            options = continued_options(start.model, options, options.changed | self._given)
+            # One that the last call gave, and this one does not, was set back to its default.
+            options = replace(options, given=options.given | self._given)
+            options = continued_options(start.model, options)
             tuned = self.tuned_
         elif self.tune:
-            source, weights, tuned = tune(
-                source, options, executor, weights, (), SCIKIT_LEARN_BYTES
-            )
+            source, weights, tuned = tune(source, options, executor, weights, SCIKIT_LEARN_BYTES)
             options = replace(options, **tuned)
         model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES, start)
         self._adopt(replace(model, indicator_width=width) if width else model)
-        self._alphas, self.tuned_ = alphas, tuned
+        self._alphas = alphas
+        self._given = asked.given
+        self.tuned_ = tuned
 
     def _adopt(self, model: Model) -> None:
-        self._model, self.intercept_ = model, model.intercepts
-        self._given = Options(**self._option_parameters()).changed
-        self.matched_, self.tuned_ = bool(model.encoder.ranks), {}
+        self._model: Model = model
+        self.intercept_ = model.intercepts
+        self._given = model.options.given
+        self.matched_ = bool(model.encoder.ranks)
+        self.tuned_ = {}
         self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns
         self.__dict__.pop("feature_names_in_", None)
         if model.columns:

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from dataclasses import fields
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,10 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
 from streamhik.svm.certificate import Certificate
-from streamhik.svm.options import Options
+from streamhik.svm.options import REGRESSION_LOSSES, TABLE, Options
 
 SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
-_SAME_NAME = {field.name for field in fields(Options)} - {"seed", "regression"}
 
 
 def seed_of(random_state: Any) -> int:
@@ -32,15 +30,14 @@ class CertifiedEstimator(BaseEstimator):
         return tags
 
     def _options(self) -> Options:
-        return Options(seed=seed_of(self.random_state), **self._option_parameters())
-
-    def _option_parameters(self) -> dict[str, Any]:
-        chosen = {name: value for name, value in vars(self).items() if name in _SAME_NAME}
+        chosen = {name: value for name, value in vars(self).items() if name in TABLE}
         chosen["scratch"] = self.scratch and os.fspath(self.scratch)
-        return chosen | {"regression": is_regressor(self)}
+        return Options(seed=seed_of(self.random_state), regression=is_regressor(self), **chosen)
 
     def _adopt_options(self, options: Options) -> Self:
-        chosen = {name: getattr(options, name) for name in _SAME_NAME.intersection(vars(self))}
+        chosen = {name: getattr(options, name) for name in vars(self) if name in TABLE}
+        if options.regression:
+            chosen["loss"] = REGRESSION_LOSSES[options.loss]
         return self.set_params(random_state=options.seed, **chosen)
 
     def _adopt_certificate(self, certificate: Certificate) -> None:

@@ -1,8 +1,6 @@
 """The trainer as a scikit-learn classifier."""
 
-import os
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Self
@@ -15,18 +13,13 @@ from sklearn.utils.validation import check_consistent_length
 from streamhik.data.blocks import Block
 from streamhik.data.labels import as_labels, plain_labels
 from streamhik.estimators import inputs
-from streamhik.estimators.additive import AdditiveEstimator
+from streamhik.estimators.additive import AdditiveEstimator, documented
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, Rule
 from streamhik.svm.metrics.tally import marks, truth_of
 from streamhik.svm.models.model import Model
 from streamhik.svm.models.prior import Start
 from streamhik.svm.options import Options
-
-_ONE_CLASS = (
-    'the model gives every training row the same class; try class_weight="balanced", or another'
-    " threshold on decision_function"
-)
 
 
 def _is_logistic(classifier: "HIKClassifier") -> bool:
@@ -36,6 +29,7 @@ def _is_logistic(classifier: "HIKClassifier") -> bool:
     return True
 
 
+@documented
 @dataclass(eq=False, repr=False)
 class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     """An SVM with the histogram intersection kernel, or another additive one, trained streaming.
@@ -45,131 +39,24 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
 
     Parameters
     ----------
-    C : float, optional
-        Cost of a margin error. By default 2 over the mean of k(x, x).
-    bias : float, optional
-        Value of a constant feature, negative for none. By default chosen from the data.
-    tol : float, default 1e-3
-        Relative duality gap at which training stops.
-    kernel : str or callable, default "hik"
-        "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger", or a
-        non-decreasing function g, for the kernel g(min(a, b)). A saved model does not need g.
-    gamma : float, optional
-        The rate of "ehik". By default 1 over the top level.
-    power : float, default 0.5
-        The exponent of "ghik".
-    levels : int, optional
-        How many levels values are rounded to. By default chosen from the data.
-    quantizer : {"adaptive", "uniform"}, default "adaptive"
-        How the levels are placed.
+    {parameters}
     loss : {"squared_hinge", "hinge", "logistic"}, default "squared_hinge"
         What a row on the wrong side of the margin pays. "logistic" gives probabilities.
-    solver : {"dual", "primal", "crammer_singer"}, default "dual"
-        Coordinate descent, Newton's method, or one joint problem for all classes.
     class_weight : dict or "balanced", optional
         A factor on C for each label.
-    scale_rows : {"l1", "l2"}, optional
-        Scale each row to unit length.
-    scale_features : bool, default False
-        Divide each feature by its largest magnitude.
-    match_features : {"auto", "yes", "no"}, default "auto"
-        Give each feature levels of its own, by rank. "auto" does where scales clearly differ.
-    tf : {"raw", "sqrt", "log"}, optional
-        Damp counts, before any scaling.
-    idf : float, optional
-        Weigh each feature by this power of its inverse document frequency.
-    tune : bool, default False
-        Choose by cross-validation the kernel, weighting, matching, levels and C, where these are
-        at their defaults.
-    max_passes : int, default 1000
-        Stop after this many passes, with a ConvergenceWarning.
-    memory : int or str, optional
-        Bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
-    scratch : path, optional
-        Folder for the rows that do not fit in `memory`.
-    warm_start : bool, default False
-        Start each fit from the one before, on the same rows.
-    random_state : int or RandomState, default 0
-        The same data, parameters and integer give the same model.
-    n_jobs : int, optional
-        Threads that work in this process. By default `OMP_NUM_THREADS`, or every core.
 
     Attributes
     ----------
     classes_ : ndarray
         The labels, sorted. Those read from text are float64.
-    n_features_in_ : int
-        The width of X.
-    feature_names_in_ : ndarray
-        The column names, if the data had any.
     intercept_ : ndarray
         One for each column of `decision_function`.
-    C_ : float
-        The C that was used.
-    matched_ : bool
-        Whether each feature has levels of its own.
-    tuned_ : dict
-        The parameters that `tune` chose.
-    n_iter_ : int
-        Passes over the rows.
-    gap_, primal_, dual_ : float
-        The model's relative duality gap, and the two objectives that certify it.
-    converged_ : bool
-        Whether the gap is within `tol`.
+    {attributes}
     """
 
-    C: float | None = None
     _: KW_ONLY
-    bias: float | None = None
-    tol: float = Options.tol
-    kernel: str | Callable[[Any], Any] = Options.kernel
-    gamma: float | None = None
-    power: float = Options.power
-    levels: int | None = None
-    quantizer: str = Options.quantizer
-    loss: str = Options.loss
     solver: str = Options.solver
-    class_weight: Mapping[Any, float] | str | None = None
-    scale_rows: str | None = None
-    scale_features: bool = False
-    match_features: str = Options.match_features
-    tf: str | None = None
-    idf: float | None = None
-    tune: bool = False
-    max_passes: int = Options.max_passes
-    memory: int | str | None = None
-    scratch: str | os.PathLike[str] | None = None
-    warm_start: bool = False
-    random_state: int | np.random.RandomState | None = Options.seed
-    n_jobs: int | None = None
-
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
-        """Train.
-
-        Parameters
-        ----------
-        X : matrix, data frame, store or path
-            The rows.
-        y : array or list, optional
-            One label a row, or for multi-label a 0/1 indicator or lists of labels. Stores and text
-            bring their own.
-        sample_weight : array, optional
-            A factor on C for each row.
-        **reading
-            How X is read, such as `label`, the column that holds the labels.
-            [Python](python.md#input) lists these keywords.
-
-        Returns
-        -------
-        HIKClassifier
-            Itself, fitted.
-        """
-        source, indicator_width = self._labelled_source(X, y, reading)
-        self._train(source, sample_weight, Start(), indicator_width)
-        if self._model.one_class:
-            warnings.warn(_ONE_CLASS, stacklevel=2)
-        self._warn_if_short()
-        return self
+    class_weight: Mapping[Any, float] | str | None = Options.class_weight
 
     def partial_fit(
         self,

@@ -1,21 +1,20 @@
-"""What a user can choose about training. Light to import, so the command line can read it."""
+"""What a user can choose about training. Light to import, so the command line can read it.
+
+Each option is described here once. Its flag, its check, its entry in the estimators' docstrings,
+and what models, checkpoints and updates do with it all follow from that.
+"""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from streamhik.runtime.errors import StreamhikError
 
 KERNELS = ("hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger")
-QUANTIZERS = ("adaptive", "uniform")
 LOSSES = ("squared_hinge", "hinge", "logistic")
 REGRESSION_LOSSES = {"squared_hinge": "squared_error", "hinge": "absolute_error"}
-SOLVERS = ("dual", "primal", "crammer_singer")
-ROW_NORMS = ("l1", "l2")
-MATCHING = ("auto", "yes", "no")
-DAMPINGS = ("raw", "sqrt", "log")
 CLASS_METRICS = (
     "accuracy",
     "balanced_accuracy",
@@ -26,69 +25,190 @@ CLASS_METRICS = (
     "log_loss",
 )
 REGRESSION_METRICS = ("r2", "rmse", "mae")
-MAX_LEVELS, MAX_IDF = 256, 8
+MAX_LEVELS = 256
+MAX_IDF = 8
 CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
+
+# The first file format has these. Others are stored only when set, so that a new option leaves
+# existing models and checkpoints as they are.
+_ALWAYS_STORED = {"C", "bias", "tol", "kernel", "gamma", "power", "levels", "quantizer", "loss"}
+_ALWAYS_STORED |= {"solver", "class_weight", "scale_rows", "scale_features", "max_passes", "seed"}
+
+
+class Check(NamedTuple):
+    """The values that an option takes."""
+
+    kind: type
+    expected: str = ""
+    accepts: Callable[[Any], bool] = lambda _: True
+    choices: Sequence[str] = ()
+
+
+class Option(NamedTuple):
+    default: Any
+    check: Check
+    help: str
+    # In an update it must be the model's, is the model's unless given, or owes the model nothing.
+    update: Literal["fixed", "inherited", "free"] = "fixed"
+    in_model: bool = True
+    in_checkpoint: bool = True  # if so, a run with another value cannot resume
+    unset: str = ""  # what a default of None stands for
+    short_flag: str | None = None
+    metavar: str | None = None
+
+
+def _option(default: Any, check: Check, text: str, **rest: Any) -> Any:
+    return field(default=default, metadata={"option": Option(default, check, text, **rest)})
+
+
+def _one_of(*names: str, also: Callable[[Any], bool] = lambda _: False) -> Check:
+    choices = list(names)
+    return Check(
+        str,
+        f"one of {', '.join(choices)}",
+        lambda value: also(value) or (isinstance(value, str) and value in choices),
+        choices,
+    )
+
+
+def _number(expected: str, accepts: Callable[[Any], bool] = lambda _: True) -> Check:
+    return Check(float, expected, lambda x: isinstance(x, Real) and math.isfinite(x) and accepts(x))
+
+
+def _whole(low: int, high: int) -> Check:
+    expected = f"a whole number from {low} to {high}"
+    return Check(int, expected, lambda x: isinstance(x, Integral) and low <= int(x) <= high)
+
+
+_POSITIVE = _number("a positive number", lambda x: x > 0)
+_SWITCH = Check(bool, "True or False", lambda value: value in (True, False))
+_WEIGHTS = Check(
+    str,
+    "'balanced' or a weight for each label",
+    lambda value: isinstance(value, Mapping) or (isinstance(value, str) and value == "balanced"),
+)
+_OF_THE_MACHINE: dict[str, Any] = {"update": "free", "in_model": False, "in_checkpoint": False}
 
 
 @dataclass(frozen=True)
 class Options:
-    """`None` means that the value is chosen from the data, or from the machine for `memory`."""
-
-    C: float | None = None
-    bias: float | None = None  # the value of a constant feature; negative for none
-    tol: float = 1e-3  # on the relative duality gap
-    kernel: str | Callable[[Any], Any] = "hik"  # a callable is the g of g(min(a, b))
-    gamma: float | None = None  # of "ehik"
-    power: float = 0.5  # of "ghik"
-    levels: int | None = None
-    quantizer: str = "adaptive"
-    loss: str = "squared_hinge"  # Crammer-Singer has a loss of its own
-    solver: str = "dual"
-    class_weight: Mapping[Any, float] | str | None = None  # by label, or "balanced"
-    scale_rows: str | None = None
-    scale_features: bool = False
-    max_passes: int = 1000
-    seed: int = 0
-    memory: int | str | None = None
-    scratch: str | None = None
-    regression: bool = False
-    epsilon: float = 0.0  # errors up to this size cost nothing
-    match_features: str = "auto"  # whether each feature gets levels of its own, by rank
-    tf: str | None = None
-    idf: float | None = None  # the power of the inverse document frequency
+    C: float | None = _option(
+        None,
+        _POSITIVE,
+        "Cost of an error.",
+        update="inherited",
+        unset="2 over the mean of k(x, x)",
+        metavar="C",
+    )
+    bias: float | None = _option(
+        None,
+        _number("a number, negative for none"),
+        "Value of the constant feature; negative for none.",
+        unset="from the data",
+        short_flag="-B",
+        metavar="BIAS",
+    )
+    tol: float = _option(
+        1e-3, _POSITIVE, "Stop at this relative duality gap.", update="free", short_flag="-e"
+    )
+    kernel: str | Callable[[Any], Any] = _option(
+        "hik",
+        _one_of(*KERNELS, also=lambda g: callable(g) or g == CUSTOM),  # as in g(min(a, b))
+        "The additive kernel.",
+    )
+    gamma: float | None = _option(None, _POSITIVE, "Rate of ehik.", unset="1 over the top level")
+    power: float = _option(0.5, _POSITIVE, "Exponent of ghik.")
+    levels: int | None = _option(
+        None, _whole(1, MAX_LEVELS), "How many levels values are rounded to.", unset="from the data"
+    )
+    quantizer: str = _option(
+        "adaptive", _one_of("adaptive", "uniform"), "How the levels are placed."
+    )
+    loss: str = _option(
+        "squared_hinge",
+        _one_of(*LOSSES, *REGRESSION_LOSSES.values()),
+        "What an error costs. logistic gives probabilities. The last two are for --regression.",
+    )
+    solver: str = _option(
+        "dual",
+        _one_of("dual", "primal", "crammer_singer"),
+        "Coordinate descent, Newton's method, or one joint problem for all classes.",
+        update="inherited",
+    )
+    class_weight: Mapping[Any, float] | str | None = _option(
+        None,
+        _WEIGHTS,
+        "'balanced', 'none', or factors on C such as 1=5,-1=1.",
+        update="inherited",
+        metavar="WEIGHTS",
+    )
+    scale_rows: str | None = _option(None, _one_of("l1", "l2"), "Scale each row to unit length.")
+    scale_features: bool = _option(False, _SWITCH, "Divide each feature by its largest magnitude.")
+    match_features: str = _option(
+        "auto",
+        _one_of("auto", "yes", "no"),
+        "Give each feature levels of its own, by rank. auto does where scales clearly differ.",
+    )
+    tf: str | None = _option(
+        None, _one_of("raw", "sqrt", "log"), "Damp counts, before any scaling.", unset="raw"
+    )
+    idf: float | None = _option(
+        None,
+        _number(f"a power from 0 to {MAX_IDF}", lambda x: 0 <= x <= MAX_IDF),
+        "Weigh each feature by this power of its inverse document frequency.",
+        unset="0",
+        metavar="POWER",
+    )
+    regression: bool = _option(False, _SWITCH, "The labels are a numeric target.")
+    epsilon: float = _option(
+        0.0,
+        _number("a number, 0 or more", lambda x: x >= 0),
+        "In regression, errors up to this size cost nothing.",
+        update="inherited",
+        short_flag="-p",
+    )
+    max_passes: int = _option(
+        1000,
+        _whole(1, 2**31 - 1),
+        "Stop after this many passes, with a warning.",
+        update="free",
+        in_checkpoint=False,
+    )
+    seed: int = _option(
+        0,
+        _whole(0, 2**63 - 1),
+        "The same data, options and seed give the same model.",
+        update="free",
+    )
+    memory: int | str | None = _option(
+        None,
+        Check(str),  # `Budget` reads it
+        "Bound on peak memory, such as 2GB.",
+        unset="what is free",
+        metavar="SIZE",
+        **_OF_THE_MACHINE,
+    )
+    scratch: str | None = _option(
+        None,
+        Check(str),
+        "Folder for the rows that do not fit in memory.",
+        unset="$TMPDIR",
+        metavar="FOLDER",
+        **_OF_THE_MACHINE,
+    )
+    # The options that the user chose. Only those chosen at their defaults need to be listed.
+    given: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
-        if not callable(self.kernel) and self.kernel != CUSTOM:
-            _require_choice("kernel", self.kernel, KERNELS)
-        _require_choice("quantizer", self.quantizer, QUANTIZERS)
-        _require_choice("loss", self.loss, LOSSES)
-        _require_choice("solver", self.solver, SOLVERS)
-        if self.scale_rows is not None:
-            _require_choice("scale_rows", self.scale_rows, ROW_NORMS)
-        if self.solver == "primal" and self.loss != "squared_hinge":
-            raise StreamhikError("the primal solver needs the squared_hinge loss")
-        if self.solver == "crammer_singer" and self.loss == "logistic":
-            raise StreamhikError("the logistic loss needs the dual solver")
-        self._check_regression()
-        self._check_weighting()
-        if not isinstance(self.class_weight, Mapping | None):
-            _require_choice("class_weight", self.class_weight, ("balanced",))
-        for name in ("C", "gamma", "tol", "power"):
+        for name, option in TABLE.items():
             value = getattr(self, name)
-            chosen_for_us = value is None and name in ("C", "gamma")
-            if not chosen_for_us and not (_is_finite(value) and value > 0):
-                raise StreamhikError(f"{name} must be a positive number, not {value!r}")
-        if self.bias is not None and not _is_finite(self.bias):
-            raise StreamhikError(f"bias must be a number, negative for none, not {self.bias!r}")
-        if self.levels is not None:
-            _require_whole("levels", self.levels, 1, MAX_LEVELS)
-        _require_whole("max_passes", self.max_passes, 1, 2**31 - 1)
-        _require_whole("seed", self.seed, 0, 2**63 - 1)
-
-    @property
-    def changed(self) -> set[str]:
-        """The names of those that are not at their defaults."""
-        return {name for name, value in vars(self).items() if value != getattr(Options, name)}
+            if value is not option.default and not option.check.accepts(value):
+                raise StreamhikError(f"{flag(name)} must be {option.check.expected}, not {value!r}")
+        self._check_combinations()
+        # Files name a regression's loss by its counterpart among the margin losses.
+        counterparts = {name: margin for margin, name in REGRESSION_LOSSES.items()}
+        object.__setattr__(self, "loss", counterparts.get(self.loss, self.loss))
+        object.__setattr__(self, "given", self.given.union(filter(self._is_set, TABLE)))
 
     @property
     def scales_by_feature(self) -> bool:
@@ -101,40 +221,22 @@ class Options:
         in_units = self.quantizer == "uniform" or self.gamma or self.kernel not in KERNELS
         return self.match_features == "auto" and not (scaled or in_units)
 
-    def _check_weighting(self) -> None:
-        _require_choice("match_features", self.match_features, MATCHING)
-        if self.match_features == "yes" and self.quantizer == "uniform":
-            raise StreamhikError("matched features take their levels by rank, not by a quantizer")
-        if self.tf is not None:
-            _require_choice("tf", self.tf, DAMPINGS)
-        if self.idf is not None and not (_is_finite(self.idf) and 0 <= self.idf <= MAX_IDF):
-            raise StreamhikError(f"idf must be a power from 0 to {MAX_IDF}, not {self.idf!r}")
-
-    def _check_regression(self) -> None:
-        if not (_is_finite(self.epsilon) and self.epsilon >= 0):
-            raise StreamhikError(f"epsilon must be a number, 0 or more, not {self.epsilon!r}")
-        if not self.regression:
-            if self.epsilon:
-                raise StreamhikError("epsilon is for regression; add --regression, or leave it out")
-            return
-        _require_choice("the loss of regression", self.loss, tuple(REGRESSION_LOSSES))
-        _require_choice("the solver of regression", self.solver, ("dual",))
-        if self.class_weight is not None:
-            raise StreamhikError("regression has no classes to weigh; use sample weights")
-
     def stored(self) -> dict[str, Any]:
-        """The options as JSON, without those that describe the machine."""
-        chosen = {name: _plain(value) for name, value in vars(self).items()}
+        """What a model records of the options, as JSON."""
+        always = _ALWAYS_STORED | {"epsilon"} if self.regression else _ALWAYS_STORED
+        chosen = {
+            name: _plain(getattr(self, name))
+            for name, option in TABLE.items()
+            if option.in_model and (name in always or self._is_set(name))
+        }
         if isinstance(self.class_weight, Mapping):
             pairs = self.class_weight.items()
             chosen["class_weight"] = [[_plain(label), _plain(weight)] for label, weight in pairs]
-        del chosen["memory"], chosen["scratch"]
-        if not self.regression:  # as in the first formats
-            del chosen["regression"], chosen["epsilon"]
-        for name in ("match_features", "tf", "idf"):
-            if chosen[name] == getattr(Options, name):
-                del chosen[name]
         return chosen
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What a checkpoint records of them."""
+        return {name: value for name, value in self.stored().items() if TABLE[name].in_checkpoint}
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Options":
@@ -143,20 +245,40 @@ class Options:
             **{**stored, "class_weight": dict(weights) if isinstance(weights, list) else weights}
         )
 
+    def _is_set(self, name: str) -> bool:
+        return bool(getattr(self, name) != TABLE[name].default)
+
+    def _check_combinations(self) -> None:
+        if self.match_features == "yes" and self.quantizer == "uniform":
+            raise StreamhikError("matched features take their levels by rank, not by --quantizer")
+        if self.regression:
+            if self.loss not in [*REGRESSION_LOSSES, *REGRESSION_LOSSES.values()]:
+                raise StreamhikError(
+                    f"--loss must be squared_error or absolute_error in regression, not {self.loss}"
+                )
+            if self.solver != "dual":
+                raise StreamhikError(f"--solver must be dual in regression, not {self.solver}")
+            if self.class_weight is not None:
+                raise StreamhikError("regression has no classes to weigh; use --sample-weight")
+        elif self.epsilon:
+            raise StreamhikError("--epsilon is for regression; add --regression, or leave it out")
+        elif self.loss in REGRESSION_LOSSES.values():
+            raise StreamhikError(f"the {self.loss} loss needs --regression")
+        elif self.solver == "primal" and self.loss != "squared_hinge":
+            raise StreamhikError("the primal solver needs the squared_hinge loss")
+        elif self.solver == "crammer_singer" and self.loss == "logistic":
+            raise StreamhikError("the logistic loss needs the dual solver")
+
+
+TABLE: dict[str, Option] = {
+    each.name: each.metadata["option"] for each in fields(Options) if each.metadata
+}
+
+
+def flag(name: str) -> str:
+    """An option's name on the command line, and so in messages."""
+    return "-c" if name == "C" else "--" + name.replace("_", "-")
+
 
 def _plain(value: Any) -> Any:
     return value.item() if hasattr(value, "item") else value
-
-
-def _is_finite(value: Any) -> bool:
-    return isinstance(value, Real) and math.isfinite(value)
-
-
-def _require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise StreamhikError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-
-
-def _require_whole(name: str, value: Any, low: int, high: int) -> None:
-    if not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise StreamhikError(f"{name} must be a whole number from {low} to {high}, not {value!r}")

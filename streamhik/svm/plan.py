@@ -66,8 +66,7 @@ class Plan:
 
     def fingerprint(self) -> dict[str, Any]:
         """What decides the optimum and the way to it, beside the data."""
-        chosen = self.options.stored()
-        del chosen["max_passes"]
+        chosen = self.options.fingerprint()
         kernel = self.space.kernel.matrix.tolist() if chosen["kernel"] == "custom" else None
         chosen["match_features"] = "yes" if self.encoder.ranks else None
         start = self.prior and [self.prior.batches, self.prior.model.certificate.primal]

@@ -1,6 +1,5 @@
 import shutil
 from contextlib import nullcontext
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.fit import Fit
-from streamhik.svm.options import Options
+from streamhik.svm.options import TABLE
 from streamhik.svm.solvers import checkpoint
 from tests.commands import invoke
 from tests.svm import reference
@@ -88,7 +87,7 @@ OTHER_VALUES = {
 FREE_TO_CHANGE = {"max_passes": 500, "memory": "1GB", "scratch": "."}
 
 
-@pytest.mark.parametrize("name", [each.name for each in fields(Options)])
+@pytest.mark.parametrize("name", TABLE)
 def test_an_option_that_only_one_of_two_runs_has(run, name):
     X, y = counts(rows=60)
     # Left to the data, these would differ too, and hide the option under test.

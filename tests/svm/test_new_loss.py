@@ -43,7 +43,7 @@ import numpy as np
 from streamhik import HIKClassifier
 from streamhik.svm import losses, options
 losses.__path__.append(".")
-options.LOSSES += ("least_squares",)
+options.TABLE["loss"].check.choices.append("least_squares")
 X, y = np.load("rows.npz").values()
 model = HIKClassifier(0.05, bias=-1, loss="least_squares", tol=1e-6).fit(X, y)
 np.save("scores", model.decision_function(X))

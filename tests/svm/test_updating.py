@@ -62,7 +62,7 @@ def test_classes_are_those_of_the_first_call():
     assert model.partial_fit(X, y).score(X, y) > 0.9
     with pytest.raises(StreamhikError, match="the class '7', which was not among the classes"):
         model.partial_fit(X, y + 5 * (y == 2))
-    with pytest.raises(StreamhikError, match="kernel = hik, which cannot become chi2"):
+    with pytest.raises(StreamhikError, match="kernel.* is hik, which cannot become chi2"):
         model.set_params(kernel="chi2").partial_fit(X, y)
     assert model.score(X, y) > 0.9  # a refusal changes nothing
 
@@ -141,7 +141,7 @@ def test_from_adds_a_class_and_keeps_the_levels(tmp_path, flags):
     assert (found["classes"], found["batches"]) == (3, 2)
     np.testing.assert_array_equal(streamhik.load(path).curve(5)[0], before)
     assert streamhik.load(path).score(X[:300], y[:300]) > 0.9
-    with pytest.raises(StreamhikError, match="loss = squared_hinge"):
+    with pytest.raises(StreamhikError, match="--loss is squared_hinge"):
         invoke("train", new, path, "--from", path, "--loss", "logistic")
 
 

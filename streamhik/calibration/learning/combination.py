@@ -196,10 +196,9 @@ def _checkpoint(
         "data": data,
         "kernel": list(map(str, kernels)),
         **asdict(settings),
-        **options.stored(),
+        **options.fingerprint(),
     }
     fingerprint["memory"] = [allowance.landmarks, allowance.pairs]
-    del fingerprint["max_passes"]
     return Checkpoint(job.checkpoint, fingerprint, job.resume, moved=False)
 
 

@@ -15,19 +15,13 @@ from streamhik.cli.common import (
     warn_if_short,
     warn_of_one_class,
 )
-from streamhik.cli.training_options import as_flags, given_flags, open_flags, training_options
+from streamhik.cli.training_options import as_flags, open_flags, option_flag, training_options
 
 
 @click.command()
 @click.argument("data", nargs=-1, metavar="DATA...")
 @click.argument("path", metavar="[MODEL]")
-@click.option(
-    "-c",
-    "C",
-    type=float,
-    metavar="C",
-    help="Cost of a margin error.  [default: 2 over the mean of k(x, x)]",
-)
+@option_flag("C")
 @training_options
 @click.option(
     "-v",
@@ -98,9 +92,7 @@ def train(
         options = replace(options, match_features="no")
     executor, tuned = choose_executor(threads), dict[str, Any]()
     if tune:
-        source, sample_weight, tuned = search.tune(
-            source, options, executor, sample_weight, given_flags()
-        )
+        source, sample_weight, tuned = search.tune(source, options, executor, sample_weight)
         options = replace(options, **tuned)
     goal = Fit(checkpoint=folder, resume=resume)
     model = training.train(source, options, executor, goal, sample_weight, start=start)

@@ -3,7 +3,6 @@
 So a fit learns only the change, from rows whose margins start at what the model gives them.
 """
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,14 +14,11 @@ from streamhik.svm.encoding.classes import join_classes
 from streamhik.svm.encoding.scaling import Scaling
 from streamhik.svm.metrics.rule import label_text
 from streamhik.svm.models.model import Model
-from streamhik.svm.options import CUSTOM, Options
+from streamhik.svm.options import CUSTOM, TABLE, Options, flag
 from streamhik.svm.spaces import LevelSpace
 from streamhik.svm.targets import Targets
 
-# A model's tables mean something only with these.
-_KEPT = {"bias", "kernel", "gamma", "power", "levels", "quantizer", "loss", "regression"}
-_KEPT |= {"scale_rows", "scale_features", "tf", "idf"}
-_INHERITED = {"C", "solver", "epsilon", "class_weight"}  # unless they are given
+_SAME_AS_NONE = {"tf": "raw", "idf": 0}
 _NO = -1.0  # a new class's score: no earlier row had it
 
 
@@ -46,22 +42,26 @@ class Start(NamedTuple):
         return join_classes(known, new, name) if len(new) else known
 
 
-def continued_options(model: Model, options: Options, given: Collection[str]) -> Options:
-    """The model's, but for those that are `given` and may change."""
-    if callable(options.kernel) and model.options.kernel == CUSTOM:
+def continued_options(model: Model, options: Options) -> Options:
+    """The model's, but for those that are given and that an update may change."""
+    earlier = replace(model.options, match_features="yes" if model.encoder.ranks else "no")
+    if options.match_features == "auto":  # which is whatever the first rows decided
+        options = replace(options, given=options.given - {"match_features"})
+    if callable(options.kernel) and earlier.kernel == CUSTOM:
         options = replace(options, kernel=CUSTOM)
-    old, new = vars(model.options), vars(options)
-    chosen = set(given)
-    for name in sorted(chosen & _KEPT):
-        if new[name] != old[name] and not {new[name], old[name]} <= {None, "raw", 0}:
-            raise StreamhikError(
-                f"the model has {name} = {old[name]}, which cannot become {new[name]}; leave it out"
-            )
-    matched = "yes" if model.encoder.ranks else "no"
-    if options.match_features not in ("auto", matched):
-        raise StreamhikError(f"the model has match_features = {matched}, which cannot change")
-    kept = {name: old[name] for name in _KEPT | (_INHERITED - chosen)}
-    return replace(options, **kept, match_features=matched)
+    kept = {}
+    for name, option in TABLE.items():
+        old = getattr(earlier, name)
+        new = getattr(options, name) if name in options.given else old
+        if option.update == "inherited":
+            kept[name] = new
+        elif option.update == "fixed":
+            if new != old and {new, old} != {None, _SAME_AS_NONE.get(name)}:
+                raise StreamhikError(
+                    f"the model's {flag(name)} is {old}, which cannot become {new} in an update"
+                )
+            kept[name] = old
+    return replace(options, **kept)
 
 
 def in_ids_of(source: Source, model: Model) -> Model:

@@ -1,8 +1,8 @@
 """One option after another: try its candidates, drop the poor ones early, and keep the best."""
 
 import warnings
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -51,10 +51,9 @@ def tune(
     options: Options,
     executor: Executor,
     weights: Weights = None,
-    given: Collection[str] = (),
     reserved: int = 0,
 ) -> tuple[Source, Weights, Choice]:
-    """Choose the options that are neither `given` nor changed from their defaults.
+    """Choose the options that were not given.
 
     A pipe is spent by then, so the source and the weights come back in a form that can be read.
     """
@@ -76,8 +75,6 @@ def tune(
         own = np.concatenate([kept[p][at - p.start] for p, at in zip(parts, cuts, strict=False)])
         weights = (kept[part] for part in parts)
 
-    changed = {each.name for each in fields(Options) if vars(options)[each.name] != each.default}
-    fixed = {*given, *changed}
     judge = partial(_judge, sample, options, own, reserved + sample.nbytes)
     folds = range(_FOLDS if sample.shape[0] < _MANY_ROWS else _FOLDS_OF_MANY)
     with refusals():
@@ -86,7 +83,7 @@ def tune(
     for name, candidates in _CANDIDATES.items():
         choices: list[Choice] = []
         for change in candidates(best):
-            choice = best.choice | {key: v for key, v in change.items() if key not in fixed}
+            choice = best.choice | {key: change[key] for key in change if key not in options.given}
             choices += [choice] * (choice not in [best.choice, *choices])
         best = _race(judge, best, choices, executor, name)
     return source, weights, best.choice
