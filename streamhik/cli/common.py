@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import signal
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -14,7 +13,7 @@ import click
 
 from streamhik.cli.display import stderr_display
 from streamhik.runtime import progress
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.printable import printable
 from streamhik.svm.certificate import Certificate
 
@@ -96,11 +95,7 @@ def checkpoint_folder(model: str, scratch: str | None) -> str:
 
 def warn_if_short(certificate: Certificate, tol: float) -> None:
     if not certificate.converged:
-        warnings.warn(
-            f"stopped after {certificate.passes} passes at a gap of {certificate.gap:.2e}, short of"
-            f" {tol:g}; raise --max-passes or --tol, or lower -c",
-            stacklevel=1,
-        )
+        warn(certificate.shortfall(tol))
 
 
 def aligned(rows: list[tuple[str, Any]]) -> str:
@@ -146,7 +141,4 @@ def _leave_ctrl_c_to_the_client() -> None:
 def warn_of_one_class(rows: str, logistic: bool = False) -> None:
     """Class weights would bend a logistic model's probabilities, so they are no advice for it."""
     first = "ask for --probabilities" if logistic else "train with --class-weight balanced"
-    warnings.warn(
-        f"every {rows} gets the same class; {first}, or predict with another --threshold",
-        stacklevel=1,
-    )
+    warn(f"every {rows} gets the same class; {first}, or predict with another --threshold")

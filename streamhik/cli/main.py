@@ -14,7 +14,7 @@ import click
 
 from streamhik import __version__
 from streamhik.cli import signals
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, naming_flags
 from streamhik.runtime.printable import printable
 
 # Each is the function of that name in the module of that name, imported only when it is run.
@@ -53,6 +53,7 @@ class _Commands(click.Group):
 @click.version_option(__version__, message="streamhik %(version)s")
 def streamhik() -> None:
     """Histogram-intersection-kernel SVMs for sparse data larger than memory."""
+    click.get_current_context().with_resource(naming_flags())
 
 
 class _Forgiving:

@@ -156,7 +156,7 @@ class Store(Rows):
             try:
                 labels, missing = without_nan(codes)
             except StreamhikError as error:
-                raise StreamhikError(f"{self.name}: {error}") from None
+                raise error.within(self.name) from None
         elif codes.min(initial=0) >= -1 and codes.max(initial=-1) < len(self._names):
             labels, missing = named(codes, self._names)
         else:

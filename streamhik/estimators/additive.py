@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: parameters, training, saving and explaining a model."""
+"""What the classifier and the regressor share: parameters, training, saving and explaining."""
 
 import inspect
 import os

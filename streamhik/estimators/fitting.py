@@ -1,7 +1,6 @@
 """What the estimators share around a fit: its options, its memory, and how it ended."""
 
 import os
-import warnings
 from numbers import Integral
 from typing import Any, Self
 
@@ -9,6 +8,7 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
+from streamhik.runtime.errors import warn
 from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import REGRESSION_LOSSES, TABLE, Options
 
@@ -41,6 +41,7 @@ class CertifiedEstimator(BaseEstimator):
         return self.set_params(random_state=options.seed, **chosen)
 
     def _adopt_certificate(self, certificate: Certificate) -> None:
+        self._certificate = certificate
         self.C_, self.n_iter_ = certificate.C, certificate.passes
         self.primal_, self.dual_ = certificate.primal, certificate.dual
         self.gap_, self.converged_ = certificate.gap, certificate.converged
@@ -48,9 +49,4 @@ class CertifiedEstimator(BaseEstimator):
     def _warn_if_short(self) -> None:
         """Call from `fit`, so that the warning points at the user's line."""
         if not self.converged_:
-            warnings.warn(
-                f"stopped after {self.n_iter_} passes at a gap of {self.gap_:.2e}, short of"
-                f" {self.tol:g}; raise max_passes or tol, or lower C",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+            warn(self._certificate.shortfall(self.tol), ConvergenceWarning, stacklevel=3)

@@ -15,7 +15,7 @@ from streamhik.data.labels import as_labels, plain_labels
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator, documented
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.svm.metrics.rule import Rule
 from streamhik.svm.metrics.tally import marks, truth_of
 from streamhik.svm.models.model import Model
 from streamhik.svm.models.prior import Start
@@ -25,7 +25,7 @@ from streamhik.svm.options import Options
 def _is_logistic(classifier: "HIKClassifier") -> bool:
     fitted = getattr(classifier, "_model", None)
     if (fitted.options if fitted else classifier).loss != "logistic":
-        raise AttributeError(f"probabilities need {NEEDS_LOGISTIC}")
+        raise AttributeError('probabilities need a model trained with loss="logistic"')
     return True
 
 

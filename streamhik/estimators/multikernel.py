@@ -24,7 +24,6 @@ from streamhik.estimators import inputs
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
-from streamhik.svm.metrics.rule import NEEDS_LOGISTIC
 from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
 def _is_logistic(classifier: "MultiKernelClassifier") -> bool:
     fitted = getattr(classifier, "model_", None)
     if (fitted.options if fitted else classifier).loss != "logistic":
-        raise AttributeError(f"probabilities need {NEEDS_LOGISTIC}")
+        raise AttributeError('probabilities need a model trained with loss="logistic"')
     return True
 
 

@@ -1,6 +1,5 @@
 """Cross-validation over C, with one encoded copy of the rows for all folds."""
 
-import warnings
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -11,7 +10,7 @@ from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
 from streamhik.estimators.inputs import READING, checked_weights
 from streamhik.estimators.regressor import HIKRegressor
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import choose_executor
 from streamhik.svm.folds import CrossValidation, Validation, metric_for, stopped_short
 from streamhik.svm.training import train
@@ -65,5 +64,5 @@ def cross_validate(
     weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
     found = train(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES)
     if short := stopped_short(found, options.tol):
-        warnings.warn(f"{short}; raise max_passes or tol", ConvergenceWarning, stacklevel=2)
+        warn(f"{short}; raise --max-passes or --tol", ConvergenceWarning, stacklevel=2)
     return found

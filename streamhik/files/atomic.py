@@ -59,7 +59,7 @@ def check_file(name: str, overwrite: bool = True) -> None:
 
 
 def already_exists(name: str) -> StreamhikError:
-    return StreamhikError(f"{name} already exists; use --overwrite (overwrite=True) to replace it")
+    return StreamhikError(f"{name} already exists; use --overwrite to replace it")
 
 
 def check_folder(url: str) -> None:

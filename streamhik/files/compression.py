@@ -87,7 +87,7 @@ def decompressing(raw: BufferedIOBase, url: str, name: str) -> Callable[[int], b
             if "memory" in str(error):
                 raise StreamhikError(
                     f"{name}: its {compression} window does not fit in memory; compress it again"
-                    " with a smaller one, as without --long"
+                    " with a smaller one, as without `--long`"
                 ) from None
             raise StreamhikError(f"{name} is damaged or not {compression} data: {error}") from None
         return text

@@ -53,7 +53,7 @@ class Budget:
         try:
             return Budget(memory, reserved).for_worker(portion)
         except TooSmall as error:
-            raise TooSmall(f"worker {worker.address}: {error}") from None
+            raise error.within(f"worker {worker.address}") from None
 
     def for_worker(self, portion: float) -> "Budget":
         self.require(_DASK_BYTES + _LEAST_SPARE)

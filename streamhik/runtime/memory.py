@@ -30,7 +30,7 @@ def parse_memory(value: int | str | None, allowed_for: int = 0) -> int:
     try:
         return humanfriendly.parse_size(value) if isinstance(value, str) else int(value)
     except (humanfriendly.InvalidSize, TypeError, ValueError, OverflowError):
-        raise StreamhikError(f"memory must be a size such as 2GB, not {value!r}") from None
+        raise StreamhikError(f"--memory must be a size such as 2GB, not {value!r}") from None
 
 
 def format_memory(size: int) -> str:

@@ -29,6 +29,13 @@ class Certificate:
     def gap(self) -> float:
         return relative_gap(self.primal, self.dual)
 
+    def shortfall(self, tol: float) -> str:
+        """What to tell the user of a fit that has not converged."""
+        return (
+            f"stopped after {self.passes} passes at a gap of {self.gap:.2e}, short of {tol:g};"
+            " raise --max-passes or --tol, or lower -c"
+        )
+
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Certificate":
         C, primal, dual = (float(stored[name]) for name in ("C", "primal", "dual"))

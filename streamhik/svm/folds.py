@@ -75,7 +75,7 @@ class CrossValidation:
     ) -> None:
         if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
             raise StreamhikError(
-                f"folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
+                f"--folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
             )
         for C in Cs or ():
             Options(C=C)  # refused before any row is read
@@ -122,9 +122,7 @@ def metric_for(metric: str | None, options: Options, multilabel: bool) -> str:
         return "micro_f1" if multilabel else allowed[0]
     if metric not in allowed:
         hint = "; it needs --regression" * (metric in REGRESSION_METRICS)
-        raise StreamhikError(
-            f"the metric must be one of {', '.join(allowed)}, not {metric!r}{hint}"
-        )
+        raise StreamhikError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}{hint}")
     if metric == "log_loss" and options.loss != "logistic":
         raise StreamhikError(f"log_loss needs {NEEDS_LOGISTIC}")
     return metric

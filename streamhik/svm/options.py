@@ -111,7 +111,7 @@ class Options:
     tol: float = _option(
         1e-3, _POSITIVE, "Stop at this relative duality gap.", update="free", short_flag="-e"
     )
-    kernel: str | Callable[[Any], Any] = _option(
+    kernel: str | Callable[[Any], Any] = _option(  # noqa: RUF009
         "hik",
         _one_of(*KERNELS, also=lambda g: callable(g) or g == CUSTOM),  # as in g(min(a, b))
         "The additive kernel.",

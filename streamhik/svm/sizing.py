@@ -91,7 +91,7 @@ def _advised(
     if source.schema.width is None and reader > max(budget.total // 2, _LARGE_READER):
         return TooSmall(
             f"{source.name} has a zstd window of {format_memory(reader)}, so {refusal} beside what"
-            " its rows need, or compress it again without --long"
+            " its rows need, or compress it again without `--long`"
         )
     if not source.paths and source.size is None:
         return TooSmall(f"{refusal}; a pipe cannot be read again to tell whether that is enough")

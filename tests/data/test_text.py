@@ -133,7 +133,7 @@ def test_errors_name_the_first_bad_line(tmp_path, end, suffix, nnz):
         (b"nan 1:1", "label 'nan' is not a finite"),
         (b"cat 1:1\n1 1:1\n2 1:1", "label 'cat' is not a number"),
         (b"1:1 2:1\n1 1:1", "label is missing"),
-        (b"1,2 1:1", "--multilabel"),
+        (b"1,2 1:1", "multilabel=True"),
         (b"1,0.5,2", "not LIBSVM text"),
         (b"1 0.5 2", "not LIBSVM text"),
         ("1\xa01:1".encode(), r"character '\\xa0'"),

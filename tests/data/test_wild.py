@@ -18,7 +18,7 @@ CAUSES = {
     "names the label": "label '1O'",
     "says that the label is missing": "label is missing",
     "says that the rows have no labels, and names --sample-weight for label:weight": (
-        "no labels.*label:weight.*--sample-weight"
+        "no labels.*label:weight.*`sample_weight`"
     ),
     "names libffm": "libffm",
     "names Vowpal Wabbit": "Vowpal Wabbit",

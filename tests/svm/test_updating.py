@@ -62,7 +62,7 @@ def test_classes_are_those_of_the_first_call():
     assert model.partial_fit(X, y).score(X, y) > 0.9
     with pytest.raises(StreamhikError, match="the class '7', which was not among the classes"):
         model.partial_fit(X, y + 5 * (y == 2))
-    with pytest.raises(StreamhikError, match="kernel.* is hik, which cannot become chi2"):
+    with pytest.raises(StreamhikError, match="`kernel` is hik, which cannot become chi2"):
         model.set_params(kernel="chi2").partial_fit(X, y)
     assert model.score(X, y) > 0.9  # a refusal changes nothing
 

@@ -1,6 +1,5 @@
 """From several views to calibrated kernels, and to one classifier on their combination."""
 
-import warnings
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -32,11 +31,11 @@ from streamhik.calibration.views.layout import Layout
 from streamhik.data.views import View, require_visible
 from streamhik.files.archive import Archive
 from streamhik.runtime.budget import Budget
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import return_freed_memory
 from streamhik.svm.encoding.annotations import Weights, checked_weights
-from streamhik.svm.options import Options
+from streamhik.svm.options import Options, flag
 from streamhik.svm.solvers.checkpoint import Checkpoint
 from streamhik.svm.targets import Targets
 
@@ -81,7 +80,7 @@ def check(
     for name, reason in unused.items():
         owner = settings if hasattr(settings, name) else options
         if name in given or getattr(owner, name) != getattr(type(owner), name):
-            warnings.warn(f"{name} has no effect {reason}", stacklevel=1)
+            warn(f"{flag(name)} has no effect {reason}")
 
 
 def fit(
@@ -115,10 +114,9 @@ def fit(
         and kernels[0].name in _ADDITIVE
         and allowance.landmarks < rows
     ):
-        warnings.warn(
+        warn(
             f"one {kernels[0].name} kernel needs no landmarks: `streamhik train` (HIKClassifier) is"
-            " faster, and usually more accurate",
-            stacklevel=1,
+            " faster, and usually more accurate"
         )
     saved = _checkpoint(views, kernels, labelled, settings, options, allowance, job, executor)
 

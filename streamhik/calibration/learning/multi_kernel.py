@@ -33,12 +33,14 @@ class Settings:
 
     def __post_init__(self) -> None:
         if self.combine not in ("average", "mkl"):
-            raise StreamhikError(f"combine must be average or mkl, not {self.combine!r}")
+            raise StreamhikError(f"--combine must be average or mkl, not {self.combine!r}")
         if not (isinstance(self.p, Real) and 1 < self.p <= 2):
-            raise StreamhikError(f"p must be above 1 and at most 2, not {self.p!r}")
+            raise StreamhikError(f"--p must be above 1 and at most 2, not {self.p!r}")
         count = 2 if self.landmarks is None else self.landmarks
         if not (isinstance(count, Integral) and count >= 2):
-            raise StreamhikError(f"landmarks must be a whole number from 2, not {self.landmarks!r}")
+            raise StreamhikError(
+                f"--landmarks must be a whole number from 2, not {count!r}"
+            )
 
 
 @dataclass(frozen=True)

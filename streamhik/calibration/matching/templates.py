@@ -43,7 +43,7 @@ def checked_template(template: object, views: int) -> Template:
     if isinstance(template, str) and template in NAMED:
         return template
     raise StreamhikError(
-        f"template must be one of {', '.join(NAMED)} or a view's number from 0 to {views - 1}, "
+        f"--template must be one of {', '.join(NAMED)} or a view's number from 0 to {views - 1}, "
         f"not {template!r}"
     )
 

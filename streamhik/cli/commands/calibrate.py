@@ -1,6 +1,5 @@
 """`streamhik calibrate`."""
 
-import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ import click
 from streamhik.cli.common import Result, checkpoint_folder, job_options, warn_if_short
 from streamhik.cli.reading_options import label_option, labels_option
 from streamhik.cli.training_options import class_weights, given_flags, weight_pieces
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.svm.options import LOSSES, Options
 
 if TYPE_CHECKING:
@@ -143,9 +142,9 @@ def calibrate(
     if gram is not None:
         writing.check_writable(gram, overwrite)
     elif positive:
-        warnings.warn("--positive has no effect without --gram", stacklevel=1)
+        warn("--positive has no effect without --gram")
     if sample_weight and maps_only and template != "cv":
-        warnings.warn("--sample-weight has no effect when no classifier is trained", stacklevel=1)
+        warn("--sample-weight has no effect when no classifier is trained")
     folder = checkpoint_folder(out, options.scratch)
     job = combination.Job(maps_only, report is not None, checkpoint=folder, resume=resume)
     combination.check(kernels, settings, options, job, given_flags())
@@ -173,10 +172,9 @@ def calibrate(
             file.write(page(model).encode(errors="replace"))
     if gram is not None:
         if model.negative_share and not positive:
-            warnings.warn(
+            warn(
                 f"the kernel in {gram} is indefinite: {model.negative_share:.2%} of its spectrum is"
-                " negative, on which SVM solvers may fail; --positive writes the positive part",
-                stacklevel=1,
+                " negative, on which SVM solvers may fail; --positive writes the positive part"
             )
         opened = within(opened, Budget(options.memory).spare // 2, executor)
         writing.write_gram(

@@ -1,12 +1,12 @@
 """`streamhik cv`."""
 
-import warnings
 from typing import Any
 
 import click
 
 from streamhik.cli.common import Result, job_options
 from streamhik.cli.training_options import open_flags, training_options
+from streamhik.runtime.errors import warn
 from streamhik.svm.options import CLASS_METRICS, REGRESSION_METRICS
 
 
@@ -69,7 +69,7 @@ def validated(
     found = train(source, options, choose_executor(threads), goal, sample_weight)
 
     if short := stopped_short(found, options.tol):
-        warnings.warn(f"{short}; raise --max-passes or --tol", stacklevel=1)
+        warn(f"{short}; raise --max-passes or --tol")
     means, spreads = np.nanmean(found.scores, axis=1), np.nanstd(found.scores, axis=1)
     width, form = max(len(found.metric), 8), ".2%" if found.metric in PERCENTAGES else ".4g"
     table = [f"{'C':>12}  {found.metric:>{width}}  {'std':>9}"]

@@ -1,7 +1,6 @@
 """`streamhik train`."""
 
 import os
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from streamhik.cli.common import (
     warn_of_one_class,
 )
 from streamhik.cli.training_options import as_flags, open_flags, option_flag, training_options
+from streamhik.runtime.errors import warn
 
 
 @click.command()
@@ -74,9 +74,8 @@ def train(
         raise click.UsageError("give only one of -v, --tune and --from")
     if folds:
         if data or resume:
-            warnings.warn(
-                f"-v neither reads nor writes a model, so {path if data else '--resume'} is unused",
-                stacklevel=1,
+            warn(
+                f"-v neither reads nor writes a model, so {path if data else '--resume'} is unused"
             )
         C = flags.pop("C")
         return validated(data or (path,), [] if C is None else [C], folds, None, threads, flags)

@@ -1,7 +1,6 @@
 """Which columns of some tables are features, and which values their categories have."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -16,7 +15,7 @@ from streamhik.data.tables.parquet import ArrowTable
 from streamhik.data.tables.partitions import as_written
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.memory import format_memory
 
 MAX_VALUES = 5_000_000
@@ -35,7 +34,7 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     left_out = {label, *ignored}
     names = [name for name in first.headers if name and name not in left_out]
     if not first.headers[0] and "" not in left_out:
-        warnings.warn(f"{first.name}: column 1 has no name, so it is left out", stacklevel=1)
+        warn(f"{first.name}: column 1 has no name, so it is left out")
     if not names:
         raise StreamhikError(f"{first.name} has no column of features: {listed(first.headers)}")
     for table in tables:
@@ -149,10 +148,9 @@ def _values(
                 rows += (count := len(batch[0][0]))
                 bar.advance(count, count)
     if unique := [name for name in names if len(seen[name]) > max(rows / 2, _FEW_VALUES)]:
-        warnings.warn(
+        warn(
             f"{tables[0].name}: most rows have a word of their own in {listed(unique)}, and each"
-            " becomes a feature; --ignore leaves a column out",
-            stacklevel=1,
+            " becomes a feature; --ignore leaves a column out"
         )
     return {name: tuple(sorted(values)) for name, values in seen.items()}
 

@@ -1,6 +1,5 @@
 """Labels as numbers of their classes."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 
 from streamhik.data.blocks import Source
 from streamhik.data.labels import as_targets
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 
 MAX_CLASSES = 100_000
 _FEW_CLASSES, _MANY_CODES = 20, 100
 _THIN_CLASS = 10  # rows
-_ADVICE = "for a numeric target, use --regression (HIKRegressor in Python)"
+_ADVICE = "for a numeric target, use --regression"
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def require_labels(source: Source) -> None:
     if source.schema.columns:
         advice = "; name their column with --label"
     elif source.schema.width is None:
-        advice = "; if they start with label:weight, move the weights to a --sample-weight file"
+        advice = "; if they start with label:weight, give the weights by --sample-weight"
     raise StreamhikError(f"{source.name}: the rows have no labels to train on{advice}")
 
 
@@ -94,10 +93,7 @@ def require_classes(
             f" {found}; {_ADVICE}"
         )
     if count > max(_FEW_CLASSES, rows / _THIN_CLASS) or (fractional and count > _MANY_CODES):
-        warnings.warn(
-            f"{name}: training on the labels as classes, though they have {found}; {_ADVICE}",
-            stacklevel=1,
-        )
+        warn(f"{name}: training on the labels as classes, though they have {found}; {_ADVICE}")
     return classes
 
 

@@ -11,7 +11,7 @@ from streamhik.data.names.spelling import ClassIndex
 from streamhik.data.names.spelling import label_text as label_text
 from streamhik.runtime.errors import StreamhikError
 
-NEEDS_LOGISTIC = 'a model trained with --loss logistic (loss="logistic" in Python)'
+NEEDS_LOGISTIC = "a model trained with --loss logistic"
 _FEW_PLACES = 32  # up to which finding each is quicker than sorting
 _SHOWN = 60  # characters of a label
 
@@ -45,9 +45,9 @@ class Rule:
 
     def with_top(self, top: int) -> "Rule":
         if self.regression:
-            raise StreamhikError("top needs a model of classes, and this is a regression")
+            raise StreamhikError("--top needs a model of classes, and this is a regression")
         if not isinstance(top, Integral) or top < 1:
-            raise StreamhikError(f"top must be a whole number from 1, not {top!r}")
+            raise StreamhikError(f"--top must be a whole number from 1, not {top!r}")
         return replace(self, top=min(int(top), len(self.classes)))
 
     def by_class(self, scores: np.ndarray) -> np.ndarray:
