@@ -1,12 +1,10 @@
 """What the classifier and the regressor share: parameters, training, saving and explaining."""
 
-import inspect
 import os
-import re
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -26,7 +24,7 @@ from streamhik.svm.models.model import Model
 from streamhik.svm.models.model_file import write_model
 from streamhik.svm.models.prior import Start, continued_options
 from streamhik.svm.models.scoring import few_rows, open_for, scoring_map
-from streamhik.svm.options import TABLE, Options
+from streamhik.svm.options import Options
 from streamhik.svm.training import train
 from streamhik.svm.tuning.search import tune
 
@@ -37,86 +35,50 @@ _ONE_CLASS = (
     'the model gives every training row the same class; try class_weight="balanced", or another'
     " threshold on decision_function"
 )
-# Those that Python alone has, or takes in more forms than the command line does.
-_PARAMETERS = """\
-kernel : str or callable, default "hik"
-    "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger", or a
-    non-decreasing function g, for the kernel g(min(a, b)). A saved model does not need g.
-tune : bool, default False
-    Choose by cross-validation the kernel, weighting, matching, levels and C, where these are at
-    their defaults.
-memory : int or str, optional
-    Bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
-warm_start : bool, default False
-    Start each fit from the one before, on the same rows.
-random_state : int or RandomState, default 0
-    The same data, parameters and integer give the same model.
-n_jobs : int, optional
-    Threads that work in this process. By default `OMP_NUM_THREADS`, or every core."""
-_ATTRIBUTES = """\
-n_features_in_ : int
-    The width of X.
-feature_names_in_ : ndarray
-    The column names, if the data had any.
-C_ : float
-    The C that was used.
-matched_ : bool
-    Whether each feature has levels of its own.
-tuned_ : dict
-    The parameters that `tune` chose.
-n_iter_ : int
-    Passes over the rows.
-gap_, primal_, dual_ : float
-    The model's relative duality gap, and the two objectives that certify it.
-converged_ : bool
-    Whether the gap is within `tol`."""
-
-E = TypeVar("E", bound="AdditiveEstimator")
-
-
-def documented(estimator: type[E]) -> type[E]:
-    """Fill in a docstring's `{parameters}` and `{attributes}` with those that it does not list."""
-    own = inspect.getdoc(estimator) or ""
-    listed = re.findall(r"^(\w+) : ", f"{own}\n{_PARAMETERS}", re.MULTILINE)
-    names = [each.name for each in fields(estimator) if each.name not in listed]
-    parameters = "\n".join([*(_numpydoc(name) for name in names if name in TABLE), _PARAMETERS])
-    estimator.__doc__ = own.replace("{parameters}", parameters).replace("{attributes}", _ATTRIBUTES)
-    return estimator
-
-
-def _numpydoc(name: str) -> str:
-    option = TABLE[name]
-    choices = ", ".join(map(repr, option.check.choices))
-    kind = f"{{{choices}}}" if choices else option.check.kind.__name__
-    default = "optional" if option.default is None else f"default {option.default!r}"
-    unset = f" By default {option.unset}." if option.unset else ""
-    return f"{name} : {kind}, {default}\n    {option.help}{unset}"
 
 
 @dataclass(eq=False, repr=False)
 class AdditiveEstimator(CertifiedEstimator):
+    """An estimator whose score is a sum of one curve for each feature.
+
+    Parameters
+    ----------
+    kernel : str or callable, default "hik"
+        "hik", "ehik", "ghik", "logistic", "tanh", "chi2", "jensen_shannon", "hellinger", or a
+        non-decreasing function g, for the kernel g(min(a, b)). A saved model does not need g.
+    tune : bool, default False
+        Choose by cross-validation the kernel, weighting, matching, levels and C, where these are
+        at their defaults.
+    warm_start : bool, default False
+        Start each fit from the one before, on the same rows.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The width of X.
+    feature_names_in_ : ndarray
+        The column names, if the data had any.
+    matched_ : bool
+        Whether each feature has levels of its own.
+    tuned_ : dict
+        The parameters that `tune` chose.
+    """
+
     C: float | None = Options.C
     _: KW_ONLY
     bias: float | None = Options.bias
-    tol: float = Options.tol
     kernel: str | Callable[[Any], Any] = Options.kernel
     gamma: float | None = Options.gamma
     power: float = Options.power
     levels: int | None = Options.levels
     quantizer: str = Options.quantizer
-    loss: str = Options.loss
     scale_rows: str | None = Options.scale_rows
     scale_features: bool = Options.scale_features
     match_features: str = Options.match_features
     tf: str | None = Options.tf
     idf: float | None = Options.idf
     tune: bool = False
-    max_passes: int = Options.max_passes
-    memory: int | str | None = Options.memory
-    scratch: str | os.PathLike[str] | None = Options.scratch
     warm_start: bool = False
-    random_state: int | np.random.RandomState | None = Options.seed
-    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> Self:
         """Train.

@@ -1,9 +1,13 @@
 """What the estimators share around a fit: its options, its memory, and how it ended."""
 
+import inspect
 import os
+import re
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
@@ -13,6 +17,9 @@ from streamhik.svm.certificate import Certificate
 from streamhik.svm.options import REGRESSION_LOSSES, TABLE, Options
 
 SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
+_SECTION = re.compile(r"^(\w+)\n-+\n(.*?)(?:\n\n|\Z)", re.MULTILINE | re.DOTALL)  # of numpydoc
+
+E = TypeVar("E", bound="CertifiedEstimator")
 
 
 def seed_of(random_state: Any) -> int:
@@ -21,8 +28,75 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
+def documented(estimator: type[E]) -> type[E]:
+    """Complete a class's docstring from those of its bases, and from the table of options."""
+    own = inspect.cleandoc(estimator.__doc__ or "")
+    sections = {"Parameters": {name: _numpydoc(name) for name in TABLE}, "Attributes": {}}
+    for base in reversed(estimator.__mro__):
+        doc = inspect.cleandoc(base.__doc__ or "") if issubclass(base, CertifiedEstimator) else ""
+        for title, text in _SECTION.findall(doc):
+            sections[title] |= {item.split()[0]: item for item in re.split(r"\n(?=\S)", text)}
+    known = sections["Parameters"]
+    parameters = [known.get(name, name) for name in inspect.signature(estimator).parameters]
+    lines = [_SECTION.sub("", own), "Parameters\n----------", *parameters]
+    lines += ["\nAttributes\n----------", *sections["Attributes"].values()]
+    estimator.__doc__ = "\n".join(lines)
+    return estimator
+
+
+def _numpydoc(name: str) -> str:
+    option = TABLE[name]
+    choices = ", ".join(map(repr, option.check.choices))
+    kind = f"{{{choices}}}" if choices else option.check.kind.__name__
+    default = "optional" if option.default is None else f"default {option.default!r}"
+    unset = f" By default {option.unset}." if option.unset else ""
+    return f"{name} : {kind}, {default}\n    {option.help}{unset}"
+
+
+def is_logistic(classifier: "CertifiedEstimator") -> bool:
+    fitted = getattr(classifier, "_model", None) or getattr(classifier, "model_", None)
+    if (fitted.options if fitted else classifier).loss != "logistic":
+        raise AttributeError('probabilities need a model trained with loss="logistic"')
+    return True
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class CertifiedEstimator(BaseEstimator):
-    """An estimator whose parameters include some of `Options`, and whose fit is certified."""
+    """An estimator whose parameters include some of `Options`, and whose fit is certified.
+
+    Parameters
+    ----------
+    loss : {"squared_hinge", "hinge", "logistic"}, default "squared_hinge"
+        What a row on the wrong side of the margin pays. "logistic" gives probabilities.
+    class_weight : dict or "balanced", optional
+        A factor on C for each label.
+    memory : int or str, optional
+        Bound on peak memory, in bytes or as in "2GB", not counting the caller's own arrays.
+    random_state : int, RandomState or None, default 0
+        The same data, parameters and integer give the same model.
+    n_jobs : int, optional
+        Threads that work in this process; -1 is every core. By default `OMP_NUM_THREADS`, or
+        every core.
+
+    Attributes
+    ----------
+    C_ : float
+        The C that was used.
+    n_iter_ : int
+        Passes over the rows.
+    gap_, primal_, dual_ : float
+        The model's relative duality gap, and the two objectives that certify it.
+    converged_ : bool
+        Whether the gap is within `tol`.
+    """
+
+    loss: str = Options.loss
+    tol: float = Options.tol
+    max_passes: int = Options.max_passes
+    memory: int | str | None = Options.memory
+    scratch: str | os.PathLike[str] | None = Options.scratch
+    random_state: int | np.random.RandomState | None = Options.seed
+    n_jobs: int | None = None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,20 +13,14 @@ from sklearn.utils.validation import check_consistent_length
 from streamhik.data.blocks import Block
 from streamhik.data.labels import as_labels, plain_labels
 from streamhik.estimators import inputs
-from streamhik.estimators.additive import AdditiveEstimator, documented
+from streamhik.estimators.additive import AdditiveEstimator
+from streamhik.estimators.fitting import documented, is_logistic
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.metrics.rule import Rule
 from streamhik.svm.metrics.tally import marks, truth_of
 from streamhik.svm.models.model import Model
 from streamhik.svm.models.prior import Start
 from streamhik.svm.options import Options
-
-
-def _is_logistic(classifier: "HIKClassifier") -> bool:
-    fitted = getattr(classifier, "_model", None)
-    if (fitted.options if fitted else classifier).loss != "logistic":
-        raise AttributeError('probabilities need a model trained with loss="logistic"')
-    return True
 
 
 @documented
@@ -37,21 +31,12 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     X is a SciPy, NumPy or Dask matrix, a data frame, AnnData, a store, or the path or URL of a
     store, a table or LIBSVM text. Files bring their own labels.
 
-    Parameters
-    ----------
-    {parameters}
-    loss : {"squared_hinge", "hinge", "logistic"}, default "squared_hinge"
-        What a row on the wrong side of the margin pays. "logistic" gives probabilities.
-    class_weight : dict or "balanced", optional
-        A factor on C for each label.
-
     Attributes
     ----------
     classes_ : ndarray
         The labels, sorted. Those read from text are float64.
     intercept_ : ndarray
         One for each column of `decision_function`.
-    {attributes}
     """
 
     _: KW_ONLY
@@ -136,7 +121,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             return self._widened(decided.astype(int), absent=0)
         return self.classes_[decided]
 
-    @available_if(_is_logistic)
+    @available_if(is_logistic)
     def predict_proba(self, X: Any) -> np.ndarray:
         """Give each class's probability. The method exists only with `loss="logistic"`.
 

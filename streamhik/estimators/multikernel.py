@@ -21,28 +21,27 @@ from streamhik.calibration.views.layout import split_columns
 from streamhik.calibration.views.sets import as_views, listed, paired, single_labels
 from streamhik.data.views import PathOptions, View
 from streamhik.estimators import inputs
-from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
+from streamhik.estimators.fitting import (
+    SCIKIT_LEARN_BYTES,
+    CertifiedEstimator,
+    documented,
+    is_logistic,
+)
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
-from streamhik.svm.options import Options
 
 if TYPE_CHECKING:
     import dask.array as da
 
 
-def _is_logistic(classifier: "MultiKernelClassifier") -> bool:
-    fitted = getattr(classifier, "model_", None)
-    if (fitted.options if fitted else classifier).loss != "logistic":
-        raise AttributeError('probabilities need a model trained with loss="logistic"')
-    return True
-
-
+@documented
 @dataclass(eq=False, repr=False)
 class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     """An SVM on several kernels, calibrated by histogram matching and then combined.
 
     Views are a list or dict of stores, paths or matrices with the same rows, or a single one for
-    all kernels. No Gram matrix is held: training goes through landmarks.
+    all kernels. No Gram matrix is held: training goes through landmarks. An open Dask cluster
+    computes the blocks.
 
     Parameters
     ----------
@@ -67,23 +66,10 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         Take the views from one matrix: for each, a slice, or its columns' numbers or names.
     loss : {"squared_hinge", "hinge", "logistic"}, default "squared_hinge"
         "logistic" gives probabilities. "mkl" has a loss of its own.
-    class_weight : dict or "balanced", optional
-        A factor on C for each label.
     exact : bool, optional
         Summarise every entry, or only sampled pairs. By default, whichever is quicker.
-    tol : float
-        Stop at this relative duality gap.
-    max_passes : int
-        Give up after this many passes, with a ConvergenceWarning.
-    memory : int or str, optional
-        Bound on peak memory, such as "2GB". By default, what is free.
     scratch : str or path-like, optional
         Folder for features that do not fit, and for text converted to stores.
-    random_state : int, RandomState or None
-        The same data, parameters and integer give the same model.
-    n_jobs : int, optional
-        Threads that work in this process; -1 is every core. By default `OMP_NUM_THREADS`, or
-        every core. An open Dask cluster computes the blocks.
 
     Attributes
     ----------
@@ -110,14 +96,6 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     comparison_ : Comparison or None
         Under "cv", the cross-validated accuracy of each view `alone`, `scaled` and `matched`, each
         with its `mean` and standard `error`. Its `verdicts()` tell differences from noise.
-    C_ : float
-        The cost used.
-    n_iter_ : int
-        The passes that the solver made.
-    primal_, dual_, gap_ : float
-        The two objectives at the end, and their relative gap.
-    converged_ : bool
-        Whether the gap reached `tol`.
     """
 
     kernels: object = "hik"
@@ -128,15 +106,8 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     p: float = Settings.p
     landmarks: int | None = None
     columns: Sequence[Any] | None = None
-    loss: str = Options.loss
     class_weight: Mapping[Any, float] | str | None = None
     exact: bool | None = None
-    tol: float = Options.tol
-    max_passes: int = Options.max_passes
-    memory: int | str | None = None
-    scratch: str | os.PathLike[str] | None = None
-    random_state: int | np.random.RandomState | None = Options.seed
-    n_jobs: int | None = None
 
     def fit(
         self, views: object, y: object = None, sample_weight: ArrayLike | None = None
@@ -210,7 +181,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         codes = np.concatenate([self.model_.rule.decide(each) for each in self._scores(views)])
         return self.classes_[codes]
 
-    @available_if(_is_logistic)
+    @available_if(is_logistic)
     def predict_proba(self, views: object) -> np.ndarray:
         """Each class's probability. The method exists only with `loss="logistic"`.
 

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_consistent_length
 from streamhik.data.blocks import Block
 from streamhik.data.labels import as_targets
 from streamhik.estimators import inputs
-from streamhik.estimators.additive import AdditiveEstimator, documented
+from streamhik.estimators.additive import AdditiveEstimator
+from streamhik.estimators.fitting import documented
 from streamhik.runtime.errors import StreamhikError
 from streamhik.svm.models.model import Model
 from streamhik.svm.models.prior import Start
@@ -29,7 +30,6 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
 
     Parameters
     ----------
-    {parameters}
     loss : {"squared_error", "absolute_error"}, default "squared_error"
         What an error costs. "squared_hinge" and "hinge" are other names for the two.
 
@@ -37,7 +37,6 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
     ----------
     intercept_ : ndarray
         One value, which includes the target's mean.
-    {attributes}
     """
 
     _: KW_ONLY

@@ -64,5 +64,5 @@ def cross_validate(
     weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
     found = train(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES)
     if short := stopped_short(found, options.tol):
-        warn(f"{short}; raise --max-passes or --tol", ConvergenceWarning, stacklevel=2)
+        warn(short, ConvergenceWarning, stacklevel=2)
     return found

@@ -47,7 +47,8 @@ class Validation:
 def stopped_short(found: Validation, tol: float) -> str | None:
     """Words for the values of C whose folds did not all reach `tol`, if there are any."""
     short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
-    return f"C = {', '.join(short)} stopped short of a gap of {tol:g}" if short else None
+    advice = f"stopped short of a gap of {tol:g}; raise --max-passes or --tol"
+    return f"C = {', '.join(short)} {advice}" if short else None
 
 
 class _Judged(NamedTuple):

@@ -38,9 +38,7 @@ class Settings:
             raise StreamhikError(f"--p must be above 1 and at most 2, not {self.p!r}")
         count = 2 if self.landmarks is None else self.landmarks
         if not (isinstance(count, Integral) and count >= 2):
-            raise StreamhikError(
-                f"--landmarks must be a whole number from 2, not {count!r}"
-            )
+            raise StreamhikError(f"--landmarks must be a whole number from 2, not {count!r}")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import click
 
 from streamhik.cli.common import Result, checkpoint_folder, job_options, warn_if_short
 from streamhik.cli.reading_options import label_option, labels_option
-from streamhik.cli.training_options import class_weights, given_flags, weight_pieces
+from streamhik.cli.training_options import class_weights, given_flags, option_flag, weight_pieces
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.svm.options import LOSSES, Options
 
@@ -58,15 +58,11 @@ if TYPE_CHECKING:
 @click.option(
     "--loss", type=click.Choice(LOSSES), default=Options.loss, help="logistic gives probabilities."
 )
-@click.option(
-    "--class-weight", metavar="WEIGHTS", help="'balanced', or factors on C such as 1=5,-1=1."
-)
+@option_flag("class_weight")
 @click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line.")
-@click.option("--tol", type=float, default=Options.tol, help="Stop at this relative duality gap.")
-@click.option(
-    "--max-passes", type=int, default=Options.max_passes, help="Stop after this many passes."
-)
-@click.option("--memory", metavar="SIZE", help="Bound on peak memory, such as 2GB.")
+@option_flag("tol")
+@option_flag("max_passes")
+@option_flag("memory")
 @click.option(
     "--scratch", metavar="FOLDER", help="For converted text, and features that do not fit."
 )

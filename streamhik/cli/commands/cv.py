@@ -69,7 +69,7 @@ def validated(
     found = train(source, options, choose_executor(threads), goal, sample_weight)
 
     if short := stopped_short(found, options.tol):
-        warn(f"{short}; raise --max-passes or --tol")
+        warn(short)
     means, spreads = np.nanmean(found.scores, axis=1), np.nanstd(found.scores, axis=1)
     width, form = max(len(found.metric), 8), ".2%" if found.metric in PERCENTAGES else ".4g"
     table = [f"{'C':>12}  {found.metric:>{width}}  {'std':>9}"]
