@@ -54,7 +54,7 @@ def translated(
             f"{_UNSOLVED[kind]}, which streamhik does not solve" if kind in _UNSOLVED else "unknown"
         )
         raise click.UsageError(f"-s {kind} is {what}; give one of {', '.join(map(str, _SOLVED))}")
-    meant = _SOLVED[kind] | {"regression": kind in _REGRESSIONS}
+    meant: dict[str, Any] = _SOLVED[kind] | {"regression": kind in _REGRESSIONS}
     for name, value in meant.items():
         if name in typed and typed[name] not in (value, REGRESSION_LOSSES.get(value)):
             raise click.UsageError(f"-s {kind} contradicts --{name}")

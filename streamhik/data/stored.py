@@ -10,7 +10,7 @@ from streamhik.data.blocks import Schema, map_blocks
 from streamhik.data.indexed import Rows, offsets_are_valid
 from streamhik.data.labels import label_cost, named, without_nan
 from streamhik.data.names.columns import Columns
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, located
 from streamhik.runtime.executor import choose_threads
 
 StoredLabels = tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]  # as in a block
@@ -156,7 +156,7 @@ class Store(Rows):
             try:
                 labels, missing = without_nan(codes)
             except StreamhikError as error:
-                raise error.within(self.name) from None
+                raise located(error, self.name) from None
         elif codes.min(initial=0) >= -1 and codes.max(initial=-1) < len(self._names):
             labels, missing = named(codes, self._names)
         else:

@@ -295,13 +295,13 @@ class AdditiveEstimator(CertifiedEstimator):
         model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES, start)
         self._adopt(replace(model, indicator_width=width) if width else model)
         self._alphas = alphas
-        self._given = asked.given
-        self.tuned_ = tuned
+        self._given: frozenset[str] = asked.given
+        self.tuned_: dict[str, Any] = tuned
 
     def _adopt(self, model: Model) -> None:
         self._model: Model = model
         self.intercept_ = model.intercepts
-        self._given = model.options.given
+        self._given = model.options.given  # until `_train` knows better
         self.matched_ = bool(model.encoder.ranks)
         self.tuned_ = {}
         self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns

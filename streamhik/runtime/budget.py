@@ -5,7 +5,7 @@ Every share is computed from sizes, never measured, so the same budget gives the
 
 from copy import copy
 
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, located
 from streamhik.runtime.memory import format_memory, parse_memory
 
 MB = 10**6
@@ -53,7 +53,7 @@ class Budget:
         try:
             return Budget(memory, reserved).for_worker(portion)
         except TooSmall as error:
-            raise error.within(f"worker {worker.address}") from None
+            raise located(error, f"worker {worker.address}") from None
 
     def for_worker(self, portion: float) -> "Budget":
         self.require(_DASK_BYTES + _LEAST_SPARE)

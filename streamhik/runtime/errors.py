@@ -9,7 +9,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 # Where Python's spelling is more than the flag with underscores.
 _KEYWORDS = {
@@ -39,20 +39,21 @@ class StreamhikError(ValueError):
         super().__init__(_worded(message))
         self._message = message
 
-    def within(self, place: str) -> Self:
-        """Put where it happened before the message."""
-        StreamhikError.__init__(self, f"{place}: {self._message}")
-        return self
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (type(self), self._message), vars(self)
+        # A worker cannot know who asked, so the process that receives its error words it anew.
+        return _rebuilt, (type(self), self._message), vars(self)
 
 
-def _received(kind: type[StreamhikError], message: str) -> StreamhikError:
-    """A worker cannot know who asked, so the process that receives its error words it anew."""
+def _rebuilt(kind: type[StreamhikError], message: str) -> StreamhikError:
+    """Without the subclass's `__init__`, which may take other arguments."""
     error = kind.__new__(kind)
     StreamhikError.__init__(error, message)
     return error
+
+
+def located(error: StreamhikError, place: str) -> StreamhikError:
+    """The error, with where it happened before its message."""
+    return _rebuilt(type(error), f"{place}: {error._message}")
 
 
 def warn(message: str, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
-from streamhik.runtime.errors import naming_flags
+from streamhik.runtime.errors import located, naming_flags
 from tests.commands import histograms, invoke, write_text
 
 
@@ -42,7 +42,7 @@ def test_errors_and_warnings(tmp_path):
 
 def test_an_error_from_a_worker(dask_cluster):
     def fail():
-        raise StreamhikError("give --scratch").within("worker")
+        raise located(StreamhikError("give --scratch"), "worker")
 
     with Client(dask_cluster.address) as client:
         with pytest.raises(StreamhikError, match=r"^worker: give `scratch`$"):

@@ -145,7 +145,7 @@ def test_cross_validated_errors_are_near_those_of_held_out_rows():
 @pytest.mark.parametrize(
     ("estimator", "cause"),
     [
-        (HIKRegressor(loss="logistic"), "loss of regression"),
+        (HIKRegressor(loss="logistic"), "in regression, not logistic"),
         (HIKRegressor(epsilon=-1), "epsilon"),
         (HIKClassifier(loss="logistic", solver="primal"), "squared_hinge"),
         (HIKClassifier(loss="logistic", solver="crammer_singer"), "dual solver"),
