@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import anndata
@@ -13,12 +12,12 @@ import pytest
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.cli.commands.train import train
-from streamhik.svm.options import Options
+from streamhik.svm.options import TABLE
 from tests.commands import histograms, summary, write_text
 
 
 def test_every_option_has_a_flag():
-    assert {field.name for field in fields(Options)} <= {flag.name for flag in train.params}
+    assert set(TABLE) <= {flag.name for flag in train.params}
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def test_features_are_matched_by_name(tmp_path, dask_cluster, suffix):
         with pytest.raises(StreamhikError, match="too few names match"):
             scores(few)
         if suffix != ".h5ad":  # only genes may be missing
-            with pytest.raises(StreamhikError, match=r"lacks 10 .* --ignore"):
+            with pytest.raises(StreamhikError, match=r"lacks 10 .*ignore"):
                 scores(fewer)
             return
         with pytest.warns(UserWarning, match="lacks 10 of the model's 40 features"):
