@@ -21,7 +21,7 @@ from streamhik.data.stored import Store, StoredLabels
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.folders import Folder
 from streamhik.files.paths import READ_AHEAD, is_url, reaching, storage_options
-from streamhik.runtime.errors import StreamhikError, missing_extra
+from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
 _LIBRARY_BYTES = 20 << 20
 
@@ -154,10 +154,9 @@ class AnnDataStore(Store):
         if self.nnz and not self.name.startswith(("http://", "https://")):  # HTTP has no listing
             self._ids_have_gaps = _has_gaps(matrix["indices"])
             if _has_gaps(matrix["data"]):
-                warnings.warn(
+                warn(
                     f"{self.name}: chunks of X/data are absent, and are read as zeros. Zarr leaves"
-                    " such chunks out, but so does an unfinished copy.",
-                    stacklevel=1,
+                    " such chunks out, but so does an unfinished copy."
                 )
 
     def _read_rows(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

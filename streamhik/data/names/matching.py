@@ -1,6 +1,5 @@
 """Gives a source the ids that a model, or another source, has for the same names."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from streamhik.data.blocks import Block, Reader, Source
 from streamhik.data.indexed import ids_rise
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.selection import Selection, as_list
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 
 
 def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = ()) -> Source:
@@ -24,10 +23,7 @@ def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = (
                 f"{source.name} has columns of words, but the model has no names to match them with"
             )
         if wanted and source.paths:
-            warnings.warn(
-                f"{source.name} has no feature names, so its ids are taken for the model's",
-                stacklevel=1,
-            )
+            warn(f"{source.name} has no feature names, so its ids are taken for the model's")
         return source
     if not ignored and (found.names, found.values) == (wanted.names, wanted.values):
         return source
@@ -72,7 +68,7 @@ def require_overlap(
             + "; to do without a column, name it in --ignore, or add it with empty cells"
         )
     if missing:
-        warnings.warn(f"{said}, which then add nothing", stacklevel=1)
+        warn(f"{said}, which then add nothing")
 
 
 def united(sources: Sequence[Source]) -> list[Source]:
@@ -86,10 +82,7 @@ def united(sources: Sequence[Source]) -> list[Source]:
     whole = _union(named)
     for source, columns in zip(sources, named, strict=True):
         if lacking := len(whole.names) - len(set(columns.names)):
-            warnings.warn(
-                f"{source.name} lacks {lacking:,} of the inputs' {len(whole.names):,} features",
-                stacklevel=1,
-            )
+            warn(f"{source.name} lacks {lacking:,} of the inputs' {len(whole.names):,} features")
     return [Renumbered.of(source, whole) for source in sources]
 
 

@@ -1,6 +1,5 @@
 """A table's rows as blocks."""
 
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from functools import cached_property, partial
@@ -23,7 +22,7 @@ from streamhik.data.tables.survey import (
     label_spellings,
     survey,
 )
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -64,10 +63,9 @@ def _require_same_numbers(table: Table, columns: Columns) -> None:
             f" data had {expected}"
         )
     table.headers = [str(n) for n in range(1, expected + 1) if str(n) != columns.label]
-    warnings.warn(
+    warn(
         f"{table.name} has one column fewer than the training data, which is taken to be the"
-        f" label's, {columns.label}",
-        stacklevel=1,
+        f" label's, {columns.label}"
     )
 
 
