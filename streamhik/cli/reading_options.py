@@ -19,6 +19,25 @@ labels_option = click.option(
 layer_option = click.option(
     "--layer", metavar="NAME", help="The layer of AnnData to read in place of X, or raw."
 )
+DIALECT_FLAGS = {
+    "delimiter": click.option(
+        "--delimiter", metavar="C", help="The character between a CSV's cells, or tab."
+    ),
+    "decimal": click.option("--decimal", metavar="C", help="A CSV's decimal mark: . or ,"),
+    "encoding": click.option(
+        "--encoding", metavar="NAME", help="A CSV's encoding, if it is not UTF-8."
+    ),
+    "header": click.option(
+        "--header/--no-header", default=None, help="Whether a CSV's first row names the columns."
+    ),
+    "missing": click.option(
+        "--missing",
+        metavar="TOKEN,...",
+        multiple=True,
+        callback=lambda context, option, tokens: tokens or None,
+        help="A CSV's missing cells, in place of NA, NULL and the like.",
+    ),
+}
 READING_FLAGS = [
     label_option,
     click.option(
@@ -30,6 +49,7 @@ READING_FLAGS = [
         multiple=True,
         help="A table's columns whose numbers are categories.",
     ),
+    *DIALECT_FLAGS.values(),
     layer_option,
 ]
 
@@ -40,6 +60,18 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def dialect_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for flag in reversed(DIALECT_FLAGS.values()):
+        command = flag(command)
+    return command
+
+
+def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
+    """Take them out of a command's, and keep those that were given."""
+    return {name: value for name in DIALECT_FLAGS if (value := flags.pop(name)) is not None}
+
+
 def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Take them out of a command's."""
-    return {name: flags.pop(name) for name in ("label", "ignore", "categorical", "layer")}
+    names = ("label", "ignore", "categorical", "layer", *DIALECT_FLAGS)
+    return {name: flags.pop(name) for name in names}

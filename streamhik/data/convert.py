@@ -33,6 +33,11 @@ def convert(
     layer: str | None = None,
     ignore: ColumnList = None,
     categorical: ColumnList = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    missing: str | Iterable[str] | None = None,
     n_jobs: int | None = None,
 ) -> Store:
     """Convert LIBSVM text, a table or AnnData to a store at `path`, and open it.
@@ -58,6 +63,16 @@ def convert(
         A table's columns to leave out, by name or by number from 1.
     categorical : list, optional
         A table's columns whose numbers are categories.
+    delimiter : str, optional
+        The character between a CSV's cells. By default, a comma, semicolon, tab or bar.
+    decimal : {".", ","}, optional
+        A CSV's decimal mark. By default, as its first rows show.
+    encoding : str, optional
+        A CSV's encoding, such as "cp1252". By default, UTF-8.
+    header : bool, optional
+        Whether a CSV's first row names the columns. By default, as its first rows show.
+    missing : list of str, optional
+        The cells of a CSV that are missing besides empty ones, in place of NA, NULL and the like.
     n_jobs : int, optional
         Threads to use; -1 is every core. By default, `OMP_NUM_THREADS` or every core.
 
@@ -82,6 +97,11 @@ def convert(
         layer=layer,
         ignore=ignore,
         categorical=categorical,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        header=header,
+        missing=missing,
     )
     # Words are numbered as they first appear, which only one writer can know.
     spread = isinstance(source, TextSource) and source.schema.labels != "strings"

@@ -173,7 +173,7 @@ def _is_table(file: InputFile, selection: Selection) -> bool:
     expected = selection.label is not None or (
         selection.like and selection.like.origin != "anndata"
     )
-    named = file.suffix in _TABLE_SUFFIXES
+    named = file.suffix in _TABLE_SUFFIXES or selection.delimiter is not None
     return bool(file.head.strip() and (named or expected) and not has_pairs(file.head))
 
 

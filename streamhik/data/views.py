@@ -39,6 +39,7 @@ class PathOptions(NamedTuple):
     multilabel: bool = False
     label: str | None = None
     like: Columns | None = None  # the training rows' names, to which the features are matched
+    dialect: dict[str, Any] | None = None  # how every view is written, if all are CSV files
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,6 +172,8 @@ def _zarr_array(path: str) -> "zarr.Array | None":
 
 
 def _open(path: str, options: PathOptions) -> View:
+    if options.dialect and (path.endswith((".npy", ".npz")) or _zarr_array(path) is not None):
+        raise StreamhikError(f"--{next(iter(options.dialect))} is for CSV, but {path} is an array")
     if is_npz(path):
         file = NpzFile(path, options.label, options.scratch)
         if len(file.matrices) > 1:
@@ -201,8 +204,8 @@ def _converted(data: object, name: str, options: PathOptions) -> View:
     if isinstance(data, Store):  # whose labels were chosen when it was opened
         name = data.name
         options = options._replace(label=None)
-    like = {"like": options.like} if options.like else {}
-    source = as_source(data, label=options.label, scratch=options.scratch, **like)  # type: ignore[arg-type]
+    selected = ({"like": options.like} if options.like else {}) | (options.dialect or {})
+    source = as_source(data, label=options.label, scratch=options.scratch, **selected)  # type: ignore[arg-type]
     folder = None
     if not isinstance(source, Store) or source.schema.stays_here:
         from streamhik.data.convert import convert

@@ -68,7 +68,6 @@ def test_columns_by_number_where_there_is_no_header(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("x;y\n1,5;a\n2,25;b\n", "line 2: '1,5'.*decimal comma"),
         ('x,y\n"1,5",a\n"2,25",b\n', "line 2: '1,5'.*decimal comma"),
         ("x,y\n1,a\n2,b\n\n3O,a\n", "line 5: '3O' is not a number"),
         pytest.param("x,y\n" + "1,a\n" * 30_000 + "3O,a\n", "line 30002: '3O'", id="late"),

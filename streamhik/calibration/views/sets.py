@@ -36,7 +36,7 @@ def named_views(views: Any) -> list[tuple[str, Any]]:
 def unpacked(views: Any, options: PathOptions) -> Any:
     """One .npz file of several matrices stands for a dict of them."""
     only = views[0] if isinstance(views, list | tuple) and len(views) == 1 else views
-    if not is_npz(only):
+    if not is_npz(only) or options.dialect:  # which is refused when the view is opened
         return views
     file = NpzFile(only, options.label, options.scratch)
     if len(file.matrices) == 1:

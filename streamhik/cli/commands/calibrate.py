@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamhik.cli.common import Result, checkpoint_folder, job_options, warn_if_short
-from streamhik.cli.reading_options import label_option, labels_option
+from streamhik.cli.reading_options import (
+    dialect_flags,
+    dialect_options,
+    label_option,
+    labels_option,
+)
 from streamhik.cli.training_options import class_weights, given_flags, option_flag, weight_pieces
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.svm.options import LOSSES, Options
@@ -68,6 +73,7 @@ if TYPE_CHECKING:
 )
 @label_option
 @labels_option
+@dialect_options
 @click.option("--resume", is_flag=True, help="Go on from the checkpoint that a stopped run left.")
 @click.option("--seed", type=int, default=Options.seed, help="Of the sampled pairs and landmarks.")
 @click.option(
@@ -122,6 +128,7 @@ def calibrate(
         int(template) if template.isdecimal() else template,
         **{name: flags.pop(name) for name in ("combine", "p", "landmarks", "exact")},
     )
+    dialect = dialect_flags(flags)
     options = Options(**flags)
     kernels = [Kernel.parse(spec) for spec in kernel.split(",")]
     outputs = [absolute(path) for path in (out, report, gram) if path is not None]
@@ -144,7 +151,7 @@ def calibrate(
     folder = checkpoint_folder(out, options.scratch)
     job = combination.Job(maps_only, report is not None, checkpoint=folder, resume=resume)
     combination.check(kernels, settings, options, job, given_flags())
-    reading = PathOptions(threads, options.scratch, label=label)
+    reading = PathOptions(threads, options.scratch, label=label, dialect=dialect)
     given = unpacked(list(views), reading)
     checked_template(settings.template, len(paired(kernels, list(given))[0]))
     weights = None if sample_weight is None else weight_pieces(sample_weight)

@@ -15,7 +15,7 @@ from streamhik.cli.common import (
     output_options,
     threads_option,
 )
-from streamhik.cli.reading_options import layer_option
+from streamhik.cli.reading_options import dialect_flags, dialect_options, layer_option
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.printable import printable
 
@@ -43,6 +43,7 @@ _CREATOR = "streamhik explain"  # in a picture's metadata, to know it again
 )
 @click.option("--label", "column", metavar="COLUMN", help="The column of labels, for those.")
 @click.option("--overwrite", is_flag=True, help="Replace a FILE even if it is not such a plot.")
+@dialect_options
 @layer_option
 @threads_option
 @output_options
@@ -68,6 +69,9 @@ def explain(
     from streamhik.svm.models.model_file import read_model
     from streamhik.svm.models.scoring import open_for, scoring_map, tally_block
 
+    dialect = dialect_flags(judging)
+    if data is None and dialect:
+        raise click.UsageError(f"--{next(iter(dialect))} needs DATA")
     if data is None and (row, layer) != (None, None):
         raise click.UsageError(f"--{'layer' if row is None else 'row'} needs DATA")
     judged = {flag[5:].replace("_", "-"): file for flag, file in judging.items() if file}
@@ -87,7 +91,7 @@ def explain(
     fields: dict[str, Any] = {}
     os.environ["MPLBACKEND"] = "agg"  # files only, even where there is a screen
     if judged:
-        source = open_for(model, data, label=column, layer=layer)
+        source = open_for(model, data, label=column, layer=layer, **dialect)
         hits = reduce(add, scoring_map(tally_block, model, source, choose_threads(threads)))
         assert isinstance(hits, Hits)
         for kind, file in judged.items():
@@ -95,7 +99,7 @@ def explain(
     if data is None or (judged and row is None):
         heading, listed = "influence", explanation.top_features(model, top, label)
     else:
-        block = explanation.row_of(open_for(model, data, layer=layer), row or 0)
+        block = explanation.row_of(open_for(model, data, layer=layer, **dialect), row or 0)
         label, intercept, terms = explanation.contributions(model, block, label)
         score = intercept + sum(term for _, term in terms)
         fields = {"score": score, "intercept": intercept}

@@ -2,12 +2,18 @@
 
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from streamhik.cli.common import COUNT, Result, job_options, warn_of_one_class
-from streamhik.cli.reading_options import label_option, labels_option, layer_option
+from streamhik.cli.reading_options import (
+    dialect_flags,
+    dialect_options,
+    label_option,
+    labels_option,
+    layer_option,
+)
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
@@ -47,6 +53,7 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
 )
 @label_option
 @labels_option
+@dialect_options
 @layer_option
 @job_options
 def predict(
@@ -66,6 +73,7 @@ def predict(
     labels_file: str | None,
     layer: str | None,
     threads: int | None,
+    **flags: Any,
 ) -> Result:
     """Write a predicted label for each row of DATA to OUTPUT ('-': standard output).
 
@@ -90,6 +98,7 @@ def predict(
         raise click.UsageError("give --top or --threshold, not both")
     columns = "scores" if scores else "probabilities" if probabilities or b else None
     executor, budget = choose_executor(threads), Budget(memory) if memory else None
+    dialect = dialect_flags(flags)
     if kind_of(path) == "calibration":
         from streamhik.calibration.learning import allowance, calibration_file
         from streamhik.calibration.views.sets import single_labels
@@ -105,7 +114,9 @@ def predict(
                 f"{path} holds only maps; calibrate without --maps-only to predict"
             )
         text = _text(calibration.rule, columns, threshold, top)
-        views = calibration.layout.open(list(data), PathOptions(threads, label=label))
+        views = calibration.layout.open(
+            list(data), PathOptions(threads, label=label, dialect=dialect)
+        )
         inputs = [path for view in views for path in view.paths]
         if budget:
             executor, views = allowance.for_scoring(budget, views, calibration.embedding, executor)
@@ -126,6 +137,7 @@ def predict(
             layer=layer,
             row_names=row_names,
             live=live,
+            **dialect,
         )
         inputs = source.paths
         if budget:

@@ -21,6 +21,7 @@ class Columns:
     headerless: int = 0  # how many columns the file has, if numbers stand in for their names
     date_formats: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
+    dialect: dict[str, Any] = field(default_factory=dict)  # what the user said of a CSV's form
 
     @cached_property
     def keys(self) -> list[tuple[str, str | None]]:
@@ -42,7 +43,8 @@ class Columns:
         return NAME_BYTES * self.width
 
     def stored(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+        names = [name for name in self.__dataclass_fields__ if name != "dialect" or self.dialect]
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Columns":
@@ -53,7 +55,7 @@ class Columns:
         return cls(**{**stored, **lists, "values": values})
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.stored()
+        return self.stored() | {"dialect": self.dialect}
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -1,7 +1,9 @@
 """What a user says about how to read the data."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
@@ -45,6 +47,27 @@ class Selection:
     scratch: str | None = None
     memory: int | str | None = None  # the budget, against which categories count
 
+    @property
+    def dialect(self) -> dict[str, Any]:
+        """What the user says of a CSV's form, now or when the model was trained."""
+        given = {name: value for name in DIALECT if (value := getattr(self, name)) is not None}
+        if self.delimiter in ("\\t", "tab"):
+            given["delimiter"] = "\t"
+        if not re.fullmatch(r'[^"\r\n]', str(given.get("delimiter", ","))):
+            raise StreamhikError(f"--delimiter is one character or 'tab', not {self.delimiter!r}")
+        if self.decimal not in (None, ".", ","):
+            raise StreamhikError(f"--decimal is '.' or ',', not {self.decimal!r}")
+        if self.header not in (None, True, False):
+            raise StreamhikError(f"header is True or False, not {self.header!r}")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise StreamhikError(f"--encoding: {self.encoding!r} is no known encoding") from None
+        if self.missing is not None:
+            tokens = ",".join(as_list(self.missing)).split(",")
+            given["missing"] = [token.strip() for token in tokens]
+        return (self.like.dialect if self.like else {}) | given
+
     def only(self, *allowed: str, name: str, kind: str) -> None:
         """Refuse what does not apply to this kind of data."""
         for field, meant_for in _MEANT_FOR.items():
@@ -53,6 +76,16 @@ class Selection:
                 flag = "no-" * (given is False) + field.replace("_", "-")
                 error = NoSuchLabel if field == "label" else StreamhikError
                 raise error(f"--{flag} is for {meant_for}, but {name} is {kind}")
+
+
+def position(headers: Sequence[str], column: str) -> int | None:
+    """By name, by number from 1 or from the end, or by the one name that differs only in case."""
+    if column in headers:
+        return headers.index(column)
+    if re.fullmatch(r"-?\d{1,9}", column) and 0 < abs(number := int(column)) <= len(headers):
+        return number - 1 if number > 0 else len(headers) + number
+    alike = [at for at, name in enumerate(headers) if name.casefold() == column.casefold()]
+    return alike[0] if len(alike) == 1 else None
 
 
 def as_list(columns: ColumnList) -> list[str]:

@@ -1,7 +1,6 @@
 """DuckDB, which reads table files for us: one query at a time, streamed."""
 
 import glob
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -43,20 +42,8 @@ def connected(name: str, columns: int = 1 << 16) -> Iterator[Any]:
 class Unreadable(StreamhikError):
     def __init__(self, name: str, report: str) -> None:
         self.name, self.report = name, report
-        line = re.search(r"CSV Error on Line: (\d+)", report)
-        self.place = f"{name}, line {line[1]}" if line else name
-        if counts := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report):
-            more = "more" if int(counts[2]) > int(counts[1]) else "fewer"
-            cause = f"the row has {more} cells than the table's {counts[1]} columns"
-        elif "not utf-8" in report:
-            cause = "this is not UTF-8 text; save it as UTF-8"
-        elif "unterminated quote" in report:
-            cause = "a quoted cell does not end where its quotes do"
-        elif "sniff" in report:
-            cause = "it is no table; look for an open quote, uneven rows or mixed line ends"
-        else:
-            cause = report.splitlines()[0].partition("Error: ")[2] or report.splitlines()[0]
-        super().__init__(f"{self.place}: {cause}")
+        self.cause = report.splitlines()[0].partition("Error: ")[2] or report.splitlines()[0]
+        super().__init__(f"{name}: {self.cause}")
 
     def __reduce__(self) -> tuple[type["Unreadable"], tuple[str, str]]:
         return Unreadable, (self.name, self.report)

@@ -1,25 +1,39 @@
-"""CSV and TSV files, in the dialect that DuckDB finds."""
+"""CSV and TSV files, whose cells DuckDB parses."""
 
 import csv
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from itertools import islice, takewhile
+from io import StringIO
+from itertools import islice
 from typing import Any
 
-from streamhik.data.names.selection import Selection
+from streamhik.data.names.columns import listed
+from streamhik.data.names.selection import Selection, position
 from streamhik.data.tables import database
-from streamhik.data.tables.cells import MISSING, Cells, Table, not_a_number
+from streamhik.data.tables.cells import (
+    MISSING,
+    NO_NUMBER,
+    Cells,
+    Table,
+    Words,
+    look_like_numbers,
+    not_a_number,
+)
 from streamhik.data.tables.database import call, connected
+from streamhik.data.tables.header import find_header
+from streamhik.data.tables.text import MAX_ROW_BYTES, TOO_LONG, DelimitedText, Row, piped
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError
 
-_TYPES = ["DOUBLE", "TIME", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "VARCHAR"]
-_LONGEST_LINE = 2 << 20
-# The sniffer would guess these from its sample, and then drop or split later rows.
-_FIXED = {"quote": '"', "comment": "", "buffer_size": 2 * _LONGEST_LINE}
-_SAMPLE_CELLS = 1 << 18
+_TYPES = ["TIME", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "VARCHAR"]
+_FIXED = {"quote": '"', "escape": '"', "comment": "", "header": False, "skip": 0}
+_SIZES = {"max_line_size": MAX_ROW_BYTES, "buffer_size": 4 << 20}
+_SAMPLE_CELLS, _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1 << 17, 20_000, 4 << 20
+_NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
+_MOMENT = re.compile(r" *\d+([-/. ]\d+[-/. ]|:)\d")
+_THOUSANDS = re.compile(r" *[-+]?[1-9]\d{0,2}[.,]\d{3} *")
 
 
 class DelimitedTable:
@@ -28,129 +42,202 @@ class DelimitedTable:
     def __init__(self, copy: PlainCopy, selection: Selection) -> None:
         self._copy, self.name = copy, copy.file.name
         self.paths = [] if is_stream(copy.file.url) else [copy.file.url]
-        with connected(self.name) as connection:
-            first = self._first_rows(connection, self._sniff(connection))
-            # A spreadsheet pads its title to the table's width, which makes it look like a header.
-            titles = len([*takewhile(lambda row: _is_title(row, first), first)])
-            if titles:
-                lines = self._line_of(titles, header=False) - 1
-                first = self._first_rows(connection, self._sniff(connection, skip=lines))
-        self.headerless = not self._has_header(first, selection)
-        self._dialect["header"] = not self.headerless
-        numbers = range(1, len(self._types) + 1)
-        self.headers = [*map(str, numbers)] if self.headerless else [*map(str.strip, first[0])]
+        given = selection.dialect
+        self._text = DelimitedText(copy, given.get("delimiter"), given.get("encoding"))
+        rows = self._past_header(self._sample(), selection)
+        self._missing = ("", *given["missing"]) if "missing" in given else MISSING
+        # A blank may follow each delimiter.
+        self._gaps = [pad + text for text in (*self._missing, *NO_NUMBER) for pad in ("", " ")]
+        cells = [[row.cells[at] for row in rows] for at in range(len(self.headers))]
+        gaps = set(self._gaps)
+        columns = [[cell for cell in dict.fromkeys(each) if cell not in gaps] for each in cells]
+        self._decimal = given.get("decimal") or _decimal_of(columns, self._text.delimiter)
+        self._types = ["DOUBLE" if self._holds_numbers(each) else "VARCHAR" for each in columns]
+        self._formats: dict[str, str] = {}
+        self._find_dates(columns)
+        self._settle_dates(columns, selection)
         self.textual = [kind == "VARCHAR" for kind in self._types]
         self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(self._types)
-        self._settle_dates(first[not self.headerless :], selection)
+        if "missing" not in given and not selection.like:
+            self._warn_of_lost_class(cells, selection)
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
         words = [as_words.get(at, True) or textual for at, textual in enumerate(self.textual)]
         types = {f"c{at}": "VARCHAR" if words[at] else t for at, t in enumerate(self._types)}
-        fields = ", ".join(
-            database.selected(f"c{at}", self._types[at], words[at]) for at in as_words
-        )
-        source = self._call(columns=types, nullstr=MISSING, **self._dialect)
+        fields = {at: database.selected(f"c{at}", self._types[at], words[at]) for at in as_words}
+        gaps = self._gaps
+        if any(words[at] for at in as_words):  # "None" is a word, and `nullstr` is for all columns
+            gaps = [gap for gap in gaps if gap.strip() in self._missing]
+            for at in as_words:
+                if types[f"c{at}"] == "DOUBLE":
+                    types[f"c{at}"] = "VARCHAR"
+                    fields[at] = _number(f"c{at}", self._decimal)
+        options: dict[str, Any] = {
+            "columns": types,
+            "delim": self._text.delimiter,
+            "decimal_separator": self._decimal,
+            "nullstr": [gap for gap in gaps if self._text.delimiter not in gap],
+            "auto_detect": False,
+        }
         try:
-            with connected(self.name, len(types)) as connection:
-                yield from database.batches_of(connection, f"SELECT {fields} FROM {source}", rows)
+            with (
+                piped(self._text.blocks(self._start)) as path,
+                connected(self.name, len(types)) as connection,
+            ):
+                source = call("read_csv", path, **options, **self._formats, **_FIXED, **_SIZES)
+                query = f"SELECT {', '.join(fields.values())} FROM {source}"
+                for batch in database.batches_of(connection, query, rows):
+                    yield [
+                        cells._replace(missing=self._missing) if isinstance(cells, Words) else cells
+                        for cells in batch
+                    ]
             self._copy.file.require_unchanged()
         except database.Unreadable as error:
-            cell = re.search(r'converting column "c(\d+)"[^"]*"(.*?)" (to|accord|\()', error.report)
-            if not cell:
-                raise
-            cause = not_a_number(cell[2], self.headers[int(cell[1])])
-            raise StreamhikError(f"{error.place}: {cause}") from None
+            raise self._explained(error) from None
 
     def split(self, rows: int) -> list[Table]:
         return [self]
 
     def place(self, row: int) -> str:
-        return f"line {self._line_of(row, not self.headerless)}"
+        rows = (each for each in self._text.rows(self._start) if each.cells or not self.headers[1:])
+        return f"line {next(islice(rows, row, None)).line}"
 
-    def _sniff(self, connection: Any, **known: object) -> dict[str, Any]:
-        """One uneven row can pass for another dialect, and a title for an uneven row."""
-        options = {"nullstr": MISSING, "auto_type_candidates": _TYPES, **_FIXED, **known}
-        guesses, failure = [], None
-        for lenient in (True, False):
-            sniff = call("sniff_csv", self._copy.path, ignore_errors=lenient, **options)
-            try:
-                found = connection.sql(f"FROM {sniff}")
-                guesses.append(dict(zip(found.columns, found.fetchall()[0], strict=True)))
-            except Exception as error:
-                failure = error
-        if failure and not any(len(each["Columns"]) > 1 for each in guesses):
-            raise failure
-        best = max(guesses, key=lambda each: len(each["Columns"]))
-        self._types: list[str] = [column["type"] for column in best["Columns"]]
-        self._dialect: dict[str, Any] = {
-            "delim": best["Delimiter"],
-            "escape": "\\" if best["Escape"] == "\\" else '"',
-            "skip": best["SkipRows"],
-            "header": best["HasHeader"],
-        }
-        formats = {"dateformat": best["DateFormat"], "timestampformat": best["TimestampFormat"]}
-        self._dialect |= {key: form for key, form in formats.items() if _is_local(form)}
-        return self._dialect
+    def _sample(self) -> list[Row]:
+        rows = []
+        cells = characters = 0
+        for row in self._text.rows():
+            rows += [row] if row.cells else []
+            cells += len(row.cells)
+            characters += sum(map(len, row.cells))
+            enough = cells > _SAMPLE_CELLS or characters > _SAMPLE_CHARACTERS
+            if len(rows) >= (5 if enough else _SAMPLE_ROWS):
+                break
+        if not rows:
+            raise StreamhikError(f"{self.name} is empty: it has no rows")
+        return rows
 
-    def _first_rows(self, connection: Any, dialect: dict[str, Any]) -> list[list[str]]:
-        """As they are written, since DuckDB renames a header's repeated and empty names."""
-        types = {f"c{at}": "VARCHAR" for at in range(len(self._types))}
-        source = self._call(columns=types, **{**dialect, "header": False})
-        rows = connection.sql(f"FROM {source} LIMIT {_SAMPLE_CELLS // len(types) + 2}").fetchall()
-        return [[cell or "" for cell in row] for row in rows]
+    def _past_header(self, rows: list[Row], selection: Selection) -> list[Row]:
+        at = find_header(self._text, rows, selection)
+        self.headerless = at is None
+        if at is None:
+            self.headers = [str(n + 1) for n in range(len(rows[0].cells))]
+            self._start = rows[0].line
+        else:
+            line, names = rows[at]
+            self.headers = [name.strip() for name in names]
+            self._start = line + 1 + sum(name.count("\n") for name in names)
+            rows = rows[at + 1 :]
+        for row in rows:
+            self._require_width(row)
+        return rows
 
-    def _call(self, **options: object) -> str:
-        fixed = {**_FIXED, "auto_detect": False, "hive_partitioning": False}
-        return call("read_csv", self._copy.path, **options, **fixed)
+    def _require_width(self, row: Row) -> None:
+        width = len(self.headers)
+        if len(row.cells) < width or any(row.cells[width:]):
+            more = "more" if len(row.cells) > width else "fewer"
+            raise self._text.error(
+                row.line,
+                f"the row has {more} cells than the table's {width} columns; mend it, look for an"
+                f" open quote, or give --delimiter if that is not {self._text.delimiter!r}",
+            )
 
-    def _has_header(self, first: list[list[str]], selection: Selection) -> bool:
-        if not first:
-            return False
-        if len(first[0]) > 2 and first[0] == list(map(str, range(len(first[0])))):
-            return True  # as pandas writes unnamed columns
-        if set(self._types) != {"VARCHAR"}:
-            return self._dialect["header"]
-        # Among words the sniffer cannot tell, but a row's label comes again, and a name does not.
-        if selection.like:
-            return not selection.like.headerless
-        at = int(label) if re.fullmatch(r"-?\d{1,9}", label := str(selection.label)) else 0
-        if not 0 < abs(at) <= len(first[0]):
-            return True
-        labels = [row[at - (at > 0)] for row in first]
-        return labels[0] not in labels[1:]
+    def _explained(self, error: database.Unreadable) -> StreamhikError:
+        """DuckDB's line is a count of rows and empty lines, however many lines a row has."""
+        if cell := re.search(r"no number in c(\d+): (\w*)", error.report):
+            at = int(cell[1])
+            text = bytes.fromhex(cell[2]).decode().strip()
+            rows = self._text.rows(self._start)
+            lines = (row.line for row in rows if row.cells[at:] and row.cells[at].strip() == text)
+            return self._text.error(next(lines, self._start), not_a_number(text, self.headers[at]))
+        count = re.search(r"CSV Error on Line: (\d+)", error.report)
+        row = count and next(islice(self._text.rows(self._start), int(count[1]) - 1, None), None)
+        if not row:
+            return error
+        if "Maximum line size" in error.report:
+            return self._text.error(row.line, TOO_LONG)
+        if "unterminated quote" in error.report:
+            return self._text.error(row.line, "a quoted cell does not end where its quotes do")
+        self._require_width(row)
+        if column := re.search(r'converting column "c(\d+)"', error.report):
+            at = int(column[1])
+            return self._text.error(row.line, not_a_number(row.cells[at], self.headers[at]))
+        return self._text.error(row.line, error.cause)
 
-    def _settle_dates(self, rows: list[list[str]], selection: Selection) -> None:
+    def _holds_numbers(self, column: list[str]) -> bool:
+        """Other columns are read as words, and there a number would have a decimal point."""
+        if self._decimal == ",":
+            return not column or look_like_numbers({cell.strip() for cell in column}, False)
+        return all(map(_NUMBER.fullmatch, column))
+
+    def _warn_of_lost_class(self, cells: list[list[str]], selection: Selection) -> None:
+        at = position(self.headers, "label" if selection.label is None else str(selection.label))
+        if at is not None and self.textual[at] and (lost := {*cells[at]} & {*MISSING} - {""}):
+            warnings.warn(
+                f"{self.name}: the label {listed(sorted(lost))} is taken for a missing one; if it"
+                " is a class, give --missing ''",
+                stacklevel=1,
+            )
+
+    def _find_dates(self, columns: list[list[str]]) -> None:
+        dated = [at for at, each in enumerate(columns) if each and all(map(_MOMENT.match, each))]
+        if not dated:
+            return
+        sample = StringIO()
+        csv.writer(sample, lineterminator="\n").writerows(
+            [columns[at][n % len(columns[at])] for at in dated]
+            for n in range(max(len(columns[at]) for at in dated))
+        )
+        with piped([sample.getvalue()]) as path, connected(self.name) as connection:
+            sniff = call("sniff_csv", path, delim=",", auto_type_candidates=_TYPES, **_FIXED)
+            query = f"SELECT Columns, DateFormat, TimestampFormat FROM {sniff}"
+            found, *forms = connection.sql(query).fetchall()[0]
+        formats = zip(("dateformat", "timestampformat"), forms, strict=True)
+        self._formats = {key: form for key, form in formats if _is_local(form)}
+        for at, column in zip(dated, found, strict=True):
+            kind = column["type"]
+            key = "dateformat" if kind == "DATE" else "timestampformat"
+            if kind.startswith(("DATE", "TIMESTAMP")) and key not in self._formats:
+                # A narrower type would drop a later row's time of day or offset.
+                kind = "VARCHAR" if "timestampformat" in self._formats else "TIMESTAMPTZ"
+            self._types[at] = kind
+
+    def _settle_dates(self, columns: list[list[str]], selection: Selection) -> None:
         """01/02/2024 is read as the training data's dates were, or else with a warning."""
         known = selection.like.date_formats if selection.like else ()
-        keys = [key for key in ("dateformat", "timestampformat") if key in self._dialect]
         dates = [at for at, kind in enumerate(self._types) if kind in ("DATE", "TIMESTAMP")]
-        starts = (re.match(r"\s*(\d+)\D(\d+)", row[at]) for row in rows for at in dates)
+        starts = (re.match(r"\s*(\d+)\D(\d+)", cell) for at in dates for cell in columns[at])
         if all(max(int(start[1]), int(start[2])) <= 12 for start in starts if start):
-            for key in keys:
-                form = self._dialect[key]
+            for key, form in self._formats.items():
                 other = re.sub("%[dm]", lambda part: "%m" if part[0] == "%d" else "%d", form)
                 if other in known:
-                    self._dialect[key] = other
+                    self._formats[key] = other
                 elif form not in known:
                     warnings.warn(
                         f"{self.name}: its first dates do not tell days from months, and are read"
                         f" as {form}; write them as 2024-01-31 to be sure",
                         stacklevel=1,
                     )
-        self.date_formats = tuple(self._dialect[key] for key in keys)
-
-    def _line_of(self, row: int, header: bool) -> int:
-        with open(self._copy.path, encoding="utf-8-sig", errors="replace", newline="") as file:
-            skip = self._dialect["skip"]
-            records = csv.reader(islice(file, skip, None), delimiter=self._dialect["delim"][0])
-            next(islice(filter(None, records), row + header, None), None)
-            return skip + records.line_num
+        self.date_formats = tuple(self._formats.values())
 
 
-def _is_title(row: list[str], rows: list[list[str]]) -> bool:
-    """Whether a row has nothing past its first cell, in a table where some have."""
-    alone = not any(row[1:]) and not re.fullmatch(r"[-+.\d]+", row[0])
-    return alone and any(any(each[1:]) for each in rows)
+def _number(column: str, decimal: str) -> str:
+    """As SQL, from a column of text."""
+    text = column if decimal == "." else f"replace(replace({column}, '.', '!'), ',', '.')"
+    gap = f"{column} IS NULL OR list_contains({database.literal(('', *NO_NUMBER))}, trim({column}))"
+    refusal = f"error('no number in {column}: ' || hex({column}))"
+    return f"coalesce(try_cast({text} AS DOUBLE), if({gap}, 'NaN'::DOUBLE, {refusal}))"
+
+
+def _decimal_of(columns: list[list[str]], delimiter: str) -> str:
+    """A comma, if the columns of numbers have no other mark. 1,234 and 1.234 tell nothing."""
+    if delimiter == ",":
+        return "."
+    marks: set[str] = set()
+    for column in columns:
+        numbers = [cell for cell in column if _NUMBER.fullmatch(cell.replace(",", "."))]
+        if 2 * len(numbers) > len(column):
+            marks.update(*(cell for cell in numbers if not _THOUSANDS.fullmatch(cell)))
+    return "," if "," in marks and "." not in marks else "."
 
 
 def _is_local(form: str | None) -> bool:

@@ -7,7 +7,7 @@ from contextlib import closing
 from streamhik.data.labels import is_padded
 from streamhik.data.names.columns import NAME_BYTES, Columns, listed
 from streamhik.data.names.matching import excused, listed_in
-from streamhik.data.names.selection import ColumnList, NoSuchLabel, Selection, as_list
+from streamhik.data.names.selection import ColumnList, NoSuchLabel, Selection, as_list, position
 from streamhik.data.names.spelling import TRUTHS, meaning
 from streamhik.data.tables.cells import Table, Words, look_like_numbers
 from streamhik.data.tables.frame import FrameTable
@@ -53,6 +53,7 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
         headerless=len(as_written(first).headers) * first.headerless,
         date_formats=first.date_formats,
         ignored=tuple(sorted(ignored)),
+        dialect=selection.dialect,
     )
 
 
@@ -107,19 +108,18 @@ def _sample(tables: Sequence[Table], name: str) -> set[str]:
 
 
 def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
-    """A number that is no name counts from 1, or from the end if it is negative."""
     headers, names = table.headers, []
     numbered = as_written(table).headers
     for text in as_list(given):
         for each in [text] if text in headers else map(str.strip, text.split(",")):
-            number = int(each) if re.fullmatch(r"-?\d{1,9}", each) else 0
-            if each not in headers and not 0 < abs(number) <= len(numbered):
-                has = f"no header, so give a number from 1 to {len(numbered)}"
+            among = numbered if re.fullmatch(r"-?\d+", each) and each not in headers else headers
+            if (at := position(among, each)) is None:
+                has = f"no header, so give a number from 1 to {len(numbered)}, or --header"
                 raise (NoSuchLabel if flag == "label" else StreamhikError)(
                     f"--{flag}: {table.name} has no column {each!r}; it has"
                     f" {has if table.headerless else listed(headers, 20)}"
                 )
-            names.append(each if each in headers else numbered[number - (number > 0)])
+            names.append(among[at])
     return names
 
 
