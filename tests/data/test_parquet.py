@@ -164,3 +164,16 @@ def test_categories_are_refused_as_soon_as_they_pass_the_budget(tmp_path):
     pq.write_table(pa.table({"id": ids, "label": np.arange(len(ids)) % 2}), tmp_path / "a")
     with pytest.raises(StreamhikError, match=r"distinct words, all that 380.*most are in 'id'"):
         invoke("train", tmp_path / "a", tmp_path / "model", "--memory", "380MB")
+
+
+def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"a": [1, 2], "note": ["x", "x" * 2_000_001]}), path)
+    with pytest.raises(StreamhikError, match="row 1: the cell in 'note' passes the limit"):
+        read(path)
+    assert read(path, ignore="note")[0] == [{0: 1}, {0: 2}]
+    with pytest.raises(StreamhikError, match=r"cut: .*Parquet"):
+        read(saved(tmp_path / "cut", path.read_bytes()[:-9]))
+    monkeypatch.setattr("streamhik.data.tables.parquet.MAX_COLUMNS", 1)
+    with pytest.raises(StreamhikError, match="has 2 columns, and the limit is 1"):
+        read(path)

@@ -6,9 +6,13 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any
 
+import numpy as np
+
 from streamhik.data.tables import database
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
 from streamhik.data.tables.database import call, connected
+from streamhik.data.tables.partitions import rows_in
+from streamhik.data.tables.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError
@@ -69,11 +73,19 @@ class ParquetTable(_TypedTable):
         self.name = plain.file.name
         self.paths = [] if is_stream(plain.file.url) else [plain.file.url]
         with connected(self.name) as connection:
-            from pyarrow import parquet, system_memory_pool
+            from pyarrow import ArrowException, parquet, system_memory_pool
 
-            types = connection.sql(f"FROM {self._call()}").types
             reader = parquet.ParquetReader(system_memory_pool())
-            reader.open(plain.path)
+            try:
+                reader.open(plain.path)
+            except ArrowException as error:
+                raise database.Unreadable(self.name, str(error)) from None
+            if (count := len(reader.schema_arrow)) > MAX_COLUMNS:
+                raise StreamhikError(
+                    f"{self.name} has {count:,} columns, and the limit is {MAX_COLUMNS:,}; wider"
+                    " data can be LIBSVM text or AnnData"
+                )
+            types = connection.sql(f"FROM {self._call()}").types
         self._describe(reader.schema_arrow, types)
         footer = reader.metadata
         self.size = footer.num_rows
@@ -83,8 +95,22 @@ class ParquetTable(_TypedTable):
         self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(types) + pages
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
-        yield from super().batches(as_words, rows)
+        start = 0
+        for batch in super().batches(as_words, rows):
+            for at, cells in zip(as_words, batch, strict=True):
+                if isinstance(cells, Words):
+                    self._require_short(cells, self.headers[at], start)
+            yield batch
+            start += rows_in(batch)
         self._copy.file.require_unchanged()
+
+    def _require_short(self, cells: Words, column: str, start: int) -> None:
+        if max(map(len, cells.texts), default=0) > MAX_ROW_BYTES:
+            long = np.array([len(text) > MAX_ROW_BYTES for text in cells.texts])[cells.codes]
+            raise StreamhikError(
+                f"{self.name}, {self.place(start + int(long.argmax()))}: the cell in {column!r}"
+                f" passes the limit of {MAX_ROW_BYTES:,} characters"
+            )
 
     def split(self, rows: int) -> list[Table]:
         if not self._copy.is_direct or not self.size:  # each part would fetch the whole file
