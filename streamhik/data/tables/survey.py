@@ -1,8 +1,9 @@
 """Which columns of some tables are features, and which values their categories have."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
+from itertools import takewhile
 
 from streamhik.data.labels import is_padded
 from streamhik.data.names.columns import NAME_BYTES, Columns, listed
@@ -91,15 +92,15 @@ def ignored_in(table: Table, selection: Selection) -> set[str]:
 
 
 def holds_words(tables: Sequence[Table], name: str, dates_are_numbers: bool) -> bool:
-    texts = _sample(tables, name)
+    textual = takewhile(lambda table: table.textual[table.headers.index(name)], tables)
+    texts = _sample(textual, name)
     return bool(texts) and not look_like_numbers(texts, dates_are_numbers)
 
 
-def _sample(tables: Sequence[Table], name: str) -> set[str]:
-    """The first cells that are not empty, if the column is text."""
+def _sample(tables: Iterable[Table], name: str) -> set[str]:
+    """The first cells that are not empty, as they are written."""
     for table in tables:
-        if not table.textual[at := table.headers.index(name)]:
-            break
+        at = table.headers.index(name)
         with closing(table.batches({at: True}, _SAMPLE_ROWS)) as batches:  # type: ignore[type-var]
             for (cells,) in batches:
                 if texts := _texts(cells):
