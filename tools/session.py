@@ -57,11 +57,11 @@ class Session:
                 print(f"  {name}: {took:.1f} s", file=sys.stderr)
         return results
 
-    def publish(self, name: str, markdown: str, page: str = "benchmarks.md") -> None:
+    def publish(self, name: str, markdown: str) -> None:
         markdown += f"\n\nMeasured on {harness.machine()}."
         print(markdown, flush=True)
         if self.publishing:
-            harness.publish(page, name, markdown)
+            harness.publish("benchmarks.md", name, markdown)
 
     def image(self, name: str) -> Path:
         """Where a plot goes."""

@@ -16,7 +16,6 @@ from tools.corpora.real import corpus
 from tools.harness import table
 from tools.session import command
 
-PAGE = "calibration-results.md"
 FASHION_VIEWS = {"pixels": "hik", "thumbnail": "rbf", "edges": "exp_chi2"}
 STEP_HEADER = ["Step", "Seconds", "Peak MB", "Result"]
 SYNTHETIC_VIEWS = {"counts": "hik", "points": "rbf", "shares": "exp_chi2"}
@@ -64,7 +63,7 @@ def blocks(session):
             [job, f"{1e3 * ours:.0f}", peer, f"{1e3 * theirs:.0f}", f"{theirs / ours:.1f}x"]
         )
     header = [f"{rows:,} x {rows:,} entries", "ms", "Peer", "Peer's ms", "Speed-up"]
-    session.publish("blocks", table(header, lines), PAGE)
+    session.publish("blocks", table(header, lines))
 
 
 def fashion_images(split, rows):
@@ -110,7 +109,7 @@ def fashion(session):
         use, scored = measured("`predict`", "predict", *test, f"{folder}/m", f"{folder}/out")
     fit.append(f"{rows**2:,} entries a kernel, {outcome(found)}, gap {found['gap']:.1e}")
     use.append(f"{scored['accuracy']:.1%} of {scored['rows']:,} test rows")
-    session.publish("fashion", table(STEP_HEADER, [fit, use]), PAGE)
+    session.publish("calibrate", table(STEP_HEADER, [fit, use]))
 
 
 def outcome(found):
@@ -141,7 +140,7 @@ def million(session):
         flags = ["--kernel", ",".join(SYNTHETIC_VIEWS.values()), "--sampled", "--maps-only"]
         step = f"`calibrate --maps-only`, {rows:,} rows"
         line, found = measured(step, "calibrate", *views, f"{folder}/m", *flags)
-    session.publish("million", table(STEP_HEADER, [[*line, outcome(found)]]), PAGE)
+    session.publish("million", table(STEP_HEADER, [[*line, outcome(found)]]))
 
 
 def landmarks(session):
@@ -162,4 +161,4 @@ def landmarks(session):
             [f"{rows:,}", model.template_, f"{ours.mean():.1f}", f"{theirs.mean():.1f}", difference]
         )
     header = ["Training rows", "Template", "1,000 landmarks, %", "LIBSVM, %", "Difference"]
-    session.publish("landmarks", table(header, lines), PAGE)
+    session.publish("landmarks", table(header, lines))

@@ -13,7 +13,6 @@ from tools.corpora.cache import cached
 from tools.harness import run, table
 from tools.session import Session, command, idle_cluster, megabytes, work_folder
 
-PAGE = "calibration-results.md"
 _ROWS, _COLUMNS, _ROW_VALUES = 200_000, 10_000, 100
 _SUMMARIZE = """
 import sys, time, streamhik
@@ -69,7 +68,7 @@ def rows(session: Session) -> None:
         took, peak = calibrated([_view(0, few)], "450MB")
         lines.append(["`calibrate --memory 450MB`, one view", f"{took:.1f}", "", "", peak, ""])
     header = ["Job", f"{few:,} rows, s", f"{many:,} rows, s", "Ratio", "Peak MB", "With more rows"]
-    session.publish("growth", table(header, lines), PAGE)
+    session.publish("growth", table(header, lines))
 
 
 def workers(session: Session) -> None:
@@ -87,7 +86,7 @@ def workers(session: Session) -> None:
         )
     header = ["Rows", "Workers", "Seconds", "Client's peak MB", "Client's traffic, MB"]
     speedup = f"Two workers are {seconds[1] / seconds[2]:.2f}x as fast as one."
-    session.publish("shared", f"{table(header, lines)}\n\n{speedup}", PAGE)
+    session.publish("shared", f"{table(header, lines)}\n\n{speedup}")
 
 
 def _view(seed: int, rows: int) -> Path:

@@ -46,7 +46,7 @@ def speedup(session: Session) -> None:
         rows.append([name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x"])
     header = ["Job", "One worker, s", "Two workers, s", "Speed-up"]
     note = f"\n\nMedians of {session.runs} runs. The client and the scheduler share these cores."
-    session.publish("speedup", table(header, rows) + note, page="cluster.md")
+    session.publish("speedup", table(header, rows) + note)
 
 
 def _jobs(stride: int, folder: Path) -> dict[str, tuple]:

@@ -84,4 +84,4 @@ def main(session: Session) -> None:
         f"takes {stored / 1e6:,.0f} MB. With {COPIES} times the rows, the peak changes by "
         f"{growth:+.1%}."
     )
-    session.publish("convert", markdown, page="data.md")
+    session.publish("convert", markdown)

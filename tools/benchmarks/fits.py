@@ -48,7 +48,7 @@ def rounds(session: Session) -> None:
     header += ["Other stages, s", "Seconds", "Runs"]
     ratio = seconds(on_lines["1"]) / seconds(on_lines["2"])
     note = f"\n\nOn the line corpus, two workers are {ratio:.2f}x as fast as one."
-    session.publish("rounds", table(header, rows) + note, page="cluster.md")
+    session.publish("rounds", table(header, rows) + note)
 
 
 def gain(session: Session) -> None:
@@ -68,7 +68,7 @@ def gain(session: Session) -> None:
         runs = min(len(fits["none"]), len(fits["2"]))
         rows.append([title, f"{here:.2f}", f"{there:.2f}", f"{there / here:.2f}x", runs])
     header = ["Data", "No cluster, s", "Two workers, s", "Time over no cluster's", "Runs"]
-    session.publish("gain", table(header, rows), page="cluster.md")
+    session.publish("gain", table(header, rows))
 
 
 @cache  # `rounds` and `gain` share these fits

@@ -37,7 +37,7 @@ def main(session: Session) -> None:
         rows.append([kind, *times, growth[0], megabytes(one), megabytes(many), growth[1]])
     more = f"{COPIES}x the rows"
     header = ["Input", "Seconds", more, "Ratio", "Peak MB", more, "Change"]
-    session.publish("formats", table(header, rows), page="data.md")
+    session.publish("formats", table(header, rows))
 
 
 def _convert(path: Path, label: str, store: Path) -> Run:
