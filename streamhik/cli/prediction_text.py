@@ -2,7 +2,6 @@
 
 import json
 import re
-import warnings
 from collections.abc import Generator, Iterable
 from itertools import islice
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from streamhik.cli.common import Result
 from streamhik.data.blocks import Block
+from streamhik.runtime.errors import warn
 from streamhik.runtime.printable import UNPRINTABLE, printable
 from streamhik.svm.metrics.rule import Rule, label_text
 from streamhik.svm.metrics.tally import PLACES, Errors, Hits, Tally, tally_of
@@ -133,7 +133,7 @@ def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
         fields: dict[str, object] = {"rows": rows, "r2" if rule.regression else "accuracy": None}
         if total is None or not total.unknown:
             return Result(fields, f"Predicted {rows:,} unlabelled rows")
-        warnings.warn(rule.unmatched(min(total.unknown_names)), stacklevel=1)
+        warn(rule.unmatched(min(total.unknown_names)))
         return Result(fields | {"unknown_labels": total.unknown}, f"Predicted {rows:,} rows")
     metrics = total.metrics()
     lines = [

@@ -1,7 +1,6 @@
 """Whatever a user gives as data, to a source of blocks."""
 
 import os
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +21,7 @@ from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
 from streamhik.files.inputs import InputFile, PlainCopy, expand, locate, require_no_log
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _SPREADSHEETS = (".xls", ".xlsx", ".ods")
@@ -158,9 +157,8 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
     kind = "LIBSVM text" if first.head.strip() else "empty"
     selection.only("multilabel", name=first.name, kind=kind)
     if columns := partition_of(first.name, inputs, selection):
-        warnings.warn(
+        warn(
             f"{first.name} is {kind}, so its folders' names ({listed(columns)}) are no features",
-            stacklevel=1,
         )
     from streamhik.data.libsvm.text import TextSource
 
