@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
 from streamhik import StreamhikError, convert
@@ -51,17 +52,17 @@ def test_ordinary_forms(file, content, flags):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("a,b,y\n" + "1,2,0\n" * 40 + "1,2,3,0\n" * 90, "line 42: .*more cells.*--delimiter"),
+        ("a,b,y\n" + "1,2,0\n" * 40 + "1,2,3,0\n" * 90, "line 42: .*more cells.*`delimiter"),
         ("1,2,0\n" * 40 + "1,2,0,x\n", "line 41: .*more cells"),
         ("a,y\nu,v\nb,a,y\n" + "1,u,v\n" * 9, "line 3: .*more cells"),
         ("u\n1,2,0\n3,4,1\n", "line 2: .*more cells"),
         ('a,y\n1,"u\nv"\n\n' + "1,u\n" * 21_000 + "1\n", "line 21005: .*fewer cells"),
         ("a,y\n" + "1,u\n" * 21_000 + '1,"u\n2,v\n', "line 21002: a quoted cell"),
-        ("a,y\n" + "1,u\n" * 140_000 + "1,\xe9\n", "line 140002: .*--encoding"),
-        ("3O,2,0\n1,2,1\n", "line 1: .*--header or --no-header"),
-        ("a;y\n1,234;u\n2,345;v\n", "line 2: '1,234'.*--decimal"),
-        ("a;y\n1,5;u\n2,5;v\n1.234;u\n", "line 4: '1.234'.*--decimal"),
-        ("a,y\n1,u\n2,v\n-,u\n", "line 4: '-'.*--missing"),
+        ("a,y\n" + "1,u\n" * 140_000 + "1,\xe9\n", "line 140002: .*`encoding"),
+        ("3O,2,0\n1,2,1\n", "line 1: .*header=True.*header=False"),
+        ("a;y\n1,234;u\n2,345;v\n", "line 2: '1,234'.*`decimal"),
+        ("a;y\n1,5;u\n2,5;v\n1.234;u\n", "line 4: '1.234'.*`decimal"),
+        ("a,y\n1,u\n2,v\n-,u\n", "line 4: '-'.*`missing"),
         ("a,y\n1,u\n2," + "u" * 2_100_000 + "\n", "line 3: .*limit of 2,000,000 bytes"),
         ("1," * 40_000 + "1\n", "line 1: it has 40,001 columns, and the limit is 40,000"),
     ],
@@ -84,9 +85,14 @@ def test_quotes_in_tsv_are_text_unless_the_row_is_quoted_properly(file):
 
 def test_a_class_called_na_and_a_category_called_none(file):
     path = file("a,y\nNone,EU\nsome,NA\nall,AS\n")
-    with pytest.warns(UserWarning, match="'NA'.*--missing"):
+    with pytest.warns(UserWarning, match="'NA'.*`missing"):
         assert read(path, label="y")[1] == ["EU", "", "AS"]
     assert read(path, label="y", missing="") == ([{0: 1}, {2: 1}, {1: 1}], ["EU", "NA", "AS"])
+
+
+def test_a_category_called_na_is_found_in_a_frame(file):
+    like = as_source(file("a,y\nNA,1\nEU,0\n"), label="y", missing="").schema.columns
+    assert read(pd.DataFrame({"a": ["NA", "EU"]}), like=like)[0] == [{1: 1}, {0: 1}]
 
 
 def test_a_model_remembers_the_flags_and_predict_takes_them(file, tmp_path):
@@ -110,7 +116,7 @@ def test_a_header_of_numbers_that_the_model_knows(file):
     "flags", [{"header": False}, {"missing": ""}, {"delimiter": ";"}, {"encoding": "cp1252"}]
 )
 def test_other_data_refuses_the_flags(file, tmp_path, flags):
-    with pytest.raises(StreamhikError, match=f"{next(iter(flags))} is for CSV"):
+    with pytest.raises(StreamhikError, match=f"{next(iter(flags))}.* is for CSV"):
         convert(file("1 1:2\n", "a.svm"), tmp_path / "store", **flags)
 
 

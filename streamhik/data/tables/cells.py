@@ -87,7 +87,7 @@ def not_a_number(text: str, column: str) -> str:
     if _DATE.fullmatch(text):
         advice = "write dates in one form, best as 2024-01-31"
     elif _DRESSED.fullmatch(text) and "," in text:
-        advice = "give --decimal , for a decimal comma, and write no thousands separator"
+        advice = "give --decimal ',' for a decimal comma, and write no thousands separator"
     elif _NUMBER.fullmatch(text):
         advice = "write one decimal mark throughout, which --decimal names"
     else:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from io import StringIO
 from itertools import islice
@@ -25,7 +24,7 @@ from streamhik.data.tables.header import find_header
 from streamhik.data.tables.text import MAX_ROW_BYTES, TOO_LONG, DelimitedText, Row, piped
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 
 _TYPES = ["TIME", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "VARCHAR"]
 _FIXED = {"quote": '"', "escape": '"', "comment": "", "header": False, "skip": 0}
@@ -172,10 +171,9 @@ class DelimitedTable:
     def _warn_of_lost_class(self, cells: list[list[str]], selection: Selection) -> None:
         at = position(self.headers, "label" if selection.label is None else str(selection.label))
         if at is not None and self.textual[at] and (lost := {*cells[at]} & {*MISSING} - {""}):
-            warnings.warn(
+            warn(
                 f"{self.name}: the label {listed(sorted(lost))} is taken for a missing one; if it"
                 " is a class, give --missing ''",
-                stacklevel=1,
             )
 
     def _find_dates(self, columns: list[list[str]]) -> None:
@@ -212,10 +210,9 @@ class DelimitedTable:
                 if other in known:
                     self._formats[key] = other
                 elif form not in known:
-                    warnings.warn(
+                    warn(
                         f"{self.name}: its first dates do not tell days from months, and are read"
                         f" as {form}; write them as 2024-01-31 to be sure",
-                        stacklevel=1,
                     )
         self.date_formats = tuple(self._formats.values())
 

@@ -73,7 +73,8 @@ def _sliced(cells: Cells, rows: slice) -> Cells:
     if not isinstance(cells, Words):
         return cells[rows]
     used, codes = np.unique(cells.codes[rows], return_inverse=True)
-    return Words(codes, [cells.texts[code] if code >= 0 else "" for code in used.tolist()])
+    texts = [cells.texts[code] if code >= 0 else "" for code in used.tolist()]
+    return Words(codes, texts, cells.missing)
 
 
 class TableSource:
@@ -142,6 +143,8 @@ class TableSource:
         for at, (name, cells) in enumerate(zip(self._names, batch, strict=False)):
             if name in self._columns.values:
                 assert isinstance(cells, Words)
+                if "missing" in self._columns.dialect:  # so NA may be a value, in a frame too
+                    cells = cells._replace(missing=("",))
                 found = [self._ids.get((name, text), -1) for text in cells.cleaned()]
                 ids[at] = np.array(found, np.int32)[cells.codes]
                 values[at] = ids[at] >= 0
