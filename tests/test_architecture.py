@@ -10,7 +10,18 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "streamhik"
 # Within each of these folders, a subfolder may import only those before it.
 ORDERS = {
-    "streamhik": ["runtime", "files", "data", "svm", "calibration", "estimators", "cli"],
+    "streamhik": [
+        "runtime",
+        "files",
+        "data",
+        "features",
+        "solvers",
+        "models",
+        "training",
+        "calibration",
+        "estimators",
+        "cli",
+    ],
     "streamhik.calibration": ["views", "gram", "matching", "learning"],
 }
 MAX_MODULES = 12
@@ -107,17 +118,20 @@ def test_the_package_keeps_the_rule(rule):
 @pytest.mark.parametrize(
     ("broken", "files"),
     [
-        (None, {"svm/a": "from streamhik.data.b import f", "data/b": "import os"}),
+        (None, {"models/a": "from streamhik.data.b import f", "data/b": "import os"}),
         (None, {f"data/m{n}": "" for n in range(MAX_MODULES)} | {"data/__init__": ""}),
-        (upward_imports, {"data/a": "def f():\n import streamhik.svm.b", "svm/b": ""}),
+        (upward_imports, {"data/a": "def f():\n import streamhik.models.b", "models/b": ""}),
         (upward_imports, {"data/a": "if TYPE_CHECKING:\n from ..cli import b", "cli/b": ""}),
         (
             upward_imports,
             {"calibration/gram/a": "from ..learning.b import f", "calibration/learning/b": ""},
         ),
         (folders_without_a_place, {"utilities/a": ""}),
-        (module_cycles, {"svm/a": "from streamhik.svm import b", "svm/b": "from .a import f"}),
-        (module_cycles, {"svm/__init__": "from .a import f", "svm/a": "from . import g"}),
+        (
+            module_cycles,
+            {"models/a": "from streamhik.models import b", "models/b": "from .a import f"},
+        ),
+        (module_cycles, {"models/__init__": "from .a import f", "models/a": "from . import g"}),
         (
             folder_cycles,
             {

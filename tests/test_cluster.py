@@ -16,19 +16,19 @@ from sklearn.model_selection import GridSearchCV
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.data.sources import as_source
+from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.cluster import Cluster
-from streamhik.runtime.crew import Crew
 from streamhik.runtime.executor import choose_executor
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.svm.fit import Fit
-from streamhik.svm.options import Options
-from streamhik.svm.placement import shares
-from streamhik.svm.solvers import checkpoint
-from streamhik.svm.training import train
+from streamhik.runtime.worker_group import WorkerGroup
+from streamhik.solvers import checkpoint
+from streamhik.training.fit import Fit
+from streamhik.training.placement import shards as shares
+from streamhik.training.train import train
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
+from tests.reference import at_stage, counts, gram, solve_gram
 from tests.servers import free_port, wait_until
-from tests.svm.reference import at_stage, counts, gram, solve_gram
 
 
 def write_parts(folder, classes, parts=12):
@@ -186,7 +186,7 @@ def test_a_fit_survives_a_worker_that_leaves(tmp_path, how, classes, stage):
 
 def test_a_member_keeps_its_state_through_a_spill_and_a_restart():
     with own_workers(1) as (client, workers, restart):
-        crew = Crew(Cluster(client, ONE_THREAD), list, lambda _: (), 1)
+        crew = WorkerGroup(Cluster(client, ONE_THREAD), list, lambda _: (), 1)
         crew.each(list.append, lambda _: ("kept",), keep="first")
         crew.each(list.append, lambda _: ("since",))
         for _ in list(workers[0].data.fast):
@@ -401,7 +401,7 @@ def test_the_client_hears_how_far_a_worker_is(dask_cluster):
 
     notes = []
     with Client(dask_cluster.address) as client:
-        crew = Crew(Cluster(client, ONE_THREAD), object, lambda _: (), 1)
+        crew = WorkerGroup(Cluster(client, ONE_THREAD), object, lambda _: (), 1)
         with crew.reporting(Listener()):
             crew.each(count, lambda _: ())
     assert "counting, 40%" in notes

@@ -30,7 +30,7 @@ X, Y = histograms()
 MIXED = """
 import numpy
 from streamhik.calibration.matching import search
-from streamhik.svm.streaming.rows import shuffle
+from streamhik.features.cells import shuffle
 shuffle(order := numpy.arange(9, dtype="uint32"), 0)
 print(order, sum(shuffle.stats.cache_hits.values()))
 """
@@ -60,7 +60,7 @@ def test_the_cache_follows_every_source_and_is_never_needed(tmp_path):
 
     order, hits = run()
     assert (hits, run()) == ("0", [order, "1"])
-    with open(package / "svm/options.py", "a") as file:
+    with open(package / "options.py", "a") as file:
         file.write("CONSTANT = 1\n")
     assert run() == [order, "0"]
     for index in package.rglob("*.nbi"):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
+from streamhik.options import Options
 from streamhik.runtime import progress
-from streamhik.svm.options import Options
 from tools.harness import Run, run
 
 
@@ -41,10 +41,10 @@ def probe(
 
 def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     from streamhik.data.sources import as_source
+    from streamhik.models.model_file import write_model
     from streamhik.runtime.executor import choose_executor
-    from streamhik.svm.fit import Fit
-    from streamhik.svm.models.model_file import write_model
-    from streamhik.svm.training import train
+    from streamhik.training.fit import Fit
+    from streamhik.training.train import train
 
     spans: dict[str, tuple[float, float]] = {}
     before = partial(_evict, Path(data), Path(folder)) if evict else lambda: None

@@ -15,7 +15,7 @@ from streamhik.cli.display import stderr_display
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.printable import printable
-from streamhik.svm.certificate import Certificate
+from streamhik.solvers.certificate import Certificate
 
 COUNT = click.IntRange(min=1)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from streamhik.svm.options import REGRESSION_LOSSES
+from streamhik.options import REGRESSION_LOSSES
 
 _LOGISTIC, _SQUARED_HINGE = {"loss": "logistic"}, {"loss": "squared_hinge"}
 # Its primal and dual solvers of one problem are the same to us.

@@ -4,8 +4,8 @@ import json
 import re
 
 from streamhik.files.outputs import HEAD_BYTES
+from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.runtime.printable import printable
-from streamhik.svm.metrics.rule import Rule, label_text
 
 _QUOTED = r'"(?:[^"\\]|\\.)*+"'
 _NUMBER = r"-?(?:[\d.]++(?:e[-+]\d+)?|inf|nan)"

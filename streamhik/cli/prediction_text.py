@@ -10,11 +10,11 @@ import numpy as np
 
 from streamhik.cli.common import Result
 from streamhik.data.blocks import Block
+from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.models.metrics.tally import PLACES, Errors, Hits, Tally, tally_of
+from streamhik.models.model import Model
 from streamhik.runtime.errors import warn
 from streamhik.runtime.printable import UNPRINTABLE, printable
-from streamhik.svm.metrics.rule import Rule, label_text
-from streamhik.svm.metrics.tally import PLACES, Errors, Hits, Tally, tally_of
-from streamhik.svm.models.model import Model
 
 _LISTED_CLASSES = 30
 _ODD_NAME = re.compile(r'^["#]')

@@ -11,15 +11,15 @@ from click.core import ParameterSource
 
 from streamhik.cli import liblinear
 from streamhik.cli.reading_options import READING_FLAGS, reading_flags
+from streamhik.options import TABLE, Options, flag
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.options import TABLE, Options, flag
 
 if TYPE_CHECKING:
     import numpy as np
 
     from streamhik.data.blocks import Source
-    from streamhik.svm.encoding.annotations import Weights
-    from streamhik.svm.models.model import Model
+    from streamhik.models.model import Model
+    from streamhik.solvers.labels.annotations import Weights
 
 _WEIGHTS_A_PIECE = 1 << 16
 
@@ -64,7 +64,7 @@ def open_flags(
     **flags: Any,
 ) -> tuple["Source", Options, "Weights"]:
     from streamhik.data.sources import as_source
-    from streamhik.svm.models.prior import continued_options
+    from streamhik.training.prior import continued_options
 
     selected = reading_flags(flags)
     typed = {name: flags[name] for name in given_flags() & flags.keys()}

@@ -15,18 +15,18 @@ from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
 from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
+from streamhik.models.model import Model
+from streamhik.models.model_file import write_model
+from streamhik.models.scoring import few_rows, open_for, scoring_map
+from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
-from streamhik.svm.encoding.annotations import Weights
-from streamhik.svm.fit import Fit
-from streamhik.svm.models.model import Model
-from streamhik.svm.models.model_file import write_model
-from streamhik.svm.models.prior import Start, continued_options
-from streamhik.svm.models.scoring import few_rows, open_for, scoring_map
-from streamhik.svm.options import Options
-from streamhik.svm.training import train
-from streamhik.svm.tuning.search import tune
+from streamhik.solvers.labels.annotations import Weights
+from streamhik.training.fit import Fit
+from streamhik.training.prior import Start, continued_options
+from streamhik.training.train import train
+from streamhik.training.tuning import tune
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Source
+from streamhik.models.metrics.rule import label_text
+from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.printable import printable
-from streamhik.svm.metrics.rule import label_text
-from streamhik.svm.models.model import Model
 
 
 def scored_classes(model: Model) -> np.ndarray:

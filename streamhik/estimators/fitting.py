@@ -12,9 +12,9 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_random_state
 
+from streamhik.options import REGRESSION_LOSSES, TABLE, Options
 from streamhik.runtime.errors import warn
-from streamhik.svm.certificate import Certificate
-from streamhik.svm.options import REGRESSION_LOSSES, TABLE, Options
+from streamhik.solvers.certificate import Certificate
 
 SCIKIT_LEARN_BYTES = 100 << 20  # what importing it adds to the process, out of `memory`
 _SECTION = re.compile(r"^(\w+)\n-+\n(.*?)(?:\n\n|\Z)", re.MULTILINE | re.DOTALL)  # of numpydoc

@@ -15,12 +15,12 @@ from streamhik.data.labels import as_labels, plain_labels
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.estimators.fitting import documented, is_logistic
+from streamhik.models.metrics.rule import Rule
+from streamhik.models.metrics.tally import marks, truth_of
+from streamhik.models.model import Model
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.metrics.rule import Rule
-from streamhik.svm.metrics.tally import marks, truth_of
-from streamhik.svm.models.model import Model
-from streamhik.svm.models.prior import Start
-from streamhik.svm.options import Options
+from streamhik.training.prior import Start
 
 
 @documented

@@ -10,8 +10,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask, is_frame
 from streamhik.data.names.selection import Selection
+from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.models.model import Model
 
 _SET_BY_US = {"like", "growing", "live", "row_names", "scratch"}
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]

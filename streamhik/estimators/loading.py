@@ -39,7 +39,7 @@ def load(
         return load_calibration(path)
     from streamhik.estimators.hik import HIKClassifier
     from streamhik.estimators.regressor import HIKRegressor
-    from streamhik.svm.models.model_file import read_model
+    from streamhik.models.model_file import read_model
 
     model = read_model(path)
     estimator = HIKRegressor() if model.options.regression else HIKClassifier()

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamhik.estimators.explanation import class_scores, scored_classes
+from streamhik.models.metrics.ranking import Curve
+from streamhik.models.metrics.rule import label_text
+from streamhik.models.metrics.tally import Hits
+from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.printable import printable
-from streamhik.svm.metrics.ranking import Curve
-from streamhik.svm.metrics.rule import label_text
-from streamhik.svm.metrics.tally import Hits
-from streamhik.svm.models.model import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,10 +14,10 @@ from streamhik.data.labels import as_targets
 from streamhik.estimators import inputs
 from streamhik.estimators.additive import AdditiveEstimator
 from streamhik.estimators.fitting import documented
+from streamhik.models.model import Model
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
-from streamhik.svm.models.model import Model
-from streamhik.svm.models.prior import Start
-from streamhik.svm.options import Options
+from streamhik.training.prior import Start
 
 
 @documented

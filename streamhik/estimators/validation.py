@@ -12,8 +12,8 @@ from streamhik.estimators.inputs import READING, checked_weights
 from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import choose_executor
-from streamhik.svm.folds import CrossValidation, Validation, metric_for, stopped_short
-from streamhik.svm.training import train
+from streamhik.training.folds import CrossValidation, Validation, metric_for, stopped_short
+from streamhik.training.train import train
 
 
 def cross_validate(

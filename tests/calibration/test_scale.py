@@ -17,8 +17,8 @@ from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.runtime.budget import RUNTIME
 from streamhik.runtime.memory import parse_memory
 from streamhik.runtime.progress import Bar
-from streamhik.svm import linear
-from streamhik.svm.solvers import checkpoint
+from streamhik.solvers import checkpoint
+from streamhik.training import linear
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke
 

@@ -34,7 +34,7 @@ def test_order_is_kept_over_many_blocks_and_from_a_store(run, model, monkeypatch
     X, y = histograms(rows=2000, seed=5)
     streamhik.convert(write_text("test.svm", X, 2 * y - 1), "test.zarr")
     expected = streamhik.load(model).predict(X)
-    monkeypatch.setattr("streamhik.svm.models.scoring.BLOCK_NNZ", 2048)
+    monkeypatch.setattr("streamhik.models.scoring.BLOCK_NNZ", 2048)
     for data in ("test.svm", "test.zarr"):
         run("predict", data, model, "out")
         np.testing.assert_array_equal(np.loadtxt("out"), expected)

@@ -11,10 +11,10 @@ from sklearn.metrics import ndcg_score, top_k_accuracy_score
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
-from streamhik.svm.models import tables
-from streamhik.svm.models.model_file import read_model
+from streamhik.models import tables
+from streamhik.models.model_file import read_model
 from tests.commands import histograms, running, write_text
-from tests.svm.reference import scores
+from tests.reference import scores
 
 X, Y = histograms(classes=6, noise=0.3)
 

@@ -12,7 +12,7 @@ import pytest
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.cli.commands.train import train
-from streamhik.svm.options import TABLE
+from streamhik.options import TABLE
 from tests.commands import histograms, summary, write_text
 
 

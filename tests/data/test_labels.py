@@ -9,7 +9,7 @@ from streamhik.data.labels import read_labels
 from streamhik.data.names.spelling import ClassIndex
 from streamhik.data.sources import as_source
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.svm.tuning.sample import Sample
+from streamhik.training.sample import Sample
 from tests.commands import invoke
 
 SPELLINGS = {

@@ -8,7 +8,7 @@ import sys
 from streamhik.data.sources import as_source
 from streamhik.files.atomic import atomic_file
 from streamhik.files.temporary import TemporaryFolder
-from streamhik.svm.solvers.checkpoint import discard
+from streamhik.solvers.checkpoint import discard
 
 
 def test_the_copy_of_a_table_has_no_name_to_outlive_a_kill(tmp_path):

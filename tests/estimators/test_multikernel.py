@@ -15,8 +15,8 @@ from sklearn.svm import SVC, LinearSVC
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram
 from streamhik.runtime.threads import Threads
-from streamhik.svm import linear
-from streamhik.svm.streaming.allotment import Allotment
+from streamhik.solvers.streaming.memory_plan import MemoryPlan
+from streamhik.training import linear
 from tests.calibration.reference import labelled_views, write_text
 
 VIEWS, Y = labelled_views(150)
@@ -144,7 +144,7 @@ def test_features_beyond_memory_stream_through_scratch(monkeypatch, tmp_path):
 
     def in_five_blocks(*_, **__):
         sizes = {"block_bytes": 250_000, "row_bytes": 64, "run_bytes": 100_000, "run_rows": 100}
-        planned.append(Allotment(3, False, True, False, working_bytes=200_000, **sizes))
+        planned.append(MemoryPlan(3, False, True, False, working_bytes=200_000, **sizes))
         return planned[-1]
 
     monkeypatch.setattr(linear, "allot", in_five_blocks)

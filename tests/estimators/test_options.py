@@ -5,7 +5,7 @@ import pytest
 
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
-from streamhik.svm.options import TABLE
+from streamhik.options import TABLE
 from tests.commands import histograms, invoke, write_text
 
 

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 
 import streamhik
 from streamhik.runtime import progress
-from streamhik.svm.placement import shares
+from streamhik.training.placement import shards as shares
 from tools.corpora.dataset import Dataset
 from tools.harness import table, warm
 from tools.session import SMOKE_STRIDE, Session, idle_cluster, seconds

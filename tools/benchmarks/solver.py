@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from streamhik.svm.models.model import Model
-from streamhik.svm.models.model_file import read_model
+from streamhik.models.model import Model
+from streamhik.models.model_file import read_model
 from tools.corpora.dataset import Dataset
 from tools.corpora.matrices import load_rows, save_rows
 from tools.harness import run, table

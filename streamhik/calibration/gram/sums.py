@@ -17,8 +17,8 @@ from numba.extending import intrinsic
 
 from streamhik.data.matrix import is_sparse
 from streamhik.data.views import FloatRows, dense
+from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.runtime.compiler import aligned_zeros, compiled, inlined
-from streamhik.svm.encoding.dictionary import ABSENT, Dictionary
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
 

@@ -10,7 +10,7 @@ from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import Threads
-from streamhik.svm.streaming.allotment import paging_bytes
+from streamhik.solvers.streaming.memory_plan import paging_bytes
 
 USUAL_LANDMARKS, _FEWEST_LANDMARKS, _MOST_LANDMARKS = 1000, 100, 3000
 _ROWS_A_LANDMARK, _FEATURE_VALUES = 4, 1 << 28  # beyond the usual number, these bound the time

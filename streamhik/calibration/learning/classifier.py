@@ -14,12 +14,12 @@ from streamhik.calibration.learning.allowance import Allowance
 from streamhik.calibration.learning.embedding import Embedding, map_rows, rows_a_task
 from streamhik.calibration.matching.templates import Calibration
 from streamhik.data.views import View
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
-from streamhik.svm.certificate import Certificate
-from streamhik.svm.linear import DenseRows, LinearTrainer
-from streamhik.svm.options import Options
-from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.solvers.certificate import Certificate
+from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.training.linear import DenseRows, LinearTrainer
 
 
 class Labelled(NamedTuple):

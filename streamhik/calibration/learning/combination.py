@@ -30,14 +30,14 @@ from streamhik.calibration.matching.templates import Calibration, average, check
 from streamhik.calibration.views.layout import Layout
 from streamhik.data.views import View, require_visible
 from streamhik.files.archive import Archive
+from streamhik.options import Options, flag
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import return_freed_memory
-from streamhik.svm.encoding.annotations import Weights, checked_weights
-from streamhik.svm.options import Options, flag
-from streamhik.svm.solvers.checkpoint import Checkpoint
-from streamhik.svm.targets import Targets
+from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.solvers.labels.annotations import Weights, checked_weights
+from streamhik.solvers.labels.targets import Targets
 
 _ADDITIVE = ("hik", "chi2")
 _COVERED = 0.9  # of the variance: if the usual number of landmarks spans this, no more are taken

@@ -8,11 +8,11 @@ import numpy as np
 
 from streamhik.calibration.learning.landmarks import Projection
 from streamhik.calibration.matching.templates import Outcomes, Template
+from streamhik.models.metrics.rule import Rule
+from streamhik.options import Options
 from streamhik.runtime.budget import RUNTIME, Budget
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.svm.linear import DenseRows, LinearTrainer
-from streamhik.svm.metrics.rule import Rule
-from streamhik.svm.options import Options
+from streamhik.training.linear import DenseRows, LinearTrainer
 
 ROWS = 1000
 _FOLDS, _TOL = 3, 1e-2

@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 
 from streamhik.files.archive import Archive
-from streamhik.svm.certificate import Certificate, relative_gap
-from streamhik.svm.linear import LinearFit, LinearTrainer
-from streamhik.svm.solvers.checkpoint import Checkpoint
+from streamhik.solvers.certificate import Certificate, relative_gap
+from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.training.linear import LinearFit, LinearTrainer
 
 _MAX_ROUNDS = 200
 _FIRST_TOL = 0.1

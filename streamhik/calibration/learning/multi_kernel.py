@@ -15,10 +15,10 @@ from streamhik.calibration.learning.embedding import Embedding, map_rows
 from streamhik.calibration.matching.templates import Calibration
 from streamhik.calibration.views.layout import Layout
 from streamhik.data.views import View, require_visible
+from streamhik.models.metrics.rule import Rule
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
-from streamhik.svm.metrics.rule import Rule
-from streamhik.svm.options import Options
 
 _CHECKED_ROWS, _RARE = 32, 0.005  # the last is a share of the training entries at each end
 

@@ -48,7 +48,7 @@ class Matching:
 
 
 @dataclass(frozen=True)
-class Scaling:
+class Weighting:
     """The plain alternative to matching."""
 
     factor: float
@@ -57,4 +57,4 @@ class Scaling:
         return np.multiply(values, self.factor, dtype=float).astype(np.float32)
 
 
-Map = Matching | Scaling
+Map = Matching | Weighting

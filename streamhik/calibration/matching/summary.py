@@ -80,7 +80,7 @@ class Summary:
         Parameters
         ----------
         ranks : float or array-like
-            Shares from 0 to 1.
+            Shards from 0 to 1.
 
         Returns
         -------

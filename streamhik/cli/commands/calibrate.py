@@ -13,8 +13,8 @@ from streamhik.cli.reading_options import (
     labels_option,
 )
 from streamhik.cli.training_options import class_weights, given_flags, option_flag, weight_pieces
+from streamhik.options import LOSSES, Options
 from streamhik.runtime.errors import StreamhikError, warn
-from streamhik.svm.options import LOSSES, Options
 
 if TYPE_CHECKING:
     from streamhik.calibration.learning.multi_kernel import MultiKernel
@@ -122,7 +122,7 @@ def calibrate(
     from streamhik.files.paths import absolute
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
-    from streamhik.svm.solvers import checkpoint
+    from streamhik.solvers import checkpoint
 
     settings = Settings(
         int(template) if template.isdecimal() else template,

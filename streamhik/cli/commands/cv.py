@@ -6,8 +6,8 @@ import click
 
 from streamhik.cli.common import Result, job_options
 from streamhik.cli.training_options import open_flags, training_options
+from streamhik.options import CLASS_METRICS, REGRESSION_METRICS
 from streamhik.runtime.errors import warn
-from streamhik.svm.options import CLASS_METRICS, REGRESSION_METRICS
 
 
 def _numbers(text: str) -> list[float]:
@@ -61,8 +61,8 @@ def validated(
 
     from streamhik.cli.prediction_text import PERCENTAGES
     from streamhik.runtime.executor import choose_executor
-    from streamhik.svm.folds import CrossValidation, metric_for, stopped_short
-    from streamhik.svm.training import train
+    from streamhik.training.folds import CrossValidation, metric_for, stopped_short
+    from streamhik.training.train import train
 
     source, options, sample_weight = open_flags(data, **flags)
     goal = CrossValidation(Cs, folds, metric_for(metric, options, source.schema.multilabel))

@@ -63,11 +63,11 @@ def explain(
 ) -> Result:
     """List the features that matter most to MODEL, or to its score for one row of DATA."""
     from streamhik.estimators import explanation, plots
+    from streamhik.models.metrics.rule import NEEDS_LOGISTIC, label_text
+    from streamhik.models.metrics.tally import Hits
+    from streamhik.models.model_file import read_model
+    from streamhik.models.scoring import open_for, scoring_map, tally_block
     from streamhik.runtime.executor import choose_threads
-    from streamhik.svm.metrics.rule import NEEDS_LOGISTIC, label_text
-    from streamhik.svm.metrics.tally import Hits
-    from streamhik.svm.models.model_file import read_model
-    from streamhik.svm.models.scoring import open_for, scoring_map, tally_block
 
     dialect = dialect_flags(judging)
     if data is None and dialect:

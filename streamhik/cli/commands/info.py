@@ -28,7 +28,7 @@ def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]
     kind = kind_of(path)
     fs, inner = filesystem(absolute(path))
     if kind == "model":
-        from streamhik.svm.models.model_file import read_model
+        from streamhik.models.model_file import read_model
 
         fields = read_model(path, room=1 << 28).describe()
     elif kind == "calibration":

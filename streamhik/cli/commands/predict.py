@@ -18,7 +18,7 @@ from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
     from streamhik.cli.prediction_text import PredictionText
-    from streamhik.svm.metrics.rule import Rule
+    from streamhik.models.metrics.rule import Rule
 
 _ENOUGH_ROWS = 20  # for it to be odd that all get one class
 
@@ -86,11 +86,11 @@ def predict(
     from streamhik.files.atomic import atomic_file
     from streamhik.files.outputs import check_output, holds_other
     from streamhik.files.paths import is_stream
+    from streamhik.models.metrics.tally import added
+    from streamhik.models.scoring import left_for_rows, open_for, read_within, scoring_map
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
     from streamhik.runtime.threads import ONE_THREAD
-    from streamhik.svm.metrics.tally import added
-    from streamhik.svm.models.scoring import left_for_rows, open_for, read_within, scoring_map
 
     if scores and (probabilities or b):
         raise click.UsageError("give --scores or --probabilities, not both")
@@ -168,7 +168,7 @@ def _text(
     rule: "Rule", columns: str | None, threshold: float | None, top: int | None
 ) -> "PredictionText":
     from streamhik.cli.prediction_text import PredictionText
-    from streamhik.svm.metrics.rule import NEEDS_LOGISTIC
+    from streamhik.models.metrics.rule import NEEDS_LOGISTIC
 
     if columns and rule.regression:
         raise StreamhikError(f"--{columns} needs a model of classes, and this is a regression")

@@ -61,14 +61,14 @@ def train(
     With one argument, MODEL is its file name with .model added, in the current folder.
     """
     from streamhik.files.archive import check_writable
+    from streamhik.models.model_file import read_model, write_model
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
-    from streamhik.svm import training
-    from streamhik.svm.fit import Fit
-    from streamhik.svm.models.model_file import read_model, write_model
-    from streamhik.svm.models.prior import Start
-    from streamhik.svm.solvers import checkpoint
-    from streamhik.svm.tuning import search
+    from streamhik.solvers import checkpoint
+    from streamhik.training import train as training
+    from streamhik.training import tuning as search
+    from streamhik.training.fit import Fit
+    from streamhik.training.prior import Start
 
     if sum(map(bool, (folds, tune, earlier))) > 1:
         raise click.UsageError("give only one of -v, --tune and --from")

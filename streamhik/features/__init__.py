@@ -1,0 +1,1 @@
+"""From a block of rows to cells: weighting, levels and ids."""

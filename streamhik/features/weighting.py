@@ -1,0 +1,124 @@
+"""What is done to values as rows are read: damp them, scale each feature, then each row."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.dictionary import ABSENT, Dictionary
+from streamhik.options import Options
+from streamhik.runtime.compiler import compiled
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+@dataclass(frozen=True)
+class Weighting:
+    rows: str | None = None  # "l1" or "l2"
+    features: np.ndarray | None = None  # ids, int64
+    by_feature: np.ndarray | None = None  # each one's divisor, float32
+    tf: str | None = None
+    unseen: float = 1.0  # the divisor of other features
+
+    @classmethod
+    def of(cls, usage: "Usage | None", options: Options) -> "Weighting":
+        """`usage` is needed if `options.scales_by_feature`."""
+        if usage is None:
+            return cls(options.scale_rows, tf=options.tf)
+        ids, divisors, unseen = np.empty(0, np.int64), np.ones(1), 1.0
+        if options.scale_features:
+            ids, bits = usage.peaks.items()
+            divisors = damped(bits.astype(np.int32).view(np.float32), options.tf)
+        if options.idf:
+            ids, counts = usage.counts.items()
+            weights = (np.log((1 + usage.rows) / (1 + np.append(counts, 0))) + 1) ** options.idf
+            divisors, unseen = divisors / weights[:-1], float(1 / weights[-1])
+        by_feature = np.maximum(divisors, _FLOAT32.smallest_subnormal).astype(np.float32)
+        return cls(options.scale_rows, ids, by_feature, options.tf, unseen)
+
+    def __call__(self, block: Block) -> Block:
+        data = damped(block.data, self.tf)
+        if self.by_feature is not None:
+            with np.errstate(over="ignore"):
+                data = np.clip(data / self.divisors(block.indices), _FLOAT32.min, _FLOAT32.max)
+        if self.rows is not None:
+            unscaled, data = data, np.empty_like(data)
+            _normalise(block.indptr, unscaled, self.rows == "l2", data)
+        return block if data is block.data else block._replace(data=data)
+
+    def divisors(self, ids: np.ndarray) -> np.ndarray:
+        bits = self.lookup.get(ids)
+        return np.where(bits == ABSENT, np.float32(self.unseen), bits.view(np.float32))
+
+    def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
+        """A feature's scaled values in its own units, unless they depend on the rest of the row."""
+        if self.rows:
+            return values
+        sizes = np.abs(values) * self.divisors(np.array([feature]))[0]
+        if self.tf == "log":
+            sizes = np.where(sizes > 1, np.exp(sizes - 1), sizes)
+        return np.copysign(sizes**2 if self.tf == "sqrt" else sizes, values)
+
+    @cached_property
+    def lookup(self) -> Dictionary:
+        if self.features is None or self.by_feature is None:
+            return Dictionary()
+        return Dictionary.of(self.features, _magnitude_bits(self.by_feature))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lookup"}
+
+
+@dataclass
+class Usage:
+    """How large each feature gets and how many rows have it, as far as the options ask."""
+
+    rows: int = 0
+    peaks: Dictionary = field(default_factory=Dictionary)  # the bits of magnitudes
+    counts: Dictionary = field(default_factory=Dictionary)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Usage"]) -> "Usage":
+        whole, *others = parts
+        for part in others:
+            whole.rows += part.rows
+            whole.peaks.add(*part.peaks.items(), peak=True)
+            whole.counts.add(*part.counts.items())
+        return whole
+
+    def add(self, block: Block, options: Options) -> None:
+        self.rows += block.rows
+        if options.scale_features:
+            self.peaks.add(block.indices, _magnitude_bits(block.data), peak=True)
+        if options.idf:
+            self.counts.add(block.indices)
+
+
+def damped(values: np.ndarray, tf: str | None) -> np.ndarray:
+    """1 + log(x) is for counts. Below 1 it would turn negative, so there values stay."""
+    if tf not in ("sqrt", "log"):
+        return values
+    sizes = np.abs(values)
+    if tf == "sqrt":
+        return np.copysign(np.sqrt(sizes, out=sizes), values)
+    return np.copysign(np.minimum(sizes, 1) + np.log(np.maximum(sizes, 1)), values)
+
+
+def _magnitude_bits(values: np.ndarray) -> np.ndarray:
+    """Integers in the order of the float32 magnitudes that they spell."""
+    return np.abs(values).view(np.int32).astype(np.int64)
+
+
+@compiled
+def _normalise(indptr: np.ndarray, data: np.ndarray, squared: bool, out: np.ndarray) -> None:
+    for i in range(len(indptr) - 1):
+        row, scaled = data[indptr[i] : indptr[i + 1]], out[indptr[i] : indptr[i + 1]]
+        total = 0.0
+        for value in row:
+            total += np.float64(value) * value if squared else abs(value)
+        length = np.sqrt(total) if squared else total
+        for j in range(len(row)):
+            scaled[j] = row[j] / length if length else 0.0

@@ -1,0 +1,191 @@
+"""Sums over rows from which the metrics follow. Those of blocks add up, in bounded memory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamhik.models.metrics.ranking import Ranking
+from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.labels.classes import MAX_CLASSES
+
+PLACES = (1, 3, 5)
+_LEAST_LOG = float(np.log(np.finfo(float).eps))  # of a probability, as in scikit-learn
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Of a regression."""
+
+    rows: int
+    mean: float  # of the targets
+    variation: float  # their summed squares about it
+    squared: float
+    absolute: float
+
+    @classmethod
+    def of(cls, errors: np.ndarray, targets: np.ndarray) -> "Errors":
+        mean = targets.mean() if len(targets) else 0.0
+        sums = (
+            np.square(targets - mean),
+            np.square(errors, dtype=float),
+            np.abs(errors, dtype=float),
+        )
+        return cls(len(targets), float(mean), *(float(each.sum()) for each in sums))
+
+    def __add__(self, other: "Errors") -> "Errors":
+        rows, apart = self.rows + other.rows, other.mean - self.mean
+        share = other.rows / max(rows, 1)
+        variation = self.variation + other.variation + apart**2 * self.rows * share
+        sums = self.squared + other.squared, self.absolute + other.absolute
+        return Errors(rows, self.mean + apart * share, variation, *sums)
+
+    def metrics(self) -> dict[str, float]:
+        r2 = 1 - self.squared / self.variation if self.variation else float(not self.squared)
+        return {
+            "r2": r2,
+            "rmse": (self.squared / self.rows) ** 0.5,
+            "mae": self.absolute / self.rows,
+        }
+
+
+@dataclass(frozen=True)
+class Hits:
+    """Of a classification."""
+
+    multilabel: bool
+    rows: int
+    right: int  # rows whose predicted labels are exactly the given ones
+    by_class: np.ndarray  # three rows: how often each class was given, predicted, and both
+    unknown: int  # given labels that are no classes of the model
+    unknown_names: frozenset[str]
+    log_loss: float | None  # summed, if the model gives probabilities
+    ranking: Ranking
+    at_top: np.ndarray | None  # summed precision, then nDCG, at each of PLACES; if they apply
+
+    @classmethod
+    def of(
+        cls,
+        rule: Rule,
+        scores: np.ndarray,
+        truth: np.ndarray,
+        unknown: np.ndarray,
+        names: frozenset[str] = frozenset(),
+    ) -> "Hits":
+        """`truth` marks each row's classes, and `unknown` counts its other labels."""
+        chosen = marks(rule, rule.decide(scores))
+        at_top = _at_top(rule, scores, truth, unknown) if rule.top or rule.multilabel else None
+        log_loss = None
+        if rule.logistic and rule.multilabel:
+            logs = rule.log_probabilities(np.where(truth, scores, -scores))
+            log_loss = -float(np.maximum(logs, _LEAST_LOG).sum()) / truth.shape[1]
+        elif rule.logistic:
+            logs = rule.log_probabilities(scores)
+            log_loss = -float(
+                np.maximum(logs[truth], _LEAST_LOG).sum() + unknown.sum() * _LEAST_LOG
+            )
+            if rule.exclusive:  # ranked by the odds of the normalised probability
+                scores = logs - np.log(np.maximum(-np.expm1(logs), np.finfo(float).tiny))
+        return cls(
+            rule.multilabel,
+            len(scores),
+            int(((chosen == truth).all(axis=1) & (unknown == 0)).sum()),
+            np.array([each.sum(axis=0) for each in (truth, chosen, truth & chosen)]),
+            int(unknown.sum()),
+            names,
+            log_loss,
+            Ranking.of(scores, truth[:, -scores.shape[1] :]),
+            at_top,
+        )
+
+    def __add__(self, other: "Hits") -> "Hits":
+        names = self.unknown_names
+        return Hits(
+            self.multilabel,
+            self.rows + other.rows,
+            self.right + other.right,
+            self.by_class + other.by_class,
+            self.unknown + other.unknown,
+            names | other.unknown_names if len(names) < MAX_CLASSES else names,
+            None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
+            self.ranking + other.ranking,
+            None if self.at_top is None else self.at_top + other.at_top,
+        )
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self.by_class[2] / np.maximum(self.by_class[1], 1)
+
+    @property
+    def recall(self) -> np.ndarray:
+        return self.by_class[2] / np.maximum(self.by_class[0], 1)
+
+    def metrics(self) -> dict[str, float]:
+        """Those that apply. An unknown label is one more class, which is never found."""
+        (given, predicted, both), others = self.by_class, len(self.unknown_names)
+        found = {"accuracy": self.right / self.rows}
+        if self.multilabel:
+            found["micro_f1"] = (
+                2 * both.sum() / max(given.sum() + self.unknown + predicted.sum(), 1)
+            )
+        else:
+            found["balanced_accuracy"] = self.recall.sum() / (np.count_nonzero(given) + others)
+        f1 = 2 * both / np.maximum(given + predicted, 1)
+        found["f1_macro"] = f1.sum() / max(np.count_nonzero(given + predicted) + others, 1)
+        if areas := [(curve.roc_auc, curve.average_precision) for curve in self.ranking.curves()]:
+            found["roc_auc"], found["average_precision"] = np.mean(areas, axis=0)
+        if self.log_loss is not None:
+            found["log_loss"] = self.log_loss / self.rows
+        if self.at_top is not None:
+            for name, sums in zip(("precision", "ndcg"), self.at_top, strict=True):
+                found |= {
+                    f"{name}_at_{k}": x / self.rows for k, x in zip(PLACES, sums, strict=True)
+                }
+        return {name: float(value) for name, value in found.items()}
+
+
+Tally = Hits | Errors
+
+
+def tally_of(
+    rule: Rule, scores: np.ndarray, labels: np.ndarray, indptr: np.ndarray | None
+) -> Tally:
+    """Compare a block's scores with its labels, as the data has them."""
+    if rule.regression:
+        if indptr is not None or (labels.dtype.kind == "U" and not np.char.isdecimal(labels).all()):
+            raise StreamhikError("a regression is judged by one number a row, not by these labels")
+        targets = labels.astype(float)
+        return Errors.of(scores[:, 0] - targets, targets)
+    codes = rule.codes(labels)
+    names = frozenset(map(label_text, np.unique(labels[codes < 0])))
+    return Hits.of(rule, scores, *truth_of(rule, codes, indptr), names)
+
+
+def truth_of(
+    rule: Rule, codes: np.ndarray, indptr: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which classes each row has, and how many labels that are none, as a code of -1 says."""
+    count = len(codes) if indptr is None else len(indptr) - 1
+    rows = np.arange(count) if indptr is None else np.repeat(np.arange(count), np.diff(indptr))
+    truth = np.zeros((count, len(rule.classes)), bool)
+    truth[rows[codes >= 0], codes[codes >= 0]] = True
+    return truth, np.bincount(rows[codes < 0], minlength=count)
+
+
+def _at_top(rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """As in the Extreme Classification Repository. A row without labels scores 0."""
+    found = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
+    gains, given = 1 / np.log2(np.arange(PLACES[-1]) + 2), truth.sum(axis=1) + unknown
+    ideals = [np.cumsum(gains)[np.clip(given, 1, k) - 1] for k in PLACES]
+    earned = [found[:, :k] @ gains[: min(k, found.shape[1])] for k in PLACES]
+    return np.array(
+        [[found[:, :k].sum() / k for k in PLACES], np.divide(earned, ideals).sum(axis=1)]
+    )
+
+
+def marks(rule: Rule, decided: np.ndarray) -> np.ndarray:
+    return decided if rule.multilabel else decided[:, None] == np.arange(len(rule.classes))
+
+
+def added(total: Tally | None, more: Tally | None) -> Tally | None:
+    return total + more if total and more else total or more  # type: ignore[operator]

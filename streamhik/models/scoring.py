@@ -1,0 +1,141 @@
+"""Scoring rows block by block, or a few at once."""
+
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
+from streamhik.data.matrix import is_sparse
+from streamhik.data.sources import as_source
+from streamhik.files.paths import PathLike
+from streamhik.models.metrics.ranking import ranking_bytes
+from streamhik.models.metrics.tally import Tally, tally_of
+from streamhik.models.model import Model
+from streamhik.models.model_file import read_model
+from streamhik.runtime.budget import MB, Budget
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.compiler import compiled
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
+from streamhik.runtime.memory import free_memory
+from streamhik.runtime.threads import Threads
+from streamhik.solvers.streaming.memory_plan import reading
+from streamhik.training.survey import dictionary_bytes
+
+R = TypeVar("R")
+
+FEW_VALUES = 1 << 16  # entries of a matrix, or scores, that are not worth a thread
+_SCORES = 1 << 20  # of a block, at most
+_LEAST_FOR_ROWS = 16 * MB
+_SCORE_BYTES = 160  # as a number, as text and in the metrics
+
+
+def open_for(model: Model, data: object, **selected: Any) -> Source:
+    """The data, with the ids that the model has for its features."""
+    return as_source(data, multilabel=model.multilabel, like=model.columns, **selected)
+
+
+def read_within(path: PathLike, budget: Budget | None) -> Model:
+    return read_model(path, (budget.spare if budget else free_memory()) // 2)
+
+
+def left_for_rows(
+    model: Model, source: Source, budget: Budget, executor: Executor
+) -> tuple[Budget, Executor]:
+    """Tables that are not held are read by every thread, a band at a time."""
+    sizes, ranks = model.tables.sizes, model.encoder.ranks
+    held = dictionary_bytes(len(model.features), model.options) + (ranks.nbytes if ranks else 0)
+    held += ranking_bytes(len(model.intercepts)) * bool(source.schema.labels) + source.schema.nbytes
+    tables = sum(sizes) if model.tables.is_held else max(sizes)
+    if budget.spare < held + tables + _LEAST_FOR_ROWS:
+        # A larger budget may hold tables that this one reads, in up to half of what is spare.
+        others = held + _LEAST_FOR_ROWS
+        needed = others + min(sum(sizes), max(others, 2 * max(sizes)))
+        raise budget.too_small(max(needed, budget.spare + 1), "for this model")
+    if not model.tables.is_held and isinstance(executor, Threads):
+        executor = Threads(max(min(executor.count, (budget.spare - held) // 2 // tables), 1))
+        tables *= executor.count
+    return budget.less(held + tables), executor
+
+
+def scoring_map(
+    function: Callable[[Model, Block], R],
+    model: Model,
+    source: Source,
+    executor: Executor,
+    budget: Budget | None = None,
+) -> Generator[R, None, None]:
+    """Yield `function(model, block)` in row order, for blocks whose scores stay small."""
+    columns, scores, nnz = len(model.intercepts), _SCORES, BLOCK_NNZ
+    if isinstance(executor, Cluster):  # where a task returns the results of many blocks at once
+        executor.require_visible(model.tables.paths)
+        nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)
+    elif budget:
+        executor, nnz = reading(budget, executor)
+        scores = min(scores, budget.spare // 2 // (executor.count + 2) // _SCORE_BYTES)
+    model.encoder.prepare()
+    rows, total = max(scores // columns, 1), 0
+    task = partial(_in_slices, function, model, rows, isinstance(executor, Cluster))
+    for count, results, rest in map_blocks(task, source, executor, "predicting", nnz):
+        total += count
+        yield from results
+        if rest:
+            yield from executor.map(partial(function, model), rest)
+    if not total:
+        raise StreamhikError(f"{source.name} has no rows")
+
+
+def _in_slices(
+    function: Callable[[Model, Block], R], model: Model, rows: int, all_now: bool, block: Block
+) -> tuple[int, list[R], list[Block]]:
+    """The rows, the first results, and the slices that must wait until those are used."""
+    parts = [block.between(a, min(a + rows, block.rows)) for a in range(0, block.rows, rows)]
+    now = len(parts) if all_now else 1
+    return block.rows, [function(model, part) for part in parts[:now]], parts[now:]
+
+
+def few_rows(X: Any, model: Model) -> Block | None:
+    """A small CSR matrix or array as a block, in microseconds. None leaves X to the full checks."""
+    kind = "dense" if type(X) is np.ndarray else is_sparse(X) and X.format
+    if kind not in ("csr", "dense") or len(shape := X.shape) != 2 or shape[1] != model.n_columns:
+        return None
+    if not 0 < shape[0] * len(model.intercepts) <= FEW_VALUES or not model.tables.is_held:
+        return None
+    if X.size > FEW_VALUES or X.dtype.kind not in "biuf":
+        return None
+    if kind == "dense":
+        rows, ids = X.nonzero()
+        indptr, values = rows.searchsorted(np.arange(shape[0] + 1)), X[rows, ids]
+    else:
+        indptr, ids, values = X.indptr, X.indices, X.data
+    block = Block(indptr.astype(np.int64), ids.astype(np.int64), np.empty(len(values), np.float32))
+    clean = _copied(block.indptr, block.indices, values.astype(float), shape[1], block.data)
+    return block if clean and len(indptr) == shape[0] + 1 else None
+
+
+def tally_block(model: Model, block: Block) -> Tally:
+    block = block.labelled()
+    if block.labels is None:
+        raise StreamhikError("the rows have no labels to compare with")
+    return tally_of(model.rule, model.scores(block), block.labels, block.label_indptr)
+
+
+@compiled
+def _copied(
+    indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int, singles: np.ndarray
+) -> bool:
+    """Whether the rows keep a block's promises."""
+    if len(indptr) < 2 or indptr[0] != 0 or not indptr[-1] == len(ids) == len(values):
+        return False
+    for i in range(len(indptr) - 1):
+        if not indptr[i] <= indptr[i + 1] <= len(ids):
+            return False
+        before = -1
+        for j in range(indptr[i], indptr[i + 1]):
+            singles[j] = values[j]
+            if not (before < ids[j] < width and 0 < abs(singles[j]) < np.inf):
+                return False
+            before = ids[j]
+    return True

@@ -1,0 +1,98 @@
+"""A model's tables, in bands. Those that do not fit in memory are read as they are needed."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamhik.files.scratch import ScratchArrays
+from streamhik.models.bands import MOST_PROBLEMS, Band, UsedRows
+
+_LARGEST_BAND = 48 << 20
+
+
+class Tables:
+    """Like a list with a float32 (features, levels) array for each problem."""
+
+    def __init__(
+        self,
+        read: Callable[[int], Band],
+        problems: Sequence[np.ndarray],
+        sizes: Sequence[int],
+        levels: int,
+        paths: Sequence[str] = (),
+    ) -> None:
+        """Each band has `problems` and `sizes` bytes. `read` gets one, from `paths` if any."""
+        self._read, self.sizes, self._levels, self.paths = read, sizes, levels, paths
+        self._places = {
+            problem: (band, column)
+            for band, own in enumerate(problems)
+            for column, problem in enumerate(own.tolist())
+        }
+        self._last: tuple[int, Band] | None = None
+        self.is_held = False
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, problem: int) -> np.ndarray:
+        number, column = self._places[problem]
+        if (last := self._last) is None or last[0] != number:
+            last = self._last = number, self._read(number)
+        return last[1].table(column, self._levels)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, range(len(self)))
+
+    @property
+    def nbytes(self) -> int:
+        """That they take in memory while they are read in turn."""
+        return sum(self.sizes) if self.is_held else 2 * max(self.sizes)
+
+    def bands(self) -> Iterator[Band]:
+        return map(self._read, range(len(self.sizes)))
+
+    def hold(self, bands: Sequence[Band] | None = None) -> None:
+        """Keep all bands in memory from now on."""
+        if not self.is_held:
+            self._read, self.paths = list(bands or self.bands()).__getitem__, ()
+            self.is_held = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self.paths:
+            self.hold()
+        return vars(self) | {"_last": None}
+
+
+class TablesWriter:
+    """Takes tables in any order. Past `limit` bytes, its bands go to scratch disk."""
+
+    def __init__(self, limit: int, scratch: str | None) -> None:
+        self._arrays, self._limit = ScratchArrays(limit // 2, scratch), limit // 2
+        self._waiting: list[UsedRows] = []
+        self._problems: list[np.ndarray] = []
+        self._sizes: list[int] = []
+
+    def add(self, problem: int, table: np.ndarray) -> None:
+        self._shape = table.shape
+        self._waiting.append(UsedRows.of(problem, table))
+        size = sum(used.rows.nbytes + used.values.nbytes for used in self._waiting)
+        if len(self._waiting) == MOST_PROBLEMS or size > min(self._limit, _LARGEST_BAND):
+            self._finish_band()
+
+    def close(self) -> Tables:
+        if self._waiting:
+            self._finish_band()
+        return Tables(partial(_band, self._arrays), self._problems, self._sizes, self._shape[1])
+
+    def _finish_band(self) -> None:
+        band, self._waiting = Band.of(self._waiting, self._shape[0]), []
+        for name, array in band._asdict().items():
+            self._arrays[len(self._sizes), name] = array
+        self._problems.append(band.problems)
+        self._sizes.append(band.nbytes)
+
+
+def _band(arrays: ScratchArrays, number: int) -> Band:
+    return Band(*(arrays[number, name] for name in Band._fields))

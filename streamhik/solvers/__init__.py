@@ -1,0 +1,1 @@
+"""From cells to a table: the losses, the methods and the certificate."""

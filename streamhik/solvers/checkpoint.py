@@ -1,0 +1,204 @@
+"""A folder with the state of each problem, from which a killed run goes on."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamhik.files.archive import Archive, open_archive, require, write_archive
+from streamhik.files.atomic import is_being_written
+from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.labels.annotations import slices
+from streamhik.solvers.problem import Problem
+from streamhik.solvers.row_set import RowSet
+
+R = TypeVar("R")
+
+KIND, VERSION = "checkpoint", 2
+# With what a killed write left behind.
+_OURS = re.compile(r"\.?(problem|summary|weights)-\d+\.checkpoint.*")
+_NUMBERS = ("loss", "alpha_sum", "primal", "dual")
+# A pass is saved once a second of work is at stake, or some ten times what the writing takes.
+_SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
+
+
+class Checkpoint:
+    def __init__(self, folder: str, fingerprint: dict[str, Any], resume: bool, moved: bool) -> None:
+        """`moved` says that the first release may have placed the levels elsewhere."""
+        self._folder, self._fingerprint, self._moved = Path(folder), fingerprint, moved
+        self._written = time.monotonic()
+        self._final: set[int] = set()
+        if self._folder.exists() and not self._folder.is_dir():
+            raise StreamhikError(f"{folder} is in the way of the checkpoint folder; move it")
+        if not resume:
+            discard(folder)
+        self._saved = {key: self._header(self._path(key)) for key in self._keys()}
+
+    def finished(self, key: int, shape: tuple[int, int]) -> Problem | None:
+        """The problem, if an earlier run solved it."""
+        if not self._saved.get(key, {}).get("converged"):
+            return None
+        with _opened(self._path(key)) as archive:
+            if archive.version == 1 and self._moved:
+                return None
+            numbers: dict[str, Any] = {name: float(archive.header[name]) for name in _NUMBERS}
+            require(np.isfinite([*numbers.values()]).all(), "an objective is not finite")
+            method = str(archive.header.get("method", ""))
+            return Problem(key, _tables(archive, shape), converged=True, method=method, **numbers)
+
+    def restore(self, problem: Problem, rows: RowSet) -> None:
+        """Take up the problem where an earlier run left it. Its objectives are found anew."""
+        if self._saved.pop(problem.key, None) is None:
+            return
+        shape = problem.tables.shape
+        with open_archive(self._path(problem.key), KIND, VERSION) as archive:
+            with archive.checking_contents():
+                problem.tables[:], problem.begun = _tables(archive, shape), True
+                if archive.header.get("has_momentum"):
+                    problem.momentum = archive.numbers("momentum", np.float32, 2, *shape)
+                if not archive.header["has_state"]:
+                    return
+            pieces = _alphas_of_version_1 if archive.version == 1 else _alphas
+            rows.set_alphas(problem.key, Recut(pieces(archive, rows.extent.rows, shape[0])))
+
+    def save(self, problems: Sequence[Problem], rows: RowSet | None = None) -> None:
+        """Write what has changed, if enough work is at stake. Without `rows`, what is solved."""
+        changed = [p for p in problems if p.key not in self._final and (rows or p.converged)]
+        size = sum(
+            p.tables.nbytes + 4 * len(p.tables) * (rows.extent.rows if rows else 0) for p in changed
+        )
+        if not changed or time.monotonic() - self._written < min(size * _SECONDS_A_BYTE, _SECONDS):
+            return
+        for problem in changed:
+            flat = problem.tables.reshape(-1)  # mostly zeros and flat runs, so keep the changes
+            changes = np.append(True, flat[1:] != flat[:-1])
+            arrays: Iterable[tuple[str, np.ndarray]] = [
+                ("changes", np.packbits(changes)),
+                ("entries", flat[changes]),
+            ]
+            if problem.momentum is not None:
+                arrays = [*arrays, ("momentum", problem.momentum)]
+            if rows and not problem.converged:
+                pieces = enumerate(rows.alphas(problem.key))
+                arrays = chain(arrays, ((f"alphas/{n}", piece) for n, piece in pieces))
+            header = {name: getattr(problem, name) for name in (*_NUMBERS, "converged", "method")}
+            header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
+            header["has_momentum"] = problem.momentum is not None
+            path = self._path(problem.key)  # one of thousands, which `discard` tidies at once
+            self._folder.mkdir(parents=True, exist_ok=True)  # another run may have removed it
+            write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
+            if problem.converged:
+                self._final.add(problem.key)
+        self._written = time.monotonic()
+
+    def keep(
+        self, name: str, header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]
+    ) -> None:
+        """Save the result of a stage before the solver's."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        path = self._folder / f"{name}.checkpoint"
+        header = header | {"fingerprint": self._fingerprint}
+        write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
+
+    def kept(self, name: str, restore: Callable[[Archive], R]) -> R | None:
+        if not (path := self._folder / f"{name}.checkpoint").exists():
+            return None
+        self._header(path)
+        with _opened(path) as archive:
+            return restore(archive)
+
+    def _keys(self) -> list[int]:
+        stems = (
+            path.stem.removeprefix("problem-") for path in self._folder.glob("problem-*.checkpoint")
+        )
+        return [int(stem) for stem in stems if stem.isdigit()]
+
+    def _path(self, key: int) -> Path:
+        return self._folder / f"problem-{key}.checkpoint"
+
+    def _header(self, path: Path) -> dict[str, Any]:
+        with _opened(path) as archive:
+            stored = dict(archive.header["fingerprint"])
+        for name in self._fingerprint | stored:  # either may leave out what is at its default
+            if stored.get(name) != self._fingerprint.get(name):
+                other = "other data" if name == "data" else f"other options ({name} differs)"
+                raise StreamhikError(
+                    f"the checkpoint in {self._folder} was made from {other};"
+                    " run without --resume to start again"
+                )
+        return archive.header
+
+
+def predates_matching(folder: str) -> bool:
+    """Whether the first release wrote it, whose features all shared their levels."""
+    for path in Path(folder).glob("problem-*.checkpoint"):
+        with open_archive(path, KIND, VERSION) as archive:
+            return archive.version == 1
+    return False
+
+
+def discard(folder: str) -> None:
+    """Remove a checkpoint, and nothing else that the folder may hold."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        for path in Path(folder).iterdir():
+            if _OURS.fullmatch(path.name) and not is_being_written(path.name):
+                path.unlink(missing_ok=True)
+    with suppress(OSError):
+        Path(folder).rmdir()
+
+
+class Recut:
+    """Gives consecutive slices of rows that come in other pieces."""
+
+    def __init__(self, pieces: Iterator[np.ndarray]) -> None:
+        self._pieces, self._rest = pieces, np.empty(0)
+
+    def __call__(self, rows: slice) -> np.ndarray:
+        while len(self._rest) < rows.stop - rows.start:
+            piece = next(self._pieces)
+            self._rest = np.concatenate([self._rest, piece]) if len(self._rest) else piece
+        wanted, self._rest = np.split(self._rest, [rows.stop - rows.start])
+        return wanted
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Archive]:
+    with open_archive(path, KIND, VERSION) as archive, archive.checking_contents():
+        yield archive
+
+
+def _tables(archive: Archive, shape: tuple[int, ...]) -> np.ndarray:
+    if archive.version == 1:
+        return archive.numbers("tables", np.float32, *shape)
+    changes = archive.numbers("changes", np.uint8, -(-shape[0] * shape[1] // 8))
+    runs = np.diff(np.flatnonzero(np.unpackbits(changes)), append=shape[0] * shape[1])
+    return archive.numbers("entries", np.float32).repeat(runs).reshape(shape)
+
+
+def _alphas(archive: Archive, rows: int, tables: int) -> Iterator[np.ndarray]:
+    for number in count():
+        with archive.checking_contents():
+            piece = archive.array(f"alphas/{number}")
+            fits = piece.dtype == np.float32 and piece.shape[1:] == (tables,)
+            require(fits and np.isfinite(piece).all(), "its alphas have the wrong form")
+        yield piece
+
+
+def _alphas_of_version_1(archive: Archive, rows: int, tables: int) -> Iterator[np.ndarray]:
+    """It has four numbers for each table and row, of which alpha is the first, in slices."""
+    step = 1 << 19
+
+    def between(start: int, stop: int) -> np.ndarray:
+        names = (f"state/{n}" for n in range(start // step, -(-stop // step)))
+        alphas = np.concatenate([archive.array(name)[::4] for name in names], dtype=np.float32)
+        return np.nan_to_num(alphas[start % step :][: stop - start]).reshape(stop - start)
+
+    for part in slices(rows, step):
+        with archive.checking_contents():
+            columns = [between(n * rows + part.start, n * rows + part.stop) for n in range(tables)]
+        yield np.stack(columns, axis=1)

@@ -1,0 +1,172 @@
+"""The encoded rows of this process, and with them the state of each open problem."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.features.cells import Rows
+from streamhik.files.scratch import DiskArray, Spillable
+from streamhik.options import Options
+from streamhik.runtime.compiler import aligned_zeros
+from streamhik.runtime.memory import return_freed_memory
+from streamhik.runtime.threads import Pool, Threads
+from streamhik.solvers.labels.annotations import Annotations
+from streamhik.solvers.labels.targets import Targets
+from streamhik.solvers.losses import loss_of
+from streamhik.solvers.methods.crammer_singer import CrammerSinger
+from streamhik.solvers.methods.dual import Dual
+from streamhik.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, TARGET, measure_margins
+from streamhik.solvers.spaces import Space
+from streamhik.solvers.streaming.pages import Pages
+
+
+class Block(NamedTuple):
+    rows: Rows
+    states: dict[int, np.ndarray]  # by problem; the rows' numbers index them
+
+
+class HeldRows:
+    def __init__(
+        self,
+        pages: Pages,
+        annotations: Annotations,
+        targets: Targets,
+        options: Options,
+        threads: Threads,
+    ) -> None:
+        self.pages, self.annotations, self.targets = pages, annotations, targets
+        self.options, self.threads = options, threads
+        self.method = CrammerSinger() if targets.joint else Dual(loss_of(options))
+        self.states: dict[int, Spillable] = {}
+        # The tables that each problem goes on from, if any, and their space.
+        self.centred: tuple[Callable[[int], np.ndarray], Space] | None = None
+        self.held_out: Spillable | None = None  # cross-validation's scores,
+        self.scored: set[tuple[int, int]] = set()  # and the problems and Cs that they are of
+
+    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+        """Set the costs of these problems, and close all others. Those `begun` keep their alphas.
+
+        A problem of cross-validation leaves its fold out. Returns the sum and count of its costs.
+        """
+        self.states = {key: state for key, state in self.states.items() if begun.get(key)}
+        return_freed_memory()
+        targeted = self.options.regression or bool(self.centred)
+        shape = (self.pages.extent.rows, self.targets.tables, TARGET + targeted)
+        for key in begun.keys() - self.states.keys():
+            resident = self.pages.memory_plan.states_resident
+            self.states[key] = (
+                aligned_zeros(shape, np.float32)
+                if resident
+                else DiskArray(shape, np.float32, self.options.scratch)
+            )
+        totals, notes = {key: np.zeros(2) for key in begun}, self.annotations
+        for run in self.pages.runs:
+            labels, order = notes.labels(run), self.pages.order(run)
+            for key, state in self.states.items():
+                weights = np.float32(1) if notes.weights is None else notes.weights[run]
+                if notes.folds is not None:
+                    weights = weights * (notes.folds[run] != key // self.targets.problems)
+                part = state[run]
+                for table in range(self.targets.tables):
+                    costs = self.targets.costs(key, table, C, labels) * weights
+                    part[:, table, COST] = costs[order]
+                totals[key] += np.abs(costs).sum(dtype=float), np.count_nonzero(costs)
+                part[:, :, TARGET:] = 0
+                if self.options.regression:
+                    part[:, 0, TARGET] = (labels.codes - self.targets.mean)[order]
+                    part[:, 0, MARGIN] = -part[:, 0, TARGET]  # under a table of zeros
+                if begun[key]:
+                    part[:, :, DIAGONAL] = 0  # the kernel may have changed too
+                    self.method.make_feasible(part)
+                state[run] = part
+        if self.centred:
+            self._centre(*self.centred)
+        return totals
+
+    def _centre(self, tables_of: Callable[[int], np.ndarray], space: Space) -> None:
+        """Take what the centre scores off each row's target, so that only the change is learned."""
+        centres = {key: tables_of(key) for key in self.states}
+
+        def shift(block: Block, key: int) -> None:
+            states, numbers = block.states[key], block.rows.numbers
+            measure_margins(block.rows, states, centres[key], space.kernel)
+            states[numbers, :, TARGET] = -states[numbers, :, MARGIN]
+
+        with Pool(self.threads) as pool:
+            for block in self.read(list(centres), pool):
+                pool.run(partial(shift, block, key) for key in centres)
+
+    def column(self, key: int, run: slice, field: int = ALPHA) -> np.ndarray:
+        """One field of a run's rows, by row and table, in the order of the input."""
+        part = self.states[key][run][:, :, field]
+        values = np.empty(part.shape, np.float32)
+        values[self.pages.order(run)] = part
+        return values
+
+    def set_alphas(self, key: int, run: slice, alphas: np.ndarray) -> None:
+        part = self.states[key][run]
+        part[:, :, ALPHA] = alphas[self.pages.order(run)]
+        self.method.make_feasible(part)
+        self.states[key][run] = part
+
+    def whole(self) -> dict[int, np.ndarray]:
+        """The states that are in memory."""
+        return {key: state for key, state in self.states.items() if isinstance(state, np.ndarray)}
+
+    def read(
+        self, keys: Sequence[int], pool: Pool, rng: np.random.Generator | None = None
+    ) -> Iterator[Block]:
+        """One pass. Rows in memory are one block."""
+        if self.pages.resident:
+            return iter([Block(self.pages.resident, self.whole())])
+        return self.blocks(keys, pool, self.pages.draw(rng))
+
+    def blocks(
+        self, keys: Sequence[int], pool: Pool, drawn: Sequence[np.ndarray | None], held: int = 1
+    ) -> Iterator[Block]:
+        """The caller may use the last `held` blocks. Meanwhile one is stored and the next is read.
+
+        None gives a block without rows, as a turn in which to finish with the earlier ones.
+        """
+        lent: deque[tuple[np.ndarray, Block]] = deque()
+        # Buffers that came and went would pile up in the heaps of the threads.
+        full = [pages for pages in drawn if pages is not None]
+        rooms = cycle([self.pages.room_for(full) for _ in range(held + 1)])
+
+        def exchange(
+            pages: np.ndarray | None, done: list[tuple[np.ndarray, Block]]
+        ) -> tuple[np.ndarray, Block]:
+            while done:
+                self._store(*done.pop())
+            pages = np.empty(0, int) if pages is None else pages
+            return pages, self._load(keys, pages, next(rooms))
+
+        coming = pool.start(partial(exchange, drawn[0], []))
+        for pages in [*drawn[1:], None]:
+            lent.append(coming.result())
+            coming = pool.start(
+                partial(exchange, pages, [lent.popleft()] if len(lent) > held else [])
+            )
+            yield lent[-1][1]
+        coming.result()
+        exchange(None, list(lent))
+
+    def _load(self, keys: Sequence[int], pages: np.ndarray, room: np.ndarray) -> Block:
+        rows = self.pages.read(pages, room)
+        if self.pages.memory_plan.states_resident:
+            return Block(rows, self.whole())
+        spans = self.pages.rows_in(pages)
+        states = {key: state.gather(*spans) for key, state in self._on_disk() if key in keys}
+        return Block(rows._replace(numbers=np.arange(len(rows.starts), dtype=np.uint32)), states)
+
+    def _store(self, pages: np.ndarray, block: Block) -> None:
+        for key, state in self._on_disk():
+            if key in block.states:
+                state.scatter(*self.pages.rows_in(pages), block.states[key])
+
+    def _on_disk(self) -> list[tuple[int, DiskArray]]:
+        return [(key, state) for key, state in self.states.items() if isinstance(state, DiskArray)]

@@ -1,0 +1,1 @@
+"""What rows have beside their cells, and the problems that follow from it."""

@@ -1,0 +1,179 @@
+"""What each row has beside its cells: labels, a weight and a fold. They spill to scratch disk."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamhik.files.scratch import Spillable, spillable
+from streamhik.runtime.compiler import compiled, mix, random_below, u64
+from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.labels.classes import Labels
+
+Weights = np.ndarray | Iterator[np.ndarray] | None  # one a row, at once or in pieces
+
+_SLICE_ROWS = 1 << 16
+
+
+class Annotations:
+    """All are in the order of the input, and are read by slices of rows."""
+
+    def __init__(
+        self,
+        classes: np.ndarray,
+        rows: int,
+        limit: float,
+        scratch: str | None,
+        regression: bool = False,
+    ) -> None:
+        self.regression = regression
+        self.classes, self.rows, self.place = classes, rows, (limit, scratch)
+        self.codes: Spillable = np.empty(0, np.int32)
+        self.indptr: Spillable | None = None
+        self.weights: Spillable | None = None
+        self.folds: Spillable | None = None
+
+    def label(self, batches: Iterable[Sequence[np.ndarray]], count: int, multilabel: bool) -> None:
+        """Take `count` labels, in batches that have their own classes."""
+        self.codes = self._zeros(count, float if self.regression else np.int32)
+        self.indptr = self._zeros(self.rows + 1, np.int64) if multilabel else None
+        at, row = 0, 1
+        for classes, codes, *indptr in batches:
+            renumbered = codes if self.regression else np.searchsorted(self.classes, classes)[codes]
+            self.codes[at : at + len(codes)] = renumbered
+            if self.indptr is not None:
+                self.indptr[row : row + len(indptr[0]) - 1] = indptr[0][1:] + at
+                row += len(indptr[0]) - 1
+            at += len(codes)
+
+    def weigh(self, start: int, weights: np.ndarray) -> None:
+        if self.weights is None:
+            self.weights = self._zeros(self.rows, np.float32)
+        self.weights[start : start + len(weights)] = weights
+
+    def labels(self, rows: slice) -> Labels:
+        if self.indptr is None:
+            return Labels(self.classes, self.codes[rows])
+        indptr = self.indptr[rows.start : rows.stop + 1]
+        return Labels(
+            self.classes, self.codes[int(indptr[0]) : int(indptr[-1])], indptr - indptr[0]
+        )
+
+    def pick(self, rows: slice, chosen: np.ndarray) -> list[np.ndarray]:
+        """Of the rows that a mask chooses: the codes, any offsets, the weights and the folds."""
+        labels = self.labels(rows)
+        rest = [np.empty(0) if a is None else a[rows][chosen] for a in (self.weights, self.folds)]
+        if labels.indptr is None:
+            return [labels.codes[chosen], *rest]
+        counts = np.diff(labels.indptr)
+        indptr = np.cumsum(np.append(0, counts[chosen]))
+        return [labels.codes[np.repeat(chosen, counts)], indptr, *rest]
+
+    def gather(
+        self, picked: Iterable[Sequence[np.ndarray]], count: int, like: "Annotations"
+    ) -> None:
+        """Take what `pick` gave, with `count` labels in all."""
+        self.weights = None if like.weights is None else self._zeros(self.rows, np.float32)
+        self.folds = None if like.folds is None else self._zeros(self.rows, np.uint16)
+
+        def batches() -> Iterator[list[np.ndarray]]:
+            start = 0
+            for *labels, weights, folds in picked:
+                for kept, values in ((self.weights, weights), (self.folds, folds)):
+                    if kept is not None:
+                        kept[start : start + len(values)] = values
+                start += max(len(weights), len(folds))
+                yield [self.classes, *labels]
+
+        self.label(batches(), count, like.indptr is not None)
+
+    def mass(self) -> np.ndarray:
+        """The summed weight of each class's rows, and then of all rows.
+
+        In regression, the classes give way to two weighted moments about the least target.
+        """
+        mass = np.zeros(3 if self.regression else len(self.classes) + 1)
+        for rows in slices(self.rows):
+            labels = self.labels(rows)
+            weights = np.ones(labels.rows) if self.weights is None else self.weights[rows]
+            mass[-1] += weights.sum(dtype=np.float64)
+            if self.regression:
+                above = labels.codes - self.classes[0]
+                mass[:2] += (weights * above).sum(), (weights * above**2).sum()
+                continue
+            if labels.indptr is not None:
+                weights = np.repeat(weights, np.diff(labels.indptr))
+            mass[:-1] += np.bincount(labels.codes, weights, len(self.classes))
+        return mass
+
+    def deal_folds(self, folds: int, seed: int, before: np.ndarray) -> np.ndarray:
+        """Stratify by class, or by the last label. `before` counts each stratum's earlier rows.
+
+        Returns how many rows of each stratum these are.
+        """
+        self.folds, sizes = self._zeros(self.rows, np.uint16), before.copy()
+        for rows in slices(self.rows):
+            labels = self.labels(rows)
+            dealt = np.empty(labels.rows, np.uint16)
+            strata = np.zeros(labels.rows, np.int32) if self.regression else labels.codes
+            if labels.indptr is not None:
+                last = np.append(strata, np.int32(0))[labels.indptr[1:] - 1]
+                strata = np.where(np.diff(labels.indptr) > 0, last, np.int32(len(self.classes)))
+            _deal(strata, folds, seed, sizes, dealt)
+            self.folds[rows] = dealt
+        return sizes - before
+
+    def _zeros(self, count: int, dtype: DTypeLike) -> Spillable:
+        return spillable((count,), dtype, *self.place)
+
+
+def slices(count: int, step: int = _SLICE_ROWS) -> Iterator[slice]:
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def of_labelled(
+    weights: Spillable, gaps: Iterable[tuple[int, np.ndarray | None]]
+) -> Iterator[np.ndarray]:
+    """`gaps` has each block's number of rows, and which of them have no label."""
+    start = 0
+    for rows, missing in gaps:
+        piece, start = weights[start : start + rows], start + rows
+        yield piece if missing is None else piece[~missing]
+
+
+def checked_weights(
+    weights: Weights, rows: int, limit: float, scratch: str | None
+) -> Spillable | None:
+    if weights is None:
+        return None
+    pieces = (
+        np.array_split(weights, len(weights) // _SLICE_ROWS + 1)
+        if isinstance(weights, np.ndarray)
+        else weights
+    )
+    kept, count, positive = spillable((rows,), np.float32, limit, scratch), 0, False
+    for piece in pieces:
+        with np.errstate(over="ignore"):
+            piece = piece.astype(np.float32)
+        if not (np.isfinite(piece) & (piece >= 0)).all():
+            raise StreamhikError("sample weights must be finite and not negative")
+        if count + len(piece) <= rows:
+            kept[count : count + len(piece)] = piece
+        count, positive = count + len(piece), positive or bool(piece.any())
+    if count != rows:
+        raise StreamhikError(f"expected one sample weight for each of the {rows} rows, not {count}")
+    if not positive:
+        raise StreamhikError("every sample weight is zero")
+    return kept
+
+
+@compiled
+def _deal(
+    strata: np.ndarray, folds: int, seed: int, sizes: np.ndarray, fold_of: np.ndarray
+) -> None:
+    """Each `folds` rows in a row of one stratum go to different folds, from a random first one."""
+    for i in range(len(strata)):
+        turn, place = divmod(sizes[strata[i]], folds)
+        first = random_below(folds, mix(mix(seed) + u64(strata[i])) + u64(turn))
+        fold_of[i] = (np.int64(first) + place) % folds
+        sizes[strata[i]] += 1

@@ -1,0 +1,111 @@
+"""One optimisation problem, and the loops over rows that every solver uses."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.features.cells import Rows, cells_of
+from streamhik.runtime.compiler import aligned_zeros, compiled, inlined, prefetch, u64
+from streamhik.solvers.certificate import relative_gap
+from streamhik.solvers.spaces import Kernel
+
+# What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
+ALPHA = 0  # the dual variable
+MARGIN = 1  # y times the score, less the target, as last seen
+COST = 2  # y times C times the row's weight; 0 leaves the row out
+DIAGONAL = 3  # k(x, x) with the bias; 0 until it is needed
+TARGET = 4  # in regression, or less what an earlier model scores; otherwise absent
+_AHEAD = 4
+
+
+@dataclass
+class Problem:
+    """A binary problem has one table, and Crammer-Singer one a class.
+
+    Its state, a float32 (rows, tables, fields) array, lies with the rows.
+    """
+
+    key: int  # its place among all problems; it also seeds the order of the rows
+    tables: np.ndarray  # float32 (tables, size): the model
+    loss: float = 0.0  # C times the summed loss
+    alpha_sum: float = 0.0  # the dual objective without its norm
+    primal: float = 0.0
+    dual: float = 0.0
+    converged: bool = False
+    begun: bool = False  # whether some alpha may be other than 0
+    method: str = ""
+    sides: np.ndarray | None = (
+        None  # for each table, the sign of all rows' scores, if they share one
+    )
+    momentum: np.ndarray | None = None  # acceleration's centre, and its last working tables
+
+    @classmethod
+    def zeros(cls, key: int, tables: int, size: int) -> "Problem":
+        return cls(key, aligned_zeros((tables, size), np.float32))
+
+    @property
+    def gap(self) -> float:
+        return relative_gap(self.primal, self.dual)
+
+
+class Step(NamedTuple):
+    """How a sweep goes."""
+
+    slack: float  # it skips the rows that clear the margin by this much
+    scale: float  # of the kernel: below 1 it damps the steps of the table
+    seed: int
+
+
+class Swept(NamedTuple):
+    gap: float  # that the rows showed before their steps
+    gain: float  # of the dual
+    violation: float  # of a typical row that moved
+    visited: int
+    moved: int
+
+
+def slack_after(violation: float) -> float:
+    """A row is skipped when it clears the margin by one and a half typical violations."""
+    return 1.5 * violation + 1e-6
+
+
+@inlined
+def sign(cost: float) -> float:
+    return -1.0 if cost < 0 else 1.0
+
+
+@inlined
+def target_of(entry: np.ndarray) -> float:
+    return np.float64(entry[TARGET]) if len(entry) > TARGET else 0.0
+
+
+@inlined
+def look_ahead(rows: Rows, states: np.ndarray, order: np.ndarray, turn: int) -> None:
+    """Fetch what the coming turns will read, since a random order defeats the hardware's guess."""
+    (words, starts, numbers), last = rows, len(order) - 1
+    far, near = order[u64(min(turn + 2 * _AHEAD, last))], order[u64(min(turn + _AHEAD, last))]
+    prefetch(starts, u64(far))
+    prefetch(numbers, u64(far))
+    prefetch(states, u64(states.shape[1] * states.shape[2]) * u64(numbers[near]))
+    for line in range(4):
+        prefetch(words, u64(starts[near] + 16 * line))
+
+
+@compiled
+def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel) -> None:
+    """Set every row's margins from frozen tables. A row that is left out gets its scores."""
+    for table in range(len(tables)):
+        for i in range(len(rows.starts)):
+            entry = states[rows.numbers[i], table]
+            score = kernel.score(cells_of(rows, i), tables[table])
+            entry[MARGIN] = sign(entry[COST]) * score - target_of(entry)
+
+
+@compiled
+def sum_alphas(rows: Rows, states: np.ndarray, sums: np.ndarray, kernel: Kernel) -> None:
+    for table in range(len(sums)):
+        for i in range(len(rows.starts)):
+            entry = states[rows.numbers[i], table]
+            if entry[ALPHA] != 0:
+                kernel.accumulate(cells_of(rows, i), sums[table], sign(entry[COST]) * entry[ALPHA])

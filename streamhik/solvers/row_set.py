@@ -1,0 +1,74 @@
+"""What solvers ask of the rows, whether one process holds them or several share them."""
+
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from streamhik.features.cells import Extent
+from streamhik.runtime.progress import Bar
+from streamhik.solvers.held import HeldRows
+from streamhik.solvers.reads import AveragedPass, Start, Totals, read_frozen
+from streamhik.solvers.spaces import Space
+
+R = TypeVar("R")
+
+
+class RowSet(Protocol):
+    extent: Extent
+    group: int  # how many problems may be open
+    shards: int
+    working_rows: float  # how many a working set could hold
+
+    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+        """As `HeldRows.open`."""
+
+    def alphas(self, key: int) -> Iterator[np.ndarray]:
+        """By row and table, in pieces, in the order of the input."""
+
+    def set_alphas(self, key: int, alphas_of: Callable[[slice], np.ndarray]) -> None: ...
+
+    def sum_alphas(self, space: Space, keys: list[int], bar: Bar) -> dict[int, Totals]: ...
+
+    def averaged_pass(
+        self, space: Space, starts: dict[int, Start], seed: list[int], bar: Bar
+    ) -> dict[int, Totals]:
+        """It leaves the last tables in `starts`. Raises `Lost` if alphas have been lost."""
+
+    def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
+        """`function(rows, *arguments)` wherever rows are held. Raises `Lost` likewise."""
+
+
+class Here:
+    """All rows are in this process."""
+
+    shards = 1
+
+    def __init__(self, rows: HeldRows) -> None:
+        memory_plan, self.extent = rows.pages.memory_plan, rows.pages.extent
+        self.rows, self.group = rows, memory_plan.group
+        share = np.inf if memory_plan.resident else memory_plan.working_bytes / self.extent.nbytes
+        self.working_rows = share * self.extent.rows
+
+    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+        return self.rows.open(begun, C)
+
+    def alphas(self, key: int) -> Iterator[np.ndarray]:
+        return (self.rows.column(key, run) for run in self.rows.pages.runs)
+
+    def set_alphas(self, key: int, alphas_of: Callable[[slice], np.ndarray]) -> None:
+        for run in self.rows.pages.runs:
+            self.rows.set_alphas(key, run, alphas_of(run))
+
+    def sum_alphas(self, space: Space, keys: list[int], bar: Bar) -> dict[int, Totals]:
+        return read_frozen(self.rows, space, dict.fromkeys(keys), bar)
+
+    def averaged_pass(
+        self, space: Space, starts: dict[int, Start], seed: list[int], bar: Bar
+    ) -> dict[int, Totals]:
+        read = AveragedPass(self.rows, space, starts, seed)
+        read.run(bar)
+        return read.totals
+
+    def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
+        return [function(self.rows, *arguments)]

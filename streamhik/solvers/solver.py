@@ -1,0 +1,90 @@
+"""Brings a group of problems to their certificates, by the method that suits the rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from streamhik.options import Options
+from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.certificate import Certificate
+from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.solvers.methods import accelerated, primal, shrinking
+from streamhik.solvers.passes import OUT_OF_RANGE, Passes
+from streamhik.solvers.problem import Problem
+from streamhik.solvers.row_set import Here, RowSet
+from streamhik.solvers.spaces import LevelSpace, Space
+
+Alphas = dict[int, np.ndarray]  # each problem's, by row and table
+_EXTREME = 1e37  # costs are float32
+
+
+class Solver:
+    def __init__(
+        self, rows: RowSet, checkpoint: Checkpoint | None = None, unit: float = 1.0
+    ) -> None:
+        """`unit` is a C of ordinary strength, over that of classification."""
+        self._unit = unit
+        self.rows, self._checkpoint, self._group = rows, checkpoint, 1
+
+    def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
+        """The fewest groups that fit, of about equal size."""
+        count = -(-len(keys) // self.rows.group)  # none if no key is left
+        for number in range(count):
+            self._group = number + 1
+            yield keys[number * len(keys) // count : (number + 1) * len(keys) // count]
+
+    def solve(
+        self,
+        problems: Sequence[Problem],
+        space: Space,
+        options: Options,
+        alphas: Mapping[int, np.ndarray] | None = None,
+    ) -> Certificate:
+        """Go on from the checkpoint, from `alphas`, or from these problems' last solution."""
+        assert options.C
+        if not 1 / _EXTREME < options.C < _EXTREME:
+            raise StreamhikError(f"with C = {options.C:.3g}, {OUT_OF_RANGE}")
+        rows = self.rows
+        costs = rows.open({problem.key: problem.begun for problem in problems}, options.C)
+        for problem in problems:
+            problem.primal, problem.dual, problem.converged, problem.method = 0.0, 0.0, False, ""
+            if alphas and problem.key in alphas:
+                rows.set_alphas(problem.key, alphas[problem.key].__getitem__)
+                problem.begun = True
+            if self._checkpoint:
+                self._checkpoint.restore(problem, rows)
+        passes = Passes(problems, rows, options, self._group, self._checkpoint)
+        unsolved = problems
+        if not isinstance(rows, Here) or rows.rows.pages.memory_plan.accelerated:
+            self._name(problems, accelerated.NAME)
+            stiffness = {
+                key: total / max(count, 1) * space.mean_diagonal / self._unit
+                for key, (total, count) in costs.items()
+            }
+            unsolved = accelerated.solve(rows, problems, space, options, passes, stiffness)
+        if options.solver == "primal":
+            assert isinstance(rows, Here) and isinstance(space, LevelSpace)
+            self._name(problems, primal.NAME)
+            self._rebuild([p for p in problems if p.begun and not p.tables.any()], space, passes)
+            primal.solve(rows.rows, problems, space, options, passes)
+        elif unsolved:
+            assert isinstance(rows, Here)
+            self._name(unsolved, shrinking.NAME)
+            self._rebuild([problem for problem in unsolved if problem.begun], space, passes)
+            shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
+        return passes.certificate(options.C)
+
+    def _name(self, problems: Sequence[Problem], method: str) -> None:
+        for problem in problems:
+            problem.method += " then " * bool(problem.method) + method
+            problem.method += f" on {self.rows.shards} shares" * (self.rows.shards > 1)
+
+    def _rebuild(self, problems: Sequence[Problem], space: Space, passes: Passes) -> None:
+        """Make the tables fit the alphas."""
+        if problems:
+            with passes.next() as bar:
+                totals = self.rows.sum_alphas(space, [problem.key for problem in problems], bar)
+            for problem in problems:
+                found, problem.momentum = totals.pop(problem.key), None
+                norm = sum(map(space.rebuild, found.sums, problem.tables))
+                problem.dual = found.alpha_sum - norm / 2

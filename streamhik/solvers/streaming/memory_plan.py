@@ -1,0 +1,121 @@
+"""How a budget is shared out among reading, the rows and the problems."""
+
+import math
+from dataclasses import dataclass
+
+from streamhik.data.blocks import BLOCK_NNZ
+from streamhik.features.cells import ROW_BYTES, Extent
+from streamhik.runtime.budget import MB, Budget
+from streamhik.runtime.threads import Threads
+
+# What is spare is divided by these, for what may stay in memory: rows that wait to be encoded,
+# finished tables or scores, and each of the labels, the weights and the folds.
+WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
+
+STATE_BYTES = 16  # for each row and table
+
+_READ_BYTES = 40  # what a block costs per non-zero, from its text to its compact form
+_LONG_ROW_BYTES = 100  # for each non-zero of a row that is read alone
+_LEAST_READ = 1 << 15
+_LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
+_CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
+_HELD_BLOCKS = 4  # an accelerated pass reads one, scores one, sweeps one and sums one at a time
+_RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
+_LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
+_PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    group: int  # problems that are solved together
+    resident: bool  # whether the rows stay in memory
+    states_resident: bool
+    accelerated: bool  # whether there is room for that method's tables
+    block_bytes: int
+    row_bytes: int  # that a row takes in a block, beside its words
+    run_bytes: int
+    run_rows: int
+    working_bytes: int = 0
+
+    @property
+    def page_bytes(self) -> int:
+        return max(self.block_bytes // _PAGES_A_BLOCK, 1)
+
+
+def table_bytes(solver: str, entries: int, accelerated: bool = False) -> int:
+    """T and its float64 sums; four more tables for acceleration; or the vectors of Newton's CG."""
+    return entries * (112 if solver == "primal" else 4 + 8 + 16 * accelerated)
+
+
+def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
+    """The threads that read, and the non-zeros of a block. Each thread has a block in flight."""
+    nnz = budget.spare // 4 // _READ_BYTES
+    count = max(min(threads.count, nnz // _LEAST_READ - 2), 1)
+    return Threads(count), min(nnz // (count + 2), BLOCK_NNZ)
+
+
+def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, purpose: str) -> None:
+    """Refuse a budget with no room for one problem."""
+    block = max(_LEAST_BLOCK, 8 * longest)
+    # While rows are read, the other half holds blocks, compact rows and a run.
+    reading = 2 * fixed + _LONG_ROW_BYTES * longest
+    least = max(reading, (fixed + per_problem + 4 * block) * 16 // 15 + 1)
+    if least > budget.spare:
+        raise budget.too_small(least, purpose)
+
+
+def paging_bytes(size: int) -> int:
+    """Enough for the blocks of `size` bytes of rows on disk, and the directory of their pages."""
+    return 2 * math.isqrt(2 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)
+
+
+def allot(
+    budget: Budget,
+    extent: Extent,
+    problems: int,
+    state_bytes: int,
+    plain_bytes: int,
+    accelerated_bytes: int | None = None,
+    fixed: int = 0,
+    released: int = 0,
+) -> MemoryPlan:
+    """Each problem takes `state_bytes` a row, and `plain_bytes` or `accelerated_bytes` of tables.
+
+    `fixed` bytes are held, of which `released` only until the rows are encoded.
+    """
+    spare = budget.spare
+    require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
+    free = spare - fixed - (spare // FINISHED_PART if problems > 1 else 0)
+    free -= min(4 * spare // LABEL_PART, 20 * extent.rows)
+    run_rows = max(min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
+    free -= _RUN_ROW_BYTES * run_rows
+    accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * (free + released)
+    each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
+    state = state_bytes * extent.rows
+    waiting = spare // WAITING_PART
+    encoding = spare // 4 + (min(waiting, 8 * extent.words) if 2 * extent.nnz < waiting else 0)
+    fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
+    run = min(_LARGEST_RUN, 4 * extent.words)
+    if extent.nbytes + max(each + state + spare // 8, encoding + min(run, spare // 12)) <= free:
+        group = min((free - spare // 8 - extent.nbytes) // (each + state), problems)
+        run = min(run if accelerated else _CACHED_BLOCK, free - extent.nbytes - encoding)
+        return MemoryPlan(group, True, True, accelerated, fine, ROW_BYTES, run, run_rows)
+
+    run = max(min(run, free - encoding), spare // 24)
+    # Wide data needs a working set more than a large group, and that needs the states at hand.
+    group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
+    free += released - group * each
+    states_resident = group * state + extent.rows <= 0.7 * free
+    free -= (group * state + extent.rows) * states_resident
+    block = (
+        min(free // (2 * _HELD_BLOCKS), fine) if accelerated else min(free // 20, _LARGEST_BLOCK)
+    )
+    block = max(block, _LEAST_BLOCK, 8 * extent.longest)
+    row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
+    free -= (4 * extent.nnz + row_bytes * extent.rows) * _PAGES_A_BLOCK // block * _PAGE_BYTES
+    if free < -spare // 6:  # the reserves above are seldom all in use
+        raise budget.too_small(spare - 2 * free, "for this data")
+    working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
+    return MemoryPlan(
+        group, False, states_resident, accelerated, block, row_bytes, run, run_rows, working
+    )

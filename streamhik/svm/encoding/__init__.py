@@ -1,1 +1,0 @@
-"""From ids and values to cells: the survey of the data, its levels and the kernel on them."""

@@ -1,1 +1,0 @@
-"""From values to levels: shared or each feature's own, and the kernel on them."""

@@ -1,1 +1,0 @@
-"""Where the rows are kept and solved: in this process, or in shares on a cluster's workers."""

@@ -1,1 +1,0 @@
-"""One solver a file, and the loop of passes that the dual ones share."""

@@ -1,1 +1,0 @@
-"""Choosing options by cross-validation on a sample of the training rows."""

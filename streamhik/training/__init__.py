@@ -1,0 +1,1 @@
+"""The steps of a fit, which `train` takes in turn."""

@@ -1,0 +1,197 @@
+"""Cross-validation. A fold is a problem whose held-out rows cost nothing, so no row is copied."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.files.scratch import spillable
+from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.models.metrics.tally import Errors, Hits, Tally, added, truth_of
+from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Options
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.worker_group import Lost
+from streamhik.solvers.held import HeldRows
+from streamhik.solvers.labels.annotations import slices
+from streamhik.solvers.problem import MARGIN
+from streamhik.solvers.solver import Solver
+from streamhik.solvers.streaming.memory_plan import FINISHED_PART
+from streamhik.training.placement.shard import Work
+from streamhik.training.placement.shards import Shards
+from streamhik.training.plan import Plan
+
+MAX_FOLDS = 2**16 - 1
+LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
+_AROUND_DEFAULT = (1 / 16, 1 / 4, 1, 4, 16)
+_JUDGED_SCORES = 1 << 16  # at a time
+
+
+@dataclass(frozen=True)
+class Validation:
+    Cs: list[float]  # rising
+    scores: np.ndarray  # (Cs, folds)
+    metric: str
+    converged: list[bool]
+
+    @property
+    def best_C(self) -> float:
+        """The smallest of the best."""
+        sign = -1 if self.metric in LOWER_IS_BETTER else 1
+        return self.Cs[int(np.argmax(sign * np.nanmean(self.scores, axis=1)))]
+
+
+def stopped_short(found: Validation, tol: float) -> str | None:
+    """Words for the values of C whose folds did not all reach `tol`, if there are any."""
+    short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
+    advice = f"stopped short of a gap of {tol:g}; raise --max-passes or --tol"
+    return f"C = {', '.join(short)} {advice}" if short else None
+
+
+class _Judged(NamedTuple):
+    step: int  # along the Cs
+    fold: int
+    score: float
+    converged: bool
+
+
+class CrossValidation:
+    """Scores each C, starting from the last one's solution. Levels come from all the rows.
+
+    Without `Cs` it tries a range around the default C, and with an empty list that alone.
+    With `only`, the other folds are left unscored.
+    """
+
+    stays_here = False
+
+    def __init__(
+        self,
+        Cs: Sequence[float] | None,
+        folds: int,
+        metric: str | None = None,
+        only: range | None = None,
+    ) -> None:
+        if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
+            raise StreamhikError(
+                f"--folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
+            )
+        for C in Cs or ():
+            Options(C=C)  # refused before any row is read
+        self._Cs: list[float] = sorted(set(map(float, Cs or ())))
+        self._steps: tuple[float, ...] = _AROUND_DEFAULT if Cs is None else (1,)
+        self._folds: int = folds
+        self._metric: str | None = metric
+        self._only: range = only or range(folds)
+
+    def begin(self, plan: Plan, shards: Shards) -> Work:
+        Cs = self._Cs or [plan.C * step for step in self._steps]
+        self.plan = plan
+        metric = metric_for(self._metric, plan.options, plan.targets.multilabel)
+        self._found = Validation(
+            Cs, np.full((len(Cs), self._folds), np.nan), metric, [True] * len(Cs)
+        )
+        solve, problems = (
+            partial(_solve, Cs, metric, shards.budget.spare // FINISHED_PART),
+            plan.targets.problems,
+        )
+        keys = range(self._only.start * problems, self._only.stop * problems)
+        return Work(keys, solve, problems, len(Cs), self._folds)
+
+    def keep(self, result: _Judged) -> None:
+        self._found.scores[result.step, result.fold] = result.score
+        self._found.converged[result.step] &= result.converged
+
+    def assemble(self) -> Validation:
+        if np.isnan(self._found.scores).all():
+            raise StreamhikError(
+                f"no fold has the rows of two classes that {self._found.metric} needs"
+            )
+        return self._found
+
+
+def metric_for(metric: str | None, options: Options, multilabel: bool) -> str:
+    """The default metric, or the user's if it applies."""
+    if options.regression:
+        allowed: tuple[str, ...] = REGRESSION_METRICS
+    else:
+        left_out = "balanced_accuracy" if multilabel else "micro_f1"
+        allowed = tuple(name for name in CLASS_METRICS if name != left_out)
+    if metric is None:
+        return "micro_f1" if multilabel else allowed[0]
+    if metric not in allowed:
+        hint = "; it needs --regression" * (metric in REGRESSION_METRICS)
+        raise StreamhikError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}{hint}")
+    if metric == "log_loss" and options.loss != "logistic":
+        raise StreamhikError(f"log_loss needs {NEEDS_LOGISTIC}")
+    return metric
+
+
+def _solve(
+    Cs: list[float], metric: str, limit: int, plan: Plan, solver: Solver, keys: Sequence[int]
+) -> Iterator[_Judged]:
+    """Key k is problem `k % problems` without fold `k // problems`."""
+    problems = plan.targets.problems
+    while keys:
+        short: set[tuple[int, int]] = set()
+        with suppress(Lost):  # with held-out scores, so the unfinished folds start again
+            for group in solver.groups(keys):
+                solving = [plan.problem(key) for key in group]
+                ending = [key // problems for key in group if key % problems == problems - 1]
+                for step, C in enumerate(Cs):
+                    solver.solve(solving, plan.space, replace(plan.options, C=C))
+                    short |= {(step, p.key // problems) for p in solving if not p.converged}
+                    solver.rows.each(_keep_scores, group, step, len(Cs), limit)
+                    for fold in ending:
+                        tally = reduce(added, solver.rows.each(_judge, fold, step))
+                        score = tally.metrics().get(metric, np.nan) if tally else np.nan
+                        yield _Judged(step, fold, score, (step, fold) not in short)
+                keys = [key for key in keys if key // problems not in ending]
+                del solving
+
+
+def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, limit: int) -> None:
+    """The certifying pass has scored the held-out rows too. Each row is held out just once."""
+    targets, folds, count = rows.targets, rows.annotations.folds, rows.pages.extent.rows
+    assert folds is not None
+    columns = targets.problems * targets.tables
+    if rows.held_out is None:
+        rows.held_out = spillable(
+            (steps * columns * count,), np.float32, limit, rows.options.scratch
+        )
+    for run in rows.pages.runs:
+        for key in keys:
+            fold, problem = divmod(key, targets.problems)
+            held = folds[run] == fold
+            for table, scores in enumerate(rows.column(key, run, MARGIN).T):
+                first = (step * columns + problem + table) * count
+                span = slice(first + run.start, first + run.stop)
+                rows.held_out[span] = np.where(held, scores, rows.held_out[span])
+    rows.scored |= {(key, step) for key in keys}
+
+
+def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
+    targets, notes, count = rows.targets, rows.annotations, rows.pages.extent.rows
+    keys = range(fold * targets.problems, (fold + 1) * targets.problems)
+    if rows.held_out is None or not rows.scored >= {(key, step) for key in keys}:
+        raise Lost
+    assert notes.folds is not None
+    columns, total = targets.problems * targets.tables, None
+    rule = Rule(targets.classes, targets.multilabel, rows.options.loss == "logistic")
+    firsts = (step * columns + np.arange(columns)) * count
+    for part in slices(count, max(_JUDGED_SCORES // columns, 1)):
+        scores = np.stack(
+            [rows.held_out[first + part.start : first + part.stop] for first in firsts], axis=1
+        )
+        labels, held = notes.labels(part), notes.folds[part] == fold
+        if not held.any():
+            continue
+        if rule.regression:  # where a margin is the error
+            total = added(total, Errors.of(scores[held, 0], labels.codes[held]))
+            continue
+        scores = np.diff(scores) if targets.joint and targets.is_binary else scores
+        truth, unknown = truth_of(rule, labels.codes, labels.indptr)
+        total = added(total, Hits.of(rule, scores[held].astype(float), truth[held], unknown[held]))
+    return total

@@ -1,0 +1,236 @@
+"""The same streamed solvers for dense rows, such as a kernel's landmark features."""
+
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamhik.features.cells import HEADER, Extent
+from streamhik.options import Options
+from streamhik.runtime import progress
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.executor import Executor
+from streamhik.runtime.memory import return_freed_memory
+from streamhik.runtime.threads import Threads
+from streamhik.runtime.worker_group import Lost, WorkerGroup
+from streamhik.solvers.certificate import Certificate
+from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.solvers.held import HeldRows
+from streamhik.solvers.labels.annotations import Annotations, slices
+from streamhik.solvers.labels.targets import Targets
+from streamhik.solvers.problem import Problem
+from streamhik.solvers.reads import AveragedPass
+from streamhik.solvers.row_set import Here, RowSet
+from streamhik.solvers.solver import Solver
+from streamhik.solvers.spaces import DenseSpace
+from streamhik.solvers.streaming.memory_plan import LABEL_PART, STATE_BYTES, allot, table_bytes
+from streamhik.solvers.streaming.pages import Pages
+from streamhik.training.placement.dealing import owners
+from streamhik.training.placement.spread import Spread
+from streamhik.training.plan import is_tall
+
+SHARED_VALUES = 1 << 21  # fewer travel to the client sooner than tables would among the workers
+
+
+class DenseRows(NamedTuple):
+    """Rows that any process can make, with their labels."""
+
+    make: Callable[[slice, np.ndarray | None], np.ndarray]  # the chosen ones of a span, or all
+    shape: tuple[int, int]
+    step: int  # rows that one task makes
+    task_bytes: int  # that it takes
+    classes: np.ndarray
+    codes: np.ndarray
+    weights: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> "DenseRows":
+        make = partial(_of_array, X)
+        return cls(
+            make, (len(X), X.shape[1]), len(X), 0, np.arange(codes.max() + 1), codes, weights
+        )
+
+
+class LinearFit(NamedTuple):
+    weights: np.ndarray  # (tables, columns): the scores are X @ weights.T + intercepts
+    intercepts: np.ndarray
+    certificate: Certificate
+    loss: float  # C times the summed loss
+
+
+class LinearTrainer:
+    """Holds the rows for any number of fits: here, or in shards on a cluster's workers."""
+
+    def __init__(
+        self,
+        rows: DenseRows,
+        options: Options,
+        executor: Executor,
+        budget: Budget,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        (count, self._columns), self._options, self._checkpoint = rows.shape, options, checkpoint
+        mass = np.bincount(rows.codes, rows.weights, len(rows.classes))
+        self._targets = targets = Targets.of(
+            rows.classes, False, options, np.append(mass, mass.sum())
+        )
+        self._problems: dict[int, Problem] = {}  # the last group, whose alphas the rows still have
+        self._workers: WorkerGroup | None = None
+        holder: RowSet
+        with progress.stage("landmark features", count) as bar:
+            if isinstance(executor, Cluster) and count * self._columns >= SHARED_VALUES:
+                shards = min(len(set(executor.slots())), 2 * count * self._columns // SHARED_VALUES)
+                whole = rows, targets, options, budget, shards
+                self._workers = workers = WorkerGroup(
+                    executor, _on_worker, lambda n: (*whole, n), shards
+                )
+                with workers.reporting(bar):
+                    found = workers.each(_Shard.encode, lambda _: (), "encode")
+                groups, runs = zip(*found, strict=True)
+                place = budget.spare // LABEL_PART, options.scratch
+                bar.advance(count, count)
+                extent = Extent(count, count * self._columns, self._columns)
+                holder = Spread(workers, extent, targets.tables, min(groups), runs, place)
+            else:
+                shard = _Shard(rows, targets, options, budget, executor)
+                shard.encode(bar)
+                holder = Here(shard.rows)
+        self._solver = Solver(holder, checkpoint)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del self._solver
+        if self._workers:
+            self._workers.close()
+
+    def fit(
+        self, C: float, column_scale: np.ndarray | None = None, tol: float | None = None
+    ) -> LinearFit:
+        """Solve for the kernel sum_j column_scale[j] x[j] x'[j], starting from the last fit."""
+        options = replace(self._options, C=C, tol=tol or self._options.tol)
+        scale = np.ones(self._columns) if column_scale is None else np.asarray(column_scale, float)
+        self._space = space = DenseSpace(scale, float(max(options.bias or 0, 0)))
+        shape, keys = (self._targets.tables, space.size), range(self._targets.problems)
+        saved = self._checkpoint if len(keys) > 1 else None
+        solved = {key: done for key in keys if (done := saved and saved.finished(key, shape))}
+        certificates = [Certificate(C, 0, p.primal, p.dual, True) for p in solved.values()]
+        for group in self._solver.groups([key for key in keys if key not in solved]):
+            problems = [Problem.zeros(key, *shape) for key in group]
+            for problem in problems:
+                problem.begun = problem.key in self._problems
+            self._problems = {problem.key: problem for problem in problems}
+            certificates.append(self._solver.solve(problems, space, options))
+            solved |= self._problems
+            if saved:
+                saved.save(problems)
+        tables = np.concatenate([solved[key].tables for key in keys], dtype=np.float64)
+        loss, certificate = sum(p.loss for p in solved.values()), Certificate.join(certificates)
+        return LinearFit(tables[:, : self._columns], tables[:, -1], certificate, loss)
+
+    def dual_point(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """A joint problem's alphas: their signed sums of rows and of biases, and their own sum."""
+        while True:
+            try:
+                (found,) = self._solver.rows.sum_alphas(self._space, [0], progress.Bar()).values()
+                return found.sums[:, : self._columns], found.sums[:, -1], found.alpha_sum
+            except Lost:  # with some alphas, and the rest are still a dual point
+                continue
+
+
+class _Shard:
+    """Every shard reads all input, but makes only its own rows, which are spread evenly."""
+
+    read: AveragedPass
+
+    def __init__(
+        self,
+        rows: DenseRows,
+        targets: Targets,
+        options: Options,
+        budget: Budget,
+        executor: Executor,
+        place: tuple[int, int] | None = None,
+    ) -> None:
+        """`place` is how many shards there are, and this one's number."""
+        self._given, self._targets, self._options = rows, targets, options
+        self._budget, self._executor, self._place = budget, executor, place
+
+    def encode(self, bar: progress.Bar | None = None) -> tuple[int, list[slice]]:
+        """Returns how many problems fit, and the runs of the rows."""
+        given, targets, options, (count, columns) = (
+            self._given,
+            self._targets,
+            self._options,
+            self._given.shape,
+        )
+        own = slice(None) if not self._place else _own(self._place, slice(0, count))
+        notes = Annotations(given.classes, len(given.codes[own]), np.inf, None)
+        notes.codes = given.codes[own].astype(np.int32)
+        notes.weights = None if given.weights is None else given.weights[own].astype(np.float32)
+        extent = Extent(notes.rows, notes.rows * columns, columns)
+        plain, fast = (
+            table_bytes("dual", targets.tables * columns, each) for each in (False, True)
+        )
+        tall = is_tall(count, columns) and not targets.joint  # whose corner needs a working set
+        tasks = (self._executor.local.count + 1) * given.task_bytes
+        memory_plan = allot(
+            self._budget.less(tasks),
+            extent,
+            targets.problems,
+            STATE_BYTES * targets.tables,
+            2 * fast if self._place else plain,
+            2 * fast if self._place else fast if tall else None,
+            fixed=12 * targets.problems * targets.tables * columns,
+        )
+        with progress.stage("features", notes.rows) if bar is None else nullcontext(bar) as shown:
+            pages = Pages(self._words(shown), extent, memory_plan, options.scratch, options.seed)
+        return_freed_memory()
+        self.rows = HeldRows(pages, notes, targets, options, self._executor.local)
+        return memory_plan.group, pages.runs
+
+    def _words(self, bar: progress.Bar) -> Iterator[np.ndarray]:
+        spans = slices(self._given.shape[0], self._given.step)
+        for block in self._executor.map(partial(_as_words, self._given.make, self._place), spans):
+            yield block.reshape(-1)
+            bar.advance(len(block), len(block))
+
+
+def _on_worker(
+    rows: DenseRows, targets: Targets, options: Options, budget: Budget, shards: int, number: int
+) -> _Shard:
+    """Half the budget, to leave room for the rows of a worker that dies."""
+    from distributed import get_worker
+
+    own, threads = budget.on_worker(16 * rows.shape[0], 1.0), Threads(get_worker().state.nthreads)
+    tasks = (threads.count + 1) * rows.task_bytes
+    own = own.share(0.5 + 0.5 * min(tasks / own.spare, 1))
+    return _Shard(rows, targets, options, own, threads, (shards, number))
+
+
+def _own(place: tuple[int, int], rows: slice) -> np.ndarray:
+    return np.flatnonzero(owners(rows, place[0]) == place[1])
+
+
+def _of_array(X: np.ndarray, rows: slice, chosen: np.ndarray | None) -> np.ndarray:
+    return X[rows] if chosen is None else X[rows][chosen]
+
+
+def _as_words(
+    make: Callable[[slice, np.ndarray | None], np.ndarray],
+    place: tuple[int, int] | None,
+    rows: slice,
+) -> np.ndarray:
+    chosen = _own(place, rows) if place else None
+    if chosen is not None and not len(chosen):
+        return np.empty((0, 0), np.uint32)
+    block = make(rows, chosen)
+    words = np.empty((len(block), HEADER + block.shape[1]), np.uint32)
+    words[:, 0] = block.shape[1]
+    words.view(np.float32)[:, HEADER:] = block
+    return words

@@ -1,0 +1,89 @@
+"""Deals all rows evenly among the shards, once.
+
+A shard reads consecutive rows, which are alike. Shards that disagree converge very slowly: even
+stripes of 400 lines of source code more than doubled the passes.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamhik.features.cells import HEADER, Extent, find_rows
+from streamhik.files.scratch import Tape
+from streamhik.solvers.labels.annotations import Annotations
+from streamhik.solvers.streaming.pages import copy_rows
+
+Hand = list[np.ndarray]  # the words of some rows, and then their annotations
+
+
+def owners(rows: slice, shards: int) -> np.ndarray:
+    """Each `shards` rows in a row go to different shards, from a first that looks random.
+
+    So row r is row `r // shards` of its owner.
+    """
+    numbers = np.arange(rows.start, rows.stop, dtype=np.uint64)
+    return (numbers + (numbers // shards * 0x9E3779B97F4A7C15 >> 40)) % shards
+
+
+def deal(
+    encoded: Iterator[tuple[np.ndarray, int]],
+    annotations: Annotations,
+    first: int,
+    shards: int,
+    size: int,
+) -> Iterator[list[Hand]]:
+    """A hand for each shard from every `size` words. Our rows are counted from `first`."""
+    start = 0
+    while True:
+        batches, count, held = [np.empty(0, np.uint32)], 0, 0
+        for batch, rows in encoded:
+            batches.append(batch)
+            count, held = count + rows, held + len(batch)
+            if held >= size:
+                break
+        words, starts = np.concatenate(batches), np.empty(count, np.int64)
+        del batches
+        find_rows(words, len(words), starts)
+        sizes, hands = np.diff(starts, append=len(words)), []
+        owner = owners(slice(first + start, first + start + count), shards)
+        for shard in range(shards):
+            chosen = owner == shard
+            out = np.empty(sizes[chosen].sum(), np.uint32)
+            copy_rows(words, starts[chosen], out)
+            hands.append([out, *annotations.pick(slice(start, start + count), chosen)])
+        del words
+        start += count
+        yield hands
+
+
+class Dealt:
+    """The hands that a shard gets, put back into the order of the input."""
+
+    def __init__(self, shards: int, limit: int, scratch: str | None) -> None:
+        self._words, self._notes = (
+            [Tape(limit // shards // part, scratch) for _ in range(shards)] for part in (1, 8)
+        )
+        self._rows = self._size = self._labels = 0
+
+    def add(self, hands: Sequence[Hand]) -> None:
+        """One from each shard."""
+        for words, notes, (cells, codes, *rest) in zip(
+            self._words, self._notes, hands, strict=True
+        ):
+            words.append([cells])
+            notes.append([codes, *rest])
+            self._rows += len(rest[0]) - 1 if len(rest) == 3 else len(codes)  # 3: with offsets
+            self._size, self._labels = self._size + len(cells), self._labels + len(codes)
+
+    def extent(self, longest: int) -> Extent:
+        return Extent(self._rows, self._size - HEADER * self._rows, longest)
+
+    def words(self) -> Iterator[np.ndarray]:
+        return (
+            np.require(words, requirements="W") for tape in self._words for (words,) in tape.drain()
+        )
+
+    def annotations(self, like: Annotations) -> Annotations:
+        own = Annotations(like.classes, self._rows, *like.place, like.regression)
+        own.gather((notes for tape in self._notes for notes in tape.drain()), self._labels, like)
+        return own

@@ -1,0 +1,132 @@
+"""Going on from a model, which becomes the centre of the regulariser: |w - w_old|^2 / 2.
+
+So a fit learns only the change, from rows whose margins start at what the model gives them.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.data.blocks import Source
+from streamhik.features.weighting import Weighting
+from streamhik.models.metrics.rule import label_text
+from streamhik.models.model import Model
+from streamhik.options import CUSTOM, TABLE, Options, flag
+from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.labels.classes import join_classes
+from streamhik.solvers.labels.targets import Targets
+from streamhik.solvers.spaces import LevelSpace
+
+_SAME_AS_NONE = {"tf": "raw", "idf": 0}
+_NO = -1.0  # a new class's score: no earlier row had it
+
+
+class Start(NamedTuple):
+    """What is known before the rows are read."""
+
+    model: Model | None = None
+    classes: np.ndarray | None = None  # if given, the only ones that the rows may have
+
+    def all_classes(self, seen: np.ndarray, name: str) -> np.ndarray:
+        known = self.model.classes if self.classes is None and self.model else self.classes
+        assert known is not None
+        if len(seen) and (known.dtype.kind == "U") != (seen.dtype.kind == "U"):
+            raise StreamhikError(f"{name}: its labels are not of the kind of the model's classes")
+        new = seen[~np.isin(seen, known)]
+        if len(new) and self.classes is not None:
+            raise StreamhikError(
+                f"{name} has the class {label_text(new[0])!r}, which was not among the classes"
+                " of the first call to partial_fit"
+            )
+        return join_classes(known, new, name) if len(new) else known
+
+
+def continued_options(model: Model, options: Options) -> Options:
+    """The model's, but for those that are given and that an update may change."""
+    earlier = replace(model.options, match_features="yes" if model.encoder.ranks else "no")
+    if options.match_features == "auto":  # which is whatever the first rows decided
+        options = replace(options, given=options.given - {"match_features"})
+    if callable(options.kernel) and earlier.kernel == CUSTOM:
+        options = replace(options, kernel=CUSTOM)
+    kept = {}
+    for name, option in TABLE.items():
+        old = getattr(earlier, name)
+        new = getattr(options, name) if name in options.given else old
+        if option.update == "inherited":
+            kept[name] = new
+        elif option.update == "fixed":
+            if new != old and {new, old} != {None, _SAME_AS_NONE.get(name)}:
+                raise StreamhikError(
+                    f"the model's {flag(name)} is {old}, which cannot become {new} in an update"
+                )
+            kept[name] = old
+    return replace(options, **kept)
+
+
+def in_ids_of(source: Source, model: Model) -> Model:
+    """New categories come between the old ones, so the model's ids may move."""
+    old, new = model.columns, source.schema.columns
+    if model.multilabel != source.schema.multilabel:
+        have = "one label" if model.multilabel else "several labels"
+        raise StreamhikError(f"{source.name} has {have} a row, unlike the model's training rows")
+    if not (old and new) or old.keys == new.keys:
+        return model
+    place = {key: n for n, key in enumerate(new.keys)}
+    ids = np.array([place[key] for key in old.keys], np.int64)[model.features]
+    scaling = model.encoder.scaling
+    if scaling.by_feature is not None:
+        scaling = replace(scaling, features=ids, by_feature=scaling.divisors(model.features))
+    return replace(
+        model, columns=new, encoder=replace(model.encoder, features=ids, scaling=scaling)
+    )
+
+
+def continued_scaling(old: Weighting, new: Weighting) -> Weighting:
+    """Old features keep their divisors. A new one gets its own peak, and an unseen one's idf."""
+    if old.features is None or new.features is None:
+        return old
+    fresh = np.setdiff1d(new.features, old.features)
+    divisors = old.divisors(old.features), new.divisors(fresh) * np.float32(old.unseen)
+    features = np.concatenate([old.features, fresh])
+    return replace(old, features=features, by_feature=np.concatenate(divisors))
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The old model, as the tables of the new problems."""
+
+    model: Model
+    intercepts: np.ndarray
+    sources: np.ndarray  # for each new table, the number of its old one
+    factors: np.ndarray  # on that; 0 for a new class
+
+    @classmethod
+    def of(cls, model: Model, targets: Targets) -> "Prior":
+        count = targets.problems * targets.tables
+        if targets.mean is not None:  # the intercept is taken off the target, as its mean was
+            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1))
+        classes = targets.classes[-count:]
+        sources = np.searchsorted(model.classes, classes)
+        factors = np.isin(classes, model.classes).astype(float)
+        if len(model.classes) > len(model.intercepts):  # two classes shared a table
+            factors *= np.where(sources, 1, -1) / (1 + targets.joint)
+            sources[:] = 0
+        return cls(model, model.intercepts, sources, factors)
+
+    @property
+    def batches(self) -> int:
+        """With this one."""
+        return self.model.batches + 1
+
+    def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
+        """The `count` tables of a problem."""
+        tables = np.zeros((count, space.size), np.float32)
+        for number, table in enumerate(tables, key):
+            table[-1] = _NO
+            if factor := self.factors[number]:
+                old = self.model.tables[self.sources[number]]
+                space.by_feature(table)[: len(old), : old.shape[1]] = old
+                table[-1] = self.intercepts[self.sources[number]]
+                table *= factor
+        return tables

@@ -1,0 +1,194 @@
+"""One option after another: try its candidates, drop the poor ones early, and keep the best."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.blocks import Source
+from streamhik.files.scratch import ScratchArrays
+from streamhik.options import MAX_LEVELS, Options
+from streamhik.runtime import progress
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.cluster import Cluster
+from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
+from streamhik.runtime.threads import ONE_THREAD, Threads
+from streamhik.solvers.labels.annotations import Weights, checked_weights, slices
+from streamhik.solvers.labels.classes import require_labels
+from streamhik.solvers.streaming.memory_plan import LABEL_PART, reading
+from streamhik.training.advice import advising
+from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
+from streamhik.training.recording import RecordedSource
+from streamhik.training.sample import Sample
+from streamhik.training.train import train
+
+Choice = dict[str, Any]  # fields of `Options`
+
+_SAMPLE_NNZ = 12 << 20
+_ROOM = 1.5  # times the spare bytes of a fit, which leaves room for the sample
+_FOLDS, _FINALISTS = 5, 2
+_MANY_ROWS, _FOLDS_OF_MANY = 5000, 3  # with as many rows, so many of the folds tell enough
+_NOISE = 0.5  # standard errors, by which a candidate must win
+_TOL, _MAX_PASSES = 0.03, 30  # a rough solution ranks candidates as an exact one does
+_SPARSE = 0.25  # the share of features in a row, under which their frequencies differ enough
+
+
+@dataclass(frozen=True)
+class _Trial:
+    choice: Choice
+    scores: np.ndarray  # of the first folds; higher is better
+    options: Options  # with the defaults filled in
+    matched: bool
+    density: float
+
+
+def tune(
+    source: Source,
+    options: Options,
+    executor: Executor,
+    weights: Weights = None,
+    reserved: int = 0,
+) -> tuple[Source, Weights, Choice]:
+    """Choose the options that were not given.
+
+    A pipe is spent by then, so the source and the weights come back in a form that can be read.
+    """
+    require_labels(source)
+    budget = Budget(options.memory, reserved + source.schema.nbytes)
+    refusals = partial(
+        advising, source, options, reserved + source.schema.nbytes, None, False, _ROOM
+    )
+    with refusals():
+        budget.require()
+    place = budget.spare // LABEL_PART, options.scratch
+    if not source.paths and source.size is None:
+        source = RecordedSource(source, ScratchArrays(*place))
+    most = min(_SAMPLE_NNZ, budget.spare // 64)
+    sample, own = Sample(source, most, options.seed, *reading(budget, executor.local)), None
+    if (kept := checked_weights(weights, sample.seen, *place)) is not None:
+        parts = list(slices(sample.seen))
+        cuts = np.split(sample.numbers, sample.numbers.searchsorted([p.stop for p in parts]))
+        own = np.concatenate([kept[p][at - p.start] for p, at in zip(parts, cuts, strict=False)])
+        weights = (kept[part] for part in parts)
+
+    judge = partial(_judge, sample, options, own, reserved + sample.nbytes)
+    folds = range(_FOLDS if sample.shape[0] < _MANY_ROWS else _FOLDS_OF_MANY)
+    with refusals():
+        (best,) = _judged(judge, [({}, folds)], executor, "defaults")
+    assert best  # the defaults raise their errors
+    for name, candidates in _CANDIDATES.items():
+        choices: list[Choice] = []
+        for change in candidates(best):
+            choice = best.choice | {key: change[key] for key in change if key not in options.given}
+            choices += [choice] * (choice not in [best.choice, *choices])
+        best = _race(judge, best, choices, executor, name)
+    return source, weights, best.choice
+
+
+def _weightings(best: _Trial) -> Iterator[Choice]:
+    if not best.options.scales_by_feature and best.options.quantizer == "adaptive":
+        yield {"match_features": "no" if best.matched else "yes"}
+    if best.density < _SPARSE and not best.matched:
+        yield {"tf": "log", "idf": 1.0, "scale_rows": "l1"}
+        yield {"tf": "log", "idf": 2.0, "scale_rows": "l1"}
+        yield {"tf": "sqrt", "idf": 2.0, "scale_rows": "l1"}
+    elif not best.matched:
+        yield {"tf": "sqrt", "scale_rows": "l1"}
+
+
+def _kernels(best: _Trial) -> Iterator[Choice]:
+    yield from ({"kernel": name} for name in ("chi2", "ehik" if best.matched else "ghik"))
+
+
+def _levels(best: _Trial) -> Iterator[Choice]:
+    count = best.options.levels or 1
+    yield from ({"levels": n} for n in (count // 2, 2 * count) if 2 <= n <= MAX_LEVELS)
+
+
+def _costs(best: _Trial) -> Iterator[Choice]:
+    yield from ({"C": float(f"{(best.options.C or 1) * step:.3g}")} for step in (1 / 4, 4, 16))
+
+
+_CANDIDATES = {"weighting": _weightings, "kernel": _kernels, "levels": _levels, "C": _costs}
+
+
+def _race(
+    judge: "partial[_Trial | None]",
+    best: _Trial,
+    choices: list[Choice],
+    executor: Executor,
+    name: str,
+) -> _Trial:
+    """All get one fold. Those that keep up get the rest, and must then win by more than noise."""
+    heats = _judged(judge, [(choice, range(1)) for choice in choices], executor, name)
+    bar = best.scores[0] - np.nanstd(best.scores)
+    ahead = [trial for trial in heats if trial and not trial.scores[0] < bar]
+    ahead = sorted(ahead, key=lambda trial: -trial.scores[0])[:_FINALISTS]
+    finals = _judged(
+        judge, [(t.choice, range(1, len(best.scores))) for t in ahead], executor, f"{name}, final"
+    )
+    winners = [best]
+    for heat, final in zip(ahead, finals, strict=True):
+        if final:
+            scores = np.append(heat.scores, final.scores)
+            gains = (scores - best.scores)[~np.isnan(scores - best.scores)]
+            if len(gains) > 1 and gains.mean() > _NOISE * gains.std(ddof=1) / len(gains) ** 0.5:
+                winners.append(replace(final, scores=scores))
+    return max(winners, key=lambda trial: np.nanmean(trial.scores))
+
+
+def _judged(
+    judge: "partial[_Trial | None]",
+    jobs: Sequence[tuple[Choice, range]],
+    executor: Executor,
+    name: str,
+) -> list[_Trial | None]:
+    """A cluster's workers take one each. Here they take turns, since they share one budget."""
+    if not jobs:
+        return []
+    spread = isinstance(executor, Cluster)
+    task = partial(judge, ONE_THREAD if spread else executor.local)
+    trials = []
+    with progress.stage(f"tune {name}", len(jobs)) as bar:
+        for trial in (executor if spread else ONE_THREAD).map(task, jobs):
+            trials.append(trial)
+            bar.advance(1)
+    return trials
+
+
+def _judge(
+    sample: Sample,
+    options: Options,
+    weights: np.ndarray | None,
+    reserved: int,
+    threads: Threads,
+    job: tuple[Choice, range],
+) -> _Trial | None:
+    choice, folds = job
+    metric = None
+    if options.loss == "logistic":
+        metric = "log_loss"
+    elif options.class_weight == "balanced" and not sample.schema.multilabel:
+        metric = "balanced_accuracy"
+    task = CrossValidation([], _FOLDS, metric, folds)
+    rough: Choice = {
+        "tol": max(options.tol, _TOL),
+        "max_passes": min(options.max_passes, _MAX_PASSES),
+    }
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the fit itself will say it
+            found = train(
+                sample, replace(options, **choice | rough), threads, task, weights, reserved
+            )
+    except StreamhikError:
+        if not choice:
+            raise
+        return None  # as when its levels do not fit the budget
+    plan, sign = task.plan, -1 if found.metric in LOWER_IS_BETTER else 1
+    scores, density = sign * found.scores[0, folds], float(plan.frequencies.sum())
+    matched = bool(plan.encoder.ranks)
+    return _Trial(choice, scores, plan.options, matched, density / max(plan.space.features, 1))
