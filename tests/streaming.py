@@ -17,9 +17,7 @@ def stream(monkeypatch):
         def allot(budget, extent, problems, state, plain, accelerated=None, *_, **__):
             third, held = extent.nbytes // 3, working_set or not tall
             working = (6 * third if tall else third) * held
-            return MemoryPlan(
-                2, False, held, bool(accelerated), third, 20, third, extent.rows, working
-            )
+            return MemoryPlan(2, False, held, bool(accelerated), third, 20, working)
 
         for module in (linear, share):
             monkeypatch.setattr(module, "allot", allot)

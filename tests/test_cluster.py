@@ -270,7 +270,7 @@ def test_a_file_that_changes_before_a_worker_reads_it_again_is_refused(dask_clus
 
     with (
         Client(dask_cluster.address),
-        at_stage("survey", edit),
+        at_stage("encode", edit),
         pytest.raises(StreamhikError, match="changed while it was being read"),
     ):
         HIKClassifier().fit(data)

@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster
 import streamhik
 from streamhik import HIKClassifier
 from streamhik.files.folders import Folder
-from streamhik.files.scratch import DiskArray
+from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import memory
 from streamhik.runtime.budget import RUNTIME, Budget
 from streamhik.runtime.executor import choose_threads
@@ -184,6 +184,6 @@ print(streamhik.HIKClassifier().fit(da.from_array(X, (250, 3)), X[:, 0] > 0.5).c
 def test_scratch_without_positioned_reads(monkeypatch):
     for name in ("preadv", "pwritev"):
         monkeypatch.delattr(os, name)
-    array = DiskArray((9,), int, None)
+    array = ScratchArray(int, (9,), 0)
     array[4:7] = np.arange(3) + 1
     assert array.gather(np.array([6, 3]), np.array([2, 2])).tolist() == [3, 0, 0, 1]

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
-from streamhik.data.labels import slice_labels
+from streamhik.data.labels import if_any, slice_labels
 from streamhik.data.names.columns import Columns
 from streamhik.runtime import progress
 from streamhik.runtime.cluster import Cluster
@@ -59,16 +59,28 @@ class Block(NamedTuple):
         gaps, names = (None if each is None else each[start:stop] for each in self[5:])
         return Block(indptr - indptr[0], ids, data, *labels, gaps, names)
 
+    def with_entries(self, rows: np.ndarray, ids: np.ndarray, values: np.ndarray) -> "Block":
+        """With these entries at the ends of their rising `rows`. Then the ids no longer rise."""
+        rows, ids, values = (array[values != 0] for array in (rows, ids, values))
+        ends = self.indptr[rows + 1]
+        return self._replace(
+            indptr=self.indptr + rows.searchsorted(np.arange(self.rows + 1)),
+            indices=np.insert(self.indices.astype(np.int64, copy=False), ends, ids),
+            data=np.insert(self.data, ends, values),
+        )
+
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
-        """Their rows and labels, none of which may be missing."""
+        """Their rows and labels, in new arrays."""
         indptr, ids, data, labels, label_indptr = zip(*(b[:5] for b in blocks), strict=True)
+        gaps = [np.zeros(b.rows, bool) if b.unlabelled is None else b.unlabelled for b in blocks]
         return cls(
             _joined_offsets(indptr),
             np.concatenate(ids),
             np.concatenate(data),
             None if labels[0] is None else np.concatenate(labels),
             None if label_indptr[0] is None else _joined_offsets(label_indptr),
+            if_any(np.concatenate(gaps)),
         )
 
 
@@ -98,7 +110,6 @@ class Schema(NamedTuple):
     multilabel: bool = False
     columns: Columns | None = None  # if the features have names
     reader_bytes: int = 0  # that a library takes to read it, beside the blocks
-    is_local_store: bool = False  # which is as quick to read as a copy of its rows
     stays_here: bool = False  # it is a file that the user has open, which cannot be sent
 
     @property
@@ -126,11 +137,14 @@ class Source(Protocol):
         """The whole, in the unit of `Reader.size`, if it is known."""
 
     @property
-    def rereadable(self) -> bool:
-        """Whether a second read is possible, and no dearer than keeping a copy of the first."""
+    def seekable(self) -> bool:
+        """Whether it can be read from any place, as often as needed, at no extra cost."""
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        """Cut the rows into blocks of whole rows, each of about `nnz` non-zeros plus rows."""
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        """Cut the rows into blocks of whole rows, each of about `nnz` non-zeros plus rows.
+
+        A seekable source leaves out the rows before `start`, which is in the unit of `size`.
+        """
 
     def split(self, nnz: int) -> list["Source"]:
         """Cut the rows into consecutive sources for workers, of about `nnz` non-zeros each."""

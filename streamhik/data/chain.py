@@ -18,15 +18,17 @@ class Chain:
         self.schema = first._replace(
             width=None if None in widths else max(width or 0 for width in widths),
             reader_bytes=max(part.schema.reader_bytes for part in parts),
-            is_local_store=all(part.schema.is_local_store for part in parts),
         )
         self.paths = list(dict.fromkeys(path for part in parts for path in part.paths))
-        self.rereadable = all(part.rereadable for part in parts)
+        self.seekable = all(part.seekable for part in parts)
         sizes = [part.size for part in parts if part.size is not None]
         self.size = sum(sizes) if len(sizes) == len(parts) else None
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        return (reader for part in self._parts for reader in part.readers(nnz))
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        for part in self._parts:
+            if not start or start < (part.size or 0):
+                yield from part.readers(nnz, start)
+            start = max(start - (part.size or 0), 0)
 
     def split(self, nnz: int) -> list[Source]:
         return [piece for part in self._parts for piece in part.split(nnz)]

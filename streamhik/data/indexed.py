@@ -21,7 +21,7 @@ class Rows(ABC):
     name: str
     paths: list[str]
     shape: tuple[int, int]
-    rereadable = True
+    seekable = True
     _row_cost = 1  # in entries, beside its own
 
     @property
@@ -62,8 +62,8 @@ class Rows(ABC):
         block = self.block(start, max(start, stop))
         return csr_matrix((block.data, block.indices, block.indptr), (block.rows, self.shape[1]))
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        return _Part(self, 0, self.shape[0]).readers(nnz)
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        return _Part(self, start, self.shape[0]).readers(nnz)
 
     def split(self, nnz: int) -> list[Source]:
         return _Part(self, 0, self.shape[0]).split(nnz)
@@ -83,16 +83,16 @@ class Rows(ABC):
 
 
 class _Part:
-    rereadable = True
+    seekable = True
 
     def __init__(self, whole: Rows, start: int, stop: int) -> None:
         self.whole, self.start, self.stop, self.size = whole, start, stop, stop - start
         self.name, self.paths, self.schema = whole.name, whole.paths, whole.schema
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        for start, stop in self.whole.cuts(self.start, self.stop, nnz):
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        for first, stop in self.whole.cuts(self.start + start, self.stop, nnz):
             last = self.whole.offsets(stop - 1, stop)  # only the last row can overshoot
-            yield Reader(partial(self.whole.block, start, stop), stop - start, last[1] - last[0])
+            yield Reader(partial(self.whole.block, first, stop), stop - first, last[1] - last[0])
 
     def split(self, nnz: int) -> list[Source]:
         return [self.whole.part(*cut) for cut in self.whole.cuts(self.start, self.stop, nnz)]

@@ -87,9 +87,11 @@ class MatrixSource(Rows):
 class DaskSource(MatrixSource):
     """Computes one band of chunks at a time, and cuts its blocks from that."""
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        for band, start in self._bands():
-            yield from self._computed(band, start).readers(nnz)
+    seekable = False
+
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        for band, first in self._bands():
+            yield from self._computed(band, first).readers(nnz)
 
     def split(self, nnz: int) -> list[Source]:
         return [self._piece(DaskSource, _culled(band), start) for band, start in self._bands()]

@@ -51,7 +51,6 @@ class Store(Rows):
     _names: np.ndarray | None = None  # if the labels are codes, what they stand for
     _columns: Columns | None = None
     _reader_bytes = 0
-    _is_local = False  # and in our own format
 
     def __repr__(self) -> str:
         rows, columns = self.shape
@@ -75,7 +74,7 @@ class Store(Rows):
     def schema(self) -> Schema:
         """The width and the kind of label, known without reading a row."""
         labels = self._labels if self._names is None else self._names
-        rest = self.multilabel, self._columns, self._reader_bytes, self._is_local
+        rest = self.multilabel, self._columns, self._reader_bytes
         if labels is None:
             return Schema(self.shape[1], None, *rest)
         return Schema(self.shape[1], "numbers" if labels.dtype.kind in "biuf" else "strings", *rest)

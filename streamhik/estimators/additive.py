@@ -20,7 +20,6 @@ from streamhik.models.model_file import write_model
 from streamhik.models.scoring import few_rows, open_for, scoring_map
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
-from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.solvers.labels.annotations import Weights
 from streamhik.training.fit import Fit
@@ -138,7 +137,7 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         check_is_fitted(self)
         return {
-            self._model.name_of(f): value
+            self._model.terms().name(f): value
             for f, value in explanation.top_features(self._model, n, label)
         }
 
@@ -161,7 +160,7 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         block = explanation.row_of(self._source(X), row)
         _, _, terms = explanation.contributions(self._model, block, label)
-        return {self._model.name_of(feature): term for feature, term in terms}
+        return {self._model.terms().name(feature): term for feature, term in terms}
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give a feature's curve from value to score.
@@ -177,8 +176,10 @@ class AdditiveEstimator(CertifiedEstimator):
             Its value at each level, and what it adds there to `decision_function`.
         """
         check_is_fitted(self)
-        values, scores = self._model.curve(self._id(feature))
-        return values, self._as_scores(scores, absent=0)
+        terms = self._model.terms()
+        term = terms[terms.find(feature)]
+        kept = (term.values != 0) | term.scores.any(axis=1)  # a zero that adds nothing has no level
+        return term.values[kept], self._as_scores(term.scores[kept], absent=0)
 
     def plot_curves(self, features: Sequence[Any] | None = None, label: Any = None) -> "Figure":
         """Draw features' curves.
@@ -197,7 +198,7 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         check_is_fitted(self)
         features = list(self.top_features(6, label) if features is None else features)
-        return plots.curves(self._model, list(map(self._id, features)), label)
+        return plots.curves(self._model, list(map(self._model.terms().find, features)), label)
 
     def plot_gap(self) -> "Figure":
         """Draw the relative duality gap by pass.
@@ -266,14 +267,6 @@ class AdditiveEstimator(CertifiedEstimator):
             self._model.tables.hold()
         return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))
 
-    def _id(self, feature: Any) -> int:
-        if not isinstance(feature, str):
-            return int(feature)
-        names = self._model.names
-        if feature not in names:
-            raise StreamhikError(f"no feature is named {feature!r}")
-        return names.index(feature)
-
     def _train(
         self, source: Source, sample_weight: Any, start: Start, width: int | None = None
     ) -> None:
@@ -302,7 +295,7 @@ class AdditiveEstimator(CertifiedEstimator):
         self._model: Model = model
         self.intercept_ = model.intercepts
         self._given = model.options.given  # until `_train` knows better
-        self.matched_ = bool(model.encoder.ranks)
+        self.matched_ = bool(model.pipeline.own)
         self.tuned_ = {}
         self.n_features_in_ = len(model.columns.names) if model.columns else model.n_columns
         self.__dict__.pop("feature_names_in_", None)

@@ -42,7 +42,8 @@ def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, flo
     problems = np.arange(len(model.intercepts))
     if label is not None:
         problems = np.abs([class_scores(model, problems, label)])
-    return _largest(model.features, reduce(np.maximum, map(model.influence, problems.tolist())), n)
+    terms = model.terms()
+    return _largest(terms.features, reduce(np.maximum, map(terms.influence, problems.tolist())), n)
 
 
 def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, float, list[Any]]:
@@ -50,9 +51,10 @@ def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, flo
     if label is None and not model.rule.regression:
         scores = model.scores(row)[0]
         label = max(model.classes, key=lambda each: float(class_scores(model, scores, each)))
-    terms = class_scores(model, model.contributions(row), label)
+    _, features, scores = model.terms().of_entries(row)
+    terms = class_scores(model, scores, label)
     intercept = float(class_scores(model, model.intercepts, label))
-    return label, intercept, _largest(row.indices, terms, len(terms))
+    return label, intercept, _largest(features, terms, len(terms))
 
 
 def row_of(source: Source, index: int) -> Block:

@@ -70,7 +70,7 @@ def require_width(estimator: Any, model: Model, X: Any) -> None:
     if found == expected:
         return
     # Files differ in their largest id. But a column that has become the first shows a shift.
-    if model.any_width and (0 in model.features or not abs(X[:, :1]).sum()):
+    if model.any_width and (0 in model.terms().features or not abs(X[:, :1]).sum()):
         return
     message = (
         f"X has {found} features, but {type(estimator).__name__} is expecting {expected} features"

@@ -24,12 +24,13 @@ _WIDEST_LINEAR_RANGE = 100
 
 def curves(model: Model, features: Sequence[int], label: Any = None) -> "Figure":
     """A panel for each feature id, for one class or for those that they move most."""
-    titles = {f: str(model.name_of(f)) if model.columns else f"feature {f}" for f in features}
+    terms = [model.terms()[feature] for feature in features]
+    titles = {t.feature: t.name if isinstance(t.name, str) else f"feature {t.name}" for t in terms}
     if not titles:
         raise StreamhikError("there is no feature to plot")
     columns = min(len(titles), _PANELS_A_ROW)
     rows = -(-len(titles) // columns)
-    found = {feature: _through_zero(*model.curve(feature)) for feature in titles}
+    found = {term.feature: (term.values, term.scores) for term in terms}
     labels = [label]
     if label is None and not model.rule.regression:
         reach = np.max([np.abs(scores).max(axis=0) for _, scores in found.values()], axis=0)
@@ -111,12 +112,6 @@ def _legend(figure: "Figure", lines: list["Line2D"], names: list[str]) -> None:
     legend = figure.legend(lines, [""] * len(lines), title="class", loc="outside right upper")
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=printable(name), parse_math=False)  # given at first, "_a" would be dropped
-
-
-def _through_zero(values: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A zero adds nothing, so it has no level, but it is a point of every curve."""
-    at = np.searchsorted(values, 0)
-    return np.insert(values, at, 0), np.insert(scores, at, 0, axis=0)
 
 
 def _figure(width: float, height: float) -> "Figure":

@@ -1,4 +1,4 @@
-"""Encoded rows. Each is a run of 32-bit words: its length, then its cells."""
+"""Encoded rows. Each is a run of 32-bit words: its length, its curves' cells, then its flags'."""
 
 from typing import NamedTuple
 

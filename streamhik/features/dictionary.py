@@ -1,4 +1,7 @@
-"""A hash table from non-negative integers to integers, whose size ignores the largest key."""
+"""A hash table from integers other than -1 to integers, whose size ignores the largest key."""
+
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -58,22 +61,18 @@ class Dictionary:
         return keys[used], values[used]
 
 
-def number_keys(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """Each key's number among the distinct ones, those, and their counts. None past `most`."""
-    numbers, room = np.empty(len(keys), np.uint32), min(max(len(keys) // 8, 1 << 12), most)
-    while True:
-        distinct, counts = np.empty(room, keys.dtype), np.zeros(room, np.int64)
-        slots = np.full(2 * _capacity(room), ABSENT, keys.dtype)
-        found = _number(slots, keys, _homes(), numbers, distinct, counts)
-        if found <= room:
-            return (
-                numbers.astype(np.min_scalar_type(found)),
-                distinct[:found].copy(),
-                counts[:found],
-            )
-        if room == most:
-            return None
-        room = min(3 * room, most)
+class WithLookup:
+    """Has a cached `lookup`, which is built again after travel, and can be freed."""
+
+    @cached_property
+    def lookup(self) -> Any:
+        return None
+
+    def release(self) -> None:
+        vars(self).pop("lookup", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "lookup"}
 
 
 def _capacity(keys: int) -> int:
@@ -142,29 +141,3 @@ def _get(slots: np.ndarray, keys: np.ndarray, homes: np.ndarray, values: np.ndar
         _find_homes(slots, batch, homes)
         for j in range(len(batch)):
             found[j] = slots[_find(slots, batch[j], homes, j)]
-
-
-@compiled
-def _number(
-    slots: np.ndarray,
-    keys: np.ndarray,
-    homes: np.ndarray,
-    numbers: np.ndarray,
-    distinct: np.ndarray,
-    counts: np.ndarray,
-) -> int:
-    """Returns how many keys are distinct, or one more than there is room for."""
-    found = 0
-    for start in range(0, len(keys), _BATCH):
-        batch, out = keys[start : start + _BATCH], numbers[start : start + _BATCH]
-        _find_homes(slots, batch, homes)
-        for j in range(len(batch)):
-            at = _find(slots, batch[j], homes, j)
-            if slots[at] == ABSENT:
-                if found == len(distinct):
-                    return found + 1
-                slots[at - u64(1)], slots[at], distinct[found] = batch[j], found, batch[j]
-                found += 1
-            out[j] = slots[at]
-            counts[u64(slots[at])] += 1
-    return found

@@ -1,12 +1,10 @@
 """Scratch space on disk. Its files have no name, so they vanish however the process ends."""
 
-import json
 import math
 import os
 import tempfile
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -16,10 +14,7 @@ from numpy.typing import DTypeLike
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.threads import Lock
 
-Key = int | tuple[int | str, ...]
 Spans = Iterable[tuple[int, int]]  # the offset and size in a file of each next part of an array
-
-_ARRAY_BYTES = 128  # that an array takes beside its contents
 
 
 class ScratchFile:
@@ -32,12 +27,6 @@ class ScratchFile:
             self._file.truncate(size)
         self._lock = Lock()
         self.close = weakref.finalize(self, self._file.close)
-
-    def write(self, array: np.ndarray, offset: int) -> None:
-        self.scatter(array, [(offset, array.nbytes)])
-
-    def read_into(self, array: np.ndarray, offset: int) -> np.ndarray:
-        return self.gather(array, [(offset, array.nbytes)])
 
     def scatter(self, array: np.ndarray, spans: Spans) -> None:
         self._move(getattr(os, "pwritev", partial(self._seeking, self._file.write)), array, spans)
@@ -75,29 +64,84 @@ class ScratchFile:
             ) from None
 
 
-class DiskArray:
-    """Zeros at first. It is read and written by slices of its first axis."""
+class ScratchArray:
+    """Zeros at first: in memory up to `limit` bytes, and on disk beyond.
 
-    def __init__(self, shape: tuple[int, ...], dtype: DTypeLike, folder: str | None) -> None:
-        self.shape, self.dtype = shape, np.dtype(dtype)
+    It is read and written by slices of its first axis. In memory those are views, which must not
+    be used after an `append`.
+    """
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        shape: tuple[int, ...] = (0,),
+        limit: float = math.inf,
+        folder: str | None = None,
+    ) -> None:
+        self.dtype, self.shape, self.limit, self._folder = np.dtype(dtype), shape, limit, folder
         self._stride = math.prod(shape[1:]) * self.dtype.itemsize
-        self._file = ScratchFile(folder, shape[0] * self._stride)
+        self._start = 0  # in the file
+        self.held: np.ndarray | None = None  # with room to grow
+        if shape[0] * self._stride <= limit:
+            self.held = np.zeros(shape, dtype)
+        else:
+            self._file = ScratchFile(folder, shape[0] * self._stride)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop, _ = span.indices(len(self))
+        if self.held is not None:
+            return self.held[start:stop]
         array = np.empty((stop - start, *self.shape[1:]), self.dtype)
-        return self._file.read_into(array, start * self._stride)
+        return self._file.gather(array, [(self._start + start * self._stride, array.nbytes)])
 
     def __setitem__(self, span: slice, values: np.ndarray) -> None:
-        self._file.write(np.ascontiguousarray(values, self.dtype), span.start * self._stride)
+        if self.held is not None:
+            self.held[span] = values
+        else:
+            values = np.ascontiguousarray(values, self.dtype)
+            self._file.scatter(values, [(self._start + span.start * self._stride, values.nbytes)])
+
+    def reserve(self, length: int) -> None:
+        """Make room for this length, or move to disk if that passes the limit."""
+        if length * self._stride > self.limit:
+            self.spill()
+        elif self.held is not None and length > len(self.held):
+            room = min(max(length, len(self.held) * 5 // 4), self.limit / self._stride)
+            if len(self):
+                self.held.resize((int(room), *self.shape[1:]), refcheck=False)  # mostly in place
+            else:
+                self.held = np.empty((int(room), *self.shape[1:]), self.dtype)
+
+    def grow(self, count: int) -> slice:
+        """The place for so many more."""
+        self.reserve(len(self) + count)
+        self.shape = (len(self) + count, *self.shape[1:])
+        return slice(len(self) - count, len(self))
+
+    def append(self, values: np.ndarray) -> None:
+        self[self.grow(len(values))] = values
+
+    def spill(self) -> None:
+        if self.held is not None:
+            values, self.held = self[:], None
+            self._file = ScratchFile(self._folder)
+            self[0 : len(self)] = values
+
+    def hold(self) -> np.ndarray:
+        """All of it, in memory from now on."""
+        if self.held is None:
+            self.held = self[:]
+            del self._file
+        self.held.resize(self.shape, refcheck=False)
+        return self.held
 
     def gather(
         self, starts: np.ndarray, counts: np.ndarray, room: np.ndarray | None = None
     ) -> np.ndarray:
-        """Several slices, one after another, at the start of `room` if that is given."""
+        """Several slices on disk, one after another, at the start of `room` if that is given."""
         shape = counts.sum(), *self.shape[1:]
         array = np.empty(shape, self.dtype) if room is None else room[: shape[0]]
         return self._file.gather(array, self._spans(starts, counts))
@@ -109,95 +153,24 @@ class DiskArray:
         return zip((starts * self._stride).tolist(), (counts * self._stride).tolist(), strict=True)
 
 
-Spillable = np.ndarray | DiskArray
+Array = np.ndarray | ScratchArray
 
 
-def spillable(
-    shape: tuple[int, ...], dtype: DTypeLike, limit: float, folder: str | None
-) -> Spillable:
-    """Zeros: in memory up to `limit` bytes, and otherwise on disk."""
-    fits = math.prod(shape) * np.dtype(dtype).itemsize <= limit
-    return np.zeros(shape, dtype) if fits else DiskArray(shape, dtype, folder)
-
-
-class Tape:
-    """Records of arrays, in order: in memory until they pass `limit` bytes, then all on disk."""
-
-    def __init__(self, limit: int, folder: str | None) -> None:
-        self._room, self._folder = limit, folder
-        self._held: deque[Sequence[np.ndarray]] = deque()
-        self._file: ScratchFile | None = None
-        self._end = 0
-
-    @property
-    def is_on_disk(self) -> bool:
-        return self._room < 0
-
-    def append(self, record: Sequence[np.ndarray]) -> None:
-        self._held.append(record)
-        self._room -= sum(array.nbytes + _ARRAY_BYTES for array in record)
-        while self._room < 0 and self._held:
-            self._file = self._file or ScratchFile(self._folder)
-            record = self._held.popleft()
-            header = json.dumps([(array.shape, array.dtype.str) for array in record]).encode()
-            for array in (np.array([len(header)]), np.frombuffer(header, np.uint8), *record):
-                self._file.write(array, self._end)
-                self._end += array.nbytes
-
-    def drain(self) -> Iterator[Sequence[np.ndarray]]:
-        """Each record, for the last time. Its space is then free for what is made from it."""
-        while self._held:
-            yield self._held.popleft()
-        yield from self
-        self._file, self._end = None, 0
-
-    def __iter__(self) -> Iterator[Sequence[np.ndarray]]:
-        file, at = self._file, 0
-
-        def read(shape: int | list[int], dtype: DTypeLike) -> np.ndarray:
-            nonlocal at
-            assert file
-            array = file.read_into(np.empty(shape, dtype), at)
-            at += array.nbytes
-            return array
-
-        while at < self._end:
-            header = read(int(read(1, int)[0]), np.uint8)
-            yield [read(*entry) for entry in json.loads(header.tobytes())]
-        yield from self._held
-
-
-class ScratchArrays:
-    """Arrays by key: in memory until they pass `limit` bytes, and from then on all on disk."""
+class Shelf:
+    """Keeps arrays as they are until they take `limit` bytes, and further ones in one file."""
 
     def __init__(self, limit: int, folder: str | None) -> None:
         self._limit, self._folder = limit, folder
-        self._lock = Lock()
-        self._held: dict[Key, np.ndarray] = {}
-        self._stored: dict[Key, tuple[int, tuple[int, ...], np.dtype]] = {}
         self._file: ScratchFile | None = None
-        self._size = 0
+        self._end = self.held_bytes = 0
 
-    def __setitem__(self, key: Key, array: np.ndarray) -> None:
-        with self._lock:
-            self._held[key] = array
-            self._stored[key] = (self._size, array.shape, array.dtype)
-            self._size += array.nbytes
-            if self._size <= self._limit:
-                return
-            file = self._file = self._file or ScratchFile(self._folder)
-            leaving, self._held = self._held, {}
-        for each, values in leaving.items():
-            file.write(values, self._stored[each][0])
-
-    def __getitem__(self, key: Key) -> np.ndarray:
-        if self._file is None:
-            return self._held[key]
-        offset, shape, dtype = self._stored[key]
-        return self._file.read_into(np.empty(shape, dtype), offset)
-
-    def __len__(self) -> int:
-        return len(self._stored)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return (self[key] for key in sorted(self._stored))
+    def keep(self, array: np.ndarray) -> Array:
+        if self.held_bytes + array.nbytes <= self._limit or not array.nbytes:
+            self.held_bytes += array.nbytes
+            return array if array.flags.owndata else array.copy()  # without the rest of its base
+        self._file = self._file or ScratchFile(self._folder)
+        kept = ScratchArray(array.dtype, (0, *array.shape[1:]))
+        kept.held, kept._file, kept._start = None, self._file, self._end
+        kept.append(array)
+        self._end += array.nbytes
+        return kept

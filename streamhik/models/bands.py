@@ -1,7 +1,7 @@
 """The tables of some problems, side by side, without what is zero or flat.
 
-For each feature, a band lists the problems whose row of T is not zero, and the span of levels
-outside which none of those rows changes. Its values lie level by level, so that a non-zero reads
+For each row of T, a band lists the problems where it is not zero, and the span of levels
+outside which none of those changes. Its values lie level by level, so that a non-zero reads
 one run of them.
 """
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.features.dictionary import ABSENT
+from streamhik.features.ids import DROPPED, Cells, place
 from streamhik.runtime.compiler import compiled, inlined, prefetch, u64
 
 MOST_PROBLEMS = 256
@@ -82,10 +83,8 @@ class Band(NamedTuple):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
 
-    def add_scores(
-        self, indptr: np.ndarray, rows: np.ndarray, levels: np.ndarray, scores: np.ndarray
-    ) -> None:
-        _add_scores(self, indptr, rows, levels, np.empty(len(self.problems)), scores)
+    def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
+        _add_scores(self, cells, np.empty(len(self.problems)), scores)
 
     def table(self, column: int, levels: int) -> np.ndarray:
         table = np.zeros((len(self.places), levels), np.float32)
@@ -178,25 +177,24 @@ def _spread(band: Band, column: int, table: np.ndarray) -> None:
 
 
 @compiled
-def _add_scores(
-    band: Band,
-    indptr: np.ndarray,
-    rows: np.ndarray,
-    levels: np.ndarray,
-    totals: np.ndarray,
-    scores: np.ndarray,
-) -> None:
-    (problems, places, columns, values), width, last = band, u64(len(totals)), len(rows) - 1
+def _add_scores(band: Band, cells: Cells, totals: np.ndarray, scores: np.ndarray) -> None:
+    problems, places, columns, values = band
+    indptr, firsts, levels, offset, shift = cells
+    width = u64(len(totals))
+    last = len(firsts) - 1
     for i in range(len(scores)):
         lone = 0.0
         for k in range(width):
             totals[k] = 0.0
         for j in range(indptr[i], indptr[i + 1]):
-            prefetch(places, u64(4) * np.uint32(rows[u64(min(j + _AHEAD, last))]))
-            row = np.uint32(rows[u64(j)])
-            if rows[u64(j)] == ABSENT:
+            coming = place(firsts[u64(min(j + _AHEAD, last))], offset)
+            prefetch(places, u64(4) * (coming >> u64(shift)))
+            if firsts[u64(j)] == ABSENT or levels[u64(j)] == DROPPED:
                 continue
-            at, count = _run(places, row, levels[u64(j)]), u64(places[row, _COUNT])
+            entry = np.int64(place(firsts[u64(j)] + max(levels[u64(j)], 0), offset))
+            row = np.uint32(entry >> shift)
+            at = _run(places, row, entry & (1 << shift) - 1)
+            count = u64(places[row, _COUNT])
             if count != width:
                 first = u64(places[row, _COLUMN])
                 for k in range(count):

@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.names.columns import Columns
-from streamhik.features.encoder import MAX_CELLS, Encoder
-from streamhik.features.levels.ranks import Ranks
-from streamhik.features.levels.shared import DROPPED, Levels
-from streamhik.features.weighting import Weighting
+from streamhik.features.pipeline import Pipeline
 from streamhik.files.archive import Archive, open_archive, require, write_archive
 from streamhik.files.paths import PathLike, absolute
 from streamhik.models.bands import STORED, Band
 from streamhik.models.model import Model
 from streamhik.models.tables import Tables, TablesWriter
-from streamhik.options import MAX_LEVELS, Options
+from streamhik.models.upgrade import upgraded_pipeline
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.certificate import Certificate
 
-KIND, VERSION = "model", 2
+KIND, VERSION = "model", 3
 _AMPLE = 1 << 62
 
 
@@ -30,15 +28,14 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
     header = {
         "multilabel": model.multilabel,
         "n_columns": model.n_columns,
-        "level_unit": model.encoder.levels.unit,
+        "pipeline": model.pipeline.header(),
         "options": model.options.stored(),
         "report": asdict(model.certificate),
         "method": model.method,
         "columns": model.columns and model.columns.stored(),
         "any_width": model.any_width,
         "indicator_width": model.indicator_width,
-        "matched": bool(model.encoder.ranks),
-        "unseen_divisor": model.encoder.scaling.unseen,
+        "flag": model.flag,
         "has_matrix": model.matrix is not None,
         "rows": model.rows,
         "batches": model.batches,
@@ -60,21 +57,12 @@ def _opened(path: PathLike) -> Iterator[Archive]:
 
 
 def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
-    levels, scaling = model.encoder.levels, model.encoder.scaling
     yield "classes", model.classes
-    yield "features", model.features
-    yield "frequencies", model.frequencies
-    yield "levels", levels.values
     yield "level_shares", model.level_shares
-    yield "edges", levels.edges
-    yield "level_of_interval", levels.of_interval
     yield "intercepts", model.intercepts
     if model.matrix is not None:
         yield "matrix", model.matrix
-    if scaling.by_feature is not None:
-        yield "peaks", scaling.divisors(model.features)
-    if model.encoder.ranks:
-        yield from ((f"ranks/{name}", a) for name, a in model.encoder.ranks._asdict().items())
+    yield from model.pipeline.arrays()
     for number, band in enumerate(model.tables.bands()):
         yield from ((f"bands/{number}/{name}", array) for name, array in band.stored().items())
 
@@ -86,65 +74,38 @@ def _read(archive: Archive, url: str, room: int) -> Model:
         classes.ndim == 1 and bool(len(classes)) != options.regression,
         "it has the wrong number of classes",
     )
-    encoder, multilabel = _encoder(archive, options), bool(header["multilabel"])
-    shape = features, levels = len(encoder.features), len(encoder.levels.values)
+    if archive.version < 3:
+        pipeline = upgraded_pipeline(archive, options)
+    else:
+        pipeline = Pipeline.restore(archive, header["pipeline"])
+    multilabel, levels = bool(header["multilabel"]), len(pipeline.levels.values)
     problems = 1 if len(classes) == 2 and not multilabel else max(len(classes), 1)
     read_tables = _dense_tables if archive.version == 1 else partial(_banded_tables, url)
     columns = Columns.restore(header["columns"]) if header.get("columns") else None
-    require(not columns or encoder.features.max(initial=-1) < columns.width, "a name is missing")
+    require(not columns or pipeline.largest_id < columns.width, "a name is missing")
     if (width := header.get("indicator_width")) is not None:
         require(
             classes.dtype.kind == "i" and 0 <= min(classes) <= max(classes) < width,
             "a label is out of range",
         )
     return Model(
-        classes,
-        multilabel,
-        int(header["n_columns"]),
-        encoder,
-        read_tables(archive, problems, shape, room),
-        member("intercepts", np.float64, problems),
-        member("frequencies", np.float32, features),
-        member("level_shares", np.float64, levels),
-        options,
-        Certificate.restore(header["report"]),
-        header.get("method"),
-        columns,
-        bool(header.get("any_width")),
-        width,
-        member("matrix", np.float64, levels, levels) if header.get("has_matrix") else None,
-        int(header.get("rows", 0)),
-        max(int(header.get("batches", 1)), 1),
-    )
-
-
-def _encoder(archive: Archive, options: Options) -> Encoder:
-    header, member = archive.header, archive.numbers
-    features, values = member("features", np.int64), member("levels", np.float64)
-    edges = member("edges", np.float32)
-    of_interval = member("level_of_interval", np.int32, len(edges) + 1)
-    cells = len(values) * max(len(features), 1)
-    require(0 < cells <= MAX_CELLS and len(values) <= 2 * MAX_LEVELS, "the table is too large")
-    require(
-        ((of_interval >= DROPPED) & (of_interval < len(values))).all(), "a level is out of range"
-    )
-    require((np.diff(edges) >= 0).all(), "the edges do not rise")
-    require((np.diff(np.sort(features), prepend=-1) != 0).all(), "a feature id is repeated")
-    require(features.min(initial=0) >= 0, "a feature id is out of range")
-    scaling, ranks = Weighting.of(None, options), None
-    if options.scales_by_feature:
-        divisors = member("peaks", np.float32, len(features))
-        unseen = float(header.get("unseen_divisor", 1))
-        require((divisors > 0).all() and unseen > 0, "a feature's scale is not positive")
-        scaling = Weighting(options.scale_rows, features, divisors, options.tf, unseen)
-    if header.get("matched"):
-        offsets = member("ranks/offsets", np.int64, len(features) + 1)
-        types = zip(Ranks._fields[1:], (np.float32, np.uint8, np.float32, np.float32), strict=True)
-        ranks = Ranks(offsets, *(member(f"ranks/{n}", t, int(offsets[-1])) for n, t in types))
-        require(offsets[0] == 0 and (offsets[1:] >= offsets[:-1]).all(), "the offsets do not rise")
-        require(ranks.levels.max(initial=0) < len(values), "a level is out of range")
-    return Encoder(
-        features, Levels(values, edges, of_interval, header["level_unit"]), scaling, ranks
+        classes=classes,
+        multilabel=multilabel,
+        n_columns=int(header["n_columns"]),
+        pipeline=pipeline,
+        tables=read_tables(archive, problems, pipeline.shape, room),
+        intercepts=member("intercepts", np.float64, problems),
+        level_shares=member("level_shares", np.float64, levels),
+        options=options,
+        certificate=Certificate.restore(header["report"]),
+        method=header.get("method"),
+        columns=columns,
+        any_width=bool(header.get("any_width")),
+        indicator_width=width,
+        matrix=member("matrix", np.float64, levels, levels) if header.get("has_matrix") else None,
+        flag=header.get("flag") and abs(float(header["flag"])),
+        rows=int(header.get("rows", 0)),
+        batches=max(int(header.get("batches", 1)), 1),
     )
 
 

@@ -21,8 +21,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import free_memory
 from streamhik.runtime.threads import Threads
-from streamhik.solvers.streaming.memory_plan import reading
-from streamhik.training.survey import dictionary_bytes
+from streamhik.solvers.streaming.memory_plan import dictionary_bytes, reading
 
 R = TypeVar("R")
 
@@ -45,8 +44,8 @@ def left_for_rows(
     model: Model, source: Source, budget: Budget, executor: Executor
 ) -> tuple[Budget, Executor]:
     """Tables that are not held are read by every thread, a band at a time."""
-    sizes, ranks = model.tables.sizes, model.encoder.ranks
-    held = dictionary_bytes(len(model.features), model.options) + (ranks.nbytes if ranks else 0)
+    sizes = model.tables.sizes
+    held = dictionary_bytes(len(model.pipeline.ids), model.options) + model.pipeline.nbytes
     held += ranking_bytes(len(model.intercepts)) * bool(source.schema.labels) + source.schema.nbytes
     tables = sum(sizes) if model.tables.is_held else max(sizes)
     if budget.spare < held + tables + _LEAST_FOR_ROWS:
@@ -75,7 +74,7 @@ def scoring_map(
     elif budget:
         executor, nnz = reading(budget, executor)
         scores = min(scores, budget.spare // 2 // (executor.count + 2) // _SCORE_BYTES)
-    model.encoder.prepare()
+    model.pipeline.prepare()
     rows, total = max(scores // columns, 1), 0
     task = partial(_in_slices, function, model, rows, isinstance(executor, Cluster))
     for count, results, rest in map_blocks(task, source, executor, "predicting", nnz):

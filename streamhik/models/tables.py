@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.files.scratch import ScratchArrays
+from streamhik.features.ids import Cells
+from streamhik.files.scratch import Array, Shelf
 from streamhik.models.bands import MOST_PROBLEMS, Band, UsedRows
 
 _LARGEST_BAND = 48 << 20
 
 
 class Tables:
-    """Like a list with a float32 (features, levels) array for each problem."""
+    """Like a list with a float32 (rows, levels) array for each problem."""
 
     def __init__(
         self,
@@ -53,6 +54,14 @@ class Tables:
     def bands(self) -> Iterator[Band]:
         return map(self._read, range(len(self.sizes)))
 
+    def scores(self, cells: Cells, start: np.ndarray | float) -> np.ndarray:
+        """(rows, problems): `start`, plus the entry of each cell."""
+        scores = np.empty((len(cells.indptr) - 1, len(self)))
+        scores[:] = start
+        for band in self.bands():
+            band.add_scores(cells, scores)
+        return scores
+
     def hold(self, bands: Sequence[Band] | None = None) -> None:
         """Keep all bands in memory from now on."""
         if not self.is_held:
@@ -69,7 +78,8 @@ class TablesWriter:
     """Takes tables in any order. Past `limit` bytes, its bands go to scratch disk."""
 
     def __init__(self, limit: int, scratch: str | None) -> None:
-        self._arrays, self._limit = ScratchArrays(limit // 2, scratch), limit // 2
+        self._shelf, self._limit = Shelf(limit // 2, scratch), limit // 2
+        self._bands: list[list[Array]] = []
         self._waiting: list[UsedRows] = []
         self._problems: list[np.ndarray] = []
         self._sizes: list[int] = []
@@ -84,15 +94,14 @@ class TablesWriter:
     def close(self) -> Tables:
         if self._waiting:
             self._finish_band()
-        return Tables(partial(_band, self._arrays), self._problems, self._sizes, self._shape[1])
+        return Tables(partial(_band, self._bands), self._problems, self._sizes, self._shape[1])
 
     def _finish_band(self) -> None:
         band, self._waiting = Band.of(self._waiting, self._shape[0]), []
-        for name, array in band._asdict().items():
-            self._arrays[len(self._sizes), name] = array
+        self._bands.append(list(map(self._shelf.keep, band)))
         self._problems.append(band.problems)
         self._sizes.append(band.nbytes)
 
 
-def _band(arrays: ScratchArrays, number: int) -> Band:
-    return Band(*(arrays[number, name] for name in Band._fields))
+def _band(bands: list[list[Array]], number: int) -> Band:
+    return Band(*(array[:] for array in bands[number]))

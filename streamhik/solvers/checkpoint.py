@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from streamhik.solvers.row_set import RowSet
 
 R = TypeVar("R")
 
-KIND, VERSION = "checkpoint", 2
+KIND, VERSION = "checkpoint", 3
 # With what a killed write left behind.
 _OURS = re.compile(r"\.?(problem|summary|weights)-\d+\.checkpoint.*")
 _NUMBERS = ("loss", "alpha_sum", "primal", "dual")
@@ -27,10 +27,26 @@ _NUMBERS = ("loss", "alpha_sum", "primal", "dual")
 _SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
 
 
+# Formats 1 and 2 record these even where they came from the data.
+_FROM_THE_DATA = ("C", "bias", "levels", "gamma", "match_features")
+
+
+class Layout(NamedTuple):
+    """What a table's entries stand for. Under another layout, only the alphas are of use."""
+
+    digest: int = 0
+    as_format_2: bool = True  # formats 1 and 2 have no digest
+
+
 class Checkpoint:
-    def __init__(self, folder: str, fingerprint: dict[str, Any], resume: bool, moved: bool) -> None:
-        """`moved` says that the first release may have placed the levels elsewhere."""
-        self._folder, self._fingerprint, self._moved = Path(folder), fingerprint, moved
+    def __init__(
+        self,
+        folder: str,
+        fingerprint: dict[str, Any],
+        resume: bool,
+        layout: Layout = Layout(),  # noqa: B008
+    ) -> None:
+        self._folder, self._fingerprint, self._layout = Path(folder), fingerprint, layout
         self._written = time.monotonic()
         self._final: set[int] = set()
         if self._folder.exists() and not self._folder.is_dir():
@@ -44,7 +60,7 @@ class Checkpoint:
         if not self._saved.get(key, {}).get("converged"):
             return None
         with _opened(self._path(key)) as archive:
-            if archive.version == 1 and self._moved:
+            if not self._has_our_layout(archive):
                 return None
             numbers: dict[str, Any] = {name: float(archive.header[name]) for name in _NUMBERS}
             require(np.isfinite([*numbers.values()]).all(), "an objective is not finite")
@@ -58,11 +74,13 @@ class Checkpoint:
         shape = problem.tables.shape
         with open_archive(self._path(problem.key), KIND, VERSION) as archive:
             with archive.checking_contents():
-                problem.tables[:], problem.begun = _tables(archive, shape), True
-                if archive.header.get("has_momentum"):
-                    problem.momentum = archive.numbers("momentum", np.float32, 2, *shape)
+                if self._has_our_layout(archive):
+                    problem.tables[:], problem.begun = _tables(archive, shape), True
+                    if archive.header.get("has_momentum"):
+                        problem.momentum = archive.numbers("momentum", np.float32, 2, *shape)
                 if not archive.header["has_state"]:
                     return
+            problem.begun = True
             pieces = _alphas_of_version_1 if archive.version == 1 else _alphas
             rows.set_alphas(problem.key, Recut(pieces(archive, rows.extent.rows, shape[0])))
 
@@ -88,6 +106,7 @@ class Checkpoint:
                 arrays = chain(arrays, ((f"alphas/{n}", piece) for n, piece in pieces))
             header = {name: getattr(problem, name) for name in (*_NUMBERS, "converged", "method")}
             header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
+            header["layout"] = self._layout.digest
             header["has_momentum"] = problem.momentum is not None
             path = self._path(problem.key)  # one of thousands, which `discard` tidies at once
             self._folder.mkdir(parents=True, exist_ok=True)  # another run may have removed it
@@ -112,6 +131,11 @@ class Checkpoint:
         with _opened(path) as archive:
             return restore(archive)
 
+    def _has_our_layout(self, archive: Archive) -> bool:
+        if archive.version < 3:
+            return self._layout.as_format_2
+        return bool(archive.header["layout"] == self._layout.digest)
+
     def _keys(self) -> list[int]:
         stems = (
             path.stem.removeprefix("problem-") for path in self._folder.glob("problem-*.checkpoint")
@@ -124,6 +148,8 @@ class Checkpoint:
     def _header(self, path: Path) -> dict[str, Any]:
         with _opened(path) as archive:
             stored = dict(archive.header["fingerprint"])
+        if archive.version < 3:
+            stored |= {name: None for name in _FROM_THE_DATA if self._fingerprint.get(name) is None}
         for name in self._fingerprint | stored:  # either may leave out what is at its default
             if stored.get(name) != self._fingerprint.get(name):
                 other = "other data" if name == "data" else f"other options ({name} differs)"
@@ -132,14 +158,6 @@ class Checkpoint:
                     " run without --resume to start again"
                 )
         return archive.header
-
-
-def predates_matching(folder: str) -> bool:
-    """Whether the first release wrote it, whose features all shared their levels."""
-    for path in Path(folder).glob("problem-*.checkpoint"):
-        with open_archive(path, KIND, VERSION) as archive:
-            return archive.version == 1
-    return False
 
 
 def discard(folder: str) -> None:

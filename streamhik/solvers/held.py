@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.features.cells import Rows
-from streamhik.files.scratch import DiskArray, Spillable
+from streamhik.files.scratch import Array, ScratchArray
 from streamhik.options import Options
 from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.memory import return_freed_memory
@@ -41,10 +41,10 @@ class HeldRows:
         self.pages, self.annotations, self.targets = pages, annotations, targets
         self.options, self.threads = options, threads
         self.method = CrammerSinger() if targets.joint else Dual(loss_of(options))
-        self.states: dict[int, Spillable] = {}
+        self.states: dict[int, Array] = {}
         # The tables that each problem goes on from, if any, and their space.
         self.centred: tuple[Callable[[int], np.ndarray], Space] | None = None
-        self.held_out: Spillable | None = None  # cross-validation's scores,
+        self.held_out: Array | None = None  # cross-validation's scores,
         self.scored: set[tuple[int, int]] = set()  # and the problems and Cs that they are of
 
     def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
@@ -61,7 +61,7 @@ class HeldRows:
             self.states[key] = (
                 aligned_zeros(shape, np.float32)
                 if resident
-                else DiskArray(shape, np.float32, self.options.scratch)
+                else ScratchArray(np.float32, shape, -1, self.options.scratch)
             )
         totals, notes = {key: np.zeros(2) for key in begun}, self.annotations
         for run in self.pages.runs:
@@ -168,5 +168,7 @@ class HeldRows:
             if key in block.states:
                 state.scatter(*self.pages.rows_in(pages), block.states[key])
 
-    def _on_disk(self) -> list[tuple[int, DiskArray]]:
-        return [(key, state) for key, state in self.states.items() if isinstance(state, DiskArray)]
+    def _on_disk(self) -> list[tuple[int, ScratchArray]]:
+        return [
+            (key, state) for key, state in self.states.items() if isinstance(state, ScratchArray)
+        ]

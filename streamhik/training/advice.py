@@ -10,7 +10,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.features.cells import Extent
-from streamhik.features.levels.scales import no_sums, scale_sums, scales_differ
+from streamhik.features.levels.scales import scales_differ
 from streamhik.features.levels.shared import default_count, padded_width
 from streamhik.models.model import Model
 from streamhik.options import MAX_LEVELS, Options
@@ -19,10 +19,14 @@ from streamhik.runtime.compiler import compiled, mix, trailing_zeros, u64
 from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.classes import MAX_CLASSES
-from streamhik.solvers.streaming.memory_plan import STATE_BYTES, allot, table_bytes
+from streamhik.solvers.streaming.memory_plan import (
+    STATE_BYTES,
+    allot,
+    dictionary_bytes,
+    table_bytes,
+)
 from streamhik.training.placement.shards import RESULT_BYTES
 from streamhik.training.plan import is_tall
-from streamhik.training.survey import dictionary_bytes
 
 _BLOCK_NNZ = 1 << 17
 _REGISTER_BITS = 16
@@ -34,7 +38,7 @@ _LARGE_READER = 256 * MB
 class _Size:
     extent: Extent = field(default_factory=lambda: Extent(0, 0, 0))
     registers: np.ndarray = field(default_factory=lambda: np.zeros(1 << _REGISTER_BITS, np.uint8))
-    scales: np.ndarray = field(default_factory=no_sums)
+    scales_differ: bool = False
     values: set[float] = field(default_factory=set)  # until there are more than any levels
     classes: set[object] = field(default_factory=set)
 
@@ -42,7 +46,7 @@ class _Size:
         longest = int(np.diff(block.indptr).max(initial=0))
         self.extent = self.extent.plus(Extent(block.rows, len(block.data), longest))
         _register(block.indices, self.registers)
-        self.scales += scale_sums(block)
+        self.scales_differ |= scales_differ(block)
         for seen, more, most in (
             (self.values, block.data, MAX_LEVELS),
             (self.classes, block.labels, MAX_CLASSES),
@@ -114,11 +118,9 @@ def _advised(
 def _fits(
     size: _Size, options: Options, model: Model | None, on_workers: bool, budget: Budget
 ) -> bool:
-    known, extent = len(model.features) if model else 0, size.extent
+    known, extent = len(model.pipeline.ids) if model else 0, size.extent
     features, fewest = int(_MARGIN * size.features) + known + 1, int(size.features / _MARGIN)
-    matched = options.match_features == "yes" or (
-        options.may_match and scales_differ(size.scales, extent.rows)
-    )
+    matched = options.match_features == "yes" or (options.may_match and size.scales_differ)
     levels = options.levels or default_count(options.quantizer, fewest, matched)
     if options.quantizer == "uniform":
         levels *= 2  # for each sign
@@ -126,10 +128,16 @@ def _fits(
         levels = min(levels, len(size.values))
     levels = max(levels, 1 + (min(size.values, default=0) < 0))
     tables = len(size.classes) if options.solver == "crammer_singer" else 1
-    entries = tables * features * padded_width(len(model.levels) if model else levels)
+    sides = 1 + (matched and min(size.values, default=0) < 0)
+    entries = (
+        tables
+        * sides
+        * features
+        * padded_width(len(model.pipeline.levels.values) if model else levels)
+    )
     plain, fast = (table_bytes(options.solver, entries, each) for each in (False, True))
     fixed = dictionary_bytes(features, options)
-    fixed += matched * (8 * features + 13 * min(extent.nnz + known * levels, features * levels))
+    fixed += matched * (32 * features + 36 * min(extent.nnz + known * levels, features * levels))
     try:
         budget.require()
         if on_workers:

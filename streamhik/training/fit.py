@@ -12,7 +12,7 @@ from streamhik.models.tables import TablesWriter
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.worker_group import Lost
 from streamhik.solvers.certificate import Certificate
-from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.solvers.checkpoint import Checkpoint, Layout
 from streamhik.solvers.passes import OUT_OF_RANGE
 from streamhik.solvers.problem import Problem
 from streamhik.solvers.reads import shared_sides
@@ -49,8 +49,9 @@ class Fit:
         self._from_files = bool(shards.source.paths) or self._schema.width is None
         self._tables = TablesWriter(shards.budget.spare // FINISHED_PART, plan.options.scratch)
         if self._folder:
-            fingerprint = {"data": shards.fingerprint(), **plan.fingerprint()}
-            saved = Checkpoint(self._folder, fingerprint, self._resume, plan.moved)
+            fingerprint = {"data": shards.fingerprint(), **plan.fingerprint(shards.options)}
+            layout = Layout(plan.layout(), plan.encoding.as_format_2)
+            saved = Checkpoint(self._folder, fingerprint, self._resume, layout)
         self._saved, keys = None, []
         for key in range(plan.targets.problems):
             if done := saved and saved.finished(key, (plan.targets.tables, plan.space.size)):
@@ -71,13 +72,13 @@ class Fit:
         for number, table in _tables(plan, problems):
             if not np.isfinite([table.min(), table.max()]).all():
                 raise StreamhikError(OUT_OF_RANGE)
-            self._tables.add(number, plan.space.by_feature(table)[:, : len(plan.level_shares)])
+            self._tables.add(number, plan.space.as_rows(table)[:, : plan.pipeline.shape[1]])
             self._intercepts[number] = float(table[-1]) + (plan.targets.mean or 0)
 
     def assemble(self) -> Model:
         plan, columns = self._plan, self._schema.columns
         earlier = plan.prior.model if plan.prior else None
-        width = self._schema.width or int(plan.encoder.features.max(initial=-1)) + 1
+        width = self._schema.width or plan.pipeline.largest_id + 1
         if earlier:
             width, columns = max(width, earlier.n_columns), columns or earlier.columns
             if columns and width > columns.width:
@@ -86,18 +87,18 @@ class Fit:
             classes=plan.targets.classes,
             multilabel=plan.targets.multilabel,
             n_columns=width,
-            encoder=plan.encoder,
+            pipeline=plan.pipeline,
             tables=self._tables.close(),
             intercepts=np.array([self._intercepts[n] for n in sorted(self._intercepts)]),
-            frequencies=plan.frequencies,
-            level_shares=plan.level_shares,
+            level_shares=plan.encoding.level_shares,
             options=replace(plan.options, memory=None, scratch=None),
             certificate=Certificate.join(self._certificates),
             method=", ".join(sorted(self._methods - {""})) or None,
             columns=columns,
             any_width=(self._from_files or bool(earlier and earlier.any_width)) and not columns,
             indicator_width=_indicator_width(earlier, plan.targets.classes),
-            matrix=plan.space.matrix[: len(plan.level_shares), : len(plan.level_shares)],
+            matrix=plan.encoding.matrix,
+            flag=plan.space.flag,
             rows=plan.extent.rows + (earlier.rows if earlier else 0),
             batches=plan.prior.batches if plan.prior else 1,
             one_class=self._gives_one_class(),

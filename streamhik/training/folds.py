@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.files.scratch import spillable
+from streamhik.files.scratch import ScratchArray
 from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
 from streamhik.models.metrics.tally import Errors, Hits, Tally, added, truth_of
 from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Options
@@ -158,8 +158,8 @@ def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, lim
     assert folds is not None
     columns = targets.problems * targets.tables
     if rows.held_out is None:
-        rows.held_out = spillable(
-            (steps * columns * count,), np.float32, limit, rows.options.scratch
+        rows.held_out = ScratchArray(
+            np.float32, (steps * columns * count,), limit, rows.options.scratch
         )
     for run in rows.pages.runs:
         for key in keys:

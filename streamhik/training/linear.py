@@ -27,7 +27,13 @@ from streamhik.solvers.reads import AveragedPass
 from streamhik.solvers.row_set import Here, RowSet
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import DenseSpace
-from streamhik.solvers.streaming.memory_plan import LABEL_PART, STATE_BYTES, allot, table_bytes
+from streamhik.solvers.streaming.memory_plan import (
+    LABEL_PART,
+    STATE_BYTES,
+    allot,
+    paging,
+    table_bytes,
+)
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.spread import Spread
@@ -188,8 +194,12 @@ class _Shard:
             2 * fast if self._place else fast if tall else None,
             fixed=12 * targets.problems * targets.tables * columns,
         )
+        pages = Pages(paging(self._budget.less(tasks), extent), options.scratch, options.seed)
         with progress.stage("features", notes.rows) if bar is None else nullcontext(bar) as shown:
-            pages = Pages(self._words(shown), extent, memory_plan, options.scratch, options.seed)
+            for words in self._words(shown):
+                pages.append(words)
+        pages.close()
+        pages.settle(memory_plan)
         return_freed_memory()
         self.rows = HeldRows(pages, notes, targets, options, self._executor.local)
         return memory_plan.group, pages.runs

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data.blocks import Source
-from streamhik.features.weighting import Weighting
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, TABLE, Options, flag
@@ -44,7 +43,7 @@ class Start(NamedTuple):
 
 def continued_options(model: Model, options: Options) -> Options:
     """The model's, but for those that are given and that an update may change."""
-    earlier = replace(model.options, match_features="yes" if model.encoder.ranks else "no")
+    earlier = replace(model.options, match_features="yes" if model.pipeline.own else "no")
     if options.match_features == "auto":  # which is whatever the first rows decided
         options = replace(options, given=options.given - {"match_features"})
     if callable(options.kernel) and earlier.kernel == CUSTOM:
@@ -64,32 +63,10 @@ def continued_options(model: Model, options: Options) -> Options:
     return replace(options, **kept)
 
 
-def in_ids_of(source: Source, model: Model) -> Model:
-    """New categories come between the old ones, so the model's ids may move."""
-    old, new = model.columns, source.schema.columns
+def require_same_labels(source: Source, model: Model) -> None:
     if model.multilabel != source.schema.multilabel:
         have = "one label" if model.multilabel else "several labels"
         raise StreamhikError(f"{source.name} has {have} a row, unlike the model's training rows")
-    if not (old and new) or old.keys == new.keys:
-        return model
-    place = {key: n for n, key in enumerate(new.keys)}
-    ids = np.array([place[key] for key in old.keys], np.int64)[model.features]
-    scaling = model.encoder.scaling
-    if scaling.by_feature is not None:
-        scaling = replace(scaling, features=ids, by_feature=scaling.divisors(model.features))
-    return replace(
-        model, columns=new, encoder=replace(model.encoder, features=ids, scaling=scaling)
-    )
-
-
-def continued_scaling(old: Weighting, new: Weighting) -> Weighting:
-    """Old features keep their divisors. A new one gets its own peak, and an unseen one's idf."""
-    if old.features is None or new.features is None:
-        return old
-    fresh = np.setdiff1d(new.features, old.features)
-    divisors = old.divisors(old.features), new.divisors(fresh) * np.float32(old.unseen)
-    features = np.concatenate([old.features, fresh])
-    return replace(old, features=features, by_feature=np.concatenate(divisors))
 
 
 @dataclass(frozen=True)
@@ -121,12 +98,14 @@ class Prior:
 
     def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
         """The `count` tables of a problem."""
+        ids = self.model.pipeline.ids
         tables = np.zeros((count, space.size), np.float32)
         for number, table in enumerate(tables, key):
             table[-1] = _NO
             if factor := self.factors[number]:
                 old = self.model.tables[self.sources[number]]
-                space.by_feature(table)[: len(old), : old.shape[1]] = old
+                first = (space.offset - ids.offset) // ids.width  # after the new flags
+                space.as_rows(table)[first : first + len(old), : old.shape[1]] = old
                 table[-1] = self.intercepts[self.sources[number]]
                 table *= factor
         return tables

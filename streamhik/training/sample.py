@@ -1,96 +1,130 @@
-"""A bounded sample of a source's rows, which does not depend on how they were cut into blocks."""
+"""A bounded sample of a source, on which everything is decided before the rows are read."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Schema, Source, map_blocks
-from streamhik.data.indexed import Rows
+from streamhik.data.blocks import Block, Source
 from streamhik.data.labels import label_cost
-from streamhik.runtime.compiler import compiled, mix, u64
+from streamhik.runtime import progress
 from streamhik.runtime.threads import Threads
 
 ROW_COST = 16  # in non-zeros
+_RUNS = 128
+_CLEARLY = 4  # times the sample, from which data need not be read to see that it is larger
 
 
-class Sample(Rows):
-    """The rows with the least hashes of their numbers, up to a cost in non-zeros."""
+@dataclass(frozen=True)
+class Sample:
+    """Short runs of rows from all over the source, or all rows of a small one."""
 
-    def __init__(self, source: Source, most: int, seed: int, threads: Threads, nnz: int) -> None:
-        self.name, self.paths, self._schema = source.name, [], source.schema
-        self.seen = 0  # rows of the source
-        self._most, self._seed, self._bar = most, seed, 2**64 - 1
-        parts: list[tuple[Block, np.ndarray]] = []
-        held = 0
-        words: dict[str, int] = {}
-        for block in map_blocks(lambda block: block, source, threads, "sample", nnz):
-            numbers, self.seen = self.seen + np.arange(block.rows), self.seen + block.rows
-            if block.unlabelled is not None:
-                numbers, block = numbers[~block.unlabelled], block.labelled()
-            block, numbers = self._under_the_bar(block, numbers)
-            parts.append((_coded(block, words), numbers))
-            if (held := held + _cost(parts[-1][0])) > 1.25 * most:
-                held = self._thin(parts)
-        self._thin(parts)
-        self._rows = Block.joined([block for block, _ in parts]) if parts else _NO_ROWS
-        self._words = np.array(list(words), str)
-        self._row_cost = label_cost(self._words.itemsize // 4)
-        self.numbers = np.concatenate([np.empty(0, int), *(numbers for _, numbers in parts)])
-        self.shape = self._rows.rows, source.schema.width or 0
+    runs: Sequence[Block]
+    starts: Sequence[int]  # of the runs, in the unit of the source's size
+    rows: float  # about how many with a label the source has
+    is_whole: bool
 
-    @property
-    def schema(self) -> Schema:
-        return self._schema._replace(reader_bytes=0)
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        runs = [run for part in parts for run in part.runs]
+        rows = sum(part.rows for part in parts)
+        return cls(runs, (), rows, all(part.is_whole for part in parts))
 
     @property
     def nbytes(self) -> int:
-        arrays = *self._rows, self.numbers, self._words
-        return sum(array.nbytes for array in arrays if array is not None)
+        return sum(array.nbytes for run in self.runs for array in run if array is not None)
 
-    def block(self, start: int, stop: int) -> Block:
-        block = self._rows.between(start, stop)
-        return block._replace(labels=self._words[block.labels]) if len(self._words) else block
+    def values(self) -> Block:
+        """The rows that have a label, without it."""
+        return Block.joined([_NO_ROWS, *(Block(*run.labelled()[:3]) for run in self.runs)])
 
-    def offsets(self, start: int, stop: int) -> np.ndarray:
-        return self._rows.indptr[start : stop + 1]
-
-    def _hashes(self, numbers: np.ndarray) -> np.ndarray:
-        hashes = np.empty(len(numbers), np.uint64)
-        _hash(numbers, self._seed, hashes)
-        return hashes
-
-    def _under_the_bar(self, block: Block, numbers: np.ndarray) -> tuple[Block, np.ndarray]:
-        kept = self._hashes(numbers) <= self._bar
-        return (block, numbers) if kept.all() else (block.where(kept), numbers[kept])
-
-    def _thin(self, parts: list[tuple[Block, np.ndarray]]) -> int:
-        """Lower the bar until the rows fit. Returns their cost."""
-        if sum(_cost(block) for block, _ in parts) > self._most:
-            hashes = self._hashes(np.concatenate([numbers for _, numbers in parts]))
-            costs = np.concatenate([np.diff(block.indptr) + ROW_COST for block, _ in parts])
-            order = np.argsort(hashes)
-            over = np.cumsum(costs[order]).searchsorted(self._most, "right")
-            self._bar = int(hashes[order[over]]) - 1
-            for n, part in enumerate(parts):
-                parts[n] = self._under_the_bar(*part)
-        return sum(_cost(block) for block, _ in parts)
+    def with_rows(self, block: Block) -> "Sample":
+        return replace(self, runs=[*self.runs, block])
 
 
 _NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
 
 
-def _coded(block: Block, words: dict[str, int]) -> Block:
-    """With numbers for labels that are words, each of which would take the room of the longest."""
-    if block.labels is None or block.labels.dtype.kind != "U":
-        return block
-    distinct, inverse = np.unique(block.labels, return_inverse=True)
-    codes = [words.setdefault(word, len(words)) for word in distinct.tolist()]
-    return block._replace(labels=np.array(codes, np.int32)[inverse])
+def draw_sample(
+    source: Source, most: int, seed: int, threads: Threads, admit: Callable[[int], None]
+) -> Sample:
+    """Of up to about `most` non-zeros, from a source that can seek. `admit` may refuse a long row.
+
+    The first and the last run are the source's ends, where sorted data has its extremes.
+    """
+    size = source.size
+    assert size is not None
+    with progress.stage("sample"):
+        if not (pilot := _run(source, most // 16, admit, 0)):
+            return Sample([], [], 0, is_whole=True)
+        row_cost = float(costs_of(pilot.block).mean())
+        cost = row_cost * pilot.density * size
+        if cost < _CLEARLY * most and (whole := _whole(source, most, admit)):
+            return whole
+        count = int(np.clip(most / row_cost / 2, 2, _RUNS))
+        leeway = size / count * max(1 - most / cost, 0)
+        shifts = np.r_[0, np.random.default_rng(seed).random(count - 2), 1] * leeway
+        starts = (np.arange(count) * size / count + shifts).astype(int).tolist()
+        runs = list(filter(None, threads.map(partial(_run, source, most // count, admit), starts)))
+    blocks = [run.block for run in runs]
+    share = _labelled(blocks) / sum(block.rows for block in blocks)
+    rows = float(np.mean([run.density for run in runs]) * size * share)
+    return Sample(blocks, [run.start for run in runs], rows, is_whole=False)
 
 
-def _cost(block: Block) -> int:
-    return len(block.data) + ROW_COST * block.rows
+def costs_of(block: Block) -> np.ndarray:
+    """Of each row, in non-zeros."""
+    letters = 0 if block.labels is None else block.labels.itemsize // 4
+    return np.diff(block.indptr) + ROW_COST + label_cost(letters) - 1
 
 
-@compiled
-def _hash(numbers: np.ndarray, seed: int, hashes: np.ndarray) -> None:
-    for i in range(len(numbers)):
-        hashes[i] = mix(mix(seed) + u64(numbers[i]))
+class _Run(NamedTuple):
+    block: Block
+    start: int
+    density: float  # rows for each unit of the source's size
+
+
+def _whole(source: Source, most: int, admit: Callable[[int], None]) -> Sample | None:
+    """All rows, unless they are too many."""
+    runs, starts, cost = list[Block](), [0], 0
+    with closing(_blocks(source, 0, most // 8, admit)) as blocks:
+        for block, size in blocks:
+            runs.append(block)
+            starts.append(starts[-1] + size)
+            cost += int(costs_of(block).sum())
+            if cost > most and block.rows and cost - costs_of(block)[-1] > most:
+                return None
+    return Sample(runs, starts[:-1], _labelled(runs), is_whole=True)
+
+
+def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -> _Run | None:
+    """The rows from `start` that reach the quota."""
+    parts, cost, size = [], 0, 0
+    with closing(_blocks(source, start, quota // 2, admit)) as blocks:
+        for block, read in blocks:
+            parts.append(block)
+            cost += int(costs_of(block).sum())
+            size += read
+            if cost >= quota:
+                break
+    if not cost:
+        return None
+    run = Block.joined(parts)
+    rows = min(int(np.cumsum(costs_of(run)).searchsorted(quota)) + 1, run.rows)
+    return _Run(Block.joined([run.between(0, rows)]), start, run.rows / size)
+
+
+def _blocks(
+    source: Source, start: int, nnz: int, admit: Callable[[int], None]
+) -> Generator[tuple[Block, int], None, None]:
+    for reader in source.readers(max(nnz, 1), start):
+        if reader.nnz > 2 * nnz:
+            admit(reader.nnz - nnz)
+        yield reader.read(), reader.size
+
+
+def _labelled(blocks: Sequence[Block]) -> int:
+    return sum(b.rows if b.unlabelled is None else int((~b.unlabelled).sum()) for b in blocks)

@@ -1,22 +1,32 @@
-"""A whole fit, top to bottom. Cross-validation takes the same steps towards another task."""
+"""A whole fit: open, sample, plan, encode, solve, assemble. Cross-validation takes these too."""
 
 from contextlib import closing
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from streamhik.data.blocks import Source
 from streamhik.data.names.spelling import respelled
+from streamhik.features.levels.shared import NOTABLE, default_count
+from streamhik.features.steps import Facts
+from streamhik.models.model import Model
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
 from streamhik.solvers.labels.annotations import Weights
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
+from streamhik.training.census import Census
+from streamhik.training.encoding import Encoding, continue_encoding, plan_encoding
 from streamhik.training.placement.shard import Work
 from streamhik.training.placement.shards import Shards
-from streamhik.training.plan import Plan, continued_plan, find_features, make_plan
-from streamhik.training.prior import Start, in_ids_of
+from streamhik.training.plan import Plan
+from streamhik.training.prior import Start, require_same_labels
 
 R = TypeVar("R", covariant=True)
+
+_READS = 3  # at most, if the sample keeps proving wrong
 
 
 class Task(Protocol[R]):
@@ -47,7 +57,10 @@ def train(
     require_labels(source)
     if start.model and not options.regression:
         source = respelled(source, start.model.classes)
-    model = start.model and in_ids_of(source, start.model)
+    if options.regression and source.schema.multilabel:
+        raise StreamhikError(f"{source.name}: regression needs one number a row as its target")
+    if model := start.model:
+        require_same_labels(source, model)
     reserved += source.schema.nbytes + (model.tables.nbytes if model else 0)
     if not source.paths or task.stays_here:  # only this process can read the rows
         executor = executor.local
@@ -55,16 +68,44 @@ def train(
         advising(source, options, reserved, model, executor is not executor.local),
         closing(Shards(source, options, Budget(options.memory, reserved), executor)) as shards,
     ):
-        scaling = shards.fit_scaling(model)
-        found = shards.survey(scaling)
-        targets = shards.annotate(sample_weight, start)
-        features = find_features(found, options, model)
-        surveyed = found, features, shards.rank(found, features), scaling, targets, options
-        plan = continued_plan(*surveyed, model) if model else make_plan(*surveyed)
-        del found, features, surveyed
+        shards.open()
+        encoding, census = _encode(shards, model)
+        plan = Plan.of(encoding, census, shards.annotate(sample_weight, start), model)
+        del census
         work = task.begin(plan, shards)
-        shards.encode(plan, work)
+        shards.place(plan, work)
         for result in shards.solve(plan, work):
             task.keep(result)
             del result
     return task.assemble()
+
+
+def _encode(shards: Shards, model: Model | None) -> tuple[Encoding, Census]:
+    """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one."""
+    options = shards.options
+    needs_usage = options.scale_features if model else options.scales_by_feature
+    facts = Facts(options, shards.source.schema.columns, shards.usage() if needs_usage else None)
+    sample, features = shards.sample(), None
+    for _ in range(_READS):
+        if model:
+            encoding = continue_encoding(sample, facts, model)
+        else:
+            encoding = plan_encoding(sample, facts, features)
+        census = shards.encode(encoding)
+        assert census.new is not None and encoding.options.levels
+        features = len(encoding.pipeline.ids) + len(census.new)
+        fitting = default_count(options.quantizer, features, bool(encoding.pipeline.own))
+        too_fine = not options.levels and encoding.options.levels > fitting
+        if sample.is_whole or (census.misfits < NOTABLE and not too_fine):
+            return encoding, census
+        for examples in census.examples:  # about their share, but enough to get levels
+            share = sum(run.rows for run in sample.runs) / census.extent.rows
+            wanted = max(int(census.misfits * share), 2 * NOTABLE)
+            step = max(examples.rows // wanted, 1)
+            sample = sample.with_rows(examples.where(np.arange(examples.rows) % step == 0))
+    if census.misfits >= NOTABLE:
+        warn(
+            f"{census.name}: {census.misfits:,} rows have values unlike those of {_READS} samples,"
+            " and are rounded to the nearest that those had"
+        )
+    return encoding, census

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Source
-from streamhik.files.scratch import ScratchArrays
+from streamhik.data.spool import Spool
 from streamhik.options import MAX_LEVELS, Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
@@ -19,11 +19,10 @@ from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import ONE_THREAD, Threads
 from streamhik.solvers.labels.annotations import Weights, checked_weights, slices
 from streamhik.solvers.labels.classes import require_labels
-from streamhik.solvers.streaming.memory_plan import LABEL_PART, reading
+from streamhik.solvers.streaming.memory_plan import LABEL_PART
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
-from streamhik.training.recording import RecordedSource
-from streamhik.training.sample import Sample
+from streamhik.training.placement.shard import Shard
 from streamhik.training.train import train
 
 Choice = dict[str, Any]  # fields of `Options`
@@ -64,19 +63,21 @@ def tune(
     )
     with refusals():
         budget.require()
+        shard = Shard(source, options, budget, executor.local)
+        shard.spool(numbered=weights is not None)
+        drawn = shard.sample(min(_SAMPLE_NNZ, budget.spare // 64))
+    sample, own = Spool(source, drawn.runs), None
     place = budget.spare // LABEL_PART, options.scratch
-    if not source.paths and source.size is None:
-        source = RecordedSource(source, ScratchArrays(*place))
-    most = min(_SAMPLE_NNZ, budget.spare // 64)
-    sample, own = Sample(source, most, options.seed, *reading(budget, executor.local)), None
-    if (kept := checked_weights(weights, sample.seen, *place)) is not None:
-        parts = list(slices(sample.seen))
-        cuts = np.split(sample.numbers, sample.numbers.searchsorted([p.stop for p in parts]))
-        own = np.concatenate([kept[p][at - p.start] for p, at in zip(parts, cuts, strict=False)])
-        weights = (kept[part] for part in parts)
+    if (kept := checked_weights(weights, shard.source.size or 0, *place)) is not None:
+        runs = zip(drawn.starts, drawn.runs, strict=True)
+        own = np.concatenate([kept[start : start + run.rows] for start, run in runs])
+        weights = (kept[part] for part in slices(len(kept)))
+    if not source.paths and not source.seekable:
+        source = shard.source
+    del shard
 
-    judge = partial(_judge, sample, options, own, reserved + sample.nbytes)
-    folds = range(_FOLDS if sample.shape[0] < _MANY_ROWS else _FOLDS_OF_MANY)
+    judge = partial(_judge, sample, options, own, reserved + drawn.nbytes)
+    folds = range(_FOLDS if sample.size < _MANY_ROWS else _FOLDS_OF_MANY)
     with refusals():
         (best,) = _judged(judge, [({}, folds)], executor, "defaults")
     assert best  # the defaults raise their errors
@@ -161,7 +162,7 @@ def _judged(
 
 
 def _judge(
-    sample: Sample,
+    sample: Spool,
     options: Options,
     weights: np.ndarray | None,
     reserved: int,
@@ -189,6 +190,6 @@ def _judge(
             raise
         return None  # as when its levels do not fit the budget
     plan, sign = task.plan, -1 if found.metric in LOWER_IS_BETTER else 1
-    scores, density = sign * found.scores[0, folds], float(plan.frequencies.sum())
-    matched = bool(plan.encoder.ranks)
-    return _Trial(choice, scores, plan.options, matched, density / max(plan.space.features, 1))
+    density = float(plan.pipeline.ids.frequencies.sum()) / max(len(plan.pipeline.ids), 1)
+    scores = sign * found.scores[0, folds]
+    return _Trial(choice, scores, plan.options, bool(plan.pipeline.own), density)

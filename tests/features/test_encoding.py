@@ -1,13 +1,17 @@
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import scipy.sparse
 from sklearn.preprocessing import maxabs_scale, normalize
 
+from streamhik.data.blocks import Block
 from streamhik.data.sources import as_source
-from streamhik.features.compact import compact
 from streamhik.features.dictionary import ABSENT, Dictionary
-from streamhik.features.levels.histogram import Histogram, between_rounded, rounded
-from streamhik.features.levels.shared import DROPPED, fit_levels
+from streamhik.features.encoder import Encoder
+from streamhik.features.ids import DROPPED
+from streamhik.features.levels.shared import fit_levels
 from streamhik.runtime.errors import StreamhikError
 from tests.reference import counts, fit, scores, sparse_floats
 
@@ -20,23 +24,6 @@ def test_the_dictionary_counts_as_numpy_does():
         dictionary.add(part)
     np.testing.assert_array_equal(dictionary.items(), np.unique(keys, return_counts=True))
     assert dictionary.get(np.array([12345])) == [ABSENT]
-
-
-@pytest.mark.parametrize("distinct", [50, 4096, 4097, 30_000])
-def test_a_histogram_does_not_depend_on_order_or_parts(distinct):
-    rng = np.random.default_rng(0)
-    pool = np.unique(rng.normal(size=2 * distinct).astype(np.float32))[::-1][:distinct]
-    values = np.concatenate([pool, rng.choice(pool, 20_000)])
-    whole, merged = Histogram(), Histogram()
-    whole.add(*np.unique(values, return_counts=True))
-    for part in np.array_split(rng.permutation(values), 9):
-        piece = Histogram()
-        piece.add(*np.unique(part, return_counts=True))
-        merged.merge(piece)
-    np.testing.assert_array_equal(whole.items(), merged.items())
-    np.testing.assert_allclose(
-        np.repeat(*whole.items()), np.sort(values), rtol=2e-3 * (distinct > 4096)
-    )
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -56,33 +43,36 @@ def test_levels_keep_order_and_sign_and_are_lossless_when_they_can_be(seed):
 
 
 @pytest.mark.parametrize("sort", [False, True])
-@pytest.mark.parametrize("quantizer", ["adaptive", "uniform"])
-@pytest.mark.parametrize("rows", [100, 3000])  # exact values, and rounded ones
-def test_compact_rows_become_the_cells_that_prediction_finds(rows, quantizer, sort):
+@pytest.mark.parametrize("options", [{}, {"quantizer": "uniform"}, {"match_features": "yes"}])
+def test_training_and_prediction_find_the_same_cells_for_features_that_the_sample_lacked(
+    options, sort
+):
     rng = np.random.default_rng(0)
-    X = rng.standard_t(3, (rows, 80)) * (rng.random((rows, 80)) < rng.random(80) ** 4)
-    encoder = fit(X, np.arange(rows) % 2, tol=0.1, quantizer=quantizer).encoder
-    batch, found = compact(next(as_source(X).readers(1 << 20)).read(), False, True)
-    np.testing.assert_array_equal(batch.exact_values(), np.float32(X[X != 0]))
-    assert found.is_rounded == (rows == 3000)
-    words, width = encoder.finish(batch, sort).astype(int), encoder.levels.width
-    for dense in np.float32(X):
+    X = rng.standard_t(3, (400, 80)) * (rng.random((400, 80)) < rng.random(80) ** 4)
+    X[:, ::7] = X[:, ::7] != 0
+    planned = fit(X[:20], np.arange(20) % 2, tol=0.1, **options).pipeline
+    encoder = Encoder(planned, sort)
+    blocks = [reader.read() for reader in as_source(X).readers(3000)]
+    words = np.concatenate([encoder.finish(encoder(block)) for block in blocks]).view(np.int32)
+    new = encoder.found()
+    assert len(new)
+    whole = replace(planned, ids=planned.ids + new)
+    indptr, firsts, levels, _, _ = whole(Block.joined(blocks))
+    for start, stop in pairwise(indptr):
         cells, words = np.split(words[1:], [words[0]])
-        assert not sort or (np.diff(cells) > 0).all()
-        ids, levels = encoder.features[cells // width], encoder.levels.assign(dense)
-        assert sorted(ids) == list(np.flatnonzero(levels != DROPPED))
-        np.testing.assert_array_equal(cells % width, levels[ids])
+        kept = levels[start:stop] != DROPPED
+        expected = (firsts + np.maximum(levels, 0))[start:stop][kept]
+        assert sorted(cells) == sorted(expected)
+        assert sorted(cells < 0) == list(cells < 0)
     assert not len(words)
 
 
-def test_no_edge_parts_a_value_from_its_rounded_one():
-    rng = np.random.default_rng(0)
-    edges = np.sort(rng.normal(size=50).astype(np.float32))
-    moved = between_rounded(edges)
-    near = (moved.view(np.int32)[:, None] + np.arange(-3, 4, dtype=np.int32)).view(np.float32)
-    values = np.append(near, rng.normal(size=10_000).astype(np.float32))
-    expected = np.searchsorted(edges, rounded(values), "right")
-    np.testing.assert_array_equal(np.searchsorted(moved, values, "right"), expected)
+def test_a_flag_takes_one_cell():
+    X, y = counts()
+    X = np.c_[X, np.eye(240)]
+    pipeline = fit(X, y, match_features="yes").pipeline
+    assert (len(pipeline.ids.curves), len(pipeline.ids.flags)) == (14, 240)
+    assert pipeline.ids.entries <= 15 * pipeline.ids.width + 240
 
 
 @pytest.mark.parametrize(

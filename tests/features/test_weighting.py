@@ -9,11 +9,8 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from streamhik import StreamhikError
 from streamhik.data.sources import as_source
-from streamhik.features.levels.ranks import Ranks, RankSummary
 from streamhik.models.model_file import read_model, write_model
-from streamhik.training import survey
-from streamhik.training.placement import shards as shares
-from tests.reference import counts, fit, gram, run, scores, solve_gram
+from tests.reference import counts, fit, gram, scores, solve_gram
 
 CANCER = load_breast_cancer(return_X_y=True)
 
@@ -24,8 +21,8 @@ def by_rank(X, levels):
     for column, out in zip(X.astype(np.float32).T, ranked.T, strict=True):
         for sign in (-1, 1):
             own = np.sign(column) == sign
-            steps = np.floor((rankdata(column[own]) - 0.5) / max(own.sum(), 1) * levels)
-            out[own] = (steps + 1 if sign > 0 else steps - levels) / levels
+            steps = np.floor((rankdata(sign * column[own]) - 0.5) / max(own.sum(), 1) * levels)
+            out[own] = sign * (steps + 1) / levels
     return ranked
 
 
@@ -34,7 +31,7 @@ def test_a_matched_fit_is_the_svm_on_ranks(either_way, signed):
     X, y = counts(top=40, signed=signed)
     X *= np.geomspace(1e-3, 1e6, X.shape[1])
     model = fit(X, y, levels=8, bias=-1)
-    K = gram(by_rank(X, 8 // (1 + signed)), np.minimum)
+    K = gram(by_rank(X, 8), np.minimum)
     K *= 2 / model.options.C / K.diagonal().mean()
     objective, expected = solve_gram(K, 2.0 * y - 1, model.options.C, "squared_hinge")
     assert model.certificate.primal == pytest.approx(objective, rel=1e-4)
@@ -43,41 +40,14 @@ def test_a_matched_fit_is_the_svm_on_ranks(either_way, signed):
     assert pytest.approx(plain.options.C) == model.options.C  # so a given C keeps its strength
 
 
-def test_ranks_resolve_a_narrow_range_in_any_order_and_with_any_budget(monkeypatch):
+def test_ranks_resolve_a_narrow_range_in_any_order():
     rng = np.random.default_rng(0)
     X = np.c_[37.7 + 0.01 * rng.random(9000), rng.lognormal(9, 1, (9000, 5))]
     y, order = X[:, 0] > 37.705, rng.permutation(9000)
     model = fit(X, y, tol=0.01)
     assert ((scores(model, X)[:, 0] > 0) == y).mean() > 0.98
-    monkeypatch.setattr(survey, "reading", lambda budget, threads: (threads, 3000))
-    monkeypatch.setattr(shares, "BIN_BYTES", 1 << 40)  # one feature at a time
-    other = run(as_source(X[order], y[order]), threads=1, tol=0.5)
-    np.testing.assert_equal(tuple(other.encoder.ranks), tuple(model.encoder.ranks))
-
-
-def test_wide_data_is_matched_on_rounded_values_as_prediction_sees_them(monkeypatch):
-    monkeypatch.setattr(survey, "_NARROW", 0)
-    X, y = CANCER
-    model = fit(X, y, bias=-1)
-    ranks, block = model.encoder.ranks, next(as_source(X).readers(1 << 20)).read()
-    rows, levels = model.encoder(block)
-    found = np.unique(rows.astype(int) * 256 + levels, return_counts=True)[1]
-    np.testing.assert_allclose(found, ranks.shares * np.bincount(rows)[ranks.owners()], rtol=1e-5)
-
-
-def test_summaries_merge_exactly():
-    rng = np.random.default_rng(0)
-    numbers, values = rng.integers(3, size=5000), rng.standard_cauchy(5000).astype(np.float32)
-
-    def summary(parts):
-        return RankSummary.merged([RankSummary.of(numbers[p], values[p]) for p in parts], 3, 64)
-
-    halves = [summary(np.array_split(half, 7)) for half in np.split(rng.permutation(5000), 2)]
-    whole = summary([slice(None)])
-    np.testing.assert_equal(tuple(RankSummary.merged(halves, 3, 64)), tuple(whole))
-    assert len(whole.keys) <= 3 * 64 and whole.counts.sum() == 5000
-    levels = Ranks.of(whole, 4, 4).assign(numbers.astype(np.int32), values)
-    assert (np.diff(levels[numbers == 0][np.argsort(values[numbers == 0])]) >= 0).all()
+    other = fit(X[order], y[order], tol=0.5)
+    np.testing.assert_equal(dict(other.pipeline.arrays()), dict(model.pipeline.arrays()))
 
 
 def test_the_units_of_columns_do_not_matter():
@@ -92,15 +62,15 @@ def test_the_units_of_columns_do_not_matter():
     [{"scale_rows": "l1"}, {"scale_features": True}, {"tf": "log"}, {"idf": 1}],
 )
 def test_auto_yields_to_what_the_user_chose(options):
-    assert not fit(*CANCER, tol=0.5, **options).encoder.ranks
-    assert fit(*CANCER, tol=0.5, match_features="yes", **options).encoder.ranks
+    assert not fit(*CANCER, tol=0.5, **options).pipeline.own
+    assert fit(*CANCER, tol=0.5, match_features="yes", **options).pipeline.own
 
 
 def test_auto_engages_only_where_scales_differ():
     X, y = load_digits(return_X_y=True)
-    assert not fit(X, y, tol=0.5).encoder.ranks
-    assert fit(np.c_[X, 1.7e9 + np.arange(len(y))], y, tol=0.5).encoder.ranks
-    assert not fit(*CANCER, tol=0.5, quantizer="uniform").encoder.ranks
+    assert not fit(X, y, tol=0.5).pipeline.own
+    assert fit(np.c_[X, 1.7e9 + np.arange(len(y))], y, tol=0.5).pipeline.own
+    assert not fit(*CANCER, tol=0.5, quantizer="uniform").pipeline.own
     with pytest.raises(StreamhikError, match="by rank"):
         fit(*CANCER, quantizer="uniform", match_features="yes")
 
@@ -111,13 +81,12 @@ def test_a_saved_model_keeps_its_maps_and_curves_are_in_own_units(tmp_path, opti
     X *= np.geomspace(0.1, 1e4, X.shape[1])
     write_model(model := fit(X, y, match_features="yes", **options), tmp_path / "model")
     np.testing.assert_array_equal(scores(read_model(tmp_path / "model"), X), scores(model, X))
-    values, curve = read_model(tmp_path / "model").curve(9)
-    np.testing.assert_allclose(values, np.unique(X[:, 9])[1:], rtol=1e-5)
-    np.testing.assert_allclose(
-        scores(model, np.outer(values, np.eye(14)[9])), curve + model.intercepts
-    )
-    terms = scores(model, X * np.eye(14)[9])
-    assert model.influence(0)[model.features == 9][0] == pytest.approx(terms.std(), rel=1e-4)
+    terms = read_model(tmp_path / "model").terms()
+    np.testing.assert_allclose(terms[9].values, np.unique(X[:, 9]), rtol=1e-5)
+    alone = scores(model, np.outer(terms[9].values, np.eye(14)[9])) - scores(model, 0 * X[:1])
+    np.testing.assert_allclose(alone, terms[9].scores - terms[9].scores[0], atol=1e-12)
+    spread = scores(model, X * np.eye(14)[9]).std()
+    assert terms.influence(0)[terms.features == 9][0] == pytest.approx(spread, rel=1e-4)
 
 
 @pytest.mark.parametrize("huge", [1e4, -1e30])
@@ -127,7 +96,9 @@ def test_one_huge_value_moves_neither_C_nor_the_levels(huge):
     X[0, X[0].nonzero()[0][0]] = huge
     dirty = fit(X, y, tol=0.5)
     assert pytest.approx(clean.options.C, rel=0.01) == dirty.options.C
-    np.testing.assert_allclose(dirty.levels, clean.levels, rtol=0.02)
+    np.testing.assert_allclose(
+        dirty.pipeline.levels.values, clean.pipeline.levels.values, rtol=0.02
+    )
 
 
 def test_tf_and_idf_are_those_of_scikit_learn():
@@ -136,6 +107,6 @@ def test_tf_and_idf_are_those_of_scikit_learn():
     test = counts(seed=1)[0]
     reference = TfidfTransformer(sublinear_tf=True).fit(X)
     model = fit(X, y, tf="log", idf=1, scale_rows="l2")
-    block = model.encoder.scaling(next(as_source(test).readers(1 << 20)).read())
+    block = model.pipeline.values(next(as_source(test).readers(1 << 20)).read())
     found = sp.csr_array((block.data, block.indices, block.indptr)).toarray()
     np.testing.assert_allclose(found, reference.transform(test).toarray(), rtol=1e-5)

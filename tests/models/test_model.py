@@ -39,27 +39,29 @@ def test_format_version_1_still_opens():
 
 def test_contributions_and_curves_add_up_to_the_scores(model):
     X, _ = counts(rows=1, seed=2, signed=True)
-    contributions = model.contributions(next(as_source(X).readers(100)).read())
-    np.testing.assert_allclose(contributions.sum(axis=0) + model.intercepts, scores(model, X)[0])
-    for feature, expected in zip(np.flatnonzero(X[0]), contributions, strict=True):
-        values, curve = model.curve(feature)
-        np.testing.assert_allclose(curve[np.isclose(values, X[0, feature])][0], expected)
+    _, features, terms = model.terms().of_entries(next(as_source(X).readers(100)).read())
+    np.testing.assert_allclose(terms.sum(axis=0) + model.intercepts, scores(model, X)[0])
+    for feature, expected in zip(features, terms, strict=True):
+        term = model.terms()[feature]
+        interval = term.edges.searchsorted(X[0, feature], "right")
+        np.testing.assert_allclose(term.scores[interval], expected)
+        assert term.values[interval] == pytest.approx(X[0, feature])
 
 
 def test_the_feature_that_decides_the_label_is_the_most_influential():
     X, _ = counts()
     model = fit(X, X[:, 9] > 1)
-    assert model.features[model.influence(0).argmax()] == 9
+    assert model.terms().features[model.terms().influence(0).argmax()] == 9
 
 
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [
-        ("level_of_interval", lambda a: a + 5, "level is out of range"),
-        ("level_of_interval", lambda a: a[:-1], "wrong shape"),
-        ("features", lambda a: a * 0, "repeated"),
-        ("features", lambda a: a - 7, "id is"),
-        ("edges", lambda a: a[::-1], "do not rise"),
+        ("levels/of_interval", lambda a: a + 5, "level is out of range"),
+        ("levels/of_interval", lambda a: a[:-1], "wrong shape"),
+        ("ids/curves", lambda a: a * 0, "repeated"),
+        ("ids/curves", lambda a: a - 7, "id is"),
+        ("levels/edges", lambda a: a[::-1], "do not rise"),
         ("bands/0/values", lambda a: a[1:], "wrong shape"),
         ("bands/0/values", lambda a: a * np.nan, "not finite"),
         ("bands/0/counts", lambda a: a + 1, "wrong shape"),
@@ -67,16 +69,16 @@ def test_the_feature_that_decides_the_label_is_the_most_influential():
         ("bands/0/spans", lambda a: a + 1, "level is out of range"),
         ("bands/0/problems", lambda a: a + 1, "class has no table"),
         ("intercepts", lambda a: a[1:], "wrong shape"),
-        ("peaks", lambda a: a * 0, "not positive"),
+        ("step10/by_feature", lambda a: a * 0, "not positive"),
     ],
 )
 def test_contents_out_of_range_are_refused(model, tmp_path, name, change, cause):
     path = tmp_path / "model"
     write_model(model, path)
-    with zipfile.ZipFile(path) as file, open_archive(path, "model", 2) as archive:
+    with zipfile.ZipFile(path) as file, open_archive(path, "model", 3) as archive:
         arrays = {n[:-4]: archive.array(n[:-4]) for n in file.namelist() if n.endswith(".npy")}
     arrays[name] = change(arrays[name])
-    write_archive(path, "model", 2, archive.header, arrays.items(), overwrite=True)
+    write_archive(path, "model", 3, archive.header, arrays.items(), overwrite=True)
     with pytest.raises(StreamhikError, match=f"damaged model.*{cause}"):
         read_model(path)
 

@@ -1,4 +1,3 @@
-import gzip
 import os
 import tracemalloc
 
@@ -7,18 +6,14 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 import streamhik
-from streamhik import write_store
-from streamhik.data.libsvm import text as libsvm
 from streamhik.data.sources import as_source
-from streamhik.files.scratch import DiskArray, ScratchArrays, Tape
+from streamhik.files.scratch import ScratchArray, Shelf
 from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import parse_memory
-from streamhik.solvers.streaming import memory_plan as allotment
 from streamhik.training.fit import Fit
 from streamhik.training.folds import CrossValidation
-from streamhik.training.placement import shard as share
-from tests.reference import at_stage, counts, fit, run, scores, sparse_floats, stages
+from tests.reference import counts, fit, run, scores, sparse_floats, stages
 
 
 def traced(function):
@@ -69,26 +64,6 @@ def test_the_seed_alone_decides_the_model(tmp_path, classes):
     assert not np.array_equal(scores(fit(X, y, tol=1e-3, seed=1), X), first)
 
 
-@pytest.mark.parametrize("on_disk", [False, True])
-@pytest.mark.parametrize(
-    ("name", "scaled", "parses"), [("a.svm", False, 1), ("a.svm", True, 2), ("a.svm.gz", True, 1)]
-)
-def test_text_is_parsed_once_unless_scaling_can_read_it_again(
-    tmp_path, monkeypatch, name, scaled, parses, on_disk
-):
-    X, y = counts()
-    with (gzip.open if name.endswith("gz") else open)(tmp_path / name, "wb") as file:
-        dump_svmlight_file(X, y, file)
-    for part in ("WAITING_PART", "LABEL_PART") * on_disk:
-        monkeypatch.setattr(share, part, 10**15)
-    parse, calls = libsvm.parse, []
-    monkeypatch.setattr(libsvm, "parse", lambda *given: calls.append(1) or parse(*given))
-    with at_stage("encode", (tmp_path / name).unlink):
-        found = run(as_source(tmp_path / name), scale_features=scaled)
-    assert len(calls) == parses
-    assert found.certificate == fit(X, y, tol=1e-3, scale_features=scaled).certificate
-
-
 def noisy_rows(rows, seed=0):
     """Short rows, sorted by labels that are wrong so often that most rows are support vectors."""
     rng = np.random.default_rng(seed)
@@ -125,16 +100,17 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, goal):
     assert max(peak(1), peak(10)) < 40 * MB < 16 * 10 * len(y)
 
 
-def test_a_tape_and_a_disk_array_give_back_what_they_got():
-    records = [[np.arange(n * 3.0).reshape(n, 3), np.array(["a", "bc"])] for n in range(9)]
-    for limit in (0, 1000, 10**6):
-        tape = Tape(limit, None)
-        for record in records:
-            tape.append(record)
-        for read in (list(tape), list(tape.drain())):
-            np.testing.assert_equal(read, records)
-        assert not list(tape)
-    array, values = DiskArray((10, 2), np.int16, None), np.arange(10, dtype=np.int16).reshape(5, 2)
+def test_scratch_arrays_give_back_what_they_got():
+    parts = [np.arange(n * 3.0).reshape(n, 3) for n in range(9)]
+    for limit in (0, 500, 10**6):
+        shelf, grown = Shelf(limit, None), ScratchArray(float, (0, 3), limit)
+        kept = list(map(shelf.keep, parts))
+        for part in parts:
+            grown.append(part)
+        np.testing.assert_equal([array[:] for array in kept], parts)
+        assert shelf.held_bytes <= limit and (grown.held is None) == (limit < 10**6)
+        np.testing.assert_array_equal(grown.hold(), np.concatenate(parts))
+    array, values = ScratchArray(np.int16, (10, 2), 0), np.arange(10, dtype=np.int16).reshape(5, 2)
     array.scatter(np.array([7, 1]), np.array([2, 3]), values)
     np.testing.assert_array_equal(array[0:10][:, 1], [0, 5, 7, 9, 0, 0, 0, 1, 3, 0])
     np.testing.assert_array_equal(array.gather(np.array([7, 1]), np.array([2, 3])), values)
@@ -149,7 +125,7 @@ def test_a_huge_id_costs_no_more_than_a_small_one(tmp_path):
     measure(2**40), measure(40)  # loading the kernels is not the data's cost
     (huge, huge_peak), (small, small_peak) = measure(2**40), measure(40)
     assert huge_peak <= 1.02 * small_peak
-    assert 2**40 in huge.features and huge.certificate.primal == small.certificate.primal
+    assert 2**40 in huge.terms().features and huge.certificate.primal == small.certificate.primal
 
 
 @pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
@@ -194,17 +170,6 @@ def test_a_tolerance_past_float32_ends_without_claiming_it():
     assert report.converged == (report.gap <= 1e-30)
 
 
-def test_a_shelf_gives_back_what_it_moved_to_disk(tmp_path):
-    shelf, arrays = (
-        ScratchArrays(1000, str(tmp_path)),
-        [np.arange(n * 30.0).reshape(n, 30) for n in range(9)],
-    )
-    for number, array in enumerate(arrays):
-        shelf[number] = array
-    for stored, array in zip(shelf, arrays, strict=True):
-        np.testing.assert_array_equal(stored, array)
-
-
 def test_sizes():
     assert [parse_memory(size) for size in ("2GB", "1.5 GiB", "400mb", 7)] == [
         2e9,
@@ -214,18 +179,3 @@ def test_sizes():
     ]
     with pytest.raises(StreamhikError, match="such as 2GB"):
         Budget("plenty")
-
-
-def test_a_wide_store_is_read_again_in_place_of_a_bulky_copy(tmp_path, monkeypatch):
-    monkeypatch.setattr(share, "WAITING_PART", 10**15)
-    monkeypatch.setattr(allotment, "BLOCK_NNZ", 100_000)
-    X, y = sparse_floats(200, 1 << 22, 4e-4)
-    options = {"tol": 0.1, "match_features": "yes", "levels": 2}
-    store = write_store(tmp_path / "s", [(X, y)])
-    np.testing.assert_array_equal(
-        scores(run(as_source(store), **options), X), scores(fit(X, y, **options), X)
-    )
-    other = write_store(tmp_path / "other", [(2 * X, y)])
-    change = at_stage("encode", lambda: vars(store).update(vars(other)))
-    with change, pytest.raises(StreamhikError, match="changed while it was being read"):
-        run(as_source(store), **options)

@@ -1,11 +1,8 @@
 import numpy as np
-import pytest
 from distributed import Client
 
 from streamhik import HIKClassifier, HIKRegressor, write_store
 from streamhik.data.sources import as_source
-from streamhik.runtime.threads import Threads
-from streamhik.training.sample import ROW_COST, Sample
 from tests.commands import histograms, invoke, summary, write_text
 
 
@@ -48,15 +45,3 @@ def test_regression_with_weights_and_several_labels():
     assert tuned.score(X, target) > 0.9
     marks = np.eye(3, dtype=int)[y]
     assert HIKClassifier(tune=True).fit(X, marks).score(X, marks) > 0.9
-
-
-@pytest.mark.parametrize("nnz", [50, 1 << 20])
-def test_the_sample_is_bounded_and_even_whatever_the_blocks(nnz):
-    X, y = histograms(3000)
-    sample, other = (Sample(as_source(X, y), 9000, 0, Threads(2), n) for n in (nnz, 777))
-    np.testing.assert_array_equal(sample.numbers, other.numbers)
-    assert 8900 < X[sample.numbers].nnz + ROW_COST * len(sample.numbers) <= 9000
-    assert 1300 < sample.numbers.mean() < 1700
-    block = sample.block(0, len(sample.numbers))
-    np.testing.assert_array_equal(block.data, X[sample.numbers].data)
-    np.testing.assert_array_equal(block.labels, y[sample.numbers])

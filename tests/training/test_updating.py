@@ -172,4 +172,4 @@ def test_shared_rows_reach_the_same_optimum(tmp_path, dask_cluster, monkeypatch)
     assert "2 shares" in spread._model.method and "2 shares" in matched._model.method
     assert spread.primal_ == pytest.approx(here.primal_, rel=2e-3)
     alone = HIKClassifier(match_features="yes", idf=1).fit(second)
-    np.testing.assert_equal(tuple(matched._model.encoder.ranks), tuple(alone._model.encoder.ranks))
+    np.testing.assert_equal(matched._model.pipeline.own.edges, alone._model.pipeline.own.edges)

@@ -76,7 +76,7 @@ def _peers(data: Dataset, model: Model) -> list[Peer]:
 
 def _unary_expansion(data: Dataset, model: Model) -> Path:
     """The compact rows, with a value of level t as t + 1 features whose dot product is the HIK."""
-    levels, bias = model.encoder.levels, max(model.options.bias, 0)
+    levels, bias = model.pipeline.levels, max(model.options.bias, 0)
     steps = np.sqrt(np.diff(levels.values, prepend=0)).astype(np.float32)
 
     def expand(X: sp.csr_matrix) -> sp.csr_matrix:

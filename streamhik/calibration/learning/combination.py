@@ -197,7 +197,7 @@ def _checkpoint(
         **options.fingerprint(),
     }
     fingerprint["memory"] = [allowance.landmarks, allowance.pairs]
-    return Checkpoint(job.checkpoint, fingerprint, job.resume, moved=False)
+    return Checkpoint(job.checkpoint, fingerprint, job.resume)
 
 
 def _summaries(

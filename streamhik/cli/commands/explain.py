@@ -108,11 +108,11 @@ def explain(
         heading, listed = "contribution", terms[:top]
 
     if plot_curves:
-        seen = [feature for feature, _ in listed if feature in model.features]
+        seen = [feature for feature, _ in listed if feature in model.terms().features]
         _save(plots.curves(model, seen, label), plot_curves)
     if plot_gap:
         _save(plots.gap(model), plot_gap)
-    names = [model.name_of(feature) for feature, _ in listed]
+    names = [model.terms().name(feature) for feature, _ in listed]
     shown = [printable(str(name)) for name in names]
     text = aligned(
         [("feature", heading), *zip(shown, (f"{v: .6g}" for _, v in listed), strict=True)]

@@ -87,8 +87,6 @@ def train(
     start = Start(read_model(earlier, Budget(flags["memory"]).spare // 4) if earlier else None)
     source, options, sample_weight = open_flags(data, earlier=start.model, **flags)
     folder = checkpoint_folder(path, options.scratch)
-    if resume and options.may_match and checkpoint.predates_matching(folder):
-        options = replace(options, match_features="no")
     executor, tuned = choose_executor(threads), dict[str, Any]()
     if tune:
         source, sample_weight, tuned = search.tune(source, options, executor, sample_weight)
@@ -103,9 +101,9 @@ def train(
     if model.one_class:
         warn_of_one_class("training row")
     learned = "regression" if options.regression else f"{len(model.classes):,} classes"
-    matched = " matched by rank" * bool(model.encoder.ranks)
+    matched = " matched by rank" * bool(model.pipeline.own)
     text = (
-        f"{path}: {learned}, {len(model.features):,} features{matched},"
+        f"{path}: {learned}, {len(model.terms().features):,} features{matched},"
         f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes"
     )
     if not tune:

@@ -17,7 +17,7 @@ from streamhik.data.libsvm.dialect import Counts, Dialect, counts_in
 from streamhik.data.libsvm.parser import parse, text_buffer
 from streamhik.data.libsvm.scanner import count_marks
 from streamhik.files.inputs import InputFile
-from streamhik.files.paths import is_stream, is_url
+from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError
 
 MAX_LINE_BYTES = 256 << 20
@@ -39,7 +39,7 @@ class TextSource:
         self.paths = [] if any(map(is_stream, urls)) else urls
         sizes = [file.stop - file.start for file in files if file.stop is not None]
         self.size = sum(sizes) if len(sizes) == len(files) else None
-        self.rereadable = all(file.seekable and not is_url(file.url) for file in files)
+        self.seekable = all(file.seekable and not self._counts(file) for file in files)
         self._widths = {0}  # a set, because threads add to it
 
     @property
@@ -47,13 +47,13 @@ class TextSource:
         """One more than the largest id read so far, even if its value was zero."""
         return max(self._widths)
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        for file in self.files:
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        for file in _from(self.files, start):
             if counts := self._counts(file):
                 yield from self._counted(file, counts, nnz)
             elif file.seekable:
-                for start, stop, pairs in _ranges(file, nnz):
-                    yield Reader(partial(self._read_range, file, start, stop), stop - start, pairs)
+                for first, stop, pairs in _ranges(file, nnz):
+                    yield Reader(partial(self._read_range, file, first, stop), stop - first, pairs)
             else:
                 yield from self._stream(file, nnz)
 
@@ -151,6 +151,18 @@ class TextSource:
         if width > max(self._widths.copy()):
             self._widths.add(width)
         return block
+
+
+def _from(files: list[InputFile], start: int) -> Iterator[InputFile]:
+    """Without the lines that begin in their first `start` bytes."""
+    for file in files:
+        size = (file.stop or 0) - file.start
+        if not start:
+            yield file
+        elif start < size:
+            _, line_end, _ = next(_ranges(replace(file, start=file.start + start - 1), 0))
+            yield replace(file, start=line_end)
+        start = max(start - size, 0)
 
 
 def _ranges(file: InputFile, nnz: int) -> Iterator[tuple[int, int, int]]:

@@ -22,11 +22,15 @@ class Columns:
     date_formats: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     dialect: dict[str, Any] = field(default_factory=dict)  # what the user said of a CSV's form
+    # The features that updates have added. They come last, so that the others keep their ids.
+    added: tuple[tuple[str, str | None], ...] = ()
 
     @cached_property
     def keys(self) -> list[tuple[str, str | None]]:
         """Each feature's column and value."""
-        return [(name, value) for name in self.names for value in self.values.get(name, [None])]
+        added = set(self.added)
+        keys = ((name, value) for name in self.names for value in self.values.get(name, [None]))
+        return [*(key for key in keys if key not in added), *self.added]
 
     @cached_property
     def features(self) -> list[str]:
@@ -52,7 +56,8 @@ class Columns:
         lists = {name: _texts(stored[name]) for name in ("names", "date_formats", "ignored")}
         if not set(values) <= set(lists["names"]):
             raise ValueError("a category has no column")
-        return cls(**{**stored, **lists, "values": values})
+        added = tuple((name, value) for name, value in stored.get("added", ()))
+        return cls(**{**stored, **lists, "values": values, "added": added})
 
     def __getstate__(self) -> dict[str, Any]:
         return self.stored() | {"dialect": self.dialect}

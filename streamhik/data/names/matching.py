@@ -25,7 +25,7 @@ def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = (
         if wanted and source.paths:
             warn(f"{source.name} has no feature names, so its ids are taken for the model's")
         return source
-    if not ignored and (found.names, found.values) == (wanted.names, wanted.values):
+    if not ignored and found.keys == wanted.keys:
         return source
     require_overlap(found.names, wanted, source.name, ignored, found.origin)
     return Renumbered.of(source, wanted, ignored)
@@ -90,10 +90,12 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     """The source with ids for a model's features and for its own."""
     found = source.schema.columns
     assert found
-    if not ignored and (found.names, found.values) == (known.names, known.values):
+    if not ignored and found.keys == known.keys:
         return source
     require_overlap(found.names, known, source.name, ignored, found.origin)
-    return Renumbered.of(source, _union([known, found]), ignored)
+    old = set(known.keys)
+    added = (*known.added, *(key for key in found.keys if key not in old))
+    return Renumbered.of(source, replace(_union([known, found]), added=added), ignored)
 
 
 def _union(named: Sequence[Columns]) -> Columns:
@@ -119,7 +121,7 @@ class Renumbered:
         """`ids` has the new id of each feature of `source`, or -1 to leave it out."""
         self._source, self._ids, self._columns = source, ids, columns
         self.name, self.paths, self.size = source.name, source.paths, source.size
-        self.rereadable = source.rereadable
+        self.seekable = source.seekable
         self.schema = source.schema._replace(width=columns.width, columns=columns)
 
     @classmethod
@@ -137,8 +139,8 @@ class Renumbered:
         place = {key: n for n, key in enumerate(wanted.keys) if key[0] not in ignored}
         return cls(source, np.array([place.get(key, -1) for key in found.keys], np.int32), wanted)
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        for reader in self._source.readers(nnz):
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        for reader in self._source.readers(nnz, start):
             yield reader._replace(read=partial(self._read, reader))
 
     def split(self, nnz: int) -> list[Source]:

@@ -60,11 +60,11 @@ class _Respelled:
         self._index = ClassIndex(classes)
         self._words = classes.dtype.kind == "U"
         self.name, self.paths, self.size = source.name, source.paths, source.size
-        self.rereadable = source.rereadable
+        self.seekable = source.seekable
         self.schema = source.schema._replace(labels="strings" if self._words else "numbers")
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        for reader in self._source.readers(nnz):
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
+        for reader in self._source.readers(nnz, start):
             yield reader._replace(read=partial(self._read, reader))
 
     def split(self, nnz: int) -> list[Source]:

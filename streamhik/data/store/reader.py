@@ -17,7 +17,7 @@ from streamhik.data.store.chunks import ArrayReader, checksum_of, unseal
 from streamhik.data.stored import Store
 from streamhik.files.archive import STORE_KINDS, kind_of
 from streamhik.files.folders import Folder
-from streamhik.files.paths import PathLike, absolute, is_url
+from streamhik.files.paths import PathLike, absolute
 from streamhik.runtime.errors import StreamhikError
 
 
@@ -74,7 +74,6 @@ class NativeStore(Store):
 
     def __init__(self, folder: Folder, manifest: layout.Manifest) -> None:
         self._folder, self.name, self.paths = folder, folder.name, [folder.url]
-        self._is_local = not is_url(folder.url)
         self._manifest = manifest
         self.shape = (manifest.rows, manifest.columns)
         arrays = {key: ArrayReader(folder, key, info) for key, info in manifest.arrays.items()}

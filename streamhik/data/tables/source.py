@@ -78,7 +78,7 @@ def _sliced(cells: Cells, rows: slice) -> Cells:
 
 
 class TableSource:
-    rereadable = False
+    seekable = False
 
     def __init__(
         self,
@@ -107,8 +107,7 @@ class TableSource:
             table.reader_bytes,
         )
 
-    def readers(self, nnz: int) -> Iterator[Reader]:
-        start = 0
+    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
         for batch in self._table.batches(self._wanted, nnz // 2 // len(self._wanted) + 1):
             for piece in self._pieces(batch, nnz):
                 rows = rows_in(piece)

@@ -4,16 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamhik.features.levels.shared import Levels
 from streamhik.options import CUSTOM, Options
 from streamhik.runtime.errors import StreamhikError
 
 _PROBES = 257  # points besides the levels at which a user's g must not fall
 
 
-def level_matrix(levels: Levels, options: Options) -> np.ndarray:
+def level_matrix(values: np.ndarray, options: Options) -> np.ndarray:
     """K[a, b] is the kernel of the two levels' magnitudes, and 0 where their signs differ."""
-    values = levels.values / levels.unit
     a, b = np.abs(values)[:, None], np.abs(values)[None, :]
     with np.errstate(all="ignore"):
         if options.kernel == "chi2":
@@ -28,10 +26,6 @@ def level_matrix(levels: Levels, options: Options) -> np.ndarray:
     if not np.abs(matrix).max() < np.finfo(np.float32).max:
         raise StreamhikError(f"the kernel is not finite in float32 for values up to {a.max():g}")
     return matrix * (np.sign(values)[:, None] == np.sign(values))
-
-
-def default_gamma(levels: Levels) -> float:
-    return levels.unit / float(np.abs(levels.values).max())
 
 
 def _heights(options: Options, magnitudes: np.ndarray) -> np.ndarray:

@@ -1,34 +1,22 @@
-"""Whether features differ so much in scale that one set of levels cannot serve them all.
-
-The test is an analysis of variance of the values' logarithms. Its sums are integers, so it gives
-one answer in any order of the rows. Features share buckets, where the frequent ones prevail.
-"""
+"""Whether features differ so much in scale that one set of levels cannot serve them all."""
 
 import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.runtime.compiler import compiled, u64
 
-_BUCKET_BITS = 13
+_BUCKET_BITS = 13  # features share buckets, where the frequent ones prevail
 _OCTAVE_BITS = 4  # of a float's fraction that count towards its logarithm
 _RARE, _FEWEST = 0.01, 8  # a share of the rows, and values: fewer do not show a feature's scale
 _EXPLAINED, _OCTAVES = 2 / 3, 0.5  # of the variance; and the standard deviation between features
 _DOMINANCE = 8  # of the features' mean scale over their geometric mean
 
 
-def no_sums() -> np.ndarray:
-    """For each bucket: how many values, their summed logarithms, and the squares of those."""
-    return np.zeros((1 << _BUCKET_BITS, 3), np.int64)
-
-
-def scale_sums(block: Block) -> np.ndarray:
-    sums = no_sums()
-    _add(block.indices, block.data.view(np.uint32), sums)
-    return sums
-
-
-def scales_differ(sums: np.ndarray, rows: int) -> bool:
-    counts, logs, squares = sums[sums[:, 0] >= max(_RARE * rows, _FEWEST)].T.astype(float)
+def scales_differ(sample: Block) -> bool:
+    """By an analysis of variance of the values' logarithms."""
+    sums = np.zeros((1 << _BUCKET_BITS, 3), np.int64)
+    _add(sample.indices, sample.data.view(np.uint32), sums)
+    counts, logs, squares = sums[sums[:, 0] >= max(_RARE * sample.rows, _FEWEST)].T.astype(float)
     if len(counts) < 2:
         return False
     means, unit = logs / counts, 2**_OCTAVE_BITS

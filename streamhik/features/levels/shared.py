@@ -1,33 +1,70 @@
-"""The few levels that stand for all non-zero values."""
+"""A few levels that all features share, which stand for all non-zero values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-DROPPED = -1
+from streamhik.data.blocks import Block
+from streamhik.features.dictionary import WithLookup
+from streamhik.features.ids import DROPPED, FLAG, Levelled, are_flags
+from streamhik.runtime.compiler import compiled
+
+FAR = 10  # times the next smaller magnitude
+NOTABLE = 8  # values or rows; fewer teach nothing, and may be typing errors
 _DEFAULT_UNIFORM = 3
 _UNIFORM_PERCENTILE = 0.975
 _MANY_FEATURES = 1 << 16  # from here on, 16 levels would push T out of the processor's cache
 _LLOYD_ROUNDS = 1000
-_HUGE = 10  # times the next smaller magnitude
 _STRAYS, _FEWEST_VALUES = 1e-3, 20  # a share of the rows; and values that can show what is usual
+_STRAY_LEVEL = 2  # times the largest usual one
+_BATCH = 1024  # values that stay in the fastest cache
 
 
-@dataclass(frozen=True)
-class Levels:
+@dataclass(frozen=True, eq=False)
+class SharedLevels(WithLookup):
     """A value with k edges at or below it gets level `of_interval[k]`, or is DROPPED."""
 
     values: np.ndarray  # float64, rising: what each level stands for, in the data's units
     edges: np.ndarray  # float32, rising
     of_interval: np.ndarray  # int32
     unit: float  # the kernel sees `values / unit`
+    low: float = -np.inf  # the levels do not cover a value below this,
+    high: float = np.inf  # or above this
 
-    @property
-    def width(self) -> int:
-        return padded_width(len(self.values))
+    def __call__(self, block: Block) -> Levelled:
+        levels = np.empty(len(block.data), np.int32)
+        _assign(block.data, *self.lookup, levels)
+        if block.indices.itemsize > 4:  # as those of the steps' own features are
+            levels[are_flags(block.indices)] = FLAG
+        return Levelled(block.indptr, block.indices, levels)
+
+    def misfits(self, block: Block) -> np.ndarray:
+        """The places of the values that the levels do not cover."""
+        if self.low <= block.data.min(initial=0) and block.data.max(initial=0) <= self.high:
+            return np.empty(0, int)
+        outside = (block.data < self.low) | (block.data > self.high)
+        return np.flatnonzero(outside & ~are_flags(block.indices))
+
+    def covering_all(self) -> "SharedLevels":
+        return replace(self, low=-np.inf, high=np.inf)
 
     def assign(self, values: np.ndarray) -> np.ndarray:
         return self.of_interval[np.searchsorted(self.edges, values, side="right")]
+
+    def check(self, count: int) -> None:
+        kinds = self.edges.dtype, self.of_interval.dtype, self.of_interval.shape
+        if kinds != (np.float32, np.int32, (self.edges.size + 1,)):
+            raise ValueError("the levels have the wrong shape")
+        if ((self.of_interval < DROPPED) | (self.of_interval >= count)).any():
+            raise ValueError("a level is out of range")
+        if not (np.diff(self.edges) >= 0).all():
+            raise ValueError("the edges do not rise")
+
+    @cached_property
+    def lookup(self) -> tuple[np.ndarray, np.ndarray]:
+        """Writable copies, as the kernel expects, even in a model that was unpickled."""
+        return self.edges.copy(), self.of_interval.copy()
 
 
 def padded_width(count: int) -> int:
@@ -41,26 +78,48 @@ def default_count(quantizer: str, features: int, matched: bool = False) -> int:
     return 8 if features >= _MANY_FEATURES else 32 if matched else 16
 
 
+def fit_shared(
+    quantizer: str, count: int, values: np.ndarray, counts: np.ndarray, rows: int
+) -> SharedLevels:
+    """For a histogram of the rising non-zero `values` of so many rows.
+
+    A few values far beyond the rest would take every level, and shrink C. So they are left out,
+    and get the outer level, or one just past it if they are enough to learn from.
+    """
+    kept = usual(values, counts, rows)
+    strays = [~kept & (sign * values > 0) for sign in (-1, 1)]
+    apart = [quantizer == "adaptive" and count > 3 and counts[s].sum() >= NOTABLE for s in strays]
+    levels = fit_levels(quantizer, count - sum(apart), values[kept], counts[kept])
+    for marks, own_level in zip(strays, apart, strict=True):
+        if own_level:
+            levels = _with_outer_level(levels, min(values[marks], key=abs))
+            kept |= marks
+    reach = FAR * float(np.abs(values[kept]).max())
+    return replace(
+        levels, low=-reach * (levels.values[0] < 0), high=reach * (levels.values[-1] > 0)
+    )
+
+
 def usual(values: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
-    """Marks all but a few values that are far larger than the rest. Those get the outer levels."""
+    """Marks all but a few values that are far larger than the rest."""
     order = np.argsort(-np.abs(values))
     sizes, larger = np.abs(values[order], dtype=float), np.cumsum(weights[order])
     few = (larger[:-1] <= max(_STRAYS * rows, 1)) & (larger[-1] >= _FEWEST_VALUES)
-    gaps = np.flatnonzero(few & (sizes[:-1] >= _HUGE * sizes[1:]))
+    gaps = np.flatnonzero(few & (sizes[:-1] >= FAR * sizes[1:]))
     return np.abs(values) <= sizes[gaps.max(initial=-1) + 1]
 
 
-def rank_levels(count: int, values: np.ndarray) -> Levels:
-    """Equal steps from 0 to 1 for each sign that `values` have. `Ranks` assigns them."""
-    signs = values.min() < 0, values.max() > 0
-    below, above = (max(count // sum(signs), 1) * sign for sign in signs)
-    steps = [np.arange(1, side + 1) / max(side, 1) for side in (below, above)]
-    no_edges = np.empty(0, np.float32), np.full(1, DROPPED, np.int32)
-    return Levels(np.concatenate([-steps[0][::-1], steps[1]]), *no_edges, unit=1.0)
+def _with_outer_level(levels: SharedLevels, nearest: float) -> SharedLevels:
+    """One more level, for the values from `nearest` outwards."""
+    value = np.copysign(_STRAY_LEVEL * np.abs(levels.values).max(), nearest)
+    edges = np.sort(np.append(levels.edges, np.float32(nearest / FAR**0.5)))
+    values = np.sort(np.append(levels.values, value))
+    of_interval = np.insert(np.arange(len(values), dtype=np.int32), (values < 0).sum(), DROPPED)
+    return SharedLevels(values, edges, of_interval, levels.unit)
 
 
-def fit_levels(quantizer: str, count: int, values: np.ndarray, weights: np.ndarray) -> Levels:
-    """Levels for a histogram of rising non-zero `values`. Each sign gets levels of its own."""
+def fit_levels(quantizer: str, count: int, values: np.ndarray, weights: np.ndarray) -> SharedLevels:
+    """Each sign gets levels of its own."""
     values = values.astype(np.float64)
     negative = values < 0
     sides = [
@@ -80,7 +139,7 @@ def fit_levels(quantizer: str, count: int, values: np.ndarray, weights: np.ndarr
     (below, below_starts), (above, above_starts) = fitted
     # A negative level holds the values at or under minus its start.
     below_edges = np.nextafter(-_as_edges(below_starts)[::-1], np.float32(np.inf))
-    return Levels(
+    return SharedLevels(
         values=np.concatenate([-below[::-1], above]),
         edges=np.concatenate([below_edges, _as_edges(above_starts)]),
         of_interval=np.insert(
@@ -132,3 +191,20 @@ def _as_edges(starts: np.ndarray) -> np.ndarray:
     """The least float32 at or above each start, which orders float32 values as the start does."""
     edges = starts.astype(np.float32)
     return np.where(edges < starts, np.nextafter(edges, np.float32(np.inf)), edges)
+
+
+@compiled
+def _assign(
+    data: np.ndarray, edges: np.ndarray, of_interval: np.ndarray, all_levels: np.ndarray
+) -> None:
+    """An edge at a time, since those loops are vectorised and a search for each value is not."""
+    for start in range(0, len(data), _BATCH):
+        values = data[start : start + _BATCH]
+        levels = all_levels[start : start + _BATCH]
+        for j in range(len(values)):
+            levels[j] = of_interval[0]
+        for k in range(len(edges)):
+            edge = edges[k]
+            step = np.int32(of_interval[k + 1] - of_interval[k])
+            for j in range(len(values)):
+                levels[j] += step if values[j] >= edge else np.int32(0)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhik.files.scratch import Spillable, spillable
+from streamhik.files.scratch import Array, ScratchArray
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import Labels
@@ -28,10 +28,10 @@ class Annotations:
     ) -> None:
         self.regression = regression
         self.classes, self.rows, self.place = classes, rows, (limit, scratch)
-        self.codes: Spillable = np.empty(0, np.int32)
-        self.indptr: Spillable | None = None
-        self.weights: Spillable | None = None
-        self.folds: Spillable | None = None
+        self.codes: Array = np.empty(0, np.int32)
+        self.indptr: Array | None = None
+        self.weights: Array | None = None
+        self.folds: Array | None = None
 
     def label(self, batches: Iterable[Sequence[np.ndarray]], count: int, multilabel: bool) -> None:
         """Take `count` labels, in batches that have their own classes."""
@@ -123,8 +123,8 @@ class Annotations:
             self.folds[rows] = dealt
         return sizes - before
 
-    def _zeros(self, count: int, dtype: DTypeLike) -> Spillable:
-        return spillable((count,), dtype, *self.place)
+    def _zeros(self, count: int, dtype: DTypeLike) -> Array:
+        return ScratchArray(dtype, (count,), *self.place)
 
 
 def slices(count: int, step: int = _SLICE_ROWS) -> Iterator[slice]:
@@ -132,7 +132,7 @@ def slices(count: int, step: int = _SLICE_ROWS) -> Iterator[slice]:
 
 
 def of_labelled(
-    weights: Spillable, gaps: Iterable[tuple[int, np.ndarray | None]]
+    weights: Array, gaps: Iterable[tuple[int, np.ndarray | None]]
 ) -> Iterator[np.ndarray]:
     """`gaps` has each block's number of rows, and which of them have no label."""
     start = 0
@@ -141,9 +141,7 @@ def of_labelled(
         yield piece if missing is None else piece[~missing]
 
 
-def checked_weights(
-    weights: Weights, rows: int, limit: float, scratch: str | None
-) -> Spillable | None:
+def checked_weights(weights: Weights, rows: int, limit: float, scratch: str | None) -> Array | None:
     if weights is None:
         return None
     pieces = (
@@ -151,7 +149,7 @@ def checked_weights(
         if isinstance(weights, np.ndarray)
         else weights
     )
-    kept, count, positive = spillable((rows,), np.float32, limit, scratch), 0, False
+    kept, count, positive = ScratchArray(np.float32, (rows,), limit, scratch), 0, False
     for piece in pieces:
         with np.errstate(over="ignore"):
             piece = piece.astype(np.float32)

@@ -103,27 +103,31 @@ def _newton(
 
 
 class _Coordinates:
-    """w in an orthonormal basis of the kernel's feature space, with the bias's weight last."""
+    """w in an orthonormal basis of the kernel's feature space: flags, curves, then the bias."""
 
     def __init__(self, space: LevelSpace) -> None:
         self._space = space
         self._factor, self._inverse = space.factors
 
     def of_table(self, table: np.ndarray) -> np.ndarray:
-        last = table[-1] / self._space.bias if self._space.bias else 0.0
-        return np.append(self._space.by_feature(table) @ self._inverse, last)
+        space = self._space
+        flags = table[: space.offset] / space.flag**0.5
+        curves = space.by_curve(table) @ self._inverse
+        return np.r_[flags, curves.ravel(), table[-1] / space.bias if space.bias else 0.0]
 
     def of_sums(self, sums: np.ndarray, power: int = 1) -> np.ndarray:
-        last = sums[-1] * self._space.bias**power
-        return np.append(self._space.by_feature(sums) @ self._factor**power, last)
+        space = self._space
+        flags = sums[: space.offset] * space.flag ** (power / 2)
+        curves = space.by_curve(sums) @ self._factor**power
+        return np.r_[flags, curves.ravel(), sums[-1] * space.bias**power]
 
     def to_table(self, w: np.ndarray) -> np.ndarray:
-        table = np.zeros(self._space.size, np.float32)
-        rows = w[:-1].reshape(self._space.features, self._factor.shape[1])
-        self._space.by_feature(table)[:], table[-1] = (
-            rows @ self._factor.T,
-            w[-1] * self._space.bias,
-        )
+        space = self._space
+        table = np.zeros(space.size, np.float32)
+        table[: space.offset] = w[: space.offset] * space.flag**0.5
+        curves = w[space.offset : -1].reshape(space.curves, self._factor.shape[1])
+        space.by_curve(table)[:] = curves @ self._factor.T
+        table[-1] = w[-1] * space.bias
         return table
 
 

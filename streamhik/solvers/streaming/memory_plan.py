@@ -1,20 +1,21 @@
 """How a budget is shared out among reading, the rows and the problems."""
 
-import math
 from dataclasses import dataclass
 
 from streamhik.data.blocks import BLOCK_NNZ
 from streamhik.features.cells import ROW_BYTES, Extent
+from streamhik.features.dictionary import Dictionary
+from streamhik.options import Options
 from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.threads import Threads
 
-# What is spare is divided by these, for what may stay in memory: rows that wait to be encoded,
+# What is spare is divided by these, for what may stay in memory: rows that are spooled or dealt,
 # finished tables or scores, and each of the labels, the weights and the folds.
 WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
 
 STATE_BYTES = 16  # for each row and table
 
-_READ_BYTES = 40  # what a block costs per non-zero, from its text to its compact form
+_READ_BYTES = 40  # what a block costs per non-zero, from its text to its cells
 _LONG_ROW_BYTES = 100  # for each non-zero of a row that is read alone
 _LEAST_READ = 1 << 15
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
@@ -33,13 +34,38 @@ class MemoryPlan:
     accelerated: bool  # whether there is room for that method's tables
     block_bytes: int
     row_bytes: int  # that a row takes in a block, beside its words
-    run_bytes: int
-    run_rows: int
     working_bytes: int = 0
 
-    @property
-    def page_bytes(self) -> int:
-        return max(self.block_bytes // _PAGES_A_BLOCK, 1)
+
+@dataclass(frozen=True)
+class Paging:
+    """How rows are cut into runs and pages, before it is known how many they are."""
+
+    expected: Extent
+    page_bytes: int
+    run_bytes: int
+    run_rows: int
+    held_bytes: int  # that the rows and the features may take while they are read
+
+
+def paging(budget: Budget, expected: Extent) -> Paging:
+    spare = budget.spare
+    run_bytes = min(_LARGEST_RUN, spare // 8)
+    run_rows = min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS)
+    held = spare - spare // 4 - run_bytes - _RUN_ROW_BYTES * run_rows - spare // LABEL_PART
+    return Paging(expected, _page_bytes(spare, expected), run_bytes, run_rows, held)
+
+
+def _page_bytes(spare: int, extent: Extent) -> int:
+    """Small, so that a block mixes many; but their directory must fit."""
+    block = min(spare // 40, _CACHED_BLOCK, extent.nbytes // _LEAST_BLOCKS)
+    for_directory = 8 * _PAGE_BYTES * (extent.nbytes + STATE_BYTES * extent.rows) // spare
+    return max(block // _PAGES_A_BLOCK, min(for_directory, block // 16), 1)
+
+
+def dictionary_bytes(features: int, options: Options) -> int:
+    dictionaries = 1 + options.scales_by_feature
+    return dictionaries * (Dictionary.bytes_for(features) + 16 * features)
 
 
 def table_bytes(solver: str, entries: int, accelerated: bool = False) -> int:
@@ -57,16 +83,11 @@ def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
 def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, purpose: str) -> None:
     """Refuse a budget with no room for one problem."""
     block = max(_LEAST_BLOCK, 8 * longest)
-    # While rows are read, the other half holds blocks, compact rows and a run.
+    # While rows are read, the other half holds blocks, spooled rows and a run.
     reading = 2 * fixed + _LONG_ROW_BYTES * longest
     least = max(reading, (fixed + per_problem + 4 * block) * 16 // 15 + 1)
     if least > budget.spare:
         raise budget.too_small(least, purpose)
-
-
-def paging_bytes(size: int) -> int:
-    """Enough for the blocks of `size` bytes of rows on disk, and the directory of their pages."""
-    return 2 * math.isqrt(2 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)
 
 
 def allot(
@@ -77,11 +98,10 @@ def allot(
     plain_bytes: int,
     accelerated_bytes: int | None = None,
     fixed: int = 0,
-    released: int = 0,
 ) -> MemoryPlan:
     """Each problem takes `state_bytes` a row, and `plain_bytes` or `accelerated_bytes` of tables.
 
-    `fixed` bytes are held, of which `released` only until the rows are encoded.
+    `fixed` bytes are held beside them.
     """
     spare = budget.spare
     require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
@@ -89,22 +109,17 @@ def allot(
     free -= min(4 * spare // LABEL_PART, 20 * extent.rows)
     run_rows = max(min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
     free -= _RUN_ROW_BYTES * run_rows
-    accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * (free + released)
+    accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * free
     each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
     state = state_bytes * extent.rows
-    waiting = spare // WAITING_PART
-    encoding = spare // 4 + (min(waiting, 8 * extent.words) if 2 * extent.nnz < waiting else 0)
     fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
-    run = min(_LARGEST_RUN, 4 * extent.words)
-    if extent.nbytes + max(each + state + spare // 8, encoding + min(run, spare // 12)) <= free:
+    if extent.nbytes + each + state + spare // 8 <= free:
         group = min((free - spare // 8 - extent.nbytes) // (each + state), problems)
-        run = min(run if accelerated else _CACHED_BLOCK, free - extent.nbytes - encoding)
-        return MemoryPlan(group, True, True, accelerated, fine, ROW_BYTES, run, run_rows)
+        return MemoryPlan(group, True, True, accelerated, fine, ROW_BYTES)
 
-    run = max(min(run, free - encoding), spare // 24)
     # Wide data needs a working set more than a large group, and that needs the states at hand.
     group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
-    free += released - group * each
+    free -= group * each
     states_resident = group * state + extent.rows <= 0.7 * free
     free -= (group * state + extent.rows) * states_resident
     block = (
@@ -112,10 +127,8 @@ def allot(
     )
     block = max(block, _LEAST_BLOCK, 8 * extent.longest)
     row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
-    free -= (4 * extent.nnz + row_bytes * extent.rows) * _PAGES_A_BLOCK // block * _PAGE_BYTES
+    free -= (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(spare, extent) * _PAGE_BYTES
     if free < -spare // 6:  # the reserves above are seldom all in use
         raise budget.too_small(spare - 2 * free, "for this data")
     working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
-    return MemoryPlan(
-        group, False, states_resident, accelerated, block, row_bytes, run, run_rows, working
-    )
+    return MemoryPlan(group, False, states_resident, accelerated, block, row_bytes, working)

@@ -4,59 +4,74 @@ Files often come sorted by label, and coordinate descent does not converge on so
 *run* of consecutive rows is shuffled and cut into pages, and a block draws from all runs evenly.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
-from streamhik.features.cells import HEADER, Extent, Rows, copy_row, find_rows, shuffle
-from streamhik.files.scratch import DiskArray
+from streamhik.features.cells import HEADER, ROW_BYTES, Extent, Rows, copy_row, find_rows, shuffle
+from streamhik.files.scratch import ScratchArray
 from streamhik.runtime.compiler import compiled, prefetch, u64
-from streamhik.runtime.memory import return_freed_memory
-from streamhik.solvers.streaming.memory_plan import MemoryPlan
+from streamhik.solvers.streaming.memory_plan import STATE_BYTES, MemoryPlan, Paging
 
 _GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval evenly, however few they are
 _PAGES_A_WRITE = 32
-_TRIMMED_WORDS = 1 << 23
 
 
 class Pages:
-    def __init__(
-        self,
-        encoded: Iterable[np.ndarray],
-        extent: Extent,
-        memory_plan: MemoryPlan,
-        scratch: str | None,
-        seed: int,
-    ) -> None:
-        self.extent, self.memory_plan, self._seed = extent, memory_plan, seed
-        shape = (extent.words,)
-        self._words = (
-            np.empty(shape, np.uint32)
-            if memory_plan.resident
-            else DiskArray(shape, np.uint32, scratch)
-        )
-        self._starts = np.empty(extent.rows * memory_plan.resident, np.int64)
+    """Rows are appended, then it is closed, and then `settle` says where they stay."""
+
+    memory_plan: MemoryPlan
+
+    def __init__(self, paging: Paging, scratch: str | None, seed: int) -> None:
+        self._paging, self._seed = paging, seed
+        self._words = ScratchArray(np.uint32, limit=paging.held_bytes, folder=scratch)
+        self._words.reserve(paging.expected.words * 21 // 20)
+        self._run = np.empty(min(paging.run_bytes // 4, 2 * paging.expected.words), np.uint32)
+        self._starts = np.empty(min(paging.run_rows, 2 * paging.expected.rows + 1), np.int64)
+        self._rows = self._used = 0  # of the run
+        self._firsts: list[np.ndarray] = []
         self.runs: list[slice] = []
-        firsts, rows, words = [], 0, 0
-        for run, starts in self._runs_of(encoded):
-            self.runs.append(slice(rows, rows + len(starts)))
-            firsts.append(self._write(run, starts, words))
-            rows, words = rows + len(starts), words + len(run)
-            if memory_plan.resident and words % _TRIMMED_WORDS < len(run):
-                return_freed_memory()  # of the compact rows
-        self._run_pages = [first.shape[1] for first in firsts]
-        self._first_row, self._first_word = np.hstack([*firsts, [[rows], [words]]])
+        self.extent = Extent(0, 0, 0)
         self.resident: Rows | None = None
-        if isinstance(self._words, np.ndarray):
-            self.resident = Rows(self._words, self._starts, np.arange(rows, dtype=np.uint32))
+
+    def append(self, words: np.ndarray, beside: int = 0) -> None:
+        """Whole rows, whose runs do not depend on how they come. Others hold `beside` bytes."""
+        self._words.limit = self._paging.held_bytes - beside
+        while len(words):
+            starts = self._starts[self._rows :]
+            count, size = find_rows(words, len(self._run) - self._used, starts)
+            starts[:count] += self._used
+            self._run[self._used : self._used + size] = words[:size]
+            self._rows += count
+            self._used += size
+            words = words[size:]
+            if len(words) and self._rows:
+                self._write()
+            elif len(words):  # a row that is longer than a run
+                self._run = np.empty(HEADER + int(words[0]), np.uint32)
+
+    def close(self) -> None:
+        if self._rows:
+            self._write()
+        self._run_pages = [first.shape[1] for first in self._firsts]
+        ends = [[self.extent.rows], [self.extent.words]]
+        self._first_row, self._first_word = np.hstack([*self._firsts, ends])
+        del self._run, self._starts, self._firsts
+
+    def settle(self, memory_plan: MemoryPlan) -> None:
+        self.memory_plan = memory_plan
+        if not memory_plan.resident:
+            self._words.spill()
+            return
+        words, starts = self._words.hold(), np.empty(self.extent.rows, np.int64)
+        find_rows(words, len(words), starts)
+        self.resident = Rows(words, starts, np.arange(len(starts), dtype=np.uint32))
 
     def order(self, run: slice) -> np.ndarray:
         """For each place in the run, which of its rows lies there."""
         order = np.arange(run.stop - run.start, dtype=np.uint32)
-        # Rows that are only ever swept all together, in a new order each time, need no shuffle.
-        if self.memory_plan.accelerated or not self.memory_plan.resident:
-            shuffle(order, self._seed ^ run.start)
+        shuffle(order, self._seed ^ run.start)
         return order
 
     def draw(self, rng: np.random.Generator | None, multiple: int = 1) -> list[np.ndarray]:
@@ -90,53 +105,37 @@ class Pages:
         firsts, counts = self.rows_in(pages)
         before = (firsts - np.cumsum(counts) + counts).astype(np.uint32)
         numbers = np.repeat(before, counts) + np.arange(counts.sum(), dtype=np.uint32)
-        if isinstance(self._words, np.ndarray):
-            return Rows(self._words, self._starts[numbers], numbers)
+        if self.resident:
+            return Rows(self.resident.words, self.resident.starts[numbers], numbers)
         offsets = self._first_word[pages]
         words = self._words.gather(offsets, self._first_word[pages + 1] - offsets, room)
         starts = np.empty(len(numbers), np.int64)
         find_rows(words, len(words), starts)
         return Rows(words, starts, numbers)
 
-    def _runs_of(self, encoded: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The words and starts of each run, which do not depend on how the rows came in batches."""
-        room = min(
-            self.memory_plan.run_bytes // 4 + HEADER + self.extent.longest, self.extent.words
-        )
-        words, starts = (
-            np.empty(room, np.uint32),
-            np.empty(self.memory_plan.run_rows, np.int64),
-        )
-        rows = used = 0
-        for batch in encoded:
-            while len(batch):
-                count, size = find_rows(batch, room - used, starts[rows:])
-                starts[rows : rows + count] += used
-                words[used : used + size], batch = batch[:size], batch[size:]
-                rows, used = rows + count, used + size
-                if len(batch):
-                    yield words[:used], starts[:rows]
-                    rows = used = 0
-        if rows:
-            yield words[:used], starts[:rows]
-
-    def _write(self, words: np.ndarray, starts: np.ndarray, at: int) -> np.ndarray:
-        """Put the last run's rows in their order. Returns each page's first row and first word."""
-        run = self.runs[-1]
+    def _write(self) -> None:
+        """Shuffle the run into pages, and note each one's first row and first word."""
+        words, starts = self._run[: self._used], self._starts[: self._rows]
+        run = slice(self.extent.rows, self.extent.rows + len(starts))
         order = self.order(run)
-        starts, sizes = starts[order], np.diff(starts, append=len(words))[order]
-        ends = np.cumsum(np.concatenate([[at], sizes]))
-        filled = 4 * (ends[:-1] - at) + self.memory_plan.row_bytes * np.arange(len(order))
-        firsts = np.flatnonzero(np.diff(filled // self.memory_plan.page_bytes, prepend=-1))
-        if isinstance(self._words, np.ndarray):
-            self._starts[run] = ends[:-1]
+        sizes = np.diff(starts, append=len(words))[order]
+        starts = starts[order]
+        ends = np.cumsum(np.append(0, sizes))
+        filled = 4 * ends[:-1] + (ROW_BYTES + STATE_BYTES) * np.arange(len(order))
+        firsts = np.flatnonzero(np.diff(filled // self._paging.page_bytes, prepend=-1))
+        at = self._words.grow(len(words)).start
+        if self._words.held is not None:
             copy_rows(words, starts, self._words[at:])
         else:
             for a, b in pairwise([*firsts[::_PAGES_A_WRITE], len(order)]):
                 out = np.empty(ends[b] - ends[a], np.uint32)
                 copy_rows(words, starts[a:b], out)
-                self._words[ends[a] : ends[b]] = out
-        return np.array([run.start + firsts, ends[firsts]])
+                self._words[at + ends[a] : at + ends[b]] = out
+        self.runs.append(run)
+        self._firsts.append(np.array([run.start + firsts, at + ends[firsts]]))
+        cells = len(words) - HEADER * len(order)
+        self.extent = self.extent.plus(Extent(len(order), cells, int(sizes.max()) - HEADER))
+        self._rows = self._used = 0
 
 
 @compiled

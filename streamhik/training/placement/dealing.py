@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from streamhik.features.cells import HEADER, Extent, find_rows
-from streamhik.files.scratch import Tape
+from streamhik.files.scratch import Array, Shelf
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.streaming.pages import copy_rows
 
@@ -59,10 +59,10 @@ def deal(
 class Dealt:
     """The hands that a shard gets, put back into the order of the input."""
 
-    def __init__(self, shards: int, limit: int, scratch: str | None) -> None:
-        self._words, self._notes = (
-            [Tape(limit // shards // part, scratch) for _ in range(shards)] for part in (1, 8)
-        )
+    def __init__(self, shards: int, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._words: list[list[Array]] = [[] for _ in range(shards)]
+        self._notes: list[list[list[Array]]] = [[] for _ in range(shards)]
         self._rows = self._size = self._labels = 0
 
     def add(self, hands: Sequence[Hand]) -> None:
@@ -70,8 +70,8 @@ class Dealt:
         for words, notes, (cells, codes, *rest) in zip(
             self._words, self._notes, hands, strict=True
         ):
-            words.append([cells])
-            notes.append([codes, *rest])
+            words.append(self._shelf.keep(cells))
+            notes.append(list(map(self._shelf.keep, [codes, *rest])))
             self._rows += len(rest[0]) - 1 if len(rest) == 3 else len(codes)  # 3: with offsets
             self._size, self._labels = self._size + len(cells), self._labels + len(codes)
 
@@ -79,11 +79,14 @@ class Dealt:
         return Extent(self._rows, self._size - HEADER * self._rows, longest)
 
     def words(self) -> Iterator[np.ndarray]:
-        return (
-            np.require(words, requirements="W") for tape in self._words for (words,) in tape.drain()
-        )
+        """For the only time."""
+        for hands in self._words:
+            while hands:
+                yield np.require(hands.pop(0)[:], requirements="W")
 
     def annotations(self, like: Annotations) -> Annotations:
         own = Annotations(like.classes, self._rows, *like.place, like.regression)
-        own.gather((notes for tape in self._notes for notes in tape.drain()), self._labels, like)
+        picked = ([array[:] for array in notes] for hands in self._notes for notes in hands)
+        own.gather(picked, self._labels, like)
+        self._notes = []
         return own

@@ -1,26 +1,26 @@
 """Consecutive rows in one process, from their one read to their solution."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from streamhik.data.blocks import Source
-from streamhik.features.compact import Compact
-from streamhik.features.dictionary import ABSENT, Dictionary
-from streamhik.features.levels.histogram import rounded
-from streamhik.features.levels.ranks import RankSummary
-from streamhik.features.weighting import Usage, Weighting
-from streamhik.files.scratch import ScratchArrays, Tape
+from streamhik.data.blocks import Block, Source, map_blocks
+from streamhik.data.spool import Spool
+from streamhik.features.encoder import Encoded, Encoder, renumber
+from streamhik.features.usage import Usage
+from streamhik.files.scratch import Array, Shelf
 from streamhik.options import Options
-from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.memory import return_freed_memory
+from streamhik.runtime.memory import keep_freed_memory, return_freed_memory
 from streamhik.runtime.threads import Threads
 from streamhik.solvers.checkpoint import Checkpoint
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
+from streamhik.solvers.labels.classes import Labels
 from streamhik.solvers.reads import AveragedPass
 from streamhik.solvers.row_set import Here
 from streamhik.solvers.solver import Solver
@@ -29,13 +29,20 @@ from streamhik.solvers.streaming.memory_plan import (
     STATE_BYTES,
     WAITING_PART,
     allot,
+    dictionary_bytes,
+    paging,
+    reading,
+    require_room,
     table_bytes,
 )
 from streamhik.solvers.streaming.pages import Pages
+from streamhik.training.census import Census
+from streamhik.training.encoding import Encoding
 from streamhik.training.placement.dealing import Dealt, Hand, deal
 from streamhik.training.plan import Plan
-from streamhik.training.recording import RecordedSource
-from streamhik.training.survey import Survey, dictionary_bytes, feature_usage, survey
+from streamhik.training.sample import Sample, draw_sample
+
+R = TypeVar("R")
 
 _LONG_ROW = 256  # sorting the cells of shorter rows costs more than it saves
 
@@ -56,61 +63,87 @@ class Shard:
     read: AveragedPass  # the pass that is under way, if other shards have the other rows
 
     def __init__(self, source: Source, options: Options, budget: Budget, threads: Threads) -> None:
-        self._source, self._options, self._budget, self._threads = source, options, budget, threads
-        self._given = source
+        self.source, self._options, self._budget, self._threads = source, options, budget, threads
         self._dealt: Dealt | None = None
-        self._labels = Tape(budget.spare // LABEL_PART, options.scratch)
+        self._spooled = 0  # bytes in memory
+
+    def spool(self, numbered: bool = False) -> None:
+        """Keep the rows of a source that cannot seek, or with `numbered` not to a row's number."""
+        if not self.source.seekable or (numbered and self.source.schema.width is None):
+            shelf = self._shelf(WAITING_PART)
+            self.source = Spool.of(self.source, self._map(lambda block: block, "read"), shelf)
+            self._spooled = shelf.held_bytes
 
     def usage(self) -> Usage:
-        if not self._source.rereadable:  # on disk, since the survey's rows will wait in memory
-            self._source = RecordedSource(
-                self._source, ScratchArrays(self._budget.spare // LABEL_PART, self._options.scratch)
-            )
-        return feature_usage(self._source, self._options, self._budget, self._threads)
+        usage = Usage()
+        for block in self._map(Block.labelled, "scale"):
+            usage.add(block, self._options)
+            self._require_room(max(usage.peaks.size, usage.counts.size), 0)
+        return usage
 
-    def survey(self, scaling: Weighting) -> Survey:
-        tapes = Tape(self._budget.spare // WAITING_PART, self._options.scratch), self._labels
-        how = scaling, self._options, self._budget, self._threads
-        found, self._waiting = survey(self._source, *how, tapes)
-        self._seen, self._source = found.outline(), self._given
-        return found
+    def sample(self, most: int) -> Sample:
+        admit = partial(self._require_room, 0)
+        threads = reading(self._budget, self._threads)[0]
+        return draw_sample(self.source, most, self._options.seed, threads, admit)
 
-    def label(self, expected: Survey, classes: np.ndarray) -> None:
+    def encode(self, encoding: Encoding, paged: bool) -> Census:
+        """The one read. Rows that are not `paged` wait to be dealt among the shards."""
+        expected, options = encoding.expected, self._options
+        encoder = Encoder(encoding.pipeline, sort=expected.nnz >= _LONG_ROW * expected.rows)
+        census = Census(self.source.name, options.regression)
+        self._labels: list[list[Array]] = []
+        self._waiting: list[tuple[Array, int]] = []
+        if paged:
+            self._pages = Pages(paging(self._budget, expected), options.scratch, options.seed)
+        for_labels, for_words = self._shelf(LABEL_PART), self._shelf(WAITING_PART)
+        return_freed_memory()
+        for encoded, found, labels in self._map(partial(self._encoded, encoder), "encode"):
+            census += found
+            words = encoder.finish(encoded)
+            fixed = self._require_room(sum(encoder.sizes), census.given.longest)
+            self._labels.append(list(map(for_labels.keep, labels)))
+            if paged:
+                self._pages.append(words, beside=fixed + self._spooled)
+            else:
+                self._waiting.append((for_words.keep(words), found.extent.rows))
+        if paged:
+            self._pages.close()
+        new = encoder.found()
+        self._ids = None if paged else encoding.pipeline.ids + new
+        encoding.pipeline.release()
+        self._census = census.outline()
+        return replace(census, new=new)
+
+    def label(self, expected: Census, classes: np.ndarray) -> None:
         """`expected` is what the first read saw. This may be a second, on another worker."""
-        seen, limit = self._seen, self._budget.spare // LABEL_PART
-        if (seen.extent, seen.digest, seen.labels) != (
-            expected.extent,
-            expected.digest,
-            expected.labels,
-        ) or not (seen.classes is None or seen.regression or np.isin(seen.classes, classes).all()):
+        seen = self._census
+        known = seen.classes is None or seen.regression or np.isin(seen.classes, classes).all()
+        if not (known and seen.agrees_with(expected)):
             raise StreamhikError(f"{seen.name} changed while it was being read")
-        self.annotations = Annotations(
-            classes, seen.extent.rows, limit, self._options.scratch, seen.regression
-        )
-        self.annotations.label(self._labels.drain(), seen.labels, seen.multilabel)
-
-    def summarise(self, ids: np.ndarray, bins: int, exact: bool) -> RankSummary:
-        """The values of these features, from the rows that wait."""
-        numbers = Dictionary.of(ids, np.arange(len(ids)))
-
-        def of_batch(batch: Compact) -> RankSummary:
-            found, values = numbers.get(batch.ids)[batch.id_numbers], batch.exact_values()
-            values = values if exact else np.nan_to_num(rounded(values))
-            wanted = (found != ABSENT) & (values != 0)
-            return RankSummary.of(found[wanted], values[wanted])
-
-        return RankSummary.merged(self._waiting.map(of_batch), len(ids), bins)
+        place = self._budget.spare // LABEL_PART, self._options.scratch
+        self.annotations = Annotations(classes, seen.extent.rows, *place, seen.regression)
+        batches = ([array[:] for array in batch] for batch in self._labels)
+        self.annotations.label(batches, seen.labels, self.source.schema.multilabel)
+        del self._labels, self.source  # with its spool
 
     def learn(self, plan: Plan) -> None:
         self.plan = plan
-        plan.encoder.prepare()
 
     def start_dealing(self, first: int, shards: int, size: int, taking: bool) -> None:
-        """The compact rows are kept, for a shard that is lost to be dealt its rows again."""
-        encoded = self._waiting.map(lambda batch: (self._finish(batch), len(batch.lengths)))
-        self._hands = deal(encoded, self.annotations, first, shards, size)
+        """Our rows are kept, for a shard that is lost to be dealt its rows again."""
+        own, ids = self._ids, self.plan.pipeline.ids
+        assert own is not None
+        cells = ids.lookup.get(own.keys)
+        ids.release()
+
+        def renumbered() -> Iterator[tuple[np.ndarray, int]]:
+            for kept, rows in self._waiting:
+                renumber(words := kept[:].copy(), cells, own)
+                yield words, rows
+
+        self._hands = deal(renumbered(), self.annotations, first, shards, size)
         if taking:
-            self._dealt = Dealt(shards, self._budget.spare // WAITING_PART, self._options.scratch)
+            self._dealt = Dealt(shards, self._shelf(WAITING_PART))
 
     def deal(self) -> list[Hand]:
         return next(self._hands)
@@ -119,52 +152,77 @@ class Shard:
         assert self._dealt
         self._dealt.add(hands)
 
-    def encode(self, problems: int, held: int) -> tuple[int, list[slice]]:
+    def hold(self, problems: int, held: int) -> tuple[int, list[slice]]:
         """Returns how many problems fit beside `held` bytes, and the runs of the rows."""
         plan, options, dealt = self.plan, self.plan.options, self._dealt
-        entries, features = plan.targets.tables * plan.space.size, plan.space.features
+        entries = plan.targets.tables * plan.space.size
         plain, accelerated = (table_bytes(options.solver, entries, each) for each in (False, True))
+        annotations = self.annotations
         if dealt:
-            extent, annotations = (
-                dealt.extent(plan.extent.longest),
-                dealt.annotations(self.annotations),
-            )
-            encoded, held = dealt.words(), self._budget.spare // WAITING_PART
+            held = self._budget.spare // WAITING_PART
+            layout = paging(self._budget, dealt.extent(plan.extent.longest))
+            self._pages = Pages(layout, options.scratch, options.seed)
+            for words in dealt.words():
+                self._pages.append(words, beside=2 * held)
+            self._pages.close()
+            annotations = dealt.annotations(annotations)
             plain = accelerated = 2 * accelerated  # with the tables that come from other shards
-        else:
-            extent, annotations = plan.extent, self.annotations
-            encoded = self._waiting.map(self._finish, last=True)
-        ranks = plan.encoder.ranks
         memory_plan = allot(
             self._budget.less(held),
-            extent,
+            self._pages.extent,
             problems,
             plan.targets.tables * (STATE_BYTES + 4 * (options.regression or bool(plan.prior))),
             plain,
             accelerated if dealt or plan.is_tall else None,
-            dictionary_bytes(features, options) + (ranks.nbytes if ranks else 0),
-            Dictionary.bytes_for(features) * (1 + options.scales_by_feature),
+            plan.pipeline.nbytes,
         )
         return_freed_memory()
-        with progress.stage("encode", extent.words) as bar:
-            pages = Pages(_shown(encoded, bar), extent, memory_plan, options.scratch, options.seed)
-        plan.encoder.release()
-        return_freed_memory()
-        self.rows = HeldRows(pages, annotations, plan.targets, options, self._threads)
+        self._pages.settle(memory_plan)
+        self.rows = HeldRows(self._pages, annotations, plan.targets, options, self._threads)
         self.rows.centred = (plan.centre, plan.space) if plan.prior else None
-        return memory_plan.group, pages.runs
-
-    def _finish(self, batch: Compact) -> np.ndarray:
-        extent = self.plan.extent
-        return self.plan.encoder.finish(batch, sort=extent.nnz >= _LONG_ROW * extent.rows)
+        return memory_plan.group, self._pages.runs
 
     def solve(self, work: Work) -> Iterator[object]:
-        return work.solve(
-            self.plan, Solver(Here(self.rows), work.checkpoint, self.plan.targets.unit), work.keys
+        solver = Solver(Here(self.rows), work.checkpoint, self.plan.targets.unit)
+        return work.solve(self.plan, solver, work.keys)
+
+    def _encoded(self, encoder: Encoder, given: Block) -> tuple[Encoded, Census, list[np.ndarray]]:
+        block, regression = given.labelled(), self._options.regression
+        assert block.labels is not None
+        if regression:
+            labels = Labels.of_targets(block.labels)
+        else:
+            labels = Labels.of(block.labels, block.label_indptr)
+        encoded = encoder(block)
+        examples = ()
+        if len(encoded.misfits):
+            examples = (Block(*block[:3]).where(np.isin(np.arange(block.rows), encoded.misfits)),)
+        census = replace(
+            Census.of(self.source.name, regression, block, labels),
+            extent=encoded.extent,
+            unlabelled=given.rows - block.rows,
+            misfits=len(encoded.misfits),
+            examples=examples,
+        )
+        codes = labels.codes.astype(
+            float if regression else np.min_scalar_type(len(labels.classes))
+        )
+        indptr = [] if labels.indptr is None else [labels.indptr]
+        return encoded, census, [labels.classes, codes, *indptr]
+
+    def _map(self, function: Callable[[Block], R], stage: str) -> Iterator[R]:
+        readers, nnz = reading(self._budget, self._threads)
+        keep_freed_memory(self._budget.spare // 8 // readers.count)
+        return map_blocks(
+            function, self.source, readers, stage, nnz, partial(self._require_room, 0)
         )
 
+    def _require_room(self, features: int, longest: int) -> int:
+        """For so many features, and a row of this length. Returns the bytes that they take now."""
+        fixed = dictionary_bytes(features, self._options)
+        least = table_bytes(self._options.solver, features)
+        require_room(self._budget, fixed, least, longest, "for the start of this data")
+        return fixed
 
-def _shown(batches: Iterator[np.ndarray], bar: progress.Bar) -> Iterator[np.ndarray]:
-    for batch in batches:
-        yield batch
-        bar.advance(len(batch))
+    def _shelf(self, part: int) -> Shelf:
+        return Shelf(self._budget.spare // part, self._options.scratch)

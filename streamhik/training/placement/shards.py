@@ -8,17 +8,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate
-from operator import attrgetter, getitem
+from operator import add, attrgetter, getitem
 from typing import TypeVar
 
 import numpy as np
 
 from streamhik.data.blocks import TASK_NNZ, Source, map_blocks
 from streamhik.data.chain import Chain
-from streamhik.features.levels.histogram import between_rounded
-from streamhik.features.levels.ranks import BIN_BYTES, Ranks, RankSummary, bins_for
-from streamhik.features.weighting import Usage, Weighting
-from streamhik.models.model import Model
+from streamhik.features.usage import Usage
 from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import MB, Budget
@@ -37,17 +34,21 @@ from streamhik.solvers.labels.classes import require_classes
 from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import LABEL_PART, reading, table_bytes
+from streamhik.training.census import Census
+from streamhik.training.encoding import Encoding
 from streamhik.training.placement.shard import Shard, Work
 from streamhik.training.placement.spread import Spread
-from streamhik.training.plan import Features, Plan
-from streamhik.training.prior import Start, continued_scaling
-from streamhik.training.survey import Survey
+from streamhik.training.plan import Plan
+from streamhik.training.prior import Start
+from streamhik.training.sample import Sample
 
 R = TypeVar("R")
 
 # A pass over fewer non-zeros takes about a second, which is too little to share out.
 SHARED_NNZ = 1 << 27
 RESULT_BYTES = 64 * MB  # a call holds its results until it ends
+SAMPLE_NNZ = 1 << 22
+_SAMPLE_BYTES = 100  # for each non-zero, while the plan is made
 _HAND_WORDS = 1 << 24  # that a shard deals at a time
 
 
@@ -55,7 +56,8 @@ class Shards:
     def __init__(
         self, source: Source, options: Options, budget: Budget, executor: Executor
     ) -> None:
-        self.source, self.budget, self._options = source, budget, options
+        self.source, self.budget, self.options = source, budget, options
+        self._threads = executor.local
         budget.require()
         self._spread: Spread | None = None
         self._workers: WorkerGroup | LocalGroup
@@ -76,39 +78,37 @@ class Shards:
         self._spread = None
         self._workers.close()
 
-    def fit_scaling(self, model: Model | None) -> Weighting:
-        options, usage = self._options, None
-        if options.scale_features if model else options.scales_by_feature:
-            with self._stage("scale"):
-                usage = Usage.merged(self._workers.each(Shard.usage, lambda _: ()))
-        if model is None:
-            return Weighting.of(usage, options)
-        peaks = Weighting.of(usage, replace(options, idf=None))
-        return continued_scaling(model.encoder.scaling, peaks)
+    def open(self) -> None:
+        with self._stage("read"):
+            self._workers.each(Shard.spool, lambda _: (), keep="spool")
 
-    def survey(self, scaling: Weighting) -> Survey:
-        with self._stage("survey"):
-            parts = self._workers.each(Shard.survey, lambda _: (scaling,), keep="survey")
-        self._scaling, self._outlines = scaling, [part.outline() for part in parts]
-        found = (
-            parts[0]
-            if len(parts) == 1
-            else reduce(
-                Survey.merge,
-                parts,
-                Survey(self.source.name, parts[0].multilabel, parts[0].regression),
-            )
-        )
-        self._whole = found.outline()
-        return found
+    def usage(self) -> Usage:
+        with self._stage("scale"):
+            return Usage.merged(self._workers.each(Shard.usage, lambda _: ()))
+
+    def sample(self) -> Sample:
+        most = min(SAMPLE_NNZ, self.budget.spare // _SAMPLE_BYTES)
+        if self.source.seekable:  # here, so that a cluster gets the plan of one machine
+            return Shard(self.source, self.options, self.budget, self._threads).sample(most)
+        each = most // len(self._workers)
+        return Sample.joined(self._workers.each(Shard.sample, lambda _: (each,)))
+
+    def encode(self, encoding: Encoding) -> Census:
+        """A lone shard keeps its rows. Several wait until it is known who solves what."""
+        paged = len(self._workers) == 1
+        with self._stage("encode"):
+            parts = self._workers.each(Shard.encode, lambda _: (encoding, paged), keep="encode")
+        census = replace(reduce(add, parts), name=self.source.name)
+        self._outlines, self._whole = [part.outline() for part in parts], census.outline()
+        return census
 
     def annotate(self, sample_weight: Weights, start: Start) -> Targets:
         """Give the rows their labels and weights."""
-        whole, options = self._whole, self._options
+        whole, options = self._whole, self.options
         if whole.unlabelled:
             count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
             warnings.warn(f"{whole.name}: {count} have no label, and are left out", stacklevel=1)
-        classes, unchecked = whole.classes, whole.multilabel or whole.regression
+        classes, unchecked = whole.classes, self.source.schema.multilabel or whole.regression
         if classes is not None and not whole.regression and any(x is not None for x in start):
             classes = start.all_classes(classes, whole.name)
             unchecked |= len(classes) > 1
@@ -126,30 +126,13 @@ class Shards:
             if options.class_weight == "balanced" or options.regression
             else [0]
         )
-        return Targets.of(self._classes, whole.multilabel, options, np.sum(mass, axis=0))
-
-    def rank(self, found: Survey, features: Features) -> Ranks | None:
-        """Match the new features, as many at a time as the budget allows."""
-        if features.ranked is None:
-            return None
-        ids, levels = features.ids[features.known :], features.ranked.values
-        bins = bins_for(len(features.ids), len(levels))
-        exact = found.keeps_exact(self.source, self._options) or not found.values.is_rounded
-        sizes = np.cumsum(np.minimum(features.counts[features.known :], bins) + 1) * BIN_BYTES
-        turns = sizes // (self.budget.spare // 4 // len(self._workers))
-        parts = []
-        with progress.stage("match features", len(ids)) as bar:
-            for some in np.split(ids, np.flatnonzero(np.diff(turns)) + 1):
-                summaries = self._workers.each(Shard.summarise, lambda _, s=some: (s, bins, exact))  # type: ignore[misc]
-                summary = RankSummary.merged(summaries, len(some), bins)
-                parts.append(Ranks.of(summary, int((levels < 0).sum()), int((levels > 0).sum())))
-                bar.advance(len(some))
-        ranks = Ranks.joined(parts)
-        return ranks if exact else ranks._replace(edges=between_rounded(ranks.edges))
+        return Targets.of(
+            self._classes, self.source.schema.multilabel, options, np.sum(mass, axis=0)
+        )
 
     def fingerprint(self) -> str:
         """A digest of the rows, labels and weights."""
-        data = hashlib.sha256(repr((self._whole.extent, self._whole.digest)).encode())
+        data = hashlib.sha256(repr((self._whole.given, self._whole.digest)).encode())
         data.update(self._classes.tobytes())
         step = self.budget.spare // 256  # rows at a time
         parts = [
@@ -162,7 +145,7 @@ class Shards:
                 self._workers.one(n, _on_annotations, Annotations.labels, rows).codes.tobytes()
             )
         indptr = np.zeros(1, np.int64)
-        for n, rows in parts * self._whole.multilabel:
+        for n, rows in parts * self.source.schema.multilabel:
             indptr = (
                 indptr[-1] + self._workers.one(n, _on_annotations, Annotations.labels, rows).indptr
             )
@@ -172,8 +155,8 @@ class Shards:
             data.update(self._weights[rows].tobytes())
         return data.hexdigest()
 
-    def encode(self, plan: Plan, work: Work) -> None:
-        """Settle who solves what, and have the rows encoded there."""
+    def place(self, plan: Plan, work: Work) -> None:
+        """Settle who solves what, and bring the rows there."""
         if not work.keys:
             return
         workers, units = self._workers, len(work.keys) // work.unit
@@ -182,7 +165,7 @@ class Shards:
             worthwhile = plan.extent.nnz * len(work.keys) * work.fits // SHARED_NNZ
             count = max(min(len(set(self._cluster.slots())), units, worthwhile), 1)
             if max(count, len(workers)) > 1:
-                self._copy_to(count)
+                self._copy_to(count, plan)
         if work.folds:
             self._deal_folds(work.folds, spread)
         if plan.prior and isinstance(workers, WorkerGroup):
@@ -195,8 +178,7 @@ class Shards:
         held = min(work.result_bytes * (problems - 1), RESULT_BYTES) * isinstance(
             workers, WorkerGroup
         )
-        with self._stage("encode"):
-            found = self._workers.each(Shard.encode, lambda _: (problems, held), keep="encode")
+        found = self._workers.each(Shard.hold, lambda _: (problems, held), keep="hold")
         if isinstance(workers, WorkerGroup) and spread:
             groups, runs = zip(*found, strict=True)
             each = 2 * table_bytes(plan.options.solver, plan.targets.tables * plan.space.size, True)
@@ -231,17 +213,18 @@ class Shards:
     def _hire(self, sources: Sequence[Source], portion: float = 1.0) -> None:
         """A lone shard gets as many threads as the cluster has on its machine."""
         hosts = Counter(worker.rpartition(":")[0] for worker in self._cluster.slots())
-        rest = self._options, self.budget, portion, hosts if len(sources) == 1 else {}
+        rest = self.options, self.budget, portion, hosts if len(sources) == 1 else {}
         self._workers = WorkerGroup(
             self._cluster, _on_worker, lambda n: (sources[n], *rest), len(sources)
         )
 
-    def _copy_to(self, count: int) -> None:
+    def _copy_to(self, count: int, plan: Plan) -> None:
         """Have `count` shards, of which each reads all rows."""
         self._workers.close()
         self._hire([self.source] * count)
-        with self._stage("survey"):
-            self._workers.each(_survey_again, lambda _: (self._scaling,), keep="survey")
+        encoding = replace(plan.encoding, pipeline=plan.pipeline)
+        with self._stage("encode"):
+            self._workers.each(_encode_again, lambda _: (encoding,), keep="encode")
         self._outlines = [self._whole] * count
         self._label(copies=True)
 
@@ -282,7 +265,7 @@ class Shards:
         deal = partial(
             self._annotations,
             Annotations.deal_folds,
-            lambda n: (folds, self._options.seed, before[n]),
+            lambda n: (folds, self.options.seed, before[n]),
             keep="folds",
         )
         sizes = np.cumsum(deal(), axis=0)
@@ -292,7 +275,7 @@ class Shards:
         if (largest := sizes[-1 if spread else 0].max()) < folds:
             raise StreamhikError(
                 f"{folds} folds need as many rows; there are {largest}"
-                if self._options.regression
+                if self.options.regression
                 else f"{folds} folds need a class with as many rows; the largest has {largest}"
             )
 
@@ -322,8 +305,8 @@ def _on_annotations(shard: Shard, method: Callable[..., R], *arguments: object) 
     return method(shard.annotations, *arguments)
 
 
-def _survey_again(shard: Shard, scaling: Weighting) -> None:
-    shard.survey(scaling)
+def _encode_again(shard: Shard, encoding: Encoding) -> None:
+    shard.encode(encoding, paged=True)
 
 
 def _solve_all(shard: Shard, work: Work) -> list[object]:

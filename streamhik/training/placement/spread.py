@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import numpy as np
 
 from streamhik.features.cells import Extent
-from streamhik.files.scratch import spillable
+from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import progress
 from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.worker_group import Lost, WorkerGroup
@@ -38,7 +38,7 @@ class Member(Protocol):
 
 
 class Spread:
-    """The `RowSet` of a workers of shards. The client sees one sum a pass, however many they are."""
+    """The `RowSet` of a group of shards. The client sees one sum a pass, however many they are."""
 
     working_rows = 0.0
 
@@ -76,7 +76,7 @@ class Spread:
 
     def set_alphas(self, key: int, alphas_of: Callable[[slice], np.ndarray]) -> None:
         count, shape = self.extent.rows, (self.extent.rows, self._tables)
-        alphas = spillable(shape, np.float32, *self._place)
+        alphas = ScratchArray(np.float32, shape, *self._place)
         for rows in slices(count):
             alphas[rows] = alphas_of(rows)
         for shard, runs in enumerate(self._runs):

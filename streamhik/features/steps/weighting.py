@@ -1,22 +1,25 @@
 """What is done to values as rows are read: damp them, scale each feature, then each row."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
+from streamhik.features.steps import Facts, Step
+from streamhik.features.usage import Usage, magnitude_bits
 from streamhik.options import Options
 from streamhik.runtime.compiler import compiled
 
 _FLOAT32 = np.finfo(np.float32)
 
 
-@dataclass(frozen=True)
-class Weighting:
+@dataclass(frozen=True, eq=False)
+class Weighting(Step):
+    number = 10
+
     rows: str | None = None  # "l1" or "l2"
     features: np.ndarray | None = None  # ids, int64
     by_feature: np.ndarray | None = None  # each one's divisor, float32
@@ -24,10 +27,16 @@ class Weighting:
     unseen: float = 1.0  # the divisor of other features
 
     @classmethod
-    def of(cls, usage: "Usage | None", options: Options) -> "Weighting":
-        """`usage` is needed if `options.scales_by_feature`."""
-        if usage is None:
+    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+        options = facts.options
+        if facts.usage:
+            return cls._of(facts.usage, options)
+        if options.scale_rows or options.tf in ("sqrt", "log"):
             return cls(options.scale_rows, tf=options.tf)
+        return None
+
+    @classmethod
+    def _of(cls, usage: Usage, options: Options) -> Self:
         ids, divisors, unseen = np.empty(0, np.int64), np.ones(1), 1.0
         if options.scale_features:
             ids, bits = usage.peaks.items()
@@ -38,6 +47,24 @@ class Weighting:
             divisors, unseen = divisors / weights[:-1], float(1 / weights[-1])
         by_feature = np.maximum(divisors, _FLOAT32.smallest_subnormal).astype(np.float32)
         return cls(options.scale_rows, ids, by_feature, options.tf, unseen)
+
+    def updated(self, sample: Block, facts: Facts) -> Self:
+        """Old features keep their divisors. A new one gets its peak, and an unseen one's idf."""
+        if self.features is None or facts.usage is None:
+            return self
+        peaks = self._of(facts.usage, replace(facts.options, idf=None))
+        fresh = np.setdiff1d(facts.usage.peaks.items()[0], self.features)
+        divisors = self.divisors(self.features), peaks.divisors(fresh) * np.float32(self.unseen)
+        features = np.concatenate([self.features, fresh])
+        return replace(self, features=features, by_feature=np.concatenate(divisors))
+
+    def check(self) -> None:
+        if self.features is None or self.by_feature is None:
+            return
+        if self.by_feature.dtype != np.float32 or self.by_feature.shape != (len(self.features),):
+            raise ValueError("the features' scales have the wrong shape")
+        if not ((self.by_feature > 0).all() and self.unseen > 0):
+            raise ValueError("a feature's scale is not positive")
 
     def __call__(self, block: Block) -> Block:
         data = damped(block.data, self.tf)
@@ -54,8 +81,7 @@ class Weighting:
         return np.where(bits == ABSENT, np.float32(self.unseen), bits.view(np.float32))
 
     def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
-        """A feature's scaled values in its own units, unless they depend on the rest of the row."""
-        if self.rows:
+        if self.rows or feature < 0:
             return values
         sizes = np.abs(values) * self.divisors(np.array([feature]))[0]
         if self.tf == "log":
@@ -66,35 +92,7 @@ class Weighting:
     def lookup(self) -> Dictionary:
         if self.features is None or self.by_feature is None:
             return Dictionary()
-        return Dictionary.of(self.features, _magnitude_bits(self.by_feature))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "lookup"}
-
-
-@dataclass
-class Usage:
-    """How large each feature gets and how many rows have it, as far as the options ask."""
-
-    rows: int = 0
-    peaks: Dictionary = field(default_factory=Dictionary)  # the bits of magnitudes
-    counts: Dictionary = field(default_factory=Dictionary)
-
-    @classmethod
-    def merged(cls, parts: Iterable["Usage"]) -> "Usage":
-        whole, *others = parts
-        for part in others:
-            whole.rows += part.rows
-            whole.peaks.add(*part.peaks.items(), peak=True)
-            whole.counts.add(*part.counts.items())
-        return whole
-
-    def add(self, block: Block, options: Options) -> None:
-        self.rows += block.rows
-        if options.scale_features:
-            self.peaks.add(block.indices, _magnitude_bits(block.data), peak=True)
-        if options.idf:
-            self.counts.add(block.indices)
+        return Dictionary.of(self.features, magnitude_bits(self.by_feature))
 
 
 def damped(values: np.ndarray, tf: str | None) -> np.ndarray:
@@ -105,11 +103,6 @@ def damped(values: np.ndarray, tf: str | None) -> np.ndarray:
     if tf == "sqrt":
         return np.copysign(np.sqrt(sizes, out=sizes), values)
     return np.copysign(np.minimum(sizes, 1) + np.log(np.maximum(sizes, 1)), values)
-
-
-def _magnitude_bits(values: np.ndarray) -> np.ndarray:
-    """Integers in the order of the float32 magnitudes that they spell."""
-    return np.abs(values).view(np.int32).astype(np.int64)
 
 
 @compiled

@@ -1,0 +1,186 @@
+"""Levels of each feature's own, by rank.
+
+One interval of a feature, its base, adds nothing. The intervals above it are one curve, whose
+levels count outwards, and those below are another. A side with a single interval is a flag, and so
+is a feature that is not listed here, such as one whose only value is 1.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup
+from streamhik.features.ids import DROPPED, FLAG, Levelled, are_flags, derived_ids
+from streamhik.features.levels.ranks import Intervals, rank_intervals
+from streamhik.features.levels.shared import FAR, NOTABLE
+from streamhik.runtime.compiler import compiled, inlined, u64
+
+MAKER = 1  # of the keys
+_NARROW = 1 << 11  # features; of more, a sample cannot show each one's range
+_TYPES = {"keys": np.int64, "levels": np.int32, "edges": float, "means": float, "shares": float}
+
+
+class _Search(NamedTuple):
+    offsets: np.ndarray
+    edges: np.ndarray
+    keys: np.ndarray
+    levels: np.ndarray
+    zeros: np.ndarray  # the intervals of 0 that add something, so that an absent value has a cell
+    zero_of: np.ndarray  # for each feature, its place in `zeros`, or else one past their end
+
+
+@dataclass(frozen=True, eq=False)
+class OwnLevels(WithLookup):
+    values: np.ndarray  # float64: what the kernel sees of each level
+    features: np.ndarray  # int64
+    offsets: np.ndarray  # int64: where each feature's intervals start
+    # One for each interval:
+    edges: np.ndarray  # its least value; a feature's first interval has all lower ones too
+    keys: np.ndarray
+    levels: np.ndarray
+    means: np.ndarray  # of its training values
+    shares: np.ndarray  # of the training rows
+    # (features + 1, 2): the values that the levels cover. The last is for unlisted features.
+    covered: np.ndarray = field(default_factory=lambda: np.array([[-np.inf, np.inf]]))
+
+    unit = 1.0
+
+    @classmethod
+    def empty(cls, count: int) -> Self:
+        """With `count` levels on each side, and no features yet."""
+        columns = {name: np.empty(0, dtype) for name, dtype in _TYPES.items()}
+        values = np.arange(1, count + 1) / count
+        return cls(values, np.empty(0, np.int64), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
+
+    def extended(self, sample: Block, settled: np.ndarray) -> Self:
+        """With intervals for the sample's new features. The `settled` ones stay as they are."""
+        numbers = np.unique(sample.indices[(sample.data != 1) & ~are_flags(sample.indices)])
+        fresh = np.setdiff1d(numbers, np.append(self.features, settled))
+        # Models of format 2 have the negative side's levels first.
+        ladder = np.argsort(np.abs(self.values), kind="stable")
+        ladder = ladder[np.sign(self.values[ladder]) == np.sign(self.values[-1])]
+        found = rank_intervals(sample, fresh, len(ladder))
+
+        side = 2 * found.owners + (found.steps > 0)
+        alone = np.bincount(side, found.steps != 0)[side] == 1
+        levels = np.where(alone, FLAG, ladder[np.abs(found.steps) - 1])
+        new = {
+            "edges": found.edges,
+            "keys": derived_ids(MAKER, 2 * len(self.edges) + side),
+            "levels": np.where(found.steps == 0, DROPPED, levels),
+            "means": found.means,
+            "shares": found.counts / max(sample.rows, 1),
+        }
+        joined = {n: np.append(getattr(self, n), new[n]).astype(_TYPES[n]) for n in _TYPES}
+        ends = len(self.edges) + found.owners.searchsorted(np.arange(len(fresh)), "right")
+        unchecked = np.tile([-np.inf, np.inf], (len(self.features), 1))
+        covered = np.vstack([unchecked, _covered(found, sample)])
+        features = np.append(self.features, fresh)
+        offsets = np.append(self.offsets, ends)
+        return type(self)(self.values, features, offsets, covered=covered, **joined)
+
+    def __call__(self, block: Block) -> Levelled:
+        numbers, search = self.lookup
+        room = len(block.data) + block.rows * len(search.zeros)
+        rows = Levelled(
+            np.zeros(block.rows + 1, np.int64), np.empty(room, np.int64), np.empty(room, np.int32)
+        )
+        met = np.zeros(len(search.zeros) + 1, np.int64)
+        found = numbers.get(block.indices)
+        used = _assign(search, block.indptr, block.indices, found, block.data, met, rows)
+        return Levelled(rows.indptr, rows.keys[:used], rows.levels[:used])
+
+    def misfits(self, block: Block) -> np.ndarray:
+        """The places of the values that the levels do not cover."""
+        numbers = self.lookup[0].get(block.indices)
+        low, high = self.covered.T
+        outside = np.flatnonzero((block.data < low[numbers]) | (block.data > high[numbers]))
+        return outside[~are_flags(block.indices[outside])]
+
+    def owners(self) -> np.ndarray:
+        """Each interval's feature, by its place in `features`."""
+        return np.repeat(np.arange(len(self.features)), np.diff(self.offsets))
+
+    def check(self, count: int) -> None:
+        if self.offsets.shape != (self.features.size + 1,) or self.offsets.dtype != np.int64:
+            raise ValueError("the offsets have the wrong shape")
+        if self.offsets[0] != 0 or not (np.diff(self.offsets) > 0).all():
+            raise ValueError("the offsets do not rise")
+        for name, dtype in _TYPES.items():
+            if (getattr(self, name).dtype, getattr(self, name).shape) != (dtype, self.offsets[-1:]):
+                raise ValueError(f"the intervals' {name} have the wrong shape")
+        if ((self.levels < FLAG) | (self.levels >= count)).any():
+            raise ValueError("a level is out of range")
+        if len(np.setdiff1d(self.features, [ABSENT])) < len(self.features):
+            raise ValueError("a feature id is repeated")
+
+    @cached_property
+    def lookup(self) -> tuple[Dictionary, _Search]:
+        owners, count = self.owners(), len(self.features)
+        reached = np.bincount(owners, self.edges <= 0, count).astype(np.int64)
+        zeros = self.offsets[:-1] + np.maximum(reached - 1, 0)
+        adds = self.levels[zeros] != DROPPED
+        zero_of = np.where(adds, np.cumsum(adds) - 1, adds.sum())
+        arrays = self.offsets, self.edges, self.keys, self.levels, zeros[adds], zero_of
+        search = _Search(*(np.require(array, requirements="CW") for array in arrays))
+        return Dictionary.of(self.features, np.arange(count)), search
+
+
+def _covered(found: Intervals, sample: Block) -> np.ndarray:
+    """A value past the sample's is covered if it is near, and the outer interval holds few rows."""
+    first = np.flatnonzero(np.diff(found.owners, prepend=-1))
+    last = np.flatnonzero(np.diff(found.owners, append=-1))
+    if len(first) > _NARROW:
+        ends = sample.data.min(initial=0), sample.data.max(initial=0)
+        return np.tile(FAR * np.array(ends, float), (len(first) + 1, 1))
+    least, most = found.least[first], found.most[last]
+    reach = FAR * (most - least)
+    low = least - reach * (found.counts[first] <= 2 * NOTABLE)
+    high = most + reach * (found.counts[last] <= 2 * NOTABLE)
+    return np.vstack([np.column_stack([low, high]), [1, 1]])
+
+
+@compiled
+def _assign(
+    search: _Search,
+    indptr: np.ndarray,
+    ids: np.ndarray,
+    numbers: np.ndarray,
+    values: np.ndarray,
+    met: np.ndarray,
+    out: Levelled,
+) -> int:
+    """`met` has, for each of the zeros, the last row that had a value in its place, from 1."""
+    offsets, edges = search.offsets, search.edges
+    end = np.int64(0)
+    for i in range(len(indptr) - 1):
+        for j in range(u64(indptr[i]), u64(indptr[i + 1])):
+            if numbers[j] == ABSENT:
+                out.keys[u64(end)] = ids[j]
+                out.levels[u64(end)] = FLAG
+                end += 1
+                continue
+            number = u64(numbers[j])
+            met[u64(search.zero_of[number])] = i + 1
+            at = offsets[number]
+            count = offsets[number + u64(1)] - at
+            while count > 1:
+                half = count >> 1
+                at += half * (edges[u64(at + half)] <= values[j])
+                count -= half
+            end = _put(search, at, out, end)
+        for k in range(len(search.zeros)):
+            if met[k] != i + 1:
+                end = _put(search, search.zeros[k], out, end)
+        out.indptr[i + 1] = end
+    return int(end)
+
+
+@inlined
+def _put(search: _Search, interval: int, out: Levelled, end: np.int64) -> np.int64:
+    out.keys[u64(end)] = search.keys[u64(interval)]
+    out.levels[u64(end)] = search.levels[u64(interval)]
+    return end + (search.levels[u64(interval)] != DROPPED)

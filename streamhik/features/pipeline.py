@@ -1,0 +1,137 @@
+"""From a block to its cells. Training, bulk prediction and single rows all go this way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.dictionary import WithLookup
+from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled
+from streamhik.features.levels.own import OwnLevels
+from streamhik.features.levels.shared import SharedLevels, padded_width
+from streamhik.features.steps import Facts, Step, kinds
+from streamhik.files.archive import Archive, require
+from streamhik.options import MAX_LEVELS
+
+P = TypeVar("P")
+Levels = SharedLevels | OwnLevels
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    steps: tuple[Step, ...]
+    levels: Levels
+    ids: Ids
+
+    def __call__(self, block: Block) -> Cells:
+        return self.ids(self.levelled(block))
+
+    def levelled(self, block: Block) -> Levelled:
+        return self.levels(self.values(block))
+
+    def values(self, block: Block) -> Block:
+        for step in self.steps:
+            block = step(block)
+        return block
+
+    @property
+    def own(self) -> OwnLevels | None:
+        return self.levels if isinstance(self.levels, OwnLevels) else None
+
+    @property
+    def largest_id(self) -> int:
+        """Of the source's features that training saw, or -1."""
+        listed = self.own.features.max(initial=-1) if self.own else -1
+        return int(max(self.ids.curves.max(initial=listed), self.ids.flags.max(initial=-1)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of a model's table. Flags fill whole rows; without them, the padding is left out."""
+        columns = self.ids.width if len(self.ids.flags) else len(self.levels.values)
+        return self.ids.entries // self.ids.width, columns
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for _, array in self.arrays())
+
+    def prepare(self) -> None:
+        """Build the dictionaries, or each thread would build its own."""
+        for part in self._parts().values():
+            part.lookup  # noqa: B018
+
+    def release(self) -> None:
+        for part in self._parts().values():
+            part.release()
+
+    def header(self) -> dict[str, Any]:
+        """With `arrays`, what a model stores."""
+        parts = self._parts().items()
+        return {
+            "steps": [step.number for step in self.steps],
+            "own_levels": bool(self.own),
+            "plain": {name: _fields(part, arrays=False) for name, part in parts},
+        }
+
+    def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        for name, part in self._parts().items():
+            for field, array in _fields(part, arrays=True).items():
+                yield f"{name}/{field}", array
+
+    @classmethod
+    def restore(cls, archive: Archive, header: dict[str, Any]) -> "Pipeline":
+        def part(kind: type[P], name: str) -> P:
+            plain = header["plain"][name]
+            others = (field for field in _stored(kind) if field not in plain)
+            return kind(**plain, **{field: archive.array(f"{name}/{field}") for field in others})
+
+        known = kinds()
+        require(set(header["steps"]) <= set(known), "it has a step that this version lacks")
+        steps = tuple(part(known[number], f"step{number}") for number in header["steps"])
+        levels = part(OwnLevels, "levels") if header["own_levels"] else part(SharedLevels, "levels")
+        return cls(steps, levels, part(Ids, "ids")).checked()
+
+    def checked(self) -> "Pipeline":
+        """Raises ValueError unless the kernels can index with it."""
+        ids, count = self.ids, len(self.levels.values)
+        require(0 < count <= 2 * MAX_LEVELS and ids.entries <= MAX_CELLS, "the table is too large")
+        require(ids.width == padded_width(count), "the table has the wrong shape")
+        require(ids.curves.dtype == ids.flags.dtype == np.int64, "the ids have the wrong type")
+        require(len(np.setdiff1d(ids.keys, [-1])) == len(ids), "a feature id is repeated")
+        require(ids.frequencies.shape == (len(ids),), "the frequencies have the wrong shape")
+        self.levels.check(count)
+        for step in self.steps:
+            step.check()
+        return self
+
+    def _parts(self) -> dict[str, WithLookup]:
+        steps = {f"step{step.number}": step for step in self.steps}
+        return {**steps, "levels": self.levels, "ids": self.ids}
+
+
+def fit_steps(
+    sample: Block, facts: Facts, earlier: Pipeline | None
+) -> tuple[tuple[Step, ...], Block]:
+    """The steps that this data needs, or an earlier model's; and the sample after them."""
+    old = {step.number: step for step in earlier.steps} if earlier else {}
+    steps = []
+    for number, kind in kinds().items():
+        if earlier is None:
+            step = kind.fit(sample, facts)
+        else:
+            step = old[number].updated(sample, facts) if number in old else None
+        if step:
+            steps.append(step)
+            sample = step(sample)
+    return tuple(steps), sample
+
+
+def _stored(kind: Any) -> list[str]:
+    """What the levels cover matters only while the training rows are read."""
+    return [each.name for each in fields(kind) if each.name not in ("low", "high", "covered")]
+
+
+def _fields(part: object, arrays: bool) -> dict[str, Any]:
+    found = {name: getattr(part, name) for name in _stored(part)}
+    return {name: value for name, value in found.items() if isinstance(value, np.ndarray) == arrays}

@@ -1,0 +1,75 @@
+"""What is done to a block's values before they get their levels. A step is one file here.
+
+A step may change values, and may add features of its own, whose ids are negative.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.data.names.columns import Columns
+from streamhik.features.dictionary import WithLookup
+from streamhik.features.ids import derived_ids
+from streamhik.features.usage import Usage
+from streamhik.options import Options
+
+_KINDS: dict[int, type["Step"]] = {}
+
+
+class Facts(NamedTuple):
+    """What a step may know beside the sample."""
+
+    options: Options
+    columns: Columns | None = None
+    usage: Usage | None = None  # of all rows, if the options ask for it
+
+
+@dataclass(frozen=True, eq=False)
+class Step(WithLookup):
+    """A model stores its fields, which are arrays or plain values."""
+
+    # From 2 to 127: its place among the steps. Stored models know it by this.
+    number: ClassVar[int]
+
+    def __init_subclass__(cls) -> None:
+        _KINDS[cls.number] = cls
+
+    @classmethod
+    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+        """None if the step has nothing to do. The sample has been through the earlier steps."""
+        raise NotImplementedError
+
+    def __call__(self, block: Block) -> Block:
+        raise NotImplementedError
+
+    def updated(self, sample: Block, facts: Facts) -> Self:
+        """For new rows that go on from a model. Its old features must keep their meaning."""
+        return self
+
+    def check(self) -> None:
+        """Raise ValueError unless the fields, which came from a file, are safe to use."""
+
+    def name(self, payload: int, name_of: Callable[[int], str]) -> str:
+        """What one of its own features is called."""
+        raise NotImplementedError
+
+    def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
+        """What values of a feature were before this step, as far as that can be told."""
+        return values
+
+    @classmethod
+    def ids(cls, payloads: np.ndarray, flag: bool = False) -> np.ndarray:
+        """For its own features. A flag's value is ignored: a row has it or not."""
+        return derived_ids(cls.number, payloads, flag)
+
+
+def kinds() -> dict[int, type[Step]]:
+    """By their numbers, in order."""
+    for module in pkgutil.iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+    return dict(sorted(_KINDS.items()))

@@ -1,0 +1,94 @@
+"""What the one read of all rows finds. The censuses of consecutive shards add up."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.cells import MAX_ROWS, Extent
+from streamhik.features.ids import Ids
+from streamhik.runtime.compiler import compiled, mix, u64
+from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.labels.classes import Labels, join_classes
+from streamhik.training.sample import costs_of
+
+_WORD = 2**64
+_NOTHING = Extent(0, 0, 0)
+_KEPT_MISFITS = 1 << 17  # in non-zeros
+
+
+@dataclass(frozen=True)
+class Census:
+    name: str
+    regression: bool
+    given: Extent = _NOTHING  # of the rows as they were read
+    extent: Extent = _NOTHING  # of their cells
+    digest: tuple[int, int] = (0, 0)  # the sums of each row's hash, and of that times its number
+    classes: np.ndarray | None = None  # in regression, the least target alone
+    labels: int = 0  # how many the rows have in all
+    unlabelled: int = 0  # rows that were left out
+    misfits: int = 0  # rows that the plan does not cover
+    examples: tuple[Block, ...] = ()  # the first of those
+    new: Ids | None = field(default=None)  # the features that the plan lacks, with their counts
+
+    @classmethod
+    def of(cls, name: str, regression: bool, block: Block, labels: Labels) -> "Census":
+        """Of labelled rows, before they are encoded."""
+        given = Extent(block.rows, len(block.data), int(np.diff(block.indptr).max(initial=0)))
+        digest = _digest(block.indptr, block.indices, block.data.view(np.uint32))
+        classes = labels.classes if block.rows else None
+        return cls(
+            name, regression, given, digest=digest, classes=classes, labels=len(labels.codes)
+        )
+
+    def __add__(self, later: "Census") -> "Census":
+        if self.given.rows + later.given.rows > MAX_ROWS:
+            raise StreamhikError(f"{self.name}: more than {MAX_ROWS:,} rows, the limit")
+        classes = self.classes
+        if later.classes is not None:
+            classes = join_classes(classes, later.classes, self.name)
+            classes = classes[:1] if self.regression else classes
+        plain = self.digest[0] + later.digest[0]
+        weighted = self.digest[1] + later.digest[1] + self.given.rows * later.digest[0]
+        both = self.new is not None and later.new is not None
+        return replace(
+            self,
+            given=self.given.plus(later.given),
+            extent=self.extent.plus(later.extent),
+            digest=(plain % _WORD, weighted % _WORD),
+            classes=classes,
+            labels=self.labels + later.labels,
+            unlabelled=self.unlabelled + later.unlabelled,
+            misfits=self.misfits + later.misfits,
+            examples=_first_rows(self.examples, later.examples),
+            new=self.new + later.new if both else self.new,  # type: ignore[operator]
+        )
+
+    def outline(self) -> "Census":
+        """What tells whether another read found the same rows."""
+        return replace(self, examples=(), new=None)
+
+    def agrees_with(self, other: "Census") -> bool:
+        return (self.given, self.digest, self.labels) == (other.given, other.digest, other.labels)
+
+
+def _first_rows(kept: tuple[Block, ...], more: tuple[Block, ...]) -> tuple[Block, ...]:
+    """As one block, up to the row that reaches the limit."""
+    if not more or (kept and costs_of(kept[0]).sum() >= _KEPT_MISFITS):
+        return kept
+    block = Block.joined([*kept, *more])
+    rows = int(np.cumsum(costs_of(block)).searchsorted(_KEPT_MISFITS)) + 1
+    return (Block.joined([block.between(0, min(rows, block.rows))]),)
+
+
+@compiled
+def _digest(indptr: np.ndarray, indices: np.ndarray, bits: np.ndarray) -> tuple[int, int]:
+    plain, weighted = u64(0), u64(0)
+    for i in range(len(indptr) - 1):
+        row = u64(0)
+        for j in range(u64(indptr[i]), u64(indptr[i + 1])):
+            key = u64(np.uint32(u64(indices[j]) * u64(0x9E3779B1))) | u64(1 << 31)
+            row += (key * u64(bits[j])) ^ u64(indices[j])
+        plain += mix(row)
+        weighted += mix(row) * u64(i)
+    return plain, weighted

@@ -1,0 +1,137 @@
+"""What is decided on the sample: the steps, the levels, the busy features, the kernel and C."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.cells import Extent
+from streamhik.features.ids import DROPPED, FLAG, Ids, Levelled, are_flags
+from streamhik.features.levels.matrix import level_matrix
+from streamhik.features.levels.own import OwnLevels
+from streamhik.features.levels.scales import scales_differ
+from streamhik.features.levels.shared import default_count, fit_shared, padded_width, usual
+from streamhik.features.pipeline import Levels, Pipeline, fit_steps
+from streamhik.features.steps import Facts
+from streamhik.models.model import Model
+from streamhik.options import CUSTOM, Options
+from streamhik.runtime.errors import StreamhikError
+from streamhik.training.sample import Sample
+
+_UNIFORM_C = 0.001
+_BIAS_SHARE = 0.1  # the default bias squared, over the mean k(x, x)
+_EXACT_VALUES = 4096  # beyond which checkpoints of formats 1 and 2 had rounded them
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """It holds nothing for each row, so it is small enough to send to workers."""
+
+    pipeline: Pipeline
+    matrix: np.ndarray  # the kernel on the levels
+    flag: float  # the kernel of two rows that share a flag
+    level_shares: np.ndarray  # for each level, its share of the curves' cells
+    typical: float  # the mean k(x, x)
+    options: Options  # with the defaults filled in, but for C
+    expected: Extent  # of the encoded rows
+    as_format_2: bool = False  # whether the table is laid out as older checkpoints have it
+
+    @property
+    def default_C(self) -> float:
+        return _UNIFORM_C if self.options.quantizer == "uniform" else 2 / self.typical
+
+
+def plan_encoding(sample: Sample, facts: Facts, features: int | None = None) -> Encoding:
+    """`features` is how many the data has, if a read has shown that."""
+    options = facts.options
+    steps, block = fit_steps(sample.values(), facts, None)
+    rows = max(block.rows, 1)
+    values, counts = np.unique(block.data[~are_flags(block.indices)], return_counts=True)
+    values, counts = values[values != 0], counts[values != 0]
+    by_rank = bool(len(values)) and (
+        scales_differ(block) if options.may_match else options.match_features == "yes"
+    )
+    if not len(values):  # no row has a feature, and the bias is all there is to learn
+        values, counts = np.ones(1, np.float32), np.ones(1, np.int64)
+    features = features or _features_expected(block, sample.rows)
+    count = options.levels or default_count(options.quantizer, features)
+    shared = fit_shared(options.quantizer, count, values, counts, rows)
+    levels: Levels = shared
+    matrix, gamma = _kernel_on(levels, options)
+    level_counts = np.bincount(shared.assign(values) - DROPPED, counts, len(matrix) + 1)[1:]
+    in_own_units = float(level_counts @ np.diag(matrix))
+    if not in_own_units > 0:
+        raise StreamhikError("the kernel is constant on this data's values")
+    flag = in_own_units / level_counts.sum()
+
+    if by_rank:
+        count = options.levels or default_count("adaptive", features, matched=True)
+        levels = OwnLevels.empty(count).extended(block, np.empty(0, np.int64))
+        matrix, gamma = _kernel_on(levels, options)
+        flag = float(np.diag(matrix)[(count - 1) // 2])
+    levelled = levels(block)
+    level_counts, flags = _tally(levelled, len(matrix))
+    total = float(level_counts @ np.diag(matrix)) + flags * flag
+    if by_rank and total:  # so that a given C is as strong as with shared levels
+        matrix = matrix * (in_own_units / total)
+        flag *= in_own_units / total
+    typical = (in_own_units if by_rank or not total else total) / rows
+
+    ids = Ids.busiest_first(levelled, padded_width(len(matrix))).scaled(1 / rows)
+    bias = (_BIAS_SHARE * typical) ** 0.5 if options.bias is None else options.bias
+    kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
+    plain = len(values) <= _EXACT_VALUES and usual(values, counts, rows).all()
+    return Encoding(
+        Pipeline(steps, levels, ids),
+        matrix,
+        flag,
+        level_counts / max(level_counts.sum(), 1),
+        typical,
+        replace(options, bias=float(bias), levels=count, kernel=kernel, gamma=gamma),
+        _expected(levelled, sample),
+        as_format_2=bool(sample.is_whole and plain and not by_rank and not len(ids.flags)),
+    )
+
+
+def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
+    """The model's steps, levels and kernel, on its features and the new ones."""
+    old = model.pipeline
+    steps, block = fit_steps(sample.values(), facts, old)
+    rows = max(block.rows, 1)
+    levels = old.own.extended(block, old.ids.keys) if old.own else old.levels.covering_all()
+    levelled = levels(block)
+    matrix = _kernel_on(levels, facts.options)[0] if model.matrix is None else model.matrix
+    flag = model.flag or float(model.level_shares @ np.diag(matrix))
+    level_counts, flags = _tally(levelled, len(matrix))
+    typical = (float(level_counts @ np.diag(matrix)) + flags * flag) / rows or flag
+    ids = old.ids.scaled(0) + Ids.busiest_first(levelled, old.ids.width).scaled(1 / rows)
+    pipeline = Pipeline(steps, levels, ids)
+    expected = _expected(levelled, sample)
+    return Encoding(pipeline, matrix, flag, model.level_shares, typical, facts.options, expected)
+
+
+def _features_expected(sample: Block, rows: float) -> int:
+    """By Heaps' law, whose exponent is the share of the features that only one row has."""
+    counts = np.unique(sample.indices, return_counts=True)[1]
+    if not len(counts):
+        return 0
+    return int(len(counts) * (rows / sample.rows) ** np.mean(counts == 1))
+
+
+def _tally(rows: Levelled, levels: int) -> tuple[np.ndarray, int]:
+    """The cells at each level, and the flags."""
+    counts = np.bincount(rows.levels - FLAG, minlength=levels - FLAG)
+    return counts[-FLAG:], int(counts[0])
+
+
+def _expected(rows: Levelled, sample: Sample) -> Extent:
+    cells = np.count_nonzero(rows.levels != DROPPED) * sample.rows / max(len(rows.indptr) - 1, 1)
+    return Extent(round(sample.rows), round(cells), int(np.diff(rows.indptr).max(initial=0)))
+
+
+def _kernel_on(levels: Levels, options: Options) -> tuple[np.ndarray, float | None]:
+    """The level matrix, and its gamma."""
+    values = levels.values / levels.unit
+    if options.kernel == "ehik" and options.gamma is None:
+        options = replace(options, gamma=1 / float(np.abs(values).max()))
+    return level_matrix(values, options), options.gamma
