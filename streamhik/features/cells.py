@@ -7,6 +7,7 @@ import numpy as np
 from streamhik.runtime.compiler import compiled, inlined, mix, random_below, u64, viewing
 
 HEADER = 1
+LONG_ROW = 256  # cells; sorting those of shorter rows costs more than it saves
 MAX_ROWS = 2**32 - 1
 # Beside its cells, a row in memory has a header, a start, a number and a place in a sweep's order.
 ROW_BYTES = 4 * HEADER + 8 + 4 + 4

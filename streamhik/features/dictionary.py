@@ -39,9 +39,18 @@ class Dictionary:
             if done == len(keys):
                 return
             keys, amounts = keys[done:], amounts[done:]
-            grown = Dictionary(self.size + 1)
-            grown.add(*self._unordered())
-            self.slots = grown.slots
+            self._grow()
+
+    def number(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's value, where a new key gets the count of the keys before it."""
+        numbers, start = np.empty(len(keys), np.int64), 0
+        while True:
+            done, self.size = _number(
+                self.slots, self.size, keys[start:], _homes(), numbers[start:]
+            )
+            if (start := start + done) == len(keys):
+                return numbers
+            self._grow()
 
     def get(self, keys: np.ndarray) -> np.ndarray:
         """The low 32 bits of each key's value, or ABSENT."""
@@ -54,6 +63,11 @@ class Dictionary:
         keys, values = self._unordered()
         order = np.argsort(keys)
         return keys[order], values[order]
+
+    def _grow(self) -> None:
+        grown = Dictionary(self.size + 1)
+        grown.add(*self._unordered())
+        self.slots = grown.slots
 
     def _unordered(self) -> tuple[np.ndarray, np.ndarray]:
         keys, values = self.slots[::2], self.slots[1::2]
@@ -141,3 +155,22 @@ def _get(slots: np.ndarray, keys: np.ndarray, homes: np.ndarray, values: np.ndar
         _find_homes(slots, batch, homes)
         for j in range(len(batch)):
             found[j] = slots[_find(slots, batch[j], homes, j)]
+
+
+@compiled
+def _number(
+    slots: np.ndarray, size: int, keys: np.ndarray, homes: np.ndarray, numbers: np.ndarray
+) -> tuple[int, int]:
+    """Stops early, as `_add` does."""
+    for start in range(0, len(keys), _BATCH):
+        batch = keys[start : start + _BATCH]
+        _find_homes(slots, batch, homes)
+        for j in range(len(batch)):
+            at = _find(slots, batch[j], homes, j)
+            if slots[at] == ABSENT:
+                if 4 * size >= len(slots):
+                    return start + j, size
+                slots[at - u64(1)], slots[at] = batch[j], size
+                size += 1
+            numbers[u64(start + j)] = slots[at]
+    return len(keys), size

@@ -10,20 +10,20 @@ from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FIRST_FLAG, FLAG, Cells, Ids
 from streamhik.features.pipeline import Pipeline
 from streamhik.files.scratch import ScratchArray
-from streamhik.runtime.compiler import compiled, u64
+from streamhik.runtime.compiler import compiled, inlined, u64
 
-_TIERS = 16
+_OTHERS = 11  # the last tier
 _LONGEST_SORTED = 1 << 16  # since each tier needs room for a whole row
 
 
 class Encoded(NamedTuple):
     words: np.ndarray
     extent: Extent
-    misfits: np.ndarray  # the rows with a value that the levels do not cover
+    misfits: np.ndarray  # the row of each value that the levels do not cover
     # The cells of new features, which so far hold only their level:
     places: np.ndarray
     keys: np.ndarray
-    flagged: np.ndarray
+    levels: np.ndarray
 
 
 class Encoder:
@@ -34,10 +34,11 @@ class Encoder:
         self._pipeline, self._sort = pipeline, sort
         pipeline.prepare()
         # A tier is a run of rising ids. Ids rise within a row of data too, so one stable
-        # partition by tier sorts its cells.
-        self._tiers = np.zeros(len(pipeline.ids.curves), np.uint8)
-        for start in np.flatnonzero(np.diff(pipeline.ids.curves) < 0)[: _TIERS - 1]:
-            self._tiers[start + 1 :] += 1
+        # partition by tier sorts its cells. The last entry is for what is no known curve.
+        curves = pipeline.ids.curves
+        self._tiers = np.append(np.zeros(len(curves), np.uint8), np.uint8(_OTHERS))
+        for start in np.flatnonzero(np.diff(curves) < 0)[: _OTHERS - 1]:
+            self._tiers[start + 1 : -1] += 1
         self._numbers = Dictionary()  # of the new features
         self._cells = ScratchArray(np.uint32)
         self._counts = ScratchArray(np.uint32)
@@ -50,29 +51,25 @@ class Encoder:
         rows = levels(values)
         cells = self._pipeline.ids(rows)
         longest = int(np.diff(rows.indptr).max(initial=0))
-        by_tier = np.empty((_TIERS, min(longest, _LONGEST_SORTED) * self._sort), np.uint32)
-        words = np.empty(len(rows.keys) + HEADER * block.rows, np.uint32)
-        listed = np.empty((np.count_nonzero(cells.firsts == ABSENT), 2), np.int64)
-        cursors = np.empty(_TIERS, np.uint64)
-        used, count = _to_words(cells, self._tiers, cursors, by_tier, words, listed)
-        entries, places = listed[:count].T
-        return Encoded(
-            words[:used],
-            Extent(block.rows, used - HEADER * block.rows, longest),
-            np.unique(values.indptr.searchsorted(levels.misfits(values), "right") - 1),
-            places,
-            rows.keys[entries],
-            rows.levels[entries] == FLAG,
-        )
+        sort = self._sort and longest <= _LONGEST_SORTED
+        by_tier = np.empty((_OTHERS + 1 if sort else 1, longest + 1), np.uint32)
+        cursors = np.empty(len(by_tier), np.uint64)
+        words = np.empty(len(rows.keys) + HEADER * block.rows + 1, np.uint32)
+        listed = np.empty((3, np.count_nonzero(cells.firsts == ABSENT)), np.int64)
+        used, count = _to_words(cells, rows.keys, self._tiers, cursors, by_tier, words, listed)
+        extent = Extent(block.rows, used - HEADER * block.rows, longest)
+        misfits = values.indptr.searchsorted(levels.misfits(values), "right") - 1
+        return Encoded(words[:used], extent, misfits, *listed[:, :count])
 
     def finish(self, encoded: Encoded) -> np.ndarray:
-        keys = encoded.keys
-        numbers = self._numbers.get(keys)
-        if len(new := np.flatnonzero(numbers == ABSENT)):
-            firsts = new[np.sort(np.unique(keys[new], return_index=True)[1])]
-            self._number(keys[firsts], encoded.flagged[firsts])
-            numbers[new] = self._numbers.get(keys[new])
-        _complete(encoded.words, encoded.places.copy(), numbers, self._cells[:], self._counts[:])
+        known = self._numbers.size
+        numbers = self._numbers.number(encoded.keys)
+        if self._numbers.size > known:
+            new = np.flatnonzero(numbers >= known)
+            entries = np.empty(self._numbers.size - known, int)  # one of each new key
+            entries[numbers[new] - known] = new
+            self._add(encoded.keys[entries], encoded.levels[entries] == FLAG)
+        _complete(encoded.words, encoded.places, numbers, self._cells[:], self._counts[:])
         return encoded.words
 
     @property
@@ -87,11 +84,10 @@ class Encoder:
         counts = self._counts[:][self._numbers.get(np.append(curves, flags))]
         return Ids(curves, flags, counts.astype(np.float32), self._pipeline.ids.width)
 
-    def _number(self, keys: np.ndarray, flagged: np.ndarray) -> None:
+    def _add(self, keys: np.ndarray, flagged: np.ndarray) -> None:
         curves, flags = self.sizes
         of_curves = (curves + np.cumsum(~flagged) - 1) * self._pipeline.ids.width
         of_flags = FIRST_FLAG - (flags + np.cumsum(flagged) - 1)
-        self._numbers.add(keys, len(self._cells) + np.arange(len(keys)))
         self._cells.append(np.where(flagged, of_flags, of_curves).astype(np.uint32))
         self._counts.append(np.zeros(len(keys), np.uint32))
         self._curves.append(keys[~flagged])
@@ -107,6 +103,7 @@ def renumber(words: np.ndarray, cells: np.ndarray, own: Ids) -> None:
 @compiled
 def _to_words(
     cells: Cells,
+    keys: np.ndarray,
     tiers: np.ndarray,
     cursors: np.ndarray,
     by_tier: np.ndarray,
@@ -115,47 +112,79 @@ def _to_words(
 ) -> tuple[int, int]:
     """Write each row's known curves, then its new ones, then its flags.
 
-    Lists each new feature's entry and word. Returns how many words and new entries there are.
+    Lists each new feature's place, key and level. Returns the counts of words and of those.
     """
-    indptr, firsts, levels = cells.indptr, cells.firsts, cells.levels
     at = count = u64(0)
-    for i in range(len(indptr) - 1):
-        start = u64(indptr[i])
-        stop = u64(indptr[i + 1])
+    for i in range(len(cells.indptr) - 1):
+        start = cells.indptr[i]
+        firsts = cells.firsts[start : cells.indptr[i + 1]]
+        levels = cells.levels[start : cells.indptr[i + 1]]
         end = at + u64(HEADER)
-        if stop - start <= u64(by_tier.shape[1]):
-            for tier in range(len(cursors)):
-                cursors[tier] = 0
-            for j in range(start, stop):
-                if (firsts[j] != ABSENT) & (levels[j] >= 0):
-                    own = tiers[np.uint32(firsts[j]) >> u64(cells.shift)]
-                    by_tier[own, cursors[own]] = firsts[j] + levels[j]
-                    cursors[own] += u64(1)
-            for tier in range(len(cursors)):
-                sorted_cells = by_tier[tier, : cursors[tier]]
-                out = words[end : end + cursors[tier]]
-                for k in range(len(sorted_cells)):
-                    out[k] = sorted_cells[k]
-                end += cursors[tier]
+        if len(by_tier) > 1:
+            end += _sorted(firsts, levels, cells.shift, tiers, cursors, by_tier, words[end:])
         else:
-            for j in range(start, stop):
-                words[end] = firsts[j] + levels[j]
-                end += u64((firsts[j] != ABSENT) & (levels[j] >= 0))
+            end += _unsorted(firsts, levels, cursors, by_tier[0], words[end:])
+        others = by_tier[-1, : cursors[-1]]
         for flags in (False, True):
-            if end - at - u64(HEADER) == stop - start:
-                break
-            for j in range(start, stop):
-                if (levels[j] == FLAG) if flags else (firsts[j] == ABSENT) & (levels[j] > DROPPED):
-                    words[end] = firsts[j]
-                    if firsts[j] == ABSENT:
-                        words[end] = max(levels[j], 0)
-                        listed[count, 0] = j
-                        listed[count, 1] = end
-                        count += u64(1)
-                    end += u64(1)
+            for j in others:
+                if levels[j] == DROPPED or (levels[j] == FLAG) != flags:
+                    continue
+                words[end] = firsts[j]
+                if firsts[j] == ABSENT:
+                    words[end] = max(levels[j], 0)
+                    listed[0, count] = end
+                    listed[1, count] = keys[u64(start + j)]
+                    listed[2, count] = levels[j]
+                    count += u64(1)
+                end += u64(1)
         words[at] = end - at - u64(HEADER)
         at = end
     return int(at), int(count)
+
+
+@inlined
+def _unsorted(
+    firsts: np.ndarray, levels: np.ndarray, cursors: np.ndarray, others: np.ndarray, out: np.ndarray
+) -> int:
+    """Write the cells of known curves, list the other entries, and return how many cells."""
+    count = rest = u64(0)
+    for j in range(len(firsts)):
+        known = u64((firsts[j] != ABSENT) & (levels[j] >= 0))
+        out[count] = firsts[j] + levels[j]
+        others[rest] = j
+        count += known
+        rest += u64(1) - known
+    cursors[0] = rest
+    return count
+
+
+@inlined
+def _sorted(
+    firsts: np.ndarray,
+    levels: np.ndarray,
+    shift: int,
+    tiers: np.ndarray,
+    cursors: np.ndarray,
+    by_tier: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """As `_unsorted`, tier by tier. The other entries are the last tier."""
+    for tier in range(len(cursors)):
+        cursors[tier] = 0
+    last = u64(len(tiers) - 1)
+    for j in range(len(firsts)):
+        first = firsts[j] | levels[j] >> 31  # ABSENT, unless it has a level
+        tier = tiers[min(u64(np.uint32(first)) >> u64(shift), last)]
+        by_tier[tier, cursors[tier]] = j if first == ABSENT else first + levels[j]
+        cursors[tier] += u64(1)
+    count = u64(0)
+    for tier in range(_OTHERS):
+        cells = by_tier[tier, : cursors[tier]]
+        part = out[count : count + cursors[tier]]
+        for k in range(len(cells)):
+            part[k] = cells[k]
+        count += cursors[tier]
+    return count
 
 
 @compiled

@@ -46,7 +46,7 @@ def plan_encoding(sample: Sample, facts: Facts, features: int | None = None) -> 
     options = facts.options
     steps, block = fit_steps(sample.values(), facts, None)
     rows = max(block.rows, 1)
-    values, counts = np.unique(block.data[~are_flags(block.indices)], return_counts=True)
+    values, counts = np.unique(_numbers(block), return_counts=True)
     values, counts = values[values != 0], counts[values != 0]
     by_rank = bool(len(values)) and (
         scales_differ(block) if options.may_match else options.match_features == "yes"
@@ -110,6 +110,11 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     return Encoding(pipeline, matrix, flag, model.level_shares, typical, facts.options, expected)
 
 
+def _numbers(block: Block) -> np.ndarray:
+    """The values that are no flags."""
+    return block.data[~are_flags(block.indices)] if block.indices.itemsize > 4 else block.data
+
+
 def _features_expected(sample: Block, rows: float) -> int:
     """By Heaps' law, whose exponent is the share of the features that only one row has."""
     counts = np.unique(sample.indices, return_counts=True)[1]
@@ -120,8 +125,9 @@ def _features_expected(sample: Block, rows: float) -> int:
 
 def _tally(rows: Levelled, levels: int) -> tuple[np.ndarray, int]:
     """The cells at each level, and the flags."""
-    counts = np.bincount(rows.levels - FLAG, minlength=levels - FLAG)
-    return counts[-FLAG:], int(counts[0])
+    counts = np.zeros(levels - FLAG, np.int64)
+    np.add.at(counts, rows.levels, 1)  # DROPPED and FLAG count from the end
+    return counts[:levels], int(counts[FLAG])
 
 
 def _expected(rows: Levelled, sample: Sample) -> Extent:

@@ -15,6 +15,7 @@ from streamhik.runtime.threads import Threads
 
 ROW_COST = 16  # in non-zeros
 _RUNS = 128
+_PLENTY = 1 << 21  # non-zeros; beyond these, the runs of larger data get half of what is allowed
 _CLEARLY = 4  # times the sample, from which data need not be read to see that it is larger
 
 
@@ -58,12 +59,13 @@ def draw_sample(
     size = source.size
     assert size is not None
     with progress.stage("sample"):
-        if not (pilot := _run(source, most // 16, admit, 0)):
+        if not (pilot := _run(source, most // 64, admit, 0)):
             return Sample([], [], 0, is_whole=True)
         row_cost = float(costs_of(pilot.block).mean())
         cost = row_cost * pilot.density * size
         if cost < _CLEARLY * most and (whole := _whole(source, most, admit)):
             return whole
+        most = max(most // 2, min(most, _PLENTY))
         count = int(np.clip(most / row_cost / 2, 2, _RUNS))
         leeway = size / count * max(1 - most / cost, 0)
         shifts = np.r_[0, np.random.default_rng(seed).random(count - 2), 1] * leeway
@@ -103,7 +105,7 @@ def _whole(source: Source, most: int, admit: Callable[[int], None]) -> Sample | 
 def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -> _Run | None:
     """The rows from `start` that reach the quota."""
     parts, cost, size = [], 0, 0
-    with closing(_blocks(source, start, quota // 2, admit)) as blocks:
+    with closing(_blocks(source, start, quota, admit)) as blocks:
         for block, read in blocks:
             parts.append(block)
             cost += int(costs_of(block).sum())
@@ -112,7 +114,7 @@ def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -
                 break
     if not cost:
         return None
-    run = Block.joined(parts)
+    run = parts[0] if len(parts) == 1 else Block.joined(parts)
     rows = min(int(np.cumsum(costs_of(run)).searchsorted(quota)) + 1, run.rows)
     return _Run(Block.joined([run.between(0, rows)]), start, run.rows / size)
 

@@ -16,11 +16,14 @@ def text_buffer(size: int) -> np.ndarray:
     return text
 
 
-def parse(text: np.ndarray, dialect: Dialect) -> tuple[Block, int]:
-    """The rows in a `text_buffer`, and one more than the largest id written. Raises `BadLine`."""
+def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -> tuple[Block, int]:
+    """The rows in a `text_buffer`, and one more than the largest id written. Raises `BadLine`.
+
+    `marks` is what `count_marks` gives for the buffer, if that is known.
+    """
     labelled, multilabel = dialect.labels is not None, dialect.multilabel
     words = dialect.labels == "strings"
-    colons, commas, feeds, returns = scanner.count_marks(text)
+    colons, commas, feeds, returns = scanner.count_marks(text) if marks is None else marks
     lines = feeds + returns
     indptr = np.zeros(lines + 1, np.int64)
     ids, values = np.empty(colons, np.int32), np.empty(colons, np.float32)

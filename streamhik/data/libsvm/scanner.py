@@ -144,6 +144,8 @@ def _number(text: np.ndarray, at: U) -> tuple[float, U, int]:
 def _plain_number(text: np.ndarray, at: Any) -> tuple[float, Any]:
     """Up to 8 digits, or a digit, a point and up to 14 more: its exact value, and where it ends."""
     whole = U(text[at] - _ZERO)
+    if (text[at + _1] == _SPACE) & (whole < _10):  # as most counts are
+        return float(np.int64(whole)), at + _1
     if text[at + _1] != _DOT or whole >= _10:
         whole, count = _eight_digits(_word(text, at))
         return float(np.int64(whole)), at + count

@@ -17,11 +17,12 @@ from streamhik.data.libsvm.dialect import Counts, Dialect, counts_in
 from streamhik.data.libsvm.parser import parse, text_buffer
 from streamhik.data.libsvm.scanner import count_marks
 from streamhik.files.inputs import InputFile
-from streamhik.files.paths import is_stream
+from streamhik.files.paths import is_stream, is_url
 from streamhik.runtime.errors import StreamhikError
 
 MAX_LINE_BYTES = 256 << 20
 _PEEK_BYTES = 1 << 16
+_CACHED_BYTES = 1 << 19  # that are still in the processor's cache once they are read
 _MAX_BYTES_PER_PAIR = 24
 _REFILL_SECONDS = 0.005  # for a writer that is only filling the pipe again
 
@@ -89,11 +90,16 @@ class TextSource:
 
     def _read_range(self, file: InputFile, start: int, stop: int) -> Block:
         text = text_buffer(stop - start)
+        marks = np.array(count_marks(text[stop - start :]))
+        step = len(text) if is_url(file.url) else _CACHED_BYTES
         with file.open() as opened:
             opened.seek(start)
-            if opened.readinto(text.data[: stop - start]) != stop - start:
-                raise StreamhikError(f"{file.name} became shorter while it was being read")
-        return self._parse(text, file, start)
+            for at in range(0, stop - start, step):
+                piece = text[at : min(at + step, stop - start)]
+                if opened.readinto(piece.data) != len(piece):
+                    raise StreamhikError(f"{file.name} became shorter while it was being read")
+                marks += count_marks(piece)
+        return self._parse(text, file, start, marks)
 
     def _stream(self, file: InputFile, nnz: int, header: int = 0) -> Iterator[Reader]:
         """Decompress here, in order, and leave the parsing to the readers."""
@@ -141,10 +147,16 @@ class TextSource:
         waiting = select.select([raw], [], [], patience)[0]
         return 0 if waiting else max(lines.rfind(b"\n"), lines.rfind(b"\r")) + 1
 
-    def _parse(self, text: np.ndarray, file: InputFile, before: LineEnds | int) -> Block:
+    def _parse(
+        self,
+        text: np.ndarray,
+        file: InputFile,
+        before: LineEnds | int,
+        marks: np.ndarray | None = None,
+    ) -> Block:
         """`before` is the line ends that precede `text`, or the offset to count them up to."""
         try:
-            block, width = parse(text, self._dialect)
+            block, width = parse(text, self._dialect, marks)
         except BadLine as bad:
             ends = _line_ends_before(file, before) if isinstance(before, int) else before
             raise _error(file, _add_line_ends(ends, text[: bad.offset]), bad.cause) from None
@@ -192,7 +204,8 @@ def _ranges(file: InputFile, nnz: int) -> Iterator[tuple[int, int, int]]:
 
 def _step(sample: bytes | bytearray, nnz: int) -> int:
     """How many bytes of text like `sample` hold `nnz` pairs and rows."""
-    items = sample.count(b":") + sample.count(b"\n")
+    colons, _, feeds, _ = count_marks(np.frombuffer(bytearray(sample), np.uint8))
+    items = colons + feeds
     return max(1, int(nnz * min(len(sample) / max(items, 1), _MAX_BYTES_PER_PAIR)))
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamhik.data.blocks import BLOCK_NNZ
-from streamhik.features.cells import ROW_BYTES, Extent
+from streamhik.features.cells import LONG_ROW, ROW_BYTES, Extent
 from streamhik.features.dictionary import Dictionary
 from streamhik.options import Options
 from streamhik.runtime.budget import MB, Budget
@@ -51,14 +51,16 @@ class Paging:
 def paging(budget: Budget, expected: Extent) -> Paging:
     spare = budget.spare
     run_bytes = min(_LARGEST_RUN, spare // 8)
+    if expected.nbytes < spare // 2 and expected.nnz >= LONG_ROW * expected.rows:
+        run_bytes = min(run_bytes, _CACHED_BLOCK)  # such rows are swept all together
     run_rows = min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS)
-    held = spare - spare // 4 - run_bytes - _RUN_ROW_BYTES * run_rows - spare // LABEL_PART
+    held = spare - spare // 3 - run_bytes - _RUN_ROW_BYTES * run_rows - spare // LABEL_PART
     return Paging(expected, _page_bytes(spare, expected), run_bytes, run_rows, held)
 
 
 def _page_bytes(spare: int, extent: Extent) -> int:
     """Small, so that a block mixes many; but their directory must fit."""
-    block = min(spare // 40, _CACHED_BLOCK, extent.nbytes // _LEAST_BLOCKS)
+    block = min(spare // 20, _CACHED_BLOCK, extent.nbytes // _LEAST_BLOCKS)
     for_directory = 8 * _PAGE_BYTES * (extent.nbytes + STATE_BYTES * extent.rows) // spare
     return max(block // _PAGES_A_BLOCK, min(for_directory, block // 16), 1)
 
@@ -75,9 +77,9 @@ def table_bytes(solver: str, entries: int, accelerated: bool = False) -> int:
 
 def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
     """The threads that read, and the non-zeros of a block. Each thread has a block in flight."""
-    nnz = budget.spare // 4 // _READ_BYTES
+    nnz = budget.spare // 3 // _READ_BYTES
     count = max(min(threads.count, nnz // _LEAST_READ - 2), 1)
-    return Threads(count), min(nnz // (count + 2), BLOCK_NNZ)
+    return Threads(count), min(nnz // (count + 1), BLOCK_NNZ)
 
 
 def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, purpose: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.data.spool import Spool
+from streamhik.features.cells import LONG_ROW
 from streamhik.features.encoder import Encoded, Encoder, renumber
 from streamhik.features.usage import Usage
 from streamhik.files.scratch import Array, Shelf
@@ -43,8 +44,6 @@ from streamhik.training.plan import Plan
 from streamhik.training.sample import Sample, draw_sample
 
 R = TypeVar("R")
-
-_LONG_ROW = 256  # sorting the cells of shorter rows costs more than it saves
 
 
 class Work(NamedTuple):
@@ -89,7 +88,7 @@ class Shard:
     def encode(self, encoding: Encoding, paged: bool) -> Census:
         """The one read. Rows that are not `paged` wait to be dealt among the shards."""
         expected, options = encoding.expected, self._options
-        encoder = Encoder(encoding.pipeline, sort=expected.nnz >= _LONG_ROW * expected.rows)
+        encoder = Encoder(encoding.pipeline, sort=expected.nnz >= LONG_ROW * expected.rows)
         census = Census(self.source.name, options.regression)
         self._labels: list[list[Array]] = []
         self._waiting: list[tuple[Array, int]] = []
@@ -194,14 +193,14 @@ class Shard:
         else:
             labels = Labels.of(block.labels, block.label_indptr)
         encoded = encoder(block)
-        examples = ()
+        examples: tuple[Block, ...] = ()
         if len(encoded.misfits):
             examples = (Block(*block[:3]).where(np.isin(np.arange(block.rows), encoded.misfits)),)
         census = replace(
             Census.of(self.source.name, regression, block, labels),
             extent=encoded.extent,
             unlabelled=given.rows - block.rows,
-            misfits=len(encoded.misfits),
+            misfits=sum(each.rows for each in examples),
             examples=examples,
         )
         codes = labels.codes.astype(
