@@ -261,12 +261,12 @@ def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_p
 
 @pytest.mark.usefixtures("large")
 def test_a_file_that_changes_before_a_worker_reads_it_again_is_refused(dask_cluster, tmp_path):
-    data, surveys = write_parts(tmp_path, classes=3), []
+    data, reads = write_parts(tmp_path, classes=3), []
 
     def edit():
-        if surveys:
+        if reads:
             data[0].write_text(data[0].read_text().replace(":1 ", ":2 ", 1))
-        surveys.append(1)
+        reads.append(1)
 
     with (
         Client(dask_cluster.address),

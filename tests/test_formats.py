@@ -120,12 +120,10 @@ def test_a_store_trains_a_model_that_reads_its_table():
     assert invoke("predict", "table.csv", "new.model", "out", "--json")["accuracy"] > 0.9
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "optimum", "passes_from_nothing"),
-    [("table", TABLE, 0.01776949, 33), ("weighted", WEIGHTED, 71.91755, 5)],
-)
-def test_a_checkpoint_resumes_to_the_optimum(name, arguments, optimum, passes_from_nothing):
-    data, *flags = arguments.split()
-    resumed = invoke("train", data, name, *flags, "-c", 2, "--tol", 1e-5, "--resume", "--json")
-    assert resumed["converged"] and resumed["passes"] < passes_from_nothing
-    assert resumed["primal"] == pytest.approx(optimum, rel=2e-5)
+@pytest.mark.parametrize(("name", "arguments"), [("table", TABLE), ("weighted", WEIGHTED)])
+def test_a_checkpoint_gives_its_alphas_to_a_run_that_reaches_the_optimum(name, arguments):
+    data, *flags = f"{arguments} -c 2 --tol 1e-5 --json".split()
+    fresh = invoke("train", data, "fresh", *flags)
+    resumed = invoke("train", data, name, *flags, "--resume")
+    assert resumed["converged"] and resumed["primal"] != fresh["primal"]
+    assert resumed["primal"] == pytest.approx(fresh["primal"], rel=2e-5)

@@ -57,6 +57,8 @@ def test_the_flag_sets_how_many_threads_parse(tmp_path, monkeypatch, line, count
     parse, together, most = text.parse, threading.Barrier(count), set()
 
     def watched(*arguments):
+        if threading.current_thread() is threading.main_thread() and count > 1:  # the sample
+            return parse(*arguments)
         together.wait(timeout=60)  # fewer threads would never get past this
         most.add(threading.current_thread().name.rpartition("_")[2])  # its number in its pool
         return parse(*arguments)

@@ -20,7 +20,7 @@ from tools.harness import Run, run
 class Stages(NamedTuple):
     """Seconds. `solve` is all that follows encoding: the `passes`, and sweeps near the margin."""
 
-    survey: float
+    sample: float  # with the plan, and any spooling
     encode: float
     solve: float
     passes: list[float]
@@ -56,6 +56,7 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
         yield progress.Bar()
         spans[name] = start, time.perf_counter()
 
+    began = time.perf_counter()
     with progress.shown_by(timed):
         model = train(as_source(data), Options(scratch=folder, **options), choose_executor(), Fit())
     solve = time.perf_counter() - spans["encode"][1]
@@ -66,7 +67,9 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
         name: getattr(model.certificate, name) for name in ("passes", "primal", "dual", "gap")
     }
     shape, read = model.tables[0].shape, psutil.Process().io_counters().read_bytes
-    return Stages(took["survey"], took["encode"], solve, passes, certificate, shape, read)
+    return Stages(
+        spans["encode"][0] - began, took["encode"], solve, passes, certificate, shape, read
+    )
 
 
 def _evict(*folders: Path) -> None:

@@ -98,7 +98,7 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     old = model.pipeline
     steps, block = fit_steps(sample.values(), facts, old)
     rows = max(block.rows, 1)
-    levels = old.own.extended(block, old.ids.keys) if old.own else old.levels.covering_all()
+    levels = old.levels.extended(block, old.ids.keys)
     levelled = levels(block)
     matrix = _kernel_on(levels, facts.options)[0] if model.matrix is None else model.matrix
     flag = model.flag or float(model.level_shares @ np.diag(matrix))

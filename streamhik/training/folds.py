@@ -186,6 +186,8 @@ def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
             [rows.held_out[first + part.start : first + part.stop] for first in firsts], axis=1
         )
         labels, held = notes.labels(part), notes.folds[part] == fold
+        if notes.weights is not None:  # a row of weight zero is as if it were absent
+            held &= notes.weights[part] > 0
         if not held.any():
             continue
         if rule.regression:  # where a margin is the error

@@ -61,7 +61,7 @@ def holds_scratch(process, folder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
-    ("signum", "after"), [(signal.SIGINT, "encode:"), (signal.SIGTERM, "survey:")]
+    ("signum", "after"), [(signal.SIGINT, "encode:"), (signal.SIGTERM, "sample:")]
 )
 def test_a_signal_cleans_up(run, model, large, tmp_path, signum, after):
     (scratch := tmp_path / "scratch").mkdir()

@@ -11,6 +11,7 @@ from sklearn.metrics import ndcg_score, top_k_accuracy_score
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
+from streamhik.features.ids import Cells
 from streamhik.models import tables
 from streamhik.models.model_file import read_model
 from tests.commands import histograms, running, write_text
@@ -30,9 +31,7 @@ def test_sparse_tables_lose_nothing(limit, monkeypatch):
     kept = writer.close()
     np.testing.assert_array_equal(list(kept), dense)
     rows, levels = rng.integers([[50], [8]], size=(2, 60), dtype=np.int32)
-    found = np.zeros((6, 9))
-    for band in kept.bands():
-        band.add_scores(np.arange(0, 61, 10), rows, levels, found)
+    found = kept.scores(Cells(np.arange(0, 61, 10), 8 * rows, levels, 0, 3), 0.0)
     np.testing.assert_allclose(found.T, dense[:, rows, levels].reshape(9, 6, 10).sum(2), atol=1e-5)
 
 

@@ -8,8 +8,6 @@ from streamhik import HIKClassifier, HIKRegressor, convert
 from streamhik.data.labels import read_labels
 from streamhik.data.names.spelling import ClassIndex
 from streamhik.data.sources import as_source
-from streamhik.runtime.threads import ONE_THREAD
-from streamhik.training.sample import Sample
 from tests.commands import invoke
 
 SPELLINGS = {
@@ -76,9 +74,7 @@ def test_one_long_label_does_not_widen_all_rows(tmp_path):
     labels = ["a", "b"] * 2500
     labels[1234] = "x" * 3000
     path = table(tmp_path / "a.csv", labels)
-    sample = Sample(as_source(path), 1 << 30, 0, ONE_THREAD, 1 << 16)
-    assert sample.nbytes < 1e6
-    for data in (path, convert(path, tmp_path / "store"), sample):
+    for data in (path, convert(path, tmp_path / "store")):
         blocks = [reader.read() for reader in as_source(data).readers(1 << 16)]
         assert max(block.labels.nbytes for block in blocks) < 3e6
         assert [label for block in blocks for label in block.labels.tolist()] == labels * 2

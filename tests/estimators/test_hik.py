@@ -93,9 +93,9 @@ def test_a_callable_kernel_is_not_needed_to_load(tmp_path):
 
 def test_warm_start_saves_passes():
     X, y = histograms(noise=0.3)
-    warm = HIKClassifier(C=0.1, tol=1e-4, warm_start=True).fit(X, y)
+    warm = HIKClassifier(C=0.1, tol=1e-6, warm_start=True).fit(X, y)
     warm.set_params(C=0.101).fit(X, y)
-    cold = HIKClassifier(C=0.101, tol=1e-4).fit(X, y)
+    cold = HIKClassifier(C=0.101, tol=1e-6).fit(X, y)
     assert warm.n_iter_ < cold.n_iter_
     assert warm.primal_ == pytest.approx(cold.primal_, rel=2e-4)
 

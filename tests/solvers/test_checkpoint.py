@@ -10,9 +10,9 @@ from streamhik.options import TABLE
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers import checkpoint
 from streamhik.training.fit import Fit
+from tests import reference
 from tests.commands import invoke
 from tests.reference import counts
-from tests.svm import reference
 
 RELEASED = Path(__file__).parent.parent / "fixtures/checkpoint-1"
 

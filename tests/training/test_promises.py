@@ -35,7 +35,7 @@ OPTIONS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "second_read"), [("a.svm", "survey"), ("a.csv", "scale")])
+@pytest.mark.parametrize(("name", "second_read"), [("a.svm", "encode"), ("a.csv", "read")])
 def test_a_file_that_changes_between_its_reads_is_refused(tmp_path, name, second_read):
     path = tmp_path / name
     text = "word,x,label\nu,1,0\nv,2,1\n" if "csv" in name else "0 1:1\n1 1:2\n"

@@ -14,7 +14,7 @@ def stratified_folds(labels, folds, seed):
     rows = Annotations(labels.classes, labels.rows, np.inf, None)
     rows.codes, rows.indptr = labels.codes, labels.indptr
     rows.deal_folds(folds, seed, np.zeros(len(labels.classes) + 1, int))
-    return rows.folds
+    return rows.folds[:]
 
 
 def test_folds_are_stratified_and_seeded():

@@ -56,10 +56,8 @@ def main(session: Session) -> None:
         "copy the text out of the page cache, unparsed": read,
     }
     stages = [
-        ("survey, which parses the text", [fit.survey for fit in from_text], "copy the text", read),
-        ("encode, from the parsed rows", [f.encode for f in from_text], "read cells", memory),
-        ("survey, from the store", [fit.survey for fit in from_store], "decompress", decode),
-        ("encode, from the store's rows", [f.encode for f in from_store], "read cells", memory),
+        ("encode, which parses the text", [f.encode for f in from_text], "copy the text", read),
+        ("encode, from the store", [f.encode for f in from_store], "decompress", decode),
         ("first pass, which updates T most", [f.passes[0] for f in from_store], "gather", gather),
         ("mean pass", [f.solve / f.certificate["passes"] for f in from_store], "gather", gather),
         ("last pass, which only scores", [f.passes[-1] for f in from_store], "gather", gather),

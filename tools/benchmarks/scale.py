@@ -30,7 +30,7 @@ from tools.session import (
     work_folder,
 )
 
-HEADER = ["Synthetic set", "Seconds", "Survey", "Encode", "Solve", "Passes", "Gap"]
+HEADER = ["Synthetic set", "Seconds", "Sample", "Encode", "Solve", "Passes", "Gap"]
 HEADER += ["ns a non-zero a pass", "GB read from disk", "Peak MB", "Accuracy, %", "Runs"]
 
 _OUTCOME = ["Seconds", "Passes", "Gap", "Peak MB"]

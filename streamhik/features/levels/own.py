@@ -125,7 +125,7 @@ class OwnLevels(WithLookup):
         adds = self.levels[zeros] != DROPPED
         zero_of = np.where(adds, np.cumsum(adds) - 1, adds.sum())
         arrays = self.offsets, self.edges, self.keys, self.levels, zeros[adds], zero_of
-        search = _Search(*(np.require(array, requirements="CW") for array in arrays))
+        search = _Search(*(np.require(array, requirements=["C", "W"]) for array in arrays))
         return Dictionary.of(self.features, np.arange(count)), search
 
 

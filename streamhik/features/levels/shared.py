@@ -46,7 +46,8 @@ class SharedLevels(WithLookup):
         outside = (block.data < self.low) | (block.data > self.high)
         return np.flatnonzero(outside & ~are_flags(block.indices))
 
-    def covering_all(self) -> "SharedLevels":
+    def extended(self, sample: Block, settled: np.ndarray) -> "SharedLevels":
+        """For an update, whose values take the levels that there are."""
         return replace(self, low=-np.inf, high=np.inf)
 
     def assign(self, values: np.ndarray) -> np.ndarray:

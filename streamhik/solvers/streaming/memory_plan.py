@@ -1,5 +1,6 @@
 """How a budget is shared out among reading, the rows and the problems."""
 
+import math
 from dataclasses import dataclass
 
 from streamhik.data.blocks import BLOCK_NNZ
@@ -90,6 +91,11 @@ def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, pur
     least = max(reading, (fixed + per_problem + 4 * block) * 16 // 15 + 1)
     if least > budget.spare:
         raise budget.too_small(least, purpose)
+
+
+def paging_bytes(size: int) -> int:
+    """Enough for the blocks of `size` bytes of rows on disk, and the directory of their pages."""
+    return 2 * math.isqrt(2 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)
 
 
 def allot(

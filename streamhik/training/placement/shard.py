@@ -81,9 +81,8 @@ class Shard:
         return usage
 
     def sample(self, most: int) -> Sample:
-        admit = partial(self._require_room, 0)
         threads = reading(self._budget, self._threads)[0]
-        return draw_sample(self.source, most, self._options.seed, threads, admit)
+        return draw_sample(self.source, most, self._options.seed, threads, self._admit)
 
     def encode(self, encoding: Encoding, paged: bool) -> Census:
         """The one read. Rows that are not `paged` wait to be dealt among the shards."""
@@ -212,9 +211,10 @@ class Shard:
     def _map(self, function: Callable[[Block], R], stage: str) -> Iterator[R]:
         readers, nnz = reading(self._budget, self._threads)
         keep_freed_memory(self._budget.spare // 8 // readers.count)
-        return map_blocks(
-            function, self.source, readers, stage, nnz, partial(self._require_room, 0)
-        )
+        return map_blocks(function, self.source, readers, stage, nnz, self._admit)
+
+    def _admit(self, longest: int) -> None:
+        self._require_room(0, longest)
 
     def _require_room(self, features: int, longest: int) -> int:
         """For so many features, and a row of this length. Returns the bytes that they take now."""

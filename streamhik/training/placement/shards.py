@@ -203,10 +203,8 @@ class Shards:
             with self._stage("solve", len(work.keys)) as bar:
                 for turn in _evenly(units, min(rounds, -(-len(units) // members))):
                     keys = [[key for unit in own for key in unit] for own in _evenly(turn, members)]
-                    given = [work._replace(keys=own, checkpoint=None) for own in keys]
-                    for results in self._workers.each(
-                        _solve_all, lambda n, given=given: (given[n],)
-                    ):  # type: ignore[misc]
+                    given = [(work._replace(keys=own, checkpoint=None),) for own in keys]
+                    for results in self._workers.each(_solve_all, given.__getitem__):
                         yield from results
                     bar.advance(sum(map(len, keys)))
 
