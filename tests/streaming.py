@@ -24,7 +24,6 @@ def stream(monkeypatch):
         if tall:
             monkeypatch.setattr(plan, "_FEW_ROWS", 0)
             monkeypatch.setattr(plan, "_TALL", 0)
-            monkeypatch.setattr(share, "LABEL_PART", 10**15)
 
     return stream
 

@@ -1,4 +1,4 @@
-"""The memory that the user names, and what is spare of it.
+"""The memory that the user names, and what is spare of it, and the named shares of that.
 
 Every share is computed from sizes, never measured, so the same budget gives the same model.
 """
@@ -19,6 +19,40 @@ class TooSmall(StreamhikError):
     """A budget is."""
 
 
+class Limits:
+    """Every share of the spare bytes. They are not all in use at once."""
+
+    def __init__(self, spare: int) -> None:
+        # While rows are read
+        self.sample_nnz = spare // 100  # a non-zero takes 100 bytes while the plan is made
+        self.tuning_nnz = spare // 64
+        self.reading = spare // 3  # the blocks in flight
+        self.freed = spare // 8  # that the allocator keeps for the next blocks
+        self.spool = spare // 6  # rows that are spooled, or wait to be dealt
+        self.run = spare // 8  # rows that are shuffled together
+        self.run_order = spare // 12  # their places and costs
+        self.labels = spare // 128  # each of the labels, the weights and the folds
+        self.digest_rows = spare // 256  # whose labels are hashed at a time
+        self.sent_numbers = spare // 64  # words or weights that go to workers at a time
+
+        # While problems are solved
+        self.resident = spare // 2  # rows that are expected to stay in memory
+        self.sweeping = spare // 8  # kept free beside such rows
+        self.block = spare // 20  # that pages are sized for
+        self.directory = spare // 8  # of the pages
+        self.finished = spare // 16  # tables or scores
+        self.overdraft = spare // 6  # since the reserves are seldom all in use
+        self.earlier_model = spare // 4  # the tables that an update goes on from
+
+        # While rows are scored
+        self.model = spare // 2  # its tables
+        self.scores = spare // 2
+
+        # While kernels are calibrated
+        self.pairs = spare // 2
+        self.views = spare // 2  # the rows that all tasks hold
+
+
 class Budget:
     def __init__(self, memory: int | str | None, reserved: int = 0) -> None:
         """It may leave nothing spare. Whoever knows the work refuses it, with a size that works."""
@@ -26,6 +60,14 @@ class Budget:
         self.named = memory is not None
         self._taken = RUNTIME + reserved
         self.spare = self.total - self._taken
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.spare)
+
+    def room_for(self, size: int) -> int:
+        """How many things of this size fit in what is spare, but at least one."""
+        return max(self.spare // size, 1)
 
     def require(self, spare: int = 0, purpose: str = "for Python, numba and a table") -> None:
         if self.spare < (spare := max(spare, _LEAST_SPARE)):

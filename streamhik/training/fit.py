@@ -17,7 +17,6 @@ from streamhik.solvers.passes import OUT_OF_RANGE
 from streamhik.solvers.problem import Problem
 from streamhik.solvers.reads import shared_sides
 from streamhik.solvers.solver import Alphas, Solver
-from streamhik.solvers.streaming.memory_plan import FINISHED_PART
 from streamhik.training.placement.shard import Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
@@ -47,7 +46,7 @@ class Fit:
     def begin(self, plan: Plan, shards: Shards) -> Work:
         self._plan, self._schema, saved = plan, shards.source.schema, None
         self._from_files = bool(shards.source.paths) or self._schema.width is None
-        self._tables = TablesWriter(shards.budget.spare // FINISHED_PART, plan.options.scratch)
+        self._tables = TablesWriter(shards.budget.limits.finished, plan.options.scratch)
         if self._folder:
             fingerprint = {"data": shards.fingerprint(), **plan.fingerprint(shards.options)}
             layout = Layout(plan.layout(), plan.encoding.as_format_2)

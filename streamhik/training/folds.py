@@ -19,7 +19,6 @@ from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import slices
 from streamhik.solvers.problem import MARGIN
 from streamhik.solvers.solver import Solver
-from streamhik.solvers.streaming.memory_plan import FINISHED_PART
 from streamhik.training.placement.shard import Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
@@ -94,7 +93,7 @@ class CrossValidation:
             Cs, np.full((len(Cs), self._folds), np.nan), metric, [True] * len(Cs)
         )
         solve, problems = (
-            partial(_solve, Cs, metric, shards.budget.spare // FINISHED_PART),
+            partial(_solve, Cs, metric, shards.budget.limits.finished),
             plan.targets.problems,
         )
         keys = range(self._only.start * problems, self._only.stop * problems)

@@ -28,7 +28,6 @@ from streamhik.solvers.row_set import Here, RowSet
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import DenseSpace
 from streamhik.solvers.streaming.memory_plan import (
-    LABEL_PART,
     STATE_BYTES,
     allot,
     paging,
@@ -97,7 +96,7 @@ class LinearTrainer:
                 with workers.reporting(bar):
                     found = workers.each(_Shard.encode, lambda _: (), "encode")
                 groups, runs = zip(*found, strict=True)
-                place = budget.spare // LABEL_PART, options.scratch
+                place = budget.limits.labels, options.scratch
                 bar.advance(count, count)
                 extent = Extent(count, count * self._columns, self._columns)
                 holder = Spread(workers, extent, targets.tables, min(groups), runs, place)

@@ -19,7 +19,6 @@ from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import ONE_THREAD, Threads
 from streamhik.solvers.labels.annotations import Weights, checked_weights, slices
 from streamhik.solvers.labels.classes import require_labels
-from streamhik.solvers.streaming.memory_plan import LABEL_PART
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
 from streamhik.training.placement.shard import Shard
@@ -65,9 +64,9 @@ def tune(
         budget.require()
         shard = Shard(source, options, budget, executor.local)
         shard.spool(numbered=weights is not None)
-        drawn = shard.sample(min(_SAMPLE_NNZ, budget.spare // 64))
+        drawn = shard.sample(min(_SAMPLE_NNZ, budget.limits.tuning_nnz))
     sample, own = Spool(source, drawn.runs), None
-    place = budget.spare // LABEL_PART, options.scratch
+    place = budget.limits.labels, options.scratch
     if (kept := checked_weights(weights, shard.source.size or 0, *place)) is not None:
         runs = zip(drawn.starts, drawn.runs, strict=True)
         own = np.concatenate([kept[start : start + run.rows] for start, run in runs])

@@ -47,7 +47,7 @@ class Allowance:
         budget.require(held + self._needed(least), f"for {rows:,} rows and {least:,} landmarks")
         self._budget = budget.less(held)
         spare = self._budget.spare
-        self.pairs = min(spare // 2 // _PAIR_BYTES, SAMPLED_PAIRS)
+        self.pairs = min(self._budget.limits.pairs // _PAIR_BYTES, SAMPLED_PAIRS)
         wanted = min(
             rows // _ROWS_A_LANDMARK,
             _FEATURE_VALUES // max(projections, 1) // rows,
@@ -66,7 +66,7 @@ class Allowance:
         return Threads(max(min(executor.count, rest // each - 1), 1))
 
     def views(self, executor: Executor) -> list[View]:
-        return within(self._views, self._budget.spare // 2, executor)
+        return within(self._views, self._budget.limits.views, executor)
 
     def task_bytes(self, embedding: Embedding) -> int:
         return self._task(len(embedding.landmarks[0].chosen))

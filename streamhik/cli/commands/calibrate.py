@@ -179,7 +179,7 @@ def calibrate(
                 f"the kernel in {gram} is indefinite: {model.negative_share:.2%} of its spectrum is"
                 " negative, on which SVM solvers may fail; --positive writes the positive part"
             )
-        opened = within(opened, Budget(options.memory).spare // 2, executor)
+        opened = within(opened, Budget(options.memory).limits.views, executor)
         writing.write_gram(
             model.gram(opened, opened, executor, positive), gram, overwrite, executor
         )

@@ -84,7 +84,9 @@ def train(
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
     check_writable(path, "model", overwrite=overwrite)
-    start = Start(read_model(earlier, Budget(flags["memory"]).spare // 4) if earlier else None)
+    start = Start(
+        read_model(earlier, Budget(flags["memory"]).limits.earlier_model) if earlier else None
+    )
     source, options, sample_weight = open_flags(data, earlier=start.model, **flags)
     folder = checkpoint_folder(path, options.scratch)
     executor, tuned = choose_executor(threads), dict[str, Any]()

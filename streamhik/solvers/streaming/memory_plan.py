@@ -7,12 +7,8 @@ from streamhik.data.blocks import BLOCK_NNZ
 from streamhik.features.cells import LONG_ROW, ROW_BYTES, Extent
 from streamhik.features.dictionary import Dictionary
 from streamhik.options import Options
-from streamhik.runtime.budget import MB, Budget
+from streamhik.runtime.budget import MB, Budget, Limits
 from streamhik.runtime.threads import Threads
-
-# What is spare is divided by these, for what may stay in memory: rows that are spooled or dealt,
-# finished tables or scores, and each of the labels, the weights and the folds.
-WAITING_PART, FINISHED_PART, LABEL_PART = 6, 16, 128
 
 STATE_BYTES = 16  # for each row and table
 
@@ -50,19 +46,19 @@ class Paging:
 
 
 def paging(budget: Budget, expected: Extent) -> Paging:
-    spare = budget.spare
-    run_bytes = min(_LARGEST_RUN, spare // 8)
-    if expected.nbytes < spare // 2 and expected.nnz >= LONG_ROW * expected.rows:
+    limits = budget.limits
+    run_bytes = min(_LARGEST_RUN, limits.run)
+    if expected.nbytes < limits.resident and expected.nnz >= LONG_ROW * expected.rows:
         run_bytes = min(run_bytes, _CACHED_BLOCK)  # such rows are swept all together
-    run_rows = min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS)
-    held = spare - spare // 3 - run_bytes - _RUN_ROW_BYTES * run_rows - spare // LABEL_PART
-    return Paging(expected, _page_bytes(spare, expected), run_bytes, run_rows, held)
+    run_rows = min(limits.run_order // _RUN_ROW_BYTES, _MOST_RUN_ROWS)
+    held = budget.spare - limits.reading - limits.labels - run_bytes - _RUN_ROW_BYTES * run_rows
+    return Paging(expected, _page_bytes(limits, expected), run_bytes, run_rows, held)
 
 
-def _page_bytes(spare: int, extent: Extent) -> int:
+def _page_bytes(limits: Limits, extent: Extent) -> int:
     """Small, so that a block mixes many; but their directory must fit."""
-    block = min(spare // 20, _CACHED_BLOCK, extent.nbytes // _LEAST_BLOCKS)
-    for_directory = 8 * _PAGE_BYTES * (extent.nbytes + STATE_BYTES * extent.rows) // spare
+    block = min(limits.block, _CACHED_BLOCK, extent.nbytes // _LEAST_BLOCKS)
+    for_directory = _PAGE_BYTES * (extent.nbytes + STATE_BYTES * extent.rows) // limits.directory
     return max(block // _PAGES_A_BLOCK, min(for_directory, block // 16), 1)
 
 
@@ -78,7 +74,7 @@ def table_bytes(solver: str, entries: int, accelerated: bool = False) -> int:
 
 def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
     """The threads that read, and the non-zeros of a block. Each thread has a block in flight."""
-    nnz = budget.spare // 3 // _READ_BYTES
+    nnz = budget.limits.reading // _READ_BYTES
     count = max(min(threads.count, nnz // _LEAST_READ - 2), 1)
     return Threads(count), min(nnz // (count + 1), BLOCK_NNZ)
 
@@ -111,18 +107,18 @@ def allot(
 
     `fixed` bytes are held beside them.
     """
-    spare = budget.spare
+    limits = budget.limits
     require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
-    free = spare - fixed - (spare // FINISHED_PART if problems > 1 else 0)
-    free -= min(4 * spare // LABEL_PART, 20 * extent.rows)
-    run_rows = max(min(spare // 12 // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
+    free = budget.spare - fixed - (limits.finished if problems > 1 else 0)
+    free -= min(4 * limits.labels, 20 * extent.rows)
+    run_rows = max(min(limits.run_order // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
     free -= _RUN_ROW_BYTES * run_rows
     accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * free
     each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
     state = state_bytes * extent.rows
     fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
-    if extent.nbytes + each + state + spare // 8 <= free:
-        group = min((free - spare // 8 - extent.nbytes) // (each + state), problems)
+    if extent.nbytes + each + state + limits.sweeping <= free:
+        group = min((free - limits.sweeping - extent.nbytes) // (each + state), problems)
         return MemoryPlan(group, True, True, accelerated, fine, ROW_BYTES)
 
     # Wide data needs a working set more than a large group, and that needs the states at hand.
@@ -135,8 +131,8 @@ def allot(
     )
     block = max(block, _LEAST_BLOCK, 8 * extent.longest)
     row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
-    free -= (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(spare, extent) * _PAGE_BYTES
-    if free < -spare // 6:  # the reserves above are seldom all in use
-        raise budget.too_small(spare - 2 * free, "for this data")
+    free -= (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(limits, extent) * _PAGE_BYTES
+    if free < -limits.overdraft:
+        raise budget.too_small(budget.spare - 2 * free, "for this data")
     working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
     return MemoryPlan(group, False, states_resident, accelerated, block, row_bytes, working)

@@ -26,9 +26,7 @@ from streamhik.solvers.reads import AveragedPass
 from streamhik.solvers.row_set import Here
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import (
-    LABEL_PART,
     STATE_BYTES,
-    WAITING_PART,
     allot,
     dictionary_bytes,
     paging,
@@ -69,7 +67,7 @@ class Shard:
     def spool(self, numbered: bool = False) -> None:
         """Keep the rows of a source that cannot seek, or with `numbered` not to a row's number."""
         if not self.source.seekable or (numbered and self.source.schema.width is None):
-            shelf = self._shelf(WAITING_PART)
+            shelf = self._shelf(self._budget.limits.spool)
             self.source = Spool.of(self.source, self._map(lambda block: block, "read"), shelf)
             self._spooled = shelf.held_bytes
 
@@ -93,7 +91,8 @@ class Shard:
         self._waiting: list[tuple[Array, int]] = []
         if paged:
             self._pages = Pages(paging(self._budget, expected), options.scratch, options.seed)
-        for_labels, for_words = self._shelf(LABEL_PART), self._shelf(WAITING_PART)
+        for_labels = self._shelf(self._budget.limits.labels)
+        for_words = self._shelf(self._budget.limits.spool)
         return_freed_memory()
         for encoded, found, labels in self._map(partial(self._encoded, encoder), "encode"):
             census += found
@@ -118,7 +117,7 @@ class Shard:
         known = seen.classes is None or seen.regression or np.isin(seen.classes, classes).all()
         if not (known and seen.agrees_with(expected)):
             raise StreamhikError(f"{seen.name} changed while it was being read")
-        place = self._budget.spare // LABEL_PART, self._options.scratch
+        place = self._budget.limits.labels, self._options.scratch
         self.annotations = Annotations(classes, seen.extent.rows, *place, seen.regression)
         batches = ([array[:] for array in batch] for batch in self._labels)
         self.annotations.label(batches, seen.labels, self.source.schema.multilabel)
@@ -141,7 +140,7 @@ class Shard:
 
         self._hands = deal(renumbered(), self.annotations, first, shards, size)
         if taking:
-            self._dealt = Dealt(shards, self._shelf(WAITING_PART))
+            self._dealt = Dealt(shards, self._shelf(self._budget.limits.spool))
 
     def deal(self) -> list[Hand]:
         return next(self._hands)
@@ -157,7 +156,7 @@ class Shard:
         plain, accelerated = (table_bytes(options.solver, entries, each) for each in (False, True))
         annotations = self.annotations
         if dealt:
-            held = self._budget.spare // WAITING_PART
+            held = self._budget.limits.spool
             layout = paging(self._budget, dealt.extent(plan.extent.longest))
             self._pages = Pages(layout, options.scratch, options.seed)
             for words in dealt.words():
@@ -210,7 +209,7 @@ class Shard:
 
     def _map(self, function: Callable[[Block], R], stage: str) -> Iterator[R]:
         readers, nnz = reading(self._budget, self._threads)
-        keep_freed_memory(self._budget.spare // 8 // readers.count)
+        keep_freed_memory(self._budget.limits.freed // readers.count)
         return map_blocks(function, self.source, readers, stage, nnz, self._admit)
 
     def _admit(self, longest: int) -> None:
@@ -223,5 +222,5 @@ class Shard:
         require_room(self._budget, fixed, least, longest, "for the start of this data")
         return fixed
 
-    def _shelf(self, part: int) -> Shelf:
-        return Shelf(self._budget.spare // part, self._options.scratch)
+    def _shelf(self, limit: int) -> Shelf:
+        return Shelf(limit, self._options.scratch)

@@ -33,7 +33,7 @@ from streamhik.solvers.labels.annotations import (
 from streamhik.solvers.labels.classes import require_classes
 from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.solver import Solver
-from streamhik.solvers.streaming.memory_plan import LABEL_PART, reading, table_bytes
+from streamhik.solvers.streaming.memory_plan import reading, table_bytes
 from streamhik.training.census import Census
 from streamhik.training.encoding import Encoding
 from streamhik.training.placement.shard import Shard, Work
@@ -48,7 +48,6 @@ R = TypeVar("R")
 SHARED_NNZ = 1 << 27
 RESULT_BYTES = 64 * MB  # a call holds its results until it ends
 SAMPLE_NNZ = 1 << 22
-_SAMPLE_BYTES = 100  # for each non-zero, while the plan is made
 _HAND_WORDS = 1 << 24  # that a shard deals at a time
 
 
@@ -87,7 +86,7 @@ class Shards:
             return Usage.merged(self._workers.each(Shard.usage, lambda _: ()))
 
     def sample(self) -> Sample:
-        most = min(SAMPLE_NNZ, self.budget.spare // _SAMPLE_BYTES)
+        most = min(SAMPLE_NNZ, self.budget.limits.sample_nnz)
         if self.source.seekable:  # here, so that a cluster gets the plan of one machine
             return Shard(self.source, self.options, self.budget, self._threads).sample(most)
         each = most // len(self._workers)
@@ -113,7 +112,7 @@ class Shards:
             classes = start.all_classes(classes, whole.name)
             unchecked |= len(classes) > 1
         self._classes = require_classes(classes, whole.extent.rows, unchecked, whole.name)
-        place = self.budget.spare // LABEL_PART, options.scratch
+        place = self.budget.limits.labels, options.scratch
         self._weights = checked_weights(sample_weight, whole.extent.rows + whole.unlabelled, *place)
         if whole.unlabelled and self._weights is not None:  # rare enough to cost another read
             threads, nnz = reading(self.budget, ONE_THREAD)
@@ -134,7 +133,7 @@ class Shards:
         """A digest of the rows, labels and weights."""
         data = hashlib.sha256(repr((self._whole.given, self._whole.digest)).encode())
         data.update(self._classes.tobytes())
-        step = self.budget.spare // 256  # rows at a time
+        step = self.budget.limits.digest_rows
         parts = [
             (n, rows)
             for n, each in enumerate(self._outlines)
@@ -182,8 +181,8 @@ class Shards:
         if isinstance(workers, WorkerGroup) and spread:
             groups, runs = zip(*found, strict=True)
             each = 2 * table_bytes(plan.options.solver, plan.targets.tables * plan.space.size, True)
-            group = min(*groups, max(self.budget.spare // each, 1))
-            place = self.budget.spare // LABEL_PART, plan.options.scratch
+            group = min(*groups, self.budget.room_for(each))
+            place = self.budget.limits.labels, plan.options.scratch
             self._spread = Spread(workers, plan.extent, plan.targets.tables, group, runs, place)
 
     def solve(self, plan: Plan, work: Work) -> Iterator[object]:
@@ -228,7 +227,7 @@ class Shards:
 
     def _deal(self, workers: WorkerGroup, takers: Sequence[int]) -> None:
         """Every shard deals its rows, hand by hand, straight to these shards' workers."""
-        everyone, size = range(len(workers)), min(self.budget.spare // 64, _HAND_WORDS)
+        everyone, size = range(len(workers)), min(self.budget.limits.sent_numbers, _HAND_WORDS)
         extents = [outline.extent for outline in self._outlines]
         firsts = list(accumulate((extent.rows for extent in extents), initial=0))
         workers.wait(
@@ -254,7 +253,7 @@ class Shards:
             start, stop = min(rows.start, sizes[n]), min(rows.stop, sizes[n])
             return start, weights[firsts[n] + start : firsts[n] + stop]
 
-        for rows in slices(max(sizes), self.budget.spare // 64 // len(sizes)):
+        for rows in slices(max(sizes), self.budget.limits.sent_numbers // len(sizes)):
             self._annotations(Annotations.weigh, partial(piece, rows), keep=rows.start)
 
     def _deal_folds(self, folds: int, spread: bool) -> None:
