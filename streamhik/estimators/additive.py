@@ -17,7 +17,7 @@ from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.models.model import Model
 from streamhik.models.model_file import write_model
-from streamhik.models.scoring import few_rows, open_for, scoring_map
+from streamhik.models.scoring import few_rows, open_for, plan_scoring, scoring_map
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.executor import choose_executor
@@ -260,11 +260,9 @@ class AdditiveEstimator(CertifiedEstimator):
         unnamed = model is not None and not (model.columns and model.columns.origin == "frame")
         if model and unnamed and (block := few_rows(X, model)) is not None:
             return function(model, block)
-        source, executor, budget = self._source(X), choose_executor(self.n_jobs), None
-        if self.memory is not None:
-            (budget := Budget(self.memory, SCIKIT_LEARN_BYTES)).require()
-        if not budget or sum(self._model.tables.sizes) <= budget.spare // 2:
-            self._model.tables.hold()
+        source = self._source(X)
+        budget = None if self.memory is None else Budget(self.memory, SCIKIT_LEARN_BYTES)
+        executor, budget = plan_scoring(self._model, source, budget, choose_executor(self.n_jobs))
         return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))
 
     def _train(

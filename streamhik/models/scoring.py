@@ -14,7 +14,7 @@ from streamhik.models.metrics.ranking import ranking_bytes
 from streamhik.models.metrics.tally import Tally, tally_of
 from streamhik.models.model import Model
 from streamhik.models.model_file import read_model
-from streamhik.runtime.budget import MB, Budget
+from streamhik.runtime.budget import MB, Budget, Limits
 from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.compiler import compiled
 from streamhik.runtime.errors import StreamhikError
@@ -37,26 +37,37 @@ def open_for(model: Model, data: object, **selected: Any) -> Source:
 
 
 def read_within(path: PathLike, budget: Budget | None) -> Model:
-    return read_model(path, (budget.spare if budget else free_memory()) // 2)
+    return read_model(path, _room_for_tables(budget))
 
 
-def left_for_rows(
-    model: Model, source: Source, budget: Budget, executor: Executor
-) -> tuple[Budget, Executor]:
-    """Tables that are not held are read by every thread, a band at a time."""
+def _room_for_tables(budget: Budget | None) -> int:
+    return (budget.limits if budget else Limits(free_memory())).model
+
+
+def plan_scoring(
+    model: Model, source: Source, budget: Budget | None, executor: Executor
+) -> tuple[Executor, Budget | None]:
+    """Hold the tables if they fit, or else each thread reads them, a band at a time.
+
+    Returns the threads that there is room for, and what is left for the rows.
+    """
     sizes = model.tables.sizes
+    if not model.tables.is_held and sum(sizes) <= _room_for_tables(budget):
+        model.tables.hold()
+    if not budget:
+        return executor, None
     held = dictionary_bytes(len(model.pipeline.ids), model.options) + model.pipeline.nbytes
     held += ranking_bytes(len(model.intercepts)) * bool(source.schema.labels) + source.schema.nbytes
     tables = sum(sizes) if model.tables.is_held else max(sizes)
     if budget.spare < held + tables + _LEAST_FOR_ROWS:
-        # A larger budget may hold tables that this one reads, in up to half of what is spare.
+        # A larger budget may hold tables that this one reads.
         others = held + _LEAST_FOR_ROWS
-        needed = others + min(sum(sizes), max(others, 2 * max(sizes)))
+        needed = others + min(sum(sizes), max(others, 2 * tables))
         raise budget.too_small(max(needed, budget.spare + 1), "for this model")
     if not model.tables.is_held and isinstance(executor, Threads):
-        executor = Threads(max(min(executor.count, (budget.spare - held) // 2 // tables), 1))
+        executor = Threads(max(min(executor.count, budget.less(held).limits.model // tables), 1))
         tables *= executor.count
-    return budget.less(held + tables), executor
+    return executor, budget.less(held + tables)
 
 
 def scoring_map(
@@ -73,7 +84,7 @@ def scoring_map(
         nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)
     elif budget:
         executor, nnz = reading(budget, executor)
-        scores = min(scores, budget.spare // 2 // (executor.count + 2) // _SCORE_BYTES)
+        scores = min(scores, budget.limits.scores // (executor.count + 2) // _SCORE_BYTES)
     model.pipeline.prepare()
     rows, total = max(scores // columns, 1), 0
     task = partial(_in_slices, function, model, rows, isinstance(executor, Cluster))

@@ -3,13 +3,13 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.features.cells import Extent
+from streamhik.features.ids import are_flags
 from streamhik.features.levels.scales import scales_differ
 from streamhik.features.levels.shared import default_count, padded_width
 from streamhik.models.model import Model
@@ -19,12 +19,7 @@ from streamhik.runtime.compiler import compiled, mix, trailing_zeros, u64
 from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.classes import MAX_CLASSES
-from streamhik.solvers.streaming.memory_plan import (
-    STATE_BYTES,
-    allot,
-    dictionary_bytes,
-    table_bytes,
-)
+from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, dictionary_bytes
 from streamhik.training.placement.shards import RESULT_BYTES
 from streamhik.training.plan import is_tall
 
@@ -34,32 +29,42 @@ _MARGIN = 1.03  # on the count of features: seven of its standard errors
 _LARGE_READER = 256 * MB
 
 
+class _Distinct:
+    """Counts ids by HyperLogLog (Flajolet, Fusy, Gandouet and Meunier, 2007)."""
+
+    def __init__(self) -> None:
+        self.registers = np.zeros(1 << _REGISTER_BITS, np.uint8)
+
+    def __len__(self) -> int:
+        count, empty = len(self.registers), int((self.registers == 0).sum())
+        estimate = 0.7213 * count**2 / np.exp2(-self.registers.astype(float)).sum()
+        return round(count * np.log(count / empty) if empty and estimate < 5 * count else estimate)
+
+
 @dataclass
 class _Size:
     extent: Extent = field(default_factory=lambda: Extent(0, 0, 0))
-    registers: np.ndarray = field(default_factory=lambda: np.zeros(1 << _REGISTER_BITS, np.uint8))
-    scales_differ: bool = False
+    features: _Distinct = field(default_factory=_Distinct)
+    numbers: _Distinct = field(default_factory=_Distinct)  # the features that are not made as flags
+    varied: _Distinct = field(default_factory=_Distinct)  # those of them with a value other than 1
+    scales_differ: set[bool] = field(default_factory=set)  # what the blocks say
     values: set[float] = field(default_factory=set)  # until there are more than any levels
     classes: set[object] = field(default_factory=set)
 
     def add(self, block: Block) -> None:
         longest = int(np.diff(block.indptr).max(initial=0))
         self.extent = self.extent.plus(Extent(block.rows, len(block.data), longest))
-        _register(block.indices, self.registers)
-        self.scales_differ |= scales_differ(block)
+        numbers = ~are_flags(block.indices)
+        _register(block.indices, self.features.registers)
+        _register(block.indices[numbers], self.numbers.registers)
+        _register(block.indices[numbers & (block.data != 1)], self.varied.registers)
+        self.scales_differ.add(scales_differ(block))
         for seen, more, most in (
             (self.values, block.data, MAX_LEVELS),
             (self.classes, block.labels, MAX_CLASSES),
         ):
             if more is not None and len(seen) <= most:
                 seen.update(np.unique(more)[: most + 1].tolist())
-
-    @property
-    def features(self) -> float:
-        """By HyperLogLog (Flajolet, Fusy, Gandouet and Meunier, 2007)."""
-        count, empty = len(self.registers), int((self.registers == 0).sum())
-        estimate = 0.7213 * count**2 / np.exp2(-self.registers.astype(float)).sum()
-        return count * np.log(count / empty) if empty and estimate < 5 * count else estimate
 
 
 @contextmanager
@@ -77,73 +82,70 @@ def advising(
     """
     try:
         yield
-    except TooSmall as refusal:
-        traceback.clear_frames(refusal.__traceback__)
-        raise _advised(refusal, source, options, reserved, model, on_workers, room) from None
-
-
-def _advised(
-    refusal: TooSmall,
-    source: Source,
-    options: Options,
-    reserved: int,
-    model: Model | None,
-    on_workers: bool,
-    room: float,
-) -> TooSmall:
+        return
+    except TooSmall as error:
+        traceback.clear_frames(error.__traceback__)
+        refusal = str(error)
     budget, reader = Budget(options.memory, reserved), source.schema.reader_bytes
     if source.schema.width is None and reader > max(budget.total // 2, _LARGE_READER):
-        return TooSmall(
+        raise TooSmall(
             f"{source.name} has a zstd window of {format_memory(reader)}, so {refusal} beside what"
             " its rows need, or compress it again without `--long`"
         )
     if not source.paths and source.size is None:
-        return TooSmall(f"{refusal}; a pipe cannot be read again to tell whether that is enough")
+        raise TooSmall(f"{refusal}; a pipe cannot be read again to tell whether that is enough")
     size = _Size()
     stage = "too little memory; measuring what is needed"
     for _ in map_blocks(size.add, source, ONE_THREAD, stage, _BLOCK_NNZ):
         pass
-    fits, spare = partial(_fits, size, options, model, on_workers), max(budget.spare, 0)
-    while not fits(Budget(budget.total - budget.spare + spare, reserved)):
+    shapes = _shapes(size, options, model, on_workers)
+    spare = max(budget.spare, 0)
+    while not _fits(Budget(budget.total - budget.spare + spare, reserved), shapes):
         spare += max(spare // 50, MB)
-    if (
-        spare := int(room * spare)
-    ) <= budget.spare:  # then it is a worker's own limit that is too small
-        return TooSmall(
-            f"{refusal}; raise the workers' memory limit" if on_workers else str(refusal)
-        )
-    return budget.too_small(spare, "for this data")
+    if room * spare > budget.spare:
+        raise budget.too_small(int(room * spare), "for this data")
+    raise TooSmall(f"{refusal}; raise the workers' memory limit" if on_workers else refusal)
 
 
-def _fits(
-    size: _Size, options: Options, model: Model | None, on_workers: bool, budget: Budget
-) -> bool:
-    known, extent = len(model.pipeline.ids) if model else 0, size.extent
-    features, fewest = int(_MARGIN * size.features) + known + 1, int(size.features / _MARGIN)
-    matched = options.match_features == "yes" or (options.may_match and size.scales_differ)
+def _shapes(size: _Size, options: Options, model: Model | None, on_workers: bool) -> Shapes:
+    """At least those that a fit will have."""
+    known = len(model.pipeline.ids) if model else 0
+    features = int(_MARGIN * len(size.features)) + known + 1
+    fewest = int(len(size.features) / _MARGIN)
+    by_rank = size.scales_differ if options.may_match else {options.match_features == "yes"}
+    matched = any(by_rank)
+    as_given = not (model or options.scales_by_feature or options.scale_rows)
+    signed = min(size.values, default=0) < 0
     levels = options.levels or default_count(options.quantizer, fewest, matched)
     if options.quantizer == "uniform":
         levels *= 2  # for each sign
-    elif not (matched or model or options.scales_by_feature or options.scale_rows):
+    elif as_given and not matched:
         levels = min(levels, len(size.values))
-    levels = max(levels, 1 + (min(size.values, default=0) < 0))
-    tables = len(size.classes) if options.solver == "crammer_singer" else 1
-    sides = 1 + (matched and min(size.values, default=0) < 0)
-    entries = (
-        tables
-        * sides
-        * features
-        * padded_width(len(model.pipeline.levels.values) if model else levels)
+    levels = len(model.pipeline.levels.values) if model else max(levels, 1 + signed)
+    curves = int(_MARGIN * len(size.varied if as_given and all(by_rank) else size.numbers))
+    curves += len(model.pipeline.ids.curves) if model else 0
+    cells = (1 + (matched and signed)) * padded_width(levels)  # of a curve; a flag has one
+    intervals = min(size.extent.nnz + known * levels, curves * levels)
+    return Shapes(
+        size.extent,
+        problems=2,
+        tables=len(size.classes) if options.solver == "crammer_singer" else 1,
+        entries=curves * cells + features - curves,
+        solver=options.solver,
+        tall=is_tall(size.extent.rows, fewest),
+        shared=on_workers,
+        fixed=dictionary_bytes(features, options) + matched * (32 * curves + 36 * intervals),
+        offsets=True,
     )
-    plain, fast = (table_bytes(options.solver, entries, each) for each in (False, True))
-    fixed = dictionary_bytes(features, options)
-    fixed += matched * (32 * features + 36 * min(extent.nnz + known * levels, features * levels))
+
+
+def _fits(budget: Budget, shapes: Shapes) -> bool:
     try:
         budget.require()
-        if on_workers:
-            budget, plain = budget.for_worker(0.5).less(RESULT_BYTES), 2 * fast
-        for accelerated in {None, fast if is_tall(extent.rows, fewest) else None}:
-            allot(budget, extent, 2, tables * (STATE_BYTES + 4), plain, accelerated, fixed)
+        if shapes.shared:
+            budget = budget.for_worker(0.5).less(RESULT_BYTES)
+        for tall in {False, shapes.tall}:  # since the count of features is an estimate
+            MemoryPlan.of(budget, replace(shapes, tall=tall))
     except TooSmall:
         return False
     return True

@@ -27,12 +27,7 @@ from streamhik.solvers.reads import AveragedPass
 from streamhik.solvers.row_set import Here, RowSet
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import DenseSpace
-from streamhik.solvers.streaming.memory_plan import (
-    STATE_BYTES,
-    allot,
-    paging,
-    table_bytes,
-)
+from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, paging
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.spread import Spread
@@ -179,20 +174,14 @@ class _Shard:
         notes.codes = given.codes[own].astype(np.int32)
         notes.weights = None if given.weights is None else given.weights[own].astype(np.float32)
         extent = Extent(notes.rows, notes.rows * columns, columns)
-        plain, fast = (
-            table_bytes("dual", targets.tables * columns, each) for each in (False, True)
-        )
         tall = is_tall(count, columns) and not targets.joint  # whose corner needs a working set
         tasks = (self._executor.local.count + 1) * given.task_bytes
-        memory_plan = allot(
-            self._budget.less(tasks),
-            extent,
-            targets.problems,
-            STATE_BYTES * targets.tables,
-            2 * fast if self._place else plain,
-            2 * fast if self._place else fast if tall else None,
-            fixed=12 * targets.problems * targets.tables * columns,
+        fixed = 12 * targets.problems * targets.tables * columns
+        shared = bool(self._place)
+        shapes = Shapes(
+            extent, targets.problems, targets.tables, columns, "dual", tall, shared, fixed
         )
+        memory_plan = MemoryPlan.of(self._budget.less(tasks), shapes)
         pages = Pages(paging(self._budget.less(tasks), extent), options.scratch, options.seed)
         with progress.stage("features", notes.rows) if bar is None else nullcontext(bar) as shown:
             for words in self._words(shown):

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram
-from streamhik.calibration.learning import allowance, combination
+from streamhik.calibration.learning import combination, memory_plan
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke, write_text
 
@@ -185,7 +185,7 @@ def test_the_report_says_whether_it_helped():
 
 
 def test_landmarks_grow_only_where_they_leave_much_out(monkeypatch):
-    for module in (allowance, combination):
+    for module in (memory_plan, combination):
         monkeypatch.setattr(module, "USUAL_LANDMARKS", 50)
     views, y = labelled_views(600)
     low, high = (MultiKernelClassifier(k).fit(views[0], y) for k in ("linear", "rbf:gamma=1"))

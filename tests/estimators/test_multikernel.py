@@ -15,8 +15,6 @@ from sklearn.svm import SVC, LinearSVC
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram
 from streamhik.runtime.threads import Threads
-from streamhik.solvers.streaming.memory_plan import MemoryPlan
-from streamhik.training import linear
 from tests.calibration.reference import labelled_views, write_text
 
 VIEWS, Y = labelled_views(150)
@@ -137,19 +135,12 @@ def test_stores_text_and_sparse_rows_give_the_same_model(fitted, tmp_path):
     assert model.score(views) == fitted.score(VIEWS, Y)
 
 
-def test_features_beyond_memory_stream_through_scratch(monkeypatch, tmp_path):
+def test_features_beyond_memory_stream_through_scratch(stream, tmp_path):
     views, y = labelled_views(1500)
     model = MultiKernelClassifier("rbf", "scaled", landmarks=200, scratch=tmp_path)
-    held, planned = clone(model).fit(views, y), []
-
-    def in_five_blocks(*_, **__):
-        sizes = {"block_bytes": 250_000, "row_bytes": 64, "run_bytes": 100_000, "run_rows": 100}
-        planned.append(MemoryPlan(3, False, True, False, working_bytes=200_000, **sizes))
-        return planned[-1]
-
-    monkeypatch.setattr(linear, "allot", in_five_blocks)
+    held = clone(model).fit(views, y)
+    stream()
     model.fit(views, y)
-    assert planned
     assert not list(tmp_path.iterdir())
     assert model.primal_ == pytest.approx(held.primal_, rel=2e-3)
 

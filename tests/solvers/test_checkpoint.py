@@ -13,6 +13,7 @@ from streamhik.training.fit import Fit
 from tests import reference
 from tests.commands import invoke
 from tests.reference import counts
+from tests.streaming import cornered
 
 RELEASED = Path(__file__).parent.parent / "fixtures/checkpoint-1"
 
@@ -35,7 +36,7 @@ def run(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
+@pytest.mark.parametrize("solver", ["dual", "primal", cornered("crammer_singer")])
 def test_resuming_reaches_the_optimum_in_fewer_passes(run, solver):
     X, y = counts(classes=5)
 
@@ -118,8 +119,8 @@ def test_discarding_keeps_what_is_not_ours(run, tmp_path):
     [
         ("dual", "classes.svm", 53.11760),
         ("primal", "classes.svm --solver primal", 53.11759),
-        ("crammer_singer", "classes.svm --solver crammer_singer", 22.53474),
-        (
+        cornered("crammer_singer", "classes.svm --solver crammer_singer", 22.53474),
+        cornered(
             "weighted",
             "tags.svm --multilabel --loss hinge --class-weight balanced --sample-weight w.txt",
             55.23499,

@@ -13,6 +13,7 @@ import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
 from streamhik.solvers.losses import absolute_error, hinge, logistic, squared_error, squared_hinge
 from tests.reference import counts, unary
+from tests.streaming import cornered
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -98,7 +99,10 @@ def test_squared_error_agrees_with_ridge(offset):
 @pytest.mark.usefixtures("either_way")
 @pytest.mark.parametrize(
     ("loss", "theirs", "power"),
-    [("squared_hinge", "squared_epsilon_insensitive", 2), ("hinge", "epsilon_insensitive", 1)],
+    [
+        ("squared_hinge", "squared_epsilon_insensitive", 2),
+        cornered("hinge", "epsilon_insensitive", 1),
+    ],
 )
 @pytest.mark.parametrize("epsilon", [0, 0.4])
 def test_regression_agrees_with_liblinear(loss, theirs, power, epsilon):

@@ -11,9 +11,10 @@ from streamhik.runtime.budget import Budget
 from streamhik.runtime.threads import Threads
 from streamhik.training.linear import DenseRows, LinearTrainer
 from tests.reference import KERNELS, counts, fit, gram, scores, solve_gram, unary
+from tests.streaming import cornered
 
 pytestmark = pytest.mark.usefixtures("either_way")
-METHODS = [("dual", "squared_hinge"), ("dual", "hinge"), ("primal", "squared_hinge")]
+METHODS = [("dual", "squared_hinge"), cornered("dual", "hinge"), ("primal", "squared_hinge")]
 
 
 def liblinear(**options):
@@ -65,7 +66,9 @@ def test_every_width_of_the_table(top):
     assert_optimal(fit(X, y, C=0.05 / top, bias=-1, levels=top), optimum)
 
 
-@pytest.mark.parametrize(("solver", "loss"), [*METHODS, ("crammer_singer", "squared_hinge")])
+@pytest.mark.parametrize(
+    ("solver", "loss"), [*METHODS, cornered("crammer_singer", "squared_hinge")]
+)
 @pytest.mark.parametrize("classes", [2, 5])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0, 1: 0.5}])
 def test_classes_and_weights_agree_with_liblinear(solver, loss, classes, class_weight):
@@ -85,6 +88,7 @@ def test_classes_and_weights_agree_with_liblinear(solver, loss, classes, class_w
 
 
 @pytest.mark.parametrize("kernel", ["hik", "chi2"])
+@pytest.mark.working_set
 def test_crammer_singer_objective_agrees_with_liblinear(kernel):
     X, y = counts(rows=150, classes=4)
     values, vectors = np.linalg.eigh(gram(X, KERNELS[kernel]))
@@ -130,7 +134,7 @@ def test_the_certificate_is_that_of_the_model_even_far_from_the_optimum(solver, 
     )
 
 
-@pytest.mark.parametrize("solver", ["dual", "crammer_singer"])
+@pytest.mark.parametrize("solver", ["dual", cornered("crammer_singer")])
 def test_dense_rows_agree_with_liblinear_from_fit_to_fit(solver):
     X, y = counts(classes=3, signed=True)
     options = Options(solver=solver, bias=1, tol=1e-6)

@@ -14,6 +14,7 @@ from streamhik.runtime.memory import parse_memory
 from streamhik.training.fit import Fit
 from streamhik.training.folds import CrossValidation
 from tests.reference import counts, fit, run, scores, sparse_floats, stages
+from tests.streaming import cornered
 
 
 def traced(function):
@@ -151,7 +152,7 @@ def test_classes_whose_tables_do_not_fit_together_train_in_groups():
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
+@pytest.mark.parametrize("solver", ["dual", "primal", cornered("crammer_singer")])
 def test_a_warm_start_saves_passes_and_survives_other_labels(solver):
     X, y = counts(classes=3)
     alphas = {}

@@ -50,6 +50,7 @@ def test_a_file_that_changes_between_its_reads_is_refused(tmp_path, name, second
     ("scale", "C", "weight"),
     [(1e-40, None, 1), (1, 1e39, 1), (1, 1e-50, 1), (1, 1e30, 1e30), (1e37, 1e30, 1)],
 )
+@pytest.mark.working_set
 def test_numbers_beyond_float32_give_an_error_or_a_true_certificate(
     either_way, solver, scale, C, weight
 ):
@@ -79,6 +80,30 @@ def test_the_advice_for_a_tiny_budget_works_the_first_time(estimator):
     with pytest.raises(StreamhikError, match="give at least") as refusal:
         estimator.set_params(memory="100MB").fit(X, np.arange(100) % 2)
     assert estimator.set_params(memory=str(refusal.value).split()[-1]).fit(X, np.arange(100) % 2)
+
+
+def test_the_advice_counts_one_cell_for_a_flag():
+    X = sp.random_array((100, 400_000), density=0.01, rng=0).tocsr()
+    y = np.arange(100) % 2
+
+    def advice(X):
+        with pytest.raises(StreamhikError, match="give at least") as refusal:
+            fit(X, y, memory="100MB", match_features="yes", levels=64)
+        return parse_memory(str(refusal.value).split()[-1])
+
+    for_flags = advice(X.sign())
+    assert for_flags < advice(X) - 100e6
+    assert fit(X.sign(), y, memory=for_flags, match_features="yes", levels=64).certificate.converged
+
+
+def test_prediction_is_refused_with_a_budget_that_works():
+    X, y = counts(rows=6000)
+    model = HIKClassifier(tol=0.5).fit(X, y)
+    expected = model.predict(X)
+    with pytest.raises(StreamhikError, match="for this model; give at least") as refusal:
+        model.set_params(memory="100MB").predict(X)
+    model.set_params(memory=str(refusal.value).split()[-1])
+    np.testing.assert_array_equal(model.predict(X), expected)
 
 
 def peak_of(*arguments):

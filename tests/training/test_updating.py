@@ -48,6 +48,7 @@ def test_an_update_minimises_the_distance_from_the_old_model(either_way, kind):
     np.testing.assert_allclose(decide(X), before + U @ best.x, atol=5e-3, rtol=0)
 
 
+@pytest.mark.working_set
 def test_crammer_singer_with_two_classes_is_the_hinge_loss_at_twice_the_cost(either_way):
     X, y = counts()
     models = HIKClassifier(0.05, solver="crammer_singer"), HIKClassifier(0.1, loss="hinge")

@@ -8,6 +8,7 @@ from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.classes import Labels
 from streamhik.training.folds import CrossValidation
 from tests.reference import counts, fit, run, scores
+from tests.streaming import cornered
 
 
 def stratified_folds(labels, folds, seed):
@@ -28,7 +29,7 @@ def test_folds_are_stratified_and_seeded():
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("solver", ["dual", "primal", "crammer_singer"])
+@pytest.mark.parametrize("solver", ["dual", "primal", cornered("crammer_singer")])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_scores_equal_those_of_separate_fits(solver, classes):
     X, y = counts(classes=classes)

@@ -10,8 +10,8 @@ import numpy as np
 
 from streamhik.calibration.gram.matrices import Matrix
 from streamhik.calibration.learning import mkl
-from streamhik.calibration.learning.allowance import Allowance
 from streamhik.calibration.learning.embedding import Embedding, map_rows, rows_a_task
+from streamhik.calibration.learning.memory_plan import CalibrationMemoryPlan
 from streamhik.calibration.matching.templates import Calibration
 from streamhik.data.views import View
 from streamhik.options import Options
@@ -52,7 +52,7 @@ def train(
     labelled: Labelled,
     p: float | None,
     options: Options,
-    allowance: Allowance,
+    memory: CalibrationMemoryPlan,
     executor: Executor,
     checkpoint: Checkpoint | None,
 ) -> tuple[Classifier, np.ndarray]:
@@ -66,11 +66,9 @@ def train(
         raise StreamhikError("the combined kernel is constant; expected rows that differ")
     C, shape = options.C or 2 / unit, (calibration.rows, sum(widths))
     make, step = embedding.features(calibration, views, [1 / unit] * len(projections))
-    rows = DenseRows(make, shape, step, allowance.task_bytes(embedding), *labelled)
+    rows = DenseRows(make, shape, step, memory.task_bytes(embedding), *labelled)
     options = replace(options, bias=1.0, solver="dual" if p is None else "crammer_singer")
-    with LinearTrainer(
-        rows, options, executor, allowance.left_by(embedding), checkpoint
-    ) as trainer:
+    with LinearTrainer(rows, options, executor, memory.left_by(embedding), checkpoint) as trainer:
         if p is None:
             linear = trainer.fit(C * unit)
         else:

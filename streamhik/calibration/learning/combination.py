@@ -12,7 +12,6 @@ from streamhik.calibration.gram.kernels import Kernel
 from streamhik.calibration.gram.matrices import Computed, Stored, combine
 from streamhik.calibration.gram.recipes import training_recipe
 from streamhik.calibration.learning import comparison
-from streamhik.calibration.learning.allowance import USUAL_LANDMARKS, Allowance
 from streamhik.calibration.learning.classifier import Labelled, train
 from streamhik.calibration.learning.comparison import Comparison, cross_validate
 from streamhik.calibration.learning.embedding import Embedding
@@ -22,6 +21,7 @@ from streamhik.calibration.learning.landmarks import (
     negative_share,
     spread,
 )
+from streamhik.calibration.learning.memory_plan import USUAL_LANDMARKS, CalibrationMemoryPlan
 from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
 from streamhik.calibration.matching import templates
 from streamhik.calibration.matching.summary import Summary
@@ -102,29 +102,25 @@ def fit(
         labelled = _encode(labels, weights, rows, options)
     p = settings.p if settings.combine == "mkl" and not job.maps_only else None
     budget = Budget(options.memory, job.reserved)
-    allowance = Allowance(
+    memory = CalibrationMemoryPlan(
         budget, views, settings.landmarks, len(views) if p else 1, max(len(labelled.classes), 1)
     )
-    executor = allowance.workers(executor)
-    views = allowance.views(executor)
+    executor = memory.workers(executor)
+    views = memory.views(executor)
     require_visible(views, executor)
     unready = [training_recipe(*each, executor) for each in zip(kernels, views, strict=True)]
-    if (
-        not (several or job.maps_only)
-        and kernels[0].name in _ADDITIVE
-        and allowance.landmarks < rows
-    ):
+    if not (several or job.maps_only) and kernels[0].name in _ADDITIVE and memory.landmarks < rows:
         warn(
             f"one {kernels[0].name} kernel needs no landmarks: `streamhik train` (HIKClassifier) is"
             " faster, and usually more accurate"
         )
-    saved = _checkpoint(views, kernels, labelled, settings, options, allowance, job, executor)
+    saved = _checkpoint(views, kernels, labelled, settings, options, memory, job, executor)
 
     # Tasks already fill the cores, and one BLAS thread gives the same bits here as on a worker.
     with threadpool_limits(1, "blas"):
         matrices = [matrix.ready(executor) for matrix in unready]
-        summaries = list(_summaries(matrices, settings, options, allowance, saved, executor))
-        drawn = _draw(rows, max(allowance.landmarks, comparison.ROWS), options.seed)
+        summaries = list(_summaries(matrices, settings, options, memory, saved, executor))
+        drawn = _draw(rows, max(memory.landmarks, comparison.ROWS), options.seed)
         taken = np.sort(drawn)
         pools, grams = zip(*(Landmarks.take(m, taken, executor) for m in matrices), strict=True)
         shuffled = taken.searchsorted(drawn)
@@ -146,7 +142,7 @@ def fit(
             )
         del samples, rest
 
-        count, left_out = _landmarks(grams, shuffled, calibration, settings, allowance.landmarks)
+        count, left_out = _landmarks(grams, shuffled, calibration, settings, memory.landmarks)
         at = np.sort(shuffled[:count])
         among, few = (
             _among(grams, at),
@@ -159,7 +155,7 @@ def fit(
         shares, classifier = np.full(len(kernels), 1 / len(kernels)), None
         if not job.maps_only:
             classifier, shares = train(
-                calibration, embedding, views, labelled, p, options, allowance, executor, saved
+                calibration, embedding, views, labelled, p, options, memory, executor, saved
             )
         negative = negative_share(combine(few, calibration.maps, shares.tolist()))
     return MultiKernel(
@@ -182,7 +178,7 @@ def _checkpoint(
     labelled: Labelled,
     settings: Settings,
     options: Options,
-    allowance: Allowance,
+    memory: CalibrationMemoryPlan,
     job: Job,
     executor: Executor,
 ) -> Checkpoint | None:
@@ -196,7 +192,7 @@ def _checkpoint(
         **asdict(settings),
         **options.fingerprint(),
     }
-    fingerprint["memory"] = [allowance.landmarks, allowance.pairs]
+    fingerprint["memory"] = [memory.landmarks, memory.pairs]
     return Checkpoint(job.checkpoint, fingerprint, job.resume)
 
 
@@ -204,7 +200,7 @@ def _summaries(
     matrices: Sequence[Computed | Stored],
     settings: Settings,
     options: Options,
-    allowance: Allowance,
+    memory: CalibrationMemoryPlan,
     saved: Checkpoint | None,
     executor: Executor,
 ) -> Iterator[Summary]:
@@ -212,7 +208,7 @@ def _summaries(
         name = f"summary-{number}"
         summary = saved.kept(name, _restored) if saved else None
         if summary is None:
-            how = settings.exact, None, options.seed, executor, None, allowance.pairs
+            how = settings.exact, None, options.seed, executor, None, memory.pairs
             summary = summarize_matrix(matrix, *how)
             return_freed_memory()
             if saved:

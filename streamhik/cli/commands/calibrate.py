@@ -109,7 +109,7 @@ def calibrate(
     from streamhik.calibration.gram import writing
     from streamhik.calibration.gram.kernels import Kernel
     from streamhik.calibration.learning import calibration_file, combination
-    from streamhik.calibration.learning.allowance import within
+    from streamhik.calibration.learning.memory_plan import within
     from streamhik.calibration.learning.multi_kernel import Settings
     from streamhik.calibration.learning.report import TITLE, page
     from streamhik.calibration.matching.templates import checked_template

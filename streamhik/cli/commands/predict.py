@@ -87,7 +87,7 @@ def predict(
     from streamhik.files.outputs import check_output, holds_other
     from streamhik.files.paths import is_stream
     from streamhik.models.metrics.tally import added
-    from streamhik.models.scoring import left_for_rows, open_for, read_within, scoring_map
+    from streamhik.models.scoring import open_for, plan_scoring, read_within, scoring_map
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
     from streamhik.runtime.threads import ONE_THREAD
@@ -100,7 +100,8 @@ def predict(
     executor, budget = choose_executor(threads), Budget(memory) if memory else None
     dialect = dialect_flags(flags)
     if kind_of(path) == "calibration":
-        from streamhik.calibration.learning import allowance, calibration_file
+        from streamhik.calibration.learning import calibration_file
+        from streamhik.calibration.learning.memory_plan import for_scoring
         from streamhik.calibration.views.sets import single_labels
         from streamhik.data.views import PathOptions
 
@@ -119,7 +120,7 @@ def predict(
         )
         inputs = [path for view in views for path in view.paths]
         if budget:
-            executor, views = allowance.for_scoring(budget, views, calibration.embedding, executor)
+            executor, views = for_scoring(budget, views, calibration.embedding, executor)
         labels = single_labels(views, labels_file)
         batches = text.of_scores(calibration.scores(views, executor), labels)
     elif labels_file:
@@ -140,8 +141,7 @@ def predict(
             **dialect,
         )
         inputs = source.paths
-        if budget:
-            budget, executor = left_for_rows(model, source, budget, executor)
+        executor, budget = plan_scoring(model, source, budget, executor)
         batches = scoring_map(text.of_block, model, source, executor, budget)
 
     check_output(output, [*data, *inputs, labels_file])

@@ -21,6 +21,22 @@ _HELD_BLOCKS = 4  # an accelerated pass reads one, scores one, sweeps one and su
 _RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
 _LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
 _PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
+_FOR_ACCELERATION = _FOR_STATES = 0.7  # of what is still free, at most
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """What one process is to hold while it solves."""
+
+    extent: Extent
+    problems: int
+    tables: int  # of each problem
+    entries: int  # of each table
+    solver: str
+    tall: bool  # whether acceleration pays
+    shared: bool  # whether other shards have the other rows
+    fixed: int  # bytes that are held beside all this
+    offsets: bool = False  # whether a row's state has a target, or an earlier model's score
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,42 @@ class MemoryPlan:
     block_bytes: int
     row_bytes: int  # that a row takes in a block, beside its words
     working_bytes: int = 0
+
+    @classmethod
+    def of(cls, budget: Budget, shapes: Shapes) -> "MemoryPlan":
+        limits, extent, problems = budget.limits, shapes.extent, shapes.problems
+        plain = table_bytes(shapes.solver, shapes.tables * shapes.entries)
+        fast = table_bytes(shapes.solver, shapes.tables * shapes.entries, accelerated=True)
+        if shapes.shared:
+            plain = fast = 2 * fast  # with the tables that come from other shards
+        require_room(budget, shapes.fixed, plain, extent.longest, "for this data")
+        free = budget.spare - shapes.fixed - limits.finished * (problems > 1)
+        free -= min(4 * limits.labels, 20 * extent.rows)
+        free -= _RUN_ROW_BYTES * min(_run_rows(limits), extent.rows)
+        accelerated = (shapes.tall or shapes.shared) and fast <= _FOR_ACCELERATION * free
+        each = fast if accelerated else plain
+        state_bytes = shapes.tables * (STATE_BYTES + 4 * shapes.offsets)
+        state = state_bytes * extent.rows
+        fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
+        if (group := (free - limits.sweeping - extent.nbytes) // (each + state)) > 0:
+            return cls(min(group, problems), True, True, accelerated, fine, ROW_BYTES)
+
+        # Wide data needs a working set more than a large group, and that needs the states at hand.
+        group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
+        free -= group * each
+        states_resident = group * state + extent.rows <= _FOR_STATES * free
+        free -= (group * state + extent.rows) * states_resident
+        block = min(free // 20, _LARGEST_BLOCK)
+        if accelerated:
+            block = min(free // (2 * _HELD_BLOCKS), fine)
+        block = max(block, _LEAST_BLOCK, 8 * extent.longest)
+        row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
+        pages = (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(limits, extent)
+        free -= pages * _PAGE_BYTES
+        if free < -limits.overdraft:
+            raise budget.too_small(budget.spare - 2 * free, "for this data")
+        working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
+        return cls(group, False, states_resident, accelerated, block, row_bytes, working)
 
 
 @dataclass(frozen=True)
@@ -50,9 +102,13 @@ def paging(budget: Budget, expected: Extent) -> Paging:
     run_bytes = min(_LARGEST_RUN, limits.run)
     if expected.nbytes < limits.resident and expected.nnz >= LONG_ROW * expected.rows:
         run_bytes = min(run_bytes, _CACHED_BLOCK)  # such rows are swept all together
-    run_rows = min(limits.run_order // _RUN_ROW_BYTES, _MOST_RUN_ROWS)
+    run_rows = _run_rows(limits)
     held = budget.spare - limits.reading - limits.labels - run_bytes - _RUN_ROW_BYTES * run_rows
     return Paging(expected, _page_bytes(limits, expected), run_bytes, run_rows, held)
+
+
+def _run_rows(limits: Limits) -> int:
+    return min(limits.run_order // _RUN_ROW_BYTES, _MOST_RUN_ROWS)
 
 
 def _page_bytes(limits: Limits, extent: Extent) -> int:
@@ -92,47 +148,3 @@ def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, pur
 def paging_bytes(size: int) -> int:
     """Enough for the blocks of `size` bytes of rows on disk, and the directory of their pages."""
     return 2 * math.isqrt(2 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)
-
-
-def allot(
-    budget: Budget,
-    extent: Extent,
-    problems: int,
-    state_bytes: int,
-    plain_bytes: int,
-    accelerated_bytes: int | None = None,
-    fixed: int = 0,
-) -> MemoryPlan:
-    """Each problem takes `state_bytes` a row, and `plain_bytes` or `accelerated_bytes` of tables.
-
-    `fixed` bytes are held beside them.
-    """
-    limits = budget.limits
-    require_room(budget, fixed, plain_bytes, extent.longest, "for this data")
-    free = budget.spare - fixed - (limits.finished if problems > 1 else 0)
-    free -= min(4 * limits.labels, 20 * extent.rows)
-    run_rows = max(min(limits.run_order // _RUN_ROW_BYTES, _MOST_RUN_ROWS, extent.rows), 1)
-    free -= _RUN_ROW_BYTES * run_rows
-    accelerated = accelerated_bytes is not None and accelerated_bytes <= 0.7 * free
-    each = accelerated_bytes if accelerated and accelerated_bytes else plain_bytes
-    state = state_bytes * extent.rows
-    fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
-    if extent.nbytes + each + state + limits.sweeping <= free:
-        group = min((free - limits.sweeping - extent.nbytes) // (each + state), problems)
-        return MemoryPlan(group, True, True, accelerated, fine, ROW_BYTES)
-
-    # Wide data needs a working set more than a large group, and that needs the states at hand.
-    group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
-    free -= group * each
-    states_resident = group * state + extent.rows <= 0.7 * free
-    free -= (group * state + extent.rows) * states_resident
-    block = (
-        min(free // (2 * _HELD_BLOCKS), fine) if accelerated else min(free // 20, _LARGEST_BLOCK)
-    )
-    block = max(block, _LEAST_BLOCK, 8 * extent.longest)
-    row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
-    free -= (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(limits, extent) * _PAGE_BYTES
-    if free < -limits.overdraft:
-        raise budget.too_small(budget.spare - 2 * free, "for this data")
-    working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
-    return MemoryPlan(group, False, states_resident, accelerated, block, row_bytes, working)

@@ -26,8 +26,8 @@ from streamhik.solvers.reads import AveragedPass
 from streamhik.solvers.row_set import Here
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import (
-    STATE_BYTES,
-    allot,
+    MemoryPlan,
+    Shapes,
     dictionary_bytes,
     paging,
     reading,
@@ -152,8 +152,6 @@ class Shard:
     def hold(self, problems: int, held: int) -> tuple[int, list[slice]]:
         """Returns how many problems fit beside `held` bytes, and the runs of the rows."""
         plan, options, dealt = self.plan, self.plan.options, self._dealt
-        entries = plan.targets.tables * plan.space.size
-        plain, accelerated = (table_bytes(options.solver, entries, each) for each in (False, True))
         annotations = self.annotations
         if dealt:
             held = self._budget.limits.spool
@@ -163,16 +161,18 @@ class Shard:
                 self._pages.append(words, beside=2 * held)
             self._pages.close()
             annotations = dealt.annotations(annotations)
-            plain = accelerated = 2 * accelerated  # with the tables that come from other shards
-        memory_plan = allot(
-            self._budget.less(held),
+        shapes = Shapes(
             self._pages.extent,
             problems,
-            plan.targets.tables * (STATE_BYTES + 4 * (options.regression or bool(plan.prior))),
-            plain,
-            accelerated if dealt or plan.is_tall else None,
-            plan.pipeline.nbytes,
+            plan.targets.tables,
+            plan.space.size,
+            options.solver,
+            tall=plan.is_tall,
+            shared=bool(dealt),
+            fixed=plan.pipeline.nbytes,
+            offsets=options.regression or bool(plan.prior),
         )
+        memory_plan = MemoryPlan.of(self._budget.less(held), shapes)
         return_freed_memory()
         self._pages.settle(memory_plan)
         self.rows = HeldRows(self._pages, annotations, plan.targets, options, self._threads)

@@ -24,7 +24,7 @@ _TABLE_BYTES = 64  # for each class and feature
 _LEAST_TASK, _LEAST_SOLVER = 32 * MB, 24 * MB
 
 
-class Allowance:
+class CalibrationMemoryPlan:
     """It comes from sizes alone, so the same budget gives the same calibration."""
 
     def __init__(
@@ -104,9 +104,9 @@ def for_scoring(
     budget: Budget, views: list[View], embedding: Embedding, executor: Executor
 ) -> tuple[Executor, list[View]]:
     count, projections = len(embedding.landmarks[0].chosen), len(embedding.projections)
-    allowance = Allowance(budget, views, count, projections, classes=0)
-    executor = allowance.workers(executor)
-    return executor, allowance.views(executor)
+    memory = CalibrationMemoryPlan(budget, views, count, projections, classes=0)
+    executor = memory.workers(executor)
+    return executor, memory.views(executor)
 
 
 def within(views: list[View], spare: int, executor: Executor) -> list[View]:
