@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import joblib
 import numpy as np
@@ -24,7 +24,7 @@ from streamhik.runtime.threads import ONE_THREAD
 from streamhik.runtime.worker_group import WorkerGroup
 from streamhik.solvers import checkpoint
 from streamhik.training.fit import Fit
-from streamhik.training.placement import shards as shares
+from streamhik.training.placement import shards
 from streamhik.training.train import train
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.reference import at_stage, counts, gram, solve_gram
@@ -83,8 +83,8 @@ def test_data_on_s3(dask_cluster, s3, tmp_path):
 @pytest.fixture
 def large(monkeypatch):
     """Have the cluster treat small data as if it were large."""
-    monkeypatch.setattr(shares, "SHARED_NNZ", 1)
-    monkeypatch.setattr(shares, "_HAND_WORDS", 3000)
+    monkeypatch.setattr(shards, "SHARED_NNZ", 1)
+    monkeypatch.setattr(shards, "_HAND_WORDS", 3000)
 
 
 def method_of(fitted, folder):
@@ -117,7 +117,7 @@ def test_shared_rows_bracket_an_independent_optimum(dask_cluster, tmp_path, loss
         fitted = HIKClassifier(0.05, bias=1, loss=loss, class_weight="balanced").fit(
             data, sample_weight=weights
         )
-    assert method_of(fitted, tmp_path) == "accelerated on 2 shares"
+    assert method_of(fitted, tmp_path) == "accelerated on 2 shards"
     assert fitted.converged_ and fitted.dual_ <= optimum * (1 + 1e-6) <= fitted.primal_ * (1 + 2e-6)
 
 
@@ -186,15 +186,15 @@ def test_a_fit_survives_a_worker_that_leaves(tmp_path, how, classes, stage):
 
 def test_a_member_keeps_its_state_through_a_spill_and_a_restart():
     with own_workers(1) as (client, workers, restart):
-        crew = WorkerGroup(Cluster(client, ONE_THREAD), list, lambda _: (), 1)
-        crew.each(list.append, lambda _: ("kept",), keep="first")
-        crew.each(list.append, lambda _: ("since",))
+        group = WorkerGroup(Cluster(client, ONE_THREAD), list, lambda _: (), 1)
+        group.each(list.append, lambda _: ("kept",), keep="first")
+        group.each(list.append, lambda _: ("since",))
         for _ in list(workers[0].data.fast):
             workers[0].data.evict()
-        assert crew.one(0, list.copy) == ["kept", "since"]
+        assert group.one(0, list.copy) == ["kept", "since"]
         restart(0)
-        assert crew.one(0, list.copy) == ["kept"]
-        assert crew.losses == 1
+        assert group.one(0, list.copy) == ["kept"]
+        assert group.losses == 1
 
 
 @pytest.mark.usefixtures("large")
@@ -383,7 +383,7 @@ def test_regression_on_shared_rows_resumes_from_its_checkpoint(dask_cluster, tmp
         goal = Fit(checkpoint=str(tmp_path / "m.checkpoint"))
         train(as_source(data), Options(regression=True), choose_executor(), goal)
     resumed, fresh = invoke(*there, "--resume"), invoke(*there)
-    assert resumed["method"] == "accelerated on 2 shares" and resumed["passes"] < fresh["passes"]
+    assert resumed["method"] == "accelerated on 2 shards" and resumed["passes"] < fresh["passes"]
     assert resumed["dual"] <= alone["primal"] <= resumed["primal"]
 
 
@@ -401,8 +401,8 @@ def test_the_client_hears_how_far_a_worker_is(dask_cluster):
 
     notes = []
     with Client(dask_cluster.address) as client:
-        crew = WorkerGroup(Cluster(client, ONE_THREAD), object, lambda _: (), 1)
-        with crew.reporting(Listener()):
-            crew.each(count, lambda _: ())
+        group = WorkerGroup(Cluster(client, ONE_THREAD), object, lambda _: (), 1)
+        with progress.shown_by(lambda *_: nullcontext(Listener())), group.stage("waiting"):
+            group.each(count, lambda _: ())
     assert "counting, 40%" in notes
     assert notes[-1] == ""

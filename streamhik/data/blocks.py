@@ -16,6 +16,7 @@ R = TypeVar("R")
 
 BLOCK_NNZ = 1 << 20
 TASK_NNZ = 1 << 23
+SLICE_ROWS = 1 << 16
 
 
 class Block(NamedTuple):
@@ -196,3 +197,7 @@ def _apply_to_part(
     function: Callable[[Block], R], nnz: int, part: Source
 ) -> list[tuple[R, int, int]]:
     return [_apply(function, reader) for reader in part.readers(nnz)]
+
+
+def slices(count: int, step: int = SLICE_ROWS) -> Iterator[slice]:
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _WINDOW_ROWS = 1 << 16
 
 
-class Rows(ABC):
+class IndexedSource(ABC):
     name: str
     paths: list[str]
     shape: tuple[int, int]
@@ -85,7 +85,7 @@ class Rows(ABC):
 class _Part:
     seekable = True
 
-    def __init__(self, whole: Rows, start: int, stop: int) -> None:
+    def __init__(self, whole: IndexedSource, start: int, stop: int) -> None:
         self.whole, self.start, self.stop, self.size = whole, start, stop, stop - start
         self.name, self.paths, self.schema = whole.name, whole.paths, whole.schema
 

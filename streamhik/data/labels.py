@@ -14,14 +14,14 @@ from streamhik.runtime.errors import StreamhikError
 if TYPE_CHECKING:
     from scipy.sparse import sparray
 
-Labels = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
+LabelArrays = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
 
 INEXACT = "whole labels past 2^53 would be rounded; give all labels one integer type"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
-def as_labels(y: Any, rows: int, multilabel: bool = False) -> Labels:
+def as_labels(y: Any, rows: int, multilabel: bool = False) -> LabelArrays:
     """One label a row, or several: a list of lists, or a 0/1 matrix with a column a label."""
     if y is None:
         return None, None
@@ -111,7 +111,7 @@ def fit_float64(labels: np.ndarray) -> bool:
 
 def slice_labels(
     labels: np.ndarray | None, indptr: np.ndarray | None, start: int, stop: int
-) -> Labels:
+) -> LabelArrays:
     """A copy of the labels of rows `start` to `stop`."""
     if labels is None:
         return None, None

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source
-from streamhik.data.indexed import Rows, ids_are_valid, ids_rise, offsets_are_valid
-from streamhik.data.labels import Labels, if_any, slice_labels
+from streamhik.data.indexed import IndexedSource, ids_are_valid, ids_rise, offsets_are_valid
+from streamhik.data.labels import LabelArrays, if_any, slice_labels
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
 
@@ -18,13 +18,13 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-class MatrixSource(Rows):
+class MatrixSource(IndexedSource):
     name = "X"
 
     def __init__(
         self,
         matrix: Any,
-        labels: Labels = (None, None),
+        labels: LabelArrays = (None, None),
         first_row: int = 0,
         columns: Columns | None = None,
         unlabelled: np.ndarray | None = None,
@@ -109,7 +109,7 @@ class DaskSource(MatrixSource):
 
 
 def matrix_source(
-    data: object, labels: Labels, columns: Columns | None, unlabelled: np.ndarray | None = None
+    data: object, labels: LabelArrays, columns: Columns | None, unlabelled: np.ndarray | None = None
 ) -> MatrixSource:
     matrix = as_matrix(data)
     return (DaskSource if is_dask(matrix) else MatrixSource)(matrix, labels, 0, columns, unlabelled)

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from streamhik.data.blocks import Schema, map_blocks
-from streamhik.data.indexed import Rows, offsets_are_valid
+from streamhik.data.indexed import IndexedSource, offsets_are_valid
 from streamhik.data.labels import label_cost, named, without_nan
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError, located
@@ -25,7 +25,7 @@ class StoredArray(Protocol):
     def __getitem__(self, span: slice) -> np.ndarray: ...
 
 
-class Store(Rows):
+class Store(IndexedSource):
     """A sparse matrix and its labels on disk. `store[a:b]` reads rows as a CSR matrix.
 
     `open_store`, `convert` and `write_store` return one. Pickling it sends its path, not its rows.

@@ -3,7 +3,7 @@
 import os
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 import numpy as np
 import scipy.sparse as sp
 
+from streamhik.data.blocks import slices
 from streamhik.data.matrix import as_matrix, compute_here, is_dask, is_sparse
 from streamhik.data.names.columns import Columns
 from streamhik.data.numpy_files import NpyFile, NpzFile, is_npz
@@ -72,7 +73,7 @@ class View:
 
     def digest(self, executor: Executor) -> int:
         """Of all its values."""
-        parts = spans(self.shape[0], self.rows_holding(_DIGESTED_VALUES))
+        parts = slices(self.shape[0], self.rows_holding(_DIGESTED_VALUES))
         runs = iter(lambda: list(islice(parts, 32)), [])
         return zlib.crc32(np.array([*executor.map(partial(_digest, self), runs)]).tobytes())
 
@@ -124,10 +125,6 @@ def npz_view(file: NpzFile, key: str, name: str, scratch: str | None) -> View:
     if len(array.shape) != 2 or 0 in array.shape:
         raise StreamhikError(f"{file.name}: {key} has shape {array.shape}; expected a matrix")
     return View(array, name, array.shape[1], (array.path,), scratch=folder, labels=file.labels)
-
-
-def spans(length: int, step: int) -> Iterator[slice]:
-    return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 
 def require_visible(views: Sequence[View], executor: Executor) -> None:

@@ -1,4 +1,4 @@
-"""A crew's object on its worker. Dask may move it or make it again, which must not go unseen."""
+"""A worker group's object on its worker. Dask must not move or remake it unseen."""
 
 import threading
 import uuid

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from streamhik.runtime.cluster import Cluster, Lost
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.progress import Bar
+from streamhik.runtime.progress import Bar, stage
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -22,20 +22,24 @@ _LOSSES_A_MEMBER = 3
 
 
 class LocalGroup:
-    def __init__(self, member: object) -> None:
-        self._member = member
+    def __init__(self, member: Any) -> None:
+        self.member = member
 
     def __len__(self) -> int:
         return 1
 
+    def stage(self, name: str, total: int | None = None) -> nullcontext[Bar]:
+        """A member in this process shows its own stages."""
+        return nullcontext(Bar())
+
     def each(self, method: Callable[..., R], arguments: Arguments, keep: object = None) -> list[R]:
-        return [method(self._member, *arguments(0))]
+        return [method(self.member, *arguments(0))]
 
     def one(self, number: int, method: Callable[..., R], *arguments: object) -> R:
-        return method(self._member, *arguments)
+        return method(self.member, *arguments)
 
     def close(self) -> None:
-        del self._member
+        del self.member
 
 
 class WorkerGroup:
@@ -47,7 +51,9 @@ class WorkerGroup:
     def __init__(
         self, cluster: Cluster, make: Callable[..., object], arguments: Arguments, count: int
     ) -> None:
-        self._cluster, self._make, self._arguments = cluster, make, arguments
+        self._cluster = cluster
+        self._make = make
+        self._arguments = arguments
         self._homes = [""] * count
         self._members: dict[int, Future] = {}
         self._tokens: dict[int, str] = {}
@@ -62,12 +68,12 @@ class WorkerGroup:
         return len(self._homes)
 
     @contextmanager
-    def reporting(self, bar: Bar) -> Iterator[None]:
-        """`bar` hears of a member's progress while we wait for it."""
-        self._bar = bar
-        yield
+    def stage(self, name: str, total: int | None = None) -> Iterator[Bar]:
+        """Its bar hears of a member's progress while we wait for it."""
+        with stage(name, total) as self._bar:
+            yield self._bar
+            self._bar.note("")
         self._bar = Bar()
-        bar.note("")
 
     def each(self, method: Callable[..., R], arguments: Arguments, keep: object = None) -> list[R]:
         """Call every member. `keep` names the call, in place of an earlier one of that name."""

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from streamhik.data.blocks import slices
 from streamhik.files.archive import Archive, open_archive, require, write_archive
 from streamhik.files.atomic import is_being_written
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.labels.annotations import slices
 from streamhik.solvers.problem import Problem
 from streamhik.solvers.row_set import RowSet
 

@@ -24,7 +24,7 @@ from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.pages import Pages
 
 
-class Block(NamedTuple):
+class Batch(NamedTuple):
     rows: Rows
     states: dict[int, np.ndarray]  # by problem; the rows' numbers index them
 
@@ -91,7 +91,7 @@ class HeldRows:
         """Take what the centre scores off each row's target, so that only the change is learned."""
         centres = {key: tables_of(key) for key in self.states}
 
-        def shift(block: Block, key: int) -> None:
+        def shift(block: Batch, key: int) -> None:
             states, numbers = block.states[key], block.rows.numbers
             measure_margins(block.rows, states, centres[key], space.kernel)
             states[numbers, :, TARGET] = -states[numbers, :, MARGIN]
@@ -119,27 +119,27 @@ class HeldRows:
 
     def read(
         self, keys: Sequence[int], pool: Pool, rng: np.random.Generator | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[Batch]:
         """One pass. Rows in memory are one block."""
         if self.pages.resident:
-            return iter([Block(self.pages.resident, self.whole())])
+            return iter([Batch(self.pages.resident, self.whole())])
         return self.blocks(keys, pool, self.pages.draw(rng))
 
     def blocks(
         self, keys: Sequence[int], pool: Pool, drawn: Sequence[np.ndarray | None], held: int = 1
-    ) -> Iterator[Block]:
+    ) -> Iterator[Batch]:
         """The caller may use the last `held` blocks. Meanwhile one is stored and the next is read.
 
         None gives a block without rows, as a turn in which to finish with the earlier ones.
         """
-        lent: deque[tuple[np.ndarray, Block]] = deque()
+        lent: deque[tuple[np.ndarray, Batch]] = deque()
         # Buffers that came and went would pile up in the heaps of the threads.
         full = [pages for pages in drawn if pages is not None]
         rooms = cycle([self.pages.room_for(full) for _ in range(held + 1)])
 
         def exchange(
-            pages: np.ndarray | None, done: list[tuple[np.ndarray, Block]]
-        ) -> tuple[np.ndarray, Block]:
+            pages: np.ndarray | None, done: list[tuple[np.ndarray, Batch]]
+        ) -> tuple[np.ndarray, Batch]:
             while done:
                 self._store(*done.pop())
             pages = np.empty(0, int) if pages is None else pages
@@ -155,15 +155,15 @@ class HeldRows:
         coming.result()
         exchange(None, list(lent))
 
-    def _load(self, keys: Sequence[int], pages: np.ndarray, room: np.ndarray) -> Block:
+    def _load(self, keys: Sequence[int], pages: np.ndarray, room: np.ndarray) -> Batch:
         rows = self.pages.read(pages, room)
         if self.pages.memory_plan.states_resident:
-            return Block(rows, self.whole())
+            return Batch(rows, self.whole())
         spans = self.pages.rows_in(pages)
         states = {key: state.gather(*spans) for key, state in self._on_disk() if key in keys}
-        return Block(rows._replace(numbers=np.arange(len(rows.starts), dtype=np.uint32)), states)
+        return Batch(rows._replace(numbers=np.arange(len(rows.starts), dtype=np.uint32)), states)
 
-    def _store(self, pages: np.ndarray, block: Block) -> None:
+    def _store(self, pages: np.ndarray, block: Batch) -> None:
         for key, state in self._on_disk():
             if key in block.states:
                 state.scatter(*self.pages.rows_in(pages), block.states[key])

@@ -51,6 +51,8 @@ class Passes:
         with progress.stage(name + self._group, self._rows.extent.rows) as bar:
             with np.errstate(over="ignore", invalid="ignore"):
                 yield bar
+            if not self._rows.intact:  # so the pass has set no objectives
+                return
             if gap and not math.isfinite(sum(self._objectives())):
                 raise StreamhikError(OUT_OF_RANGE)
             if gap:

@@ -8,7 +8,7 @@ import numpy as np
 from streamhik.features.cells import Rows, cells_of
 from streamhik.runtime.compiler import aligned_zeros, compiled, inlined, prefetch, u64
 from streamhik.solvers.certificate import relative_gap
-from streamhik.solvers.spaces import Kernel
+from streamhik.solvers.spaces import AnyKernel
 
 # What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
 ALPHA = 0  # the dual variable
@@ -93,7 +93,7 @@ def look_ahead(rows: Rows, states: np.ndarray, order: np.ndarray, turn: int) -> 
 
 
 @compiled
-def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel) -> None:
+def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel) -> None:
     """Set every row's margins from frozen tables. A row that is left out gets its scores."""
     for table in range(len(tables)):
         for i in range(len(rows.starts)):
@@ -103,7 +103,7 @@ def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: 
 
 
 @compiled
-def sum_alphas(rows: Rows, states: np.ndarray, sums: np.ndarray, kernel: Kernel) -> None:
+def sum_alphas(rows: Rows, states: np.ndarray, sums: np.ndarray, kernel: AnyKernel) -> None:
     for table in range(len(sums)):
         for i in range(len(rows.starts)):
             entry = states[rows.numbers[i], table]

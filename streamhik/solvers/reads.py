@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,11 @@ import numpy as np
 from streamhik.runtime.compiler import aligned_zeros, compiled
 from streamhik.runtime.progress import Bar
 from streamhik.runtime.threads import Pool
-from streamhik.solvers.held import Block, HeldRows
+from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.problem import COST, MARGIN, Step, measure_margins, sum_alphas
 from streamhik.solvers.spaces import Space
 
-Tables = dict[int, np.ndarray]  # by problem
+ByProblem = dict[int, np.ndarray]
 
 _SNAPSHOTS = 32  # of the tables in a pass, for their average
 
@@ -32,13 +33,16 @@ class Totals:
     violations: float = 0.0  # the sum of their squares
     moved: int = 0
 
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*map(add, vars(self).values(), vars(other).values()))
+
 
 def read_frozen(
     rows: HeldRows,
     space: Space,
     scored: dict[int, np.ndarray | None],
     bar: Bar,
-    each: Callable[[Block], None] = lambda block: None,
+    each: Callable[[Batch], None] = lambda block: None,
 ) -> dict[int, Totals]:
     """Sum each problem's alphas into cells, and find the loss of its `scored` tables, if any."""
     totals = {
@@ -63,13 +67,14 @@ def read_frozen(
             pool.run(tasks)
             for key, found in totals.items():
                 loss, alpha_sum = rows.method.objective(block.rows.numbers, block.states[key])
-                found.loss, found.alpha_sum = found.loss + loss, found.alpha_sum + alpha_sum
+                found.loss += loss
+                found.alpha_sum += alpha_sum
             each(block)
             bar.advance(count, count)
     return totals
 
 
-class Start(NamedTuple):
+class PassStart(NamedTuple):
     """How one problem enters an averaged pass."""
 
     tables: np.ndarray  # which the pass changes
@@ -89,14 +94,16 @@ class AveragedPass:
         self,
         rows: HeldRows,
         space: Space,
-        starts: dict[int, Start],
+        starts: dict[int, PassStart],
         seed: list[int],
         parts: int = 1,
     ) -> None:
         self._rows, self._space, self._starts = rows, space, starts
         self._drawn = rows.pages.draw(np.random.default_rng(seed), parts)
         self._rngs = {key: np.random.default_rng([*seed, key]) for key in starts}
-        self._part, self._swept, self._weight = len(self._drawn) // parts, 0, 0.0
+        self._part = len(self._drawn) // parts
+        self._swept = 0
+        self._weight = 0.0
         self.tables = {key: start.tables for key, start in starts.items()}
         self.totals = {
             key: Totals(
@@ -109,7 +116,7 @@ class AveragedPass:
     def run(self, bar: Bar) -> None:
         """The next part of the pass."""
         drawn = self._drawn[self._swept : self._swept + self._part]
-        recent: deque[Block] = deque(maxlen=3)
+        recent: deque[Batch] = deque(maxlen=3)
         with Pool(self._rows.threads) as pool:
             blocks = self._rows.blocks(list(self.tables), pool, [*drawn, None, None], held=3)
             for turn, block in enumerate(blocks):
@@ -131,24 +138,25 @@ class AveragedPass:
         self._weight += self._swept
         return self._swept / self._weight
 
-    def _score(self, key: int, block: Block) -> None:
+    def _score(self, key: int, block: Batch) -> None:
         scored, states = self._starts[key].scored, block.states[key]
         if scored is not None:
             measure_margins(block.rows, states, scored, self._space.kernel)
         self.totals[key].loss += self._rows.method.objective(block.rows.numbers, states)[0]
 
-    def _sweep(self, key: int, block: Block, share: float) -> None:
+    def _sweep(self, key: int, block: Batch, share: float) -> None:
         start, totals = self._starts[key], self.totals[key]
         step = Step(start.slack, start.scale, int(self._rngs[key].integers(2**63)))
         swept = self._rows.method.sweep(
             block.rows, block.states[key], self.tables[key], self._space.kernel, step
         )
-        totals.seen, totals.moved = totals.seen + swept.gap, totals.moved + swept.moved
+        totals.seen += swept.gap
+        totals.moved += swept.moved
         totals.violations += swept.violation**2 * swept.moved
         if share:
             _blend(totals.average.reshape(-1), self.tables[key].reshape(-1), np.float32(share))
 
-    def _sum(self, key: int, block: Block) -> None:
+    def _sum(self, key: int, block: Batch) -> None:
         totals, states = self.totals[key], block.states[key]
         if totals.sums.size:
             sum_alphas(block.rows, states, totals.sums, self._space.kernel)
@@ -161,7 +169,7 @@ def _blend(average: np.ndarray, table: np.ndarray, share: np.float32) -> None:
         average[j] += share * (table[j] - average[j])
 
 
-def shared_sides(rows: HeldRows, space: Space, tables: Tables) -> Tables | None:
+def shared_sides(rows: HeldRows, space: Space, tables: ByProblem) -> ByProblem | None:
     """The sign that each table gives to all rows. None, mostly after one block, if one has both."""
     signs = {key: np.zeros((2, len(each)), bool) for key, each in tables.items()}
     with Pool(rows.threads) as pool:

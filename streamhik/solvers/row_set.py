@@ -8,7 +8,7 @@ import numpy as np
 from streamhik.features.cells import Extent
 from streamhik.runtime.progress import Bar
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.reads import AveragedPass, Start, Totals, read_frozen
+from streamhik.solvers.reads import AveragedPass, PassStart, Totals, read_frozen
 from streamhik.solvers.spaces import Space
 
 R = TypeVar("R")
@@ -19,6 +19,10 @@ class RowSet(Protocol):
     group: int  # how many problems may be open
     shards: int
     working_rows: float  # how many a working set could hold
+
+    @property
+    def intact(self) -> bool:
+        """False if some alphas have been reset since they were last opened or summed."""
 
     def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
         """As `HeldRows.open`."""
@@ -31,22 +35,25 @@ class RowSet(Protocol):
     def sum_alphas(self, space: Space, keys: list[int], bar: Bar) -> dict[int, Totals]: ...
 
     def averaged_pass(
-        self, space: Space, starts: dict[int, Start], seed: list[int], bar: Bar
+        self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: Bar
     ) -> dict[int, Totals]:
-        """It leaves the last tables in `starts`. Raises `Lost` if alphas have been lost."""
+        """It leaves the last tables in `starts`. Its totals count only if the rows stay intact."""
 
     def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
-        """`function(rows, *arguments)` wherever rows are held. Raises `Lost` likewise."""
+        """`function(rows, *arguments)` wherever rows are held."""
 
 
 class Here:
     """All rows are in this process."""
 
     shards = 1
+    intact = True
 
     def __init__(self, rows: HeldRows) -> None:
-        memory_plan, self.extent = rows.pages.memory_plan, rows.pages.extent
-        self.rows, self.group = rows, memory_plan.group
+        memory_plan = rows.pages.memory_plan
+        self.rows = rows
+        self.extent = rows.pages.extent
+        self.group = memory_plan.group
         share = np.inf if memory_plan.resident else memory_plan.working_bytes / self.extent.nbytes
         self.working_rows = share * self.extent.rows
 
@@ -64,7 +71,7 @@ class Here:
         return read_frozen(self.rows, space, dict.fromkeys(keys), bar)
 
     def averaged_pass(
-        self, space: Space, starts: dict[int, Start], seed: list[int], bar: Bar
+        self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: Bar
     ) -> dict[int, Totals]:
         read = AveragedPass(self.rows, space, starts, seed)
         read.run(bar)

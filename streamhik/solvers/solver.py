@@ -24,7 +24,9 @@ class Solver:
     ) -> None:
         """`unit` is a C of ordinary strength, over that of classification."""
         self._unit = unit
-        self.rows, self._checkpoint, self._group = rows, checkpoint, 1
+        self._checkpoint = checkpoint
+        self._group = 1
+        self.rows = rows
 
     def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
         """The fewest groups that fit, of about equal size."""
@@ -77,7 +79,7 @@ class Solver:
     def _name(self, problems: Sequence[Problem], method: str) -> None:
         for problem in problems:
             problem.method += " then " * bool(problem.method) + method
-            problem.method += f" on {self.rows.shards} shares" * (self.rows.shards > 1)
+            problem.method += f" on {self.rows.shards} shards" * (self.rows.shards > 1)
 
     def _rebuild(self, problems: Sequence[Problem], space: Space, passes: Passes) -> None:
         """Make the tables fit the alphas."""

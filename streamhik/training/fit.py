@@ -1,7 +1,6 @@
 """The task of one model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,14 +9,13 @@ import numpy as np
 from streamhik.models.model import Model
 from streamhik.models.tables import TablesWriter
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.worker_group import Lost
 from streamhik.solvers.certificate import Certificate
 from streamhik.solvers.checkpoint import Checkpoint, Layout
 from streamhik.solvers.passes import OUT_OF_RANGE
 from streamhik.solvers.problem import Problem
 from streamhik.solvers.reads import shared_sides
 from streamhik.solvers.solver import Alphas, Solver
-from streamhik.training.placement.shard import Work
+from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 
@@ -44,20 +42,24 @@ class Fit:
         self._certificates: list[Certificate] = []
 
     def begin(self, plan: Plan, shards: Shards) -> Work:
-        self._plan, self._schema, saved = plan, shards.source.schema, None
+        self._plan = plan
+        self._schema = shards.source.schema
+        saved = None
         self._from_files = bool(shards.source.paths) or self._schema.width is None
         self._tables = TablesWriter(shards.budget.limits.finished, plan.options.scratch)
         if self._folder:
             fingerprint = {"data": shards.fingerprint(), **plan.fingerprint(shards.options)}
             layout = Layout(plan.layout(), plan.encoding.as_format_2)
             saved = Checkpoint(self._folder, fingerprint, self._resume, layout)
-        self._saved, keys = None, []
+        self._saved = None  # what is finished is not saved again
+        keys = []
         for key in range(plan.targets.problems):
             if done := saved and saved.finished(key, (plan.targets.tables, plan.space.size)):
                 self.keep(([done], Certificate(plan.C, 0, done.primal, done.dual, converged=True)))
             else:
                 keys.append(key)
-        self._saved, self._keys = saved, keys
+        self._saved = saved
+        self._keys = keys
         size = 4 * plan.targets.tables * plan.space.size
         return Work(keys, partial(_solve, self._alphas), result_bytes=size, checkpoint=saved)
 
@@ -119,7 +121,7 @@ def _indicator_width(earlier: Model | None, classes: np.ndarray) -> int | None:
 
 def _solve(
     alphas: Alphas | None, plan: Plan, solver: Solver, keys: Sequence[int]
-) -> Iterator[Solved]:
+) -> Attempt[Solved]:
     shape = plan.extent.rows, plan.targets.tables
     for group in solver.groups(keys):
         problems = [plan.problem(key) for key in group]
@@ -132,17 +134,16 @@ def _solve(
             _find_sides(problems, plan, solver)
         yield problems, certificate
         del problems
+    return None
 
 
 def _find_sides(problems: list[Problem], plan: Plan, solver: Solver) -> None:
-    with suppress(Lost):  # they only serve a warning
-        tables = {problem.key: problem.tables for problem in problems}
-        first, *others = solver.rows.each(shared_sides, plan.space, tables)
-        for problem in problems:
-            if first and all(
-                each and (each[problem.key] == first[problem.key]).all() for each in others
-            ):
-                problem.sides = first[problem.key]
+    tables = {problem.key: problem.tables for problem in problems}
+    first, *others = solver.rows.each(shared_sides, plan.space, tables)
+    for problem in problems:
+        key = problem.key
+        if first and all(each and (each[key] == first[key]).all() for each in others):
+            problem.sides = first[key]
 
 
 def _tables(plan: Plan, problems: list[Problem]) -> Iterator[tuple[int, np.ndarray]]:

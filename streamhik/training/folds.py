@@ -1,7 +1,6 @@
 """Cross-validation. A fold is a problem whose held-out rows cost nothing, so no row is copied."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from numbers import Integral
@@ -9,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhik.data.blocks import slices
 from streamhik.files.scratch import ScratchArray
 from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
 from streamhik.models.metrics.tally import Errors, Hits, Tally, added, truth_of
 from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Options
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.worker_group import Lost
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.labels.annotations import slices
 from streamhik.solvers.problem import MARGIN
 from streamhik.solvers.solver import Solver
-from streamhik.training.placement.shard import Work
+from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 
@@ -92,10 +90,8 @@ class CrossValidation:
         self._found = Validation(
             Cs, np.full((len(Cs), self._folds), np.nan), metric, [True] * len(Cs)
         )
-        solve, problems = (
-            partial(_solve, Cs, metric, shards.budget.limits.finished),
-            plan.targets.problems,
-        )
+        solve = partial(_solve, Cs, metric, shards.budget.limits.finished)
+        problems = plan.targets.problems
         keys = range(self._only.start * problems, self._only.stop * problems)
         return Work(keys, solve, problems, len(Cs), self._folds)
 
@@ -130,29 +126,34 @@ def metric_for(metric: str | None, options: Options, multilabel: bool) -> str:
 
 def _solve(
     Cs: list[float], metric: str, limit: int, plan: Plan, solver: Solver, keys: Sequence[int]
-) -> Iterator[_Judged]:
+) -> Attempt[_Judged]:
     """Key k is problem `k % problems` without fold `k // problems`."""
     problems = plan.targets.problems
-    while keys:
-        short: set[tuple[int, int]] = set()
-        with suppress(Lost):  # with held-out scores, so the unfinished folds start again
-            for group in solver.groups(keys):
-                solving = [plan.problem(key) for key in group]
-                ending = [key // problems for key in group if key % problems == problems - 1]
-                for step, C in enumerate(Cs):
-                    solver.solve(solving, plan.space, replace(plan.options, C=C))
-                    short |= {(step, p.key // problems) for p in solving if not p.converged}
-                    solver.rows.each(_keep_scores, group, step, len(Cs), limit)
-                    for fold in ending:
-                        tally = reduce(added, solver.rows.each(_judge, fold, step))
-                        score = tally.metrics().get(metric, np.nan) if tally else np.nan
-                        yield _Judged(step, fold, score, (step, fold) not in short)
-                keys = [key for key in keys if key // problems not in ending]
-                del solving
+    rows = solver.rows
+    short: set[tuple[int, int]] = set()
+    for group in solver.groups(keys):
+        solving = [plan.problem(key) for key in group]
+        ending = [key // problems for key in group if key % problems == problems - 1]
+        unfinished = [key for key in keys if key // problems >= group[0] // problems]
+        for step, C in enumerate(Cs):
+            solver.solve(solving, plan.space, replace(plan.options, C=C))
+            short |= {(step, p.key // problems) for p in solving if not p.converged}
+            kept = rows.each(_keep_scores, group, step, len(Cs), limit)
+            tallies = {fold: reduce(added, rows.each(_judge, fold, step)) for fold in ending}
+            if not (all(kept) and rows.intact):
+                return unfinished
+            for fold, tally in tallies.items():
+                score = tally.metrics().get(metric, np.nan) if tally else np.nan
+                yield _Judged(step, fold, score, (step, fold) not in short)
+        del solving
+    return None
 
 
-def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, limit: int) -> None:
-    """The certifying pass has scored the held-out rows too. Each row is held out just once."""
+def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, limit: int) -> bool:
+    """The certifying pass has scored the held-out rows too. Each row is held out just once.
+
+    Tells whether the scores of the first fold's earlier problems are still here.
+    """
     targets, folds, count = rows.targets, rows.annotations.folds, rows.pages.extent.rows
     assert folds is not None
     columns = targets.problems * targets.tables
@@ -169,15 +170,17 @@ def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, lim
                 span = slice(first + run.start, first + run.stop)
                 rows.held_out[span] = np.where(held, scores, rows.held_out[span])
     rows.scored |= {(key, step) for key in keys}
+    first = keys[0] - keys[0] % targets.problems
+    return all((key, step) in rows.scored for key in range(first, keys[0]))
 
 
 def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
     targets, notes, count = rows.targets, rows.annotations, rows.pages.extent.rows
-    keys = range(fold * targets.problems, (fold + 1) * targets.problems)
-    if rows.held_out is None or not rows.scored >= {(key, step) for key in keys}:
-        raise Lost
+    if rows.held_out is None:
+        return None
     assert notes.folds is not None
-    columns, total = targets.problems * targets.tables, None
+    columns = targets.problems * targets.tables
+    total = None
     rule = Rule(targets.classes, targets.multilabel, rows.options.loss == "logistic")
     firsts = (step * columns + np.arange(columns)) * count
     for part in slices(count, max(_JUDGED_SCORES // columns, 1)):

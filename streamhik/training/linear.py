@@ -1,13 +1,13 @@
 """The same streamed solvers for dense rows, such as a kernel's landmark features."""
 
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from streamhik.data.blocks import slices
 from streamhik.features.cells import HEADER, Extent
 from streamhik.options import Options
 from streamhik.runtime import progress
@@ -16,24 +16,23 @@ from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import return_freed_memory
 from streamhik.runtime.threads import Threads
-from streamhik.runtime.worker_group import Lost, WorkerGroup
+from streamhik.runtime.worker_group import LocalGroup, WorkerGroup
 from streamhik.solvers.certificate import Certificate
 from streamhik.solvers.checkpoint import Checkpoint
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.labels.annotations import Annotations, slices
+from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.problem import Problem
-from streamhik.solvers.reads import AveragedPass
-from streamhik.solvers.row_set import Here, RowSet
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import DenseSpace
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, paging
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.placement.dealing import owners
-from streamhik.training.placement.spread import Spread
+from streamhik.training.placement.placements import row_set
 from streamhik.training.plan import is_tall
 
 SHARED_VALUES = 1 << 21  # fewer travel to the client sooner than tables would among the workers
+_STAGE = "landmark features"
 
 
 class DenseRows(NamedTuple):
@@ -73,41 +72,32 @@ class LinearTrainer:
         budget: Budget,
         checkpoint: Checkpoint | None = None,
     ) -> None:
-        (count, self._columns), self._options, self._checkpoint = rows.shape, options, checkpoint
+        count, self._columns = rows.shape
+        self._options = options
+        self._checkpoint = checkpoint
         mass = np.bincount(rows.codes, rows.weights, len(rows.classes))
-        self._targets = targets = Targets.of(
-            rows.classes, False, options, np.append(mass, mass.sum())
-        )
+        self._targets = Targets.of(rows.classes, False, options, np.append(mass, mass.sum()))
         self._problems: dict[int, Problem] = {}  # the last group, whose alphas the rows still have
-        self._workers: WorkerGroup | None = None
-        holder: RowSet
-        with progress.stage("landmark features", count) as bar:
-            if isinstance(executor, Cluster) and count * self._columns >= SHARED_VALUES:
-                shards = min(len(set(executor.slots())), 2 * count * self._columns // SHARED_VALUES)
-                whole = rows, targets, options, budget, shards
-                self._workers = workers = WorkerGroup(
-                    executor, _on_worker, lambda n: (*whole, n), shards
-                )
-                with workers.reporting(bar):
-                    found = workers.each(_Shard.encode, lambda _: (), "encode")
-                groups, runs = zip(*found, strict=True)
-                place = budget.limits.labels, options.scratch
-                bar.advance(count, count)
-                extent = Extent(count, count * self._columns, self._columns)
-                holder = Spread(workers, extent, targets.tables, min(groups), runs, place)
-            else:
-                shard = _Shard(rows, targets, options, budget, executor)
-                shard.encode(bar)
-                holder = Here(shard.rows)
-        self._solver = Solver(holder, checkpoint)
+        extent = Extent(count, count * self._columns, self._columns)
+        whole = rows, self._targets, options, budget
+        self._workers: LocalGroup | WorkerGroup
+        if isinstance(executor, Cluster) and extent.nnz >= SHARED_VALUES:
+            shards = min(len(set(executor.slots())), 2 * extent.nnz // SHARED_VALUES)
+            self._workers = WorkerGroup(executor, _on_worker, lambda n: (*whole, shards, n), shards)
+        else:
+            self._workers = LocalGroup(_DenseShard(*whole, executor))
+        shape = self._targets.problems, self._targets.tables, self._columns
+        with self._workers.stage(_STAGE, count) as bar:
+            held = row_set(self._workers, extent, shape, budget, options.scratch)
+            bar.advance(count, count)
+        self._solver = Solver(held, checkpoint)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         del self._solver
-        if self._workers:
-            self._workers.close()
+        self._workers.close()
 
     def fit(
         self, C: float, column_scale: np.ndarray | None = None, tol: float | None = None
@@ -116,7 +106,8 @@ class LinearTrainer:
         options = replace(self._options, C=C, tol=tol or self._options.tol)
         scale = np.ones(self._columns) if column_scale is None else np.asarray(column_scale, float)
         self._space = space = DenseSpace(scale, float(max(options.bias or 0, 0)))
-        shape, keys = (self._targets.tables, space.size), range(self._targets.problems)
+        shape = self._targets.tables, space.size
+        keys = range(self._targets.problems)
         saved = self._checkpoint if len(keys) > 1 else None
         solved = {key: done for key in keys if (done := saved and saved.finished(key, shape))}
         certificates = [Certificate(C, 0, p.primal, p.dual, True) for p in solved.values()]
@@ -130,85 +121,64 @@ class LinearTrainer:
             if saved:
                 saved.save(problems)
         tables = np.concatenate([solved[key].tables for key in keys], dtype=np.float64)
-        loss, certificate = sum(p.loss for p in solved.values()), Certificate.join(certificates)
+        loss = sum(p.loss for p in solved.values())
+        certificate = Certificate.join(certificates)
         return LinearFit(tables[:, : self._columns], tables[:, -1], certificate, loss)
 
     def dual_point(self) -> tuple[np.ndarray, np.ndarray, float]:
         """A joint problem's alphas: their signed sums of rows and of biases, and their own sum."""
-        while True:
-            try:
-                (found,) = self._solver.rows.sum_alphas(self._space, [0], progress.Bar()).values()
-                return found.sums[:, : self._columns], found.sums[:, -1], found.alpha_sum
-            except Lost:  # with some alphas, and the rest are still a dual point
-                continue
+        (found,) = self._solver.rows.sum_alphas(self._space, [0], progress.Bar()).values()
+        return found.sums[:, : self._columns], found.sums[:, -1], found.alpha_sum
 
 
-class _Shard:
-    """Every shard reads all input, but makes only its own rows, which are spread evenly."""
+@dataclass
+class _DenseShard:
+    """A provider of rows. It reads all input, but makes only its own, which are spread evenly."""
 
-    read: AveragedPass
+    given: DenseRows
+    targets: Targets
+    options: Options
+    budget: Budget
+    executor: Executor
+    place: tuple[int, int] | None = None  # how many shards there are, and this one's number
 
-    def __init__(
-        self,
-        rows: DenseRows,
-        targets: Targets,
-        options: Options,
-        budget: Budget,
-        executor: Executor,
-        place: tuple[int, int] | None = None,
-    ) -> None:
-        """`place` is how many shards there are, and this one's number."""
-        self._given, self._targets, self._options = rows, targets, options
-        self._budget, self._executor, self._place = budget, executor, place
-
-    def encode(self, bar: progress.Bar | None = None) -> tuple[int, list[slice]]:
-        """Returns how many problems fit, and the runs of the rows."""
-        given, targets, options, (count, columns) = (
-            self._given,
-            self._targets,
-            self._options,
-            self._given.shape,
-        )
-        own = slice(None) if not self._place else _own(self._place, slice(0, count))
+    def hold(self, problems: int) -> None:
+        given = self.given
+        count, columns = given.shape
+        own = _own(self.place, slice(0, count)) if self.place else slice(None)
         notes = Annotations(given.classes, len(given.codes[own]), np.inf, None)
         notes.codes = given.codes[own].astype(np.int32)
         notes.weights = None if given.weights is None else given.weights[own].astype(np.float32)
         extent = Extent(notes.rows, notes.rows * columns, columns)
-        tall = is_tall(count, columns) and not targets.joint  # whose corner needs a working set
-        tasks = (self._executor.local.count + 1) * given.task_bytes
-        fixed = 12 * targets.problems * targets.tables * columns
-        shared = bool(self._place)
-        shapes = Shapes(
-            extent, targets.problems, targets.tables, columns, "dual", tall, shared, fixed
-        )
-        memory_plan = MemoryPlan.of(self._budget.less(tasks), shapes)
-        pages = Pages(paging(self._budget.less(tasks), extent), options.scratch, options.seed)
-        with progress.stage("features", notes.rows) if bar is None else nullcontext(bar) as shown:
-            for words in self._words(shown):
-                pages.append(words)
+        tables = self.targets.tables
+        tall = is_tall(count, columns) and not self.targets.joint  # its corner needs a working set
+        budget = self.budget.less((self.executor.local.count + 1) * given.task_bytes)
+        fixed = 12 * problems * tables * columns
+        shapes = Shapes(extent, problems, tables, columns, "dual", tall, bool(self.place), fixed)
+        memory_plan = MemoryPlan.of(budget, shapes)
+        pages = Pages(paging(budget, extent), self.options.scratch, self.options.seed)
+        make = partial(_as_words, given.make, self.place)
+        with progress.stage(_STAGE, notes.rows) as bar:
+            for block in self.executor.map(make, slices(count, given.step)):
+                pages.append(block.reshape(-1))
+                bar.advance(len(block), len(block))
         pages.close()
         pages.settle(memory_plan)
         return_freed_memory()
-        self.rows = HeldRows(pages, notes, targets, options, self._executor.local)
-        return memory_plan.group, pages.runs
-
-    def _words(self, bar: progress.Bar) -> Iterator[np.ndarray]:
-        spans = slices(self._given.shape[0], self._given.step)
-        for block in self._executor.map(partial(_as_words, self._given.make, self._place), spans):
-            yield block.reshape(-1)
-            bar.advance(len(block), len(block))
+        self.rows = HeldRows(pages, notes, self.targets, self.options, self.executor.local)
 
 
 def _on_worker(
     rows: DenseRows, targets: Targets, options: Options, budget: Budget, shards: int, number: int
-) -> _Shard:
+) -> _DenseShard:
     """Half the budget, to leave room for the rows of a worker that dies."""
     from distributed import get_worker
 
-    own, threads = budget.on_worker(16 * rows.shape[0], 1.0), Threads(get_worker().state.nthreads)
+    own = budget.on_worker(16 * rows.shape[0], 1.0)
+    threads = Threads(get_worker().state.nthreads)
     tasks = (threads.count + 1) * rows.task_bytes
     own = own.share(0.5 + 0.5 * min(tasks / own.spare, 1))
-    return _Shard(rows, targets, options, own, threads, (shards, number))
+    return _DenseShard(rows, targets, options, own, threads, (shards, number))
 
 
 def _own(place: tuple[int, int], rows: slice) -> np.ndarray:

@@ -19,7 +19,7 @@ from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.census import Census
 from streamhik.training.encoding import Encoding, continue_encoding, plan_encoding
-from streamhik.training.placement.shard import Work
+from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start, require_same_labels

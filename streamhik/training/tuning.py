@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Source
+from streamhik.data.blocks import Source, slices
 from streamhik.data.spool import Spool
 from streamhik.options import MAX_LEVELS, Options
 from streamhik.runtime import progress
@@ -17,7 +17,7 @@ from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import ONE_THREAD, Threads
-from streamhik.solvers.labels.annotations import Weights, checked_weights, slices
+from streamhik.solvers.labels.annotations import Weights, checked_weights
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation

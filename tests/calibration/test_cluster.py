@@ -12,7 +12,7 @@ from streamhik import MultiKernelClassifier, StreamhikError, TagTransfer, gram, 
 from streamhik.calibration.gram import matrices, writing
 from streamhik.calibration.gram.lazy import recipe_of
 from streamhik.calibration.learning import embedding
-from streamhik.data.indexed import Rows
+from streamhik.data.indexed import IndexedSource
 from streamhik.runtime.executor import choose_executor
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke
@@ -53,7 +53,9 @@ def test_workers_read_their_own_rows_and_give_the_same_answers(
         )
 
     expected = everything()
-    monkeypatch.setattr(Rows, "__getitem__", lambda *_: pytest.fail("the client read rows"))
+    monkeypatch.setattr(
+        IndexedSource, "__getitem__", lambda *_: pytest.fail("the client read rows")
+    )
     with Client(dask_cluster.address):
         for found, wanted in zip(everything(), expected, strict=True):
             assert_array_equal(found, wanted)

@@ -8,7 +8,7 @@ from distributed import Client
 
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
-from streamhik.training.placement import shards as shares
+from streamhik.training.placement import shards
 from tests.commands import histograms, invoke, write_text
 from tests.reference import counts, unary
 
@@ -165,12 +165,12 @@ def test_shared_rows_reach_the_same_optimum(tmp_path, dask_cluster, monkeypatch)
     second = streamhik.write_store(tmp_path / "store", [(X[999:], y[999:])])
     HIKClassifier(match_features="yes").fit(X[:999], y[:999]).save(tmp_path / "model")
     here = streamhik.load(tmp_path / "model").partial_fit(second)
-    monkeypatch.setattr(shares, "SHARED_NNZ", 1000)
-    monkeypatch.setattr(shares, "TASK_NNZ", 1000)
+    monkeypatch.setattr(shards, "SHARED_NNZ", 1000)
+    monkeypatch.setattr(shards, "TASK_NNZ", 1000)
     with Client(dask_cluster.address):
         spread = streamhik.load(tmp_path / "model").partial_fit(second)
         matched = HIKClassifier(match_features="yes", idf=1).fit(second)
-    assert "2 shares" in spread._model.method and "2 shares" in matched._model.method
+    assert "2 shards" in spread._model.method and "2 shards" in matched._model.method
     assert spread.primal_ == pytest.approx(here.primal_, rel=2e-3)
     alone = HIKClassifier(match_features="yes", idf=1).fit(second)
     np.testing.assert_equal(matched._model.pipeline.own.edges, alone._model.pipeline.own.edges)

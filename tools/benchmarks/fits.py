@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 
 import streamhik
 from streamhik.runtime import progress
-from streamhik.training.placement import shards as shares
+from streamhik.training.placement import shards
 from tools.corpora.dataset import Dataset
 from tools.harness import table, warm
 from tools.session import SMOKE_STRIDE, Session, idle_cluster, seconds
@@ -96,7 +96,7 @@ def _ready(workers: int, *more: str) -> Iterator[LocalCluster]:
                     for worker in client.nthreads()
                 ]
             )
-        with patch.object(shares, "TASK_NNZ", _REHEARSAL_NNZ):
+        with patch.object(shards, "TASK_NNZ", _REHEARSAL_NNZ):
             _fit_forced(small[0], cluster)
         yield cluster
 
@@ -108,7 +108,7 @@ def _rehearse(stores: Sequence[Path]) -> None:
 
 def _fit_forced(store: Path, cluster: LocalCluster) -> Fitted:
     """Share out rows that would otherwise be one task."""
-    with patch.object(shares, "SHARED_NNZ", 1):
+    with patch.object(shards, "SHARED_NNZ", 1):
         return _fit(store, cluster)
 
 

@@ -19,7 +19,8 @@ from functools import partial
 import numpy as np
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.data.views import FloatRows, View, dense, spans
+from streamhik.data.blocks import slices
+from streamhik.data.views import FloatRows, View, dense
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
@@ -186,8 +187,8 @@ def combine(
 def tiles(matrix: Matrix, chunks: tuple[int, int], mirror: bool = True) -> Iterator[Tile]:
     """The blocks to visit: all of them, or the upper triangle of a symmetric matrix."""
     mirrored = mirror and matrix.symmetric and chunks[0] == chunks[1]
-    for rows in spans(matrix.shape[0], chunks[0]):
-        for columns in spans(matrix.shape[1], chunks[1]):
+    for rows in slices(matrix.shape[0], chunks[0]):
+        for columns in slices(matrix.shape[1], chunks[1]):
             if not mirrored or columns.start >= rows.start:
                 yield rows, columns, 2 if mirrored and columns != rows else 1
 
@@ -216,7 +217,7 @@ def sample(matrix: Matrix, count: int, seed: int, executor: Executor) -> np.ndar
     across, area = -(-matrix.shape[1] // width), height * width
     drawn = draw_pairs(matrix.shape, count, seed)
     places = np.empty(count, np.int64)  # counted region by region, so that sorting groups them
-    for run in spans(count, _PAIRS_A_TASK):
+    for run in slices(count, _PAIRS_A_TASK):
         i, j = (side[run].astype(np.int64) for side in drawn)
         if matrix.symmetric:
             i, j = np.minimum(i, j), np.maximum(i, j)

@@ -10,7 +10,8 @@ import numpy as np
 from streamhik.calibration.gram.matrices import Chosen, Combined, Matrix
 from streamhik.calibration.learning.landmarks import Landmarks, Projection
 from streamhik.calibration.matching.templates import Calibration, average
-from streamhik.data.views import View, require_visible, spans
+from streamhik.data.blocks import slices
+from streamhik.data.views import View, require_visible
 from streamhik.runtime import progress
 from streamhik.runtime.executor import Executor
 
@@ -75,7 +76,7 @@ def map_rows(
 ) -> Iterator[np.ndarray]:
     require_visible(views, executor)
     with progress.stage(stage, views[0].shape[0]) as bar:
-        for block in executor.map(task, spans(views[0].shape[0], step)):
+        for block in executor.map(task, slices(views[0].shape[0], step)):
             bar.advance(len(block), len(block))
             yield block
 

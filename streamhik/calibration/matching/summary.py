@@ -80,7 +80,7 @@ class Summary:
         Parameters
         ----------
         ranks : float or array-like
-            Shards from 0 to 1.
+            Shares from 0 to 1.
 
         Returns
         -------

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhik.data.labels import Labels, as_labels, read_labels
+from streamhik.data.labels import LabelArrays, as_labels, read_labels
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.selection import NoSuchLabel
 from streamhik.data.numpy_files import NpzFile, is_npz
@@ -86,7 +86,7 @@ def paired(specs: Any, views: list[T]) -> tuple[list[Any], list[T]]:
     return specs, views * (len(specs) // len(views))
 
 
-def labels_of(views: list[View], y: object = None, multilabel: bool = False) -> Labels:
+def labels_of(views: list[View], y: object = None, multilabel: bool = False) -> LabelArrays:
     """The labels `y`, or else those that the views hold, which must agree."""
     rows = views[0].shape[0]
     if isinstance(y, str | os.PathLike):

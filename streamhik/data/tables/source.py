@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source
 from streamhik.data.chain import Chain, name_of
-from streamhik.data.labels import Labels, if_any, label_cost, slice_labels
+from streamhik.data.labels import LabelArrays, if_any, label_cost, slice_labels
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.matching import excused, require_distinct, require_overlap
 from streamhik.data.names.selection import Selection
@@ -27,7 +27,9 @@ from streamhik.runtime.errors import StreamhikError, warn
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def table_source(tables: Sequence[Table], selection: Selection, y: Labels = (None, None)) -> Source:
+def table_source(
+    tables: Sequence[Table], selection: Selection, y: LabelArrays = (None, None)
+) -> Source:
     """A model's columns are taken as they are. Other tables are surveyed for theirs."""
     columns = selection.like
     for table in tables:
@@ -86,7 +88,7 @@ class TableSource:
         columns: Columns,
         label: str | None,
         words: bool,
-        y: Labels,
+        y: LabelArrays,
         ignored: Collection[str],
     ) -> None:
         """The labels are the column `label`, as numbers or `words`, or else `y`."""

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
+from streamhik.data.blocks import SLICE_ROWS, slices
 from streamhik.files.scratch import Array, ScratchArray
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import Labels
 
 Weights = np.ndarray | Iterator[np.ndarray] | None  # one a row, at once or in pieces
-
-_SLICE_ROWS = 1 << 16
 
 
 class Annotations:
@@ -127,10 +126,6 @@ class Annotations:
         return ScratchArray(dtype, (count,), *self.place)
 
 
-def slices(count: int, step: int = _SLICE_ROWS) -> Iterator[slice]:
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
-
-
 def of_labelled(
     weights: Array, gaps: Iterable[tuple[int, np.ndarray | None]]
 ) -> Iterator[np.ndarray]:
@@ -145,7 +140,7 @@ def checked_weights(weights: Weights, rows: int, limit: float, scratch: str | No
     if weights is None:
         return None
     pieces = (
-        np.array_split(weights, len(weights) // _SLICE_ROWS + 1)
+        np.array_split(weights, len(weights) // SLICE_ROWS + 1)
         if isinstance(weights, np.ndarray)
         else weights
     )

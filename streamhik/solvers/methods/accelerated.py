@@ -13,10 +13,9 @@ import numpy as np
 
 from streamhik.options import Options
 from streamhik.runtime.compiler import aligned_zeros, compiled
-from streamhik.runtime.worker_group import Lost
 from streamhik.solvers.passes import Passes, Patience
 from streamhik.solvers.problem import Problem, slack_after
-from streamhik.solvers.reads import Start, Totals
+from streamhik.solvers.reads import PassStart, Totals
 from streamhik.solvers.row_set import RowSet
 from streamhik.solvers.spaces import Space
 
@@ -62,41 +61,38 @@ def solve(
     ]
     stale = any(problem.begun for problem in problems)  # whether the tables may not fit the alphas
     while runs:
-        try:
-            if stale:
-                with passes.next() as bar:
-                    totals = rows.sum_alphas(space, [run.problem.key for run in runs], bar)
-                    for run in runs:
-                        _restart(run, totals.pop(run.problem.key), space)
-                stale = False
-            last = passes.spent
-            near = [
-                last or run.expected < _NEAR * options.tol or run.patience.stalled for run in runs
+        if stale or not rows.intact:
+            with passes.next() as bar:
+                totals = rows.sum_alphas(space, [run.problem.key for run in runs], bar)
+                for run in runs:
+                    _restart(run, totals.pop(run.problem.key), space)
+            stale = False
+        last = passes.spent
+        near = [last or run.expected < _NEAR * options.tol or run.patience.stalled for run in runs]
+        with passes.next("gap" if all(near) else "gap about") as bar:
+            starts = {
+                r.problem.key: _start(r, rows.shards, bool(n))
+                for r, n in zip(runs, near, strict=True)
+            }
+            totals = rows.averaged_pass(space, starts, [options.seed, passes.count], bar)
+            del starts
+            if not rows.intact:
+                continue
+            moved = sum(found.moved for found in totals.values())
+            runs = [
+                run
+                for run in runs
+                if _advance(run, totals.pop(run.problem.key), space, options.tol, last)
             ]
-            with passes.next("gap" if all(near) else "gap about") as bar:
-                starts = {
-                    r.problem.key: _start(r, rows.shards, bool(n))
-                    for r, n in zip(runs, near, strict=True)
-                }
-                totals = rows.averaged_pass(space, starts, [options.seed, passes.count], bar)
-                del starts
-                moved = sum(found.moved for found in totals.values())
-                runs = [
-                    run
-                    for run in runs
-                    if _advance(run, totals.pop(run.problem.key), space, options.tol, last)
-                ]
-            if passes.crawling and moved < rows.working_rows:
-                break
-        except Lost:
-            stale = True
+        if passes.crawling and moved < rows.working_rows:
+            break
     return [run.problem for run in runs]
 
 
-def _start(run: _Run, shards: int, summing: bool) -> Start:
+def _start(run: _Run, shards: int, summing: bool) -> PassStart:
     """Each shard steps as if the others did as it does, so that their mean is a safe step."""
     scored = run.problem.tables if run.problem.begun else None
-    return Start(run.working, scored, run.slack, shards / run.damping, summing)
+    return PassStart(run.working, scored, run.slack, shards / run.damping, summing)
 
 
 def _restart(run: _Run, found: Totals, space: Space) -> None:

@@ -22,12 +22,12 @@ from streamhik.solvers.problem import (
     sign,
     target_of,
 )
-from streamhik.solvers.spaces import Kernel
+from streamhik.solvers.spaces import AnyKernel
 
 
 class CrammerSinger:
     def sweep(
-        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel, step: Step
+        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel, step: Step
     ) -> Swept:
         work = np.empty(len(rows.starts), np.uint32), np.empty(len(tables))
         return Swept(*_sweep(rows, states, tables, kernel, step, *work))
@@ -91,7 +91,7 @@ def _sweep(
     rows: Rows,
     states: np.ndarray,
     tables: np.ndarray,
-    kernel: Kernel,
+    kernel: AnyKernel,
     how: Step,
     order: np.ndarray,
     heights: np.ndarray,

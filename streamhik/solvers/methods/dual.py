@@ -18,14 +18,14 @@ from streamhik.solvers.problem import (
     sign,
     target_of,
 )
-from streamhik.solvers.spaces import Kernel
+from streamhik.solvers.spaces import AnyKernel
 
 
 class Dual(NamedTuple):
     loss: Loss
 
     def sweep(
-        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: Kernel, step: Step
+        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel, step: Step
     ) -> Swept:
         """Visit the rows in random order."""
         order = np.empty(len(rows.starts), np.uint32)
@@ -52,7 +52,7 @@ def _sweep(
     rows: Rows,
     states: np.ndarray,
     table: np.ndarray,
-    kernel: Kernel,
+    kernel: AnyKernel,
     loss: Loss,
     how: Step,
     order: np.ndarray,

@@ -16,10 +16,10 @@ from streamhik.options import Options
 from streamhik.runtime.compiler import compiled
 from streamhik.runtime.progress import Bar
 from streamhik.runtime.threads import Pool
-from streamhik.solvers.held import Block, HeldRows
+from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.passes import Passes
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, target_of
-from streamhik.solvers.spaces import Kernel, LevelSpace
+from streamhik.solvers.spaces import AnyKernel, LevelSpace
 
 NAME = "newton"
 _FORCING = 0.1  # CG stops at this share of the gradient's norm
@@ -138,7 +138,7 @@ def _answer(
     sums = {key: np.zeros((1 + q.is_iterate, space.size)) for key, q in questions.items()}
     terms = {key: np.zeros(2) for key in questions}
 
-    def visit(block: Block, key: int) -> None:
+    def visit(block: Batch, key: int) -> None:
         (table, is_iterate), states = questions[key], block.states[key]
         (_gradient if is_iterate else _curvature)(
             block.rows, states, table, space.kernel, sums[key]
@@ -155,7 +155,7 @@ def _answer(
 
 @compiled
 def _gradient(
-    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
+    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: AnyKernel, sums: np.ndarray
 ) -> None:
     for i in range(len(rows.starts)):
         row, cells = states[rows.numbers[i], 0], cells_of(rows, i)
@@ -169,7 +169,7 @@ def _gradient(
 
 @compiled
 def _curvature(
-    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: Kernel, sums: np.ndarray
+    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: AnyKernel, sums: np.ndarray
 ) -> None:
     for i in range(len(rows.starts)):
         row = states[rows.numbers[i], 0]

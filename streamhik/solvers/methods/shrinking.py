@@ -14,7 +14,7 @@ import numpy as np
 from streamhik.options import Options
 from streamhik.runtime.progress import Bar, stage
 from streamhik.runtime.threads import Pool
-from streamhik.solvers.held import Block, HeldRows
+from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.passes import Passes, Patience
 from streamhik.solvers.problem import Problem, Step, Swept, slack_after
 from streamhik.solvers.reads import Totals, read_frozen
@@ -96,20 +96,20 @@ class Shrinking:
                 rate = min(run.problem.gap / gap, 1) if 0 < gap < np.inf else 1
                 run.expected = run.problem.gap * rate**0.7
 
-    def _sweep_block(self, run: _Run, block: Block) -> None:
+    def _sweep_block(self, run: _Run, block: Batch) -> None:
         run.seen += self._sweep(run, block, np.inf).gap
 
     def _polish_all(self) -> None:
         rows = self._working.rows if self._working else self._rows.pages.resident
         if rows and self._runs:
             with stage("sweeps near the margin") as bar:
-                block = Block(rows, self._rows.whole())
+                block = Batch(rows, self._rows.whole())
                 sweeps = self._pool.run(
                     partial(self._polish, run, block, bar) for run in self._runs
                 )
                 bar.note(f"{max(sweeps)} sweeps")
 
-    def _polish(self, run: _Run, block: Block, bar: Bar) -> int:
+    def _polish(self, run: _Run, block: Batch, bar: Bar) -> int:
         """Sweep the rows at hand, shrinking them, until the others must be looked at again."""
         problem, visits, before = run.problem, 0, 0.0
         stale = _STREAMED_POLISH_GAIN * (problem.primal - problem.dual) if self._working else 0
@@ -129,7 +129,7 @@ class Shrinking:
             before = swept.gap
         return sweeps
 
-    def _sweep(self, run: _Run, block: Block, slack: float) -> Swept:
+    def _sweep(self, run: _Run, block: Batch, slack: float) -> Swept:
         problem, step = run.problem, Step(slack, 1.0, int(run.rng.integers(2**63)))
         swept = self._rows.method.sweep(
             block.rows, block.states[problem.key], problem.tables, self._space.kernel, step
@@ -165,7 +165,7 @@ class Shrinking:
         run.expected = np.inf
         return True
 
-    def _offer(self, block: Block) -> None:
+    def _offer(self, block: Batch) -> None:
         if self._working:
             self._working.offer(block.rows, self._clearances)
 

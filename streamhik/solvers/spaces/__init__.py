@@ -8,4 +8,4 @@ from streamhik.solvers.spaces.dense import DenseKernel, DenseSpace
 from streamhik.solvers.spaces.levels import LevelKernel, LevelSpace
 
 Space = LevelSpace | DenseSpace
-Kernel = LevelKernel | DenseKernel  # the part of a space that compiled loops use
+AnyKernel = LevelKernel | DenseKernel  # the part of a space that compiled loops use

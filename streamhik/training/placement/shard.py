@@ -1,9 +1,9 @@
 """Consecutive rows in one process, from their one read to their solution."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,13 +18,10 @@ from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import keep_freed_memory, return_freed_memory
 from streamhik.runtime.threads import Threads
-from streamhik.solvers.checkpoint import Checkpoint
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.classes import Labels
 from streamhik.solvers.reads import AveragedPass
-from streamhik.solvers.row_set import Here
-from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import (
     MemoryPlan,
     Shapes,
@@ -44,23 +41,14 @@ from streamhik.training.sample import Sample, draw_sample
 R = TypeVar("R")
 
 
-class Work(NamedTuple):
-    """The problems to solve. It is sent to workers, so it holds none of the results."""
-
-    keys: Sequence[int]
-    solve: Callable[[Plan, Solver, Sequence[int]], Iterator[object]]  # for some of the keys
-    unit: int = 1  # consecutive keys that one process must solve
-    fits: int = 1  # of each problem
-    folds: int = 0
-    result_bytes: int = 0  # of each problem
-    checkpoint: Checkpoint | None = None
-
-
 class Shard:
     read: AveragedPass  # the pass that is under way, if other shards have the other rows
 
     def __init__(self, source: Source, options: Options, budget: Budget, threads: Threads) -> None:
-        self.source, self._options, self._budget, self._threads = source, options, budget, threads
+        self.source = source
+        self._options = options
+        self._budget = budget
+        self._threads = threads
         self._dealt: Dealt | None = None
         self._spooled = 0  # bytes in memory
 
@@ -128,7 +116,8 @@ class Shard:
 
     def start_dealing(self, first: int, shards: int, size: int, taking: bool) -> None:
         """Our rows are kept, for a shard that is lost to be dealt its rows again."""
-        own, ids = self._ids, self.plan.pipeline.ids
+        own = self._ids
+        ids = self.plan.pipeline.ids
         assert own is not None
         cells = ids.lookup.get(own.keys)
         ids.release()
@@ -149,11 +138,12 @@ class Shard:
         assert self._dealt
         self._dealt.add(hands)
 
-    def hold(self, problems: int, held: int) -> tuple[int, list[slice]]:
-        """Returns how many problems fit beside `held` bytes, and the runs of the rows."""
-        plan, options, dealt = self.plan, self.plan.options, self._dealt
+    def hold(self, problems: int, held: int = 0) -> None:
+        """Make room for as many of the problems as fit beside `held` bytes."""
+        plan = self.plan
+        options = plan.options
         annotations = self.annotations
-        if dealt:
+        if dealt := self._dealt:
             held = self._budget.limits.spool
             layout = paging(self._budget, dealt.extent(plan.extent.longest))
             self._pages = Pages(layout, options.scratch, options.seed)
@@ -177,11 +167,6 @@ class Shard:
         self._pages.settle(memory_plan)
         self.rows = HeldRows(self._pages, annotations, plan.targets, options, self._threads)
         self.rows.centred = (plan.centre, plan.space) if plan.prior else None
-        return memory_plan.group, self._pages.runs
-
-    def solve(self, work: Work) -> Iterator[object]:
-        solver = Solver(Here(self.rows), work.checkpoint, self.plan.targets.unit)
-        return work.solve(self.plan, solver, work.keys)
 
     def _encoded(self, encoder: Encoder, given: Block) -> tuple[Encoded, Census, list[np.ndarray]]:
         block, regression = given.labelled(), self._options.regression

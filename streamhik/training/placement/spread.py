@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
+from streamhik.data.blocks import slices
 from streamhik.features.cells import Extent
 from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import progress
@@ -15,8 +16,7 @@ from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.worker_group import Lost, WorkerGroup
 from streamhik.solvers.checkpoint import Recut
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.labels.annotations import slices
-from streamhik.solvers.reads import AveragedPass, Start, Tables, Totals, read_frozen
+from streamhik.solvers.reads import AveragedPass, ByProblem, PassStart, Totals, read_frozen
 from streamhik.solvers.spaces import Space
 from streamhik.training.placement.dealing import owners
 
@@ -24,17 +24,20 @@ if TYPE_CHECKING:
     from distributed import Future
 
 R = TypeVar("R")
-Ending = tuple[Tables, dict[int, Totals]]  # both are sums over shards
+Ending = tuple[ByProblem, dict[int, Totals]]  # both are sums over shards
 
 _MEANS = 4  # how often in a pass the shards take the mean of their tables
 _FETCHED_ALPHAS = 1 << 19  # from all shards together
 
 
-class Member(Protocol):
-    """What each worker keeps."""
+class Provider(Protocol):
+    """The rows of one process."""
 
     rows: HeldRows
     read: AveragedPass  # the pass that is under way
+
+    def hold(self, problems: int) -> None:
+        """Make `rows`, with room for as many of the problems as fit."""
 
 
 class Spread:
@@ -52,9 +55,18 @@ class Spread:
         place: tuple[int, str | None],
     ) -> None:
         """`place` is how many bytes of alphas may wait in memory, and the folder for more."""
-        self._workers, self._tables, self._runs, self._place = workers, tables, runs, place
-        self.extent, self.group, self.shards = extent, group, len(workers)
-        self._losses = workers.losses
+        self.extent = extent
+        self.group = group
+        self.shards = len(workers)
+        self._workers = workers
+        self._tables = tables
+        self._runs = runs
+        self._place = place
+        self._losses: int | None = workers.losses  # when the alphas were last known
+
+    @property
+    def intact(self) -> bool:
+        return self._losses == self._workers.losses
 
     def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
         found = self._workers.each(_on_rows, lambda _: (HeldRows.open, begun, C), keep="open")
@@ -75,8 +87,8 @@ class Spread:
             yield alphas
 
     def set_alphas(self, key: int, alphas_of: Callable[[slice], np.ndarray]) -> None:
-        count, shape = self.extent.rows, (self.extent.rows, self._tables)
-        alphas = ScratchArray(np.float32, shape, *self._place)
+        count = self.extent.rows
+        alphas = ScratchArray(np.float32, (count, self._tables), *self._place)
         for rows in slices(count):
             alphas[rows] = alphas_of(rows)
         for shard, runs in enumerate(self._runs):
@@ -86,17 +98,19 @@ class Spread:
                 self._workers.one(shard, _on_rows, HeldRows.set_alphas, key, run, own)
 
     def sum_alphas(self, space: Space, keys: list[int], bar: progress.Bar) -> dict[int, Totals]:
-        self._losses = self._workers.losses
-        sums = [
-            self._workers.start(shard, _sum_alphas, space, keys) for shard in range(self.shards)
-        ]
-        return self._outcome([self._workers.reduce(_add, sums)], bar)[1]
+        while True:
+            self._losses = self._workers.losses
+            sums = [self._workers.start(n, _sum_alphas, space, keys) for n in range(self.shards)]
+            if ending := self._outcome([self._workers.reduce(_add, sums)], bar):
+                return ending[1]
 
     def averaged_pass(
-        self, space: Space, starts: dict[int, Start], seed: list[int], bar: progress.Bar
+        self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: progress.Bar
     ) -> dict[int, Totals]:
-        self._require_intact()
-        workers, shards = self._workers, range(self.shards)
+        if not self.intact:
+            return {}
+        workers = self._workers
+        shards = range(self.shards)
         sent = workers.beside(0, dict, starts)
         steps = [
             workers.reduce(
@@ -107,28 +121,22 @@ class Spread:
             parts = [workers.start(n, _go_on, steps[-1], self.shards, not left) for n in shards]
             steps.append(workers.reduce(_add, parts))
         del sent, parts
-        tables, totals = self._outcome(steps, bar)
-        for key, start in starts.items():
-            np.divide(tables[key], self.shards, out=start.tables)
+        tables, totals = self._outcome(steps, bar) or ({}, {})
+        for key in totals:
+            np.divide(tables[key], self.shards, out=starts[key].tables)
             totals[key].average = totals[key].average / np.float32(self.shards)
         return totals
 
     def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
-        results = self._workers.each(_on_rows, lambda _: (function, *arguments))
-        self._require_intact()
-        return results
+        return self._workers.each(_on_rows, lambda _: (function, *arguments))
 
     def _parcels(self, runs: list[slice]) -> Iterator[list[slice]]:
         """Long rows make short runs, and a call for each would take longer than a pass."""
         rows = max(_FETCHED_ALPHAS // (self.shards * self._tables), 1)
         return (list(parcel) for _, parcel in groupby(runs, lambda run: run.start // rows))
 
-    def _require_intact(self) -> None:
-        if self._workers.losses != self._losses:
-            raise Lost
-
-    def _outcome(self, steps: list["Future"], bar: progress.Bar) -> Ending:
-        """Wait for each step, and let go of it. The last has the result."""
+    def _outcome(self, steps: list["Future"], bar: progress.Bar) -> Ending | None:
+        """Wait for each step, and let go of it. The last has the result, if no worker is lost."""
         rows = self.extent.rows // len(steps)
         try:
             while len(steps) > 1:
@@ -138,27 +146,28 @@ class Spread:
         except Lost:
             steps.clear()
             self._workers.restore()
-            raise
+            self._losses = None
+            return None
         bar.advance(rows, rows)
         for found in totals.values():
             found.sums = found.sums.astype(np.float64)
         return tables, totals
 
 
-def _on_rows(shard: Member, function: Callable[..., R], *arguments: object) -> R:
+def _on_rows(shard: Provider, function: Callable[..., R], *arguments: object) -> R:
     return function(shard.rows, *arguments)
 
 
-def _alphas(shard: Member, key: int, runs: list[slice]) -> np.ndarray:
+def _alphas(shard: Provider, key: int, runs: list[slice]) -> np.ndarray:
     return np.concatenate([shard.rows.column(key, run) for run in runs])
 
 
-def _sum_alphas(shard: Member, space: Space, keys: list[int]) -> Ending:
+def _sum_alphas(shard: Provider, space: Space, keys: list[int]) -> Ending:
     with progress.stage("sums") as bar:
         return {}, _for_travel(read_frozen(shard.rows, space, dict.fromkeys(keys), bar))
 
 
-def _begin(shard: Member, space: Space, starts: dict[int, Start], seed: list[int]) -> Ending:
+def _begin(shard: Provider, space: Space, starts: dict[int, PassStart], seed: list[int]) -> Ending:
     own = {}
     for key, start in starts.items():
         tables = aligned_zeros(start.tables.shape, np.float32)
@@ -169,17 +178,18 @@ def _begin(shard: Member, space: Space, starts: dict[int, Start], seed: list[int
     return _run(shard)
 
 
-def _go_on(shard: Member, summed: Ending, shards: int, last: bool) -> Ending:
+def _go_on(shard: Provider, summed: Ending, shards: int, last: bool) -> Ending:
     for key, own in shard.read.tables.items():
         np.divide(summed[0][key], shards, out=own)
-    tables, totals = _run(shard)[0], shard.read.totals
+    tables, _ = _run(shard)
     if not last:
         return tables, {}
+    totals = shard.read.totals
     del shard.read
     return tables, _for_travel(totals)
 
 
-def _run(shard: Member) -> Ending:
+def _run(shard: Provider) -> Ending:
     with progress.stage("sweep") as bar:
         shard.read.run(bar)
     return shard.read.tables, {}
@@ -193,16 +203,8 @@ def _for_travel(totals: dict[int, Totals]) -> dict[int, Totals]:
 
 def _add(*endings: Ending) -> Ending:
     tables, totals = zip(*endings, strict=True)
+    return _by_key(tables), _by_key(totals)
 
-    def added(parts: list[Totals]) -> Totals:
-        return Totals(
-            *(
-                reduce(add, values)
-                for values in zip(*(vars(part).values() for part in parts), strict=True)
-            )
-        )
 
-    return (
-        {key: reduce(add, (each[key] for each in tables)) for key in tables[0]},
-        {key: added([each[key] for each in totals]) for key in totals[0]},
-    )
+def _by_key(parts: Sequence[dict[int, R]]) -> dict[int, R]:
+    return {key: reduce(add, (part[key] for part in parts)) for key in parts[0]}
