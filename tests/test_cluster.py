@@ -23,6 +23,7 @@ from streamhik.runtime.executor import choose_executor
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.runtime.worker_group import WorkerGroup
 from streamhik.solvers import checkpoint
+from streamhik.solvers.solver import Solver
 from streamhik.training.fit import Fit
 from streamhik.training.placement import shards
 from streamhik.training.train import train
@@ -209,7 +210,9 @@ def test_classes_and_folds_are_shared_out(dask_cluster, tmp_path):
 
 @pytest.mark.usefixtures("large")
 @pytest.mark.parametrize("multilabel", [False, True])
-def test_more_workers_than_folds_share_the_rows(tmp_path, multilabel):
+def test_more_workers_than_folds_share_the_rows_and_survive_a_loss(
+    tmp_path, multilabel, monkeypatch
+):
     X, y = histograms(600, 2, noise=0.3)
     labels = [f"{a},2" if multilabel and n % 3 else a for n, a in enumerate(y)]
     data = [
@@ -223,13 +226,22 @@ def test_more_workers_than_folds_share_the_rows(tmp_path, multilabel):
         "processes": False,
         "protocol": "tcp://",
     }
-    stages = []
+    stages, retired, solve = [], [], Solver.solve
+
+    def solve_and_retire(*arguments):
+        """The worker leaves with the scores of its held-out rows."""
+        certificate = solve(*arguments)
+        if not retired:
+            retired.extend(client.retire_workers(list(client.nthreads())[:1]))
+        return certificate
+
+    monkeypatch.setattr(Solver, "solve", solve_and_retire)
     with (
-        Client(n_workers=3, threads_per_worker=1, **local),
+        Client(n_workers=3, threads_per_worker=1, **local) as client,
         at_stage("deal", lambda: stages.append(1)),
     ):
         spread = streamhik.cross_validate(data, **options)
-    assert stages
+    assert stages and retired
     np.testing.assert_allclose(
         spread.scores, streamhik.cross_validate(data, **options).scores, atol=1.5 / 300
     )
