@@ -39,6 +39,11 @@ class Columns:
         return [prefix + name + ("" if value is None else f"={value}") for name, value in self.keys]
 
     @property
+    def plain_numbers(self) -> list[int]:
+        """The ids of the columns that were taken for numbers, and so may be codes."""
+        return [n for n, (_, value) in enumerate(self.keys) if value is None]
+
+    @property
     def width(self) -> int:
         return len(self.names) + sum(len(values) - 1 for values in self.values.values())
 
