@@ -17,6 +17,9 @@ R = TypeVar("R")
 BLOCK_NNZ = 1 << 20
 TASK_NNZ = 1 << 23
 SLICE_ROWS = 1 << 16
+# Between these magnitudes float64 tells whole numbers apart, and float32 does not.
+EXACT_FROM = 2.0**24
+EXACT_TO = 2.0**53
 
 
 class Block(NamedTuple):
@@ -27,7 +30,7 @@ class Block(NamedTuple):
 
     indptr: np.ndarray  # int64, from 0
     indices: np.ndarray  # int32, or int64 when an id needs it; rising within a row
-    data: np.ndarray  # float32, finite, never zero
+    data: np.ndarray  # as `exact_values` gives them; never zero or infinite; NaN is missing
     labels: np.ndarray | None = None  # numbers or strings, one a row unless multi-label
     label_indptr: np.ndarray | None = None  # multi-label only: int64 offsets into `labels`
     unlabelled: np.ndarray | None = None  # if some labels are missing, which: theirs mean nothing
@@ -83,6 +86,20 @@ class Block(NamedTuple):
             None if label_indptr[0] is None else _joined_offsets(label_indptr),
             if_any(np.concatenate(gaps)),
         )
+
+
+def exact_values(values: np.ndarray) -> np.ndarray:
+    """A copy rounded to float32, but for magnitudes from 2^24 to 2^53, such as 20240315.
+
+    It is float64 only if one of those needs it. A value never depends on the others.
+    """
+    with np.errstate(over="ignore"):
+        singles = values.astype(np.float32)
+    if values.dtype == np.float32 or not (np.abs(singles) >= EXACT_FROM).any():
+        return singles
+    sizes = np.abs(values, dtype=np.promote_types(values.dtype, np.float64))
+    lost = (sizes >= EXACT_FROM) & (sizes <= EXACT_TO) & (sizes != np.abs(singles))
+    return np.where(lost, values, singles).astype(np.float64) if lost.any() else singles
 
 
 def _kept(indptr: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
