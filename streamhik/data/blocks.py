@@ -63,6 +63,14 @@ class Block(NamedTuple):
         gaps, names = (None if each is None else each[start:stop] for each in self[5:])
         return Block(indptr - indptr[0], ids, data, *labels, gaps, names)
 
+    def without(self, entries: np.ndarray) -> "Block":
+        """Without the marked entries."""
+        gone = np.flatnonzero(entries)
+        ids, data = (np.delete(array, gone) for array in (self.indices, self.data))
+        return self._replace(
+            indptr=self.indptr - gone.searchsorted(self.indptr), indices=ids, data=data
+        )
+
     def with_entries(self, rows: np.ndarray, ids: np.ndarray, values: np.ndarray) -> "Block":
         """With these entries at the ends of their rising `rows`. Then the ids no longer rise."""
         rows, ids, values = (array[values != 0] for array in (rows, ids, values))

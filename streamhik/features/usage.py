@@ -37,4 +37,4 @@ class Usage:
 
 def magnitude_bits(values: np.ndarray) -> np.ndarray:
     """Integers in the order of the float32 magnitudes that they spell."""
-    return np.abs(values).view(np.int32).astype(np.int64)
+    return np.nan_to_num(np.abs(values, dtype=np.float32)).view(np.int32).astype(np.int64)

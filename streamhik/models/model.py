@@ -33,6 +33,7 @@ class Model:
     indicator_width: int | None = None  # of the 0/1 matrix that gave the labels, if one did
     matrix: np.ndarray | None = None  # the kernel on the levels; format 1 lacks it
     flag: float | None = None  # the kernel of two rows that share a flag; from format 3 on
+    floor: float | None = None  # in regression, the least prediction
     rows: int = 0  # that it was trained on, if that is known
     batches: int = 1  # in which they came
     one_class: bool = False  # whether training saw it give every row the same; not saved
@@ -43,7 +44,9 @@ class Model:
 
     @cached_property
     def rule(self) -> Rule:
-        return Rule(self.classes, self.multilabel, self.options.loss == "logistic")
+        return Rule(
+            self.classes, self.multilabel, self.options.loss == "logistic", floor=self.floor
+        )
 
     def terms(self) -> Terms:
         """What each feature adds to the intercepts."""

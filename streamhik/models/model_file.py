@@ -36,6 +36,7 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
         "any_width": model.any_width,
         "indicator_width": model.indicator_width,
         "flag": model.flag,
+        "floor": model.floor,
         "has_matrix": model.matrix is not None,
         "rows": model.rows,
         "batches": model.batches,
@@ -104,6 +105,7 @@ def _read(archive: Archive, url: str, room: int) -> Model:
         indicator_width=width,
         matrix=member("matrix", np.float64, levels, levels) if header.get("has_matrix") else None,
         flag=header.get("flag") and abs(float(header["flag"])),
+        floor=None if header.get("floor") is None else float(header["floor"]),
         rows=int(header.get("rows", 0)),
         batches=max(int(header.get("batches", 1)), 1),
     )

@@ -7,6 +7,7 @@ from streamhik.features.levels.own import OwnLevels
 from streamhik.features.levels.shared import SharedLevels, padded_width
 from streamhik.features.pipeline import Levels, Pipeline
 from streamhik.features.steps import Step
+from streamhik.features.steps.missing import Missing
 from streamhik.features.steps.weighting import Weighting
 from streamhik.files.archive import Archive, require
 from streamhik.options import Options
@@ -27,6 +28,8 @@ def upgraded_pipeline(archive: Archive, options: Options) -> Pipeline:
         steps = (Weighting(options.scale_rows, features, divisors, options.tf, unseen),)
     elif options.scale_rows or options.tf:
         steps = (Weighting(options.scale_rows, tf=options.tf),)
+
+    steps += (Missing(features[:0], np.empty(0)),)  # a gap was a zero
 
     levels: Levels
     if header.get("matched"):
@@ -49,11 +52,14 @@ def _own_levels(archive: Archive, values: np.ndarray, ids: Ids) -> OwnLevels:
     levels = archive.numbers("ranks/levels", np.uint8, count).astype(np.int32)
     owners = np.repeat(np.arange(len(ids)), np.diff(offsets))
     zeros = offsets[:-1] + np.bincount(owners, means < 0, len(ids)).astype(int)
+    edges = np.insert(edges, zeros, 0)
+    edges[offsets[:-1] + np.arange(len(ids))] = -np.inf
     return OwnLevels(
         values,
         ids.curves,
+        np.full(len(ids), np.inf),  # its range is not known, so it never grows
         offsets + np.arange(len(offsets)),
-        np.insert(edges, zeros, 0),
+        edges,
         np.insert(ids.curves[owners], zeros, ids.curves),
         np.insert(levels, zeros, DROPPED),
         np.insert(means, zeros, 0),

@@ -54,7 +54,7 @@ class HeldRows:
         """
         self.states = {key: state for key, state in self.states.items() if begun.get(key)}
         return_freed_memory()
-        targeted = self.options.regression or bool(self.centred)
+        targeted = self.targets.is_shifted or bool(self.centred)
         shape = (self.pages.extent.rows, self.targets.tables, TARGET + targeted)
         for key in begun.keys() - self.states.keys():
             resident = self.pages.memory_plan.states_resident
@@ -79,6 +79,10 @@ class HeldRows:
                 if self.options.regression:
                     part[:, 0, TARGET] = (labels.codes - self.targets.mean)[order]
                     part[:, 0, MARGIN] = -part[:, 0, TARGET]  # under a table of zeros
+                elif self.targets.odds is not None:
+                    start = np.float32(self.targets.start(key))
+                    part[:, 0, MARGIN] = np.where(part[:, 0, COST] < 0, -start, start)
+                    part[:, 0, TARGET] = -part[:, 0, MARGIN]
                 if begun[key]:
                     part[:, :, DIAGONAL] = 0  # the kernel may have changed too
                     self.method.make_feasible(part)
@@ -100,7 +104,7 @@ class HeldRows:
             for block in self.read(list(centres), pool):
                 pool.run(partial(shift, block, key) for key in centres)
 
-    def column(self, key: int, run: slice, field: int = ALPHA) -> np.ndarray:
+    def column(self, key: int, run: slice, field: int | slice = ALPHA) -> np.ndarray:
         """One field of a run's rows, by row and table, in the order of the input."""
         part = self.states[key][run][:, :, field]
         values = np.empty(part.shape, np.float32)

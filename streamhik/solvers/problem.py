@@ -16,6 +16,7 @@ MARGIN = 1  # y times the score, less the target, as last seen
 COST = 2  # y times C times the row's weight; 0 leaves the row out
 DIAGONAL = 3  # k(x, x) with the bias; 0 until it is needed
 TARGET = 4  # in regression, or less what an earlier model scores; otherwise absent
+NO_LOSSES = np.empty(0)  # in place of an array for each row's loss
 _AHEAD = 4
 
 

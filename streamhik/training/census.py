@@ -35,7 +35,8 @@ class Census:
     def of(cls, name: str, regression: bool, block: Block, labels: Labels) -> "Census":
         """Of labelled rows, before they are encoded."""
         given = Extent(block.rows, len(block.data), int(np.diff(block.indptr).max(initial=0)))
-        digest = _digest(block.indptr, block.indices, block.data.view(np.uint32))
+        bits = block.data.astype(np.float32, copy=False).view(np.uint32)
+        digest = _digest(block.indptr, block.indices, bits)
         classes = labels.classes if block.rows else None
         return cls(
             name, regression, given, digest=digest, classes=classes, labels=len(labels.codes)

@@ -8,18 +8,24 @@ from streamhik.data.blocks import Block
 from streamhik.features.cells import Extent
 from streamhik.features.ids import DROPPED, FLAG, Ids, Levelled, are_flags
 from streamhik.features.levels.matrix import level_matrix
-from streamhik.features.levels.own import OwnLevels
-from streamhik.features.levels.scales import scales_differ
-from streamhik.features.levels.shared import default_count, fit_shared, padded_width, usual
+from streamhik.features.levels.own import OwnLevels, curve_features
+from streamhik.features.levels.scales import shared_levels_fail
+from streamhik.features.levels.shared import (
+    SharedLevels,
+    default_count,
+    fit_shared,
+    padded_width,
+    usual,
+)
 from streamhik.features.pipeline import Levels, Pipeline, fit_steps
-from streamhik.features.steps import Facts
+from streamhik.features.steps import Facts, Step
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.sample import Sample
 
 _UNIFORM_C = 0.001
-_BIAS_SHARE = 0.1  # the default bias squared, over the mean k(x, x)
+_FREE_BIAS_ROWS = 1000
 _EXACT_VALUES = 4096  # beyond which checkpoints of formats 1 and 2 had rounded them
 
 
@@ -34,28 +40,33 @@ class Encoding:
     typical: float  # the mean k(x, x)
     options: Options  # with the defaults filled in, but for C
     expected: Extent  # of the encoded rows
+    chosen: float = 1.0  # the factor on the default C that held-out rows chose
     as_format_2: bool = False  # whether the table is laid out as older checkpoints have it
+
+    def has(self, kind: type[Step]) -> bool:
+        return any(isinstance(step, kind) for step in self.pipeline.steps)
 
     @property
     def default_C(self) -> float:
-        return _UNIFORM_C if self.options.quantizer == "uniform" else 2 / self.typical
+        by_rule = _UNIFORM_C if self.options.quantizer == "uniform" else 2 / self.typical
+        return by_rule * self.chosen
 
 
-def plan_encoding(sample: Sample, facts: Facts, features: int | None = None) -> Encoding:
-    """`features` is how many the data has, if a read has shown that."""
+def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
     options = facts.options
     steps, block = fit_steps(sample.values(), facts, None)
     rows = max(block.rows, 1)
     values, counts = np.unique(_numbers(block), return_counts=True)
     values, counts = values[values != 0], counts[values != 0]
-    by_rank = bool(len(values)) and (
-        scales_differ(block) if options.may_match else options.match_features == "yes"
-    )
-    if not len(values):  # no row has a feature, and the bias is all there is to learn
+    varied = bool(len(values))
+    if not varied:  # no row has a feature, and the bias is all there is to learn
         values, counts = np.ones(1, np.float32), np.ones(1, np.int64)
-    features = features or _features_expected(block, sample.rows)
-    count = options.levels or default_count(options.quantizer, features)
+    count = options.levels or default_count(
+        options.quantizer,
+        sample.curves or _features_expected(block.indices, block.rows, sample.rows),
+    )
     shared = fit_shared(options.quantizer, count, values, counts, rows)
+    by_rank = varied and _wants_own_levels(block, facts, shared)
     levels: Levels = shared
     matrix, gamma = _kernel_on(levels, options)
     level_counts = np.bincount(shared.assign(values) - DROPPED, counts, len(matrix) + 1)[1:]
@@ -65,7 +76,9 @@ def plan_encoding(sample: Sample, facts: Facts, features: int | None = None) -> 
     flag = in_own_units / level_counts.sum()
 
     if by_rank:
-        count = options.levels or default_count("adaptive", features, matched=True)
+        numbers = block.indices[np.isin(block.indices, curve_features(block))]
+        curves = sample.curves or _features_expected(numbers, block.rows, sample.rows)
+        count = options.levels or default_count("adaptive", curves, matched=True)
         levels = OwnLevels.empty(count).extended(block, np.empty(0, np.int64))
         matrix, gamma = _kernel_on(levels, options)
         flag = float(np.diag(matrix)[(count - 1) // 2])
@@ -78,7 +91,8 @@ def plan_encoding(sample: Sample, facts: Facts, features: int | None = None) -> 
     typical = (in_own_units if by_rank or not total else total) / rows
 
     ids = Ids.busiest_first(levelled, padded_width(len(matrix))).scaled(1 / rows)
-    bias = (_BIAS_SHARE * typical) ** 0.5 if options.bias is None else options.bias
+    bias = (_bias_share(options, sample.rows) * typical) ** 0.5
+    bias = bias if options.bias is None else options.bias
     kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
     plain = len(values) <= _EXACT_VALUES and usual(values, counts, rows).all()
     return Encoding(
@@ -96,6 +110,7 @@ def plan_encoding(sample: Sample, facts: Facts, features: int | None = None) -> 
 def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     """The model's steps, levels and kernel, on its features and the new ones."""
     old = model.pipeline
+    facts = facts._replace(known=model.terms().features)
     steps, block = fit_steps(sample.values(), facts, old)
     rows = max(block.rows, 1)
     levels = old.levels.extended(block, old.ids.keys)
@@ -110,17 +125,35 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     return Encoding(pipeline, matrix, flag, model.level_shares, typical, facts.options, expected)
 
 
+def _bias_share(options: Options, rows: float) -> float:
+    """The default bias squared, over the mean k(x, x).
+
+    Probabilities match the base rate only if the penalty barely holds the intercept back.
+    """
+    return (
+        float(np.clip(_FREE_BIAS_ROWS / max(rows, 1), 0.1, 4))
+        if options.loss == "logistic"
+        else 0.1
+    )
+
+
+def _wants_own_levels(sample: Block, facts: Facts, shared: SharedLevels) -> bool:
+    if not facts.options.may_match:
+        return facts.options.match_features == "yes"
+    return facts.is_table or shared_levels_fail(sample, shared)
+
+
 def _numbers(block: Block) -> np.ndarray:
     """The values that are no flags."""
     return block.data[~are_flags(block.indices)] if block.indices.itemsize > 4 else block.data
 
 
-def _features_expected(sample: Block, rows: float) -> int:
+def _features_expected(ids: np.ndarray, sampled: int, rows: float) -> int:
     """By Heaps' law, whose exponent is the share of the features that only one row has."""
-    counts = np.unique(sample.indices, return_counts=True)[1]
+    counts = np.unique(ids, return_counts=True)[1]
     if not len(counts):
         return 0
-    return int(len(counts) * (rows / sample.rows) ** np.mean(counts == 1))
+    return int(len(counts) * (rows / sampled) ** np.mean(counts == 1))
 
 
 def _tally(rows: Levelled, levels: int) -> tuple[np.ndarray, int]:

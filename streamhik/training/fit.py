@@ -28,6 +28,8 @@ class Fit:
     `checkpoint` is a folder, which is left for the caller to discard.
     """
 
+    needs_C = True
+
     def __init__(
         self,
         alphas: Alphas | None = None,
@@ -49,7 +51,7 @@ class Fit:
         self._tables = TablesWriter(shards.budget.limits.finished, plan.options.scratch)
         if self._folder:
             fingerprint = {"data": shards.fingerprint(), **plan.fingerprint(shards.options)}
-            layout = Layout(plan.layout(), plan.encoding.as_format_2)
+            layout = Layout(plan.layout(), plan.is_as_format_2)
             saved = Checkpoint(self._folder, fingerprint, self._resume, layout)
         self._saved = None  # what is finished is not saved again
         keys = []
@@ -74,7 +76,7 @@ class Fit:
             if not np.isfinite([table.min(), table.max()]).all():
                 raise StreamhikError(OUT_OF_RANGE)
             self._tables.add(number, plan.space.as_rows(table)[:, : plan.pipeline.shape[1]])
-            self._intercepts[number] = float(table[-1]) + (plan.targets.mean or 0)
+            self._intercepts[number] = float(table[-1]) + plan.targets.start(number)
 
     def assemble(self) -> Model:
         plan, columns = self._plan, self._schema.columns
@@ -100,6 +102,7 @@ class Fit:
             indicator_width=_indicator_width(earlier, plan.targets.classes),
             matrix=plan.encoding.matrix,
             flag=plan.space.flag,
+            floor=plan.targets.floor,
             rows=plan.extent.rows + (earlier.rows if earlier else 0),
             batches=plan.prior.batches if plan.prior else 1,
             one_class=self._gives_one_class(),

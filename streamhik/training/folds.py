@@ -78,6 +78,7 @@ class CrossValidation:
         for C in Cs or ():
             Options(C=C)  # refused before any row is read
         self._Cs: list[float] = sorted(set(map(float, Cs or ())))
+        self.needs_C = not self._Cs
         self._steps: tuple[float, ...] = _AROUND_DEFAULT if Cs is None else (1,)
         self._folds: int = folds
         self._metric: str | None = metric
@@ -193,7 +194,9 @@ def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
         if not held.any():
             continue
         if rule.regression:  # where a margin is the error
-            total = added(total, Errors.of(scores[held, 0], labels.codes[held]))
+            truths = labels.codes[held]
+            least = -np.inf if targets.floor is None else targets.floor - truths
+            total = added(total, Errors.of(np.maximum(scores[held, 0], least), truths))
             continue
         scores = np.diff(scores) if targets.joint and targets.is_binary else scores
         truth, unknown = truth_of(rule, labels.codes, labels.indptr)

@@ -49,6 +49,7 @@ class Plan:
         if model:
             share = rows / ((model.rows or rows) + rows)
             ids = model.pipeline.ids.scaled(1 - share) + ids.scaled(share)
+            targets = replace(targets, odds=None, floor=targets.floor if model.floor == 0 else None)
             if targets.mean is not None:
                 targets = replace(targets, mean=float(model.intercepts[0]))
         options = encoding.options
@@ -60,14 +61,15 @@ class Plan:
             bias=max(options.bias or 0.0, 0.0),
             mean_diagonal=encoding.typical,
         )
+        pipeline = replace(encoding.pipeline, ids=ids)
         return cls(
             encoding,
-            replace(encoding.pipeline, ids=ids),
+            pipeline,
             census.extent,
             space,
             targets,
             replace(options, C=float(options.C or targets.unit * encoding.default_C)),
-            Prior.of(model, targets) if model else None,
+            Prior.of(model, targets, pipeline) if model else None,
         )
 
     @property
@@ -83,6 +85,11 @@ class Plan:
     @property
     def is_tall(self) -> bool:
         return is_tall(self.extent.rows, len(self.pipeline.ids)) and self.options.solver != "primal"
+
+    @property
+    def is_as_format_2(self) -> bool:
+        """Whether older checkpoints have the same problems, and lay their tables out alike."""
+        return self.encoding.as_format_2 and self.encoding.chosen == 1 and self.targets.odds is None
 
     def problem(self, key: int) -> Problem:
         return Problem.zeros(key, self.targets.tables, self.space.size)

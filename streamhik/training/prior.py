@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data.blocks import Source
+from streamhik.features.ids import DROPPED
+from streamhik.features.pipeline import Pipeline
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, TABLE, Options, flag
@@ -77,19 +79,21 @@ class Prior:
     intercepts: np.ndarray
     sources: np.ndarray  # for each new table, the number of its old one
     factors: np.ndarray  # on that; 0 for a new class
+    heirs: np.ndarray  # (2, n): entries for values past a feature's old range, and their old ones
 
     @classmethod
-    def of(cls, model: Model, targets: Targets) -> "Prior":
+    def of(cls, model: Model, targets: Targets, pipeline: Pipeline) -> "Prior":
+        heirs = _heirs(model.pipeline, pipeline)
         count = targets.problems * targets.tables
         if targets.mean is not None:  # the intercept is taken off the target, as its mean was
-            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1))
+            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), heirs)
         classes = targets.classes[-count:]
         sources = np.searchsorted(model.classes, classes)
         factors = np.isin(classes, model.classes).astype(float)
         if len(model.classes) > len(model.intercepts):  # two classes shared a table
             factors *= np.where(sources, 1, -1) / (1 + targets.joint)
             sources[:] = 0
-        return cls(model, model.intercepts, sources, factors)
+        return cls(model, model.intercepts, sources, factors, heirs)
 
     @property
     def batches(self) -> int:
@@ -106,6 +110,16 @@ class Prior:
                 old = self.model.tables[self.sources[number]]
                 first = (space.offset - ids.offset) // ids.width  # after the new flags
                 space.as_rows(table)[first : first + len(old), : old.shape[1]] = old
+                table[self.heirs[0]] = table[self.heirs[1]]
                 table[-1] = self.intercepts[self.sources[number]]
                 table *= factor
         return tables
+
+
+def _heirs(old: Pipeline, new: Pipeline) -> np.ndarray:
+    if not (old.own and new.own):
+        return np.empty((2, 0), int)
+    heirs, outer = new.own.heirs(old.own)
+    kept = old.own.levels[outer] != DROPPED
+    pairs = (new.own, heirs[kept]), (old.own, outer[kept])
+    return np.array([new.ids.places(own.keys[at], own.levels[at]) for own, at in pairs])

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Source
+from streamhik.data.blocks import Block, Source, slices
 from streamhik.data.labels import label_cost
+from streamhik.data.spool import Spool
+from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import progress
 from streamhik.runtime.threads import Threads
 
@@ -24,15 +27,20 @@ class Sample:
     """Short runs of rows from all over the source, or all rows of a small one."""
 
     runs: Sequence[Block]
-    starts: Sequence[int]  # of the runs, in the unit of the source's size
+    starts: Sequence[int]  # the number of each run's first row, if the source can tell
     rows: float  # about how many with a label the source has
     is_whole: bool
+    # What a read has shown since:
+    curves: int | None = None  # how many the source has
+    misfits: tuple[Block, ...] = ()  # rows that the plan did not cover
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
         runs = [run for part in parts for run in part.runs]
         rows = sum(part.rows for part in parts)
-        return cls(runs, (), rows, all(part.is_whole for part in parts))
+        if is_whole := all(part.is_whole for part in parts):
+            return cls(runs, _firsts(runs), rows, is_whole)
+        return cls(runs, parts[0].starts if len(parts) == 1 else (), rows, is_whole)
 
     @property
     def nbytes(self) -> int:
@@ -40,10 +48,18 @@ class Sample:
 
     def values(self) -> Block:
         """The rows that have a label, without it."""
-        return Block.joined([_NO_ROWS, *(Block(*run.labelled()[:3]) for run in self.runs)])
+        runs = (Block(*run.labelled()[:3]) for run in self.runs)
+        return Block.joined([_NO_ROWS, *runs, *self.misfits])
 
-    def with_rows(self, block: Block) -> "Sample":
-        return replace(self, runs=[*self.runs, block])
+    def weights(self, of_all: ScratchArray | None) -> np.ndarray | None:
+        """Of the runs' rows. Rows whose numbers are not known get the mean."""
+        if of_all is None:
+            return None
+        if self.starts:
+            pairs = zip(self.starts, self.runs, strict=True)
+            return np.concatenate([of_all[start : start + run.rows] for start, run in pairs])
+        total = sum(of_all[part].sum(dtype=float) for part in slices(len(of_all)))
+        return np.full(sum(run.rows for run in self.runs), total / max(len(of_all), 1))
 
 
 _NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
@@ -74,7 +90,8 @@ def draw_sample(
     blocks = [run.block for run in runs]
     share = _labelled(blocks) / sum(block.rows for block in blocks)
     rows = float(np.mean([run.density for run in runs]) * size * share)
-    return Sample(blocks, [run.start for run in runs], rows, is_whole=False)
+    numbered = source.schema.width is not None or isinstance(source, Spool)
+    return Sample(blocks, [run.start for run in runs if numbered], rows, is_whole=False)
 
 
 def costs_of(block: Block) -> np.ndarray:
@@ -91,15 +108,14 @@ class _Run(NamedTuple):
 
 def _whole(source: Source, most: int, admit: Callable[[int], None]) -> Sample | None:
     """All rows, unless they are too many."""
-    runs, starts, cost = list[Block](), [0], 0
+    runs, cost = list[Block](), 0
     with closing(_blocks(source, 0, most // 8, admit)) as blocks:
-        for block, size in blocks:
+        for block, _ in blocks:
             runs.append(block)
-            starts.append(starts[-1] + size)
             cost += int(costs_of(block).sum())
             if cost > most and block.rows and cost - costs_of(block)[-1] > most:
                 return None
-    return Sample(runs, starts[:-1], _labelled(runs), is_whole=True)
+    return Sample(runs, _firsts(runs), _labelled(runs), is_whole=True)
 
 
 def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -> _Run | None:
@@ -126,6 +142,10 @@ def _blocks(
         if reader.nnz > 2 * nnz:
             admit(reader.nnz - nnz)
         yield reader.read(), reader.size
+
+
+def _firsts(runs: Sequence[Block]) -> list[int]:
+    return list(accumulate((run.rows for run in runs), initial=0))[:-1]
 
 
 def _labelled(blocks: Sequence[Block]) -> int:

@@ -1,6 +1,7 @@
 """A whole fit: open, sample, plan, encode, solve, assemble. Cross-validation takes these too."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -9,20 +10,23 @@ from streamhik.data.blocks import Source
 from streamhik.data.names.spelling import respelled
 from streamhik.features.levels.shared import NOTABLE, default_count
 from streamhik.features.steps import Facts
+from streamhik.files.scratch import ScratchArray
 from streamhik.models.model import Model
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
-from streamhik.solvers.labels.annotations import Weights
+from streamhik.solvers.labels.annotations import Weights, checked_weights
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.census import Census
-from streamhik.training.encoding import Encoding, continue_encoding, plan_encoding
+from streamhik.training.choices import choose
+from streamhik.training.encoding import Encoding, continue_encoding
 from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start, require_same_labels
+from streamhik.training.trial import Trials
 
 R = TypeVar("R", covariant=True)
 
@@ -35,6 +39,10 @@ class Task(Protocol[R]):
     @property
     def stays_here(self) -> bool:
         """Whether it holds something that workers cannot reach."""
+
+    @property
+    def needs_C(self) -> bool:
+        """Whether the options' C is used, so that one must be chosen if it is not given."""
 
     def begin(self, plan: Plan, shards: Shards) -> Work: ...
 
@@ -68,9 +76,10 @@ def train(
         advising(source, options, reserved, model, executor is not executor.local),
         closing(Shards(source, options, Budget(options.memory, reserved), executor)) as shards,
     ):
+        weights = checked_weights(sample_weight, shards.budget.limits.labels, options.scratch)
         shards.open()
-        encoding, census = _encode(shards, model)
-        plan = Plan.of(encoding, census, shards.annotate(sample_weight, start), model)
+        encoding, census = _encode(shards, weights, model, task.needs_C)
+        plan = Plan.of(encoding, census, shards.annotate(weights, start), model)
         del census
         work = task.begin(plan, shards)
         shards.place(plan, work)
@@ -80,29 +89,32 @@ def train(
     return task.assemble()
 
 
-def _encode(shards: Shards, model: Model | None) -> tuple[Encoding, Census]:
+def _encode(
+    shards: Shards, weights: ScratchArray | None, model: Model | None, needs_C: bool
+) -> tuple[Encoding, Census]:
     """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one."""
     options = shards.options
     needs_usage = options.scale_features if model else options.scales_by_feature
     facts = Facts(options, shards.source.schema.columns, shards.usage() if needs_usage else None)
-    sample, features = shards.sample(), None
+    sample = shards.sample()
     for _ in range(_READS):
         if model:
             encoding = continue_encoding(sample, facts, model)
         else:
-            encoding = plan_encoding(sample, facts, features)
+            encoding = choose(sample, facts, Trials.of(sample, weights, shards), needs_C)
         census = shards.encode(encoding)
         assert census.new is not None and encoding.options.levels
-        features = len(encoding.pipeline.ids) + len(census.new)
-        fitting = default_count(options.quantizer, features, bool(encoding.pipeline.own))
+        curves = len(encoding.pipeline.ids.curves) + len(census.new.curves)
+        fitting = default_count(options.quantizer, curves, bool(encoding.pipeline.own))
         too_fine = not options.levels and encoding.options.levels > fitting
         if sample.is_whole or (census.misfits < NOTABLE and not too_fine):
             return encoding, census
+        sample = replace(sample, curves=curves)
         for examples in census.examples:  # about their share, but enough to get levels
             share = sum(run.rows for run in sample.runs) / census.extent.rows
-            wanted = max(int(census.misfits * share), 2 * NOTABLE)
-            step = max(examples.rows // wanted, 1)
-            sample = sample.with_rows(examples.where(np.arange(examples.rows) % step == 0))
+            step = max(examples.rows // max(int(census.misfits * share), 2 * NOTABLE), 1)
+            some = examples.where(np.arange(examples.rows) % step == 0)
+            sample = replace(sample, misfits=(*sample.misfits, some))
     if census.misfits >= NOTABLE:
         warn(
             f"{census.name}: {census.misfits:,} rows have values unlike those of {_READS} samples,"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Source, slices
+from streamhik.data.blocks import Source
 from streamhik.data.spool import Spool
 from streamhik.options import MAX_LEVELS, Options
 from streamhik.runtime import progress
@@ -17,7 +17,7 @@ from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import ONE_THREAD, Threads
-from streamhik.solvers.labels.annotations import Weights, checked_weights
+from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
@@ -65,12 +65,10 @@ def tune(
         shard = Shard(source, options, budget, executor.local)
         shard.spool(numbered=weights is not None)
         drawn = shard.sample(min(_SAMPLE_NNZ, budget.limits.tuning_nnz))
-    sample, own = Spool(source, drawn.runs), None
-    place = budget.limits.labels, options.scratch
-    if (kept := checked_weights(weights, shard.source.size or 0, *place)) is not None:
-        runs = zip(drawn.starts, drawn.runs, strict=True)
-        own = np.concatenate([kept[start : start + run.rows] for start, run in runs])
-        weights = (kept[part] for part in slices(len(kept)))
+    sample = Spool(source, drawn.runs)
+    if (weights := checked_weights(weights, budget.limits.labels, options.scratch)) is not None:
+        require_weight_a_row(weights, shard.source.size or 0)
+    own = drawn.weights(weights)
     if not source.paths and not source.seekable:
         source = shard.source
     del shard

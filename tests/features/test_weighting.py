@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.stats import rankdata
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.feature_extraction.text import TfidfTransformer
 
@@ -15,23 +14,24 @@ from tests.reference import counts, fit, gram, scores, solve_gram
 CANCER = load_breast_cancer(return_X_y=True)
 
 
-def by_rank(X, levels):
-    """Each non-zero as the middle of its rank among those of its column and sign, in steps."""
-    ranked = np.zeros(X.shape)
-    for column, out in zip(X.astype(np.float32).T, ranked.T, strict=True):
-        for sign in (-1, 1):
-            own = np.sign(column) == sign
-            steps = np.floor((rankdata(sign * column[own]) - 0.5) / max(own.sum(), 1) * levels)
-            out[own] = sign * (steps + 1) / levels
-    return ranked
+def in_steps(X, model):
+    """Each value as its signed number of steps from its column's base."""
+    own, steps = model.pipeline.own, np.zeros(X.shape)
+    for feature, start, stop in zip(own.features, own.offsets, own.offsets[1:], strict=False):
+        levels = own.levels[start:stop]
+        sides = np.sign(np.arange(stop - start) - np.flatnonzero(levels == -1)[0])
+        at = own.edges[start + 1 : stop].searchsorted(np.float32(X[:, feature]), "right")
+        steps[:, feature] = (sides * (levels + 1))[at]
+    return steps
 
 
 @pytest.mark.parametrize("signed", [False, True])
 def test_a_matched_fit_is_the_svm_on_ranks(either_way, signed):
     X, y = counts(top=40, signed=signed)
+    X[:, :7] += np.random.default_rng(0).normal(size=(240, 7))  # dense, so zero is no base
     X *= np.geomspace(1e-3, 1e6, X.shape[1])
     model = fit(X, y, levels=8, bias=-1)
-    K = gram(by_rank(X, 8), np.minimum)
+    K = gram(in_steps(X, model), np.minimum)
     K *= 2 / model.options.C / K.diagonal().mean()
     objective, expected = solve_gram(K, 2.0 * y - 1, model.options.C, "squared_hinge")
     assert model.certificate.primal == pytest.approx(objective, rel=1e-4)

@@ -1,8 +1,8 @@
 """Levels of each feature's own, by rank.
 
-One interval of a feature, its base, adds nothing. The intervals above it are one curve, whose
-levels count outwards, and those below are another. A side with a single interval is a flag, and so
-is a feature that is not listed here, such as one whose only value is 1.
+The interval of a feature's median, its base, adds nothing. The intervals above it are one curve,
+whose levels count outwards, and those below are another. A side with a single interval is a flag,
+and so is a feature that is not listed here, such as one whose only value is 1.
 """
 
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup
 from streamhik.features.ids import DROPPED, FLAG, Levelled, are_flags, derived_ids
-from streamhik.features.levels.ranks import Intervals, rank_intervals
+from streamhik.features.levels.ranks import Distinct, Intervals, rank_intervals, runs
 from streamhik.features.levels.shared import FAR, NOTABLE
 from streamhik.runtime.compiler import compiled, inlined, u64
 
@@ -36,9 +36,10 @@ class _Search(NamedTuple):
 class OwnLevels(WithLookup):
     values: np.ndarray  # float64: what the kernel sees of each level
     features: np.ndarray  # int64
+    tops: np.ndarray  # the largest value that each feature's intervals were made for
     offsets: np.ndarray  # int64: where each feature's intervals start
     # One for each interval:
-    edges: np.ndarray  # its least value; a feature's first interval has all lower ones too
+    edges: np.ndarray  # where it starts; a feature's first interval has all lower values too
     keys: np.ndarray
     levels: np.ndarray
     means: np.ndarray  # of its training values
@@ -53,34 +54,76 @@ class OwnLevels(WithLookup):
         """With `count` levels on each side, and no features yet."""
         columns = {name: np.empty(0, dtype) for name, dtype in _TYPES.items()}
         values = np.arange(1, count + 1) / count
-        return cls(values, np.empty(0, np.int64), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
+        return cls(values, np.empty(0, np.int64), np.empty(0), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
 
     def extended(self, sample: Block, settled: np.ndarray) -> Self:
-        """With intervals for the sample's new features. The `settled` ones stay as they are."""
-        numbers = np.unique(sample.indices[(sample.data != 1) & ~are_flags(sample.indices)])
-        fresh = np.setdiff1d(numbers, np.append(self.features, settled))
+        """With intervals for the sample's new features, and for values past an old one's range.
+
+        The `settled` features stay flags.
+        """
+        fresh = np.setdiff1d(curve_features(sample), np.append(self.features, settled))
+        found = Distinct.of(sample, np.append(self.features, fresh))
+        new = found.where(found.owners >= len(self.features))
         # Models of format 2 have the negative side's levels first.
         ladder = np.argsort(np.abs(self.values), kind="stable")
         ladder = ladder[np.sign(self.values[ladder]) == np.sign(self.values[-1])]
-        found = rank_intervals(sample, fresh, len(ladder))
+        added = rank_intervals(new, new.medians(), len(ladder))
+        beyond = self._beyond(found.where(found.owners < len(self.features)), len(ladder))
+        made = Intervals(*map(np.append, beyond, added))
 
-        side = 2 * found.owners + (found.steps > 0)
-        alone = np.bincount(side, found.steps != 0)[side] == 1
-        levels = np.where(alone, FLAG, ladder[np.abs(found.steps) - 1])
-        new = {
-            "edges": found.edges,
-            "keys": derived_ids(MAKER, 2 * len(self.edges) + side),
-            "levels": np.where(found.steps == 0, DROPPED, levels),
-            "means": found.means,
-            "shares": found.counts / max(sample.rows, 1),
+        side = 2 * made.owners + (made.steps > 0)
+        alone = np.bincount(side, made.steps != 0)[side] == 1
+        levels = np.where(alone, FLAG, ladder[np.abs(made.steps) - 1])
+        columns = {
+            "edges": made.edges,
+            "keys": derived_ids(MAKER, len(self.edges) << 30 | side),
+            "levels": np.where(made.steps == 0, DROPPED, levels),
+            "means": made.means,
+            "shares": made.counts / max(sample.rows, 1),
         }
-        joined = {n: np.append(getattr(self, n), new[n]).astype(_TYPES[n]) for n in _TYPES}
-        ends = len(self.edges) + found.owners.searchsorted(np.arange(len(fresh)), "right")
+        owners = np.append(self.owners(), made.owners)
+        order = np.lexsort((np.append(np.zeros(len(self.edges)), np.sign(made.steps)), owners))
+        columns = {
+            n: np.append(getattr(self, n), columns[n]).astype(t)[order] for n, t in _TYPES.items()
+        }
+        count = len(self.features) + len(fresh)
+        totals = np.bincount(owners[order], columns["shares"])
+        columns["shares"] /= np.maximum(totals, 1)[owners[order]]
+        tops = np.append(self.tops, np.full(len(fresh), -np.inf))
+        np.maximum.at(tops, made.owners, made.most)
         unchecked = np.tile([-np.inf, np.inf], (len(self.features), 1))
-        covered = np.vstack([unchecked, _covered(found, sample)])
-        features = np.append(self.features, fresh)
-        offsets = np.append(self.offsets, ends)
-        return type(self)(self.values, features, offsets, covered=covered, **joined)
+        return type(self)(
+            self.values,
+            np.append(self.features, fresh),
+            tops,
+            owners[order].searchsorted(np.arange(count + 1)),
+            covered=np.vstack([unchecked, _covered(added, sample)]),
+            **columns,
+        )
+
+    def _beyond(self, found: Distinct, levels: int) -> Intervals:
+        """Intervals past each feature's range, where enough rows lie. The range is their base."""
+        bottoms = self.edges[self.offsets[:-1]]
+        side = (found.values > self.tops[found.owners]).astype(int)
+        side -= found.values < bottoms[found.owners]
+        group = 3 * found.owners + side + 1
+        outside = found.where((side != 0) & (np.bincount(group, found.counts)[group] >= NOTABLE))
+        owners = np.unique(outside.owners)
+        ranges = Distinct(owners, self.tops[owners], np.full(len(owners), found.counts.sum()))
+        joined = Distinct(*map(np.append, ranges, outside))
+        order = np.lexsort((joined.values, joined.owners))
+        made = rank_intervals(joined.where(order), np.flatnonzero(order < len(owners)), levels)
+        return Intervals(*(array[made.steps != 0] for array in made))
+
+    def heirs(self, earlier: "OwnLevels") -> tuple[np.ndarray, np.ndarray]:
+        """The intervals past the earlier levels' ranges, and the outer one that had those."""
+        owners = self.owners()
+        old = np.flatnonzero(owners < len(earlier.features))
+        starts = earlier.offsets[owners[old]]
+        above = self.means[old] > earlier.tops[owners[old]]
+        outer = np.where(above, earlier.offsets[owners[old] + 1] - 1, starts)
+        new = ~np.isin(self.keys[old], earlier.keys) & (self.levels[old] != DROPPED)
+        return old[new], outer[new]
 
     def __call__(self, block: Block) -> Levelled:
         numbers, search = self.lookup
@@ -107,6 +150,8 @@ class OwnLevels(WithLookup):
     def check(self, count: int) -> None:
         if self.offsets.shape != (self.features.size + 1,) or self.offsets.dtype != np.int64:
             raise ValueError("the offsets have the wrong shape")
+        if self.tops.shape != self.features.shape:
+            raise ValueError("the tops have the wrong shape")
         if self.offsets[0] != 0 or not (np.diff(self.offsets) > 0).all():
             raise ValueError("the offsets do not rise")
         for name, dtype in _TYPES.items():
@@ -129,14 +174,19 @@ class OwnLevels(WithLookup):
         return Dictionary.of(self.features, np.arange(count)), search
 
 
+def curve_features(block: Block) -> np.ndarray:
+    """Those with another value than 1."""
+    return np.unique(block.indices[(block.data != 1) & ~are_flags(block.indices)])
+
+
 def _covered(found: Intervals, sample: Block) -> np.ndarray:
     """A value past the sample's is covered if it is near, and the outer interval holds few rows."""
-    first = np.flatnonzero(np.diff(found.owners, prepend=-1))
+    first = runs(found.owners)[0]
     last = np.flatnonzero(np.diff(found.owners, append=-1))
     if len(first) > _NARROW:
         ends = sample.data.min(initial=0), sample.data.max(initial=0)
         return np.tile(FAR * np.array(ends, float), (len(first) + 1, 1))
-    least, most = found.least[first], found.most[last]
+    least, most = found.edges[first], found.most[last]
     reach = FAR * (most - least)
     low = least - reach * (found.counts[first] <= 2 * NOTABLE)
     high = most + reach * (found.counts[last] <= 2 * NOTABLE)

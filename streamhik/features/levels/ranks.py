@@ -1,4 +1,8 @@
-"""Cuts each feature's values into intervals of equal rank, on both sides of a base."""
+"""Cuts each feature's values into intervals of equal rank, on both sides of its median.
+
+Equal ranks alone would put the top few percent in one interval, so the outermost is cut again and
+again, down to two rows.
+"""
 
 from typing import NamedTuple
 
@@ -8,68 +12,109 @@ from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
 
 _TINY = float(np.finfo(np.float32).smallest_subnormal)
+_TAIL_RATIO, _TAIL_ROWS = 2**0.5, 2  # of the rows beyond neighbouring cuts; and beyond the last
+
+
+class Distinct(NamedTuple):
+    """Feature after feature, the values that it has, rising. Zero is one of them."""
+
+    owners: np.ndarray  # the feature's number
+    values: np.ndarray
+    counts: np.ndarray  # of rows
+
+    @classmethod
+    def of(cls, sample: Block, features: np.ndarray) -> "Distinct":
+        """Missing values are left out."""
+        numbers = Dictionary.of(features, np.arange(len(features))).get(sample.indices)
+        absent = sample.rows - np.bincount(numbers - ABSENT, minlength=len(features) + 1)[1:]
+        wanted = (numbers != ABSENT) & ~np.isnan(sample.data)
+        values, ranks = np.unique(
+            np.append(sample.data[wanted], np.float32(0)), return_inverse=True
+        )
+        zeros = np.arange(len(features)) << 32 | ranks[-1]
+        keys = np.append(numbers[wanted].astype(np.int64) << 32 | ranks[:-1], zeros)
+        keys, counts = np.unique(keys, return_counts=True)
+        counts[keys.searchsorted(zeros)] += absent - 1
+        return cls(keys >> 32, values[keys & 0xFFFFFFFF].astype(float), counts).where(counts > 0)
+
+    def where(self, kept: np.ndarray) -> "Distinct":
+        return Distinct(*(array[kept] for array in self))
+
+    def medians(self) -> np.ndarray:
+        """The place of each owner's median. Of two, it is the one nearer to zero."""
+        starts, run = runs(self.owners)
+        ends = np.cumsum(self.counts)
+        middles = (ends - self.counts)[starts] + np.bincount(run, self.counts) / 2
+        lower, upper = ends.searchsorted(middles), ends.searchsorted(middles, "right")
+        return np.where(np.abs(self.values[upper]) < np.abs(self.values[lower]), upper, lower)
 
 
 class Intervals(NamedTuple):
     """Feature after feature, each with rising values."""
 
-    owners: np.ndarray  # the feature's number
+    owners: np.ndarray
     steps: np.ndarray  # of the kernel from the base: negative below it
-    edges: np.ndarray  # halfway from the interval before
-    least: np.ndarray
+    edges: np.ndarray  # halfway from the interval before; a feature's first is its least value
     most: np.ndarray
     means: np.ndarray
     counts: np.ndarray
 
 
-def rank_intervals(sample: Block, features: np.ndarray, levels: int) -> Intervals:
-    """With up to `levels` steps on each side."""
-    owners, values, counts = distinct_values(sample, features)
-    side = np.sign(values).astype(int)
-    steps = side * _steps(owners, side, counts, levels)
-
-    starts, interval = _runs(owners * (2 * levels + 1) + steps)
+def rank_intervals(found: Distinct, bases: np.ndarray, levels: int) -> Intervals:
+    """With up to `levels` steps on each side of the values at the places `bases`."""
+    owners, values, counts = found
+    steps = _steps(found, bases, levels)
+    starts, interval = runs(owners * (2 * levels + 1) + steps)
     least = values[starts]
     most = values[np.append(starts, len(values))[1:] - 1]
     before = np.roll(most, 1)
     edges = np.clip(before / 2 + least / 2, np.nextafter(before, np.inf), least)
     # In sparse data, a value that the sample missed must not pass for an absent one.
-    is_zero = (least == 0) & (most == 0)
-    edges[is_zero] = 0
-    edges[np.roll(is_zero, 1)] = _TINY
-    firsts = _runs(owners[starts])[0]
+    is_absent = (least == 0) & (most == 0) & (steps[starts] == 0)
+    edges[is_absent] = 0
+    edges[np.roll(is_absent, 1)] = _TINY
+    firsts = runs(owners[starts])[0]
     edges[firsts] = least[firsts]
     sizes = np.bincount(interval, counts)
     means = np.clip(np.bincount(interval, counts * values) / sizes, least, most)
-    return Intervals(owners[starts], steps[starts], edges, least, most, means, sizes)
+    return Intervals(owners[starts], steps[starts], edges, most, means, sizes)
 
 
-def distinct_values(sample: Block, features: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each feature's number, its values with zero, rising, and how many rows have each."""
-    numbers = Dictionary.of(features, np.arange(len(features))).get(sample.indices)
-    wanted = numbers != ABSENT
-    numbers = numbers[wanted]
-    values, ranks = np.unique(np.append(sample.data[wanted], np.float32(0)), return_inverse=True)
-    zeros = np.arange(len(features)) << 32 | ranks[-1]
-    keys, counts = np.unique(
-        np.append(numbers.astype(np.int64) << 32 | ranks[:-1], zeros), return_counts=True
-    )
-    counts[keys.searchsorted(zeros)] += sample.rows - np.bincount(numbers, None, len(features)) - 1
-    keys, counts = keys[counts > 0], counts[counts > 0]
-    return keys >> 32, values[keys & 0xFFFFFFFF].astype(float), counts
-
-
-def _steps(owners: np.ndarray, side: np.ndarray, counts: np.ndarray, levels: int) -> np.ndarray:
-    """For each value, by the middle of its rank on its side."""
-    starts, run = _runs(3 * owners + side)
-    mass = np.bincount(run, counts)[run]
-    before = np.cumsum(counts) - counts
-    rank = before - before[starts][run] + counts / 2
-    outwards = np.where(side < 0, mass - rank, rank)
-    return np.floor(outwards / mass * levels).astype(int) + 1
-
-
-def _runs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def runs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each run of equal keys starts, and each key's run."""
     starts = np.diff(keys, prepend=keys[:1] - 1) != 0
     return np.flatnonzero(starts), np.cumsum(starts) - 1
+
+
+def _steps(found: Distinct, bases: np.ndarray, levels: int) -> np.ndarray:
+    """For each value, by the middle of its rank."""
+    counts, owner = found.counts, runs(found.owners)[1]
+    base = bases[owner]
+    away = np.arange(len(counts)) - base  # in distinct values
+    side = np.sign(away)
+    starts, run = runs(3 * owner + side)
+    mass = np.bincount(run, counts)[run]
+    before = np.cumsum(counts) - counts
+    rank = before - before[starts][run] + counts / 2
+    within = np.where(side < 0, mass - rank, rank)  # rows between the base and the value
+
+    off_base = np.maximum(np.bincount(owner, counts * np.abs(side))[owner], 1)
+    ranks = np.clip(np.rint(levels * mass / off_base), 1, levels - levels // 4)
+    size = mass / ranks  # of an interval, in rows
+    steps = np.floor((within + np.minimum(counts[base], size) / 2) / size + 0.5)
+
+    beyond = np.maximum(mass - within, _TAIL_ROWS)
+    span = np.log(np.maximum(size / _TAIL_ROWS, 1))
+    ratio = np.maximum(span / np.maximum(levels - ranks, 1), np.log(_TAIL_RATIO))
+    steps += np.floor(np.maximum(np.log(size / beyond), 0) / ratio + 1e-9)
+    steps = np.clip(steps, 0, levels).astype(int)
+    return side * _kept_apart(steps, away, run, levels)
+
+
+def _kept_apart(steps: np.ndarray, away: np.ndarray, run: np.ndarray, levels: int) -> np.ndarray:
+    """On a side with no more values than levels, each gets a step of its own, however rare."""
+    distance, distinct = np.abs(away), np.bincount(run)[run]
+    order = np.lexsort((distance, run))
+    lead = np.clip(steps - distance, 0, np.maximum(levels - distinct, 0))
+    lead[order] = np.maximum.accumulate((lead + run * levels)[order]) - (run * levels)[order]
+    return np.where(distinct <= levels, lead + distance, steps)

@@ -27,6 +27,12 @@ class Facts(NamedTuple):
     options: Options
     columns: Columns | None = None
     usage: Usage | None = None  # of all rows, if the options ask for it
+    residuals: np.ndarray | None = None  # (rows, problems): of a first fit to the sample
+    known: np.ndarray = np.empty(0, np.int64)  # in an update, the model's features
+
+    @property
+    def is_table(self) -> bool:
+        return self.columns is not None and self.columns.origin != "anndata"
 
 
 @dataclass(frozen=True, eq=False)

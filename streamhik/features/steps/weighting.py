@@ -111,7 +111,8 @@ def _normalise(indptr: np.ndarray, data: np.ndarray, squared: bool, out: np.ndar
         row, scaled = data[indptr[i] : indptr[i + 1]], out[indptr[i] : indptr[i + 1]]
         total = 0.0
         for value in row:
-            total += np.float64(value) * value if squared else abs(value)
+            if not np.isnan(value):
+                total += np.float64(value) * value if squared else abs(value)
         length = np.sqrt(total) if squared else total
         for j in range(len(row)):
-            scaled[j] = row[j] / length if length else 0.0
+            scaled[j] = row[j] / length if length else row[j]

@@ -23,6 +23,7 @@ class Rule:
     logistic: bool = False
     threshold: float = 0.0  # on the score
     top: int = 0  # how many of the best classes to give, in place of a decision
+    floor: float | None = None  # in regression, the least prediction
 
     @property
     def regression(self) -> bool:
@@ -68,7 +69,7 @@ class Rule:
     def decide(self, scores: np.ndarray) -> np.ndarray:
         """Each row's class index; for multi-label, whether it has each class; or its value."""
         if self.regression:
-            return scores[:, 0]
+            return scores[:, 0] if self.floor is None else np.maximum(scores[:, 0], self.floor)
         if self.multilabel:
             return scores > self.threshold
         return (

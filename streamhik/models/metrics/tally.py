@@ -155,7 +155,7 @@ def tally_of(
         if indptr is not None or (labels.dtype.kind == "U" and not np.char.isdecimal(labels).all()):
             raise StreamhikError("a regression is judged by one number a row, not by these labels")
         targets = labels.astype(float)
-        return Errors.of(scores[:, 0] - targets, targets)
+        return Errors.of(rule.decide(scores) - targets, targets)
     codes = rule.codes(labels)
     names = frozenset(map(label_text, np.unique(labels[codes < 0])))
     return Hits.of(rule, scores, *truth_of(rule, codes, indptr), names)

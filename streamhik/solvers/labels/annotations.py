@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamhik.data.blocks import SLICE_ROWS, slices
+from streamhik.data.blocks import slices
 from streamhik.files.scratch import Array, ScratchArray
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import Labels
 
-Weights = np.ndarray | Iterator[np.ndarray] | None  # one a row, at once or in pieces
+Weights = np.ndarray | ScratchArray | Iterator[np.ndarray] | None  # one a row, at once or in pieces
 
 
 class Annotations:
@@ -136,28 +136,29 @@ def of_labelled(
         yield piece if missing is None else piece[~missing]
 
 
-def checked_weights(weights: Weights, rows: int, limit: float, scratch: str | None) -> Array | None:
-    if weights is None:
-        return None
-    pieces = (
-        np.array_split(weights, len(weights) // SLICE_ROWS + 1)
-        if isinstance(weights, np.ndarray)
-        else weights
-    )
-    kept, count, positive = ScratchArray(np.float32, (rows,), limit, scratch), 0, False
-    for piece in pieces:
+def checked_weights(weights: Weights, limit: float, scratch: str | None) -> ScratchArray | None:
+    if weights is None or isinstance(weights, ScratchArray):
+        return weights
+    if isinstance(weights, np.ndarray):
+        weights = map(weights.__getitem__, slices(len(weights)))
+    kept, positive = ScratchArray(np.float32, (0,), limit, scratch), False
+    for piece in weights:
         with np.errstate(over="ignore"):
             piece = piece.astype(np.float32)
         if not (np.isfinite(piece) & (piece >= 0)).all():
             raise StreamhikError("sample weights must be finite and not negative")
-        if count + len(piece) <= rows:
-            kept[count : count + len(piece)] = piece
-        count, positive = count + len(piece), positive or bool(piece.any())
-    if count != rows:
-        raise StreamhikError(f"expected one sample weight for each of the {rows} rows, not {count}")
-    if not positive:
+        kept.append(piece)
+        positive |= bool(piece.any())
+    if len(kept) and not positive:
         raise StreamhikError("every sample weight is zero")
     return kept
+
+
+def require_weight_a_row(weights: ScratchArray, rows: int) -> None:
+    if len(weights) != rows:
+        raise StreamhikError(
+            f"expected one sample weight for each of the {rows} rows, not {len(weights)}"
+        )
 
 
 @compiled

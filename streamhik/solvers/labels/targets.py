@@ -10,6 +10,7 @@ from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import Labels
 
+_LEAST_SHARE = 1e-7  # of all rows
 _LARGEST_SPREAD = 1e30  # tables are float32
 
 
@@ -24,6 +25,8 @@ class Targets:
     rest_weights: np.ndarray  # and of the other rows, in its problem
     mean: float | None = None  # in regression, which has no classes: it is taken off the target
     unit: float = 1.0  # of C: under absolute error the target's spread, since the loss scales by it
+    floor: float | None = None  # in regression, 0 if no target is below that
+    odds: np.ndarray | None = None  # each problem's log odds, from which its intercept starts
 
     @classmethod
     def of(
@@ -38,9 +41,9 @@ class Targets:
                     f"the target varies by more than {_LARGEST_SPREAD:g}; scale it down"
                 )
             unit = float(spread or 1) if options.loss == "hinge" else 1.0
-            return cls(
-                classes[:0], False, False, classes[:0], classes[:0], float(classes[0] + above), unit
-            )
+            none = classes[:0]
+            floor = 0.0 if classes[0] >= 0 else None
+            return cls(none, False, False, none, none, float(classes[0] + above), unit, floor)
         joint = options.solver == "crammer_singer"
         if joint and multilabel:
             raise StreamhikError("the crammer_singer solver needs one label a row, not several")
@@ -54,11 +57,22 @@ class Targets:
             )
         elif options.class_weight:
             own = _evened(mass[:-1], mass[-1] / len(classes))
-        return cls(classes, multilabel, joint, own, rest)
+        odds = None
+        if starts_from_odds(options):
+            binary = len(classes) == 2 and not multilabel
+            members = own * mass[:-1]
+            others = members[::-1] if binary else rest * (mass[-1] - mass[:-1])
+            least = mass[-1] * _LEAST_SHARE  # for a class without rows, or with all
+            odds = np.log((members + least) / (others + least))[binary:]
+        return cls(classes, multilabel, joint, own, rest, odds=odds)
 
     @property
     def is_binary(self) -> bool:
         return len(self.classes) == 2 and not self.multilabel
+
+    @property
+    def is_shifted(self) -> bool:
+        return self.mean is not None or self.odds is not None
 
     @property
     def problems(self) -> int:
@@ -68,6 +82,12 @@ class Targets:
     def tables(self) -> int:
         """In each problem."""
         return len(self.classes) if self.joint else 1
+
+    def start(self, key: int) -> float:
+        """What a problem's scores are measured from, since the penalty pulls them towards that."""
+        if self.odds is not None:
+            return float(self.odds[key % self.problems])
+        return self.mean or 0.0
 
     def costs(self, key: int, table: int, C: float, labels: Labels) -> np.ndarray:
         """y times C times the class's weight, for each row."""
@@ -83,6 +103,11 @@ class Targets:
         return np.where(
             labels.members(code), np.float32(C * self.own_weights[code]), np.float32(-C * rest)
         )
+
+
+def starts_from_odds(options: Options) -> bool:
+    """A bias that is given is regularised towards zero, as in LIBLINEAR."""
+    return options.loss == "logistic" and options.bias is None
 
 
 def _evened(masses: np.ndarray, goal: float) -> np.ndarray:

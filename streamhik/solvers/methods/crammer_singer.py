@@ -16,6 +16,7 @@ from streamhik.solvers.problem import (
     COST,
     DIAGONAL,
     MARGIN,
+    NO_LOSSES,
     Step,
     Swept,
     look_ahead,
@@ -33,7 +34,12 @@ class CrammerSinger:
         return Swept(*_sweep(rows, states, tables, kernel, step, *work))
 
     def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
-        return _objective(numbers, states)
+        return _objective(numbers, states, NO_LOSSES)
+
+    def losses(self, states: np.ndarray) -> np.ndarray:
+        losses = np.zeros(len(states))
+        _objective(np.arange(len(states), dtype=np.uint32), states, losses)
+        return losses
 
     def lower_clearances(self, numbers: np.ndarray, states: np.ndarray, out: np.ndarray) -> None:
         _lower_clearances(numbers, states, out)
@@ -145,13 +151,16 @@ def _sweep(
 
 
 @compiled
-def _objective(numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
+def _objective(numbers: np.ndarray, states: np.ndarray, losses: np.ndarray) -> tuple[float, float]:
     loss = alpha_sum = 0.0
     for number in numbers:
         row = states[number]
         if row[0, COST] != 0:
             own, rival = _own_and_rival(row)
-            loss += row[own, COST] * max(rival - _gradient(row[own]), 0.0)
+            term = row[own, COST] * max(rival - _gradient(row[own]), 0.0)
+            loss += term
+            if len(losses):
+                losses[number] = term
             alpha_sum += row[own, ALPHA]
             for m in range(len(row)):
                 alpha_sum += row[m, ALPHA] * target_of(row[m])

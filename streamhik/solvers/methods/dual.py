@@ -12,6 +12,7 @@ from streamhik.solvers.problem import (
     COST,
     DIAGONAL,
     MARGIN,
+    NO_LOSSES,
     Step,
     Swept,
     look_ahead,
@@ -33,7 +34,13 @@ class Dual(NamedTuple):
 
     def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
         """These rows' loss at their stored margins, and their part of the dual."""
-        return _objective(numbers, states, self.loss)
+        return _objective(numbers, states, self.loss, NO_LOSSES)
+
+    def losses(self, states: np.ndarray) -> np.ndarray:
+        """Of each row."""
+        losses = np.zeros(len(states))
+        _objective(np.arange(len(states), dtype=np.uint32), states, self.loss, losses)
+        return losses
 
     def lower_clearances(self, numbers: np.ndarray, states: np.ndarray, out: np.ndarray) -> None:
         _lower_clearances(numbers, states, self.loss, out)
@@ -90,7 +97,9 @@ def _sweep(
 
 
 @compiled
-def _objective(numbers: np.ndarray, states: np.ndarray, loss: Loss) -> tuple[float, float]:
+def _objective(
+    numbers: np.ndarray, states: np.ndarray, loss: Loss, losses: np.ndarray
+) -> tuple[float, float]:
     primal = dual = 0.0
     for number in numbers:
         row = states[number, 0]
@@ -98,6 +107,8 @@ def _objective(numbers: np.ndarray, states: np.ndarray, loss: Loss) -> tuple[flo
             cost = np.float64(abs(row[COST]))
             terms = loss.terms(np.float64(row[ALPHA]), np.float64(row[MARGIN]), cost)
             primal, dual = primal + terms[0], dual + terms[1] + row[ALPHA] * target_of(row)
+            if len(losses):
+                losses[number] = terms[0]
     return primal, dual
 
 

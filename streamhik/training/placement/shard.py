@@ -160,7 +160,7 @@ class Shard:
             tall=plan.is_tall,
             shared=bool(dealt),
             fixed=plan.pipeline.nbytes,
-            offsets=options.regression or bool(plan.prior),
+            offsets=plan.targets.is_shifted or bool(plan.prior),
         )
         memory_plan = MemoryPlan.of(self._budget.less(held), shapes)
         return_freed_memory()

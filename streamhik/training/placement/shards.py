@@ -26,9 +26,10 @@ from streamhik.solvers.labels.annotations import (
     Weights,
     checked_weights,
     of_labelled,
+    require_weight_a_row,
 )
 from streamhik.solvers.labels.classes import require_classes
-from streamhik.solvers.labels.targets import Targets
+from streamhik.solvers.labels.targets import Targets, starts_from_odds
 from streamhik.solvers.row_set import RowSet
 from streamhik.solvers.streaming.memory_plan import reading
 from streamhik.training.census import Census
@@ -60,7 +61,7 @@ class Shards:
         self.source = source
         self.budget = budget
         self.options = options
-        self._threads = executor.local
+        self.threads = executor.local
         budget.require()
         self._rows: RowSet | None = None  # unless the problems are shared out
         self._workers: WorkerGroup | LocalGroup
@@ -92,7 +93,7 @@ class Shards:
     def sample(self) -> Sample:
         most = min(SAMPLE_NNZ, self.budget.limits.sample_nnz)
         if self.source.seekable:  # here, so that a cluster gets the plan of one machine
-            return Shard(self.source, self.options, self.budget, self._threads).sample(most)
+            return Shard(self.source, self.options, self.budget, self.threads).sample(most)
         each = most // len(self._workers)
         return Sample.joined(self._workers.each(Shard.sample, lambda _: (each,)))
 
@@ -119,15 +120,17 @@ class Shards:
             unchecked |= len(classes) > 1
         self._classes = require_classes(classes, whole.extent.rows, unchecked, whole.name)
         place = self.budget.limits.labels, options.scratch
-        self._weights = checked_weights(sample_weight, whole.extent.rows + whole.unlabelled, *place)
+        self._weights = checked_weights(sample_weight, *place)
+        if self._weights is not None:
+            require_weight_a_row(self._weights, whole.extent.rows + whole.unlabelled)
         if whole.unlabelled and self._weights is not None:  # rare enough to cost another read
             threads, nnz = reading(self.budget, ONE_THREAD)
             gaps = map_blocks(attrgetter("rows", "unlabelled"), self.source, threads, "weigh", nnz)
             kept = of_labelled(self._weights, gaps)
-            self._weights = checked_weights(kept, whole.extent.rows, *place)
+            self._weights = checked_weights(kept, *place)
         self._label()
         mass: list[Any] = [0]
-        if options.class_weight == "balanced" or options.regression:
+        if options.class_weight == "balanced" or options.regression or starts_from_odds(options):
             mass = self._workers.each(_on_annotations, lambda _: (Annotations.mass,))
         return Targets.of(
             self._classes, self.source.schema.multilabel, options, np.sum(mass, axis=0)

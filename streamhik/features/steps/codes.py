@@ -1,0 +1,89 @@
+"""Whole numbers that repeat may be codes, such as users or postcodes. Then each gets a flag too."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.dictionary import ABSENT, Dictionary
+from streamhik.features.levels.ranks import Distinct
+from streamhik.features.steps import Facts, Step
+
+_VALUE_BITS = 43  # of a payload; the rest number the column
+_LARGEST = 2 ** (_VALUE_BITS - 1)
+_MOST_COLUMNS = 2 ** (55 - _VALUE_BITS)
+_FEW_VALUES = 16  # which levels keep apart anyway
+_PRIOR_ROWS = 10
+_CLEAR = 2.0  # standard deviations of the gain that noise has
+
+
+@dataclass(frozen=True, eq=False)
+class Codes(Step):
+    number = 20
+
+    features: np.ndarray  # int64
+
+    @classmethod
+    def candidates(cls, sample: Block, facts: Facts) -> np.ndarray:
+        if not (facts.columns and facts.is_table and facts.options.may_match):
+            return np.empty(0, np.int64)
+        features = np.array(facts.columns.plain_numbers[:_MOST_COLUMNS], np.int64)
+        owners, values, _ = Distinct.of(sample, features)
+        distinct = np.bincount(owners, minlength=len(features))
+        others = np.bincount(owners, ~_are_codes(values), len(features))
+        return features[(others == 0) & (distinct > _FEW_VALUES) & (2 * distinct < sample.rows)]
+
+    @classmethod
+    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+        """Takes the columns where rows with one value err alike."""
+        if facts.residuals is None:
+            return None
+        sample = sample.between(0, len(facts.residuals))  # any further rows have no labels
+        rows = np.repeat(np.arange(sample.rows), np.diff(sample.indptr))
+        chosen = []
+        for feature in cls.candidates(sample, facts):
+            own = np.flatnonzero((sample.indices == feature) & ~np.isnan(sample.data))
+            groups = np.unique(sample.data[own], return_inverse=True)[1]
+            if _agreement(groups, facts.residuals[rows[own]]) > _CLEAR:
+                chosen.append(feature)
+        return cls(np.array(chosen, np.int64)) if chosen else None
+
+    def __call__(self, block: Block) -> Block:
+        numbers = self.lookup.get(block.indices)
+        own = np.flatnonzero(numbers != ABSENT)
+        own = own[_are_codes(block.data[own])]
+        values = block.data[own].astype(np.int64) + _LARGEST
+        ids = self.ids(numbers[own].astype(np.int64) << _VALUE_BITS | values, flag=True)
+        rows = block.indptr.searchsorted(own, "right") - 1
+        return block.with_entries(rows, ids, np.ones(len(ids)))
+
+    def code(self, payload: int) -> tuple[int, int]:
+        """The column's feature and the value."""
+        number, value = divmod(payload, 2**_VALUE_BITS)
+        return int(self.features[number]), value - _LARGEST
+
+    def name(self, payload: int, name_of: Callable[[int], str]) -> str:
+        feature, value = self.code(payload)
+        return f"{name_of(feature)}={value}"
+
+    @cached_property
+    def lookup(self) -> Dictionary:
+        return Dictionary.of(self.features, np.arange(len(self.features)))
+
+
+def _are_codes(values: np.ndarray) -> np.ndarray:
+    return (values == np.rint(values)) & (np.abs(values) < _LARGEST)
+
+
+def _agreement(groups: np.ndarray, residuals: np.ndarray) -> float:
+    """The summed products of the residuals within groups, in standard deviations of noise."""
+    shrunk = np.bincount(groups) + _PRIOR_ROWS
+    gain = variance = 0.0
+    for column in residuals.T.astype(float):
+        sums, squares, fourths = (np.bincount(groups, column**power) for power in (1, 2, 4))
+        gain += ((sums**2 - squares) / shrunk).sum()
+        variance += (2 * (squares**2 - fourths) / shrunk**2).sum()
+    return gain / variance**0.5 if variance > 0 else 0.0

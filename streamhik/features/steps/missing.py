@@ -1,0 +1,64 @@
+"""A missing number takes its feature's median, and sets a flag of its own.
+
+So a gap that training never saw is harmless, and one that it did see can mean something.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.dictionary import Dictionary
+from streamhik.features.levels.ranks import Distinct
+from streamhik.features.steps import Facts, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Missing(Step):
+    number = 30
+
+    features: np.ndarray  # int64: those whose median is not zero
+    medians: np.ndarray
+
+    @classmethod
+    def fit(cls, sample: Block, facts: Facts) -> Self:
+        return cls(np.empty(0, np.int64), np.empty(0)).updated(sample, facts)
+
+    def updated(self, sample: Block, facts: Facts) -> Self:
+        counts = Dictionary()
+        counts.add(sample.indices)
+        ids, rows = counts.items()
+        dense = np.setdiff1d(ids[(2 * rows > sample.rows) & (ids >= 0)], facts.known)
+        found = Distinct.of(sample, dense)
+        medians = found.where(found.medians())
+        features = np.append(self.features, dense[medians.owners])
+        return replace(self, features=features, medians=np.append(self.medians, medians.values))
+
+    def __call__(self, block: Block) -> Block:
+        if not np.isnan(block.data.min(initial=0)):
+            return block
+        gaps = np.flatnonzero(np.isnan(block.data))
+        ids = block.indices[gaps]
+        medians = np.append(self.medians, 0)[self.lookup.get(ids)]
+        exact = (medians.astype(block.data.dtype) == medians).all()
+        data = block.data.astype(block.data.dtype if exact else float)
+        data[gaps] = medians
+        rows = block.indptr.searchsorted(gaps, "right") - 1
+        marked = block._replace(data=data).with_entries(
+            rows, self.ids(ids, True), np.ones(len(ids))
+        )
+        return marked.without(marked.data == 0)
+
+    def check(self) -> None:
+        if self.medians.shape != (len(self.features),) or not np.isfinite(self.medians).all():
+            raise ValueError("the medians have the wrong form")
+
+    def name(self, payload: int, name_of: Callable[[int], str]) -> str:
+        return f"{name_of(payload)} is missing"
+
+    @cached_property
+    def lookup(self) -> Dictionary:
+        return Dictionary.of(self.features, np.arange(len(self.features)))

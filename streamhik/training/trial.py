@@ -1,0 +1,125 @@
+"""Rough fits to the sample, whose held-out rows choose C and judge what else is tried."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.data.spool import Spool
+from streamhik.files.scratch import ScratchArray
+from streamhik.options import Options
+from streamhik.runtime import progress
+from streamhik.runtime.budget import Budget
+from streamhik.runtime.threads import Threads
+from streamhik.solvers.held import HeldRows
+from streamhik.solvers.problem import ALPHA, COST, MARGIN
+from streamhik.solvers.solver import Solver
+from streamhik.training.encoding import Encoding
+from streamhik.training.placement.placements import Attempt, Work
+from streamhik.training.placement.shards import Shards
+from streamhik.training.plan import Plan
+from streamhik.training.prior import Start
+from streamhik.training.sample import Sample
+
+FOLDS = 4
+_HELD_OUT = 8000  # rows, times the problems, that tell enough
+_MOST_PROBLEMS = 16
+_TOL, _MAX_PASSES = 0.02, 30  # a rough solution ranks choices as an exact one does
+_FACTORS = tuple(4.0**power for power in range(-2, 8))
+_GAIN = 0.002  # of the loss, that a larger C must bring
+
+
+class Trial(NamedTuple):
+    factor: float  # on the encoding's C
+    losses: np.ndarray  # of each row, when it was held out; NaN if it never was
+    residuals: np.ndarray  # (rows, problems): the loss's negative slope; 0 where held out
+
+    @property
+    def loss(self) -> float:
+        return float(np.nanmean(self.losses))
+
+    def beats(self, other: "Trial") -> bool:
+        """By more than the noise of the held-out rows."""
+        gains = (other.losses - self.losses)[~np.isnan(self.losses)]
+        return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
+
+
+class Trials(NamedTuple):
+    rows: Spool
+    weights: np.ndarray | None
+    options: Options
+    budget: Budget
+    threads: Threads
+
+    @classmethod
+    def of(cls, sample: Sample, weights: ScratchArray | None, shards: Shards) -> "Trials":
+        rows, own = Spool(shards.source, sample.runs), sample.weights(weights)
+        return cls(rows, own, shards.options, shards.budget.share(0.5), shards.threads)
+
+    def run(self, encoding: Encoding, factors: Sequence[float] = _FACTORS) -> Trial:
+        """The best of the rising factors on C, each started from the last. A given C stays."""
+        factors = factors if self.options.C is None else [1.0]
+        with (
+            progress.shown_by(None),
+            warnings.catch_warnings(action="ignore"),  # the fit itself will say it
+            closing(Shards(self.rows, self.options, self.budget, self.threads)) as shards,
+        ):
+            census = shards.encode(encoding)
+            plan = Plan.of(encoding, census, shards.annotate(self.weights, Start()), None)
+            count = plan.targets.problems
+            problems = range(0, count, -(-count // _MOST_PROBLEMS))
+            folds = min(-(-_HELD_OUT * FOLDS // (plan.extent.rows * len(problems))), FOLDS)
+            keys = [fold * count + problem for fold in range(folds) for problem in problems]
+            work = Work(keys, partial(_path, factors), folds=FOLDS)
+            shards.place(plan, work)
+            (trial,) = shards.solve(plan, work)
+        assert isinstance(trial, Trial)
+        return trial
+
+
+def _path(
+    factors: Sequence[float], plan: Plan, solver: Solver, keys: Sequence[int]
+) -> Attempt[Trial]:
+    """Only the problems that fit together take part."""
+    keys = keys[: solver.rows.group]
+    problems = [plan.problem(key) for key in keys]
+    best = None
+    for factor in factors:
+        C = plan.C * factor
+        rough = replace(plan.options, C=C, tol=max(plan.options.tol, _TOL), max_passes=_MAX_PASSES)
+        converged = solver.solve(problems, plan.space, rough).converged
+        (trial,) = solver.rows.each(_judged, keys, factor, C)
+        if best is None or (converged and trial.loss < best.loss * (1 - _GAIN)):
+            best = trial
+        elif factor > 1 or trial.loss > best.loss * (1 + _GAIN):
+            break
+        elif factor == 1:  # no worse, so the rule stands
+            best = trial
+    assert best
+    yield best
+    return None
+
+
+def _judged(rows: HeldRows, keys: Sequence[int], factor: float, C: float) -> Trial:
+    """The solver has left each held-out row's scores, less its target, as its margins."""
+    targets, notes = rows.targets, rows.annotations
+    assert notes.folds is not None
+    everything = slice(0, notes.rows)
+    labels, folds = notes.labels(everything), notes.folds[:]
+    weights = 1 if notes.weights is None else notes.weights[:]
+    losses, judged, residuals = np.zeros(notes.rows), np.zeros(notes.rows, bool), []
+    for key in keys:
+        held = folds == key // targets.problems
+        states = np.concatenate([rows.column(key, run, slice(None)) for run in rows.pages.runs])
+        if key < targets.problems:
+            residuals.append(np.sign(states[..., COST]) * states[..., ALPHA] / np.float32(C))
+        costs = [targets.costs(key, n, 1.0, labels) * weights for n in range(targets.tables)]
+        states[..., COST] = np.column_stack(costs)
+        states[..., MARGIN] *= np.where(states[..., COST] < 0, -1, 1)
+        losses[held] += rows.method.losses(states[held])
+        judged |= held
+    return Trial(factor, np.where(judged, losses, np.nan), np.hstack(residuals))
