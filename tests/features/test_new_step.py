@@ -41,7 +41,8 @@ def row_length(monkeypatch):
 @pytest.mark.parametrize("match", ["no", "yes"])
 def test_a_new_step_trains_predicts_is_saved_and_is_explained(tmp_path, match):
     X, _ = counts(rows=2000)
-    y = np.count_nonzero(X, axis=1) % 2  # which no sum of the columns' curves can tell
+    lengths = np.count_nonzero(X, axis=1)
+    y = lengths % 2  # which no sum of the columns' curves can tell
     data, path = write_text(tmp_path / "rows.svm", csr_array(X), y), tmp_path / "model"
     invoke("train", data, path, "--match-features", match, "-c", 1)
     assert invoke("predict", data, path, tmp_path / "out", "--json")["accuracy"] > 0.98
@@ -50,6 +51,6 @@ def test_a_new_step_trains_predicts_is_saved_and_is_explained(tmp_path, match):
     alone = [model.decision_function(X[n : n + 1])[0] for n in range(9)]
     np.testing.assert_array_equal(alone, model.decision_function(data)[:9])
     assert invoke("explain", path, "--json")["features"][0] == "length"
-    terms = model.explain(X, row=1, label=1)
+    terms = model.explain(X, row=int(lengths[:9].argmax()), label=1)
     assert "length" in terms
-    assert sum(terms.values()) + model.intercept_[0] == pytest.approx(alone[1])
+    assert sum(terms.values()) + model.intercept_[0] == pytest.approx(alone[lengths[:9].argmax()])

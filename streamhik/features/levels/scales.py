@@ -21,7 +21,7 @@ _DOMINANCE = 8  # of the features' mean scale over their geometric mean
 
 def shared_levels_fail(sample: Block, shared: SharedLevels) -> bool:
     """If features differ in scale, or are dense and have more detail than the levels keep."""
-    if scales_differ(sample):
+    if sample.data.itemsize > 4 or scales_differ(sample):  # the edges of shared levels are float32
         return True
     ids, counts = np.unique(sample.indices, return_counts=True)
     dense = ids[counts >= _DENSE * sample.rows][:_MOST_DENSE]
