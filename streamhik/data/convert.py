@@ -159,7 +159,7 @@ def write_store(
     Raises
     ------
     StreamhikError
-        If a value is NaN or infinite, if the blocks differ in their kind of label or hold no
+        If a value is infinite, if the blocks differ in their kind of label or hold no
         rows, or if `path` is taken.
     """
     if hasattr(blocks, "shape"):

@@ -4,6 +4,8 @@ import os
 from contextlib import closing
 from functools import partial
 
+import numpy as np
+
 from streamhik.data.blocks import Block, map_blocks
 from streamhik.data.labels import fit_float64
 from streamhik.data.libsvm.printer import EMPTY_ROW, print_rows
@@ -50,7 +52,8 @@ def export(
     Raises
     ------
     StreamhikError
-        If the store has no labels or has strings as labels, or if `path` is taken.
+        If the store has no labels or has strings as labels, if a value is missing, or if `path`
+        is taken.
     """
     if not isinstance(store, Store) or (label, layer) != (None, None):
         where = store.paths[0] if isinstance(store, Store) else store
@@ -91,4 +94,12 @@ def _format(store: Store, block: Block) -> tuple[memoryview, int]:
         raise StreamhikError(f"{store.name} lacks some labels, but LIBSVM text needs each row's")
     if not fit_float64(block.labels):
         raise StreamhikError(f"{store.name} has a label past 2^53, which text cannot keep exactly")
+    if np.isnan(block.data).any():
+        feature = int(block.indices[np.isnan(block.data).argmax()])
+        columns = store.schema.columns
+        which = repr(columns.features[feature]) if columns else feature
+        raise StreamhikError(
+            f"{store.name} has missing values (NaN) of feature {which}, which LIBSVM text cannot"
+            " tell from zeros; train on the store itself"
+        )
     return print_rows(block), int(block.indices.max(initial=-1)) + 1

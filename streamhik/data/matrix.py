@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Schema, Source
+from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.indexed import IndexedSource, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import LabelArrays, if_any, slice_labels
 from streamhik.data.names.columns import Columns
@@ -16,6 +16,8 @@ from streamhik.runtime.errors import StreamhikError
 if TYPE_CHECKING:
     import dask.array as da
     from scipy.sparse import csr_array
+
+_LARGEST = np.finfo(np.float32).max
 
 
 class MatrixSource(IndexedSource):
@@ -28,11 +30,13 @@ class MatrixSource(IndexedSource):
         first_row: int = 0,
         columns: Columns | None = None,
         unlabelled: np.ndarray | None = None,
+        clips: bool = False,
     ) -> None:
         """`matrix` comes from `as_matrix`. Messages count its rows from `first_row`."""
         self.matrix, self.labels, self.first_row = matrix, labels, first_row
         self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
         self.paths, self._columns, self._unlabelled = [], columns, unlabelled
+        self._clips = clips
 
     @property
     def schema(self) -> Schema:
@@ -57,7 +61,7 @@ class MatrixSource(IndexedSource):
             csr = offsets - offsets[0], self.matrix.indices[entries], self.matrix.data[entries]
         else:
             csr = dense_to_csr(self.matrix[start:stop])
-        arrays = clean_csr(*csr, self.shape[1], self.name, self.first_row + start)
+        arrays = clean_csr(*csr, self.shape[1], self.name, self.first_row + start, self._clips)
         return Block(*arrays, *slice_labels(*self.labels, start, stop), self._missing(start, stop))
 
     def _missing(self, start: int, stop: int) -> np.ndarray | None:
@@ -70,7 +74,8 @@ class MatrixSource(IndexedSource):
         """A source of `rows`, which are ours from `start` on, with their labels."""
         stop = start + rows.shape[0]
         labels = slice_labels(*self.labels, start, stop)
-        return kind(rows, labels, self.first_row + start, unlabelled=self._missing(start, stop))
+        unlabelled = self._missing(start, stop)
+        return kind(rows, labels, self.first_row + start, None, unlabelled, self._clips)
 
     def _view(self, start: int, stop: int) -> "np.ndarray | csr_array":
         if not is_sparse(self.matrix):
@@ -109,10 +114,15 @@ class DaskSource(MatrixSource):
 
 
 def matrix_source(
-    data: object, labels: LabelArrays, columns: Columns | None, unlabelled: np.ndarray | None = None
+    data: object,
+    labels: LabelArrays,
+    columns: Columns | None,
+    unlabelled: np.ndarray | None = None,
+    clips: bool = False,
 ) -> MatrixSource:
     matrix = as_matrix(data)
-    return (DaskSource if is_dask(matrix) else MatrixSource)(matrix, labels, 0, columns, unlabelled)
+    kind = DaskSource if is_dask(matrix) else MatrixSource
+    return kind(matrix, labels, 0, columns, unlabelled, clips)
 
 
 def _culled(array: "da.Array") -> "da.Array":
@@ -195,9 +205,18 @@ def dense_to_csr(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def clean_csr(
-    indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int, name: str, first_row: int
+    indptr: np.ndarray,
+    ids: np.ndarray,
+    values: np.ndarray,
+    width: int,
+    name: str,
+    first_row: int,
+    clips: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A copy with a block's promises: sorted, duplicates summed, float32, finite, no zeros."""
+    """A copy with a block's promises: sorted, duplicates summed, rounded, no zeros.
+
+    Infinity is refused, unless it `clips` to the largest float32.
+    """
     if not ids_are_valid(ids, width):
         raise StreamhikError(f"{name} has column ids that are out of range for its {width} columns")
     if not ids_rise(indptr, ids):
@@ -206,16 +225,17 @@ def clean_csr(
         rows = csr_array((values.astype(np.float64), ids.copy(), indptr), (len(indptr) - 1, width))
         rows.sum_duplicates()
         indptr, ids, values = rows.indptr, rows.indices, rows.data
-    with np.errstate(over="ignore"):
-        singles = values.astype(np.float32)
-    if not np.isfinite(singles).all():
-        place = int(np.argmin(np.isfinite(singles)))
+    values = exact_values(values)
+    if clips:
+        values.clip(-_LARGEST, _LARGEST, out=values)
+    elif np.isinf(values).any():
+        place = int(np.isinf(values).argmax())
         row = first_row + np.searchsorted(indptr, place, side="right") - 1
-        what = "NaN" if np.isnan(singles[place]) else "infinity or a value too large for float32"
+        what = "infinity or a value too large for float32"
         raise StreamhikError(f"{name} contains {what}, at row {row}, column {ids[place]}")
-    zeros = np.flatnonzero(singles == 0)
+    zeros = np.flatnonzero(values == 0)
     if len(zeros):
         indptr = indptr - np.searchsorted(zeros, indptr)
-        ids, singles = np.delete(ids, zeros), np.delete(singles, zeros)
+        ids, values = np.delete(ids, zeros), np.delete(values, zeros)
     wide = width > 2**31 and ids.max(initial=0) >= 2**31
-    return indptr.astype(np.int64), ids.astype(np.int64 if wide else np.int32), singles
+    return indptr.astype(np.int64), ids.astype(np.int64 if wide else np.int32), values

@@ -92,7 +92,7 @@ def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selecti
     selection.only("multilabel", name="X", kind="a matrix, whose labels are y")
     matrix = as_matrix(data)
     labels = as_labels(y, matrix.shape[0], selection.multilabel)
-    return matrix_source(matrix, labels, columns or frame_columns(data))
+    return matrix_source(matrix, labels, columns or frame_columns(data), None, selection.predicting)
 
 
 def _stored(items: list[Any], selection: Selection) -> Source:

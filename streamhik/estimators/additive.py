@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from streamhik.data.blocks import Block, Source
@@ -211,6 +212,11 @@ class AdditiveEstimator(CertifiedEstimator):
         check_is_fitted(self)
         return plots.gap(self._model)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
@@ -253,7 +259,7 @@ class AdditiveEstimator(CertifiedEstimator):
                 return open_for(model, X)
         matrix = inputs.checked_matrix(self, X)
         inputs.require_width(self, model, matrix)
-        return as_source(matrix)
+        return as_source(matrix, predicting=True)
 
     def _stacked(self, function: Callable[[Model, Block], np.ndarray], X: Any) -> np.ndarray:
         model = self.__dict__.get("_model")

@@ -13,7 +13,7 @@ from streamhik.data.names.selection import Selection
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
-_SET_BY_US = {"like", "growing", "live", "row_names", "scratch"}
+_SET_BY_US = {"like", "growing", "predicting", "live", "row_names", "scratch"}
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
 
 
@@ -26,10 +26,15 @@ def checked_reading(reading: dict[str, Any]) -> dict[str, Any]:
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
-    """X as CSR, a NumPy array or a Dask array. One that is already such is not copied."""
+    """X as CSR, a NumPy array or a Dask array. One that is already such is not copied.
+
+    Its values are checked block by block, as they are read.
+    """
     if is_dask(X):
-        return as_matrix(X)  # its values are checked block by block, as they are computed
-    return check_array(X, accept_sparse="csr", input_name="X", estimator=estimator)
+        return as_matrix(X)
+    return check_array(
+        X, accept_sparse="csr", ensure_all_finite=False, input_name="X", estimator=estimator
+    )
 
 
 def checked_labels(y: Any, multilabel: bool) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
+from streamhik.data.blocks import BLOCK_NNZ, Block, Source, exact_values, map_blocks
 from streamhik.data.matrix import is_sparse
 from streamhik.data.sources import as_source
 from streamhik.files.paths import PathLike
@@ -33,7 +33,9 @@ _SCORE_BYTES = 160  # as a number, as text and in the metrics
 
 def open_for(model: Model, data: object, **selected: Any) -> Source:
     """The data, with the ids that the model has for its features."""
-    return as_source(data, multilabel=model.multilabel, like=model.columns, **selected)
+    return as_source(
+        data, multilabel=model.multilabel, like=model.columns, predicting=True, **selected
+    )
 
 
 def read_within(path: PathLike, budget: Budget | None) -> Model:
@@ -120,8 +122,8 @@ def few_rows(X: Any, model: Model) -> Block | None:
         indptr, values = rows.searchsorted(np.arange(shape[0] + 1)), X[rows, ids]
     else:
         indptr, ids, values = X.indptr, X.indices, X.data
-    block = Block(indptr.astype(np.int64), ids.astype(np.int64), np.empty(len(values), np.float32))
-    clean = _copied(block.indptr, block.indices, values.astype(float), shape[1], block.data)
+    block = Block(indptr.astype(np.int64), ids.astype(np.int64), exact_values(values))
+    clean = _is_clean(block.indptr, block.indices, block.data, shape[1])
     return block if clean and len(indptr) == shape[0] + 1 else None
 
 
@@ -133,9 +135,7 @@ def tally_block(model: Model, block: Block) -> Tally:
 
 
 @compiled
-def _copied(
-    indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int, singles: np.ndarray
-) -> bool:
+def _is_clean(indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> bool:
     """Whether the rows keep a block's promises."""
     if len(indptr) < 2 or indptr[0] != 0 or not indptr[-1] == len(ids) == len(values):
         return False
@@ -144,8 +144,7 @@ def _copied(
             return False
         before = -1
         for j in range(indptr[i], indptr[i + 1]):
-            singles[j] = values[j]
-            if not (before < ids[j] < width and 0 < abs(singles[j]) < np.inf):
+            if not before < ids[j] < width or values[j] == 0 or np.isinf(values[j]):
                 return False
             before = ids[j]
     return True

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 
+from streamhik.data.blocks import exact_values
 from streamhik.data.sources import as_source
 
 
@@ -11,10 +12,10 @@ def read(data, y=None, nnz=1 << 20, **options):
     rows, labels = [], []
     for reader in as_source(data, y, **options).readers(nnz):
         block = reader.read()
-        assert block.indptr.dtype == np.int64 and block.data.dtype == np.float32
+        assert block.indptr.dtype == np.int64 and block.data.dtype == exact_values(block.data).dtype
         assert block.indptr[0] == 0 and block.indptr[-1] == len(block.indices) == len(block.data)
         assert all(a.flags.c_contiguous and a.flags.writeable for a in block if a is not None)
-        assert np.isfinite(block.data).all() and block.data.all()
+        assert not np.isinf(block.data).any() and block.data.all()
         for row in range(block.rows):
             span = slice(*block.indptr[row : row + 2])
             assert (np.diff(block.indices[span]) > 0).all()
@@ -28,8 +29,8 @@ def read(data, y=None, nnz=1 << 20, **options):
 
 
 def rows_of(matrix):
-    matrix = sp.csr_array(matrix).astype(np.float32)
-    rows = np.split(matrix.indices, matrix.indptr[1:-1]), np.split(matrix.data, matrix.indptr[1:-1])
+    matrix = sp.csr_array(matrix)
+    rows = [np.split(a, matrix.indptr[1:-1]) for a in (matrix.indices, exact_values(matrix.data))]
     return [
         {i: v for i, v in zip(ids.tolist(), values.tolist(), strict=True) if v}
         for ids, values in zip(*rows, strict=True)

@@ -23,6 +23,10 @@ PIECES = [
 NUMBER = rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 
 
+def kept(value):
+    return value if 2**24 <= abs(value) <= 2**53 else float(np.float32(value))
+
+
 def expected(content, multilabel):
     """The rows by the documented grammar, or None if the text breaks it."""
     rows = []
@@ -34,7 +38,7 @@ def expected(content, multilabel):
                 return None
             pairs = [pair.split(b":") for pair in match[2].split()]
             with np.errstate(over="ignore"):
-                row = {int(i): np.float32(float(v)) for i, v in pairs}
+                row = {int(i): kept(float(v)) for i, v in pairs}
             if len(row) < len(pairs) or max(row, default=0) > 2**63 - 2:
                 return None
             names = [name.strip() for name in match[1].split(b",") if name]
@@ -54,7 +58,7 @@ def parsed(content, multilabel):
     except BadLine as bad:
         assert bad.cause.isprintable()
         return None
-    pairs = list(zip(block.indices.tolist(), block.data, strict=True))
+    pairs = list(zip(block.indices.tolist(), block.data.tolist(), strict=True))
     starts = block.label_indptr if multilabel else range(block.rows + 1)
     return [
         (block.labels[starts[r] : starts[r + 1]].tolist(), pairs[slice(*block.indptr[r : r + 2])])

@@ -56,7 +56,8 @@ def random_block(seed, id_type, multilabel):
 
 def python_value(value):
     text = str(value)
-    return (text if np.float32(float(text)) == value else repr(float(value))).removesuffix(".0")
+    read = float(text) if 2**24 <= abs(value) <= 2**53 else np.float32(float(text))
+    return (text if float(read) == float(value) else repr(float(value))).removesuffix(".0")
 
 
 def python_lines(block):

@@ -45,7 +45,7 @@ def test_duplicates_are_summed_and_zeros_dropped_in_a_copy():
 
 
 @pytest.mark.parametrize("form", ["csr_array", "numpy", "dask"])
-@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (np.inf, "inf"), (1e39, "float32")])
+@pytest.mark.parametrize(("value", "cause"), [(np.inf, "inf"), (1e39, "float32")])
 def test_bad_values_are_located(form, value, cause):
     X = np.ones((100, 30))
     X[77, 5] = value

@@ -37,11 +37,11 @@ def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
         labels = values, None
     node = getattr(matrix, "group", matrix)  # of a backed sparse matrix
     if not hasattr(node, "attrs"):
-        return matrix_source(matrix, labels, columns, unlabelled)
+        return matrix_source(matrix, labels, columns, unlabelled, selection.predicting)
     if labels[1] is not None:
         raise StreamhikError("a backed AnnData takes one label a row; use to_memory() for several")
     column = None if labels[0] is None else Column(labels[0], mask=unlabelled)
-    return AnnDataStore(_NAME, node, columns, column, None)
+    return AnnDataStore(_NAME, node, columns, column, None, selection.predicting)
 
 
 def _in_memory(frame: Any) -> Any:

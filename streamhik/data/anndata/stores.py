@@ -46,6 +46,7 @@ def open_anndata(folder: Folder, selection: Selection) -> "AnnDataStore":
             columns_of(names, label, layer),
             None if label is None else obs.column(label),
             obs.column(obs.index or "_index") if selection.row_names else None,
+            selection.predicting,
         )
         store.paths = [folder.url]
         store.reopen = (folder, replace(selection, label=label, layer=layer, like=None))
@@ -89,9 +90,11 @@ class AnnDataStore(Store):
         columns: Columns | None,
         labels: Column | None,
         row_names: Column | None,
+        clips: bool,
     ) -> None:
         """`matrix` is a dense array, or the group of a CSR matrix."""
         self.name, self.paths, self._columns, self._row_names = name, [], columns, row_names
+        self._clips = clips
         self._indptr: Banded | None = None
         self._ids_have_gaps, self._process = False, os.getpid()
         if is_array(matrix):
@@ -171,7 +174,7 @@ class AnnDataStore(Store):
             zeros = np.searchsorted(np.flatnonzero(csr[1] == 0), csr[0])
             if np.diff(zeros).max(initial=0) > 1:
                 raise self._damaged("a chunk of X/indices is missing")
-        return clean_csr(*csr, self.shape[1], self.name, start)
+        return clean_csr(*csr, self.shape[1], self.name, start, self._clips)
 
     def _read_labels(self, start: int, stop: int) -> StoredLabels:
         with _reading(self.name, "the labels"):

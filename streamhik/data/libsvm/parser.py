@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamhik.data.blocks import Block
+from streamhik.data.blocks import EXACT_FROM, Block, exact_values
 from streamhik.data.labels import sort_sets
 from streamhik.data.libsvm import scanner
 from streamhik.data.libsvm.diagnosis import BadLine, diagnose, label_fault, value_fault, word_fault
@@ -30,14 +30,18 @@ def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -
     label_indptr = np.zeros(lines + 1 if multilabel else 0, np.int64)
     labels = np.empty(lines + commas * multilabel, np.float64)
     hard = np.empty((256 + len(labels) * words, 3), np.int64)
-    while True:  # once, unless the ids or the hard numbers need more room
-        good, rows, largest, untidy, n_hard = scanner.scan(
-            text, labelled, multilabel, words, indptr, ids, values, label_indptr, labels, hard
+    large = np.empty(256, np.float64)
+    while True:  # once, unless the ids, the hard numbers or the large ones need more room
+        arrays = indptr, ids, values, label_indptr, labels, hard, large
+        good, rows, largest, untidy, n_hard, n_large = scanner.scan(
+            text, labelled, multilabel, words, *arrays
         )
         if largest > np.iinfo(ids.dtype).max:
             ids = np.empty(colons, np.int64)
         elif n_hard > len(hard):
             hard = np.empty((n_hard, 3), np.int64)
+        elif n_large > len(large):
+            large = np.empty(n_large, np.float64)
         else:
             break
     indptr, label_indptr = indptr[: rows + 1], label_indptr[: rows + 1]
@@ -49,16 +53,22 @@ def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -
         labels, undecoded = _words(text, hard[hard[:, 2] < 0])
         bad_rows += [_row_of(at, label_indptr) if multilabel else at for at in undecoded]
         hard = hard[hard[:, 2] >= 0]
+    hard_values = {}
     for start, stop, place in hard.tolist():
         token = text[start:stop].tobytes()
         if place >= 0 and value_fault(token):
             bad_rows.append(_row_of(place, indptr))
         elif place >= 0:
-            values[place] = float(token)
+            hard_values[place] = float(token)
         elif label_fault(token):
             bad_rows.append(_row_of(~place, label_indptr) if multilabel else ~place)
         else:
             labels[~place] = float(token) + 0.0
+    values = values[: indptr[-1]]
+    if n_large and not bad_rows:
+        values = _put(values, np.flatnonzero(np.abs(values) >= EXACT_FROM), large[:n_large])
+    if hard_values and not bad_rows:
+        values = _put(values, np.array([*hard_values]), np.array([*hard_values.values()]))
     if untidy and (repeating := scanner.tidy(indptr, ids, values)) >= 0:
         bad_rows.append(repeating)
     if bad_rows:
@@ -69,6 +79,14 @@ def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -
         sets = sort_sets(labels[: label_indptr[-1]], label_indptr)
         return Block(indptr, ids, values, *sets), width
     return Block(indptr, ids, values, labels[:rows] if labelled else None), width
+
+
+def _put(values: np.ndarray, places: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """`values` with these numbers in it, and wider if they need that."""
+    numbers = exact_values(numbers)
+    values = values.astype(np.promote_types(values.dtype, numbers.dtype), copy=False)
+    values[places] = numbers
+    return values
 
 
 def _words(text: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, list[int]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block
+from streamhik.data.blocks import Block, exact_values
 from streamhik.runtime.compiler import compiled, inlined, u64
 
 EMPTY_ROW = b" 0:0"  # a row without labels or features, since an empty line is no row
@@ -37,8 +37,8 @@ class _Numbers(NamedTuple):
 def print_rows(block: Block) -> memoryview:
     """A line for each row. The block's labels must be numbers that fit a float64."""
     assert block.labels is not None
-    labels = _prepare(block.labels.astype(np.float64), _DIGITS_LIMIT, _label_texts)
-    values = _prepare(block.data, _PLAIN_VALUE_LIMIT, _value_texts)
+    labels = _prepare(block.labels.astype(np.float64), np.float64, _DIGITS_LIMIT, _label_texts)
+    values = _prepare(block.data, np.float32, _PLAIN_VALUE_LIMIT, _value_texts)
     label_indptr = np.arange(block.rows + 1) if block.label_indptr is None else block.label_indptr
     room = (
         len(block.labels) * _NUMBER_BYTES
@@ -51,10 +51,14 @@ def print_rows(block: Block) -> memoryview:
 
 
 def _prepare(
-    numbers: np.ndarray, plain_limit: float, texts_of: Callable[[np.ndarray], list[str]]
+    numbers: np.ndarray,
+    precision: type,
+    plain_limit: float,
+    texts_of: Callable[[np.ndarray], list[str]],
 ) -> _Numbers:
+    """Below `plain_limit`, reading rounds a number to `precision`."""
     places = np.empty(len(numbers), np.int64)
-    if not _find_places(numbers, plain_limit, places):
+    if not _find_places(numbers.astype(precision, copy=False), plain_limit, places):
         return _Numbers(numbers, places, np.empty((0, 0), np.uint8))
     hard = np.flatnonzero(places == _HARD)
     distinct, inverse = np.unique(numbers[hard], return_inverse=True)
@@ -68,10 +72,10 @@ def _label_texts(labels: np.ndarray) -> list[str]:
 
 
 def _value_texts(values: np.ndarray) -> list[str]:
-    """Text that reads back as the same float32 by way of float64."""
-    texts: list[str] = values.astype(str).tolist()
-    for at in np.flatnonzero(np.array(texts, np.float64).astype(np.float32) != values):
-        texts[at] = repr(float(values[at]))  # rounding twice moved it
+    """Text that reads back as the same value by way of float64."""
+    texts: list[str] = values.astype(np.float32).astype(str).tolist()
+    for at in np.flatnonzero(exact_values(np.array(texts, np.float64)) != values):
+        texts[at] = repr(float(values[at]))  # it is not rounded, or rounding twice moved it
     return texts
 
 

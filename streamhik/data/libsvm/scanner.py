@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from streamhik.data.blocks import EXACT_FROM, EXACT_TO
 from streamhik.runtime.compiler import compiled, inlined, intrinsic, trailing_zeros
 
 PADDING = 64
@@ -142,13 +143,13 @@ def _number(text: np.ndarray, at: U) -> tuple[float, U, int]:
 
 @inlined
 def _plain_number(text: np.ndarray, at: Any) -> tuple[float, Any]:
-    """Up to 8 digits, or a digit, a point and up to 14 more: its exact value, and where it ends."""
+    """Up to 7 digits, or a digit, a point and up to 14 more: its exact value, and where it ends."""
     whole = U(text[at] - _ZERO)
     if (text[at + _1] == _SPACE) & (whole < _10):  # as most counts are
         return float(np.int64(whole)), at + _1
     if text[at + _1] != _DOT or whole >= _10:
         whole, count = _eight_digits(_word(text, at))
-        return float(np.int64(whole)), at + count
+        return float(np.int64(whole)), at + count % _8  # 8 digits may be too many for float32
     first, count = _eight_digits(_word(text, at + _2))
     whole, at = whole * _WHOLE_TENS[count] + first, at + _2 + count
     if U(text[at] - _ZERO) < _10:
@@ -220,16 +221,18 @@ def scan(
     label_indptr: np.ndarray,
     labels: np.ndarray,
     hard: np.ndarray,
-) -> tuple[bool, U, U, bool, U]:
+    large: np.ndarray,
+) -> tuple[bool, U, U, bool, U, U]:
     """Fill the arrays with rows, as written, up to the first bad one.
 
     Returns whether all were good, the count of good rows, the largest id, whether `tidy` has
     work to do, and the count of numbers left for `float()`. As many of those as fit go into
     `hard`, as (start, end, place): the place is in `values`, or, complemented, in `labels`.
-    Labels that are `words` all go there.
+    Labels that are `words` all go there. Last comes the count of `values` from `EXACT_FROM` on,
+    which also go into `large` without rounding, as far as they fit.
     """
     end = U(len(text) - PADDING)
-    at = rows = n = n_labels = n_hard = largest = _0
+    at = rows = n = n_labels = n_hard = n_large = largest = _0
     untidy = False
     while at < end:
         if _word(text, at) & U(0xFFFFFF) == _BOM:  # on any line, as files get concatenated
@@ -253,7 +256,7 @@ def scan(
                     label, stop, known = _number(text, at)
                 more = multilabel & (text[stop] == _COMMA)
                 if known == _INVALID or not (more | _is_blank(text[stop]) | _ends_line(text[stop])):
-                    return False, rows, largest, untidy, n_hard
+                    return False, rows, largest, untidy, n_hard, n_large
                 if known != _EXACT:
                     n_hard = _defer(hard, n_hard, at, stop, ~np.int64(n_labels))
                 labels[n_labels] = label + 0.0  # -0 is the class 0
@@ -268,7 +271,7 @@ def scan(
                 while U(text[at] - _ZERO) < _10:
                     at += _1
                 if at == start:
-                    return False, rows, largest, untidy, n_hard
+                    return False, rows, largest, untidy, n_hard, n_large
 
             least = _0  # the smallest id that keeps the row rising
             while True:
@@ -279,27 +282,32 @@ def scan(
                     if _ends_line(text[at]):
                         break
                     if not _is_blank(text[at]):
-                        return False, rows, largest, untidy, n_hard
+                        return False, rows, largest, untidy, n_hard, n_large
                     at += _1
                     continue
                 at += count
                 while text[at] != _COLON:
                     digit = U(text[at] - _ZERO)
                     if digit >= _10 or feature > (U(MAX_ID) - digit) // _10:
-                        return False, rows, largest, untidy, n_hard
+                        return False, rows, largest, untidy, n_hard, n_large
                     feature = feature * _10 + digit
                     at += _1
                 value, stop, known = _number(text, at + _1)
                 if known != _EXACT:
                     if known == _INVALID:
-                        return False, rows, largest, untidy, n_hard
+                        return False, rows, largest, untidy, n_hard, n_large
                     low = np.float32(value * (1 - _CLOSE_ERROR))
-                    if known == _UNKNOWN or low != np.float32(value * (1 + _CLOSE_ERROR)):
+                    high = np.float32(value * (1 + _CLOSE_ERROR))
+                    if known == _UNKNOWN or low != high or EXACT_FROM <= abs(low) <= EXACT_TO:
                         n_hard = _defer(hard, n_hard, at + _1, stop, np.int64(n))
                         value, untidy = 1.0, True  # it may turn out to be zero
                 single = np.float32(value)
-                if single - single != 0:  # infinite
-                    return False, rows, largest, untidy, n_hard
+                if abs(single) >= EXACT_FROM:
+                    if np.isinf(single):
+                        return False, rows, largest, untidy, n_hard, n_large
+                    if n_large < U(len(large)):
+                        large[n_large] = value
+                    n_large += _1
                 ids[n], values[n] = feature, single
                 n += _1
                 untidy |= (feature < least) | (single == 0)
@@ -316,7 +324,7 @@ def scan(
         while text[at] != _LF and text[at] != _CR:
             at += _1
         at += _1
-    return True, rows, largest, untidy, n_hard
+    return True, rows, largest, untidy, n_hard, n_large
 
 
 @inlined

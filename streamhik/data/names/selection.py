@@ -43,6 +43,7 @@ class Selection:
     row_names: bool = False
     like: Columns | None = None  # a model's, to which the rows are matched
     growing: bool = False  # whether features that the model lacks are added to its own
+    predicting: bool = False  # then infinity takes the outermost level
     live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
     memory: int | str | None = None  # the budget, against which categories count

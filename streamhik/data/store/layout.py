@@ -16,7 +16,7 @@ from streamhik.files.archive import newer_format
 from streamhik.files.folders import ROOT, Folder, FolderKind
 from streamhik.runtime.errors import StreamhikError
 
-VERSION = 2
+VERSION = 3
 DATA, IDS, INDPTR, ROW_NAMES = "X/data", "X/indices", "X/indptr", "obs/_index"
 LABEL, LABELS, LABEL_INDPTR = "obs/label", "uns/labels", "uns/label_indptr"
 FEATURE_NAMES = "var/_index"
@@ -47,6 +47,8 @@ class Manifest:
     # Version 2 has one of these, or both.
     features: dict[str, Any] | None = None  # the stored `Columns`
     unlabelled: int = 0  # rows whose label is NaN, or the code -1
+    # Version 3 has these, or float64 values, or both.
+    gaps: int = 0  # values that are NaN
 
     @property
     def rows(self) -> int:
@@ -67,11 +69,15 @@ class Manifest:
     @property
     def version(self) -> int:
         """The oldest that can hold it, which earlier releases then open."""
-        return VERSION if self.features or self.unlabelled else 1
+        if self.gaps or self.arrays[DATA].dtype.endswith("f8"):
+            return 3
+        return 2 if self.features or self.unlabelled else 1
 
     def stored(self) -> dict[str, Any]:
         fields = asdict(replace(self, features=None)) | {"features": self.features}
-        if self.version == 1:
+        if self.version < 3:
+            del fields["gaps"]
+        if self.version < 2:
             del fields["features"], fields["unlabelled"]
         return fields
 

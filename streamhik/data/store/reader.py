@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamhik.data.blocks import Block
+from streamhik.data.blocks import Block, exact_values
 from streamhik.data.indexed import ids_are_valid, ids_rise
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.selection import Selection
@@ -106,11 +106,14 @@ class NativeStore(Store):
         offsets = self.offsets(start, stop)
         entries = slice(int(offsets[0]), int(offsets[-1]))
         indptr, ids, values = offsets - offsets[0], self._ids[entries], self._values[entries]
+        if values.dtype != np.float32:  # for the sake of other rows, perhaps
+            values = exact_values(values)
+        allowed = ~np.isinf(values) if self._manifest.gaps else np.isfinite(values)
         if not ids_are_valid(ids, self.shape[1]):
             fault = "feature ids that are out of range"
         elif not ids_rise(indptr, ids):
             fault = "feature ids that are repeated or out of order"
-        elif not (np.isfinite(values).all() and (values != 0).all()):
+        elif not (allowed.all() and (values != 0).all()):
             fault = "values that are zero, NaN or infinite"
         else:
             return Block(indptr, ids, values, *self._read_labels(start, stop))

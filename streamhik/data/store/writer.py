@@ -38,6 +38,7 @@ class _Writer:
         self._codes: dict[str, int] = {}
         self._label_kind: str | None = None
         self._huge_labels, self._unlabelled = False, 0
+        self._gaps = 0
         self._add(layout.DATA, np.empty(0, np.float32))
         self._add(layout.IDS, np.empty(0, np.int32))
         self._add(layout.INDPTR, np.zeros(1, np.int64))
@@ -48,6 +49,7 @@ class _Writer:
         self._add(layout.ROW_NAMES, np.arange(rows, rows + block.rows))
         self._add(layout.INDPTR, block.indptr[1:] + len(self._arrays[layout.DATA]))
         self._add(layout.DATA, block.data)
+        self._gaps += int(np.count_nonzero(np.isnan(block.data)))
         self._add(layout.IDS, block.indices)
         self._add_labels(block)
 
@@ -56,6 +58,7 @@ class _Writer:
             self._add(layout.LABELS, np.empty(0, bool))  # even if no row had a label
         manifest = layout.Manifest(0, {key: array.close() for key, array in self._arrays.items()})
         manifest.unlabelled = self._unlabelled
+        manifest.gaps = self._gaps
         if self._has_codes:
             manifest.write_names(self._folder, list(self._codes) or [""])
         return manifest
