@@ -4,7 +4,7 @@ import os
 import sys
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
@@ -30,6 +30,7 @@ FloatRows: TypeAlias = np.ndarray | sp.csr_array  # finite; if sparse, with risi
 
 ROOM = 1 << 23  # values of rows that a task may hold on each side, unless a budget says less
 _DIGESTED_VALUES = 1 << 18
+_MEDIAN_VALUES, _MEDIAN_RUNS = 1 << 18, 16
 
 
 class PathOptions(NamedTuple):
@@ -57,6 +58,7 @@ class View:
     picked: slice | np.ndarray | None = None  # the columns of `data` that the view is made of
     room: int = ROOM
     labels: np.ndarray | None = None  # that came with an array; a store has its own
+    medians: np.ndarray | None = None  # that fill a store's gaps, by column; 0 past their end
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"scratch": None, "labels": None}
@@ -81,9 +83,9 @@ class View:
         if self.picked is not None:  # then the view is no precomputed kernel, so all are wanted
             columns = self.picked
         if columns is None:
-            part = self.data[rows]
+            part = self._of_store(rows) if self.is_store else self.data[rows]
         elif self.is_store:
-            part = self.data[rows]
+            part = self._of_store(rows)
             last = columns.stop - 1 if isinstance(columns, slice) else columns.max()
             part.resize(part.shape[0], max(part.shape[1], last + 1))
             part = part[:, columns]
@@ -99,6 +101,14 @@ class View:
         runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
         parts = list(executor.map(partial(_take, self, columns), runs))
         return sp.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
+
+    def _of_store(self, rows: slice) -> sp.csr_matrix:
+        """In float32, so that a kernel's precision does not depend on the rows read together."""
+        part = self.data[rows].astype(np.float32, copy=False)
+        if self.medians is not None and (gaps := np.isnan(part.data)).any():
+            part.data[gaps] = np.append(self.medians, 0).take(part.indices[gaps], mode="clip")
+            part.eliminate_zeros()
+        return part
 
 
 def as_view(data: object, name: str = "X", options: PathOptions | None = None) -> View:
@@ -116,7 +126,7 @@ def as_view(data: object, name: str = "X", options: PathOptions | None = None) -
         raise StreamhikError(
             f"{view.name} has shape {view.shape}; expected a matrix with rows and columns"
         )
-    return view
+    return replace(view, medians=_medians(view)) if view.columns and not options.like else view
 
 
 def npz_view(file: NpzFile, key: str, name: str, scratch: str | None) -> View:
@@ -213,6 +223,18 @@ def _converted(data: object, name: str, options: PathOptions) -> View:
         source = convert(source, os.path.join(folder.path, "view.zarr"), n_jobs=options.n_jobs)  # type: ignore[arg-type]
     values = source.nnz / max(source.shape[0], 1)
     return View(source, name, values, tuple(source.paths), True, folder, source.schema.columns)
+
+
+def _medians(view: View) -> np.ndarray:
+    """Of each column, in runs of rows that are spread over the view."""
+    count, width = view.shape
+    step = view.rows_holding(_MEDIAN_VALUES // _MEDIAN_RUNS)
+    starts = range(0, count, max(step, -(-count // _MEDIAN_RUNS)))
+    sample = sp.vstack([sp.csr_array(view.data[at : at + step]) for at in starts], format="csc")
+    filled = 2 * np.diff(sample.indptr) >= sample.shape[0]  # the others are mostly zero
+    medians = np.zeros(width)
+    medians[filled] = np.ma.median(np.ma.masked_invalid(sample[:, filled].toarray()), 0).filled(0)
+    return medians
 
 
 def _dense_view(array: Any, name: str, *paths: str) -> View:

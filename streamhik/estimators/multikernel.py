@@ -57,6 +57,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         Equal weights, or a learned weight for each kernel.
     C : float, optional
         Cost of a margin error. By default 2 / (mean diagonal - mean entry) of the combined kernel.
+        For the logistic loss, that times the power of 4 that suits held-out rows best.
     p : float, default 1.5
         The norm over kernels in "mkl", above 1 and at most 2. Nearer 1 favours fewer kernels.
     landmarks : int, optional

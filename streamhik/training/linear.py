@@ -76,17 +76,17 @@ class LinearTrainer:
         self._options = options
         self._checkpoint = checkpoint
         mass = np.bincount(rows.codes, rows.weights, len(rows.classes))
-        self._targets = Targets.of(rows.classes, False, options, np.append(mass, mass.sum()))
+        self.targets = Targets.of(rows.classes, False, options, np.append(mass, mass.sum()))
         self._problems: dict[int, Problem] = {}  # the last group, whose alphas the rows still have
         extent = Extent(count, count * self._columns, self._columns)
-        whole = rows, self._targets, options, budget
+        whole = rows, self.targets, options, budget
         self._workers: LocalGroup | WorkerGroup
         if isinstance(executor, Cluster) and extent.nnz >= SHARED_VALUES:
             shards = min(len(set(executor.slots())), 2 * extent.nnz // SHARED_VALUES)
             self._workers = WorkerGroup(executor, _on_worker, lambda n: (*whole, shards, n), shards)
         else:
             self._workers = LocalGroup(_DenseShard(*whole, executor))
-        shape = self._targets.problems, self._targets.tables, self._columns
+        shape = self.targets.problems, self.targets.tables, self._columns
         with self._workers.stage(_STAGE, count) as bar:
             held = row_set(self._workers, extent, shape, budget, options.scratch)
             bar.advance(count, count)
@@ -105,9 +105,10 @@ class LinearTrainer:
         """Solve for the kernel sum_j column_scale[j] x[j] x'[j], starting from the last fit."""
         options = replace(self._options, C=C, tol=tol or self._options.tol)
         scale = np.ones(self._columns) if column_scale is None else np.asarray(column_scale, float)
-        self._space = space = DenseSpace(scale, float(max(options.bias or 0, 0)))
-        shape = self._targets.tables, space.size
-        keys = range(self._targets.problems)
+        bias = 1.0 if options.bias is None else max(options.bias, 0)
+        self._space = space = DenseSpace(scale, float(bias))
+        shape = self.targets.tables, space.size
+        keys = range(self.targets.problems)
         saved = self._checkpoint if len(keys) > 1 else None
         solved = {key: done for key in keys if (done := saved and saved.finished(key, shape))}
         certificates = [Certificate(C, 0, p.primal, p.dual, True) for p in solved.values()]
@@ -123,7 +124,8 @@ class LinearTrainer:
         tables = np.concatenate([solved[key].tables for key in keys], dtype=np.float64)
         loss = sum(p.loss for p in solved.values())
         certificate = Certificate.join(certificates)
-        return LinearFit(tables[:, : self._columns], tables[:, -1], certificate, loss)
+        intercepts = tables[:, -1] + [self.targets.start(key) for key in keys]
+        return LinearFit(tables[:, : self._columns], intercepts, certificate, loss)
 
     def dual_point(self) -> tuple[np.ndarray, np.ndarray, float]:
         """A joint problem's alphas: their signed sums of rows and of biases, and their own sum."""
@@ -155,6 +157,7 @@ class _DenseShard:
         budget = self.budget.less((self.executor.local.count + 1) * given.task_bytes)
         fixed = 12 * problems * tables * columns
         shapes = Shapes(extent, problems, tables, columns, "dual", tall, bool(self.place), fixed)
+        shapes = replace(shapes, offsets=self.targets.is_shifted)
         memory_plan = MemoryPlan.of(budget, shapes)
         pages = Pages(paging(budget, extent), self.options.scratch, self.options.seed)
         make = partial(_as_words, given.make, self.place)

@@ -1,5 +1,6 @@
 """A calibration among scikit-learn's tools, and the mistakes that it must not let pass."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,9 @@ import pytest
 import scipy.sparse as sp
 import zarr
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -16,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram
 from streamhik.calibration.learning import combination, memory_plan
+from streamhik.calibration.views.layout import Layout
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke, write_text
 
@@ -73,6 +77,9 @@ def test_features_give_the_centred_kernel(combine):
 
 def test_probabilities_and_weights_are_those_of_logistic_regression():
     y, weights = Y > 0, np.linspace(0, 2, 150)
+    weights[y] *= (
+        3 * weights[~y].sum() / weights[y].sum()
+    )  # so the intercept starts at 0
     model = MultiKernelClassifier("rbf", 0, loss="logistic", class_weight={False: 3}, tol=1e-7)
     model.fit(VIEWS, y, weights).save("model")
     features = model.transform(VIEWS)
@@ -82,6 +89,44 @@ def test_probabilities_and_weights_are_those_of_logistic_regression():
     expected = peer.predict_proba(np.c_[model.transform(NEW), np.full(100, bias)])
     assert_allclose(streamhik.load("model").predict_proba(NEW), expected, atol=2e-3)
     assert not hasattr(MultiKernelClassifier(), "predict_proba")
+
+
+def test_probabilities_are_not_timid():
+    X, y = load_digits(n_class=4, return_X_y=True)
+    model = MultiKernelClassifier("rbf", loss="logistic").fit(X[:600:2], y[:600:2])
+    assert model.converged_
+    assert log_loss(y[1::2], model.predict_proba(X[1::2])) < 0.05
+
+
+def test_the_mean_probability_is_the_base_rate():
+    y = np.arange(150) % 30 == 0
+    noise = np.random.default_rng(0).random((150, 3))
+    model = MultiKernelClassifier("linear", loss="logistic", C=0.1).fit(noise, y)
+    assert model.predict_proba(noise)[:, 1].mean() == pytest.approx(y.mean(), rel=0.02)
+
+
+def test_a_gap_takes_the_median_of_the_training_rows():
+    frame = FRAME + 5
+    gappy = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.1)
+    store = streamhik.write_store("gappy", [gappy])
+    filled = gappy.fillna(gappy.median())
+    model = MultiKernelClassifier("rbf").fit(store, Y)
+    expected = MultiKernelClassifier("rbf").fit(filled, Y).decision_function(filled)
+    assert_allclose(model.decision_function(gappy), expected, atol=0.01)
+    assert_allclose(gram(gappy[:9], store, "linear"), gram(filled[:9], filled, "linear"), rtol=1e-5)
+
+    MultiKernelClassifier("rbf").fit(frame, Y).save("whole")  # which has met no gap
+    scores = streamhik.load("whole").decision_function
+    assert_allclose(scores(gappy[:9]), scores(gappy[:9].fillna(frame.median())), atol=1e-3)
+
+
+def test_a_calibration_without_medians_takes_a_gap_for_zero():
+    model = MultiKernelClassifier("rbf").fit(FRAME + 1, Y)
+    stored = model.model_.layout.stored()
+    del stored["medians"]
+    model.model_ = replace(model.model_, layout=Layout.restore(["X"], stored))
+    scores = [model.decision_function(FRAME[:9].assign(c1=cell)) for cell in (np.nan, 0)]
+    assert_allclose(*scores, atol=1e-4)
 
 
 def test_tables_and_npy_files_as_views():

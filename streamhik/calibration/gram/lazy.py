@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -71,6 +72,8 @@ def gram(
         return X.astype(np.float32)
     left = as_view(X)
     right = None if Y is None else left if Y is X else as_view(Y, "Y")
+    if right is not None and right is not left:
+        left = replace(left, medians=right.medians)
     executor = choose_executor()
     array = as_dask(recipe(parsed, left, right, executor), executor, chunks)
     array.__dict__["_recipe"], array.__class__ = _recipes[array.name], _with_gamma()

@@ -25,7 +25,7 @@ from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.certificate import Certificate
 
-KIND, _VERSION = "calibration", 2
+KIND, _VERSION = "calibration", 3
 _OPTIONS = ("C", "tol", "max_passes", "seed", "loss", "class_weight")
 _CSR = ("data", "indices", "indptr")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamhik.calibration.gram.matrices import Matrix
 from streamhik.calibration.learning import mkl
+from streamhik.calibration.learning.cost import choose_C
 from streamhik.calibration.learning.embedding import Embedding, map_rows, rows_a_task
 from streamhik.calibration.learning.memory_plan import CalibrationMemoryPlan
 from streamhik.calibration.matching.templates import Calibration
@@ -67,8 +68,11 @@ def train(
     C, shape = options.C or 2 / unit, (calibration.rows, sum(widths))
     make, step = embedding.features(calibration, views, [1 / unit] * len(projections))
     rows = DenseRows(make, shape, step, memory.task_bytes(embedding), *labelled)
-    options = replace(options, bias=1.0, solver="dual" if p is None else "crammer_singer")
-    with LinearTrainer(rows, options, executor, memory.left_by(embedding), checkpoint) as trainer:
+    options = replace(options, solver="dual" if p is None else "crammer_singer")
+    budget = memory.left_by(embedding)
+    if options.loss == "logistic" and options.C is None:
+        C = choose_C(rows, C * unit, options, budget, executor) / unit
+    with LinearTrainer(rows, options, executor, budget, checkpoint) as trainer:
         if p is None:
             linear = trainer.fit(C * unit)
         else:

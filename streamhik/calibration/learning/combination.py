@@ -193,6 +193,8 @@ def _checkpoint(
         **options.fingerprint(),
     }
     fingerprint["memory"] = [memory.landmarks, memory.pairs]
+    if options.loss == "logistic":  # tables that started from zero would be misread
+        fingerprint["intercept"] = "from the log odds"
     return Checkpoint(job.checkpoint, fingerprint, job.resume)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from streamhik.calibration.views.sets import as_views, named_views, unpacked
 from streamhik.data.names.columns import Columns
 from streamhik.data.views import PathOptions, View
+from streamhik.files.archive import require
 from streamhik.runtime.errors import StreamhikError
 
 _UNLIKE = 1.25  # a ratio of widths that unseen ids are unlikely to explain
@@ -22,16 +23,23 @@ class Layout:
     names: list[str]
     widths: list[int | None]
     columns: list[Columns | None]
+    medians: list[np.ndarray | None]
     picks: list[slice | np.ndarray] | None = None  # if all views are columns of one matrix
 
     @classmethod
     def of(cls, views: list[View]) -> "Layout":
         picks = [view.picked for view in views if view.picked is not None]
         widths = [view.data.shape[1] for view in views]
-        return cls([v.name for v in views], widths, [v.columns for v in views], picks or None)
+        columns = [view.columns for view in views]
+        medians = [view.medians for view in views]
+        return cls([view.name for view in views], widths, columns, medians, picks or None)
 
     def open(self, views: Any, options: PathOptions) -> list[View]:
-        """A view of new rows for each kernel."""
+        """A view of new rows for each kernel, whose gaps are filled as in training."""
+        each = zip(self._open(views, options), self.medians, strict=True)
+        return [replace(view, medians=medians) for view, medians in each]
+
+    def _open(self, views: Any, options: PathOptions) -> list[View]:
         views = unpacked(views, options)
         distinct = list(dict.fromkeys(self.names))
         if isinstance(views, Mapping) and not self.picks:
@@ -66,7 +74,13 @@ class Layout:
             for ids in self.picks or ()
         ]
         columns = [each and each.stored() for each in self.columns]
-        return {"widths": self.widths, "columns": columns, "picks": picks or None}
+        medians = [None if each is None else each.tolist() for each in self.medians]
+        return {
+            "widths": self.widths,
+            "columns": columns,
+            "medians": medians,
+            "picks": picks or None,
+        }
 
     @classmethod
     def restore(cls, names: list[str], stored: dict[str, Any]) -> "Layout":
@@ -75,7 +89,11 @@ class Layout:
             _ids(range(ids["start"], ids["stop"]) if isinstance(ids, dict) else ids, width, None)
             for ids, width in zip(stored["picks"], stored["widths"], strict=True)
         ]
-        return cls(names, stored["widths"], columns, picks)
+        lists = stored.get("medians", [[]] * len(names))  # before format 3, a gap was zero
+        medians = [None if each is None else np.fromiter(each, float) for each in lists]
+        finite = all(each is None or np.isfinite(each).all() for each in medians)
+        require(finite and len(medians) == len(names), "the medians have the wrong form")
+        return cls(names, stored["widths"], columns, medians, picks)
 
     def _check_order(self, views: list[View]) -> None:
         """A store's width is only its largest id, so two must each be nearer to the other's."""
