@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import zarr
+from anndata import AnnData
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
@@ -106,18 +107,19 @@ def test_the_mean_probability_is_the_base_rate():
 
 
 def test_a_gap_takes_the_median_of_the_training_rows():
-    frame = FRAME + 5
+    frame = (FRAME + 5).rename(index=str)
     gappy = frame.mask(np.random.default_rng(0).random(frame.shape) < 0.1)
-    store = streamhik.write_store("gappy", [gappy])
+    store = streamhik.write_store("gappy", [AnnData(gappy)])
+    few = AnnData(gappy[:9])
     filled = gappy.fillna(gappy.median())
     model = MultiKernelClassifier("rbf").fit(store, Y)
     expected = MultiKernelClassifier("rbf").fit(filled, Y).decision_function(filled)
-    assert_allclose(model.decision_function(gappy), expected, atol=0.01)
-    assert_allclose(gram(gappy[:9], store, "linear"), gram(filled[:9], filled, "linear"), rtol=1e-5)
+    assert_allclose(model.decision_function(store), expected, atol=0.01)
+    assert_allclose(gram(few, store, "linear"), gram(filled[:9], filled, "linear"), rtol=1e-5)
 
     MultiKernelClassifier("rbf").fit(frame, Y).save("whole")  # which has met no gap
     scores = streamhik.load("whole").decision_function
-    assert_allclose(scores(gappy[:9]), scores(gappy[:9].fillna(frame.median())), atol=1e-3)
+    assert_allclose(scores(few), scores(gappy[:9].fillna(frame.median())), atol=1e-3)
 
 
 def test_a_calibration_without_medians_takes_a_gap_for_zero():

@@ -36,7 +36,7 @@ from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import return_freed_memory
 from streamhik.solvers.checkpoint import Checkpoint
-from streamhik.solvers.labels.annotations import Weights, checked_weights
+from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
 from streamhik.solvers.labels.targets import Targets
 
 _ADDITIVE = ("hik", "chi2")
@@ -266,7 +266,9 @@ def _encode(labels: np.ndarray | None, weights: Weights, rows: int, options: Opt
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise StreamhikError("the labels are continuous; expected whole numbers or strings")
     Targets.of(classes, False, options, np.ones(len(classes) + 1))  # which checks the class weights
-    kept = checked_weights(weights, rows, np.inf, None)
+    kept = checked_weights(weights, np.inf, None)
+    if kept is not None:
+        require_weight_a_row(kept, rows)
     return Labelled(classes, codes.astype(np.int32), None if kept is None else kept[:])
 
 
