@@ -97,7 +97,7 @@ class Options:
         _POSITIVE,
         "Cost of an error.",
         update="inherited",
-        unset="2 over the mean of k(x, x)",
+        unset="from the data",
         metavar="C",
     )
     bias: float | None = _option(
@@ -147,7 +147,7 @@ class Options:
     match_features: str = _option(
         "auto",
         _one_of("auto", "yes", "no"),
-        "Give each feature levels of its own, by rank. auto does where scales clearly differ.",
+        "Give each feature levels of its own, by rank. auto does for tables, and where needed.",
     )
     tf: str | None = _option(
         None, _one_of("raw", "sqrt", "log"), "Damp counts, before any scaling.", unset="raw"
