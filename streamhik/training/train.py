@@ -20,13 +20,13 @@ from streamhik.solvers.labels.annotations import Weights, checked_weights
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.census import Census
-from streamhik.training.choices import choose
 from streamhik.training.encoding import Encoding, continue_encoding
 from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start, require_same_labels
-from streamhik.training.trial import Trials
+from streamhik.training.trials.choices import choose
+from streamhik.training.trials.trial import Trials
 
 R = TypeVar("R", covariant=True)
 

@@ -66,7 +66,8 @@ def tune(
         shard.spool(numbered=weights is not None)
         drawn = shard.sample(min(_SAMPLE_NNZ, budget.limits.tuning_nnz))
     sample = Spool(source, drawn.runs)
-    if (weights := checked_weights(weights, budget.limits.labels, options.scratch)) is not None:
+    weights = checked_weights(weights, budget.limits.labels, options.scratch)
+    if weights is not None:
         require_weight_a_row(weights, shard.source.size or 0)
     own = drawn.weights(weights)
     if not source.paths and not source.seekable:

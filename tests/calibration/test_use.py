@@ -78,9 +78,7 @@ def test_features_give_the_centred_kernel(combine):
 
 def test_probabilities_and_weights_are_those_of_logistic_regression():
     y, weights = Y > 0, np.linspace(0, 2, 150)
-    weights[y] *= (
-        3 * weights[~y].sum() / weights[y].sum()
-    )  # so the intercept starts at 0
+    weights[y] *= 3 * weights[~y].sum() / weights[y].sum()  # so the intercept starts at 0
     model = MultiKernelClassifier("rbf", 0, loss="logistic", class_weight={False: 3}, tol=1e-7)
     model.fit(VIEWS, y, weights).save("model")
     features = model.transform(VIEWS)

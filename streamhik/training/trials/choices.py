@@ -9,7 +9,7 @@ from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.encoding import Encoding, plan_encoding
 from streamhik.training.sample import Sample
-from streamhik.training.trial import Trials
+from streamhik.training.trials.trial import Trials
 
 _FEW_ROWS = 40  # on which held-out rows tell nothing
 
