@@ -37,6 +37,9 @@ DIALECT_FLAGS = {
         callback=lambda context, option, tokens: tokens or None,
         help="A CSV's missing cells, in place of NA, NULL and the like.",
     ),
+    "date_format": click.option(
+        "--date-format", metavar="FORMAT", help="How a table's dates are written, such as %d/%m/%Y."
+    ),
 }
 READING_FLAGS = [
     label_option,
@@ -48,6 +51,12 @@ READING_FLAGS = [
         metavar="COL,...",
         multiple=True,
         help="A table's columns whose numbers are categories.",
+    ),
+    click.option(
+        "--numeric",
+        metavar="COL,...",
+        multiple=True,
+        help="A table's columns that are numbers, whatever they look like.",
     ),
     *DIALECT_FLAGS.values(),
     layer_option,
@@ -73,5 +82,5 @@ def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Take them out of a command's."""
-    names = ("label", "ignore", "categorical", "layer", *DIALECT_FLAGS)
+    names = ("label", "ignore", "categorical", "numeric", "layer", *DIALECT_FLAGS)
     return {name: flags.pop(name) for name in names}

@@ -33,6 +33,8 @@ def convert(
     layer: str | None = None,
     ignore: ColumnList = None,
     categorical: ColumnList = None,
+    numeric: ColumnList = None,
+    date_format: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -63,6 +65,10 @@ def convert(
         A table's columns to leave out, by name or by number from 1.
     categorical : list, optional
         A table's columns whose numbers are categories.
+    numeric : list, optional
+        A table's columns that are numbers, whatever they look like.
+    date_format : str, optional
+        How a table's dates are written, such as ``%d/%m/%Y``. By default, as each column shows.
     delimiter : str, optional
         The character between a CSV's cells. By default, a comma, semicolon, tab or bar.
     decimal : {".", ","}, optional
@@ -97,6 +103,8 @@ def convert(
         layer=layer,
         ignore=ignore,
         categorical=categorical,
+        numeric=numeric,
+        date_format=date_format,
         delimiter=delimiter,
         decimal=decimal,
         encoding=encoding,
@@ -176,7 +184,7 @@ def write_store(
                 matrix, y = (
                     item if isinstance(item, tuple | list) and len(item) == 2 else (item, None)
                 )
-                source = as_source(matrix, y, multilabel=multilabel)
+                source = as_source(matrix, y, multilabel=multilabel, partial=True)
                 found = source.schema.columns
                 if not named:
                     named.append(found)

@@ -11,7 +11,7 @@ from streamhik.data.libsvm.dialect import dialect_of, has_pairs
 from streamhik.data.matrix import as_matrix, is_anndata, is_arrow, is_frame, matrix_source
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, grown, listed_in, matched, united
-from streamhik.data.names.selection import DIALECT, Selection, as_list
+from streamhik.data.names.selection import DIALECT, TABLE_FLAGS, Selection, as_list
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table
@@ -60,11 +60,11 @@ def as_source(
 
 def needs_reading(frame: Any, selection: Selection) -> bool:
     """Whether X is a data frame that is more than a matrix of numbers."""
-    chosen = as_list(selection.label) + as_list(selection.ignore) + as_list(selection.categorical)
+    chosen = any(as_list(getattr(selection, flag)) for flag in TABLE_FLAGS)
     if not is_frame(frame):
         return False
     like = selection.like
-    as_table = like and (like.values or like.origin == "table")
+    as_table = like and (like.values or like.dates or like.origin == "table")
     return bool(chosen or as_table or is_arrow(frame) or not is_plain(frame))
 
 
@@ -83,7 +83,7 @@ def frame_columns(frame: Any) -> Columns | None:
 
 def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selection) -> Source:
     if needs_reading(data, selection):
-        selection.only("label", "ignore", "categorical", "multilabel", name="X", kind="a frame")
+        selection.only(*TABLE_FLAGS, "multilabel", name="X", kind="a frame")
         if y is not None and selection.label is not None:
             raise StreamhikError("give y or label, not both")
         labels = as_labels(y, len(data), selection.multilabel)
@@ -145,7 +145,7 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
     if first.suffix in _SPREADSHEETS:
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     if _is_table(first, selection):
-        selection.only("label", "ignore", "categorical", *DIALECT, name=first.name, kind="a table")
+        selection.only(*TABLE_FLAGS, *DIALECT, name=first.name, kind="a table")
         if first.head.startswith(parquet.START):
             require_no_log(file.url for file in files if file.stop is not None)
         tables = [
@@ -178,6 +178,6 @@ def _is_table(file: InputFile, selection: Selection) -> bool:
 def _table(file: InputFile, selection: Selection) -> Table:
     copy = PlainCopy(file, selection.scratch)
     if file.head.startswith(parquet.START):
-        selection.only("label", "ignore", "categorical", name=file.name, kind="Parquet")
+        selection.only(*TABLE_FLAGS, name=file.name, kind="Parquet")
         return parquet.ParquetTable(copy)
     return DelimitedTable(copy, selection)

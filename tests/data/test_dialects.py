@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -74,7 +75,8 @@ def test_refusals_name_the_line_and_the_flag(file, content, cause):
 
 
 def test_a_first_row_with_one_cell_filled_is_no_title(file):
-    assert read(file("u,,\nu,2,3\nv,4,5\n"))[0] == [{0: 1}, {0: 1, 2: 2, 3: 3}, {1: 1, 2: 4, 3: 5}]
+    expected = [{0: 1, 2: np.nan, 3: np.nan}, {0: 1, 2: 2, 3: 3}, {1: 1, 2: 4, 3: 5}]
+    np.testing.assert_equal(read(file("u,,\nu,2,3\nv,4,5\n"))[0], expected)
 
 
 def test_quotes_in_tsv_are_text_unless_the_row_is_quoted_properly(file):
@@ -126,7 +128,8 @@ def test_late_times_keep_their_hour_and_offset_in_any_zone(file, monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")  # which DuckDB reads once in a process
     script = f"""from streamhik.data.sources import as_source
 *_, last = as_source({str(path)!r}, header=True, ignore=[2]).readers(1 << 20)
-print(*last.read().data[-3:])"""
+block = last.read()
+print(*block.data[block.indices == 0][-3:])"""
     assert (
         subprocess.check_output([sys.executable, "-c", script]).split() == b"1.0 1.5 1.25".split()
     )

@@ -106,7 +106,8 @@ def test_times_are_days_wherever_they_come_from(tmp_path, unit):
     )
     pq.write_table(table, path := tmp_path / "a.parquet")
     for data in (path, table, table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype)):
-        assert read(data)[0] == [{0: 1.5, 1: 2.25, 2: 2.25}, {}]
+        expected = [{0: 1.5, 1: 2.25, 2: 2.25}, dict.fromkeys(range(3), np.nan)]
+        np.testing.assert_equal(read(data)[0], expected)
 
 
 def test_the_time_zone_of_the_machine_changes_nothing(tmp_path, cli):

@@ -16,8 +16,14 @@ CLEAN = """size,colour,day,kind
 ,red,NA,a
 4.25,,1970-01-02,b
 """
-FEATURES = ["size", "colour=blue", "colour=red", "day"]
-EXPECTED = [{0: 1.5, 2: 1, 3: 2}, {0: -2, 1: 1, 3: 10}, {2: 1}, {0: 4.25, 3: 1}], [*"abab"]
+FEATURES = ["size", "colour=blue", "colour=red", "day", "day (weekday)"]
+ROWS = [
+    {0: 1.5, 2: 1, 3: 2, 4: 6},
+    {0: -2, 1: 1, 3: 10, 4: 7},
+    {0: np.nan, 2: 1, 3: np.nan, 4: np.nan},
+    {0: 4.25, 3: 1, 4: 5},
+]
+EXPECTED = ROWS, [*"abab"]
 SAVED_AS = {
     "clean.csv": CLEAN.encode(),
     "no-suffix": CLEAN.encode(),
@@ -38,7 +44,7 @@ SAVED_AS = {
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_a_table_as_people_save_it(tmp_path, name):
     path = saved(tmp_path / name, SAVED_AS[name])
-    assert read(path, label="kind", nnz=8) == EXPECTED
+    np.testing.assert_equal(read(path, label="kind", nnz=8), EXPECTED)
     assert as_source(path, label=-1).schema.columns.features == FEATURES
 
 
@@ -53,8 +59,8 @@ def test_parquet_frames_and_stores_agree_with_csv(tmp_path):
     frame = pd.read_csv(saved(tmp_path / "a.csv", CLEAN.encode()), parse_dates=["day"])
     frame.to_parquet(tmp_path / "a.parquet")
     store = convert(tmp_path / "a.parquet", tmp_path / "store", label="kind")
-    assert read(store) == read(frame, label="kind") == EXPECTED
-    assert read(frame.drop(columns="kind"), frame["kind"]) == EXPECTED
+    np.testing.assert_equal([read(store), read(frame, label="kind")], [EXPECTED] * 2)
+    np.testing.assert_equal(read(frame.drop(columns="kind"), frame["kind"]), EXPECTED)
     assert store.feature_names == FEATURES
 
 
@@ -73,7 +79,7 @@ def test_columns_by_number_where_there_is_no_header(tmp_path):
         pytest.param("x,y\n" + "1,a\n" * 30_000 + "3O,a\n", "line 30002: '3O'", id="late"),
         ("x,y\n1,a\n2,b,c\n3,a\n4,b\n", "line 3: the row has more cells"),
         ("x,y\n1,a\ninf,b\n", "line 3: column 'x' has infinity"),
-        ("x,y\n10 Aug 2024,a\n11 Aug 2024,b\n", "line 2: .*write dates in one form"),
+        ("x,y\n10 Aug 2024,a\n32 Aug 2024,b\n", "line 3: .*is no date"),
         ("x,x,y\n1,2,a\n", "several features named 'x'"),
         ("x,z\n1,a\n", "no column 'y'; it has 'x', 'z'"),
         ("x,y\n1,caf\xe9\n", "not UTF-8"),
@@ -98,5 +104,6 @@ def test_an_unseen_value_adds_nothing_and_explain_names_values(tmp_path):
     named = invoke("explain", tmp_path / "model", "--json")["features"]
     assert set(named[:2]) == {"colour=red", "colour=blue"}
     model = HIKClassifier().fit(frame, frame["colour"] == "red")
-    unseen, empty = (model.decision_function(frame.assign(colour=c)) for c in ("green", None))
+    with pytest.warns(UserWarning, match="100% of the values in column 'colour' are new"):
+        unseen, empty = (model.decision_function(frame.assign(colour=c)) for c in ("green", None))
     np.testing.assert_array_equal(unseen, empty)

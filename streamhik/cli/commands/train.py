@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from streamhik.cli.column_kinds import column_kinds, kinds_table
 from streamhik.cli.commands.cv import validated
 from streamhik.cli.common import (
     Result,
@@ -108,11 +109,12 @@ def train(
         f"{path}: {learned}, {len(model.terms().features):,} features{matched},"
         f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes"
     )
-    if not tune:
-        return Result(model.describe(), text)
-    chosen = as_flags(tuned)
-    text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"
-    return Result({**model.describe(), "tuned": chosen}, text)
+    kinds = column_kinds(model)
+    fields = {**model.describe(), "columns": kinds}
+    if tune:
+        fields["tuned"] = chosen = as_flags(tuned)
+        text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"
+    return Result(fields, f"{kinds_table(kinds)}\n{text}" if kinds else text)
 
 
 def _default_name(data: str) -> str:

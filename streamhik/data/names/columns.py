@@ -3,14 +3,35 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
+
+from streamhik.data.names.categories import CategoryIndex
 
 NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
+DATE_PARTS = ("month", "weekday", "hour")
+
+Kind = Literal["number", "categories", "date", "empty", "row number"]
+Key = tuple[str, str | None]  # a column, and one of its categories or a part of its dates
+
+_STORED_IF_ANY = ("dialect", "dates", "unused", "numeric", "novelty")
+
+
+class Dates(NamedTuple):
+    formats: tuple[str, ...]  # none, if no cell needed the order of day and month
+    constant: dict[str, int]  # the parts that are the same in all rows, and so are no features
+
+    @property
+    def parts(self) -> list[str]:
+        return [part for part in DATE_PARTS if part not in self.constant]
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Ids follow the columns in order. A column of categories has an id for each of its values."""
+    """Ids follow the columns in order.
+
+    A column of categories has an id for each of its values. Any other has one, and a column of
+    dates one more for each part that varies.
+    """
 
     names: tuple[str, ...]
     origin: Literal["table", "frame", "anndata"]
@@ -19,53 +40,94 @@ class Columns:
     label: str | None = None
     layer: str | None = None
     headerless: int = 0  # how many columns the file has, if numbers stand in for their names
-    date_formats: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     dialect: dict[str, Any] = field(default_factory=dict)  # what the user said of a CSV's form
     # The features that updates have added. They come last, so that the others keep their ids.
-    added: tuple[tuple[str, str | None], ...] = ()
+    added: tuple[Key, ...] = ()
+    dates: dict[str, Dates] = field(default_factory=dict)
+    unused: dict[str, Kind] = field(default_factory=dict)  # they have an id, but are never read
+    numeric: tuple[str, ...] = ()  # what the user said are numbers
+    novelty: dict[str, float] = field(default_factory=dict)  # the share of new values to expect
+    # In files from before columns had kinds, an empty cell is a zero, and numbers may be dates.
+    untyped: bool = False
+    date_formats: tuple[str, ...] = ()  # of those
 
     @cached_property
-    def keys(self) -> list[tuple[str, str | None]]:
-        """Each feature's column and value."""
+    def kinds(self) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.names, "number")
+        kinds |= dict.fromkeys(self.values, "categories")
+        kinds |= dict.fromkeys(self.dates, "date")
+        return kinds | self.unused
+
+    @cached_property
+    def keys(self) -> list[Key]:
+        """Of each feature."""
         added = set(self.added)
-        keys = ((name, value) for name in self.names for value in self.values.get(name, [None]))
+        values: dict[str, Sequence[str | None]] = {**self.values}
+        values |= {name: [None, *dates.parts] for name, dates in self.dates.items()}
+        keys = ((name, value) for name in self.names for value in values.get(name, [None]))
         return [*(key for key in keys if key not in added), *self.added]
+
+    @cached_property
+    def numbers(self) -> dict[Key, int]:
+        """The id of each feature that is no category."""
+        return {key: n for n, key in enumerate(self.keys) if key[0] not in self.values}
+
+    @cached_property
+    def categories(self) -> dict[str, CategoryIndex]:
+        ids: dict[str, dict[str, int]] = {name: {} for name in self.values}
+        for n, (name, value) in enumerate(self.keys):
+            if value and name in ids:
+                ids[name][value] = n
+        return {name: CategoryIndex(each) for name, each in ids.items()}
 
     @cached_property
     def features(self) -> list[str]:
         """What each feature is called."""
         prefix = "column " * bool(self.headerless)
-        return [prefix + name + ("" if value is None else f"={value}") for name, value in self.keys]
+        forms = dict.fromkeys(self.values, "={}") | dict.fromkeys(self.dates, " ({})")
+        return [
+            prefix + name + ("" if value is None else forms[name].format(value))
+            for name, value in self.keys
+        ]
 
     @property
     def plain_numbers(self) -> list[int]:
         """The ids of the columns that were taken for numbers, and so may be codes."""
-        return [n for n, (_, value) in enumerate(self.keys) if value is None]
+        others = {*self.dates, *self.unused, *self.numeric}
+        return [n for (name, _), n in self.numbers.items() if name not in others]
 
     @property
     def width(self) -> int:
-        return len(self.names) + sum(len(values) - 1 for values in self.values.values())
+        more = sum(len(values) - 1 for values in self.values.values())
+        return len(self.names) + more + sum(len(dates.parts) for dates in self.dates.values())
 
     @property
     def nbytes(self) -> int:
         return NAME_BYTES * self.width
 
     def stored(self) -> dict[str, Any]:
-        names = [name for name in self.__dataclass_fields__ if name != "dialect" or self.dialect]
-        return {name: getattr(self, name) for name in names}
+        fields = self.__getstate__().items()
+        return {name: value for name, value in fields if value or name not in _STORED_IF_ANY}
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Columns":
-        values = {name: _texts(each) for name, each in dict(stored["values"]).items()}
-        lists = {name: _texts(stored[name]) for name in ("names", "date_formats", "ignored")}
-        if not set(values) <= set(lists["names"]):
-            raise ValueError("a category has no column")
-        added = tuple((name, value) for name, value in stored.get("added", ()))
-        return cls(**{**stored, **lists, "values": values, "added": added})
+        fields = {"untyped": stored["origin"] != "anndata", **stored}
+        fields |= {name: _texts(stored[name]) for name in ("names", "date_formats", "ignored")}
+        fields["numeric"] = _texts(stored.get("numeric", ()))
+        fields["values"] = {name: _texts(each) for name, each in dict(stored["values"]).items()}
+        fields["added"] = tuple((name, value) for name, value in stored.get("added", ()))
+        fields["dates"] = {
+            name: Dates(_texts(formats), dict(constant))
+            for name, (formats, constant) in dict(stored.get("dates", {})).items()
+        }
+        columns = cls(**fields)
+        if not {*columns.values, *columns.dates, *columns.unused} <= {*columns.names}:
+            raise ValueError("a kind has no column")
+        return columns
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.stored() | {"dialect": self.dialect}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

@@ -4,14 +4,19 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
 from streamhik.data.indexed import ids_rise
-from streamhik.data.names.columns import Columns, listed
+from streamhik.data.names.categories import CategoryIndex
+from streamhik.data.names.columns import Columns, Dates, Key, listed
+from streamhik.data.names.novelty import NewValues
 from streamhik.data.names.selection import Selection, as_list
 from streamhik.runtime.errors import StreamhikError, warn
+
+_SAMPLE_NNZ = 1 << 18
 
 
 def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = ()) -> Source:
@@ -25,10 +30,32 @@ def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = (
         if wanted and source.paths:
             warn(f"{source.name} has no feature names, so its ids are taken for the model's")
         return source
-    if not ignored and found.keys == wanted.keys:
+    if not ignored and _alike(found, wanted):
         return source
     require_overlap(found.names, wanted, source.name, ignored, found.origin)
-    return Renumbered.of(source, wanted, ignored)
+    renumbered = Renumbered.of(source, wanted, ignored)
+    if found is not wanted:  # a table that is read as the model's reports its own
+        _report_new_values(source, wanted, ignored)
+    return renumbered
+
+
+def _alike(one: Columns, other: Columns) -> bool:
+    return (one.keys, one.dates, one.unused) == (other.keys, other.dates, other.unused)
+
+
+def _report_new_values(source: Source, wanted: Columns, ignored: Collection[str]) -> None:
+    """Judged by the first rows."""
+    found = source.schema.columns
+    assert found
+    names = found.values.keys() & wanted.novelty.keys() - {*ignored}
+    if not names or not (reader := next(source.readers(_SAMPLE_NNZ), None)):
+        return
+    new = NewValues(wanted, source.name)
+    for number, rows in zip(*np.unique(reader.read().indices, return_counts=True), strict=True):
+        name, value = found.keys[number]
+        if value and name in names:
+            new.add(name, [(value, wanted.categories[name].find(value), int(rows))])
+    new.report()
 
 
 def listed_in(selection: Selection) -> set[str]:
@@ -53,7 +80,7 @@ def require_overlap(
     origin: str = "table",
 ) -> None:
     """Any one of a table's columns may decide the answer. Panels of genes always differ."""
-    present = {*names, *ignored}
+    present = {*names, *ignored, *wanted.unused}
     count = len(wanted.names)
     missing = [each for each in wanted.names if each not in present]
     said = f"{name} lacks {len(missing):,} of the model's {count:,} features ({listed(missing)})"
@@ -77,7 +104,7 @@ def united(sources: Sequence[Source]) -> list[Source]:
     if 0 < len(named) < len(sources):
         bare = next(source for source in sources if not source.schema.columns)
         raise StreamhikError(f"{bare.name} has no feature names, unlike the other inputs")
-    if all(columns.keys == named[0].keys for columns in named):
+    if all(_alike(columns, named[0]) for columns in named):
         return list(sources)
     whole = _union(named)
     for source, columns in zip(sources, named, strict=True):
@@ -90,22 +117,54 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     """The source with ids for a model's features and for its own."""
     found = source.schema.columns
     assert found
-    if not ignored and found.keys == known.keys:
+    if not ignored and _alike(found, known):
         return source
     require_overlap(found.names, known, source.name, ignored, found.origin)
-    old = set(known.keys)
-    added = (*known.added, *(key for key in found.keys if key not in old))
-    return Renumbered.of(source, replace(_union([known, found]), added=added), ignored)
+    whole = _union([known, found])
+    # A column that was empty has one id. If it now has categories, that goes to the value "".
+    filled = known.unused.keys() & whole.values.keys()
+    values = whole.values | {name: ("", *whole.values[name]) for name in filled}
+    whole = replace(whole, values=values, added=())
+
+    def renamed(keys: Sequence[Key]) -> list[Key]:
+        return [(name, "" if name in filled else value) for name, value in keys]
+
+    old = set(renamed(known.keys))
+    added = (*renamed(known.added), *(key for key in whole.keys if key not in old))
+    return Renumbered.of(source, replace(whole, added=added), ignored)
 
 
 def _union(named: Sequence[Columns]) -> Columns:
+    """A column's kind is that of the first in which it is not empty."""
     names = tuple(dict.fromkeys(name for columns in named for name in columns.names))
-    values = {
-        name: tuple(sorted({value for each in named for value in each.values.get(name, ())}))
-        for name in names
-        if any(name in columns.values for columns in named)
-    }
-    return replace(named[0], names=names, values=values)
+    whole = replace(named[0], names=names, values={}, dates={}, unused={}, novelty={})
+    for name in names:
+        having = [each for each in named if each.kinds.get(name, "empty") != "empty"]
+        kind = having[0].kinds[name] if having else "empty"
+        having = [each for each in having if each.kinds[name] == kind]
+        if kind == "categories":
+            whole.values[name] = _all_values([each.values[name] for each in having])
+            if shares := [each.novelty[name] for each in having if name in each.novelty]:
+                whole.novelty[name] = min(shares)
+        elif kind == "date":
+            whole.dates[name] = _all_dates([each.dates[name] for each in having])
+        elif kind != "number":
+            whole.unused[name] = kind
+    return replace(whole, numeric=tuple(sorted({n for each in named for n in each.numeric})))
+
+
+def _all_values(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    values = list(lists[0])
+    for more in lists[1:]:
+        index = CategoryIndex(dict.fromkeys(values, 0))
+        values += [value for value in more if index.find(value) < 0]
+    return tuple(sorted(values))
+
+
+def _all_dates(dates: Sequence[Dates]) -> Dates:
+    formats = next((each.formats for each in dates if each.formats), ())
+    common = set.intersection(*({*each.constant.items()} for each in dates))
+    return Dates(formats, dict(sorted(common)))
 
 
 def require_distinct(names: Sequence[str], needed: Collection[str], name: str) -> None:
@@ -116,10 +175,47 @@ def require_distinct(names: Sequence[str], needed: Collection[str], name: str) -
         )
 
 
+class Filler(NamedTuple):
+    """A feature that a source leaves out, because it is the same in all its rows."""
+
+    id: int
+    value: float
+    date: int = -1  # the id of the date that it is a part of, and is missing with
+
+
+def _fillers(found: Columns, wanted: Columns, ignored: Collection[str]) -> list[Filler]:
+    if wanted.untyped or "anndata" in (found.origin, wanted.origin):
+        return []
+    fillers = []
+    for (name, part), number in wanted.numbers.items():
+        if name in wanted.unused:
+            continue
+        if name in ignored or found.kinds.get(name, "empty") == "empty":
+            fillers.append(Filler(number, np.nan))
+        elif part and part in (constant := found.dates[name].constant):
+            fillers.append(Filler(number, constant[part], wanted.numbers[name, None]))
+    return fillers
+
+
+def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) -> None:
+    kind = found.kinds[name]
+    expected = wanted.kinds[name]
+    if kind in (expected, "empty") or (wanted.untyped and (kind, expected) == ("date", "number")):
+        return
+    flag = "--categorical" if expected == "categories" else "--numeric"
+    raise StreamhikError(
+        f"column {name!r} is of the kind {kind!r} in {source}, and {expected!r} in the training"
+        " data; convert it again" + f", with the column in {flag}" * (expected != "date")
+    )
+
+
 class Renumbered:
-    def __init__(self, source: Source, ids: np.ndarray, columns: Columns) -> None:
+    def __init__(
+        self, source: Source, ids: np.ndarray, columns: Columns, fillers: Sequence[Filler] = ()
+    ) -> None:
         """`ids` has the new id of each feature of `source`, or -1 to leave it out."""
         self._source, self._ids, self._columns = source, ids, columns
+        self._fillers = fillers
         self.name, self.paths, self.size = source.name, source.paths, source.size
         self.seekable = source.seekable
         self.schema = source.schema._replace(width=columns.width, columns=columns)
@@ -131,29 +227,53 @@ class Renumbered:
         shared = set(found.names) & set(wanted.names)
         require_distinct(found.names, shared, source.name)
         require_distinct(wanted.names, shared, "the training data")
-        if odd := sorted(shared & (set(found.values) ^ set(wanted.values))):
-            raise StreamhikError(
-                f"{listed(odd)} holds numbers in one of {source.name} and the training data, and"
-                " categories in the other; convert both with the same --categorical"
-            )
-        place = {key: n for n, key in enumerate(wanted.keys) if key[0] not in ignored}
-        return cls(source, np.array([place.get(key, -1) for key in found.keys], np.int32), wanted)
+        used = shared - {*ignored, *wanted.unused}
+        for name in sorted(used):
+            _require_same_kind(name, found, wanted, source.name)
+
+        def new_id(name: str, value: str | None) -> int:
+            if name not in used:
+                return -1
+            if value and name in wanted.values:
+                return wanted.categories[name].find(value)
+            return wanted.numbers.get((name, value), -1)
+
+        ids = np.array([new_id(*key) for key in found.keys], np.int32)
+        return cls(source, ids, wanted, _fillers(found, wanted, ignored))
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
         for reader in self._source.readers(nnz, start):
             yield reader._replace(read=partial(self._read, reader))
 
     def split(self, nnz: int) -> list[Source]:
-        return [Renumbered(part, self._ids, self._columns) for part in self._source.split(nnz)]
+        parts = self._source.split(nnz)
+        return [Renumbered(part, self._ids, self._columns, self._fillers) for part in parts]
 
     def _read(self, reader: Reader) -> Block:
         block = reader.read()
         ids = self._ids[block.indices]
         kept = ids >= 0
         indptr = np.append(0, np.cumsum(kept))[block.indptr]
-        ids, data = ids[kept], block.data[kept]
-        if not ids_rise(indptr, ids):
-            rows = np.repeat(np.arange(block.rows), np.diff(indptr))
-            order = np.argsort(rows * self._columns.width + ids)
-            ids, data = ids[order], data[order]
-        return block._replace(indptr=indptr, indices=ids, data=data)
+        block = block._replace(indptr=indptr, indices=ids[kept], data=block.data[kept])
+        if self._fillers:
+            block = self._filled(block)
+        if ids_rise(block.indptr, block.indices):
+            return block
+        order = np.argsort(_rows_of(block) * self._columns.width + block.indices)
+        return block._replace(indices=block.indices[order], data=block.data[order])
+
+    def _filled(self, block: Block) -> Block:
+        ids, constants, dates = map(np.array, zip(*self._fillers, strict=True))
+        values = np.tile(constants.astype(block.data.dtype), (block.rows, 1))
+        gaps = np.isnan(block.data)
+        rows = _rows_of(block)[gaps]
+        for at in np.flatnonzero(dates >= 0):
+            values[rows[block.indices[gaps] == dates[at]], at] = np.nan
+        rows = np.repeat(np.arange(block.rows), len(ids))
+        filled = block.with_entries(rows, np.tile(ids, block.rows), values.ravel())
+        return filled._replace(indices=filled.indices.astype(np.int32))
+
+
+def _rows_of(block: Block) -> np.ndarray:
+    """Each entry's."""
+    return np.repeat(np.arange(block.rows), np.diff(block.indptr))

@@ -12,12 +12,15 @@ Column = str | int
 ColumnList = Column | Iterable[Column] | None
 
 DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
+TABLE_FLAGS = ("label", "ignore", "categorical", "numeric", "date_format")  # for any table
 
 _MEANT_FOR = {
     "label": "a table or AnnData",
     "layer": "AnnData",
     "ignore": "a table",
     "categorical": "a table",
+    "numeric": "a table",
+    "date_format": "a table",
     "row_names": "AnnData",
     "multilabel": "LIBSVM text",
     **dict.fromkeys(DIALECT, "CSV and TSV files"),
@@ -35,6 +38,8 @@ class Selection:
     layer: str | None = None
     ignore: ColumnList = None
     categorical: ColumnList = None
+    numeric: ColumnList = None
+    date_format: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
@@ -44,9 +49,15 @@ class Selection:
     like: Columns | None = None  # a model's, to which the rows are matched
     growing: bool = False  # whether features that the model lacks are added to its own
     predicting: bool = False  # then infinity takes the outermost level
+    partial: bool = False  # whether other rows follow, so that these cannot show a column useless
     live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
     memory: int | str | None = None  # the budget, against which categories count
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether the rows get a model's columns and no others."""
+        return self.like is not None and not self.growing
 
     @property
     def dialect(self) -> dict[str, Any]:

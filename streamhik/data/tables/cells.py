@@ -1,13 +1,15 @@
 """A table's cells as its reader gives them, and what their texts mean."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from datetime import UTC, datetime
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 from unicodedata import normalize
 
 import numpy as np
+
+from streamhik.runtime.errors import StreamhikError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 _ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
@@ -17,11 +19,19 @@ DAY_SECONDS = 86_400
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"-?\d+\.0")  # as pandas writes whole numbers in a column with gaps
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
-_DRESSED = re.compile(r"[-+\u2212(]?[$€£¥]?\s?-?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[%$€£)-]?")
+_CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
+_GROUPED = r"\d{1,3}([.,'\u2019\s]\d{3})+|\d\d?(,\d\d)+,\d{3}"
+DRESSED = re.compile(
+    rf"[-+\u2212(]?[$€£¥]?\s?-?(?=[.,]?\d)({_GROUPED}|\d*)([.,]\d*)?([eE][-+]?\d+)?\s?[%$€£)-]?"
+)
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    rf"(\d{{1,4}}([-/.]\d\d?[-/.]|[-/. ]+{_MONTH}[-/. ]+)\d{{1,4}}"
-    rf"|{_MONTH}\.? \d\d?,? \d{{4}})([ T].*)?",
+_DAY = r"\d\d?(st|nd|rd|th)?"
+_YEAR = r"\d\d(\d\d)?"
+WEEKDAY = "(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+DATE = re.compile(
+    rf"({WEEKDAY})?(\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}"
+    rf"|({_DAY}[-/. ]+{_MONTH}|{_MONTH}[-/. ]+{_DAY})[-/., ]+{_YEAR})([T, ]+\d.*)?",
     re.IGNORECASE,
 )
 
@@ -30,12 +40,26 @@ class Words(NamedTuple):
     codes: np.ndarray  # into `texts`; -1 where the cell is empty
     texts: list[str]
     missing: tuple[str, ...] = MISSING
+    decimal: str = "."
 
     def cleaned(self) -> list[str | None]:
         """The texts as values, where None is a missing one, and one more None for the code -1."""
         stripped = [normalize("NFC", text.strip()) for text in self.texts]
         plain = [text[:-2] if _WHOLE.fullmatch(text) else text for text in stripped]
         return [None if text in self.missing else text for text in [*plain, ""]]
+
+    def rows_of_each(self) -> list[int]:
+        """In the order of `cleaned`."""
+        count = len(self.texts) + 1
+        return np.bincount(self.codes % count, minlength=count).tolist()
+
+    def counts(self) -> Counter[str]:
+        """How many rows have each value."""
+        counts: Counter[str] = Counter()
+        for text, rows in zip(self.cleaned(), self.rows_of_each(), strict=True):
+            if text and rows:
+                counts[text] += rows
+        return counts
 
 
 Cells = np.ndarray | Words  # numbers are float64, with NaN for an empty cell
@@ -47,7 +71,7 @@ class Table(Protocol):
     headers: list[str]  # numbers from 1, if the file has none
     headerless: bool
     textual: list[bool]  # whether a column is read as words, unless it is asked for so anyway
-    date_formats: tuple[str, ...]
+    dated: list[bool]  # whether its type is a date or a moment, which is read as days since 1970
     size: int | None  # in rows
     reader_bytes: int
 
@@ -60,33 +84,57 @@ class Table(Protocol):
         """Where a row is, for a message."""
 
 
-def number_of(text: str) -> float | None:
-    """A date is the days since 1970."""
-    if _NUMBER.fullmatch(text):
-        return float(text)
+class BadCell(Exception):
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(cause)
+        self.row = row  # within its batch
+
+
+@contextmanager
+def placed(table: Table, start: int) -> Iterator[None]:
+    """Says where a bad cell is, in a batch that starts at this row."""
+    try:
+        yield
+    except BadCell as cell:
+        raise StreamhikError(f"{table.name}, {table.place(start + cell.row)}: {cell}") from None
+
+
+def number_of(text: str, decimal: str) -> float | None:
+    """A time of day is a fraction of the day."""
+    if _NUMBER.fullmatch(pointed := text if decimal == "." else text.translate(_SWAPPED_MARKS)):
+        return float(pointed)
     if text in NO_NUMBER:
         return np.nan
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / DAY_SECONDS
+    if clock := _CLOCK.fullmatch(text):
+        hour = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
+        return (3600 * hour + 60 * int(clock[2]) + float(clock[3] or 0)) / DAY_SECONDS
     return _TRUTHS.get(text.lower())
+
+
+def numbers_of(cells: Cells, column: str) -> np.ndarray:
+    if not isinstance(cells, Words):
+        return cells
+    texts = cells.cleaned()
+    numbers = [np.nan if text is None else number_of(text, cells.decimal) for text in texts]
+    if None in numbers:
+        row = int(np.array([number is None for number in numbers])[cells.codes].argmax())
+        raise BadCell(row, not_a_number(texts[cells.codes[row]] or "", column))
+    return np.array(numbers)[cells.codes]
 
 
 def look_like_numbers(texts: set[str], dates_too: bool) -> bool:
     """Whether most do, so that numbers in another spelling are refused and not made categories."""
     texts = texts.difference(NO_NUMBER)
     count = sum(
-        bool(_NUMBER.fullmatch(text) or _DRESSED.fullmatch(text))
-        or (dates_too and bool(_DATE.fullmatch(text) or text.lower() in _TRUTHS))
+        bool(_NUMBER.fullmatch(text) or DRESSED.fullmatch(text))
+        or (dates_too and bool(DATE.fullmatch(text) or text.lower() in _TRUTHS))
         for text in texts
     )
     return 2 * count > len(texts)
 
 
 def not_a_number(text: str, column: str) -> str:
-    if _DATE.fullmatch(text):
-        advice = "write dates in one form, best as 2024-01-31"
-    elif _DRESSED.fullmatch(text) and "," in text:
+    if DRESSED.fullmatch(text) and "," in text:
         advice = "give --decimal ',' for a decimal comma, and write no thousands separator"
     elif _NUMBER.fullmatch(text):
         advice = "write one decimal mark throughout, which --decimal names"

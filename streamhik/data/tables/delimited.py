@@ -1,12 +1,11 @@
 """CSV and TSV files, whose cells DuckDB parses."""
 
-import csv
 import re
 from collections.abc import Iterator, Mapping
-from io import StringIO
 from itertools import islice
 from typing import Any
 
+from streamhik.data.labels import is_padded
 from streamhik.data.names.columns import listed
 from streamhik.data.names.selection import Selection, position
 from streamhik.data.tables import database
@@ -16,7 +15,6 @@ from streamhik.data.tables.cells import (
     Cells,
     Table,
     Words,
-    look_like_numbers,
     not_a_number,
 )
 from streamhik.data.tables.database import call, connected
@@ -26,12 +24,10 @@ from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError, warn
 
-_TYPES = ["TIME", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "VARCHAR"]
 _FIXED = {"quote": '"', "escape": '"', "comment": "", "header": False, "skip": 0}
 _SIZES = {"max_line_size": MAX_ROW_BYTES, "buffer_size": 4 << 20}
 _SAMPLE_CELLS, _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1 << 17, 20_000, 4 << 20
 _NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
-_MOMENT = re.compile(r" *\d+([-/. ]\d+[-/. ]|:)\d")
 _THOUSANDS = re.compile(r" *[-+]?[1-9]\d{0,2}[.,]\d{3} *")
 
 
@@ -52,10 +48,8 @@ class DelimitedTable:
         columns = [[cell for cell in dict.fromkeys(each) if cell not in gaps] for each in cells]
         self._decimal = given.get("decimal") or _decimal_of(columns, self._text.delimiter)
         self._types = ["DOUBLE" if self._holds_numbers(each) else "VARCHAR" for each in columns]
-        self._formats: dict[str, str] = {}
-        self._find_dates(columns)
-        self._settle_dates(columns, selection)
         self.textual = [kind == "VARCHAR" for kind in self._types]
+        self.dated = [False] * len(self._types)
         self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(self._types)
         if "missing" not in given and not selection.like:
             self._warn_of_lost_class(cells, selection)
@@ -83,11 +77,13 @@ class DelimitedTable:
                 piped(self._text.blocks(self._start)) as path,
                 connected(self.name, len(types)) as connection,
             ):
-                source = call("read_csv", path, **options, **self._formats, **_FIXED, **_SIZES)
+                source = call("read_csv", path, **options, **_FIXED, **_SIZES)
                 query = f"SELECT {', '.join(fields.values())} FROM {source}"
                 for batch in database.batches_of(connection, query, rows):
                     yield [
-                        cells._replace(missing=self._missing) if isinstance(cells, Words) else cells
+                        cells._replace(missing=self._missing, decimal=self._decimal)
+                        if isinstance(cells, Words)
+                        else cells
                         for cells in batch
                     ]
             self._copy.file.require_unchanged()
@@ -163,58 +159,20 @@ class DelimitedTable:
         return self._text.error(row.line, error.cause)
 
     def _holds_numbers(self, column: list[str]) -> bool:
-        """Other columns are read as words, and there a number would have a decimal point."""
+        """Whether DuckDB may parse it. Other columns are read as words, whatever they mean."""
         if self._decimal == ",":
-            return not column or look_like_numbers({cell.strip() for cell in column}, False)
-        return all(map(_NUMBER.fullmatch, column))
+            column = [cell.replace(".", "!").replace(",", ".") for cell in column]
+        plain = all(_NUMBER.fullmatch(cell) and not is_padded(cell.strip()) for cell in column)
+        return plain and bool(column)
 
     def _warn_of_lost_class(self, cells: list[list[str]], selection: Selection) -> None:
         at = position(self.headers, "label" if selection.label is None else str(selection.label))
-        if at is not None and self.textual[at] and (lost := {*cells[at]} & {*MISSING} - {""}):
+        labels = {*cells[at]} if at is not None and self.textual[at] else set()
+        if labels.difference(MISSING) and (lost := labels.intersection(MISSING) - {""}):
             warn(
                 f"{self.name}: the label {listed(sorted(lost))} is taken for a missing one; if it"
                 " is a class, give --missing ''",
             )
-
-    def _find_dates(self, columns: list[list[str]]) -> None:
-        dated = [at for at, each in enumerate(columns) if each and all(map(_MOMENT.match, each))]
-        if not dated:
-            return
-        sample = StringIO()
-        csv.writer(sample, lineterminator="\n").writerows(
-            [columns[at][n % len(columns[at])] for at in dated]
-            for n in range(max(len(columns[at]) for at in dated))
-        )
-        with piped([sample.getvalue()]) as path, connected(self.name) as connection:
-            sniff = call("sniff_csv", path, delim=",", auto_type_candidates=_TYPES, **_FIXED)
-            query = f"SELECT Columns, DateFormat, TimestampFormat FROM {sniff}"
-            found, *forms = connection.sql(query).fetchall()[0]
-        formats = zip(("dateformat", "timestampformat"), forms, strict=True)
-        self._formats = {key: form for key, form in formats if _is_local(form)}
-        for at, column in zip(dated, found, strict=True):
-            kind = column["type"]
-            key = "dateformat" if kind == "DATE" else "timestampformat"
-            if kind.startswith(("DATE", "TIMESTAMP")) and key not in self._formats:
-                # A narrower type would drop a later row's time of day or offset.
-                kind = "VARCHAR" if "timestampformat" in self._formats else "TIMESTAMPTZ"
-            self._types[at] = kind
-
-    def _settle_dates(self, columns: list[list[str]], selection: Selection) -> None:
-        """01/02/2024 is read as the training data's dates were, or else with a warning."""
-        known = selection.like.date_formats if selection.like else ()
-        dates = [at for at, kind in enumerate(self._types) if kind in ("DATE", "TIMESTAMP")]
-        starts = (re.match(r"\s*(\d+)\D(\d+)", cell) for at in dates for cell in columns[at])
-        if all(max(int(start[1]), int(start[2])) <= 12 for start in starts if start):
-            for key, form in self._formats.items():
-                other = re.sub("%[dm]", lambda part: "%m" if part[0] == "%d" else "%d", form)
-                if other in known:
-                    self._formats[key] = other
-                elif form not in known:
-                    warn(
-                        f"{self.name}: its first dates do not tell days from months, and are read"
-                        f" as {form}; write them as 2024-01-31 to be sure",
-                    )
-        self.date_formats = tuple(self._formats.values())
 
 
 def _number(column: str, decimal: str) -> str:
@@ -235,8 +193,3 @@ def _decimal_of(columns: list[list[str]], delimiter: str) -> str:
         if 2 * len(numbers) > len(column):
             marks.update(*(cell for cell in numbers if not _THOUSANDS.fullmatch(cell)))
     return "," if "," in marks and "." not in marks else "."
-
-
-def _is_local(form: str | None) -> bool:
-    """Whether a date format is another than ISO's, which DuckDB reads in all its variants."""
-    return bool(form) and not str(form).startswith("%Y-%m-%d")

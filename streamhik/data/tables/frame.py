@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
+from streamhik.data.tables.kinds import LEAST_COUNTED
 
 
 class FrameTable:
     name, headerless, reader_bytes = "X", False, 0
-    date_formats: tuple[str, ...] = ()
 
     def __init__(self, frame: Any) -> None:
         self._frame, self.paths = frame, list[str]()
         self.size: int | None = len(frame)
         self.headers = list(map(str, frame.columns))
         self.textual = [dtype.kind not in "biufmM" for dtype in frame.dtypes]
+        self.dated = [dtype.kind == "M" for dtype in frame.dtypes]
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
         columns = [
@@ -36,7 +37,17 @@ class FrameTable:
 def is_plain(frame: Any) -> bool:
     """Whether it holds only numbers, and so is a matrix."""
     kinds = {dtype.kind for dtype in frame.dtypes}
-    return kinds <= set("biufc") and not any(cells.hasnans for _, cells in frame.items())
+    if not kinds <= set("biufc") or any(cells.hasnans for _, cells in frame.items()):
+        return False
+    return not _may_count_rows(frame)
+
+
+def _may_count_rows(frame: Any) -> bool:
+    rows = len(frame)
+    if rows < LEAST_COUNTED or frame.columns.inferred_type != "string":
+        return False
+    first, last = frame.iloc[[0, -1]].to_numpy()
+    return bool(((first == 0) & (last == rows - 1) | (first == 1) & (last == rows)).any())
 
 
 def _words(column: Any) -> Words:

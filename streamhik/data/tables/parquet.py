@@ -30,7 +30,6 @@ class _TypedTable(ABC):
     name: str
     size: int | None
     headerless = False
-    date_formats: tuple[str, ...] = ()
 
     @abstractmethod
     def _rows(self, connection: Any) -> str:
@@ -43,6 +42,7 @@ class _TypedTable(ABC):
         self.headers = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in schema.names]
         self._types = list(map(str, types))
         self.textual = [kind.startswith(_WORDS) for kind in self._types]
+        self.dated = [kind.startswith(("DATE", "TIMESTAMP")) for kind in self._types]
         # Parquet has no durations: they are whole numbers, whose unit only Arrow's schema tells.
         self._ticks_a_day = {
             at: DAY_SECONDS * _TICKS_A_SECOND[kind.unit]

@@ -58,6 +58,10 @@ class _Partitioned:
     def textual(self) -> list[bool]:
         return self.inner.textual + [True] * len(self._values)
 
+    @property
+    def dated(self) -> list[bool]:
+        return self.inner.dated + [False] * len(self._values)
+
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
         constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
         own = {at: words for at, words in as_words.items() if at not in constants}

@@ -1,21 +1,25 @@
 """A table's rows as blocks."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Schema, Source
+from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import LabelArrays, if_any, label_cost, slice_labels
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.matching import excused, require_distinct, require_overlap
+from streamhik.data.names.novelty import NewValues
 from streamhik.data.names.selection import Selection
 from streamhik.data.names.spelling import respelled
-from streamhik.data.tables.cells import Cells, Table, Words, not_a_number, number_of
+from streamhik.data.tables.cells import BadCell, Cells, Table, Words, numbers_of, placed
+from streamhik.data.tables.dates import Formats, days_of, parts_of
 from streamhik.data.tables.partitions import as_written, rows_in
 from streamhik.data.tables.survey import (
+    date_formats,
     ignored_in,
     label_is_words,
     label_of,
@@ -25,6 +29,19 @@ from streamhik.data.tables.survey import (
 from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
+_SAMPLE_CELLS = 1 << 18
+
+
+class Reading(NamedTuple):
+    """How all the tables of a source become rows."""
+
+    columns: Columns
+    ignored: Collection[str]
+    formats: Mapping[str, Formats]  # of the columns that are read as dates
+    clips: bool  # whether a value that is too large takes the largest, and is not refused
+    label: str | None  # the column of labels, without which they are `y`
+    label_is_words: bool
+    y: LabelArrays
 
 
 def table_source(
@@ -33,7 +50,7 @@ def table_source(
     """A model's columns are taken as they are. Other tables are surveyed for theirs."""
     columns = selection.like
     for table in tables:
-        needed = set(columns.names if columns else table.headers) - {""}
+        needed = {*columns.names} if columns else {*table.headers} - {""}
         require_distinct(table.headers, needed, table.name)
         if columns:
             _require_same_numbers(as_written(table), columns)
@@ -47,8 +64,11 @@ def table_source(
     ignored = ignored_in(tables[0], selection)
     if ignored.issuperset(columns.names):
         raise StreamhikError("--ignore names all of the model's columns")
-    parts = [TableSource(table, columns, label, words, y, ignored) for table in tables]
-    source = Chain(parts, name_of([table.name for table in tables]))
+    formats = date_formats(tables, columns, None if words else label, selection)
+    reading = Reading(columns, ignored, formats, selection.keeps_columns, label, words, y)
+    name = name_of([table.name for table in tables])
+    new = NewValues(columns, name) if selection.keeps_columns and columns.novelty else None
+    source = Chain([TableSource(each, reading, new, each is tables[-1]) for each in tables], name)
     if label is not None and words and (classes := label_spellings(tables, label, selection)):
         return respelled(source, np.array(classes))
     return source
@@ -76,31 +96,38 @@ def _sliced(cells: Cells, rows: slice) -> Cells:
         return cells[rows]
     used, codes = np.unique(cells.codes[rows], return_inverse=True)
     texts = [cells.texts[code] if code >= 0 else "" for code in used.tolist()]
-    return Words(codes, texts, cells.missing)
+    return cells._replace(codes=codes, texts=texts)
 
 
 class TableSource:
     seekable = False
 
-    def __init__(
-        self,
-        table: Table,
-        columns: Columns,
-        label: str | None,
-        words: bool,
-        y: LabelArrays,
-        ignored: Collection[str],
-    ) -> None:
-        """The labels are the column `label`, as numbers or `words`, or else `y`."""
-        self._table, self._columns, self._label, self._y = table, columns, label, y
+    def __init__(self, table: Table, reading: Reading, new: NewValues | None, last: bool) -> None:
+        """`new` is shared among a source's tables, of which the `last` reports."""
+        self._table = table
+        self._reading = reading
+        self._new = new
+        self._last = last
+        self._columns = columns = reading.columns
+        self._label = label = reading.label
         self.name, self.paths, self.size = table.name, table.paths, table.size
         place = {name: at for at, name in enumerate(table.headers)}
-        self._names = [name for name in columns.names if name in place and name not in ignored]
+        read = place.keys() - reading.ignored - columns.unused.keys()
+        self._names = [name for name in columns.names if name in read]
         if label in self._names:
             raise StreamhikError(f"{label!r} is a feature of the model, so it cannot be the label")
-        self._wanted = {place[name]: name in columns.values for name in self._names}
-        self._wanted |= {} if label is None else {place[label]: words}
-        words = words or (y[0] is not None and y[0].dtype.kind == "U")
+        dated = {name for name, marked in zip(table.headers, table.dated, strict=True) if marked}
+        for name in dated.intersection(self._names):
+            if columns.kinds[name] == "number" and not columns.untyped:
+                raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
+        as_words = {*columns.values, *reading.formats.keys() - dated}
+        self._wanted = {place[name]: name in as_words for name in self._names}
+        if label is not None:
+            self._wanted[place[label]] = reading.label_is_words or label in as_words
+        self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
+        self._entries = len(self._wanted) + sum(len(d.parts) for d in columns.dates.values())
+        y = reading.y
+        words = reading.label_is_words or (y[0] is not None and y[0].dtype.kind == "U")
         self.schema = Schema(
             columns.width,
             None if label is None and y[0] is None else "strings" if words else "numbers",
@@ -110,11 +137,28 @@ class TableSource:
         )
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
-        for batch in self._table.batches(self._wanted, nnz // 2 // len(self._wanted) + 1):
-            for piece in self._pieces(batch, nnz):
+        for batch in self._table.batches(self._wanted, nnz // 2 // self._entries + 1):
+            for piece in self._pieces(self._with_ids(batch), nnz):
                 rows = rows_in(piece)
                 yield Reader(partial(self._block, piece, start, rows), rows)
                 start += rows
+        if self._new and self._last:
+            self._new.report()
+
+    def _with_ids(self, batch: list[Cells]) -> list[Cells]:
+        """In place of the categories' words, where -1 is an empty cell or a new value."""
+        for at, name in enumerate(self._names):
+            if index := self._columns.categories.get(name):
+                cells = batch[at]
+                assert isinstance(cells, Words)
+                if "missing" in self._columns.dialect:  # so NA may be a value, in a frame too
+                    cells = cells._replace(missing=("",))
+                texts = cells.cleaned()
+                ids = [index.find(text) if text else -1 for text in texts]
+                if self._new:
+                    self._new.add(name, zip(texts, ids, cells.rows_of_each(), strict=True))
+                batch[at] = np.array(ids, np.int32)[cells.codes]
+        return batch
 
     def _pieces(self, batch: list[Cells], nnz: int) -> Iterator[list[Cells]]:
         """A block's labels all take the room of its longest."""
@@ -128,56 +172,65 @@ class TableSource:
             yield [_sliced(cells, slice(start, start + step)) for cells in batch]
 
     def split(self, nnz: int) -> list[Source]:
+        if self._new and self._last:  # a worker's warning reaches nobody, so judge by a sample
+            next(self.readers(_SAMPLE_CELLS), None)
+            self._new.report()
         parts: list[Source] = []
-        for table in self._table.split(nnz // len(self._wanted) + 1):
+        for table in self._table.split(nnz // self._entries + 1):
             parts.append(part := copy(self))
             part._table, part.size = table, table.size
+            part._new = None
         return parts
 
-    @cached_property
-    def _ids(self) -> dict[tuple[str, str | None], int]:
-        return {key: n for n, key in enumerate(self._columns.keys)}
-
     def _block(self, batch: list[Cells], start: int, rows: int) -> Block:
-        ids = np.empty((len(self._names), rows), np.int32)
-        values = np.empty(ids.shape, np.float32)
-        for at, (name, cells) in enumerate(zip(self._names, batch, strict=False)):
-            if name in self._columns.values:
-                assert isinstance(cells, Words)
-                if "missing" in self._columns.dialect:  # so NA may be a value, in a frame too
-                    cells = cells._replace(missing=("",))
-                found = [self._ids.get((name, text), -1) for text in cells.cleaned()]
-                ids[at] = np.array(found, np.int32)[cells.codes]
-                values[at] = ids[at] >= 0
-            else:
-                ids[at] = self._ids[name, None]
-                values[at] = self._numbers(cells, name, start, _LARGEST)
-        kept = np.ascontiguousarray((np.abs(values) > 0).T)  # neither zero nor empty
+        ids = np.zeros((rows, self._entries), np.int32)
+        values = np.zeros(ids.shape)
+        with placed(self._table, start):
+            for at, (feature, column) in enumerate(self._features(batch)):
+                ids[:, at] = feature
+                values[:, at] = column
+            labels = self._labels(batch[-1], start, rows)
+        if self._columns.added:  # their ids are out of the columns' order
+            order = ids.argsort(axis=1)
+            ids, values = (np.take_along_axis(each, order, 1) for each in (ids, values))
+        if self._columns.untyped:
+            values[np.isnan(values)] = 0
+        values = exact_values(values)
+        kept = values != 0
         indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
-        return Block(indptr, ids.T[kept], values.T[kept], *self._labels(batch[-1], start, rows))
+        return Block(indptr, ids[kept], values[kept], *labels)
+
+    def _features(self, batch: list[Cells]) -> Iterator[tuple[int | np.ndarray, np.ndarray]]:
+        """The ids and values that each column gives the rows."""
+        columns = self._columns
+        for name, cells in zip(self._names, batch, strict=False):
+            if name in columns.values:
+                assert isinstance(cells, np.ndarray)
+                yield cells, cells >= 0
+                continue
+            numbers = self._numbers(cells, name, _LARGEST, clip=self._reading.clips)
+            yield columns.numbers[name, None], numbers
+            if name in columns.dates:
+                parts = parts_of(numbers)
+                for part in columns.dates[name].parts:
+                    yield columns.numbers[name, part], parts[part]
 
     def _labels(self, cells: Cells, start: int, rows: int) -> tuple[np.ndarray | None, ...]:
         if self._label is None:
-            return slice_labels(*self._y, start, start + rows)
+            return slice_labels(*self._reading.y, start, start + rows)
         if self.schema.labels == "strings":
             assert isinstance(cells, Words)
             labels = np.array([text or "" for text in cells.cleaned()])[cells.codes]
             return labels, None, if_any(labels == "")
-        labels = self._numbers(cells, self._label, start, float(np.finfo(float).max))
+        labels = self._numbers(cells, self._label, float(np.finfo(float).max), clip=False)
         return np.nan_to_num(labels) + 0.0, None, if_any(np.isnan(labels))
 
-    def _numbers(self, cells: Cells, name: str, start: int, largest: float) -> np.ndarray:
-        if isinstance(cells, Words):
-            texts, codes = cells.cleaned(), cells.codes
-            numbers = [np.nan if text is None else number_of(text) for text in texts]
-            if None in numbers:
-                row = int(np.array([number is None for number in numbers])[codes].argmax())
-                raise self._error(start + row, not_a_number(texts[codes[row]] or "", name))
-            cells = np.array(numbers)[codes]
-        if (huge := np.abs(cells) > largest).any():
+    def _numbers(self, cells: Cells, name: str, largest: float, clip: bool) -> np.ndarray:
+        formats = self._reading.formats.get(name)
+        numbers = numbers_of(cells, name) if formats is None else days_of(cells, formats, name)
+        if clip:
+            return numbers.clip(-largest, largest)
+        if (huge := np.abs(numbers) > largest).any():
             cause = f"column {name!r} has infinity, or a value past the limit of {largest:.2g}"
-            raise self._error(start + int(huge.argmax()), cause)
-        return cells
-
-    def _error(self, row: int, cause: str) -> StreamhikError:
-        return StreamhikError(f"{self.name}, {self._table.place(row)}: {cause}")
+            raise BadCell(int(huge.argmax()), cause)
+        return numbers

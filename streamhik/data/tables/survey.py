@@ -1,19 +1,29 @@
-"""Which columns of some tables are features, and which values their categories have."""
+"""Which columns of some tables are features, of what kind, and with which values."""
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from itertools import takewhile
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from streamhik.data.labels import is_padded
-from streamhik.data.names.columns import NAME_BYTES, Columns, listed
+from streamhik.data.names.categories import merged
+from streamhik.data.names.columns import NAME_BYTES, Columns, Dates, Kind, listed
 from streamhik.data.names.matching import excused, listed_in
+from streamhik.data.names.novelty import expected_novelty
 from streamhik.data.names.selection import ColumnList, NoSuchLabel, Selection, as_list, position
 from streamhik.data.names.spelling import TRUTHS, meaning
-from streamhik.data.tables.cells import Table, Words, look_like_numbers
+from streamhik.data.tables.cells import BadCell, Cells, Table, Words, look_like_numbers, placed
+from streamhik.data.tables.dates import DateTally, Formats
 from streamhik.data.tables.frame import FrameTable
+from streamhik.data.tables.kinds import (
+    LEAST_COUNTED,
+    RowNumbers,
+    Sample,
+    batches_by_name,
+    kind_of,
+    samples_of,
+)
 from streamhik.data.tables.parquet import ArrowTable
-from streamhik.data.tables.partitions import as_written
+from streamhik.data.tables.partitions import as_written, rows_in
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError, warn
@@ -23,39 +33,110 @@ MAX_VALUES = 5_000_000
 _ALWAYS_VALUES = 1 << 16  # so few fit beside Python, and training can tell what it needs
 _BATCH_CELLS = 1 << 18
 _IN_MEMORY = FrameTable | ArrowTable
-_SAMPLE_ROWS, _FEW_VALUES = 1 << 14, 100
+_FEW_VALUES = 100
+_YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
+
+
+class _ValueTally:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+
+    def add(self, cells: Cells) -> None:
+        assert isinstance(cells, Words)
+        self.counts.update(cells.counts())
+
+
+_Tally = _ValueTally | DateTally | RowNumbers
 
 
 def survey(tables: Sequence[Table], selection: Selection) -> Columns:
-    """Reads the columns of words once, so that every feature has its id before any row is used."""
+    """A sample suggests the kinds. One read of all but plain numbers then settles every id."""
     first = tables[0]
     label = label_of(first, selection)
     like = selection.like or Columns((), "table")  # a model's columns keep their kinds
     ignored = {*ignored_in(first, selection), *like.ignored}
-    left_out = {label, *ignored}
-    names = [name for name in first.headers if name and name not in left_out]
-    if not first.headers[0] and "" not in left_out:
-        warn(f"{first.name}: column 1 has no name, so it is left out")
-    if not names:
-        raise StreamhikError(f"{first.name} has no column of features: {listed(first.headers)}")
-    for table in tables:
-        if odd := sorted(set(table.headers) - left_out - {""} ^ set(names)):
-            raise StreamhikError(f"only one of {first.name} and {table.name} has {listed(odd)}")
-    forced, known = (
-        {*_resolved(first, selection.categorical, "categorical"), *like.values},
-        {*like.names},
-    )
-    words = [n for n in names if n in forced or (n not in known and holds_words(tables, n, True))]
+    names = _features(tables, {label, *ignored})
+    numeric = _resolved(first, selection.numeric, "numeric")
+    categorical = _resolved(first, selection.categorical, "categorical")
+    if both := sorted({*numeric} & {*categorical}):
+        raise StreamhikError(f"{listed(both)} is named in both --numeric and --categorical")
+    if odd := [name for name in numeric if name in like.values]:
+        raise StreamhikError(f"--numeric: the model has {listed(odd)} as categories")
+    told = {name: kind for name, kind in like.kinds.items() if kind != "empty"}
+    told |= dict.fromkeys(categorical, "categories")
+    samples = _samples(tables, [name for name in names if name not in told], selection)
+    dated = _marked(tables, "dated")
+    kinds = {
+        name: told.get(name) or _suggested(samples[name], name in dated, name in numeric, selection)
+        for name in names
+    }
+    tallies = _tallies(kinds, like, selection)
+    if not selection.partial:
+        free = (name for name in samples if kinds[name] == "number" and name not in numeric)
+        tallies |= {name: RowNumbers(name) for name in free if _counts_rows(samples[name])}
+    rows = _read(tables, tallies, selection)
+
+    # Among all its values, a column's words may turn out to be strays.
+    counts = {name: each.counts for name, each in tallies.items() if isinstance(each, _ValueTally)}
+    for name in [name for name in counts if name in samples]:
+        kinds[name] = kind_of(counts[name], samples[name].decimal, selection.date_format)
+    revised = {name: kinds[name] for name in counts if kinds[name] != "categories"}
+    _read(tables, late := _tallies(revised, like, selection), selection)
+    tallies |= late
+
+    counters = [
+        name for name, each in tallies.items() if isinstance(each, RowNumbers) and each.holds
+    ]
+    if rows >= LEAST_COUNTED and sum(kind != "empty" for kind in kinds.values()) > len(counters):
+        kinds |= dict.fromkeys(counters, "row number")
+    values = {name: merged(each) for name, each in counts.items() if name not in revised}
+    if unique := [name for name in values if len(values[name]) > max(rows / 2, _FEW_VALUES)]:
+        warn(
+            f"{first.name}: most rows have a word of their own in {listed(unique)}, and each"
+            " becomes a feature; --ignore leaves a column out"
+        )
     return Columns(
         tuple(names),
-        "frame" if isinstance(first, _IN_MEMORY) and left_out == {None} else "table",
-        _values(tables, words, Budget(selection.memory)),
+        "frame" if isinstance(first, _IN_MEMORY) and label is None and not ignored else "table",
+        {name: tuple(sorted(each)) for name, each in values.items()},
         label,
         headerless=len(as_written(first).headers) * first.headerless,
-        date_formats=first.date_formats,
         ignored=tuple(sorted(ignored)),
         dialect=selection.dialect,
+        dates=_dates(tallies, first.name, selection),
+        unused={name: kind for name, kind in kinds.items() if kind in ("empty", "row number")},
+        numeric=tuple(name for name in names if name in numeric or name in like.numeric),
+        novelty={name: expected_novelty(each) for name, each in values.items()},
+        untyped=like.untyped,
+        date_formats=like.date_formats,
     )
+
+
+def date_formats(
+    tables: Sequence[Table], columns: Columns, label: str | None, selection: Selection
+) -> dict[str, Formats]:
+    """For each column that is read as dates. `label` is given if it is not of words."""
+    given = selection.date_format
+    formats = {name: dates.formats for name, dates in columns.dates.items()}
+    unsure = [] if label is None else [label]
+    if selection.keeps_columns:  # its dates may be spelled in a way that training never saw
+        unsure += [name for name in formats if given or not formats[name]]
+    if columns.untyped:
+        unsure += [name for name, kind in columns.kinds.items() if kind == "number"]
+    present = set.intersection(*({*table.headers} for table in tables))
+    tallies: dict[str, _Tally] = {}
+    if unsure and not given:
+        present &= _marked(tables, "textual")
+    for name, sample in _samples(tables, [n for n in unsure if n in present], selection).items():
+        if name in formats or kind_of(sample.texts, sample.decimal, given) == "date":
+            known = formats.setdefault(name, columns.date_formats)
+            if given or (not known and any(map(_YEAR_LAST.match, sample.texts))):
+                tallies[name] = DateTally(name, given, known)
+    _read(tables, tallies, selection)
+    formats |= {n: each.formats for n, each in _dates(tallies, tables[0].name, selection).items()}
+    if given and (given,) not in formats.values():
+        raise StreamhikError(f"--date-format {given!r} fits no column of {tables[0].name}")
+    return formats
 
 
 def label_of(table: Table, selection: Selection) -> str | None:
@@ -68,17 +149,22 @@ def label_of(table: Table, selection: Selection) -> str | None:
 
 
 def label_is_words(tables: Sequence[Table], label: str, selection: Selection) -> bool:
-    forced = _resolved(tables[0], selection.categorical, "categorical")
-    if label in forced or holds_words(tables, label, False):
+    if label in _resolved(tables[0], selection.categorical, "categorical"):
         return True
-    return any(map(is_padded, _sample(tables, label)))
+    numeric = label in _resolved(tables[0], selection.numeric, "numeric")
+    if numeric or label not in _marked(tables, "textual"):
+        return False
+    sample = samples_of(tables, {label: True})[label]
+    if not sample.texts or kind_of(sample.texts, sample.decimal, None) == "date":
+        return False
+    return any(map(is_padded, sample.texts)) or not look_like_numbers({*sample.texts}, False)
 
 
 def label_spellings(tables: Sequence[Table], label: str, selection: Selection) -> list[str]:
     """One for each class, if all are true and false, or all codes such as 01."""
     if selection.like or label in _resolved(tables[0], selection.categorical, "categorical"):
         return []
-    texts = sorted(_sample(tables, label), reverse=True)
+    texts = sorted(samples_of(tables, {label: True})[label].texts, reverse=True)
     if all(text.lower() in TRUTHS for text in texts) or all(map(str.isdecimal, texts)):
         return list({meaning(text): text for text in sorted(texts, key=len)}.values())
     return []
@@ -91,21 +177,65 @@ def ignored_in(table: Table, selection: Selection) -> set[str]:
     return {*known, *_resolved(table, listed_in(selection) - known, "ignore")}
 
 
-def holds_words(tables: Sequence[Table], name: str, dates_are_numbers: bool) -> bool:
-    textual = takewhile(lambda table: table.textual[table.headers.index(name)], tables)
-    texts = _sample(textual, name)
-    return bool(texts) and not look_like_numbers(texts, dates_are_numbers)
-
-
-def _sample(tables: Iterable[Table], name: str) -> set[str]:
-    """The first cells that are not empty, as they are written."""
+def _features(tables: Sequence[Table], left_out: Collection[str | None]) -> list[str]:
+    first = tables[0]
+    names = [name for name in first.headers if name and name not in left_out]
+    if not first.headers[0] and "" not in left_out:
+        warn(f"{first.name}: column 1 has no name, so it is left out")
+    if not names:
+        raise StreamhikError(f"{first.name} has no column of features: {listed(first.headers)}")
     for table in tables:
-        at = table.headers.index(name)
-        with closing(table.batches({at: True}, _SAMPLE_ROWS)) as batches:  # type: ignore[type-var]
-            for (cells,) in batches:
-                if texts := _texts(cells):
-                    return texts
-    return set()
+        if odd := sorted(set(table.headers).difference(left_out, {""}) ^ set(names)):
+            raise StreamhikError(f"only one of {first.name} and {table.name} has {listed(odd)}")
+    return names
+
+
+def _marked(tables: Iterable[Table], marks: str) -> set[str]:
+    """The columns that are `textual`, or `dated`, in any of the tables."""
+    pairs = (pair for t in tables for pair in zip(t.headers, getattr(t, marks), strict=True))
+    return {name for name, marked in pairs if marked}
+
+
+def _samples(tables: Sequence[Table], names: list[str], selection: Selection) -> dict[str, Sample]:
+    textual = _marked(tables, "textual")
+    of_digits = bool(re.fullmatch("(%[YymdHMSj])+", selection.date_format or ""))
+    return samples_of(tables, {name: of_digits or name in textual for name in names})
+
+
+def _suggested(sample: Sample, dated: bool, numeric: bool, selection: Selection) -> Kind:
+    if not (sample.filled or numeric or selection.partial):
+        return "empty"
+    kind = "date" if dated else kind_of(sample.texts, sample.decimal, selection.date_format)
+    return "number" if numeric and kind == "categories" else kind
+
+
+def _counts_rows(sample: Sample) -> bool:
+    if sample.head is None:
+        return False
+    tally = RowNumbers("")
+    try:
+        tally.add(sample.head)
+    except BadCell:
+        return False
+    return tally.holds
+
+
+def _tallies(kinds: Mapping[str, Kind], like: Columns, selection: Selection) -> dict[str, _Tally]:
+    tallies: dict[str, _Tally] = {}
+    for name, kind in kinds.items():
+        if kind == "categories":
+            tallies[name] = _ValueTally()
+        elif kind == "date":
+            known = like.dates[name].formats if name in like.dates else ()
+            tallies[name] = DateTally(name, selection.date_format, known)
+    return tallies
+
+
+def _dates(tallies: Mapping[str, _Tally], source: str, selection: Selection) -> dict[str, Dates]:
+    dates = {n: each.dates(source) for n, each in tallies.items() if isinstance(each, DateTally)}
+    if selection.partial:  # any part may vary in the other rows
+        return {name: each._replace(constant={}) for name, each in dates.items()}
+    return dates
 
 
 def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
@@ -124,9 +254,11 @@ def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
     return names
 
 
-def _values(
-    tables: Sequence[Table], names: list[str], budget: Budget
-) -> dict[str, tuple[str, ...]]:
+def _read(tables: Sequence[Table], tallies: Mapping[str, _Tally], selection: Selection) -> int:
+    """Show each tally its whole column, and count the rows."""
+    if not tallies:
+        return 0
+    budget = Budget(selection.memory)
     room = budget.spare - max(table.reader_bytes for table in tables)
     most = min(max(room // NAME_BYTES, _ALWAYS_VALUES), MAX_VALUES)
     limit = (
@@ -134,28 +266,25 @@ def _values(
         if most == MAX_VALUES
         else f"all that {format_memory(budget.total)} of memory has room for"
     )
-    seen, rows = {name: set[str]() for name in names}, 0
-    for table in tables if names else ():
-        wanted = {table.headers.index(name): True for name in names}
-        with progress.stage("categories", table.size) as bar:
-            for batch in table.batches(wanted, _BATCH_CELLS // len(names) + 1):
-                for values, cells in zip(seen.values(), batch, strict=True):
-                    values |= _texts(cells)
+    seen = {name: each.counts for name, each in tallies.items() if isinstance(each, _ValueTally)}
+    rows = 0
+    for table in tables:
+        dated = _marked([table], "dated")
+        as_words = {
+            name: name in seen or (isinstance(tally, DateTally) and name not in dated)
+            for name, tally in tallies.items()
+        }
+        batches = batches_by_name([table], as_words, _BATCH_CELLS // len(tallies) + 1)
+        with progress.stage("columns", table.size) as bar:
+            for start, batch in batches:
+                with placed(table, start):
+                    for tally, cells in zip(tallies.values(), batch, strict=True):
+                        tally.add(cells)
                 if sum(map(len, seen.values())) > most:
                     raise StreamhikError(
                         f"{table.name} has more than {most:,} distinct words, {limit};"
                         f" most are in {max(seen, key=lambda n: len(seen[n]))!r}, so --ignore that"
                     )
-                rows += (count := len(batch[0][0]))
+                rows += (count := rows_in(batch))
                 bar.advance(count, count)
-    if unique := [name for name in names if len(seen[name]) > max(rows / 2, _FEW_VALUES)]:
-        warn(
-            f"{tables[0].name}: most rows have a word of their own in {listed(unique)}, and each"
-            " becomes a feature; --ignore leaves a column out"
-        )
-    return {name: tuple(sorted(values)) for name, values in seen.items()}
-
-
-def _texts(cells: object) -> set[str]:
-    assert isinstance(cells, Words)
-    return set(filter(None, cells.cleaned()))
+    return rows
