@@ -66,9 +66,10 @@ def test_partitions_of_csv_without_a_header_do_not_move_its_numbers(tmp_path):
     for shop in ("1", "__HIVE_DEFAULT_PARTITION__"):
         (tmp_path / f"shop={shop}").mkdir()
         saved(tmp_path / f"shop={shop}" / "part-0.csv", b"5,0\n6,1\n")
-    expected = [{0: 5, 1: 1}, {0: 6, 1: 1}, {0: 5}, {0: 6}], [0, 1, 0, 1]
-    assert read(tmp_path, label=-1) == expected
-    assert read(tmp_path, like=as_source(tmp_path, label=-1).schema.columns) == expected
+    expected = [{0: 5, 1: 1}, {0: 6, 1: 1}, {0: 5, 1: np.nan}, {0: 6, 1: np.nan}], [0, 1, 0, 1]
+    np.testing.assert_equal(read(tmp_path, label=-1), expected)
+    like = as_source(tmp_path, label=-1).schema.columns
+    np.testing.assert_equal(read(tmp_path, like=like), expected)
 
 
 @pytest.mark.parametrize("pattern", ["", "*", "*.parquet"])
