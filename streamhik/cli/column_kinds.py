@@ -17,8 +17,14 @@ _NAME = 40
 
 def column_kinds(model: "Model") -> dict[str, str]:
     """By name. Only a table has any."""
+    from streamhik.features.steps.codes import Codes
+
     columns = model.columns
-    return dict(columns.kinds) if columns and columns.origin != "anndata" else {}
+    if not columns or columns.origin == "anndata":
+        return {}
+    codes = model.pipeline.step(Codes)
+    coded = [columns.keys[feature][0] for feature in codes.features] if codes else []
+    return {**columns.kinds, **dict.fromkeys(coded, "number and categories")}
 
 
 def kinds_table(kinds: dict[str, str]) -> str:

@@ -16,6 +16,7 @@ from streamhik.files.archive import Archive, require
 from streamhik.options import MAX_LEVELS
 
 P = TypeVar("P")
+S = TypeVar("S", bound=Step)
 Levels = SharedLevels | OwnLevels
 
 
@@ -35,6 +36,9 @@ class Pipeline:
         for step in self.steps:
             block = step(block)
         return block
+
+    def step(self, kind: type[S]) -> S | None:
+        return next((step for step in self.steps if isinstance(step, kind)), None)
 
     @property
     def own(self) -> OwnLevels | None:

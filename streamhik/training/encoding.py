@@ -18,7 +18,7 @@ from streamhik.features.levels.shared import (
     usual,
 )
 from streamhik.features.pipeline import Levels, Pipeline, fit_steps
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import Facts
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
 from streamhik.runtime.errors import StreamhikError
@@ -42,9 +42,6 @@ class Encoding:
     expected: Extent  # of the encoded rows
     chosen: float = 1.0  # the factor on the default C that held-out rows chose
     as_format_2: bool = False  # whether the table is laid out as older checkpoints have it
-
-    def has(self, kind: type[Step]) -> bool:
-        return any(isinstance(step, kind) for step in self.pipeline.steps)
 
     @property
     def default_C(self) -> float:

@@ -181,7 +181,8 @@ def test_a_column_is_not_taken_for_an_attribute(tmp_path, name):
     X, y = histograms(rows=60, features=3)
     marks = np.eye(2, dtype=int)[y]
     frame = pd.DataFrame(X.toarray(), columns=["a", name, "b"])
-    expected = HIKClassifier().fit(X, y).decision_function(X)
+    plain = frame.set_axis(["a", "c", "b"], axis=1)
+    expected = HIKClassifier().fit(plain, y).decision_function(plain)
     for fitted in (
         HIKClassifier().fit(frame, y),
         HIKClassifier().fit(frame.assign(t=y), label="t"),

@@ -28,7 +28,7 @@ def choose(sample: Sample, facts: Facts, trials: Trials, needs_C: bool) -> Encod
         best = trials.run(encoding)
         if may_be_codes:
             coded = plan_encoding(sample, facts._replace(residuals=best.residuals))
-            if coded.has(Codes) and (trial := trials.run(coded)).beats(best):
+            if coded.pipeline.step(Codes) and (trial := trials.run(coded)).beats(best):
                 encoding, best = coded, trial
         if chooses_C:
             encoding = replace(encoding, chosen=best.factor)
