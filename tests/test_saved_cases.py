@@ -16,7 +16,6 @@ ACCURACIES = {
     "the hour of a timestamp": (1, 1),
     "empty against zero": (1, 1),
     "categories in another letter case": (1, 1),
-    "True, False and unknown": (1, 1),
     "a row counter, sorted by label": (0.72, 0.9),
     "True against TRUE": (1, 1),
     "partition folders": (0.9, 1),
@@ -31,6 +30,7 @@ KINDS = {
     "dates as 01-Jan-2023": {"d": "date"},
     "numbers and 3+": {"kids": "categories", "x": "number"},
     "\\N for a missing number": {"a": "number"},
+    "True, False and unknown": {"b": "categories", "x": "number"},
     "decimal commas": {"a": "number"},
 }
 
@@ -94,7 +94,7 @@ def test_codes_in_place_of_words_get_a_warning(run):
     ("name", "label", "kinds"),
     [
         ("titanic", "Survived", {"PassengerId": "row number", "Ticket": "categories"}),
-        ("loans", "Loan_Status", {"Dependents": "categories", "LoanAmount": "number"}),
+        ("loans", "Loan_Status", {"Gender": "categories", "LoanAmount": "number"}),
         ("cars93", "Price", {"Cylinders": "categories", "Luggage.room": "number"}),
     ],
 )

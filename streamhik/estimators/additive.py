@@ -247,12 +247,12 @@ class AdditiveEstimator(CertifiedEstimator):
     def _checked_y(self, y: Any, multilabel: bool) -> Any:
         return inputs.checked_labels(y, multilabel)
 
-    def _source(self, X: Any) -> Source:
+    def _source(self, X: Any, **reading: Any) -> Source:
         check_is_fitted(self)
         model, columns = self._model, self._model.columns
         from_files = columns is not None and columns.origin != "frame"
-        if is_stored(X) or (from_files and frame_columns(X)):
-            return open_for(model, X)
+        if inputs.checked_for_scoring(reading) or is_stored(X) or (from_files and frame_columns(X)):
+            return open_for(model, X, **reading)
         if not from_files:  # scikit-learn's rule for names
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
             if columns and needs_reading(X, Selection(like=columns)):
@@ -261,12 +261,14 @@ class AdditiveEstimator(CertifiedEstimator):
         inputs.require_width(self, model, matrix)
         return as_source(matrix, predicting=True)
 
-    def _stacked(self, function: Callable[[Model, Block], np.ndarray], X: Any) -> np.ndarray:
+    def _stacked(
+        self, function: Callable[[Model, Block], np.ndarray], X: Any, **reading: Any
+    ) -> np.ndarray:
         model = self.__dict__.get("_model")
         unnamed = model is not None and not (model.columns and model.columns.origin == "frame")
-        if model and unnamed and (block := few_rows(X, model)) is not None:
+        if model and unnamed and not reading and (block := few_rows(X, model)) is not None:
             return function(model, block)
-        source = self._source(X)
+        source = self._source(X, **reading)
         budget = None if self.memory is None else Budget(self.memory, SCIKIT_LEARN_BYTES)
         executor, budget = plan_scoring(self._model, source, budget, choose_executor(self.n_jobs))
         return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))

@@ -83,22 +83,24 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         self._warn_if_short()
         return self
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, **reading: Any) -> np.ndarray:
         """Score each row for each class.
 
         Parameters
         ----------
         X : matrix, data frame, store or path
             The rows.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
 
         Returns
         -------
         ndarray
             A column for each class. Two classes get one score a row, positive for the larger.
         """
-        return self._as_scores(self._stacked(Model.scores, X), absent=-1)
+        return self._as_scores(self._stacked(Model.scores, X, **reading), absent=-1)
 
-    def predict(self, X: Any, *, top: int | None = None) -> np.ndarray:
+    def predict(self, X: Any, *, top: int | None = None, **reading: Any) -> np.ndarray:
         """Label each row.
 
         Parameters
@@ -107,6 +109,8 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             The rows.
         top : int, optional
             Give each row's so many best classes or labels, best first.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
 
         Returns
         -------
@@ -114,30 +118,32 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns.
         """
         if top is not None:
-            best = self._stacked(partial(_best, top), X)
+            best = self._stacked(partial(_best, top), X, **reading)
             return self._model.classes[best]
-        decided = self._stacked(_decide, X)
+        decided = self._stacked(_decide, X, **reading)
         if self._model.multilabel:
             return self._widened(decided.astype(int), absent=0)
         return self.classes_[decided]
 
     @available_if(is_logistic)
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, **reading: Any) -> np.ndarray:
         """Give each class's probability. The method exists only with `loss="logistic"`.
 
         Parameters
         ----------
         X : matrix, data frame, store or path
             The rows.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
 
         Returns
         -------
         ndarray
             A column for each of `classes_`. A row sums to 1, except for multi-label.
         """
-        return self._widened(self._stacked(_probabilities, X), absent=0)
+        return self._widened(self._stacked(_probabilities, X, **reading), absent=0)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """Measure the accuracy. Multi-label rows must match exactly.
 
         Parameters
@@ -148,6 +154,8 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             The true labels. By default X's own.
         sample_weight : array, optional
             How much each row counts.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
 
         Returns
         -------
@@ -156,9 +164,9 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         """
         weights = inputs.checked_weights(sample_weight)
         if y is None:
-            right = self._stacked(_right, X)
+            right = self._stacked(_right, X, **reading)
         else:
-            decided = self._stacked(_decide, X)
+            decided = self._stacked(_decide, X, **reading)
             y = inputs.checked_labels(y, self._model.multilabel)
             labels, indptr = as_labels(y, len(decided))
             if inputs.indicator_width(y) == len(self.classes_):

@@ -1,5 +1,6 @@
 """scikit-learn's conventions for X and y, in front of the sources that training reads."""
 
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -9,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask, is_frame
-from streamhik.data.names.selection import Selection
+from streamhik.data.names.selection import DIALECT, Selection
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
@@ -17,12 +18,17 @@ _SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
 
 
-def checked_reading(reading: dict[str, Any]) -> dict[str, Any]:
+def checked_reading(reading: dict[str, Any], known: Sequence[str] = READING) -> dict[str, Any]:
     """The keywords that say how X is read."""
     for name in reading:
-        if name not in READING:
-            raise TypeError(f"unexpected keyword {name!r}; expected one of {', '.join(READING)}")
+        if name not in known:
+            raise TypeError(f"unexpected keyword {name!r}; expected one of {', '.join(known)}")
     return reading
+
+
+def checked_for_scoring(reading: dict[str, Any]) -> dict[str, Any]:
+    """The kinds of the columns are the model's."""
+    return checked_reading(reading, ("label", "ignore", "layer", "date_format", *DIALECT))
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:

@@ -66,22 +66,24 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         self._warn_if_short()
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, **reading: Any) -> np.ndarray:
         """Estimate each row's target.
 
         Parameters
         ----------
         X : matrix, data frame, store or path
             The rows.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
 
         Returns
         -------
         ndarray
             One number a row.
         """
-        return self._stacked(_predicted, X)
+        return self._stacked(_predicted, X, **reading)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """Measure R^2.
 
         Parameters
@@ -92,6 +94,8 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
             The true targets. By default X's own.
         sample_weight : array, optional
             How much each row counts.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
 
         Returns
         -------
@@ -99,8 +103,11 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
             1 at best.
         """
         if y is not None:
-            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
-        pairs, weights = self._stacked(_beside_target, X), inputs.checked_weights(sample_weight)
+            return float(r2_score(y, self.predict(X, **reading), sample_weight=sample_weight))
+        pairs, weights = (
+            self._stacked(_beside_target, X, **reading),
+            inputs.checked_weights(sample_weight),
+        )
         check_consistent_length(pairs, weights)
         known = inputs.with_labels(pairs[:, 0])
         weights = None if weights is None else weights[known]

@@ -269,3 +269,10 @@ def test_a_column_that_is_left_out_may_hold_anything_or_be_absent():
     with warnings.catch_warnings(action="error"):
         for other in (frame.assign(id="u", note="red"), frame.drop(columns=["id", "note"])):
             np.testing.assert_array_equal(model.decision_function(other), expected)
+
+
+def test_python_predicts_with_the_reading_keywords():
+    model = HIKClassifier().fit(csv(d=["2023-01-11", "2023-11-01"] * 9, label=[0, 1] * 9))
+    later = csv(d=["11/01/2023", "01/11/2023"], truth=[1, 0])
+    assert model.predict(later, date_format="%d/%m/%Y").tolist() == [0, 1]
+    assert model.score(later, date_format="%m/%d/%Y", label="truth") == 1

@@ -192,7 +192,8 @@ class TableSource:
             labels = self._labels(batch[-1], start, rows)
         if self._columns.added:  # their ids are out of the columns' order
             order = ids.argsort(axis=1)
-            ids, values = (np.take_along_axis(each, order, 1) for each in (ids, values))
+            ids = np.take_along_axis(ids, order, 1)
+            values = np.take_along_axis(values, order, 1)
         if self._columns.untyped:
             values[np.isnan(values)] = 0
         values = exact_values(values)
