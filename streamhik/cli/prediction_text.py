@@ -90,7 +90,7 @@ class PredictionText:
         if labels is not None and len(scores[known]):
             tally = tally_of(self.rule, scores[known], labels[known], indptr)
         if self.rule.regression:
-            lines = "%.12g\n" * len(scores) % tuple(scores.ravel().tolist())
+            lines = "%.12g\n" * len(scores) % tuple(self.rule.decide(scores).tolist())
             return Batch(lines.encode(), len(scores), set(), tally)
         values = scores
         if self._columns == "probabilities":
