@@ -13,7 +13,7 @@ DATE_PARTS = ("month", "weekday", "hour")
 Kind = Literal["number", "categories", "date", "empty", "row number"]
 Key = tuple[str, str | None]  # a column, and one of its categories or a part of its dates
 
-_STORED_IF_ANY = ("dialect", "dates", "unused", "numeric", "novelty")
+_STORED_IF_ANY = ("dialect", "dates", "unused", "numeric", "novelty", "texts")
 
 
 class Dates(NamedTuple):
@@ -47,6 +47,7 @@ class Columns:
     dates: dict[str, Dates] = field(default_factory=dict)
     unused: dict[str, Kind] = field(default_factory=dict)  # they have an id, but are never read
     numeric: tuple[str, ...] = ()  # what the user said are numbers
+    texts: tuple[str, ...] = ()  # the columns whose cells are cut into words
     novelty: dict[str, float] = field(default_factory=dict)  # the share of new values to expect
     # In files from before columns had kinds, an empty cell is a zero, and numbers may be dates.
     untyped: bool = False
@@ -115,6 +116,7 @@ class Columns:
         fields = {"untyped": stored["origin"] != "anndata", **stored}
         fields |= {name: _texts(stored[name]) for name in ("names", "date_formats", "ignored")}
         fields["numeric"] = _texts(stored.get("numeric", ()))
+        fields["texts"] = _texts(stored.get("texts", ()))
         fields["values"] = {name: _texts(each) for name, each in dict(stored["values"]).items()}
         fields["added"] = tuple((name, value) for name, value in stored.get("added", ()))
         fields["dates"] = {
