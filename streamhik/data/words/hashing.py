@@ -1,0 +1,296 @@
+"""Hashes of cells and of their words, straight from Arrow's buffers.
+
+Models store these hashes, so neither the arithmetic nor the kinds of characters may change.
+"""
+
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from streamhik.data.names.hashed import HASH_BITS
+from streamhik.runtime.compiler import compiled, inlined, mix, u64
+
+FIRST_HASH = 1 << 24
+LONGEST_WORD = 40  # a longer run of characters is known by its grams alone
+LONGEST_NAME = 60
+_SEED = 0x243F6A8885A308D3
+_FACTOR = 0x2545F4914F6CDD1D
+_EDGE = ord(" ")  # marks a word's ends in its grams
+
+# A blank parts words. A sign is a word by itself. A word in an unspaced script always has grams.
+LETTER, UNSPACED, SIGN, BLANK = range(4)
+# Code points, with later lines overruling earlier ones. Any other is a letter. Python's own
+# tables would change with its version.
+_RANGES = [
+    (BLANK, "0-2f 3a-60 7b-bf d7 f7"),  # with the underscore, so that identifiers share parts
+    (UNSPACED, "e00-eff 1000-109f 1780-17ff 3040-30ff"),  # Thai, Lao, Burmese, Khmer, kana
+    (BLANK, "55a-55f 589-58a 5be 5c0 5c3 5f3-5f4 60c 61b-61f 66a-66d 6d4 964-965 e4f e5a-e5b"),
+    (BLANK, "f04-f14 104a-104b 1360-1368 1680 17d4-17d6 1800-180a 2000-206f 2500-259f"),
+    (BLANK, "2e00-2e7f 3000-3004 3008-3020 3030 30a0 30fb fe00-fe1f fe30-fe6f feff fffc-fffd"),
+    (SIGN, "21 24-25 3f a2-a5 e3f 20a0-20cf"),  # ! ? % and currencies
+    (SIGN, "2190-24ff 25a0-2bff 1f000-1faff"),  # symbols and emoji
+    (SIGN, "3400-9fff f900-faff 20000-3ffff"),  # ideographs, whose pairs are most Chinese words
+]
+
+
+def _kinds() -> np.ndarray:
+    kinds = np.zeros(1 << 21, np.uint8)
+    for kind, ranges in _RANGES:
+        for span in ranges.split():
+            first, _, last = span.partition("-")
+            kinds[int(first, 16) : int(last or first, 16) + 1] = kind
+    return kinds
+
+
+KINDS = _kinds()
+
+
+class Tokens(NamedTuple):
+    """Cell i has `hashes[indptr[i]:indptr[i + 1]]`, each once, in the order of first use."""
+
+    indptr: np.ndarray
+    hashes: np.ndarray
+    counts: np.ndarray
+
+
+class _Tally(NamedTuple):
+    hashes: np.ndarray
+    counts: np.ndarray
+    # Where each was first seen: the bytes of a word or gram, and those of a pair's second word.
+    # It has no rows unless names are wanted.
+    spans: np.ndarray
+    # A hash table of places in `hashes`. A place before the cell's first marks a free slot.
+    slots: np.ndarray
+
+
+def hash_cells(array: pa.Array) -> np.ndarray:
+    """The hash of each cell's exact text. A null is an empty cell."""
+    hashes = np.empty(len(array), np.int64)
+    _hash_cells(*_buffers(_filled(array)), hashes)
+    return hashes
+
+
+def hash_words(array: pa.Array, grams: bool) -> Tokens:
+    """Each cell's words, pairs of neighbours and, with `grams`, its words' 4-grams."""
+    return _tokens(*_buffers(_folded(array)), grams, with_spans=False)[0]
+
+
+def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
+    """The text of each hash, or "" if no cell has it. In a gram, ~ is the rest of the word."""
+    offsets, text = _buffers(_folded(array))
+    tokens, spans = _tokens(offsets, text, grams, with_spans=True)
+    wanted = np.flatnonzero(np.isin(tokens.hashes, hashes))
+    found, firsts = np.unique(tokens.hashes[wanted], return_index=True)
+    where = dict(zip(found.tolist(), spans[wanted[firsts]].tolist(), strict=True))
+    return [_spell(text, *where[h]) if h in where else "" for h in np.asarray(hashes).tolist()]
+
+
+def _spell(text: np.ndarray, start: int, stop: int, before: int, after: int) -> str:
+    name = text[start:stop].tobytes().decode()
+    if after > 1:
+        name += " " + text[before:after].tobytes().decode()
+    else:
+        name = "~" * before + name + "~" * after
+    name = unicodedata.normalize("NFC", name)
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
+
+
+def _filled(array: pa.Array) -> pa.Array:
+    pool = pa.system_memory_pool()
+    array = pc.cast(array, pa.large_string(), memory_pool=pool)
+    if array.null_count:
+        return pc.coalesce(array, pa.scalar("", array.type), memory_pool=pool)
+    return array
+
+
+def _folded(array: pa.Array) -> pa.Array:
+    """In lower case and NFKD, since Arrow's versions differ on the composed forms."""
+    pool = pa.system_memory_pool()
+    array = pc.ascii_lower(_filled(array), memory_pool=pool)
+    # Unicode's rules are slow, so only the cells that need them take them.
+    wide = pc.invert(pc.string_is_ascii(array, memory_pool=pool), memory_pool=pool)
+    if not wide.true_count:
+        return array
+    cells = pc.filter(array, wide, memory_pool=pool)
+    cells = pc.utf8_normalize(cells, "NFKD", memory_pool=pool)
+    cells = pc.utf8_lower(cells, memory_pool=pool)
+    return pc.replace_with_mask(array, wide, cells, memory_pool=pool)
+
+
+def _buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, text = array.buffers()
+    offsets = np.frombuffer(offsets if len(array) else bytes(8), np.int64)
+    offsets = offsets[array.offset : array.offset + len(array) + 1]
+    text = np.frombuffer(text or b"", np.uint8)
+    # One type of argument, so one compilation.
+    offsets.flags.writeable = text.flags.writeable = False
+    return offsets, text
+
+
+def _tokens(
+    offsets: np.ndarray, text: np.ndarray, grams: bool, with_spans: bool
+) -> tuple[Tokens, np.ndarray]:
+    cells = max(len(offsets) - 1, 0)
+    indptr = np.zeros(cells + 1, np.int64)
+    # A guess that suits prose. The arrays grow if it is short, and are cut to size at the end.
+    room = int(offsets[-1] - offsets[0]) // (1 if grams else 4) + 64 if cells else 0
+    hashes = np.empty(room, np.int64)
+    counts = np.empty(room, np.float32)
+    spans = np.empty((room * with_spans, 4), np.int64)
+    slots = 1 << 14
+    done = 0
+    while True:
+        tally = _Tally(hashes, counts, spans, np.full(slots, -1, np.int64))
+        done, crowded = _count(offsets, text, KINDS, bool(grams), done, indptr, tally)
+        if done < cells and crowded:
+            slots *= 4
+            continue
+        room = 2 * room if done < cells else indptr[-1]
+        hashes.resize(room, refcheck=False)
+        counts.resize(room, refcheck=False)
+        spans.resize((room * with_spans, 4), refcheck=False)
+        if done == cells:
+            return Tokens(indptr, hashes, counts), spans
+
+
+@inlined
+def _step(state: int, code: int) -> int:
+    return (u64(state) ^ u64(code)) * u64(_FACTOR)
+
+
+@inlined
+def _finish(state: int) -> int:
+    bits = np.int64(mix(state) >> u64(64 - HASH_BITS))
+    return int(bits + FIRST_HASH if bits < FIRST_HASH else bits)
+
+
+@compiled
+def _hash_cells(offsets: np.ndarray, text: np.ndarray, hashes: np.ndarray) -> None:
+    for cell in range(len(hashes)):
+        state = u64(_SEED)
+        for at in range(offsets[cell], offsets[cell + 1]):
+            state = _step(state, text[u64(at)])
+        hashes[cell] = _finish(state)
+
+
+@inlined
+def _decode(text: np.ndarray, at: int) -> tuple[int, int]:
+    """The code point at a byte, and where the next starts. Arrow has checked the UTF-8."""
+    code = int(np.int64(text[u64(at)]))
+    if code < 0x80:
+        return code, at + 1
+    size = 2 if code < 0xE0 else 3 if code < 0xF0 else 4
+    code &= 0x7F >> size
+    for byte in range(at + 1, at + size):
+        code = code << 6 | text[u64(byte)] & 0x3F
+    return code, at + size
+
+
+@inlined
+def _add(
+    tally: _Tally, first: int, used: int, mask: int, state: int, span: tuple[int, int, int, int]
+) -> int:
+    """Count a token of the cell whose tokens lie from `first` to `used`. Gives the new `used`."""
+    token = _finish(state)
+    slot = token & mask
+    while tally.slots[u64(slot)] >= first:
+        place = tally.slots[u64(slot)]
+        if tally.hashes[u64(place)] == token:
+            tally.counts[u64(place)] += np.float32(1)
+            return used
+        slot = (slot + 1) & mask
+    tally.slots[u64(slot)] = used
+    tally.hashes[u64(used)] = token
+    tally.counts[u64(used)] = 1
+    if len(tally.spans):
+        for k in range(4):
+            tally.spans[used, k] = span[k]
+    return used + 1
+
+
+@inlined
+def _add_grams(
+    tally: _Tally,
+    first: int,
+    used: int,
+    mask: int,
+    limit: int,
+    text: np.ndarray,
+    start: int,
+    stop: int,
+) -> int:
+    """Count the 4-grams of a word of three characters or more, while there is room."""
+    recent = u64(_EDGE)  # the last three characters, in 21 bits each
+    seen = 1
+    left = start
+    at = start
+    while at <= stop and used < limit:
+        code, after = _decode(text, at) if at < stop else (_EDGE, stop + 1)
+        seen += 1
+        if seen > 5:
+            left = _decode(text, left)[1]
+        if seen >= 4:
+            span = (left, min(after, stop), int(seen > 4), int(at < stop))
+            used = _add(tally, first, used, mask, _step(mix(recent), code), span)
+        recent = (recent << u64(22)) >> u64(1) | u64(code)
+        at = after
+    return used
+
+
+@compiled
+def _count(
+    offsets: np.ndarray,
+    text: np.ndarray,
+    kinds: np.ndarray,
+    grams: bool,
+    done: int,
+    indptr: np.ndarray,
+    tally: _Tally,
+) -> tuple[int, bool]:
+    """Go on from cell `done` until one does not fit. Gives it, and whether slots are short."""
+    for cell in range(done, len(indptr) - 1):
+        at = offsets[cell]
+        end = offsets[cell + 1]
+        first = used = indptr[cell]
+        # A byte gives two tokens at most. A short cell keeps to a few cache lines.
+        size = 64
+        while size < min(4 * (end - at) + 8, len(tally.slots)):
+            size *= 2
+        mask = size - 1
+        limit = min(first + size // 2, len(tally.hashes) - 2)
+        last = u64(0)
+        last_start = last_stop = 0
+        while at < end:
+            start = at
+            code, at = _decode(text, at)
+            kind = kinds[u64(code)]
+            if kind == BLANK:
+                continue
+            state = _step(_SEED, code)
+            length = 1
+            while kind != SIGN and at < end:
+                code, after = _decode(text, at)
+                if kinds[u64(code)] >= SIGN:
+                    break
+                kind = max(kind, kinds[u64(code)])
+                state = _step(state, code)
+                length += 1
+                at = after
+            is_word = length <= LONGEST_WORD
+            if is_word and used < limit:
+                used = _add(tally, first, used, mask, state, (start, at, 0, 0))
+                if last_stop:
+                    span = (last_start, last_stop, start, at)
+                    used = _add(tally, first, used, mask, _step(mix(last), state), span)
+            if length >= 3 and (grams or kind == UNSPACED or not is_word):
+                used = _add_grams(tally, first, used, mask, limit, text, start, at)
+            if used >= limit:
+                return cell, limit == first + size // 2
+            last = state
+            last_start = start
+            last_stop = at if is_word else 0
+        indptr[cell + 1] = used
+    return len(indptr) - 1, False
