@@ -75,6 +75,14 @@ class Dictionary:
         return keys[used], values[used]
 
 
+def expected_keys(counts: np.ndarray, growth: float) -> int:
+    """How many distinct keys there are in `growth` times the rows, from each one's count here.
+
+    By Heaps' law, whose exponent is the share of the keys that were seen only once.
+    """
+    return int(len(counts) * growth ** np.mean(counts == 1)) if len(counts) else 0
+
+
 class WithLookup:
     """Has a cached `lookup`, which is built again after travel, and can be freed."""
 

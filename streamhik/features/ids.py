@@ -6,8 +6,9 @@ holds the flags first.
 """
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +19,17 @@ DROPPED, FLAG = -1, -2  # in place of a level
 MAX_CELLS = 2**32 - 1024
 FIRST_FLAG = -2
 
-# A derived id is the complement of: who made it, whether it is a flag, and a payload.
-_MAKER_SHIFT, _FLAG_BIT = 56, 1 << 55
+# A derived id is the complement of: who made it, its kind, and a payload of 54 bits.
+_MAKER_SHIFT, _KIND_SHIFT = 56, 54
 _VECTOR = 16  # entries
+
+
+class Kind(IntEnum):
+    """Of a feature that a step adds."""
+
+    NUMBER = 0  # which gets levels as a column does
+    WEIGHT = 1  # whose value, up to 1, is already what the kernel should see
+    FLAG = 2  # which a row has or lacks
 
 
 class Levelled(NamedTuple):
@@ -118,18 +127,27 @@ class Ids(WithLookup):
         return Dictionary.of(self.keys, self.firsts)
 
 
-def derived_ids(maker: int, payloads: np.ndarray, flag: bool = False) -> np.ndarray:
-    """Negative, so that no source has them. A payload has 55 bits."""
-    return ~(maker << _MAKER_SHIFT | flag * _FLAG_BIT | payloads.astype(np.int64) & _FLAG_BIT - 1)
+def derived_ids(maker: int, payloads: np.ndarray, kind: int = Kind.NUMBER) -> np.ndarray:
+    """Negative, so that no source has them."""
+    return ~(maker << _MAKER_SHIFT | kind << _KIND_SHIFT | payloads.astype(np.int64, copy=False))
 
 
-def maker_and_payload(feature: int) -> tuple[int, int]:
-    return ~feature >> _MAKER_SHIFT, ~feature & _FLAG_BIT - 1
+def maker_and_payload(features: Any) -> tuple[Any, Any]:
+    return ~features >> _MAKER_SHIFT, ~features & (1 << _KIND_SHIFT) - 1
+
+
+def kinds_of(features: np.ndarray) -> np.ndarray:
+    """A source's own features are numbers."""
+    return np.where(features < 0, ~features.astype(np.int64, copy=False) >> _KIND_SHIFT & 3, 0)
 
 
 def are_flags(features: np.ndarray) -> np.ndarray:
-    """Which are derived ids that were made as flags."""
-    return (features < 0) & (features.astype(np.int64, copy=False) & _FLAG_BIT == 0)
+    return kinds_of(features) == Kind.FLAG
+
+
+@inlined
+def is_weight(feature: int) -> bool:
+    return (feature < 0) & (~np.int64(feature) >> _KIND_SHIFT & 3 == 1)
 
 
 @inlined

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.features.dictionary import WithLookup
 from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled
 from streamhik.features.levels.own import OwnLevels
@@ -44,11 +45,12 @@ class Pipeline:
     def own(self) -> OwnLevels | None:
         return self.levels if isinstance(self.levels, OwnLevels) else None
 
-    @property
-    def largest_id(self) -> int:
-        """Of the source's features that training saw, or -1."""
+    def largest_id(self, named: bool) -> int:
+        """Of the source's features that training saw, or -1. Hashed values do not count."""
+        below = FIRST_HASHED if named else 2**63 - 1
         listed = self.own.features.max(initial=-1) if self.own else -1
-        return int(max(self.ids.curves.max(initial=listed), self.ids.flags.max(initial=-1)))
+        keys = self.ids.keys
+        return int(keys[keys < below].max(initial=listed))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
 from streamhik.features.pipeline import Pipeline
+from streamhik.features.steps.slots import Slots
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.tables import Tables
 from streamhik.models.terms import Terms
@@ -57,7 +58,7 @@ class Model:
         return Terms(self.pipeline, self.tables, self.level_shares, self.columns)
 
     def describe(self) -> dict[str, Any]:
-        certificate = self.certificate
+        certificate, slots = self.certificate, self.pipeline.step(Slots)
         return {
             "classes": len(self.classes),
             "multilabel": self.multilabel,
@@ -65,6 +66,7 @@ class Model:
             "features": len(self.terms().features),
             "named": bool(self.columns),
             "matched": bool(self.pipeline.own),
+            "shared_slots": int(slots.slots.sum()) if slots else 0,
             "batches": self.batches,
             **self.options.stored(),
             "levels": len(self.pipeline.levels.values),

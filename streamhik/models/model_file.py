@@ -83,7 +83,7 @@ def _read(archive: Archive, url: str, room: int) -> Model:
     problems = 1 if len(classes) == 2 and not multilabel else max(len(classes), 1)
     read_tables = _dense_tables if archive.version == 1 else partial(_banded_tables, url)
     columns = Columns.restore(header["columns"]) if header.get("columns") else None
-    require(not columns or pipeline.largest_id < columns.width, "a name is missing")
+    require(not columns or pipeline.largest_id(True) < columns.width, "a name is missing")
     if (width := header.get("indicator_width")) is not None:
         require(
             classes.dtype.kind == "i" and 0 <= min(classes) <= max(classes) < width,

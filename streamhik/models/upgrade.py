@@ -56,6 +56,7 @@ def _own_levels(archive: Archive, values: np.ndarray, ids: Ids) -> OwnLevels:
     edges[offsets[:-1] + np.arange(len(ids))] = -np.inf
     return OwnLevels(
         values,
+        np.flatnonzero(values > 0) if values[-1] > 0 else np.arange(len(values))[::-1],
         ids.curves,
         np.full(len(ids), np.inf),  # its range is not known, so it never grows
         offsets + np.arange(len(offsets)),

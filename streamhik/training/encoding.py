@@ -6,13 +6,15 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.features.cells import Extent
-from streamhik.features.ids import DROPPED, FLAG, Ids, Levelled, are_flags
+from streamhik.features.dictionary import expected_keys
+from streamhik.features.ids import DROPPED, FLAG, Ids, Kind, Levelled, are_flags, kinds_of
 from streamhik.features.levels.matrix import level_matrix
 from streamhik.features.levels.own import OwnLevels, curve_features
 from streamhik.features.levels.scales import shared_levels_fail
 from streamhik.features.levels.shared import (
     SharedLevels,
     default_count,
+    fit_levels,
     fit_shared,
     padded_width,
     usual,
@@ -25,6 +27,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.training.sample import Sample
 
 _UNIFORM_C = 0.001
+_WORD_LEVELS = 8
 _FREE_BIAS_ROWS = 1000
 _EXACT_VALUES = 4096  # beyond which checkpoints of formats 1 and 2 had rounded them
 
@@ -51,7 +54,7 @@ class Encoding:
 
 def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
     options = facts.options
-    steps, block = fit_steps(sample.values(), facts, None)
+    steps, block = fit_steps(sample.values(), facts._replace(rows=sample.rows), None)
     rows = max(block.rows, 1)
     values, counts = np.unique(_numbers(block), return_counts=True)
     values, counts = values[values != 0], counts[values != 0]
@@ -73,12 +76,14 @@ def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
     flag = in_own_units / level_counts.sum()
 
     if by_rank:
-        numbers = block.indices[np.isin(block.indices, curve_features(block))]
-        curves = sample.curves or _features_expected(numbers, block.rows, sample.rows)
-        count = options.levels or default_count("adaptive", curves, matched=True)
-        levels = OwnLevels.empty(count).extended(block, np.empty(0, np.int64))
-        matrix, gamma = _kernel_on(levels, options)
-        flag = float(np.diag(matrix)[(count - 1) // 2])
+        levels, count = _own_levels(block, sample, options)
+        # Two rows that differ in a category are as far apart as a column's ends.
+        middle = ((count - 1) // 2 + 1) / count
+        matrix, gamma = _kernel_on(
+            replace(levels, values=np.append(levels.values, middle)), options
+        )
+        flag = float(matrix[-1, -1])
+        matrix = matrix[:-1, :-1]
     levelled = levels(block)
     level_counts, flags = _tally(levelled, len(matrix))
     total = float(level_counts @ np.diag(matrix)) + flags * flag
@@ -122,6 +127,23 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     return Encoding(pipeline, matrix, flag, model.level_shares, typical, facts.options, expected)
 
 
+def _own_levels(block: Block, sample: Sample, options: Options) -> tuple[OwnLevels, int]:
+    """With how many steps they were asked for."""
+    is_word = kinds_of(block.indices) == Kind.WEIGHT
+    numbers = curve_features(block)
+    curves = block.indices[is_word | np.isin(block.indices, numbers)]
+    expected = sample.curves or _features_expected(curves, block.rows, sample.rows)
+    count = options.levels or default_count("adaptive", expected, matched=True)
+    steps, weights = count, None
+    if is_word.any():
+        steps = max(count - _WORD_LEVELS, _WORD_LEVELS) * bool(len(numbers))
+        for_words = _WORD_LEVELS if steps else options.levels or _WORD_LEVELS
+        weights = fit_levels(
+            "adaptive", for_words, *np.unique(block.data[is_word], return_counts=True)
+        ).values
+    return OwnLevels.empty(steps, weights).extended(block, np.empty(0, np.int64)), count
+
+
 def _bias_share(options: Options, rows: float) -> float:
     """The default bias squared, over the mean k(x, x).
 
@@ -135,6 +157,8 @@ def _bias_share(options: Options, rows: float) -> float:
 
 
 def _wants_own_levels(sample: Block, facts: Facts, shared: SharedLevels) -> bool:
+    if facts.columns and facts.columns.texts:
+        return facts.options.match_features != "no"
     if not facts.options.may_match:
         return facts.options.match_features == "yes"
     return facts.is_table or shared_levels_fail(sample, shared)
@@ -146,11 +170,7 @@ def _numbers(block: Block) -> np.ndarray:
 
 
 def _features_expected(ids: np.ndarray, sampled: int, rows: float) -> int:
-    """By Heaps' law, whose exponent is the share of the features that only one row has."""
-    counts = np.unique(ids, return_counts=True)[1]
-    if not len(counts):
-        return 0
-    return int(len(counts) * (rows / sampled) ** np.mean(counts == 1))
+    return expected_keys(np.unique(ids, return_counts=True)[1], rows / max(sampled, 1))
 
 
 def _tally(rows: Levelled, levels: int) -> tuple[np.ndarray, int]:

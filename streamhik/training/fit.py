@@ -81,7 +81,7 @@ class Fit:
     def assemble(self) -> Model:
         plan, columns = self._plan, self._schema.columns
         earlier = plan.prior.model if plan.prior else None
-        width = self._schema.width or plan.pipeline.largest_id + 1
+        width = self._schema.width or plan.pipeline.largest_id(bool(columns)) + 1
         if earlier:
             width, columns = max(width, earlier.n_columns), columns or earlier.columns
             if columns and width > columns.width:

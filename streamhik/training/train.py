@@ -96,6 +96,7 @@ def _encode(
     options = shards.options
     needs_usage = options.scale_features if model else options.scales_by_feature
     facts = Facts(options, shards.source.schema.columns, shards.usage() if needs_usage else None)
+    facts = facts._replace(room=shards.budget.spare)
     sample = shards.sample()
     for _ in range(_READS):
         if model:

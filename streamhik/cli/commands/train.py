@@ -111,6 +111,8 @@ def train(
     )
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}
+    if slots := fields["shared_slots"]:
+        text = f"Rare words and categories share {slots:,} slots.\n{text}"
     if tune:
         fields["tuned"] = chosen = as_flags(tuned)
         text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"

@@ -2,7 +2,8 @@
 
 The interval of a feature's median, its base, adds nothing. The intervals above it are one curve,
 whose levels count outwards, and those below are another. A side with a single interval is a flag,
-and so is a feature that is not listed here, such as one whose only value is 1.
+and so is a feature that is not listed here, such as one whose only value is 1. But a
+step's weight takes the nearest of all the levels.
 """
 
 from dataclasses import dataclass, field
@@ -12,8 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup
-from streamhik.features.ids import DROPPED, FLAG, Levelled, are_flags, derived_ids
+from streamhik.features.ids import DROPPED, FLAG, Kind, Levelled, derived_ids, is_weight, kinds_of
 from streamhik.features.levels.ranks import Distinct, Intervals, rank_intervals, runs
 from streamhik.features.levels.shared import FAR, NOTABLE
 from streamhik.runtime.compiler import compiled, inlined, u64
@@ -28,6 +30,7 @@ class _Search(NamedTuple):
     edges: np.ndarray
     keys: np.ndarray
     levels: np.ndarray
+    middles: np.ndarray  # between the levels' values
     zeros: np.ndarray  # the intervals of 0 that add something, so that an absent value has a cell
     zero_of: np.ndarray  # for each feature, its place in `zeros`, or else one past their end
 
@@ -35,6 +38,7 @@ class _Search(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class OwnLevels(WithLookup):
     values: np.ndarray  # float64: what the kernel sees of each level
+    ladder: np.ndarray  # int64: the levels of a side's steps
     features: np.ndarray  # int64
     tops: np.ndarray  # the largest value that each feature's intervals were made for
     offsets: np.ndarray  # int64: where each feature's intervals start
@@ -50,11 +54,14 @@ class OwnLevels(WithLookup):
     unit = 1.0
 
     @classmethod
-    def empty(cls, count: int) -> Self:
-        """With `count` levels on each side, and no features yet."""
+    def empty(cls, count: int, weights: np.ndarray | None = None) -> Self:
+        """With `count` steps on each side, further levels at `weights`, and no features yet."""
         columns = {name: np.empty(0, dtype) for name, dtype in _TYPES.items()}
-        values = np.arange(1, count + 1) / count
-        return cls(values, np.empty(0, np.int64), np.empty(0), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
+        steps = np.arange(1, count + 1) / max(count, 1)
+        values = steps if weights is None else np.union1d(steps, weights)
+        ladder = values.searchsorted(steps if count else values)
+        none = np.empty(0, np.int64)
+        return cls(values, ladder, none, np.empty(0), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
 
     def extended(self, sample: Block, settled: np.ndarray) -> Self:
         """With intervals for the sample's new features, and for values past an old one's range.
@@ -64,9 +71,7 @@ class OwnLevels(WithLookup):
         fresh = np.setdiff1d(curve_features(sample), np.append(self.features, settled))
         found = Distinct.of(sample, np.append(self.features, fresh))
         new = found.where(found.owners >= len(self.features))
-        # Models of format 2 have the negative side's levels first.
-        ladder = np.argsort(np.abs(self.values), kind="stable")
-        ladder = ladder[np.sign(self.values[ladder]) == np.sign(self.values[-1])]
+        ladder = self.ladder
         added = rank_intervals(new, new.medians(), len(ladder))
         beyond = self._beyond(found.where(found.owners < len(self.features)), len(ladder))
         made = Intervals(*map(np.append, beyond, added))
@@ -76,7 +81,7 @@ class OwnLevels(WithLookup):
         levels = np.where(alone, FLAG, ladder[np.abs(made.steps) - 1])
         columns = {
             "edges": made.edges,
-            "keys": derived_ids(MAKER, len(self.edges) << 30 | side),
+            "keys": derived_ids(MAKER, len(self.edges) << 26 | side),
             "levels": np.where(made.steps == 0, DROPPED, levels),
             "means": made.means,
             "shares": made.counts / max(sample.rows, 1),
@@ -94,6 +99,7 @@ class OwnLevels(WithLookup):
         unchecked = np.tile([-np.inf, np.inf], (len(self.features), 1))
         return type(self)(
             self.values,
+            ladder,
             np.append(self.features, fresh),
             tops,
             owners[order].searchsorted(np.arange(count + 1)),
@@ -138,10 +144,11 @@ class OwnLevels(WithLookup):
 
     def misfits(self, block: Block) -> np.ndarray:
         """The places of the values that the levels do not cover."""
-        numbers = self.lookup[0].get(block.indices)
+        # Hashed values and most of the steps' features have no range to leave.
+        entries = np.flatnonzero(block.indices.astype(np.uint64) < FIRST_HASHED)
+        numbers, values = self.lookup[0].get(block.indices[entries]), block.data[entries]
         low, high = self.covered.T
-        outside = np.flatnonzero((block.data < low[numbers]) | (block.data > high[numbers]))
-        return outside[~are_flags(block.indices[outside])]
+        return entries[(values < low[numbers]) | (values > high[numbers])]
 
     def owners(self) -> np.ndarray:
         """Each interval's feature, by its place in `features`."""
@@ -150,6 +157,8 @@ class OwnLevels(WithLookup):
     def check(self, count: int) -> None:
         if self.offsets.shape != (self.features.size + 1,) or self.offsets.dtype != np.int64:
             raise ValueError("the offsets have the wrong shape")
+        if not 0 <= self.ladder.min() <= self.ladder.max() < count:
+            raise ValueError("a level is out of range")
         if self.tops.shape != self.features.shape:
             raise ValueError("the tops have the wrong shape")
         if self.offsets[0] != 0 or not (np.diff(self.offsets) > 0).all():
@@ -169,14 +178,16 @@ class OwnLevels(WithLookup):
         zeros = self.offsets[:-1] + np.maximum(reached - 1, 0)
         adds = self.levels[zeros] != DROPPED
         zero_of = np.where(adds, np.cumsum(adds) - 1, adds.sum())
-        arrays = self.offsets, self.edges, self.keys, self.levels, zeros[adds], zero_of
+        roots = np.sqrt(np.abs(self.values))
+        middles = np.append(0, np.square(roots[1:] + roots[:-1]) / 4)
+        arrays = self.offsets, self.edges, self.keys, self.levels, middles, zeros[adds], zero_of
         search = _Search(*(np.require(array, requirements=["C", "W"]) for array in arrays))
         return Dictionary.of(self.features, np.arange(count)), search
 
 
 def curve_features(block: Block) -> np.ndarray:
     """Those with another value than 1."""
-    return np.unique(block.indices[(block.data != 1) & ~are_flags(block.indices)])
+    return np.unique(block.indices[(block.data != 1) & (kinds_of(block.indices) == Kind.NUMBER)])
 
 
 def _covered(found: Intervals, sample: Block) -> np.ndarray:
@@ -205,28 +216,37 @@ def _assign(
 ) -> int:
     """`met` has, for each of the zeros, the last row that had a value in its place, from 1."""
     offsets, edges = search.offsets, search.edges
+    levels = len(search.middles)
     end = np.int64(0)
     for i in range(len(indptr) - 1):
         for j in range(u64(indptr[i]), u64(indptr[i + 1])):
             if numbers[j] == ABSENT:
                 out.keys[u64(end)] = ids[j]
                 out.levels[u64(end)] = FLAG
+                if is_weight(ids[j]):
+                    out.levels[u64(end)] = _last_reached(search.middles, 0, levels, values[j])
                 end += 1
                 continue
             number = u64(numbers[j])
             met[u64(search.zero_of[number])] = i + 1
-            at = offsets[number]
-            count = offsets[number + u64(1)] - at
-            while count > 1:
-                half = count >> 1
-                at += half * (edges[u64(at + half)] <= values[j])
-                count -= half
+            at = _last_reached(edges, offsets[number], offsets[number + u64(1)], values[j])
             end = _put(search, at, out, end)
         for k in range(len(search.zeros)):
             if met[k] != i + 1:
                 end = _put(search, search.zeros[k], out, end)
         out.indptr[i + 1] = end
     return int(end)
+
+
+@inlined
+def _last_reached(edges: np.ndarray, start: int, stop: int, value: float) -> int:
+    """The last of these edges at or below the value, or else the first."""
+    at, count = np.int64(start), stop - start
+    while count > 1:
+        half = count >> 1
+        at += half * (edges[u64(at + half)] <= value)
+        count -= half
+    return int(at)
 
 
 @inlined

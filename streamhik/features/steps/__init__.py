@@ -14,7 +14,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
 from streamhik.features.dictionary import WithLookup
-from streamhik.features.ids import derived_ids
+from streamhik.features.ids import Kind, derived_ids
 from streamhik.features.usage import Usage
 from streamhik.options import Options
 
@@ -27,6 +27,8 @@ class Facts(NamedTuple):
     options: Options
     columns: Columns | None = None
     usage: Usage | None = None  # of all rows, if the options ask for it
+    rows: float = 0  # about how many the source has
+    room: int = 1 << 62  # bytes for the features' dictionary and tables
     residuals: np.ndarray | None = None  # (rows, problems): of a first fit to the sample
     known: np.ndarray = np.empty(0, np.int64)  # in an update, the model's features
 
@@ -69,9 +71,9 @@ class Step(WithLookup):
         return values
 
     @classmethod
-    def ids(cls, payloads: np.ndarray, flag: bool = False) -> np.ndarray:
-        """For its own features. A flag's value is ignored: a row has it or not."""
-        return derived_ids(cls.number, payloads, flag)
+    def ids(cls, payloads: np.ndarray, kind: Kind = Kind.NUMBER) -> np.ndarray:
+        """For its own features. A payload has 54 bits."""
+        return derived_ids(cls.number, payloads, kind)
 
 
 def kinds() -> dict[int, type[Step]]:

@@ -9,12 +9,13 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
+from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
 from streamhik.features.steps import Facts, Step
 
-_VALUE_BITS = 43  # of a payload; the rest number the column
+_VALUE_BITS = 42  # of a payload; the rest number the column
 _LARGEST = 2 ** (_VALUE_BITS - 1)
-_MOST_COLUMNS = 2 ** (55 - _VALUE_BITS)
+_MOST_COLUMNS = 2 ** (54 - _VALUE_BITS)
 _FEW_VALUES = 16  # which levels keep apart anyway
 _PRIOR_ROWS = 10
 _CLEAR = 2.0  # standard deviations of the gain that noise has
@@ -56,7 +57,7 @@ class Codes(Step):
         own = np.flatnonzero(numbers != ABSENT)
         own = own[_are_codes(block.data[own])]
         values = block.data[own].astype(np.int64) + _LARGEST
-        ids = self.ids(numbers[own].astype(np.int64) << _VALUE_BITS | values, flag=True)
+        ids = self.ids(numbers[own].astype(np.int64) << _VALUE_BITS | values, Kind.FLAG)
         rows = block.indptr.searchsorted(own, "right") - 1
         return block.with_entries(rows, ids, np.ones(len(ids)))
 

@@ -11,7 +11,9 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.features.dictionary import Dictionary
+from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
 from streamhik.features.steps import Facts, Step
 
@@ -31,7 +33,9 @@ class Missing(Step):
         counts = Dictionary()
         counts.add(sample.indices)
         ids, rows = counts.items()
-        dense = np.setdiff1d(ids[(2 * rows > sample.rows) & (ids >= 0)], facts.known)
+        dense = np.setdiff1d(
+            ids[(2 * rows > sample.rows) & (ids >= 0) & (ids < FIRST_HASHED)], facts.known
+        )
         found = Distinct.of(sample, dense)
         medians = found.where(found.medians())
         features = np.append(self.features, dense[medians.owners])
@@ -48,7 +52,7 @@ class Missing(Step):
         data[gaps] = medians
         rows = block.indptr.searchsorted(gaps, "right") - 1
         marked = block._replace(data=data).with_entries(
-            rows, self.ids(ids, True), np.ones(len(ids))
+            rows, self.ids(ids, Kind.FLAG), np.ones(len(ids))
         )
         return marked.without(marked.data == 0)
 

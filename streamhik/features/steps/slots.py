@@ -1,0 +1,70 @@
+"""Where a table has more words and categories than there is room for, the rare ones share slots."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.features.dictionary import ABSENT, Dictionary, expected_keys
+from streamhik.features.steps import Facts, Step
+from streamhik.runtime.compiler import compiled, u64
+
+_CATEGORY_BYTES, _WORD_BYTES = 110, 320  # in the dictionary and the solver's tables
+_MOST_WORDS = 1 << 20  # rarer ones teach little, and push the table out of the cache
+_FULL = 0.9  # of a dictionary's room
+
+
+@dataclass(frozen=True, eq=False)
+class Slots(Step):
+    number = 5
+
+    frequent: np.ndarray  # int64: the ids that stay as they are
+    slots: np.ndarray  # int64: how many each column has, by an id's high bits; 0 if it needs none
+
+    @classmethod
+    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+        if not (facts.columns and facts.is_table and sample.rows):
+            return None
+        ids, counts = np.unique(sample.indices[sample.indices >= FIRST_HASHED], return_counts=True)
+        columns = ids.astype(np.int64) >> HASH_BITS
+        growth = facts.rows / sample.rows
+        expected = np.zeros(len(facts.columns.names) + 1)
+        for column in np.unique(columns):
+            expected[column] = expected_keys(counts[columns == column], growth)
+        has_words = bool(facts.columns.texts)
+        room = facts.room // (_WORD_BYTES if has_words else _CATEGORY_BYTES)
+        room = min(1 << room.bit_length() >> 1, _MOST_WORDS if has_words else room)
+        if expected.sum() <= _FULL * room:
+            return None
+        frequent = np.argsort(-counts, kind="stable")[: min((counts > 1).sum(), room // 2)]
+        rare = expected - np.bincount(columns[frequent], minlength=len(expected))
+        # The square root spares columns of few values, where a collision costs most.
+        weights = np.sqrt(np.maximum(rare, 0))
+        slots = np.ceil((_FULL * room - len(frequent)) * weights / weights.sum())
+        return cls(ids[frequent], np.where(slots < rare, slots, 0).astype(np.int64))
+
+    def __call__(self, block: Block) -> Block:
+        ids = block.indices.astype(np.int64)
+        _share(ids, self.lookup.get(ids), self.slots.copy())
+        return block._replace(indices=ids)
+
+    def check(self) -> None:
+        if self.slots.dtype != np.int64 or self.slots.ndim != 1 or (self.slots < 0).any():
+            raise ValueError("the slots have the wrong form")
+
+    @cached_property
+    def lookup(self) -> Dictionary:
+        return Dictionary.of(self.frequent, np.zeros(len(self.frequent), np.int64))
+
+
+@compiled
+def _share(ids: np.ndarray, found: np.ndarray, slots: np.ndarray) -> None:
+    """A slot is a hash so small that no value has it."""
+    for j in range(len(ids)):
+        column = ids[j] >> HASH_BITS
+        if found[j] == ABSENT and 0 < column < len(slots) and slots[u64(column)]:
+            slot = (ids[j] & 0xFFFFFFFF) * slots[u64(column)] >> 32
+            ids[j] = column << HASH_BITS | slot

@@ -1,0 +1,106 @@
+"""Weighs the words of each text column by tf-idf, to a sum of 1, so that others keep their say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.features.dictionary import ABSENT, Dictionary
+from streamhik.features.ids import Kind
+from streamhik.features.steps import Facts, Step
+from streamhik.runtime.compiler import as_float, compiled, u64
+from streamhik.runtime.errors import StreamhikError
+
+MAX_TEXTS = 1 << 54 - HASH_BITS
+_IDF_POWER = 2
+_DAMPED = (1 + np.log(np.maximum(np.arange(256), 1))).astype(np.float32)  # of small counts
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Step):
+    number = 15
+
+    columns: np.ndarray  # int64: the high bits of each text column's ids
+    features: np.ndarray  # int64: the words of the sample
+    weights: np.ndarray  # float32: their idf
+    unseen: float
+    damps: bool  # unless the user has weighed the counts already
+
+    @classmethod
+    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+        if not (facts.columns and facts.columns.texts):
+            return None
+        if len(facts.columns.texts) > MAX_TEXTS:
+            raise StreamhikError(f"more than {MAX_TEXTS} columns of text, the limit")
+        columns = np.array([facts.columns.names.index(name) + 1 for name in facts.columns.texts])
+        options = facts.options
+        power = _IDF_POWER if options.idf is None else 0
+        words = sample.indices[np.isin(sample.indices.astype(np.int64) >> HASH_BITS, columns)]
+        ids, counts = np.unique(words.astype(np.int64), return_counts=True)
+        # A word of one row weighs as an unseen one, or training rows would differ from new ones.
+        ids, counts = ids[counts > 1], counts[counts > 1]
+        weights = (np.log((1 + sample.rows) / (1 + np.append(counts, 1))) + 1) ** power
+        return cls(
+            columns, ids, weights[:-1].astype(np.float32), float(weights[-1]), not options.tf
+        )
+
+    def __call__(self, block: Block) -> Block:
+        dictionary, firsts = self.lookup
+        ids, data = block.indices.astype(np.int64), block.data.copy()
+        _weigh(block.indptr, ids, data, dictionary.get(ids), firsts, self.unseen, self.damps)
+        return block._replace(indices=ids, data=data)
+
+    def check(self) -> None:
+        if self.weights.dtype != np.float32 or self.weights.shape != (len(self.features),):
+            raise ValueError("the words' weights have the wrong form")
+        if not (len(self.columns) <= MAX_TEXTS and 0 < self.columns.min() < 1 << 16):
+            raise ValueError("a text column is out of range")
+
+    def name(self, payload: int, name_of: Callable[[int], str]) -> str:
+        number, word = divmod(payload, FIRST_HASHED)
+        return name_of(int(self.columns[number]) << HASH_BITS | word)
+
+    @cached_property
+    def lookup(self) -> tuple[Dictionary, np.ndarray]:
+        """The weights' bits; and by an id's high bits, the new id of its hash 0, or else 0."""
+        firsts = np.zeros(self.columns.max() + 1, np.int64)
+        firsts[self.columns] = self.ids(np.arange(len(self.columns)) << HASH_BITS, Kind.WEIGHT)
+        return Dictionary.of(self.features, self.weights.view(np.int32).astype(np.int64)), firsts
+
+
+@compiled
+def _weigh(
+    indptr: np.ndarray,
+    ids: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    firsts: np.ndarray,
+    unseen: float,
+    damps: bool,
+) -> None:
+    """In place. A column's entries lie together in their row."""
+    for i in range(len(indptr) - 1):
+        start = stop = indptr[i]
+        while (start := stop) < indptr[i + 1]:
+            column = ids[start] >> HASH_BITS
+            while stop < indptr[i + 1] and ids[u64(stop)] >> HASH_BITS == column:
+                stop += 1
+            if not (0 < column < len(firsts) and firsts[column]):
+                continue
+            total = 0.0
+            for j in range(u64(start), u64(stop)):
+                count = values[j]
+                if damps:
+                    small = count < len(_DAMPED) and count == np.rint(count)
+                    count = _DAMPED[u64(count)] if small else 1 + np.log(max(count, 1))
+                values[j] = count * (
+                    unseen if weights[j] == ABSENT else as_float(np.uint32(weights[j]))
+                )
+                total += values[j]
+                ids[j] = firsts[column] - (ids[j] & FIRST_HASHED - 1)
+            for j in range(u64(start), u64(stop)):
+                values[j] /= total
