@@ -9,8 +9,11 @@ import pandas as pd
 import pytest
 
 from streamhik import StreamhikError, convert
+from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source
 from streamhik.data.tables import text
+from streamhik.data.tables.delimited import DelimitedTable
+from streamhik.files.inputs import PlainCopy, locate
 from tests.commands import invoke
 from tests.data.helpers import read, saved
 
@@ -64,7 +67,6 @@ def test_ordinary_forms(file, content, flags):
         ("a;y\n1,234;u\n2,345;v\n", "line 2: '1,234'.*`decimal"),
         ("a;y\n1,5;u\n2,5;v\n1.234;u\n", "line 4: '1.234'.*`decimal"),
         ("a,y\n1,u\n2,v\n-,u\n", "line 4: '-'.*`missing"),
-        ("a,y\n1,u\n2," + "u" * 2_100_000 + "\n", "line 3: .*limit of 2,000,000 bytes"),
         ("1," * 40_000 + "1\n", "line 1: it has 40,001 columns, and the limit is 40,000"),
     ],
     ids=lambda value: value[:20],
@@ -72,6 +74,51 @@ def test_ordinary_forms(file, content, flags):
 def test_refusals_name_the_line_and_the_flag(file, content, cause):
     with pytest.raises(StreamhikError, match=cause):
         read(file(content, encoding="latin-1"), label=-1)
+
+
+def table_of(path):
+    return DelimitedTable(PlainCopy(locate(str(path))[0], None), Selection())
+
+
+def numbers_in(tables):
+    """Of the first column."""
+    return [n for table in tables for batch in table.batches({0: False}, 99) for n in batch[0]]
+
+
+@pytest.mark.parametrize(
+    ("size", "line"), [(3, "u" * 999 + "\n"), (31, "u" * 1000)], ids=["lines", "line"]
+)
+def test_long_rows_are_read_and_later_lines_keep_their_numbers(file, monkeypatch, size, line):
+    monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", 2)
+    content = f'a,y\n1,u\n2,"{line * 1000 * size}"\n' + "3,v\n" * 70_000
+    assert numbers_in([table_of(file(content))]) == [1, 2] + [3] * 70_000
+    if size == 3:
+        with pytest.raises(StreamhikError, match=r"line 73004: .*fewer cells"):
+            numbers_in([table_of(file(content + "4\n"))])
+
+
+@pytest.mark.parametrize("cell", ["u" * 1000, "u" * 999 + "\n"], ids=["one line", "open quote"])
+def test_a_row_past_the_limit_is_refused(file, monkeypatch, cell):
+    monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", 2)
+    path = file("a,y\n" + "1,u\n" * 140_000 + '2,"' + cell * 33_000)
+    with pytest.raises(StreamhikError, match=r"line 140002: .*limit of 32,000,000 bytes"):
+        numbers_in([table_of(path)])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_parts_of_a_file_have_each_row_once_and_know_their_lines(file, monkeypatch, seed):
+    rng = random.Random(seed)
+    cells = ["é", '5"', '"a\n7,b\n8,c"', '"""\r\n9,"""', ' "a\n7,b"', '""', '"a,"']
+    ends = ["\n", "\r\n", "\r", "\n\n", "\n \n"]
+    rows = [f"{n},{rng.choice(cells)}{rng.choice(ends)}" for n in range(60)]
+    content = "\ufeff" * (seed % 2) + "a,y\n" + "".join(rows)
+    monkeypatch.setattr(text, "_BLOCK", 30)
+    monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", 9)
+    parts = table_of(file(content)).split(20)
+    assert len(parts) > 3
+    assert numbers_in(parts) == [*range(60)]
+    with pytest.raises(StreamhikError, match=f"line {len(content.splitlines()) + 1}: .*more cells"):
+        numbers_in(table_of(file(content + "1,2,3")).split(20)[-1:])
 
 
 def test_a_first_row_with_one_cell_filled_is_no_title(file):

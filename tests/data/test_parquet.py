@@ -170,7 +170,7 @@ def test_categories_are_refused_as_soon_as_they_pass_the_budget(tmp_path):
 
 def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
     path = tmp_path / "a.parquet"
-    pq.write_table(pa.table({"a": [1, 2], "note": ["x", "x" * 2_000_001]}), path)
+    pq.write_table(pa.table({"a": [1, 2], "note": ["x", "x" * 32_000_001]}), path)
     with pytest.raises(StreamhikError, match="row 1: the cell in 'note' passes the limit"):
         read(path)
     assert read(path, ignore="note")[0] == [{0: 1}, {0: 2}]

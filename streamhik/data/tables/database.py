@@ -22,14 +22,14 @@ _SETTINGS: dict[str, Any] = {
 
 
 @contextmanager
-def connected(name: str, columns: int = 1 << 16) -> Iterator[Any]:
+def connected(name: str, columns: int = 1 << 16, more_bytes: int = 0) -> Iterator[Any]:
     """A connection, whose errors name the file."""
     try:
         import duckdb
         import pyarrow  # noqa: F401
     except ImportError:
         raise missing_extra("tables", f"reading {name}") from None
-    limit = {"memory_limit": f"{READER_BYTES // 2 + COLUMN_BYTES * columns}B"}
+    limit = {"memory_limit": f"{READER_BYTES // 2 + COLUMN_BYTES * columns + more_bytes}B"}
     try:
         with duckdb.connect(config={**_SETTINGS, **limit}) as connection:
             connection.execute("SET enable_progress_bar = false")

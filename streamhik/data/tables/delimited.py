@@ -1,8 +1,9 @@
 """CSV and TSV files, whose cells DuckDB parses."""
 
 import re
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from itertools import chain, groupby, islice
 from typing import Any
 
 from streamhik.data.labels import is_padded
@@ -19,13 +20,14 @@ from streamhik.data.tables.cells import (
 )
 from streamhik.data.tables.database import call, connected
 from streamhik.data.tables.header import find_header
-from streamhik.data.tables.text import MAX_ROW_BYTES, TOO_LONG, DelimitedText, Row, piped
+from streamhik.data.tables.text import MAX_ROW_BYTES, TOO_LONG, DelimitedText, Piece, Row, piped
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError, warn
 
 _FIXED = {"quote": '"', "escape": '"', "comment": "", "header": False, "skip": 0}
-_SIZES = {"max_line_size": MAX_ROW_BYTES, "buffer_size": 4 << 20}
+_NAN = "'NaN'::DOUBLE"
+_USUAL_ROOM = 2 << 20
 _SAMPLE_CELLS, _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1 << 17, 20_000, 4 << 20
 _NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
 _THOUSANDS = re.compile(r" *[-+]?[1-9]\d{0,2}[.,]\d{3} *")
@@ -60,11 +62,13 @@ class DelimitedTable:
         fields = {at: database.selected(f"c{at}", self._types[at], words[at]) for at in as_words}
         gaps = self._gaps
         if any(words[at] for at in as_words):  # "None" is a word, and `nullstr` is for all columns
-            gaps = [gap for gap in gaps if gap.strip() in self._missing]
+            # Each is compared with every cell, so only the user's, which may be numbers, are given.
+            given = ("",) if self._missing == MISSING else self._missing
+            gaps = [gap for gap in gaps if gap.strip() in given]
             for at in as_words:
                 if types[f"c{at}"] == "DOUBLE":
                     types[f"c{at}"] = "VARCHAR"
-                    fields[at] = _number(f"c{at}", self._decimal)
+                    fields[at] = _number(f"c{at}", self._decimal, self._missing)
         options: dict[str, Any] = {
             "columns": types,
             "delim": self._text.delimiter,
@@ -72,13 +76,28 @@ class DelimitedTable:
             "nullstr": [gap for gap in gaps if self._text.delimiter not in gap],
             "auto_detect": False,
         }
+        # Buffers hold the longest row, so long rows have a query of their own.
+        for room, pieces in groupby(self._text.pieces(self._start), _room):
+            yield from self._parsed(pieces, room, fields.values(), options, rows)
+        self._copy.file.require_unchanged()
+
+    def _parsed(
+        self,
+        pieces: Iterator[Piece],
+        room: int,
+        fields: Iterable[str],
+        options: dict[str, Any],
+        rows: int,
+    ) -> Iterator[list[Cells]]:
+        first = next(pieces)
+        sizes = {"max_line_size": min(room, MAX_ROW_BYTES), "buffer_size": 2 * room}
         try:
             with (
-                piped(self._text.blocks(self._start)) as path,
-                connected(self.name, len(types)) as connection,
+                piped(piece.text for piece in chain([first], pieces)) as path,
+                connected(self.name, len(self._types), 8 * (room - _USUAL_ROOM)) as connection,
             ):
-                source = call("read_csv", path, **options, **_FIXED, **_SIZES)
-                query = f"SELECT {', '.join(fields.values())} FROM {source}"
+                source = call("read_csv", path, **options, **_FIXED, **sizes)
+                query = f"SELECT {', '.join(fields)} FROM {source}"
                 for batch in database.batches_of(connection, query, rows):
                     yield [
                         cells._replace(missing=self._missing, decimal=self._decimal)
@@ -86,12 +105,16 @@ class DelimitedTable:
                         else cells
                         for cells in batch
                     ]
-            self._copy.file.require_unchanged()
         except database.Unreadable as error:
-            raise self._explained(error) from None
+            raise self._explained(error, first.line) from None
 
     def split(self, rows: int) -> list[Table]:
-        return [self]
+        parts: list[Table] = []
+        for start, text in self._text.split(self._start, rows).items():
+            parts.append(part := copy(self))
+            part._start = start
+            part._text = text
+        return parts
 
     def place(self, row: int) -> str:
         rows = (each for each in self._text.rows(self._start) if each.cells or not self.headers[1:])
@@ -136,16 +159,16 @@ class DelimitedTable:
                 f" open quote, or give --delimiter if that is not {self._text.delimiter!r}",
             )
 
-    def _explained(self, error: database.Unreadable) -> StreamhikError:
+    def _explained(self, error: database.Unreadable, start: int) -> StreamhikError:
         """DuckDB's line is a count of rows and empty lines, however many lines a row has."""
         if cell := re.search(r"no number in c(\d+): (\w*)", error.report):
             at = int(cell[1])
             text = bytes.fromhex(cell[2]).decode().strip()
-            rows = self._text.rows(self._start)
+            rows = self._text.rows(start)
             lines = (row.line for row in rows if row.cells[at:] and row.cells[at].strip() == text)
-            return self._text.error(next(lines, self._start), not_a_number(text, self.headers[at]))
+            return self._text.error(next(lines, start), not_a_number(text, self.headers[at]))
         count = re.search(r"CSV Error on Line: (\d+)", error.report)
-        row = count and next(islice(self._text.rows(self._start), int(count[1]) - 1, None), None)
+        row = count and next(islice(self._text.rows(start), int(count[1]) - 1, None), None)
         if not row:
             return error
         if "Maximum line size" in error.report:
@@ -175,12 +198,22 @@ class DelimitedTable:
             )
 
 
-def _number(column: str, decimal: str) -> str:
+def _room(piece: Piece) -> int:
+    """In bytes, and in few steps, since each change starts a query."""
+    room = _USUAL_ROOM
+    while room < min(len(piece.text), MAX_ROW_BYTES):
+        room *= 4
+    return room
+
+
+def _number(column: str, decimal: str, missing: tuple[str, ...]) -> str:
     """As SQL, from a column of text."""
     text = column if decimal == "." else f"replace(replace({column}, '.', '!'), ',', '.')"
-    gap = f"{column} IS NULL OR list_contains({database.literal(('', *NO_NUMBER))}, trim({column}))"
+    gaps = database.literal((*missing, *NO_NUMBER))
+    gap = f"list_contains({gaps}, trim({column}))"
     refusal = f"error('no number in {column}: ' || hex({column}))"
-    return f"coalesce(try_cast({text} AS DOUBLE), if({gap}, 'NaN'::DOUBLE, {refusal}))"
+    other = f"CASE WHEN {column} IS NULL THEN {_NAN} WHEN {gap} THEN {_NAN} ELSE {refusal} END"
+    return f"coalesce(try_cast({text} AS DOUBLE), {other})"
 
 
 def _decimal_of(columns: list[list[str]], delimiter: str) -> str:

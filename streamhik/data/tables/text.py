@@ -1,21 +1,25 @@
 """A delimited file as rows of text cells, with their lines. What the cells mean is not known."""
 
+import codecs
 import csv
 import os
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from io import StringIO
 from itertools import islice
 from threading import Thread
 from typing import NamedTuple
 
+import numpy as np
+
 from streamhik.files.inputs import PlainCopy
 from streamhik.runtime.errors import StreamhikError
 
 MAX_COLUMNS = 40_000
-MAX_ROW_BYTES = 2_000_000
+MAX_ROW_BYTES = 32_000_000
 TOO_LONG = f"the row or a cell passes the limit of {MAX_ROW_BYTES:,} bytes, or a quote stays open"
 
 _BLOCK = 1 << 18  # characters
@@ -32,11 +36,21 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class Piece(NamedTuple):
+    line: int  # where it starts, from 1
+    text: bytes  # whole rows
+
+
 class DelimitedText:
     """Gives the file in the one form that DuckDB's strict mode takes, line for line.
 
     Its lenient mode would take more forms, but it drops cells and joins rows in silence.
     """
+
+    # A part of the file starts at this byte and line, and has so many lines.
+    _offset = 0
+    _first_line = 1
+    _line_count: int | None = None
 
     def __init__(self, copy: PlainCopy, delimiter: str | None, encoding: str | None) -> None:
         self._copy = copy
@@ -54,14 +68,42 @@ class DelimitedText:
         blocks = self._decoded()
         if self.delimiter == "\t":
             blocks = _requoted(blocks, self.usual_width)
-        skipped = start - 1
+        skipped = start - self._first_line
         for block in blocks:
             if skipped:
                 *before, block = block.split("\n", skipped)
                 skipped -= len(before)
             if self._backslashes:
                 block = re.sub(r'\\([\\"])', lambda pair: pair[1].replace('"', '""'), block)
-            yield blank_line.sub("\n", "\n" + block)[1:]
+            yield (
+                blank_line.sub("\n", "\n" + block)[1:] if any(b in block for b in blanks) else block
+            )
+
+    def pieces(self, start: int) -> Iterator[Piece]:
+        """Only a long row makes a long piece."""
+        for text in _whole_rows(self.blocks(start), self.delimiter):
+            piece = Piece(start, text.encode())
+            start += _line_feeds(piece.text)
+            if len(piece.text) > MAX_ROW_BYTES and not _rows_end(text, self.delimiter):
+                raise self.error(piece.line, TOO_LONG)
+            del text
+            yield piece
+
+    def split(self, start: int, lines: int) -> dict[int, "DelimitedText"]:
+        """Parts of whole rows and about so many lines, by their first line."""
+        is_utf8 = codecs.lookup(self._encoding).name in ("utf-8", "utf-8-sig")
+        is_plain = is_utf8 and self.delimiter.isascii() and not self._backslashes
+        if self._offset or self._line_count or not (is_plain and self._copy.is_direct):
+            return {start: self}
+        part = copy(self)
+        parts = {start: part}
+        for offset, line in self._row_starts(start):
+            if line - start >= lines:
+                part._line_count = line - part._first_line
+                part = parts[line] = copy(self)
+                part._offset = offset
+                part._first_line = start = line
+        return parts
 
     def rows(self, start: int = 1) -> Iterator[Row]:
         """An empty line is a row without cells."""
@@ -81,22 +123,45 @@ class DelimitedText:
     def error(self, line: int, cause: str) -> StreamhikError:
         return StreamhikError(f"{self._copy.file.name}, line {line}: {cause}")
 
+    def _row_starts(self, line: int) -> Iterator[tuple[int, int]]:
+        """The byte and line of a row in each block, for as long as they are certain."""
+        with open(self._copy.path, encoding="latin-1", newline="") as file:  # a character a byte
+            offset = 3 * (file.buffer.read(3) == codecs.BOM_UTF8)
+            file.seek(offset)
+            offset += sum(map(len, islice(file, line - 1)))
+            blocks = iter(lambda: file.read(_BLOCK) + file.readline(MAX_ROW_BYTES), "")
+            for text in _whole_rows(blocks, self.delimiter):
+                yield offset, line
+                if len(text) >= MAX_ROW_BYTES or (self.delimiter == "\t" and '"' in text):
+                    return
+                offset += len(text)
+                line += _line_feeds(text.encode("latin-1"))
+                if "\r" in text:
+                    line += text.count("\r") - text.count("\r\n")
+
     def _decoded(self) -> Iterator[str]:
         """Whole lines, which all end in a line feed."""
-        line = 1
+        line = self._first_line
+        left = self._line_count
         advice = f"this is not {self._encoding} text; give its --encoding, such as cp1252 or utf-16"
         with open(self._copy.path, encoding=self._encoding, errors="surrogateescape") as file:
+            if self._offset:
+                file.seek(self._offset)
             try:
-                while block := file.read(_BLOCK):
+                while left != 0 and (block := file.read(_BLOCK)):
                     rest = file.readline(MAX_ROW_BYTES)
                     if len(rest) == MAX_ROW_BYTES:
                         raise self.error(line + block.count("\n"), TOO_LONG)
                     block = (block + rest).removeprefix("\ufeff")
-                    block.encode()  # fails at the first byte that was escaped
+                    count = _line_feeds(block.encode())  # fails at the first byte that was escaped
+                    if left is not None:
+                        if count >= left:
+                            block = block[: len(block) - len(block.split("\n", left)[-1])]
+                        left = max(left - count, 0)
                     if line == 1 and "\0" in block[:2]:
                         raise self.error(line, advice)
                     yield block if block.endswith("\n") else block + "\n"
-                    line += block.count("\n")
+                    line += count
             except UnicodeEncodeError as error:
                 raise self.error(line + block.count("\n", 0, error.start), advice) from None
             except UnicodeError:
@@ -104,7 +169,7 @@ class DelimitedText:
 
 
 @contextmanager
-def piped(blocks: Iterable[str]) -> Iterator[str]:
+def piped(blocks: Iterable[bytes]) -> Iterator[str]:
     """A path at which the text can be read once. What cuts the text short is raised at the end."""
     reading, writing = os.pipe()
     failures: list[Exception] = []
@@ -112,7 +177,7 @@ def piped(blocks: Iterable[str]) -> Iterator[str]:
     def write() -> None:
         with suppress(BrokenPipeError), open(writing, "wb") as pipe:
             try:
-                pipe.writelines(map(str.encode, blocks))
+                pipe.writelines(blocks)
             except BrokenPipeError:
                 raise
             except Exception as error:
@@ -128,6 +193,39 @@ def piped(blocks: Iterable[str]) -> Iterator[str]:
         os.close(reading)
     if failures:
         raise failures[0]
+
+
+def _line_feeds(text: bytes) -> int:
+    """Several times as fast as `count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+
+
+def _rows_end(lines: str, delimiter: str) -> int:
+    """Where the last whole row ends. As in DuckDB, only a cell's start may open a quote."""
+    if '"' not in lines:
+        return len(lines)
+    mark = re.escape(delimiter)
+    blank = "" if delimiter == " " else " ?"
+    cell = rf'(?:{blank}{_INSIDE}"|(?!{blank}"))[^\r\n{mark}]*+'
+    rows = re.match(rf"(?:{cell}(?:{mark}{cell})*+[\r\n])*+", lines)
+    return rows.end() if rows else 0
+
+
+def _whole_rows(blocks: Iterable[str], delimiter: str) -> Iterator[str]:
+    """Joins whole lines, so that no cut is within quotes. It gives up at a row past the limit."""
+    held: list[str] = []
+    for block in blocks:
+        quote = '"' if held else ""
+        if end := _rows_end(quote + block, delimiter):
+            end -= len(quote)
+            yield "".join([*held, block[:end]])
+            held = []
+        if block[end:]:
+            held.append(block[end:])
+        if sum(map(len, held)) > MAX_ROW_BYTES:
+            break
+    if held:
+        yield "".join(held)
 
 
 class _Shape(NamedTuple):
@@ -195,7 +293,7 @@ def _quoted_lines(lines: deque[str], blocks: Iterator[str], width: int) -> int:
         full += line.count("\t") >= width - 1
         if full > 1:
             break
-        if '"' in line and not _OPEN_ROW.fullmatch(row):
+        if '"' in line and not _OPEN_ROW.fullmatch('"' * (count > 1) + line):
             whole = _WHOLE_ROW.fullmatch(row) and len(next(_reader([row], "\t"))) == width
             return count if whole else 0
         if count == len(lines):
