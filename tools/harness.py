@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 STREAMHIK = str(Path(sys.executable).with_name("streamhik"))
 
 _SAMPLE_SECONDS = 0.2
+_TIMED_OUT = 124  # the status of coreutils' timeout
 
 # Linux starts a child's peak RSS at its parent's, so a small process has to be the parent.
 _LAUNCHER = """
@@ -37,6 +38,7 @@ class Run(NamedTuple):
     seconds: float
     peak_bytes: int
     stdout: str
+    stopped: bool = False  # at its cap
 
 
 class CommandFailed(RuntimeError):
@@ -44,13 +46,19 @@ class CommandFailed(RuntimeError):
 
 
 def run(
-    command: Sequence[object], *, data_limit: int = 0, env: Mapping[str, str] | None = None
+    command: Sequence[object],
+    *,
+    data_limit: int = 0,
+    cap: float = 0,
+    env: Mapping[str, str] | None = None,
 ) -> Run:
     """Run `command` from the repository's root, under an RLIMIT_DATA of `data_limit` bytes if set.
 
     The peak is the larger of the kernel's exact figure for the largest process, and the sampled
-    sum over the process tree.
+    sum over the process tree. With a `cap`, the command is stopped after so many seconds.
     """
+    if cap:
+        command = ["timeout", "--foreground", cap, *command]
     words = [str(word) for word in command]
     with tempfile.NamedTemporaryFile("r") as report:
         launcher = subprocess.Popen(
@@ -67,10 +75,11 @@ def run(
         stdout, stderr = launcher.communicate()
         done.set()
         sampler.join()
-        if launcher.returncode:
+        stopped = bool(cap) and launcher.returncode == _TIMED_OUT
+        if launcher.returncode and not stopped:
             raise CommandFailed(f"{' '.join(words)} failed:\n{(stderr or stdout)[-2000:]}")
         seconds, peak = report.read().split()
-    return Run(float(seconds), max(int(peak), *sums), stdout)
+    return Run(float(seconds), max(int(peak), *sums), stdout, stopped)
 
 
 def _sample(launcher: int, done: threading.Event, sums: list[int]) -> None:

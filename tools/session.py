@@ -31,6 +31,8 @@ class Session:
     budget: float
     peers: bool
     smoke: bool
+    only: tuple[str, ...] = ()
+    cap: float = 0  # seconds for a run of a peer, if set
 
     @property
     def publishing(self) -> bool:
@@ -38,6 +40,9 @@ class Session:
 
     def dataset(self, corpus: str) -> Dataset:
         return Dataset(corpus, SMOKE_STRIDE if self.smoke else 1)
+
+    def chosen(self, sets: Iterable[str]) -> list[str]:
+        return [name for name in sets if name in self.only]
 
     def rows(self, count: int) -> int:
         return count // SMOKE_STRIDE if self.smoke else count

@@ -32,6 +32,12 @@ def test_a_command_past_its_data_limit_fails():
         harness.run(allocating(100), data_limit=50_000_000)
 
 
+@on_linux
+def test_a_command_past_its_cap_is_stopped():
+    assert harness.run(["sleep", 60], cap=0.05).stopped
+    assert not harness.run(["true"], cap=60).stopped
+
+
 def test_publish_replaces_only_its_own_section(tmp_path, monkeypatch):
     monkeypatch.setattr(harness, "ROOT", tmp_path)
     page = tmp_path / "docs/page.md"
@@ -69,7 +75,7 @@ def test_a_row_of_the_line_corpus_counts_the_trigrams_of_a_long_enough_line(monk
 
     sources = {b"\t " + b"a" * 15 + b" \n\n  " + b"ab" * 8 + b"\t\n" + b"c" * 17: 1, b"short\n": -1}
     files = [(np.frombuffer(source, np.uint8), label) for source, label in sources.items()]
-    monkeypatch.setattr(real, "_c_files", lambda split: files)
+    monkeypatch.setattr(real, "c_files", lambda split: files)
     write_text(tmp_path / "rows.svm", real._line_rows("train"))
     aba, bab, ccc = (int.from_bytes(trigram, "big") + 1 for trigram in (b"aba", b"bab", b"ccc"))
     assert (tmp_path / "rows.svm").read_text() == f"1 {aba}:7 {bab}:7\n1 {ccc}:15\n"
@@ -89,3 +95,30 @@ def test_synthetic_rows_are_seeded_unit_rows_and_a_short_set_starts_a_long_one(m
     np.testing.assert_allclose(X.multiply(X).sum(axis=1), 1, rtol=1e-5)
     assert (rows(1000, seed=0) != X[:1000]).nnz == 0
     assert (rows(1000, seed=1) != X[:1000]).nnz > 0
+
+
+def test_a_table_of_c_files_gives_back_their_text(monkeypatch, tmp_path):
+    from tools.corpora import cache, real, texts
+
+    source = 'puts("a, b");\r\n\t/* é */\n'
+    monkeypatch.setattr(cache, "FOLDER", tmp_path)
+    monkeypatch.setattr(real, "c_files", lambda _: [(np.frombuffer(source.encode(), np.uint8), -1)])
+    assert list(texts.read_rows(texts.text_table("files")[0])) == [["-1", source]]
+
+
+def test_vowpal_wabbit_gets_the_rows_of_the_click_log(monkeypatch, tmp_path):
+    from tools.corpora import cache, clicks
+
+    monkeypatch.setattr(cache, "FOLDER", tmp_path)
+    monkeypatch.setattr(clicks, "_LARGEST_COUNT", 99)
+    monkeypatch.setattr(clicks, "_BLOCK_ROWS", 20)
+    _, *rows = clicks.click_table("train", 70).read_text().splitlines()
+    examples = clicks.click_examples("train", 50).read_text().splitlines()
+    assert len(set(rows)) == 70
+    for row, example in zip(rows[:50], examples, strict=True):
+        label, *cells = row.split(",")
+        sign, numbers, *categories = (part.split() for part in example.split("|"))
+        logs = [f"i{n}:{np.log1p(int(cell)):.3g}" for n, cell in enumerate(cells[:13]) if cell]
+        assert sign == ["1" if label == "1" else "-1"]
+        assert numbers[1:] == logs
+        assert [value for _, value in categories] == cells[13:]

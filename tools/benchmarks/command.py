@@ -22,6 +22,7 @@ from tools.benchmarks import (
     serving,
     solver,
     training,
+    words,
 )
 from tools.session import Session
 
@@ -31,6 +32,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "fashion": partial(training.many_classes, "fashion"),
     "news20": partial(training.many_classes, "news20"),
     "small": training.small_sets,
+    "text": words.text,
+    "clicks": words.clicks,
     "accuracy": accuracy.main,
     "tune": accuracy.tuning,
     "losses": losses.tables,
@@ -77,12 +80,33 @@ SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million")
     is_flag=True,
     help=f"Run {', '.join(SELF_CONTAINED)}, which need no download.",
 )
+@click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice(words.SETS),
+    help="A data set of text or clicks, in place of their usual ones. May be repeated.",
+)
+@click.option(
+    "--cap",
+    type=click.FloatRange(0),
+    default=0,
+    help="Seconds after which text and clicks stop a peer.",
+)
 def benchmark(
-    parts: tuple[str, ...], runs: int, budget: float, ours: bool, smoke: bool, self_contained: bool
+    parts: tuple[str, ...],
+    runs: int,
+    budget: float,
+    ours: bool,
+    smoke: bool,
+    self_contained: bool,
+    only: tuple[str, ...],
+    cap: float,
 ) -> None:
     if self_contained:
         parts += SELF_CONTAINED
-    session = Session(runs, budget, peers=not ours, smoke=smoke)
+    if (only or cap) and not {"text", "clicks"} & set(parts or PARTS):
+        raise click.UsageError("--only and --cap are for the parts text and clicks")
+    session = Session(runs, budget, peers=not ours, smoke=smoke, only=only, cap=cap)
     failed = []
     for part in parts or PARTS:
         print(f"\n## {part}", flush=True)

@@ -53,7 +53,7 @@ def logistic(session: Session) -> None:
         rows = [[f"streamhik `{' '.join(flags)}`", *ours]]
         for passes in (1, 4) if session.peers else ():
             trained = vowpal.train_untuned(data, passes, folder)
-            loss = vowpal.log_loss(data, folder / "model")
+            loss = vowpal.log_loss(folder / "model", vowpal.plain_examples(data, "test"))
             rows.append(["Vowpal Wabbit", f"{loss:.4f}", megabytes([trained.run]), passes, ""])
     session.publish("logistic", table(["Trainer", "Log loss", "Peak MB", "Passes", "Gap"], rows))
 

@@ -1,15 +1,28 @@
 """Build corpora ahead of their first use, and print their paths."""
 
+from functools import partial
+from pathlib import Path
+
 import click
 
+from tools.corpora.clicks import HELD_OUT, SIZES, click_table
 from tools.corpora.real import NAMES, corpus
 from tools.corpora.synthetic import SHAPES, synthetic
+from tools.corpora.texts import TEXTS, text_table
 
-_ALL = [*NAMES, *SHAPES]
+
+def _clicks(rows: int) -> tuple[Path, Path]:
+    return click_table("train", rows), click_table("test", HELD_OUT)
 
 
-@click.command(help=f"{__doc__}\n\nThe NAMES, by default the real ones: {', '.join(_ALL)}.")
-@click.argument("names", nargs=-1, type=click.Choice(_ALL), metavar="[NAMES]...")
+_ALL = {name: partial(corpus, name) for name in NAMES}
+_ALL |= {name: partial(synthetic, shape) for name, shape in SHAPES.items()}
+_ALL |= {f"text-{name}": partial(text_table, name) for name in TEXTS}
+_ALL |= {f"clicks-{size}": partial(_clicks, rows) for size, rows in SIZES.items()}
+
+
+@click.command(help=f"{__doc__}\n\nThe NAMES, by default the real matrices: {', '.join(_ALL)}.")
+@click.argument("names", nargs=-1, type=click.Choice(list(_ALL)), metavar="[NAMES]...")
 def corpora(names: tuple[str, ...]) -> None:
     for name in names or NAMES:
-        print(*(synthetic(SHAPES[name]) if name in SHAPES else corpus(name)))
+        print(*_ALL[name]())

@@ -53,18 +53,18 @@ def _build(name: str, split: str, path: Path) -> None:
         write_text(path, _fashion_rows(split))
     else:
         source = PUBLIC_DATA / _PUBLIC_FILES[name].format(split)
-        _require(source, "set STREAMHIK_DATA to the folder of public data")
+        require(source, "set STREAMHIK_DATA to the folder of public data")
         path.write_bytes(lzma.decompress(source.read_bytes()))
 
 
-def _require(path: Path, advice: str) -> None:
+def require(path: Path, advice: str) -> None:
     if not path.exists():
         raise SystemExit(f"{path} is missing; {advice}")
 
 
-def _c_files(split: str) -> Iterator[tuple[np.ndarray, int]]:
+def c_files(split: str) -> Iterator[tuple[np.ndarray, int]]:
     """The bytes of each C file of Linux, and a label that says whether it is a driver."""
-    _require(_LINUX_SOURCE, "install Debian's linux-source-6.1")
+    require(_LINUX_SOURCE, "install Debian's linux-source-6.1")
     with tarfile.open(_LINUX_SOURCE, "r:xz") as archive:
         files = (member for member in archive if member.isfile() and member.name.endswith(".c"))
         for number, member in enumerate(files, 1):
@@ -73,10 +73,15 @@ def _c_files(split: str) -> Iterator[tuple[np.ndarray, int]]:
                 yield source, 1 if member.name.split("/")[1] == "drivers" else -1
 
 
+def long_lines(source: np.ndarray) -> list[bytes]:
+    lines = (line.strip(b" \t") for line in source.tobytes().split(b"\n"))
+    return [line for line in lines if len(line) >= _SHORTEST_LINE]
+
+
 def _trigram_rows(split: str) -> Iterator[Rows]:
     """A row is a piece of a C file, scaled to unit length."""
     counts = np.zeros(1 << 24, np.uint16)
-    for source, label in _c_files(split):
+    for source, label in c_files(split):
         for start in range(0, len(source) - _SHORTEST_PIECE + 1, _PIECE):
             trigrams = np.sort(_count_trigrams(source[start : start + _PIECE], counts))
             values = counts[trigrams].astype(np.float64)
@@ -88,9 +93,8 @@ def _trigram_rows(split: str) -> Iterator[Rows]:
 def _line_rows(split: str) -> Iterator[Rows]:
     """A row is a line of a C file, as raw counts."""
     counts = np.zeros(1 << 24, np.uint16)
-    for source, label in _c_files(split):
-        lines = (line.strip(b" \t") for line in source.tobytes().split(b"\n"))
-        kept = [line for line in lines if len(line) >= _SHORTEST_LINE]
+    for source, label in c_files(split):
+        kept = long_lines(source)
         bounds = np.cumsum([0, *map(len, kept)])
         text = np.frombuffer(b"".join(kept), np.uint8)
         yield *_count_lines(text, bounds, counts), np.full(len(kept), label)
@@ -124,7 +128,7 @@ def _count_trigrams(piece, counts):
 
 def _fashion_rows(split: str) -> Iterator[Rows]:
     """Pixels scaled to [0, 1]."""
-    _require(_FASHION, "install Debian's dataset-fashion-mnist")
+    require(_FASHION, "install Debian's dataset-fashion-mnist")
 
     def read(kind: str, header: int) -> np.ndarray:
         path = _FASHION / f"{'train' if split == 'train' else 't10k'}-{kind}-ubyte.gz"

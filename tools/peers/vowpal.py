@@ -24,12 +24,7 @@ def train(data: Dataset, folder: Path) -> Trained:
 def train_untuned(data: Dataset, passes: int, folder: Path) -> Trained:
     """Two classes with their original ids, for a corpus too large to renumber and to tune on."""
     examples, test = plain_examples(data, "train"), plain_examples(data, "test")
-    flags = ["-b", 24, "--loss_function", "logistic", "--holdout_off"]
-    if passes > 1:
-        flags += ["--passes", passes, "--cache_file", folder / "train.cache"]
-    warm(examples)
-    result = _vw("-d", examples, *flags, "--predict_only_model", "-f", folder / "model")
-    (folder / "train.cache").unlink(missing_ok=True)  # gigabytes a run
+    result = learn_logistic(examples, passes, folder / "model")
 
     def accuracy(model: Path) -> float:
         return float(np.mean((margins(model, test) > 0) == (labels(test) > 0)))
@@ -37,14 +32,24 @@ def train_untuned(data: Dataset, passes: int, folder: Path) -> Trained:
     return Trained(result, [(result.seconds, folder / "model")], accuracy)
 
 
-def log_loss(data: Dataset, model: Path) -> float:
-    """On the test rows, of a model that `train_untuned` made."""
-    test = plain_examples(data, "test")
+def learn_logistic(examples: Path, passes: int, model: Path, cap: float = 0) -> Run:
+    cache = model.with_name("train.cache")
+    flags = ["-b", 24, "--loss_function", "logistic", "--holdout_off"]
+    if passes > 1:
+        flags += ["--passes", passes, "--cache_file", cache]
+    warm(examples)
+    result = _vw("-d", examples, *flags, "--predict_only_model", "-f", model, cap=cap)
+    cache.unlink(missing_ok=True)  # gigabytes a run
+    return result
+
+
+def log_loss(model: Path, test: Path) -> float:
+    """Of a model that `learn_logistic` made."""
     return float(np.logaddexp(0, -labels(test) * margins(model, test)).mean())
 
 
 def margins(model: Path, examples: Path) -> np.ndarray:
-    """What the model predicts for each row: the log odds, if `train_untuned` made it."""
+    """What the model predicts for each row: the log odds, if `learn_logistic` made it."""
     output = model.with_name("margins")
     _vw("-t", "-i", model, "-d", examples, "-p", output)
     return np.loadtxt(output)
@@ -100,8 +105,8 @@ def _accuracy(model: Path, examples: Path) -> float:
     return float(np.mean(np.loadtxt(output) == labels(examples)))
 
 
-def _vw(*arguments: object) -> Run:
-    return run([python_with(VOWPAL_WABBIT), "-m", "vowpalwabbit", "--quiet", *arguments])
+def _vw(*arguments: object, cap: float = 0) -> Run:
+    return run([python_with(VOWPAL_WABBIT), "-m", "vowpalwabbit", "--quiet", *arguments], cap=cap)
 
 
 def _examples(data: Dataset, split: str) -> Path:
