@@ -47,6 +47,9 @@ def reference(cell, grams):
     names = [word for word in words if len(word) <= 40]
     names += [f"{a} {b}" for a, b in pairwise(words) if max(len(a), len(b)) <= 40]
     for word in words:
+        digits = sum(c in "0123456789" for c in word)
+        if grams and digits and len(word) <= 40:
+            names.append("#" * digits)
         unspaced = any(hashing.KINDS[ord(c)] == hashing.UNSPACED for c in word)
         if len(word) >= 3 and (grams or unspaced or len(word) > 40):
             names += [f"~{f' {word} '[i : i + 4]}~" for i in range(len(word) - 1)]
@@ -93,6 +96,7 @@ def test_a_cell_may_outgrow_the_table_and_the_room_for_tokens():
         ("Cafe\u0301—«да»", False, "café,да,café да"),
         ("我爱。猫", False, "我,爱,猫,我 爱,爱 猫"),
         ("ภาษา", False, "ภาษา,ภาษ~,~ภาษา~,~าษา"),
+        ("10p", True, "10p,##,10p~,~10p"),
         ("cards", True, "cards,car~,~card~,~ards~,~rds"),
     ],
 )

@@ -60,7 +60,7 @@ class _Tally(NamedTuple):
     hashes: np.ndarray
     counts: np.ndarray
     # Where each was first seen: the bytes of a word or gram, and those of a pair's second word.
-    # It has no rows unless names are wanted.
+    # A gram has its two ~ there, and a shape its digits. No rows unless names are wanted.
     spans: np.ndarray
     # A hash table of places in `hashes`. A place before the cell's first marks a free slot.
     slots: np.ndarray
@@ -74,12 +74,18 @@ def hash_cells(array: pa.Array) -> np.ndarray:
 
 
 def hash_words(array: pa.Array, grams: bool) -> Tokens:
-    """Each cell's words, pairs of neighbours and, with `grams`, its words' 4-grams."""
+    """Each cell's words, pairs of neighbours and, with `grams`, its words' 4-grams and shapes.
+
+    A shape is how many digits a word has, which is all that telephone numbers have in common.
+    """
     return _tokens(*_buffers(_folded(array)), grams, with_spans=False)[0]
 
 
 def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
-    """The text of each hash, or "" if no cell has it. In a gram, ~ is the rest of the word."""
+    """The text of each hash, or "" if no cell has it.
+
+    In a gram, ~ is the rest of the word. A shape has a # for each digit.
+    """
     offsets, text = _buffers(_folded(array))
     tokens, spans = _tokens(offsets, text, grams, with_spans=True)
     wanted = np.flatnonzero(np.isin(tokens.hashes, hashes))
@@ -90,7 +96,9 @@ def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
 
 def _spell(text: np.ndarray, start: int, stop: int, before: int, after: int) -> str:
     name = text[start:stop].tobytes().decode()
-    if after > 1:
+    if not name:
+        name = "#" * before
+    elif after > 1:
         name += " " + text[before:after].tobytes().decode()
     else:
         name = "~" * before + name + "~" * after
@@ -190,6 +198,14 @@ def _decode(text: np.ndarray, at: int) -> tuple[int, int]:
 
 
 @inlined
+def _digits(text: np.ndarray, start: int, stop: int) -> int:
+    digits = 0
+    for at in range(start, stop):
+        digits += 0x30 <= text[u64(at)] <= 0x39
+    return digits
+
+
+@inlined
 def _add(
     tally: _Tally, first: int, used: int, mask: int, state: int, span: tuple[int, int, int, int]
 ) -> int:
@@ -255,7 +271,7 @@ def _count(
         at = offsets[cell]
         end = offsets[cell + 1]
         first = used = indptr[cell]
-        # A byte gives two tokens at most. A short cell keeps to a few cache lines.
+        # Two tokens a byte, and one, are the most. A short cell keeps to a few cache lines.
         size = 64
         while size < min(4 * (end - at) + 8, len(tally.slots)):
             size *= 2
@@ -285,6 +301,9 @@ def _count(
                 if last_stop:
                     span = (last_start, last_stop, start, at)
                     used = _add(tally, first, used, mask, _step(mix(last), state), span)
+                digits = _digits(text, start, at) if grams else 0
+                if digits:
+                    used = _add(tally, first, used, mask, digits, (0, 0, digits, 0))
             if length >= 3 and (grams or kind == UNSPACED or not is_word):
                 used = _add_grams(tally, first, used, mask, limit, text, start, at)
             if used >= limit:
