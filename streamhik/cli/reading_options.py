@@ -58,6 +58,12 @@ READING_FLAGS = [
         multiple=True,
         help="A table's columns that are numbers, whatever they look like.",
     ),
+    click.option(
+        "--text",
+        metavar="COL,...",
+        multiple=True,
+        help="A table's columns that are text, whatever they look like.",
+    ),
     *DIALECT_FLAGS.values(),
     layer_option,
 ]
@@ -82,5 +88,5 @@ def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Take them out of a command's."""
-    names = ("label", "ignore", "categorical", "numeric", "layer", *DIALECT_FLAGS)
+    names = ("label", "ignore", "categorical", "numeric", "text", "layer", *DIALECT_FLAGS)
     return {name: flags.pop(name) for name in names}

@@ -81,7 +81,7 @@ def open_flags(
         list(data),
         multilabel=multilabel,
         scratch=options.scratch,
-        memory=options.memory,
+        training=True,
         **selected,
     )
     options = replace(

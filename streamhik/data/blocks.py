@@ -29,7 +29,7 @@ class Block(NamedTuple):
     """
 
     indptr: np.ndarray  # int64, from 0
-    indices: np.ndarray  # int32, or int64 when an id needs it; rising within a row
+    indices: np.ndarray  # int32, or int64 when an id needs it; rising in a row, unless hashed
     data: np.ndarray  # as `exact_values` gives them; never zero or infinite; NaN is missing
     labels: np.ndarray | None = None  # numbers or strings, one a row unless multi-label
     label_indptr: np.ndarray | None = None  # multi-label only: int64 offsets into `labels`
@@ -80,6 +80,29 @@ class Block(NamedTuple):
             indices=np.insert(self.indices.astype(np.int64, copy=False), ends, ids),
             data=np.insert(self.data, ends, values),
         )
+
+    def beside(self, other: "Block") -> "Block":
+        """With the other's entries after its own in each row."""
+        indptr = self.indptr + other.indptr
+        shifts = np.repeat(other.indptr[:-1], np.diff(self.indptr))
+        own = np.zeros(indptr[-1], bool)
+        own[shifts + np.arange(len(shifts))] = True
+        ids = np.empty(len(own), np.int64)
+        data = np.empty(len(own), np.promote_types(self.data.dtype, other.data.dtype))
+        for block, places in ((self, own), (other, ~own)):
+            ids[places] = block.indices
+            data[places] = block.data
+        return self._replace(indptr=indptr, indices=ids, data=data)
+
+    def sorted(self) -> "Block":
+        """With ids that rise within each row."""
+        from scipy.sparse import csr_array
+
+        shape = self.rows, int(self.indices.max(initial=0)) + 1
+        matrix = csr_array((self.data, self.indices, self.indptr), shape, copy=True)
+        matrix.sort_indices()
+        ids = matrix.indices.astype(self.indices.dtype, copy=False)
+        return self._replace(indices=ids, data=matrix.data)
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from functools import partial
 
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.libsvm.text import TextSource
@@ -34,6 +35,7 @@ def convert(
     ignore: ColumnList = None,
     categorical: ColumnList = None,
     numeric: ColumnList = None,
+    text: ColumnList = None,
     date_format: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -67,6 +69,8 @@ def convert(
         A table's columns whose numbers are categories.
     numeric : list, optional
         A table's columns that are numbers, whatever they look like.
+    text : list, optional
+        A table's columns that are text, whatever they look like.
     date_format : str, optional
         How a table's dates are written, such as ``%d/%m/%Y``. By default, as each column shows.
     delimiter : str, optional
@@ -104,6 +108,7 @@ def convert(
         ignore=ignore,
         categorical=categorical,
         numeric=numeric,
+        text=text,
         date_format=date_format,
         delimiter=delimiter,
         decimal=decimal,
@@ -124,7 +129,9 @@ def convert(
                     " process does the work",
                     stacklevel=2,
                 )
-            with closing(map_blocks(lambda block: block, source, threads, "converting")) as blocks:
+            with closing(
+                map_blocks(partial(_as_stored, source), source, threads, "converting")
+            ) as blocks:
                 manifest = write_arrays(draft, blocks, threads)
             manifest.columns = _width_read(source)
             manifest.features = source.schema.columns.stored() if source.schema.columns else None
@@ -184,13 +191,14 @@ def write_store(
                 matrix, y = (
                     item if isinstance(item, tuple | list) and len(item) == 2 else (item, None)
                 )
-                source = as_source(matrix, y, multilabel=multilabel, partial=True)
+                texts = named[0].texts if named and named[0] else None
+                source = as_source(matrix, y, multilabel=multilabel, partial=True, text=texts)
                 found = source.schema.columns
                 if not named:
                     named.append(found)
                 elif named[0] and found and {*found.keys} <= {*named[0].keys}:
                     source = matched(source, named[0])
-                elif any(each and each.values for each in (found, named[0])):
+                elif any(each and (each.values or each.texts) for each in (found, named[0])):
                     raise StreamhikError(
                         "a block has categories that the first lacks; give one data frame, or"
                         " convert a file"
@@ -198,7 +206,7 @@ def write_store(
                 else:  # the names disagree, so columns go by position
                     named[0] = None
                 for reader in source.readers(BLOCK_NNZ):
-                    block = reader.read()
+                    block = _as_stored(source, reader.read())
                     bar.advance(block.rows, block.rows)
                     yield block
                 columns = max(columns, _width_read(source))
@@ -211,8 +219,15 @@ def write_store(
     return open_store(path)
 
 
+def _as_stored(source: Source, block: Block) -> Block:
+    columns = source.schema.columns
+    return block.sorted() if columns and columns.hashed else block
+
+
 def _width_read(source: Source) -> int:
     """Text tells its width only once all of it is read."""
+    if source.schema.columns:
+        return source.schema.columns.id_limit
     return source.width if isinstance(source, TextSource) else source.schema.width or 0
 
 

@@ -16,7 +16,7 @@ from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table
 from streamhik.data.tables.delimited import DelimitedTable
-from streamhik.data.tables.frame import FrameTable, is_plain
+from streamhik.data.tables.frame import FrameTable, TextTable, is_plain
 from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
@@ -62,9 +62,9 @@ def needs_reading(frame: Any, selection: Selection) -> bool:
     """Whether X is a data frame that is more than a matrix of numbers."""
     chosen = any(as_list(getattr(selection, flag)) for flag in TABLE_FLAGS)
     if not is_frame(frame):
-        return False
+        return isinstance(frame, TextTable)
     like = selection.like
-    as_table = like and (like.values or like.dates or like.origin == "table")
+    as_table = like and (like.values or like.texts or like.dates or like.origin == "table")
     return bool(chosen or as_table or is_arrow(frame) or not is_plain(frame))
 
 
@@ -87,6 +87,8 @@ def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selecti
         if y is not None and selection.label is not None:
             raise StreamhikError("give y or label, not both")
         labels = as_labels(y, len(data), selection.multilabel)
+        if isinstance(data, TextTable):
+            return table_source([data], selection, labels)
         table = parquet.ArrowTable(data) if is_arrow(data) else FrameTable(data)
         return table_source([table], selection, labels)
     selection.only("multilabel", name="X", kind="a matrix, whose labels are y")

@@ -75,14 +75,15 @@ class Store(IndexedSource):
         """The width and the kind of label, known without reading a row."""
         labels = self._labels if self._names is None else self._names
         rest = self.multilabel, self._columns, self._reader_bytes
+        width = self._columns.width if self._columns else self.shape[1]
         if labels is None:
-            return Schema(self.shape[1], None, *rest)
-        return Schema(self.shape[1], "numbers" if labels.dtype.kind in "biuf" else "strings", *rest)
+            return Schema(width, None, *rest)
+        return Schema(width, "numbers" if labels.dtype.kind in "biuf" else "strings", *rest)
 
     @property
     def feature_names(self) -> list[str] | None:
-        """What each feature is called, if the data had names."""
-        return list(self._columns.features) if self._columns else None
+        """What each feature is called, if the data had names and none is hashed."""
+        return list(self._columns.features) if self._columns and not self._columns.hashed else None
 
     @property
     def labels(self) -> np.ndarray | list[list[float | str]] | None:

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from streamhik.data.blocks import slices
 from streamhik.data.matrix import as_matrix, compute_here, is_dask, is_sparse
-from streamhik.data.names.columns import Columns
+from streamhik.data.names.columns import Columns, listed
 from streamhik.data.numpy_files import NpyFile, NpzFile, is_npz
 from streamhik.data.sources import as_source, frame_columns, is_matrix
 from streamhik.data.stored import Store
@@ -213,6 +213,11 @@ def _converted(data: object, name: str, options: PathOptions) -> View:
         options = options._replace(label=None)
     selected = ({"like": options.like} if options.like else {}) | (options.dialect or {})
     source = as_source(data, label=options.label, scratch=options.scratch, **selected)  # type: ignore[arg-type]
+    if (columns := source.schema.columns) and columns.hashed:
+        raise StreamhikError(
+            f"{name} has text or too many categories in {listed(columns.hashed)}, which a view"
+            " cannot have; convert it with those in --ignore"
+        )
     folder = None
     if not isinstance(source, Store) or source.schema.stays_here:
         from streamhik.data.convert import convert

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamhik.data.blocks import Block, Source
 from streamhik.data.matrix import is_frame
 from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
+from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.models.model import Model
@@ -85,8 +87,8 @@ class AdditiveEstimator(CertifiedEstimator):
 
         Parameters
         ----------
-        X : matrix, data frame, store or path
-            The rows.
+        X : matrix, data frame, list of str, store or path
+            The rows. With `y`, strings are texts, one a row.
         y : array or list, optional
             One label or target a row, or for multi-label a 0/1 indicator or lists of labels.
             Stores and text bring their own.
@@ -159,9 +161,10 @@ class AdditiveEstimator(CertifiedEstimator):
         dict
             From feature to what it adds to the score, largest first.
         """
-        block = explanation.row_of(self._source(X), row)
+        check_is_fitted(self)
+        block, words = explanation.spelled_row(self._model, partial(self._opened, X), row)
         _, _, terms = explanation.contributions(self._model, block, label)
-        return {self._model.terms().name(feature): term for feature, term in terms}
+        return {self._model.terms().name(feature, words): term for feature, term in terms}
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give a feature's curve from value to score.
@@ -226,21 +229,27 @@ class AdditiveEstimator(CertifiedEstimator):
         """The rows to train on, or to go on from `model` with, and the width of an indicator y."""
         selected = inputs.checked_reading(reading)
         self._options()  # refused before a table is read
+        if y is not None and are_texts(X):
+            X = TextTable(X, model.columns if model else None)
+            selected = selected | {"text": X.headers}
         if model:
             selected = selected | {"like": model.columns, "growing": True}
             selected["multilabel"] = reading.get("multilabel") or model.multilabel
-            if not is_stored(X) and not (model.columns and frame_columns(X)):
+            if not is_stored(X) and not (
+                model.columns and (isinstance(X, TextTable) or frame_columns(X))
+            ):
                 X = inputs.checked_matrix(self, X)
                 if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
                     inputs.require_width(self, model, X)
-        selected = selected | {"memory": self.memory}
+        selected = selected | {"training": True}
         selection = Selection(**selected)
         remembered = y is None and selection.like and selection.like.label
         if is_stored(X) or (is_frame(X) and (selection.label is not None or remembered)):
             scratch = self.scratch and os.fspath(self.scratch)
             return as_source(X, y, scratch=scratch, **selected), None
         rows = X if needs_reading(X, selection) else inputs.checked_matrix(self, X)
-        validate_data(type(self)(), X, y, skip_check_array=True)  # a refused fit changes nothing
+        if not isinstance(X, TextTable):  # on a copy, so that a refused fit changes nothing
+            validate_data(type(self)(), X, y, skip_check_array=True)
         y = self._checked_y(y, selection.multilabel)
         return as_source(rows, y, frame_columns(X), **selected), inputs.indicator_width(y)
 
@@ -249,14 +258,19 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _source(self, X: Any, **reading: Any) -> Source:
         check_is_fitted(self)
+        return self._opened(X, None, **inputs.checked_for_scoring(reading))
+
+    def _opened(self, X: Any, last_cells: dict[str, Any] | None = None, **reading: Any) -> Source:
         model, columns = self._model, self._model.columns
+        if columns and columns.is_one_text and not reading and are_texts(X):
+            return open_for(model, TextTable(X, columns), last_cells=last_cells)
         from_files = columns is not None and columns.origin != "frame"
-        if inputs.checked_for_scoring(reading) or is_stored(X) or (from_files and frame_columns(X)):
-            return open_for(model, X, **reading)
+        if reading or is_stored(X) or (from_files and frame_columns(X)):
+            return open_for(model, X, last_cells=last_cells, **reading)
         if not from_files:  # scikit-learn's rule for names
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
             if columns and needs_reading(X, Selection(like=columns)):
-                return open_for(model, X)
+                return open_for(model, X, last_cells=last_cells)
         matrix = inputs.checked_matrix(self, X)
         inputs.require_width(self, model, matrix)
         return as_source(matrix, predicting=True)

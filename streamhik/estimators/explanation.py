@@ -1,5 +1,6 @@
 """What a model learned, by feature. A score is the intercept plus one curve's value a feature."""
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -55,6 +56,22 @@ def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, flo
     terms = class_scores(model, scores, label)
     intercept = float(class_scores(model, model.intercepts, label))
     return label, intercept, _largest(features, terms, len(terms))
+
+
+def spelled_row(
+    model: Model, opened: Callable[..., Source], index: int
+) -> tuple[Block, dict[int, str]]:
+    """A row of the source that `opened` gives, and its own words for its hashed ids."""
+    if not (model.columns and model.columns.hashed):
+        return row_of(opened(), index), {}
+    from streamhik.data.words.entries import spelled
+
+    last_cells: dict[str, Any] = {}
+    row = row_of(opened(last_cells=last_cells), index)
+    words: dict[int, str] = {}
+    for name, cells in last_cells.items():
+        words |= spelled(model.columns, name, cells.array, row.indices)
+    return row, words
 
 
 def row_of(source: Source, index: int) -> Block:

@@ -15,6 +15,7 @@ from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
 _SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "scratch"}
+_SET_BY_US |= {"knows", "last_cells", "training"}
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
 
 

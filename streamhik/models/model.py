@@ -8,6 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
+from streamhik.features.dictionary import ABSENT
 from streamhik.features.pipeline import Pipeline
 from streamhik.features.steps.slots import Slots
 from streamhik.models.metrics.rule import Rule
@@ -48,6 +49,10 @@ class Model:
         return Rule(
             self.classes, self.multilabel, self.options.loss == "logistic", floor=self.floor
         )
+
+    def knows(self, features: np.ndarray) -> np.ndarray:
+        """Which of these flags training saw."""
+        return self.pipeline.ids.lookup.get(features) != ABSENT
 
     def terms(self) -> Terms:
         """What each feature adds to the intercepts."""

@@ -34,7 +34,12 @@ _SCORE_BYTES = 160  # as a number, as text and in the metrics
 def open_for(model: Model, data: object, **selected: Any) -> Source:
     """The data, with the ids that the model has for its features."""
     return as_source(
-        data, multilabel=model.multilabel, like=model.columns, predicting=True, **selected
+        data,
+        multilabel=model.multilabel,
+        like=model.columns,
+        knows=model.knows,
+        predicting=True,
+        **selected,
     )
 
 

@@ -1,5 +1,6 @@
 """A model as a sum of terms, one for each feature. Explanations, plots and exports read this."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns, made_unique
+from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
@@ -32,6 +34,7 @@ class Terms:
         self, pipeline: Pipeline, tables: Tables, level_shares: np.ndarray, columns: Columns | None
     ) -> None:
         self._pipeline, self._tables, self._level_shares = pipeline, tables, level_shares
+        self._columns = columns
         self._names = made_unique(columns.features) if columns else []
         self._own = own = pipeline.own or OwnLevels.empty(1)
         self._used = own.levels != DROPPED
@@ -64,13 +67,18 @@ class Terms:
         scores = self._scores(np.full(len(values), feature), levels.of_interval.copy())
         return self._term(feature, levels.edges.astype(float), values, shares, scores)
 
-    def name(self, feature: int) -> str | int:
-        """No two are the same. A feature without a name goes by its id."""
+    def name(self, feature: int, words: Mapping[int, str] | None = None) -> str | int:
+        """No two are the same. A feature without a name goes by its id.
+
+        `words` are a row's own for its hashed ids, which the model may have no names for.
+        """
+        if feature >= FIRST_HASHED and self._columns and self._columns.hashed:
+            return self._columns.hashed_name(feature, (words or {}).get(feature))
         if feature >= 0:
             return self._names[feature] if feature < len(self._names) else feature
         maker, payload = maker_and_payload(feature)
         step = next(step for step in self._pipeline.steps if step.number == maker)
-        return step.name(payload, lambda each: _in_words(self.name(each)))
+        return step.name(payload, lambda each: _in_words(self.name(each, words)))
 
     def find(self, name: str | int) -> int:
         """The id of the feature with this name or id."""
@@ -78,7 +86,9 @@ class Terms:
             return int(name)
         if name in self._names:
             return self._names.index(name)
-        for feature in self.features[self.features < 0].tolist():
+        for feature in self.features[
+            (self.features < 0) | (self.features >= FIRST_HASHED)
+        ].tolist():
             if self.name(feature) == name:
                 return int(feature)
         raise StreamhikError(f"no feature is named {name!r}")

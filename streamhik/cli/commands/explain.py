@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
 
@@ -89,6 +89,7 @@ def explain(
         with suppress(ValueError):  # then the message lists the classes
             label = float(label)  # +1 is class 1
     fields: dict[str, Any] = {}
+    words: dict[int, str] = {}
     os.environ["MPLBACKEND"] = "agg"  # files only, even where there is a screen
     if judged:
         source = open_for(model, data, label=column, layer=layer, **dialect)
@@ -99,7 +100,8 @@ def explain(
     if data is None or (judged and row is None):
         heading, listed = "influence", explanation.top_features(model, top, label)
     else:
-        block = explanation.row_of(open_for(model, data, layer=layer, **dialect), row or 0)
+        opened = partial(open_for, model, data, layer=layer, **dialect)
+        block, words = explanation.spelled_row(model, opened, row or 0)
         label, intercept, terms = explanation.contributions(model, block, label)
         score = intercept + sum(term for _, term in terms)
         fields = {"score": score, "intercept": intercept}
@@ -112,7 +114,7 @@ def explain(
         _save(plots.curves(model, seen, label), plot_curves)
     if plot_gap:
         _save(plots.gap(model), plot_gap)
-    names = [model.terms().name(feature) for feature, _ in listed]
+    names = [model.terms().name(feature, words) for feature, _ in listed]
     shown = [printable(str(name)) for name in names]
     text = aligned(
         [("feature", heading), *zip(shown, (f"{v: .6g}" for _, v in listed), strict=True)]

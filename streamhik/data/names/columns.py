@@ -3,17 +3,32 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from streamhik.data.names.categories import CategoryIndex
+from streamhik.data.names.frequent import FrequentNames
+from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+
+if TYPE_CHECKING:
+    from streamhik.data.words.unlisted import HashedIndex
 
 NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
 DATE_PARTS = ("month", "weekday", "hour")
 
-Kind = Literal["number", "categories", "date", "empty", "row number"]
+Kind = Literal["number", "categories", "text", "date", "empty", "row number"]
 Key = tuple[str, str | None]  # a column, and one of its categories or a part of its dates
 
-_STORED_IF_ANY = ("dialect", "dates", "unused", "numeric", "novelty", "texts")
+_STORED_IF_ANY = (
+    "dialect",
+    "dates",
+    "unused",
+    "numeric",
+    "novelty",
+    "texts",
+    "grams",
+    "lengths",
+    "hashed",
+)
 
 
 class Dates(NamedTuple):
@@ -30,7 +45,8 @@ class Columns:
     """Ids follow the columns in order.
 
     A column of categories has an id for each of its values. Any other has one, and a column of
-    dates one more for each part that varies.
+    dates one more for each part that varies. Words, and categories that are not listed, have
+    hashed ids beyond these.
     """
 
     names: tuple[str, ...]
@@ -48,6 +64,10 @@ class Columns:
     unused: dict[str, Kind] = field(default_factory=dict)  # they have an id, but are never read
     numeric: tuple[str, ...] = ()  # what the user said are numbers
     texts: tuple[str, ...] = ()  # the columns whose cells are cut into words
+    grams: tuple[str, ...] = ()  # those whose words are cut into runs of characters too
+    lengths: dict[str, int] = field(default_factory=dict)  # of their cells, on average
+    # The columns that have hashed ids. Their names fill in while the rows are read.
+    hashed: dict[str, FrequentNames] = field(default_factory=dict, compare=False)
     novelty: dict[str, float] = field(default_factory=dict)  # the share of new values to expect
     # In files from before columns had kinds, an empty cell is a zero, and numbers may be dates.
     untyped: bool = False
@@ -57,6 +77,7 @@ class Columns:
     def kinds(self) -> dict[str, Kind]:
         kinds: dict[str, Kind] = dict.fromkeys(self.names, "number")
         kinds |= dict.fromkeys(self.values, "categories")
+        kinds |= dict.fromkeys(self.texts, "text")
         kinds |= dict.fromkeys(self.dates, "date")
         return kinds | self.unused
 
@@ -72,15 +93,41 @@ class Columns:
     @cached_property
     def numbers(self) -> dict[Key, int]:
         """The id of each feature that is no category."""
-        return {key: n for n, key in enumerate(self.keys) if key[0] not in self.values}
+        others = {*self.values, *self.texts}
+        return {key: n for n, key in enumerate(self.keys) if key[0] not in others}
 
     @cached_property
     def categories(self) -> dict[str, CategoryIndex]:
+        return {name: CategoryIndex(each) for name, each in self._listed.items()}
+
+    @cached_property
+    def hashed_categories(self) -> dict[str, "HashedIndex"]:
+        from streamhik.data.words.unlisted import HashedIndex
+
+        listed = self._listed.items()
+        return {name: HashedIndex(ids, self.first_hashed(name)) for name, ids in listed}
+
+    def first_hashed(self, name: str) -> int:
+        return (self.names.index(name) + 1) << HASH_BITS
+
+    def hashed_name(self, feature: int, spelled: str | None = None) -> str:
+        """What a hashed id is called. One without a name goes by its hash."""
+        number, hashed = divmod(feature, FIRST_HASHED)
+        name = self.names[number - 1]
+        if name in self.hashed:
+            spelled = self.hashed[name].get(hashed) or spelled
+        column = "column " * bool(self.headerless) + name
+        if spelled is None:
+            return f"{column} (rare {hashed:x})"
+        return f"{column}: {spelled}" if name in self.texts else f"{column}={spelled}"
+
+    @cached_property
+    def _listed(self) -> dict[str, dict[str, int]]:
         ids: dict[str, dict[str, int]] = {name: {} for name in self.values}
         for n, (name, value) in enumerate(self.keys):
             if value and name in ids:
                 ids[name][value] = n
-        return {name: CategoryIndex(each) for name, each in ids.items()}
+        return ids
 
     @cached_property
     def features(self) -> list[str]:
@@ -105,10 +152,21 @@ class Columns:
 
     @property
     def nbytes(self) -> int:
-        return NAME_BYTES * self.width
+        return NAME_BYTES * (self.width + sum(names.most for names in self.hashed.values()))
+
+    @property
+    def is_one_text(self) -> bool:
+        """Whether a string is a whole row."""
+        return len(self.texts) == 1 and {*self.names} == {*self.texts, *self.unused}
+
+    @property
+    def id_limit(self) -> int:
+        """All ids are below it."""
+        return (len(self.names) + 1) << HASH_BITS if self.hashed else self.width
 
     def stored(self) -> dict[str, Any]:
-        fields = self.__getstate__().items()
+        hashed = {name: [each.most, each.commonest()] for name, each in self.hashed.items()}
+        fields = (self.__getstate__() | {"hashed": hashed}).items()
         return {name: value for name, value in fields if value or name not in _STORED_IF_ANY}
 
     @classmethod
@@ -117,6 +175,11 @@ class Columns:
         fields |= {name: _texts(stored[name]) for name in ("names", "date_formats", "ignored")}
         fields["numeric"] = _texts(stored.get("numeric", ()))
         fields["texts"] = _texts(stored.get("texts", ()))
+        fields["grams"] = _texts(stored.get("grams", ()))
+        fields["hashed"] = {
+            name: FrequentNames(int(most), named)
+            for name, (most, named) in dict(stored.get("hashed", {})).items()
+        }
         fields["values"] = {name: _texts(each) for name, each in dict(stored["values"]).items()}
         fields["added"] = tuple((name, value) for name, value in stored.get("added", ()))
         fields["dates"] = {
@@ -124,7 +187,9 @@ class Columns:
             for name, (formats, constant) in dict(stored.get("dates", {})).items()
         }
         columns = cls(**fields)
-        if not {*columns.values, *columns.dates, *columns.unused} <= {*columns.names}:
+        if not {*columns.values, *columns.dates, *columns.unused, *columns.hashed} <= {
+            *columns.names
+        }:
             raise ValueError("a kind has no column")
         return columns
 

@@ -12,6 +12,8 @@ from streamhik.data.blocks import Block, Reader, Source
 from streamhik.data.indexed import ids_rise
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, Dates, Key, listed
+from streamhik.data.names.frequent import LEAST_ROWS
+from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
 from streamhik.data.names.novelty import NewValues
 from streamhik.data.names.selection import Selection, as_list
 from streamhik.runtime.errors import StreamhikError, warn
@@ -23,7 +25,7 @@ def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = (
     """The source with a model's ids. Where either has no names, ids are taken as they are."""
     found = source.schema.columns
     if wanted is None or found is None:
-        if found and found.values:
+        if found and (found.values or found.texts):
             raise StreamhikError(
                 f"{source.name} has columns of words, but the model has no names to match them with"
             )
@@ -40,6 +42,8 @@ def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = (
 
 
 def _alike(one: Columns, other: Columns) -> bool:
+    if one.hashed or other.hashed:  # their ids go by the columns' places, and their names differ
+        return one is other
     return (one.keys, one.dates, one.unused) == (other.keys, other.dates, other.unused)
 
 
@@ -47,11 +51,12 @@ def _report_new_values(source: Source, wanted: Columns, ignored: Collection[str]
     """Judged by the first rows."""
     found = source.schema.columns
     assert found
-    names = found.values.keys() & wanted.novelty.keys() - {*ignored}
+    names = found.values.keys() & wanted.novelty.keys() - {*ignored, *wanted.hashed, *found.hashed}
     if not names or not (reader := next(source.readers(_SAMPLE_NNZ), None)):
         return
-    new = NewValues(wanted, source.name)
-    for number, rows in zip(*np.unique(reader.read().indices, return_counts=True), strict=True):
+    new = NewValues(wanted, source.name, None)
+    ids = reader.read().indices
+    for number, rows in zip(*np.unique(ids[ids < found.width], return_counts=True), strict=True):
         name, value = found.keys[number]
         if value and name in names:
             new.add(name, [(value, wanted.categories[name].find(value), int(rows))])
@@ -124,7 +129,16 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     # A column that was empty has one id. If it now has categories, that goes to the value "".
     filled = known.unused.keys() & whole.values.keys()
     values = whole.values | {name: ("", *whole.values[name]) for name in filled}
+    # What the model does not list has a hashed id, which it may know already.
+    for name in known.hashed.keys() & known.values.keys():
+        values[name] = known.values[name]
     whole = replace(whole, values=values, added=())
+    for name in known.hashed.keys() & known.values.keys() & found.values.keys():
+        ids = _listed_ids(found, whole, name).tolist()
+        pairs = zip(ids, found.values[name], strict=True)
+        whole.hashed[name].update(
+            (n % FIRST_HASHED, value, LEAST_ROWS) for n, value in pairs if n >= FIRST_HASHED
+        )
 
     def renamed(keys: Sequence[Key]) -> list[Key]:
         return [(name, "" if name in filled else value) for name, value in keys]
@@ -134,15 +148,31 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     return Renumbered.of(source, replace(whole, added=added), ignored)
 
 
+def _listed_ids(found: Columns, wanted: Columns, name: str) -> np.ndarray:
+    """Of the values that `found` lists, in a column that `wanted` hashes."""
+    from streamhik.data.words.unlisted import strings
+
+    return wanted.hashed_categories[name].find(strings(found.values[name]))
+
+
 def _union(named: Sequence[Columns]) -> Columns:
     """A column's kind is that of the first in which it is not empty."""
     names = tuple(dict.fromkeys(name for columns in named for name in columns.names))
     whole = replace(named[0], names=names, values={}, dates={}, unused={}, novelty={})
+    whole = replace(whole, lengths={}, hashed={})
+    grams = []
     for name in names:
         having = [each for each in named if each.kinds.get(name, "empty") != "empty"]
         kind = having[0].kinds[name] if having else "empty"
         having = [each for each in having if each.kinds[name] == kind]
-        if kind == "categories":
+        if frequent := [each.hashed[name] for each in having if name in each.hashed]:
+            whole.hashed[name] = frequent[-1]  # which a table that is yet to be read fills in
+            for earlier in frequent[:-1]:
+                frequent[-1].update(earlier.commonest())
+        if kind == "text":
+            whole.lengths[name] = having[0].lengths[name]
+            grams += [name] * (name in having[0].grams)
+        elif kind == "categories":
             whole.values[name] = _all_values([each.values[name] for each in having])
             if shares := [each.novelty[name] for each in having if name in each.novelty]:
                 whole.novelty[name] = min(shares)
@@ -150,7 +180,8 @@ def _union(named: Sequence[Columns]) -> Columns:
             whole.dates[name] = _all_dates([each.dates[name] for each in having])
         elif kind != "number":
             whole.unused[name] = kind
-    return replace(whole, numeric=tuple(sorted({n for each in named for n in each.numeric})))
+    numeric = tuple(sorted({name for each in named for name in each.numeric}))
+    return replace(whole, numeric=numeric, texts=tuple(whole.lengths), grams=tuple(grams))
 
 
 def _all_values(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
@@ -200,9 +231,16 @@ def _fillers(found: Columns, wanted: Columns, ignored: Collection[str]) -> list[
 def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) -> None:
     kind = found.kinds[name]
     expected = wanted.kinds[name]
+    if kind == expected == "text" and name in found.grams and name not in wanted.grams:
+        return  # the runs of characters are new to the model, and add nothing
+    if kind == expected == "text" and name in wanted.grams and name not in found.grams:
+        raise StreamhikError(
+            f"the texts of {name!r} are too long in {source} to be cut as those of the training"
+            " data were; give the table itself"
+        )
     if kind in (expected, "empty") or (wanted.untyped and (kind, expected) == ("date", "number")):
         return
-    flag = "--categorical" if expected == "categories" else "--numeric"
+    flag = {"categories": "--categorical", "text": "--text"}.get(expected, "--numeric")
     raise StreamhikError(
         f"column {name!r} is of the kind {kind!r} in {source}, and {expected!r} in the training"
         " data; convert it again" + f", with the column in {flag}" * (expected != "date")
@@ -211,9 +249,18 @@ def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) 
 
 class Renumbered:
     def __init__(
-        self, source: Source, ids: np.ndarray, columns: Columns, fillers: Sequence[Filler] = ()
+        self,
+        source: Source,
+        ids: np.ndarray,
+        columns: Columns,
+        fillers: Sequence[Filler] = (),
+        used: Collection[str] = (),
     ) -> None:
-        """`ids` has the new id of each feature of `source`, or -1 to leave it out."""
+        """`ids` has the new id of each feature of `source`, or -1 to leave it out.
+
+        The hashed ids of the `used` columns are kept.
+        """
+        self._used = used
         self._source, self._ids, self._columns = source, ids, columns
         self._fillers = fillers
         self.name, self.paths, self.size = source.name, source.paths, source.size
@@ -238,8 +285,13 @@ class Renumbered:
                 return wanted.categories[name].find(value)
             return wanted.numbers.get((name, value), -1)
 
-        ids = np.array([new_id(*key) for key in found.keys], np.int32)
-        return cls(source, ids, wanted, _fillers(found, wanted, ignored))
+        hashes = found.hashed or wanted.hashed
+        ids = np.array([new_id(*key) for key in found.keys], np.int64 if hashes else np.int32)
+        for name in used & wanted.hashed.keys() & found.values.keys():
+            places = [found.categories[name].find(value) for value in found.values[name]]
+            known = np.array(places, int) >= 0
+            ids[np.array(places, int)[known]] = _listed_ids(found, wanted, name)[known]
+        return cls(source, ids, wanted, _fillers(found, wanted, ignored), used)
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
         for reader in self._source.readers(nnz, start):
@@ -247,11 +299,13 @@ class Renumbered:
 
     def split(self, nnz: int) -> list[Source]:
         parts = self._source.split(nnz)
-        return [Renumbered(part, self._ids, self._columns, self._fillers) for part in parts]
+        return [
+            Renumbered(part, self._ids, self._columns, self._fillers, self._used) for part in parts
+        ]
 
     def _read(self, reader: Reader) -> Block:
         block = reader.read()
-        ids = self._ids[block.indices]
+        ids = self._new_ids(block.indices)
         kept = ids >= 0
         indptr = np.append(0, np.cumsum(kept))[block.indptr]
         block = block._replace(indptr=indptr, indices=ids[kept], data=block.data[kept])
@@ -259,8 +313,25 @@ class Renumbered:
             block = self._filled(block)
         if ids_rise(block.indptr, block.indices):
             return block
-        order = np.argsort(_rows_of(block) * self._columns.width + block.indices)
-        return block._replace(indices=block.indices[order], data=block.data[order])
+        return block.sorted()
+
+    def _new_ids(self, old: np.ndarray) -> np.ndarray:
+        found = self._source.schema.columns
+        wanted = self._columns
+        if not (found and found.hashed):
+            return self._ids[old]
+        numbers = old.astype(np.int64) >> HASH_BITS
+        ids = np.full(len(old), -1)
+        ids[numbers == 0] = self._ids[old[numbers == 0]]
+        for name in filter(self._used.__contains__, found.hashed):
+            own = numbers == found.first_hashed(name) >> HASH_BITS
+            hashes = old[own].astype(np.int64) % FIRST_HASHED
+            if name in wanted.texts:
+                ids[own] = wanted.first_hashed(name) | hashes
+                continue
+            new = wanted.hashed_categories[name].of_hashes(hashes)
+            ids[own] = new if name in wanted.hashed else np.where(new < FIRST_HASHED, new, -1)
+        return ids
 
     def _filled(self, block: Block) -> Block:
         ids, constants, dates = map(np.array, zip(*self._fillers, strict=True))
@@ -271,7 +342,7 @@ class Renumbered:
             values[rows[block.indices[gaps] == dates[at]], at] = np.nan
         rows = np.repeat(np.arange(block.rows), len(ids))
         filled = block.with_entries(rows, np.tile(ids, block.rows), values.ravel())
-        return filled._replace(indices=filled.indices.astype(np.int32))
+        return filled._replace(indices=filled.indices.astype(block.indices.dtype))
 
 
 def _rows_of(block: Block) -> np.ndarray:

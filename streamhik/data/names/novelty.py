@@ -1,15 +1,20 @@
 """Tells when a column has far more new categories than training led one to expect."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from math import sqrt
+from typing import Any
+
+import numpy as np
 
 from streamhik.data.names.columns import Columns
+from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.runtime.errors import warn
 
 _LEAST_EXCESS = 0.1  # of the rows
 _DEVIATIONS = 4
 _MOST_WARNINGS = 5
+_JUDGED_CELLS = 128  # of each batch of a column that is hashed
 
 
 def expected_novelty(counts: Counter[str]) -> float:
@@ -19,7 +24,9 @@ def expected_novelty(counts: Counter[str]) -> float:
 
 
 class NewValues:
-    def __init__(self, columns: Columns, source: str) -> None:
+    def __init__(self, columns: Columns, source: str, knows: Callable[[Any], Any] | None) -> None:
+        """`knows` tells which hashed ids the model has."""
+        self._knows = knows
         self._columns = columns
         self._source = source
         self._cells: Counter[str] = Counter()
@@ -34,6 +41,20 @@ class NewValues:
                 if number < 0:
                     self._new[column] += count
                     self._examples.setdefault(column, text)
+
+    def add_hashed(self, column: str, cells: Any, missing: Sequence[str] = ("",)) -> None:
+        """From Arrow's strings."""
+        from streamhik.data.words.unlisted import taken
+
+        if not self._knows:
+            return
+        some = taken(cells, np.arange(0, len(cells), len(cells) // _JUDGED_CELLS + 1))
+        ids = self._columns.hashed_categories[column].find(some, missing)
+        new = (ids >= FIRST_HASHED) & ~self._knows(ids)
+        self._cells[column] += int((ids >= 0).sum())
+        if new.any():
+            self._new[column] += int(new.sum())
+            self._examples.setdefault(column, some[int(new.argmax())].as_py())
 
     def report(self) -> None:
         """Warn, and start anew."""

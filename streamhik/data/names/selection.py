@@ -1,7 +1,7 @@
 """What a user says about how to read the data."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ Column = str | int
 ColumnList = Column | Iterable[Column] | None
 
 DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
-TABLE_FLAGS = ("label", "ignore", "categorical", "numeric", "date_format")  # for any table
+TABLE_FLAGS = ("label", "ignore", "categorical", "numeric", "text", "date_format")  # for any table
 
 _MEANT_FOR = {
     "label": "a table or AnnData",
@@ -20,6 +20,7 @@ _MEANT_FOR = {
     "ignore": "a table",
     "categorical": "a table",
     "numeric": "a table",
+    "text": "a table",
     "date_format": "a table",
     "row_names": "AnnData",
     "multilabel": "LIBSVM text",
@@ -39,6 +40,7 @@ class Selection:
     ignore: ColumnList = None
     categorical: ColumnList = None
     numeric: ColumnList = None
+    text: ColumnList = None
     date_format: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -48,11 +50,13 @@ class Selection:
     row_names: bool = False
     like: Columns | None = None  # a model's, to which the rows are matched
     growing: bool = False  # whether features that the model lacks are added to its own
+    knows: Callable[[Any], Any] | None = None  # which of some hashed ids that model has
+    last_cells: dict[str, Any] | None = None  # gets the hashed columns of each block that is read
+    training: bool = False  # then only the first rows' categories are listed, to save a read
     predicting: bool = False  # then infinity takes the outermost level
     partial: bool = False  # whether other rows follow, so that these cannot show a column useless
     live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
-    memory: int | str | None = None  # the budget, against which categories count
 
     @property
     def keeps_columns(self) -> bool:

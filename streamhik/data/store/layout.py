@@ -16,7 +16,7 @@ from streamhik.files.archive import newer_format
 from streamhik.files.folders import ROOT, Folder, FolderKind
 from streamhik.runtime.errors import StreamhikError
 
-VERSION = 3
+VERSION = 4
 DATA, IDS, INDPTR, ROW_NAMES = "X/data", "X/indices", "X/indptr", "obs/_index"
 LABEL, LABELS, LABEL_INDPTR = "obs/label", "uns/labels", "uns/label_indptr"
 FEATURE_NAMES = "var/_index"
@@ -67,8 +67,15 @@ class Manifest:
         return _checksum(self.stored())
 
     @property
+    def is_hashed(self) -> bool:
+        """Then it is too wide to have a name for each feature."""
+        return "hashed" in (self.features or {})
+
+    @property
     def version(self) -> int:
         """The oldest that can hold it, which earlier releases then open."""
+        if self.is_hashed:
+            return 4
         if self.gaps or self.arrays[DATA].dtype.endswith("f8"):
             return 3
         return 2 if self.features or self.unlabelled else 1
@@ -126,7 +133,7 @@ def documents(manifest: Manifest) -> dict[str, dict[str, Any]]:
     if manifest.names:
         nodes[manifest.label_node] = _group("categorical", "0.2.0", ordered=False)
         nodes[f"{manifest.label_node}/categories"] = _strings(manifest.names)
-    if manifest.features:
+    if manifest.features and not manifest.is_hashed:
         nodes["var"] = _group("dataframe", "0.2.0", _index="_index", **{"column-order": []})
         nodes[FEATURE_NAMES] = _strings(manifest.columns)
     mark = {
@@ -145,7 +152,7 @@ def feature_names_chunk(columns: Columns) -> tuple[str, bytes]:
 
 
 def write_documents(folder: Folder, manifest: Manifest) -> None:
-    if manifest.features:
+    if manifest.features and not manifest.is_hashed:
         folder.write(*feature_names_chunk(Columns.restore(manifest.features)))
     for key, document in documents(manifest).items():
         folder.write(key, _json(document))

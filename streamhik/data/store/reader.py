@@ -85,7 +85,7 @@ class NativeStore(Store):
         self._columns = Columns.restore(manifest.features) if manifest.features else None
         if self._columns and self._columns.origin == "frame":  # whose strict order ends with it
             self._columns = replace(self._columns, origin="table")
-        if self._columns and self._columns.width != manifest.columns:
+        if self._columns and self._columns.id_limit != manifest.columns:
             raise self._damaged("it has not one name for each feature")
 
     def __reduce__(self) -> tuple[Callable[[Folder, int], Store], tuple[Folder, int]]:
@@ -125,7 +125,7 @@ class NativeStore(Store):
         info = self._manifest.arrays[layout.ROW_NAMES]
         for index, checksum in enumerate(info.checksums):
             unseal(self._folder, f"{layout.ROW_NAMES}/c/{index}", checksum)
-        if self._columns:
+        if self._columns and not self._columns.hashed:
             key, names = layout.feature_names_chunk(self._columns)
             unseal(self._folder, key, checksum_of(names))
         for key, expected in layout.documents(self._manifest).items():

@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 from unicodedata import normalize
 
 import numpy as np
@@ -36,11 +38,63 @@ DATE = re.compile(
 )
 
 
-class Words(NamedTuple):
+class Coded(NamedTuple):
     codes: np.ndarray  # into `texts`; -1 where the cell is empty
     texts: list[str]
+
+
+@dataclass(frozen=True)
+class Words:
+    """Arrow's cells become Python's strings only if `texts` is asked for."""
+
+    cells: Coded | Any  # or Arrow's strings, without nulls
     missing: tuple[str, ...] = MISSING
     decimal: str = "."
+
+    def __len__(self) -> int:
+        return len(self.cells.codes if isinstance(self.cells, Coded) else self.cells)
+
+    def __getitem__(self, rows: slice) -> "Words":
+        if not isinstance(self.cells, Coded):
+            return replace(self, cells=self.cells[rows])
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        texts = [self.texts[code] if code >= 0 else "" for code in used.tolist()]
+        return replace(self, cells=Coded(codes, texts))
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self._coded.codes
+
+    @property
+    def texts(self) -> list[str]:
+        return self._coded.texts
+
+    @cached_property
+    def array(self) -> Any:
+        """As Arrow's strings."""
+        if not isinstance(self.cells, Coded):
+            return self.cells
+        from streamhik.data.words.unlisted import strings, taken
+
+        return taken(strings([*self.texts, ""]), self.codes % (len(self.texts) + 1))
+
+    def sizes(self) -> np.ndarray:
+        """Of each cell, in bytes or in characters."""
+        if isinstance(self.cells, Coded):
+            return np.array([*map(len, self.texts), 0])[self.codes]
+        kind = np.int64 if str(self.cells.type) == "large_string" else np.int32
+        return np.diff(arrow_numbers(self.cells, kind, len(self) + 1))
+
+    @cached_property
+    def _coded(self) -> Coded:
+        if isinstance(self.cells, Coded):
+            return self.cells
+        import pyarrow.compute
+
+        pool = pyarrow.system_memory_pool()  # Arrow's own would reserve a gigabyte
+        coded = pyarrow.compute.dictionary_encode(self.cells, memory_pool=pool)
+        codes = arrow_numbers(coded.indices, np.int32, len(self))
+        return Coded(codes, coded.dictionary.to_pylist())
 
     def cleaned(self) -> list[str | None]:
         """The texts as values, where None is a missing one, and one more None for the code -1."""
@@ -63,6 +117,11 @@ class Words(NamedTuple):
 
 
 Cells = np.ndarray | Words  # numbers are float64, with NaN for an empty cell
+
+
+def arrow_numbers(array: Any, dtype: type, count: int) -> np.ndarray:
+    """Its values or, of strings, its offsets. `to_numpy` would import pandas."""
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
 
 
 class Table(Protocol):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Words
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Words, arrow_numbers
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
 READER_BYTES, COLUMN_BYTES = 90 << 20, 128 << 10
@@ -72,20 +72,12 @@ def selected(column: str, kind: str, as_words: bool) -> str:
 
 
 def batches_of(connection: Any, query: str, rows: int) -> Iterator[list[Cells]]:
-    import pyarrow.compute
+    import pyarrow
 
-    pool = pyarrow.system_memory_pool()  # Arrow's own would reserve a gigabyte
     for batch in connection.sql(query).to_arrow_reader(rows):
-        cells: list[Cells] = []
-        for column in batch.columns:
-            if pyarrow.types.is_floating(column.type):
-                cells.append(_array(column, np.float64))
-            else:
-                coded = pyarrow.compute.dictionary_encode(column, memory_pool=pool)
-                cells.append(Words(_array(coded.indices, np.int32), coded.dictionary.to_pylist()))
-        yield cells
-
-
-def _array(column: Any, dtype: type) -> np.ndarray:
-    """`to_numpy` would import pandas."""
-    return np.frombuffer(column.buffers()[1], dtype, column.offset + len(column))[column.offset :]
+        yield [
+            arrow_numbers(column, np.float64, len(column))
+            if pyarrow.types.is_floating(column.type)
+            else Words(column)
+            for column in batch.columns
+        ]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from dataclasses import replace
 from itertools import chain, groupby, islice
 from typing import Any
 
@@ -100,7 +101,7 @@ class DelimitedTable:
                 query = f"SELECT {', '.join(fields)} FROM {source}"
                 for batch in database.batches_of(connection, query, rows):
                     yield [
-                        cells._replace(missing=self._missing, decimal=self._decimal)
+                        replace(cells, missing=self._missing, decimal=self._decimal)
                         if isinstance(cells, Words)
                         else cells
                         for cells in batch

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
+from streamhik.data.names.columns import Columns
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Coded, Table, Words
 from streamhik.data.tables.kinds import LEAST_COUNTED
 
 
@@ -34,6 +35,38 @@ class FrameTable:
         return f"row {row}"
 
 
+class TextTable(FrameTable):
+    """Strings, as the one column of a table. It has the name that a model's column has."""
+
+    def __init__(self, texts: Any, like: Columns | None) -> None:
+        self._texts = [text if isinstance(text, str) else "" for text in texts]
+        self.paths = []
+        self.size = len(self._texts)
+        name = getattr(texts, "name", None)
+        self.headers = [like.texts[0] if like and like.texts else str(name or "text")]
+        self.textual = [True]
+        self.dated = [False]
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+        for start in range(0, len(self), rows):
+            texts = self._texts[start : start + rows]
+            yield [Words(Coded(np.arange(len(texts)), texts))]
+
+
+def are_texts(X: Any) -> bool:
+    """Whether it is a list, array or Series of strings, of which some may be missing."""
+    if not (isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1):
+        return False
+    if getattr(getattr(X, "dtype", None), "kind", "O") not in "OUT":
+        return False
+    kinds = {type(each) for each in X}
+    others = {kind.__name__ for kind in kinds if not issubclass(kind, str)}
+    return len(others) < len(kinds) and others <= {"NoneType", "float", "NAType"}
+
+
 def is_plain(frame: Any) -> bool:
     """Whether it holds only numbers, and so is a matrix."""
     kinds = {dtype.kind for dtype in frame.dtypes}
@@ -52,7 +85,7 @@ def _may_count_rows(frame: Any) -> bool:
 
 def _words(column: Any) -> Words:
     codes, distinct = column.factorize()
-    return Words(codes, list(map(str, distinct)))
+    return Words(Coded(codes, list(map(str, distinct))))
 
 
 def _numbers(column: Any) -> np.ndarray:

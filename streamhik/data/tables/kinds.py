@@ -28,7 +28,14 @@ LEAST_COUNTED = 20  # rows, for 1, 2, 3 and so on to be no accident
 
 _SAMPLE_ROWS = 1 << 14
 _SAMPLE_CELLS = 1 << 18
+_SAMPLE_BYTES = 4 << 20
+_STEP_ROWS = 256  # since a cell may be a whole document
 _LEAST_ROWS = 16
+_LEAST_TEXTS = 30
+_SHORT_TEXT = 300  # characters
+_JUDGED_TEXTS = 500
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese, of which two characters are about a word
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{2}")
 _FEW_NUMBERS = 20
 _SEVERAL_WORDS = 3
 _WITH_UNIT = re.compile(r"[-+]?[\d.,]*\d ?([^\d\s.,][^\d\s]{0,9})")
@@ -90,11 +97,13 @@ def samples_of(tables: Sequence[Table], as_words: Mapping[str, bool]) -> dict[st
     samples = {name: Sample() for name in as_words}
     size = min(max(_SAMPLE_CELLS // max(len(samples), 1), _LEAST_ROWS), _SAMPLE_ROWS)
     rows = 0
-    for _, batch in batches_by_name(tables, as_words, size):
+    read = 0
+    for _, batch in batches_by_name(tables, as_words, min(size, _STEP_ROWS)):
         for sample, cells in zip(samples.values(), batch, strict=True):
             sample.add(cells)
         rows += rows_in(batch)
-        if rows >= size:
+        read += bytes_in(batch)
+        if rows >= size or read >= _SAMPLE_BYTES:
             break
     else:
         return samples
@@ -106,6 +115,34 @@ def samples_of(tables: Sequence[Table], as_words: Mapping[str, bool]) -> dict[st
         if all(samples[name].filled for name in empty):
             break
     return samples
+
+
+def bytes_in(batch: list[Cells]) -> int:
+    return sum(int(cells.sizes().sum()) for cells in batch if isinstance(cells, Words))
+
+
+def is_text(counts: Counter[str]) -> bool:
+    """Whether the cells are of several words, and repeat too seldom to be categories."""
+    if len(counts) < max(_LEAST_TEXTS, counts.total() / 3):
+        return False
+    texts = _judged(counts)
+    words = [len(text.split()) + len(_UNSPACED.findall(text)) for text in texts]
+    return 2 * sum(count >= _SEVERAL_WORDS for count in words) > len(texts)
+
+
+def mean_length(counts: Counter[str]) -> int:
+    return sum(len(text) * rows for text, rows in counts.items()) // max(counts.total(), 1)
+
+
+def needs_grams(counts: Counter[str]) -> bool:
+    """Short texts have too few words to go by, and some scripts do not mark them."""
+    joined = "".join(_judged(counts))
+    return mean_length(counts) <= _SHORT_TEXT or 10 * len(_UNSPACED.findall(joined)) > len(joined)
+
+
+def _judged(counts: Counter[str]) -> list[str]:
+    spread = islice(counts, 0, None, len(counts) // _JUDGED_TEXTS + 1)
+    return [text[:_SHORT_TEXT] for text in spread]
 
 
 def kind_of(counts: Counter[str], decimal: str, date_format: str | None) -> Kind:

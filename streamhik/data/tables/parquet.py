@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from typing import Any
 
-import numpy as np
-
 from streamhik.data.tables import database
 from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
 from streamhik.data.tables.database import call, connected
@@ -105,11 +103,10 @@ class ParquetTable(_TypedTable):
         self._copy.file.require_unchanged()
 
     def _require_short(self, cells: Words, column: str, start: int) -> None:
-        if max(map(len, cells.texts), default=0) > MAX_ROW_BYTES:
-            long = np.array([len(text) > MAX_ROW_BYTES for text in cells.texts])[cells.codes]
+        if (long := cells.sizes() > MAX_ROW_BYTES).any():
             raise StreamhikError(
                 f"{self.name}, {self.place(start + int(long.argmax()))}: the cell in {column!r}"
-                f" passes the limit of {MAX_ROW_BYTES:,} characters"
+                f" passes the limit of {MAX_ROW_BYTES:,} bytes"
             )
 
     def split(self, rows: int) -> list[Table]:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from streamhik.data.names.selection import Selection, as_list
-from streamhik.data.tables.cells import Cells, Table, Words
+from streamhik.data.tables.cells import Cells, Coded, Table, Words
 from streamhik.files.inputs import PARTITION
 
 _EMPTY = "__HIVE_DEFAULT_PARTITION__"
@@ -67,7 +67,9 @@ class _Partitioned:
         own = {at: words for at, words in as_words.items() if at not in constants}
         for count, batch in self._counted(own, rows):
             cells = dict(zip(own, batch, strict=False))
-            cells |= {at: Words(np.zeros(count, np.int32), [constants[at]]) for at in constants}
+            cells |= {
+                at: Words(Coded(np.zeros(count, np.int32), [constants[at]])) for at in constants
+            }
             yield [cells[at] for at in as_words]
 
     def split(self, rows: int) -> list[Table]:
@@ -80,4 +82,4 @@ class _Partitioned:
 
 
 def rows_in(batch: list[Cells]) -> int:
-    return len(batch[0].codes if isinstance(batch[0], Words) else batch[0])
+    return len(batch[0])

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +44,8 @@ class Reading(NamedTuple):
     label: str | None  # the column of labels, without which they are `y`
     label_is_words: bool
     y: LabelArrays
+    naming: bool  # whether the names of frequent hashed values are gathered
+    last_cells: dict[str, Any] | None
 
 
 def table_source(
@@ -65,9 +69,12 @@ def table_source(
     if ignored.issuperset(columns.names):
         raise StreamhikError("--ignore names all of the model's columns")
     formats = date_formats(tables, columns, None if words else label, selection)
-    reading = Reading(columns, ignored, formats, selection.keeps_columns, label, words, y)
+    keeps = selection.keeps_columns
+    reading = Reading(
+        columns, ignored, formats, keeps, label, words, y, not keeps, selection.last_cells
+    )
     name = name_of([table.name for table in tables])
-    new = NewValues(columns, name) if selection.keeps_columns and columns.novelty else None
+    new = NewValues(columns, name, selection.knows) if keeps and columns.novelty else None
     source = Chain([TableSource(each, reading, new, each is tables[-1]) for each in tables], name)
     if label is not None and words and (classes := label_spellings(tables, label, selection)):
         return respelled(source, np.array(classes))
@@ -91,14 +98,6 @@ def _require_same_numbers(table: Table, columns: Columns) -> None:
     )
 
 
-def _sliced(cells: Cells, rows: slice) -> Cells:
-    if not isinstance(cells, Words):
-        return cells[rows]
-    used, codes = np.unique(cells.codes[rows], return_inverse=True)
-    texts = [cells.texts[code] if code >= 0 else "" for code in used.tolist()]
-    return cells._replace(codes=codes, texts=texts)
-
-
 class TableSource:
     seekable = False
 
@@ -120,12 +119,15 @@ class TableSource:
         for name in dated.intersection(self._names):
             if columns.kinds[name] == "number" and not columns.untyped:
                 raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
-        as_words = {*columns.values, *reading.formats.keys() - dated}
+        as_words = {*columns.values, *columns.texts, *reading.formats.keys() - dated}
         self._wanted = {place[name]: name in as_words for name in self._names}
         if label is not None:
             self._wanted[place[label]] = reading.label_is_words or label in as_words
         self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
         self._entries = len(self._wanted) + sum(len(d.parts) for d in columns.dates.values())
+        self._row_cost = self._entries + sum(
+            int(self._cost(name, length)) for name, length in columns.lengths.items()
+        )
         y = reading.y
         words = reading.label_is_words or (y[0] is not None and y[0].dtype.kind == "U")
         self.schema = Schema(
@@ -137,7 +139,7 @@ class TableSource:
         )
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
-        for batch in self._table.batches(self._wanted, nnz // 2 // self._entries + 1):
+        for batch in self._table.batches(self._wanted, nnz // 2 // self._row_cost + 1):
             for piece in self._pieces(self._with_ids(batch), nnz):
                 rows = rows_in(piece)
                 yield Reader(partial(self._block, piece, start, rows), rows)
@@ -146,13 +148,21 @@ class TableSource:
             self._new.report()
 
     def _with_ids(self, batch: list[Cells]) -> list[Cells]:
-        """In place of the categories' words, where -1 is an empty cell or a new value."""
+        """In place of the categories' words, where -1 is an empty cell or a new value.
+
+        Those that are hashed are left for the threads.
+        """
         for at, name in enumerate(self._names):
             if index := self._columns.categories.get(name):
                 cells = batch[at]
                 assert isinstance(cells, Words)
                 if "missing" in self._columns.dialect:  # so NA may be a value, in a frame too
-                    cells = cells._replace(missing=("",))
+                    cells = replace(cells, missing=("",))
+                if name in self._columns.hashed:
+                    batch[at] = cells
+                    if self._new:
+                        self._new.add_hashed(name, cells.array, cells.missing)
+                    continue
                 texts = cells.cleaned()
                 ids = [index.find(text) if text else -1 for text in texts]
                 if self._new:
@@ -161,29 +171,40 @@ class TableSource:
         return batch
 
     def _pieces(self, batch: list[Cells], nnz: int) -> Iterator[list[Cells]]:
-        """A block's labels all take the room of its longest."""
+        """A block's labels all take the room of its longest, and its texts differ in size."""
         labels = batch[-1]
-        texts = labels.texts if self._label is not None and isinstance(labels, Words) else []
-        step = nnz // label_cost(max(map(len, texts), default=0)) + 1
-        if step >= rows_in(batch):
+        worded = self._label is not None and isinstance(labels, Words)
+        longest = int(labels.sizes().max(initial=0)) if worded else 0  # type: ignore[union-attr]
+        costs = np.full(rows_in(batch), float(label_cost(longest)))
+        for name, cells in self._texts(batch):
+            costs += self._cost(name, cells.sizes())
+        starts = np.flatnonzero(np.diff((costs.cumsum() - costs) // nnz)) + 1
+        if not len(starts):
             yield batch
             return
-        for start in range(0, rows_in(batch), step):
-            yield [_sliced(cells, slice(start, start + step)) for cells in batch]
+        for start, stop in pairwise([0, *starts.tolist(), len(costs)]):
+            yield [cells[start:stop] for cells in batch]
 
     def split(self, nnz: int) -> list[Source]:
         if self._new and self._last:  # a worker's warning reaches nobody, so judge by a sample
             next(self.readers(_SAMPLE_CELLS), None)
             self._new.report()
         parts: list[Source] = []
-        for table in self._table.split(nnz // self._entries + 1):
+        for table in self._table.split(nnz // self._row_cost + 1):
             parts.append(part := copy(self))
             part._table, part.size = table, table.size
             part._new = None
         return parts
 
     def _block(self, batch: list[Cells], start: int, rows: int) -> Block:
-        ids = np.zeros((rows, self._entries), np.int32)
+        hashed = self._columns.hashed
+        if (last := self._reading.last_cells) is not None:
+            last |= {
+                name: cells
+                for name, cells in zip(self._names, batch, strict=False)
+                if name in hashed
+            }
+        ids = np.zeros((rows, self._entries), np.int64 if hashed else np.int32)
         values = np.zeros(ids.shape)
         with placed(self._table, start):
             for at, (feature, column) in enumerate(self._features(batch)):
@@ -199,14 +220,36 @@ class TableSource:
         values = exact_values(values)
         kept = values != 0
         indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
-        return Block(indptr, ids[kept], values[kept], *labels)
+        block = Block(indptr, ids[kept], values[kept], *labels)
+        for name, cells in self._texts(batch):
+            from streamhik.data.words import entries
+
+            words = entries.words(self._columns, name, cells.array, self._reading.naming)
+            block = block.beside(words)
+        return block
+
+    def _texts(self, batch: list[Cells]) -> Iterator[tuple[str, Words]]:
+        for name, cells in zip(self._names, batch, strict=False):
+            if name in self._columns.texts:
+                assert isinstance(cells, Words)
+                yield name, cells
+
+    def _cost(self, name: str, size: int | np.ndarray) -> np.ndarray:
+        """About how many entries a text of this size gives, at most."""
+        return np.multiply(size, 1.25 if name in self._columns.grams else 0.25)
 
     def _features(self, batch: list[Cells]) -> Iterator[tuple[int | np.ndarray, np.ndarray]]:
         """The ids and values that each column gives the rows."""
         columns = self._columns
         for name, cells in zip(self._names, batch, strict=False):
+            if name in columns.texts:
+                continue
             if name in columns.values:
-                assert isinstance(cells, np.ndarray)
+                if isinstance(cells, Words):
+                    from streamhik.data.words import entries
+
+                    naming = self._reading.naming
+                    cells = entries.categories(columns, name, cells.array, cells.missing, naming)
                 yield cells, cells >= 0
                 continue
             numbers = self._numbers(cells, name, _LARGEST, clip=self._reading.clips)

@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import combinations
 
 from streamhik.data.labels import is_padded
 from streamhik.data.names.categories import merged
-from streamhik.data.names.columns import NAME_BYTES, Columns, Dates, Kind, listed
+from streamhik.data.names.columns import Columns, Dates, Kind, listed
+from streamhik.data.names.frequent import LEAST_ROWS, MOST_NAMES, FrequentNames
 from streamhik.data.names.matching import excused, listed_in
 from streamhik.data.names.novelty import expected_novelty
 from streamhik.data.names.selection import ColumnList, NoSuchLabel, Selection, as_list, position
 from streamhik.data.names.spelling import TRUTHS, meaning
-from streamhik.data.tables.cells import BadCell, Cells, Table, Words, look_like_numbers, placed
+from streamhik.data.tables.cells import BadCell, Table, Words, look_like_numbers, placed
 from streamhik.data.tables.dates import DateTally, Formats
 from streamhik.data.tables.frame import FrameTable
 from streamhik.data.tables.kinds import (
@@ -19,38 +21,61 @@ from streamhik.data.tables.kinds import (
     RowNumbers,
     Sample,
     batches_by_name,
+    is_text,
     kind_of,
+    mean_length,
+    needs_grams,
     samples_of,
 )
 from streamhik.data.tables.parquet import ArrowTable
 from streamhik.data.tables.partitions import as_written, rows_in
 from streamhik.runtime import progress
-from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError, warn
-from streamhik.runtime.memory import format_memory
 
-MAX_VALUES = 5_000_000
-_ALWAYS_VALUES = 1 << 16  # so few fit beside Python, and training can tell what it needs
+_MOST_LISTED = 1 << 16  # values, of all columns
+_HEAD_CELLS = 1 << 18
+_HEAD_ROWS = 1 << 12  # at a time
 _BATCH_CELLS = 1 << 18
 _IN_MEMORY = FrameTable | ArrowTable
 _FEW_VALUES = 100
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
 
 
-class _ValueTally:
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
+class _Counted:
+    """The values of columns of categories: in the first rows, or in all while they are few."""
 
-    def add(self, cells: Cells) -> None:
-        assert isinstance(cells, Words)
-        self.counts.update(cells.counts())
+    def __init__(self, tables: Sequence[Table], names: list[str], selection: Selection) -> None:
+        self.counts = {name: Counter[str]() for name in names}
+        self.rows = 0  # of the first
+        self.unfinished: list[str] = []  # the columns that have only their first rows' values
+        self.is_whole = True
+        head = max(_HEAD_CELLS // max(len(names), 1), _FEW_VALUES)
+        reads_on = not selection.training or isinstance(tables[0], FrameTable)
+        later: dict[str, Counter[str]] = {name: Counter() for name in names}
+        step = min(head, _HEAD_ROWS)
+        for _, batch in batches_by_name(tables, dict.fromkeys(names, True), step):
+            in_head = self.rows < head
+            self.is_whole &= in_head
+            if not (in_head or (reads_on and later)):
+                self.unfinished = names
+                return
+            self.rows += rows_in(batch) * in_head
+            for name, cells in zip(names, batch, strict=True):
+                assert isinstance(cells, Words)
+                if name in later:
+                    (self.counts if in_head else later)[name].update(cells.counts())
+            while sum(map(len, later.values())) > _MOST_LISTED:
+                self.unfinished.append(largest := max(later, key=lambda name: len(later[name])))
+                del later[largest]
+        for name, counts in later.items():
+            self.counts[name].update(counts)
 
 
-_Tally = _ValueTally | DateTally | RowNumbers
+_Tally = DateTally | RowNumbers
 
 
 def survey(tables: Sequence[Table], selection: Selection) -> Columns:
-    """A sample suggests the kinds. One read of all but plain numbers then settles every id."""
+    """The first rows give the kinds and the categories. Dates and row numbers need all rows."""
     first = tables[0]
     label = label_of(first, selection)
     like = selection.like or Columns((), "table")  # a model's columns keep their kinds
@@ -58,12 +83,19 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     names = _features(tables, {label, *ignored})
     numeric = _resolved(first, selection.numeric, "numeric")
     categorical = _resolved(first, selection.categorical, "categorical")
-    if both := sorted({*numeric} & {*categorical}):
-        raise StreamhikError(f"{listed(both)} is named in both --numeric and --categorical")
+    text = _resolved(first, selection.text, "text")
+    flags = {"numeric": numeric, "categorical": categorical, "text": text}
+    for one, other in combinations(flags, 2):
+        if both := sorted({*flags[one]} & {*flags[other]}):
+            raise StreamhikError(f"{listed(both)} is named in both --{one} and --{other}")
+    if odd := [name for name in text if name not in names]:
+        raise StreamhikError(f"--text: {listed(odd)} is the label, or is ignored")
+    if odd := [name for name in text if like.kinds.get(name, "text") not in ("text", "empty")]:
+        raise StreamhikError(f"--text: the model does not have {listed(odd)} as text")
     if odd := [name for name in numeric if name in like.values]:
         raise StreamhikError(f"--numeric: the model has {listed(odd)} as categories")
     told = {name: kind for name, kind in like.kinds.items() if kind != "empty"}
-    told |= dict.fromkeys(categorical, "categories")
+    told |= dict.fromkeys(categorical, "categories") | dict.fromkeys(text, "text")
     samples = _samples(tables, [name for name in names if name not in told], selection)
     dated = _marked(tables, "dated")
     kinds = {
@@ -74,14 +106,15 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     if not selection.partial:
         free = (name for name in samples if kinds[name] == "number" and name not in numeric)
         tallies |= {name: RowNumbers(name) for name in free if _counts_rows(samples[name])}
-    rows = _read(tables, tallies, selection)
+    rows = _read(tables, tallies)
+    counted = _Counted(tables, [name for name in names if kinds[name] == "categories"], selection)
 
-    # Among all its values, a column's words may turn out to be strays.
-    counts = {name: each.counts for name, each in tallies.items() if isinstance(each, _ValueTally)}
+    # Among more of its values, a column's words may turn out to be strays.
+    counts = counted.counts
     for name in [name for name in counts if name in samples]:
         kinds[name] = kind_of(counts[name], samples[name].decimal, selection.date_format)
     revised = {name: kinds[name] for name in counts if kinds[name] != "categories"}
-    _read(tables, late := _tallies(revised, like, selection), selection)
+    _read(tables, late := _tallies(revised, like, selection))
     tallies |= late
 
     counters = [
@@ -90,11 +123,22 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     if rows >= LEAST_COUNTED and sum(kind != "empty" for kind in kinds.values()) > len(counters):
         kinds |= dict.fromkeys(counters, "row number")
     values = {name: merged(each) for name, each in counts.items() if name not in revised}
-    if unique := [name for name in values if len(values[name]) > max(rows / 2, _FEW_VALUES)]:
+    unique = [name for name in values if len(values[name]) > max(counted.rows / 2, _FEW_VALUES)]
+    if unique and counted.is_whole:
         warn(
             f"{first.name}: most rows have a word of their own in {listed(unique)}, and each"
             " becomes a feature; --ignore leaves a column out"
         )
+    novelty = {name: expected_novelty(each) for name, each in values.items()}
+    unlisted = {*counted.unfinished, *like.hashed, *(unique if selection.training else ())}
+    for name in unlisted.intersection(values):
+        if len(values[name]) > _FEW_VALUES:
+            commonest = values[name].most_common(_MOST_LISTED // len(values))
+            values[name] = Counter({value: n for value, n in commonest if n >= LEAST_ROWS})
+    texts = [name for name in names if kinds[name] == "text"]
+    samples |= samples_of(tables, {name: True for name in texts if name not in samples})
+    grams = [name for name in texts if name not in like.texts and needs_grams(samples[name].texts)]
+    hashed = [name for name in names if name in texts or (name in unlisted and name in values)]
     return Columns(
         tuple(names),
         "frame" if isinstance(first, _IN_MEMORY) and label is None and not ignored else "table",
@@ -106,7 +150,11 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
         dates=_dates(tallies, first.name, selection),
         unused={name: kind for name, kind in kinds.items() if kind in ("empty", "row number")},
         numeric=tuple(name for name in names if name in numeric or name in like.numeric),
-        novelty={name: expected_novelty(each) for name, each in values.items()},
+        texts=tuple(texts),
+        grams=tuple(name for name in texts if name in grams or name in like.grams),
+        lengths={name: mean_length(samples[name].texts) for name in texts},
+        hashed={name: FrequentNames(MOST_NAMES // len(hashed) + 1) for name in hashed},
+        novelty=novelty,
         untyped=like.untyped,
         date_formats=like.date_formats,
     )
@@ -132,7 +180,7 @@ def date_formats(
             known = formats.setdefault(name, columns.date_formats)
             if given or (not known and any(map(_YEAR_LAST.match, sample.texts))):
                 tallies[name] = DateTally(name, given, known)
-    _read(tables, tallies, selection)
+    _read(tables, tallies)
     formats |= {n: each.formats for n, each in _dates(tallies, tables[0].name, selection).items()}
     if given and (given,) not in formats.values():
         raise StreamhikError(f"--date-format {given!r} fits no column of {tables[0].name}")
@@ -206,7 +254,9 @@ def _suggested(sample: Sample, dated: bool, numeric: bool, selection: Selection)
     if not (sample.filled or numeric or selection.partial):
         return "empty"
     kind = "date" if dated else kind_of(sample.texts, sample.decimal, selection.date_format)
-    return "number" if numeric and kind == "categories" else kind
+    if kind != "categories":
+        return kind
+    return "number" if numeric else "text" if is_text(sample.texts) else kind
 
 
 def _counts_rows(sample: Sample) -> bool:
@@ -223,9 +273,7 @@ def _counts_rows(sample: Sample) -> bool:
 def _tallies(kinds: Mapping[str, Kind], like: Columns, selection: Selection) -> dict[str, _Tally]:
     tallies: dict[str, _Tally] = {}
     for name, kind in kinds.items():
-        if kind == "categories":
-            tallies[name] = _ValueTally()
-        elif kind == "date":
+        if kind == "date":
             known = like.dates[name].formats if name in like.dates else ()
             tallies[name] = DateTally(name, selection.date_format, known)
     return tallies
@@ -254,24 +302,15 @@ def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
     return names
 
 
-def _read(tables: Sequence[Table], tallies: Mapping[str, _Tally], selection: Selection) -> int:
+def _read(tables: Sequence[Table], tallies: Mapping[str, _Tally]) -> int:
     """Show each tally its whole column, and count the rows."""
     if not tallies:
         return 0
-    budget = Budget(selection.memory)
-    room = budget.spare - max(table.reader_bytes for table in tables)
-    most = min(max(room // NAME_BYTES, _ALWAYS_VALUES), MAX_VALUES)
-    limit = (
-        "the limit"
-        if most == MAX_VALUES
-        else f"all that {format_memory(budget.total)} of memory has room for"
-    )
-    seen = {name: each.counts for name, each in tallies.items() if isinstance(each, _ValueTally)}
     rows = 0
     for table in tables:
         dated = _marked([table], "dated")
         as_words = {
-            name: name in seen or (isinstance(tally, DateTally) and name not in dated)
+            name: isinstance(tally, DateTally) and name not in dated
             for name, tally in tallies.items()
         }
         batches = batches_by_name([table], as_words, _BATCH_CELLS // len(tallies) + 1)
@@ -280,11 +319,6 @@ def _read(tables: Sequence[Table], tallies: Mapping[str, _Tally], selection: Sel
                 with placed(table, start):
                     for tally, cells in zip(tallies.values(), batch, strict=True):
                         tally.add(cells)
-                if sum(map(len, seen.values())) > most:
-                    raise StreamhikError(
-                        f"{table.name} has more than {most:,} distinct words, {limit};"
-                        f" most are in {max(seen, key=lambda n: len(seen[n]))!r}, so --ignore that"
-                    )
                 rows += (count := rows_in(batch))
                 bar.advance(count, count)
     return rows

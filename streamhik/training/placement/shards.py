@@ -14,6 +14,7 @@ import numpy as np
 
 from streamhik.data.blocks import TASK_NNZ, Source, map_blocks, slices
 from streamhik.data.chain import Chain
+from streamhik.data.names.frequent import Named
 from streamhik.features.usage import Usage
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
@@ -102,6 +103,10 @@ class Shards:
         paged = len(self._workers) == 1
         with self._workers.stage("encode"):
             parts = self._workers.each(Shard.encode, lambda _: (encoding, paged), keep="encode")
+        if (columns := self.source.schema.columns) and columns.hashed:
+            for found in self._workers.each(_names_found, lambda _: ()):
+                for name, named in found.items():
+                    columns.hashed[name].update(named)
         census = replace(reduce(add, parts), name=self.source.name)
         self._outlines = [part.outline() for part in parts]
         self._whole = census.outline()
@@ -263,6 +268,13 @@ class Shards:
                 if self.options.regression
                 else f"{folds} folds need a class with as many rows; the largest has {largest}"
             )
+
+
+def _names_found(shard: Shard) -> dict[str, list[Named]]:
+    """Of the frequent hashed values, in the rows that it has read."""
+    columns = shard.source.schema.columns
+    assert columns
+    return {name: names.commonest() for name, names in columns.hashed.items()}
 
 
 def _on_annotations(shard: Shard, method: Callable[..., R], *arguments: object) -> R:
