@@ -161,11 +161,13 @@ def test_a_small_wide_file_asks_for_little_memory(tmp_path):
     assert as_source(tmp_path / "a.parquet").schema.reader_bytes < 200e6
 
 
-def test_categories_are_refused_as_soon_as_they_pass_the_budget(tmp_path):
-    ids = [f"u{n}" for n in range(100_000)]
+def test_a_column_of_distinct_values_is_not_listed(tmp_path):
+    ids = [f"u{n}" for n in range(1000)]
     pq.write_table(pa.table({"id": ids, "label": np.arange(len(ids)) % 2}), tmp_path / "a")
-    with pytest.raises(StreamhikError, match=r"distinct words, all that 380.*most are in 'id'"):
-        invoke("train", tmp_path / "a", tmp_path / "model", "--memory", "380MB")
+    with pytest.warns(UserWarning, match="most rows have a word of their own in 'id'"):
+        columns = as_source(tmp_path / "a", training=True).schema.columns
+    assert columns.values == {"id": ()}
+    assert [*columns.hashed] == ["id"]
 
 
 def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):

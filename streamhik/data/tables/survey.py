@@ -95,7 +95,8 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     if odd := [name for name in numeric if name in like.values]:
         raise StreamhikError(f"--numeric: the model has {listed(odd)} as categories")
     told = {name: kind for name, kind in like.kinds.items() if kind != "empty"}
-    told |= dict.fromkeys(categorical, "categories") | dict.fromkeys(text, "text")
+    told |= dict.fromkeys(categorical, "categories")
+    told |= dict.fromkeys(text, "text")
     samples = _samples(tables, [name for name in names if name not in told], selection)
     dated = _marked(tables, "dated")
     kinds = {
