@@ -126,3 +126,10 @@ def test_hashes_are_those_that_saved_models_hold():
     cat, *others = hash_words(pa.array(["Cat 猫"]), True).hashes.tolist()
     assert cat == 36584568392795
     assert others == [93542761726481, 132123338582520, 35337762720723, 136831462071221]
+
+
+def test_a_slice_has_the_words_of_its_cells():
+    cells = [f"Word{n} " * 300 for n in range(400)]
+    for kind in (pa.string(), pa.large_string()):
+        sliced = hash_words(pa.array(cells, kind)[350:360], False)
+        assert sliced.hashes.tolist() == hash_words(pa.array(cells[350:360]), False).hashes.tolist()

@@ -27,8 +27,9 @@ from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError, warn
 
 _FIXED = {"quote": '"', "escape": '"', "comment": "", "header": False, "skip": 0}
+_FIXED["parallel"] = False  # or it guesses where rows start, and errs in cells of many lines
 _NAN = "'NaN'::DOUBLE"
-_USUAL_ROOM = 2 << 20
+_USUAL_ROOM, _QUERY_BYTES = 2 << 20, 10 << 20
 _SAMPLE_CELLS, _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1 << 17, 20_000, 4 << 20
 _NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
 _THOUSANDS = re.compile(r" *[-+]?[1-9]\d{0,2}[.,]\d{3} *")
@@ -90,24 +91,26 @@ class DelimitedTable:
         options: dict[str, Any],
         rows: int,
     ) -> Iterator[list[Cells]]:
-        first = next(pieces)
         sizes = {"max_line_size": min(room, MAX_ROW_BYTES), "buffer_size": 2 * room}
+        # DuckDB holds 2,048 rows at a time, however long they are, so a query gets only so much.
+        most = _QUERY_BYTES + database.COLUMN_BYTES // 2 * len(self._types)
+        line = self._start
         try:
-            with (
-                piped(piece.text for piece in chain([first], pieces)) as path,
-                connected(self.name, len(self._types), 8 * (room - _USUAL_ROOM)) as connection,
-            ):
-                source = call("read_csv", path, **options, **_FIXED, **sizes)
-                query = f"SELECT {', '.join(fields)} FROM {source}"
-                for batch in database.batches_of(connection, query, rows):
-                    yield [
-                        replace(cells, missing=self._missing, decimal=self._decimal)
-                        if isinstance(cells, Words)
-                        else cells
-                        for cells in batch
-                    ]
+            with connected(self.name, len(self._types), 8 * (room - _USUAL_ROOM)) as connection:
+                for first in pieces:
+                    line = first.line
+                    with piped(_up_to(most, chain([first], pieces))) as path:
+                        source = call("read_csv", path, **options, **_FIXED, **sizes)
+                        query = f"SELECT {', '.join(fields)} FROM {source}"
+                        for batch in database.batches_of(connection, query, rows):
+                            yield [
+                                replace(cells, missing=self._missing, decimal=self._decimal)
+                                if isinstance(cells, Words)
+                                else cells
+                                for cells in batch
+                            ]
         except database.Unreadable as error:
-            raise self._explained(error, first.line) from None
+            raise self._explained(error, line) from None
 
     def split(self, rows: int) -> list[Table]:
         parts: list[Table] = []
@@ -205,6 +208,13 @@ def _room(piece: Piece) -> int:
     while room < min(len(piece.text), MAX_ROW_BYTES):
         room *= 4
     return room
+
+
+def _up_to(size: int, pieces: Iterator[Piece]) -> Iterator[bytes]:
+    for piece in pieces:
+        yield piece.text
+        if (size := size - len(piece.text)) <= 0:
+            break
 
 
 def _number(column: str, decimal: str, missing: tuple[str, ...]) -> str:

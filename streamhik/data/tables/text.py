@@ -186,7 +186,7 @@ def piped(blocks: Iterable[bytes]) -> Iterator[str]:
     Thread(target=write, daemon=True).start()
     try:
         yield f"/dev/fd/{reading}"
-    except StreamhikError:
+    except Exception:
         if not failures:
             raise
     finally:

@@ -117,7 +117,8 @@ def _filled(array: pa.Array) -> pa.Array:
 def _folded(array: pa.Array) -> pa.Array:
     """In lower case and NFKD, since Arrow's versions differ on the composed forms."""
     pool = pa.system_memory_pool()
-    array = pc.ascii_lower(_filled(array), memory_pool=pool)
+    # Arrow's `ascii_lower` reads past the end of a slice that has been cast, so it gets a copy.
+    array = pc.ascii_lower(_filled(pa.concat_arrays([array], pool)), memory_pool=pool)
     # Unicode's rules are slow, so only the cells that need them take them.
     wide = pc.invert(pc.string_is_ascii(array, memory_pool=pool), memory_pool=pool)
     if not wide.true_count:
