@@ -83,6 +83,8 @@ class Block(NamedTuple):
 
     def beside(self, other: "Block") -> "Block":
         """With the other's entries after its own in each row."""
+        if not len(self.data):
+            return self._replace(indptr=other.indptr, indices=other.indices, data=other.data)
         indptr = self.indptr + other.indptr
         shifts = np.repeat(other.indptr[:-1], np.diff(self.indptr))
         own = np.zeros(indptr[-1], bool)

@@ -110,3 +110,25 @@ def test_an_update_keeps_the_ids_of_hashed_categories(clicks, tmp_path):
     model.partial_fit(saved(later, tmp_path / "later.csv"))
     assert {*model.top_features(50)} == {"shop=Stall", *(f"shop=Shop{n}" for n in range(40))}
     assert model.score(clicks) == 1
+
+
+def test_cells_of_many_lines_are_read_whole_across_queries(tmp_path):
+    cell = "int a,b;\n};\n" * 2000
+    path = tmp_path / "code.csv"
+    path.write_text("label,text\n" + "".join(f'{n % 2},"{cell}w{n % 2}"\n' for n in range(1000)))
+    model = HIKClassifier().fit(path)
+    assert model.predict(path).tolist() == [n % 2 for n in range(1000)]
+
+
+def test_rare_values_share_slots_and_frequent_ones_keep_their_say(tmp_path, monkeypatch):
+    monkeypatch.setattr("streamhik.features.steps.slots._CATEGORY_BYTES", 1 << 16)
+    rng = np.random.default_rng(0)
+    rows = 300_000  # more cells than are listed
+    common = rng.random(rows) < 0.5
+    values = np.where(common, rng.integers(0, 50, rows), rng.integers(50, 10**9, rows))
+    frame = pd.DataFrame({"shop": [f"s{value}" for value in values], "label": values % 2})
+    frame.to_csv(tmp_path / "shops.csv", index=False)
+    model = HIKClassifier(C=1, memory="1GB").fit(tmp_path / "shops.csv")
+    described = model._model.describe()
+    assert 0 < described["shared_slots"] < 20_000
+    assert model.score(frame[common][["shop"]], frame[common].label) == 1

@@ -39,6 +39,8 @@ class FrequentNames:
 
     def count(self, hashes: np.ndarray, spell: Callable[[np.ndarray], Sequence[str]]) -> None:
         """From a block's hashes, each once a row. `spell` is asked only for those that get in."""
+        from streamhik.data.words.hashing import places_in
+
         distinct, rows = np.unique(hashes, return_counts=True)
         common = rows >= LEAST_ROWS
         distinct = distinct[common]
@@ -70,11 +72,3 @@ class FrequentNames:
 def _shortened(name: str, hashed: int) -> str:
     """The hash keeps it apart from others that start alike."""
     return name if len(name) <= _LONGEST else f"{name[: _LONGEST - 15]}...{hashed:x}"
-
-
-def places_in(rising: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """Of each hash, or -1."""
-    if not len(rising):
-        return np.full(len(hashes), -1)
-    places = rising.searchsorted(hashes).clip(max=len(rising) - 1)
-    return np.where(rising[places] == hashes, places, -1)

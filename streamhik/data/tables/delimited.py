@@ -21,7 +21,15 @@ from streamhik.data.tables.cells import (
 )
 from streamhik.data.tables.database import call, connected
 from streamhik.data.tables.header import find_header
-from streamhik.data.tables.text import MAX_ROW_BYTES, TOO_LONG, DelimitedText, Piece, Row, piped
+from streamhik.data.tables.text import (
+    MAX_ROW_BYTES,
+    TOO_LONG,
+    UNCLOSED,
+    DelimitedText,
+    Piece,
+    Row,
+    piped,
+)
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError, warn
@@ -178,7 +186,7 @@ class DelimitedTable:
         if "Maximum line size" in error.report:
             return self._text.error(row.line, TOO_LONG)
         if "unterminated quote" in error.report:
-            return self._text.error(row.line, "a quoted cell does not end where its quotes do")
+            return self._text.error(row.line, UNCLOSED)
         self._require_width(row)
         if column := re.search(r'converting column "c(\d+)"', error.report):
             at = int(column[1])

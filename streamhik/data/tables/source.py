@@ -32,6 +32,7 @@ from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE_CELLS = 1 << 18
+_NAMED_BLOCKS = 8  # the first so many name their frequent values, and then one in so many
 
 
 class Reading(NamedTuple):
@@ -198,6 +199,8 @@ class TableSource:
 
     def _block(self, batch: list[Cells], start: int, rows: int) -> Block:
         hashed = self._columns.hashed
+        number = start // max(rows, 1)  # of the block, about
+        naming = self._reading.naming and (number < _NAMED_BLOCKS or number % _NAMED_BLOCKS == 0)
         if (last := self._reading.last_cells) is not None:
             last |= {
                 name: cells
@@ -207,7 +210,7 @@ class TableSource:
         ids = np.zeros((rows, self._entries), np.int64 if hashed else np.int32)
         values = np.zeros(ids.shape)
         with placed(self._table, start):
-            for at, (feature, column) in enumerate(self._features(batch)):
+            for at, (feature, column) in enumerate(self._features(batch, naming)):
                 ids[:, at] = feature
                 values[:, at] = column
             labels = self._labels(batch[-1], start, rows)
@@ -224,7 +227,7 @@ class TableSource:
         for name, cells in self._texts(batch):
             from streamhik.data.words import entries
 
-            words = entries.words(self._columns, name, cells.array, self._reading.naming)
+            words = entries.words(self._columns, name, cells.array, naming)
             block = block.beside(words)
         return block
 
@@ -238,7 +241,9 @@ class TableSource:
         """About how many entries a text of this size gives, at most."""
         return np.multiply(size, 1.25 if name in self._columns.grams else 0.25)
 
-    def _features(self, batch: list[Cells]) -> Iterator[tuple[int | np.ndarray, np.ndarray]]:
+    def _features(
+        self, batch: list[Cells], naming: bool
+    ) -> Iterator[tuple[int | np.ndarray, np.ndarray]]:
         """The ids and values that each column gives the rows."""
         columns = self._columns
         for name, cells in zip(self._names, batch, strict=False):
@@ -248,7 +253,6 @@ class TableSource:
                 if isinstance(cells, Words):
                     from streamhik.data.words import entries
 
-                    naming = self._reading.naming
                     cells = entries.categories(columns, name, cells.array, cells.missing, naming)
                 yield cells, cells >= 0
                 continue

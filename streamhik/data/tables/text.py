@@ -21,6 +21,7 @@ from streamhik.runtime.errors import StreamhikError
 MAX_COLUMNS = 40_000
 MAX_ROW_BYTES = 32_000_000
 TOO_LONG = f"the row or a cell passes the limit of {MAX_ROW_BYTES:,} bytes, or a quote stays open"
+UNCLOSED = "a quoted cell does not end where its quotes do"
 
 _BLOCK = 1 << 18  # characters
 _DELIMITERS = "\t;,|"
@@ -81,11 +82,11 @@ class DelimitedText:
 
     def pieces(self, start: int) -> Iterator[Piece]:
         """Only a long row makes a long piece."""
-        for text in _whole_rows(self.blocks(start), self.delimiter):
+        for text, is_whole in _whole_rows(self.blocks(start), self.delimiter):
             piece = Piece(start, text.encode())
             start += _line_feeds(piece.text)
-            if len(piece.text) > MAX_ROW_BYTES and not _rows_end(text, self.delimiter):
-                raise self.error(piece.line, TOO_LONG)
+            if not is_whole:
+                raise self.error(piece.line, TOO_LONG if len(text) > MAX_ROW_BYTES else UNCLOSED)
             del text
             yield piece
 
@@ -130,7 +131,7 @@ class DelimitedText:
             file.seek(offset)
             offset += sum(map(len, islice(file, line - 1)))
             blocks = iter(lambda: file.read(_BLOCK) + file.readline(MAX_ROW_BYTES), "")
-            for text in _whole_rows(blocks, self.delimiter):
+            for text, _ in _whole_rows(blocks, self.delimiter):
                 yield offset, line
                 if len(text) >= MAX_ROW_BYTES or (self.delimiter == "\t" and '"' in text):
                     return
@@ -211,21 +212,21 @@ def _rows_end(lines: str, delimiter: str) -> int:
     return rows.end() if rows else 0
 
 
-def _whole_rows(blocks: Iterable[str], delimiter: str) -> Iterator[str]:
-    """Joins whole lines, so that no cut is within quotes. It gives up at a row past the limit."""
+def _whole_rows(blocks: Iterable[str], delimiter: str) -> Iterator[tuple[str, bool]]:
+    """Joins whole lines, so that no cut is within quotes. Last may come a row that is not whole."""
     held: list[str] = []
     for block in blocks:
         quote = '"' if held else ""
         if end := _rows_end(quote + block, delimiter):
             end -= len(quote)
-            yield "".join([*held, block[:end]])
+            yield "".join([*held, block[:end]]), True
             held = []
         if block[end:]:
             held.append(block[end:])
         if sum(map(len, held)) > MAX_ROW_BYTES:
             break
     if held:
-        yield "".join(held)
+        yield "".join(held), False
 
 
 class _Shape(NamedTuple):

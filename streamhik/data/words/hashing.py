@@ -94,6 +94,14 @@ def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
     return [_spell(text, *where[h]) if h in where else "" for h in np.asarray(hashes).tolist()]
 
 
+def places_in(rising: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """Of each hash, or -1."""
+    places = np.full(len(hashes), -1)
+    if len(rising):
+        _find(rising, hashes, places)
+    return places
+
+
 def _spell(text: np.ndarray, start: int, stop: int, before: int, after: int) -> str:
     name = text[start:stop].tobytes().decode()
     if not name:
@@ -183,6 +191,24 @@ def _hash_cells(offsets: np.ndarray, text: np.ndarray, hashes: np.ndarray) -> No
         for at in range(offsets[cell], offsets[cell + 1]):
             state = _step(state, text[u64(at)])
         hashes[cell] = _finish(state)
+
+
+@compiled
+def _find(rising: np.ndarray, hashes: np.ndarray, places: np.ndarray) -> None:
+    """Hashes are evenly spread, so a few guesses come nearer than many halvings."""
+    last = len(rising) - 1
+    density = len(rising) / 2.0**HASH_BITS
+    for i in range(len(hashes)):
+        wanted = hashes[i]
+        at = min(max(int(wanted * density), 0), last)
+        for _ in range(2):
+            at = min(max(at + int((wanted - rising[u64(at)]) * density), 0), last)
+        while at < last and rising[u64(at)] < wanted:
+            at += 1
+        while at > 0 and rising[u64(at)] > wanted:
+            at -= 1
+        if rising[u64(at)] == wanted:
+            places[i] = at
 
 
 @inlined

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.names.frequent import places_in
-from streamhik.data.words.hashing import hash_cells
+from streamhik.data.words.hashing import hash_cells, places_in
 from streamhik.runtime.errors import missing_extra
 
 

@@ -16,7 +16,6 @@ from streamhik.runtime.compiler import as_float, compiled, u64
 from streamhik.runtime.errors import StreamhikError
 
 MAX_TEXTS = 1 << 54 - HASH_BITS
-_IDF_POWER = 2
 _DAMPED = (1 + np.log(np.maximum(np.arange(256), 1))).astype(np.float32)  # of small counts
 
 
@@ -38,7 +37,8 @@ class Words(Step):
             raise StreamhikError(f"more than {MAX_TEXTS} columns of text, the limit")
         columns = np.array([facts.columns.names.index(name) + 1 for name in facts.columns.texts])
         options = facts.options
-        power = _IDF_POWER if options.idf is None else 0
+        power = 1 if facts.columns.grams else 2  # in long texts, common words need more damping
+        power *= options.idf is None
         words = sample.indices[np.isin(sample.indices.astype(np.int64) >> HASH_BITS, columns)]
         ids, counts = np.unique(words.astype(np.int64), return_counts=True)
         # A word of one row weighs as an unseen one, or training rows would differ from new ones.
