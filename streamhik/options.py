@@ -27,6 +27,8 @@ CLASS_METRICS = (
 REGRESSION_METRICS = ("r2", "rmse", "mae")
 MAX_LEVELS = 256
 MAX_IDF = 8
+MAX_CROSSES = 256
+_AUTO_CROSSES = 120
 CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
 
 # The first file format has these. Others are stored only when set, so that a new option leaves
@@ -86,6 +88,11 @@ _WEIGHTS = Check(
     str,
     "'balanced' or a weight for each label",
     lambda value: isinstance(value, Mapping) or (isinstance(value, str) and value == "balanced"),
+)
+_CROSSES = Check(
+    str,
+    f"auto, a number up to {MAX_CROSSES}, or names such as 'a*b,c*d*e'",
+    lambda value: _are_crosses(value),
 )
 _OF_THE_MACHINE: dict[str, Any] = {"update": "free", "in_model": False, "in_checkpoint": False}
 
@@ -159,6 +166,13 @@ class Options:
         unset="0",
         metavar="POWER",
     )
+    crosses: str | int | None = _option(
+        None,
+        _CROSSES,
+        "Let columns interact: auto, at most so many crosses, or names such as 'a*b,c*d*e'.",
+        unset="none",
+        metavar="auto|N|NAMES",
+    )
     regression: bool = _option(False, _SWITCH, "The labels are a numeric target.")
     epsilon: float = _option(
         0.0,
@@ -221,6 +235,18 @@ class Options:
         in_units = self.quantizer == "uniform" or self.gamma or self.kernel not in KERNELS
         return self.match_features == "auto" and not (scaled or in_units)
 
+    @property
+    def most_crosses(self) -> int:
+        """That are searched for."""
+        if self.crosses == "auto":
+            return _AUTO_CROSSES
+        return int(self.crosses or 0) if str(self.crosses or 0).isdecimal() else 0
+
+    @property
+    def named_crosses(self) -> list[list[str]]:
+        crosses = str(self.crosses).split(",") if "*" in str(self.crosses) else []
+        return [[name.strip() for name in cross.split("*")] for cross in crosses]
+
     def stored(self) -> dict[str, Any]:
         """What a model records of the options, as JSON."""
         always = _ALWAYS_STORED | {"epsilon"} if self.regression else _ALWAYS_STORED
@@ -251,6 +277,8 @@ class Options:
     def _check_combinations(self) -> None:
         if self.match_features == "yes" and self.quantizer == "uniform":
             raise StreamhikError("matched features take their levels by rank, not by --quantizer")
+        if self.crosses and self.quantizer == "uniform":
+            raise StreamhikError("--crosses needs the adaptive --quantizer")
         if self.regression:
             if self.loss not in [*REGRESSION_LOSSES, *REGRESSION_LOSSES.values()]:
                 raise StreamhikError(
@@ -278,6 +306,13 @@ TABLE: dict[str, Option] = {
 def flag(name: str) -> str:
     """An option's name on the command line, and so in messages."""
     return "-c" if name == "C" else "--" + name.replace("_", "-")
+
+
+def _are_crosses(value: Any) -> bool:
+    if str(value).isdecimal():
+        return int(value) <= MAX_CROSSES
+    named = isinstance(value, str) and all("*" in cross for cross in value.split(","))
+    return named or value == "auto"
 
 
 def _plain(value: Any) -> Any:

@@ -18,11 +18,13 @@ from streamhik.data.sources import as_source, frame_columns, is_stored, needs_re
 from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
+from streamhik.models.cross_terms import CrossTerm
 from streamhik.models.model import Model
 from streamhik.models.model_file import write_model
 from streamhik.models.scoring import few_rows, open_for, plan_scoring, scoring_map
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
+from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.solvers.labels.annotations import Weights
 from streamhik.training.fit import Fit
@@ -79,6 +81,7 @@ class AdditiveEstimator(CertifiedEstimator):
     match_features: str = Options.match_features
     tf: str | None = Options.tf
     idf: float | None = Options.idf
+    crosses: str | int | None = Options.crosses
     tune: bool = False
     warm_start: bool = False
 
@@ -182,6 +185,10 @@ class AdditiveEstimator(CertifiedEstimator):
         check_is_fitted(self)
         terms = self._model.terms()
         term = terms[terms.find(feature)]
+        if isinstance(term, CrossTerm):
+            raise StreamhikError(
+                f"{term.name!r} is a cross, and has no one curve; plot_curves draws it"
+            )
         kept = (term.values != 0) | term.scores.any(axis=1)  # a zero that adds nothing has no level
         return term.values[kept], self._as_scores(term.scores[kept], absent=0)
 

@@ -53,7 +53,8 @@ def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, flo
         scores = model.scores(row)[0]
         label = max(model.classes, key=lambda each: float(class_scores(model, scores, each)))
     _, features, scores = model.terms().of_entries(row)
-    terms = class_scores(model, scores, label)
+    features, places = np.unique(features, return_inverse=True)
+    terms = np.bincount(places, class_scores(model, scores, label), len(features))
     intercept = float(class_scores(model, model.intercepts, label))
     return label, intercept, _largest(features, terms, len(terms))
 

@@ -119,6 +119,10 @@ class Ids(WithLookup):
             self.width,
         )
 
+    def only_new(self, known: "Ids") -> "Ids":
+        """With a frequency of 0 for the known keys."""
+        return replace(self, frequencies=self.frequencies * ~np.isin(self.keys, known.keys))
+
     def scaled(self, factor: float) -> "Ids":
         return replace(self, frequencies=self.frequencies * np.float32(factor))
 

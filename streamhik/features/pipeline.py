@@ -9,7 +9,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.features.dictionary import WithLookup
-from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled
+from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
 from streamhik.features.levels.shared import SharedLevels, padded_width
 from streamhik.features.steps import Facts, Step, kinds
@@ -37,6 +37,29 @@ class Pipeline:
         for step in self.steps:
             block = step(block)
         return block
+
+    def block_nnz(self, nnz: int) -> int:
+        """The size of the blocks that grow to about `nnz` on their way."""
+        if not (added := sum(step.added for step in self.steps)):
+            return nnz
+        own = max(float(self.ids.frequencies.sum()) - added, 1)
+        return max(int(nnz * own / (own + added)), 1)
+
+    def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
+        """In the user's units, as far as that can be told."""
+        for step in reversed(self.steps):
+            values = step.undone(feature, values)
+        return values
+
+    def terms_of(self, keys: np.ndarray) -> np.ndarray:
+        """The id of the term that each of the steps' or the source's features belongs to."""
+        terms = keys.astype(np.int64)
+        makers, payloads = maker_and_payload(terms)
+        for step in self.steps:
+            own = (terms < 0) & (makers == step.number)
+            if (owners := step.owners(payloads[own])) is not None:
+                terms[own] = owners
+        return terms
 
     def step(self, kind: type[S]) -> S | None:
         return next((step for step in self.steps if isinstance(step, kind)), None)

@@ -10,6 +10,7 @@ from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
 from streamhik.features.dictionary import ABSENT
 from streamhik.features.pipeline import Pipeline
+from streamhik.features.steps.crosses import Crosses
 from streamhik.features.steps.slots import Slots
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.tables import Tables
@@ -64,6 +65,7 @@ class Model:
 
     def describe(self) -> dict[str, Any]:
         certificate, slots = self.certificate, self.pipeline.step(Slots)
+        crosses = self.pipeline.step(Crosses)
         return {
             "classes": len(self.classes),
             "multilabel": self.multilabel,
@@ -75,6 +77,8 @@ class Model:
             "batches": self.batches,
             **self.options.stored(),
             "levels": len(self.pipeline.levels.values),
+            "crosses": self.terms().crosses,
+            "crosses_gain": crosses and crosses.gain,
             "method": self.method,
             **{
                 name: getattr(certificate, name)

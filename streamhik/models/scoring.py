@@ -95,7 +95,9 @@ def scoring_map(
     model.pipeline.prepare()
     rows, total = max(scores // columns, 1), 0
     task = partial(_in_slices, function, model, rows, isinstance(executor, Cluster))
-    for count, results, rest in map_blocks(task, source, executor, "predicting", nnz):
+    for count, results, rest in map_blocks(
+        task, source, executor, "predicting", model.pipeline.block_nnz(nnz)
+    ):
         total += count
         yield from results
         if rest:

@@ -13,6 +13,8 @@ from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
 from streamhik.features.pipeline import Pipeline
+from streamhik.features.steps.crosses import Crosses
+from streamhik.models.cross_terms import CrossTerm, cross_term
 from streamhik.models.tables import Tables
 from streamhik.runtime.errors import StreamhikError
 
@@ -40,14 +42,20 @@ class Terms:
         self._used = own.levels != DROPPED
         # The keys that are not of a feature's own levels are features themselves.
         self._plain = ~np.isin(pipeline.ids.keys, own.keys)
-        self.features = np.append(own.features, pipeline.ids.keys[self._plain])
+        plain = pipeline.ids.keys[self._plain]
+        self._terms = np.arange(len(plain))  # of those keys
+        if pipeline.step(Crosses):
+            plain, self._terms = np.unique(pipeline.terms_of(plain), return_inverse=True)
+        self.features = np.append(own.features, plain)
 
-    def __getitem__(self, feature: int) -> Term:
+    def __getitem__(self, feature: int) -> Term | CrossTerm:
         own, ids, levels = self._own, self._pipeline.ids, self._pipeline.levels
         if feature not in self.features:
             raise StreamhikError(
                 f"feature {self.name(feature)!r} did not occur in the training data"
             )
+        if feature < 0 and maker_and_payload(feature)[0] == Crosses.number:
+            return cross_term(feature, self._pipeline, self._tables, self._in_words)
         if feature in own.features:
             number = int(np.flatnonzero(own.features == feature)[0])
             span = slice(own.offsets[number], own.offsets[number + 1])
@@ -56,16 +64,20 @@ class Terms:
                 feature, own.edges[span][1:], own.means[span], own.shares[span], scores
             )
         share = float(ids.frequencies[ids.keys == feature][0])
-        if feature in ids.flags or isinstance(levels, OwnLevels):
+        if feature in ids.flags:
             scores = self._scores(np.full(2, feature), np.array([DROPPED, FLAG], np.int32))
             shares = np.array([1 - share, share])
             term = self._term(feature, np.array([0.5]), np.array([0.0, 1.0]), shares, scores)
             return term._replace(is_flag=True)
-        # DROPPED takes the last place.
-        values = np.append(levels.values, 0)[levels.of_interval]
-        shares = np.append(share * self._level_shares, 1 - share)[levels.of_interval]
-        scores = self._scores(np.full(len(values), feature), levels.of_interval.copy())
-        return self._term(feature, levels.edges.astype(float), values, shares, scores)
+        if isinstance(levels, OwnLevels):  # a word's weight
+            edges = np.maximum(levels.middles, np.finfo(float).tiny)
+            of_interval = np.arange(DROPPED, len(edges), dtype=np.int32)
+        else:
+            edges, of_interval = levels.edges.astype(float), levels.of_interval.copy()
+        values = np.append(levels.values, 0)[of_interval]  # DROPPED takes the last place
+        shares = np.append(share * self._level_shares, 1 - share)[of_interval]
+        scores = self._scores(np.full(len(values), feature), of_interval)
+        return self._term(feature, edges, values, shares, scores)
 
     def name(self, feature: int, words: Mapping[int, str] | None = None) -> str | int:
         """No two are the same. A feature without a name goes by its id.
@@ -79,6 +91,13 @@ class Terms:
         maker, payload = maker_and_payload(feature)
         step = next(step for step in self._pipeline.steps if step.number == maker)
         return step.name(payload, lambda each: _in_words(self.name(each, words)))
+
+    @property
+    def crosses(self) -> list[str | int]:
+        """Their names."""
+        derived = self.features[self.features < 0]
+        own = derived[maker_and_payload(derived)[0] == Crosses.number]
+        return [self.name(feature) for feature in own[::-1].tolist()]
 
     def find(self, name: str | int) -> int:
         """The id of the feature with this name or id."""
@@ -94,11 +113,14 @@ class Terms:
         raise StreamhikError(f"no feature is named {name!r}")
 
     def of_entries(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each row the terms that it has: offsets, features and (terms, problems) scores."""
+        """For each row its entries: offsets, features and (entries, problems) scores.
+
+        The crosses of one set of columns are several entries of one feature.
+        """
         rows = self._pipeline.levelled(block)
         numbers = self._owners.get(rows.keys)
         features = np.where(numbers == ABSENT, rows.keys, np.append(self._own.features, 0)[numbers])
-        return rows.indptr, features, self._scores(rows.keys, rows.levels)
+        return rows.indptr, self._pipeline.terms_of(features), self._scores(rows.keys, rows.levels)
 
     def influence(self, problem: int) -> np.ndarray:
         """The standard deviation of each feature's term over the training rows.
@@ -117,7 +139,7 @@ class Terms:
             others = ids.frequencies * np.append(
                 curves**power @ self._level_shares, of_flags**power
             )
-            return np.append(first, others[self._plain])
+            return np.append(first, np.bincount(self._terms, others[self._plain]))
 
         return np.sqrt(np.maximum(moment(2) - moment(1) ** 2, 0))
 
@@ -126,15 +148,14 @@ class Terms:
         keys, firsts = np.unique(self._own.keys, return_index=True)
         return Dictionary.of(keys, self._own.owners()[firsts])
 
+    def _in_words(self, feature: int) -> str:
+        name = self.name(feature)
+        return name if isinstance(name, str) else f"feature {name}"
+
     def _scores(self, keys: np.ndarray, levels: np.ndarray) -> np.ndarray:
         entries = Levelled(np.arange(len(keys) + 1), keys, levels)
         return self._tables.scores(self._pipeline.ids(entries), 0.0)
 
     def _term(self, feature: int, edges: np.ndarray, values: np.ndarray, *rest: np.ndarray) -> Term:
-        for step in reversed(self._pipeline.steps):
-            edges, values = step.undone(feature, edges), step.undone(feature, values)
+        edges, values = (self._pipeline.undone(feature, each) for each in (edges, values))
         return Term(feature, self.name(feature), edges, values, *rest)  # type: ignore[arg-type]
-
-
-def _in_words(name: str | int) -> str:
-    return name if isinstance(name, str) else f"feature {name}"

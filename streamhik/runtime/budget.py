@@ -40,6 +40,7 @@ class Limits:
         self.sweeping = spare // 8  # kept free beside such rows
         self.block = spare // 20  # that pages are sized for
         self.directory = spare // 8  # of the pages
+        self.crosses = spare // 2  # their tables, of what trials have
         self.finished = spare // 16  # tables or scores
         self.overdraft = spare // 6  # since the reserves are seldom all in use
         self.earlier_model = spare // 4  # the tables that an update goes on from

@@ -21,6 +21,7 @@ from streamhik.features.levels.shared import (
 )
 from streamhik.features.pipeline import Levels, Pipeline, fit_steps
 from streamhik.features.steps import Facts
+from streamhik.features.steps.crosses import Crosses
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
 from streamhik.runtime.errors import StreamhikError
@@ -125,6 +126,25 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     pipeline = Pipeline(steps, levels, ids)
     expected = _expected(levelled, sample)
     return Encoding(pipeline, matrix, flag, model.level_shares, typical, facts.options, expected)
+
+
+def with_crosses(encoding: Encoding, crosses: Crosses, sample: Block) -> Encoding:
+    """The levels and the kernel stay. `sample` has been through the earlier steps."""
+    old = encoding.pipeline
+    levelled = old.levels(crosses(sample))
+    level_counts, flags = _tally(levelled, len(encoding.matrix))
+    typical = (float(level_counts @ np.diag(encoding.matrix)) + flags * encoding.flag) / sample.rows
+    ids = old.ids + Ids.busiest_first(levelled, old.ids.width).only_new(old.ids).scaled(
+        1 / sample.rows
+    )
+    rows, nnz, longest = encoding.expected
+    return replace(
+        encoding,
+        pipeline=Pipeline((*old.steps, crosses), old.levels, ids),
+        typical=typical,
+        expected=Extent(rows, nnz + crosses.added * rows, longest + crosses.added),
+        as_format_2=False,
+    )
 
 
 def _own_levels(block: Block, sample: Sample, options: Options) -> tuple[OwnLevels, int]:

@@ -108,11 +108,22 @@ def _levels(best: _Trial) -> Iterator[Choice]:
     yield from ({"levels": n} for n in (count // 2, 2 * count) if 2 <= n <= MAX_LEVELS)
 
 
+def _crosses(best: _Trial) -> Iterator[Choice]:
+    if best.options.quantizer == "adaptive":
+        yield {"crosses": "auto"}
+
+
 def _costs(best: _Trial) -> Iterator[Choice]:
     yield from ({"C": float(f"{(best.options.C or 1) * step:.3g}")} for step in (1 / 4, 4, 16))
 
 
-_CANDIDATES = {"weighting": _weightings, "kernel": _kernels, "levels": _levels, "C": _costs}
+_CANDIDATES = {
+    "weighting": _weightings,
+    "kernel": _kernels,
+    "levels": _levels,
+    "crosses": _crosses,
+    "C": _costs,
+}
 
 
 def _race(

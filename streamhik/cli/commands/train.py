@@ -17,6 +17,7 @@ from streamhik.cli.common import (
 )
 from streamhik.cli.training_options import as_flags, open_flags, option_flag, training_options
 from streamhik.runtime.errors import warn
+from streamhik.runtime.printable import printable
 
 
 @click.command()
@@ -111,12 +112,21 @@ def train(
     )
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}
+    if options.crosses and not earlier:
+        text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'])}\n{text}"
     if slots := fields["shared_slots"]:
         text = f"Rare words and categories share {slots:,} slots.\n{text}"
     if tune:
         fields["tuned"] = chosen = as_flags(tuned)
         text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"
     return Result(fields, f"{kinds_table(kinds)}\n{text}" if kinds else text)
+
+
+def _crosses_line(names: list[str], gain: float | None) -> str:
+    if not names:
+        return "No cross did better on held-out rows."
+    some = printable(", ".join(names[:3])) + f" and {len(names) - 3} more" * (len(names) > 3)
+    return f"Crosses: {some}" + (f"; they take {gain:.0%} off the held-out loss" if gain else "")
 
 
 def _default_name(data: str) -> str:

@@ -150,6 +150,15 @@ class OwnLevels(WithLookup):
         low, high = self.covered.T
         return entries[(values < low[numbers]) | (values > high[numbers])]
 
+    @property
+    def middles(self) -> np.ndarray:
+        """The least weight that takes each level."""
+        roots = np.sqrt(np.abs(self.values))
+        return np.append(0, np.square(roots[1:] + roots[:-1]) / 4)
+
+    def levels_of_weights(self, weights: np.ndarray) -> np.ndarray:
+        return self.middles[1:].searchsorted(weights, "right").astype(np.int32)
+
     def owners(self) -> np.ndarray:
         """Each interval's feature, by its place in `features`."""
         return np.repeat(np.arange(len(self.features)), np.diff(self.offsets))
@@ -178,9 +187,15 @@ class OwnLevels(WithLookup):
         zeros = self.offsets[:-1] + np.maximum(reached - 1, 0)
         adds = self.levels[zeros] != DROPPED
         zero_of = np.where(adds, np.cumsum(adds) - 1, adds.sum())
-        roots = np.sqrt(np.abs(self.values))
-        middles = np.append(0, np.square(roots[1:] + roots[:-1]) / 4)
-        arrays = self.offsets, self.edges, self.keys, self.levels, middles, zeros[adds], zero_of
+        arrays = (
+            self.offsets,
+            self.edges,
+            self.keys,
+            self.levels,
+            self.middles,
+            zeros[adds],
+            zero_of,
+        )
         search = _Search(*(np.require(array, requirements=["C", "W"]) for array in arrays))
         return Dictionary.of(self.features, np.arange(count)), search
 

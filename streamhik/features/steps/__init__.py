@@ -29,7 +29,7 @@ class Facts(NamedTuple):
     usage: Usage | None = None  # of all rows, if the options ask for it
     rows: float = 0  # about how many the source has
     room: int = 1 << 62  # bytes for the features' dictionary and tables
-    residuals: np.ndarray | None = None  # (rows, problems): of a first fit to the sample
+    judged: tuple[Block, np.ndarray] | None = None  # rows as read, and a first fit's residuals
     known: np.ndarray = np.empty(0, np.int64)  # in an update, the model's features
 
     @property
@@ -65,6 +65,15 @@ class Step(WithLookup):
     def name(self, payload: int, name_of: Callable[[int], str]) -> str:
         """What one of its own features is called."""
         raise NotImplementedError
+
+    def owners(self, payloads: np.ndarray) -> np.ndarray | None:
+        """If several of its own features make one term, the id of each one's term."""
+        return None
+
+    @property
+    def added(self) -> int:
+        """How many features it adds to every row, which blocks must leave room for."""
+        return 0
 
     def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
         """What values of a feature were before this step, as far as that can be told."""

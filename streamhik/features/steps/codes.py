@@ -40,15 +40,16 @@ class Codes(Step):
     @classmethod
     def fit(cls, sample: Block, facts: Facts) -> Self | None:
         """Takes the columns where rows with one value err alike."""
-        if facts.residuals is None:
+        if facts.judged is None:
             return None
-        sample = sample.between(0, len(facts.residuals))  # any further rows have no labels
+        candidates = cls.candidates(sample, facts)
+        sample, residuals = facts.judged
         rows = np.repeat(np.arange(sample.rows), np.diff(sample.indptr))
         chosen = []
-        for feature in cls.candidates(sample, facts):
+        for feature in candidates:
             own = np.flatnonzero((sample.indices == feature) & ~np.isnan(sample.data))
             groups = np.unique(sample.data[own], return_inverse=True)[1]
-            if _agreement(groups, facts.residuals[rows[own]]) > _CLEAR:
+            if _agreement(groups, residuals[rows[own]]) > _CLEAR:
                 chosen.append(feature)
         return cls(np.array(chosen, np.int64)) if chosen else None
 
@@ -60,6 +61,10 @@ class Codes(Step):
         ids = self.ids(numbers[own].astype(np.int64) << _VALUE_BITS | values, Kind.FLAG)
         rows = block.indptr.searchsorted(own, "right") - 1
         return block.with_entries(rows, ids, np.ones(len(ids)))
+
+    def columns_of(self, payloads: np.ndarray) -> np.ndarray:
+        """As places in `features`."""
+        return payloads >> _VALUE_BITS
 
     def code(self, payload: int) -> tuple[int, int]:
         """The column's feature and the value."""

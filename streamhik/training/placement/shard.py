@@ -82,7 +82,9 @@ class Shard:
         for_labels = self._shelf(self._budget.limits.labels)
         for_words = self._shelf(self._budget.limits.spool)
         return_freed_memory()
-        for encoded, found, labels in self._map(partial(self._encoded, encoder), "encode"):
+        for encoded, found, labels in self._map(
+            partial(self._encoded, encoder), "encode", encoding.pipeline.block_nnz
+        ):
             census += found
             words = encoder.finish(encoded)
             fixed = self._require_room(sum(encoder.sizes), census.given.longest)
@@ -192,10 +194,12 @@ class Shard:
         indptr = [] if labels.indptr is None else [labels.indptr]
         return encoded, census, [labels.classes, codes, *indptr]
 
-    def _map(self, function: Callable[[Block], R], stage: str) -> Iterator[R]:
+    def _map(
+        self, function: Callable[[Block], R], stage: str, sized: Callable[[int], int] = int
+    ) -> Iterator[R]:
         readers, nnz = reading(self._budget, self._threads)
         keep_freed_memory(self._budget.limits.freed // readers.count)
-        return map_blocks(function, self.source, readers, stage, nnz, self._admit)
+        return map_blocks(function, self.source, readers, stage, sized(nnz), self._admit)
 
     def _admit(self, longest: int) -> None:
         self._require_room(0, longest)

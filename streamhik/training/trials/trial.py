@@ -9,14 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhik.data.blocks import Block
 from streamhik.data.spool import Spool
+from streamhik.features.dictionary import Dictionary
+from streamhik.features.steps.crosses import Crosses
 from streamhik.files.scratch import ScratchArray
+from streamhik.models.tables import TablesWriter
+from streamhik.models.terms import Terms
 from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.threads import Threads
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.problem import ALPHA, COST, MARGIN
+from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem
 from streamhik.solvers.solver import Solver
 from streamhik.training.encoding import Encoding
 from streamhik.training.placement.placements import Attempt, Work
@@ -35,16 +40,30 @@ _GAIN = 0.002  # of the loss, that a larger C must bring
 
 class Trial(NamedTuple):
     factor: float  # on the encoding's C
+    trained: np.ndarray  # the rows that have residuals
     losses: np.ndarray  # of each row, when it was held out; NaN if it never was
     residuals: np.ndarray  # (rows, problems): the loss's negative slope; 0 where held out
+    # If crosses are searched for, the features and their influence:
+    features: np.ndarray = np.empty(0, np.int64)
+    strengths: np.ndarray = np.empty(0)
 
     @property
     def loss(self) -> float:
         return float(np.nanmean(self.losses))
 
+    def influence(self, features: np.ndarray) -> np.ndarray:
+        known = Dictionary.of(self.features, np.arange(len(self.features)))
+        return np.append(self.strengths, 0)[known.get(features)]
+
+    def gain_over(self, other: "Trial") -> float:
+        """The share of the other's loss that is gone, on the rows that both held out."""
+        both = ~np.isnan(other.losses - self.losses)
+        return float(1 - self.losses[both].sum() / other.losses[both].sum())
+
     def beats(self, other: "Trial") -> bool:
         """By more than the noise of the held-out rows."""
-        gains = (other.losses - self.losses)[~np.isnan(self.losses)]
+        gains = other.losses - self.losses
+        gains = gains[~np.isnan(gains)]
         return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
@@ -60,7 +79,25 @@ class Trials(NamedTuple):
         rows, own = Spool(shards.source, sample.runs), sample.weights(weights)
         return cls(rows, own, shards.options, shards.budget.share(0.5), shards.threads)
 
-    def run(self, encoding: Encoding, factors: Sequence[float] = _FACTORS) -> Trial:
+    def thinned(self, most: int) -> "Trials":
+        """With up to about so many rows, all of which have a label."""
+        share, runs, kept, start = most / max(self.rows.size, 1), [], [], 0
+        for run in self.rows.blocks:
+            marks = np.diff((np.arange(start, start + run.rows + 1) * share).astype(int)) > 0
+            kept.append(marks if run.unlabelled is None else marks & ~run.unlabelled)
+            runs.append(run if kept[-1].all() else run.where(kept[-1]))
+            start += run.rows
+        weights = (
+            None if self.weights is None else self.weights[np.concatenate([[False], *kept])[1:]]
+        )
+        return self._replace(rows=Spool(self.rows, runs), weights=weights)
+
+    def values(self) -> Block:
+        return Block.joined([Block(*run[:3]) for run in self.rows.blocks])
+
+    def run(
+        self, encoding: Encoding, factors: Sequence[float] = _FACTORS, most_folds: int = FOLDS
+    ) -> Trial:
         """The best of the rising factors on C, each started from the last. A given C stays."""
         factors = factors if self.options.C is None else [1.0]
         with (
@@ -72,7 +109,7 @@ class Trials(NamedTuple):
             plan = Plan.of(encoding, census, shards.annotate(self.weights, Start()), None)
             count = plan.targets.problems
             problems = range(0, count, -(-count // _MOST_PROBLEMS))
-            folds = min(-(-_HELD_OUT * FOLDS // (plan.extent.rows * len(problems))), FOLDS)
+            folds = min(-(-_HELD_OUT * FOLDS // (plan.extent.rows * len(problems))), most_folds)
             keys = [fold * count + problem for fold in range(folds) for problem in problems]
             work = Work(keys, partial(_path, factors), folds=FOLDS)
             shards.place(plan, work)
@@ -100,8 +137,20 @@ def _path(
         elif factor == 1:  # no worse, so the rule stands
             best = trial
     assert best
+    if plan.options.most_crosses and not plan.pipeline.step(Crosses):
+        best = _with_influence(best, plan, problems)
     yield best
     return None
+
+
+def _with_influence(trial: Trial, plan: Plan, problems: Sequence[Problem]) -> Trial:
+    writer = TablesWriter(1 << 62, None)
+    tables = [table for p in problems if p.key < plan.targets.problems for table in p.tables]
+    for number, table in enumerate(tables):
+        writer.add(number, plan.space.as_rows(table)[:, : plan.pipeline.shape[1]])
+    terms = Terms(plan.pipeline, writer.close(), plan.encoding.level_shares, None)
+    strengths = sum(terms.influence(number) ** 2 for number in range(len(tables)))
+    return trial._replace(features=terms.features, strengths=np.asarray(strengths))
 
 
 def _judged(rows: HeldRows, keys: Sequence[int], factor: float, C: float) -> Trial:
@@ -122,4 +171,4 @@ def _judged(rows: HeldRows, keys: Sequence[int], factor: float, C: float) -> Tri
         states[..., MARGIN] *= np.where(states[..., COST] < 0, -1, 1)
         losses[held] += rows.method.losses(states[held])
         judged |= held
-    return Trial(factor, np.where(judged, losses, np.nan), np.hstack(residuals))
+    return Trial(factor, folds != 0, np.where(judged, losses, np.nan), np.hstack(residuals))

@@ -1,0 +1,169 @@
+"""Adds one feature to each row for each cross: the curve or the flag of the row's cell."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.features.crossing.cross import (
+    CELL_BITS,
+    COARSE,
+    MOST_AXES,
+    NONE,
+    Cross,
+    as_array,
+    of_array,
+)
+from streamhik.features.crossing.variables import BINS, Variables
+from streamhik.features.ids import Kind
+from streamhik.features.steps import Facts, Step
+from streamhik.options import MAX_CROSSES
+from streamhik.runtime.compiler import compiled, u64
+
+# A curve's values, where a column's run over 1. Its start is what all rows of a cell share.
+CURVE_START, CURVE_SPAN = 1 / 8, 3 / 8
+
+
+class _Program(NamedTuple):
+    """Each cross's axes, one after another."""
+
+    ends: np.ndarray  # of each cross's axes
+    variables: np.ndarray
+    sizes: np.ndarray
+    bins: np.ndarray  # (axes, BINS): each code's bin, if the axis is coarse; otherwise NONE
+    firsts: np.ndarray  # the id of each cross's cell 0
+    curves: np.ndarray  # each cross's variable, or NONE
+    heights: np.ndarray  # (numbers, BINS): a curve's value at each code
+
+
+@dataclass(frozen=True, eq=False)
+class Crosses(Step):
+    number = 90
+
+    grids: np.ndarray  # as `as_array` gives them
+    heights: np.ndarray  # (numbers, BINS): a curve's value at each code
+    # The fields of `Variables`:
+    numbers: np.ndarray
+    edges: np.ndarray
+    ranks: np.ndarray
+    members: np.ndarray
+    offsets: np.ndarray
+    labels: np.ndarray
+    gain: float | None = None  # the share of the held-out loss that they took off
+
+    @classmethod
+    def fit(cls, sample: Block, facts: Facts) -> None:
+        """Trials choose them, once the levels are known."""
+
+    @classmethod
+    def of(cls, variables: Variables, crosses: Sequence[Cross]) -> Self:
+        used = np.unique([variable for cross in crosses for variable in cross.variables])
+        own = variables.only(used)
+        grids = as_array([cross.renumbered(used) for cross in crosses])
+        heights = (CURVE_START + CURVE_SPAN * own.ranks).astype(np.float32)
+        return cls(
+            grids, heights, own.numbers, own.edges, own.ranks, own.members, own.offsets, own.labels
+        )
+
+    @property
+    def added(self) -> int:
+        return len(self.grids)
+
+    @property
+    def crosses(self) -> list[Cross]:
+        return of_array(self.grids)
+
+    @property
+    def variables(self) -> Variables:
+        return Variables(
+            self.numbers, self.edges, self.ranks, self.members, self.offsets, self.labels
+        )
+
+    def __call__(self, block: Block) -> Block:
+        variables, program = self.lookup
+        indptr = block.indptr + self.added * np.arange(block.rows + 1)
+        ids, data = np.empty(indptr[-1], np.int64), np.empty(indptr[-1], block.data.dtype)
+        _cross(program, variables.codes(block), *block[:3], ids, data)
+        return block._replace(indptr=indptr, indices=ids, data=data)
+
+    def check(self) -> None:
+        self.variables.check()
+        count, numbers = len(self.variables.sizes), len(self.numbers)
+        shaped = self.grids.shape[1:] == (1 + MOST_AXES, COARSE) and self.added <= MAX_CROSSES
+        if not (shaped and self.heights.shape == self.ranks.shape):
+            raise ValueError("the crosses have the wrong shape")
+        for axes, curve in self.crosses:
+            within = all(0 <= v < (count if cuts is None else numbers) for v, cuts in axes)
+            if not (within and NONE <= curve < numbers):
+                raise ValueError("a cross's column is out of range")
+
+    def owners(self, payloads: np.ndarray) -> np.ndarray:
+        """All crosses of the same columns are one term, which has the id of the first."""
+        sets = [cross.variables for cross in self.crosses]
+        firsts = np.array([sets.index(columns) for columns in sets])
+        return self.ids(firsts[payloads >> CELL_BITS] << CELL_BITS)
+
+    def name(self, payload: int, name_of: Callable[[int], str]) -> str:
+        columns = self.crosses[payload >> CELL_BITS].variables
+        return "*".join(self.column_name(variable, name_of) for variable in columns)
+
+    def column_name(self, variable: int, name_of: Callable[[int], str]) -> str:
+        if variable < len(self.numbers):
+            return name_of(int(self.numbers[variable]))
+        return self.variables.label(variable)
+
+    @cached_property
+    def lookup(self) -> tuple[Variables, _Program]:
+        variables, crosses = self.variables, self.crosses
+        variables.lookup  # noqa: B018
+        axes = [axis for cross in crosses for axis in cross.axes]
+        codes = np.arange(BINS)
+        firsts = [
+            self.ids(np.array(n << CELL_BITS), Kind.FLAG if cross.curve == NONE else Kind.WEIGHT)
+            for n, cross in enumerate(crosses)
+        ]
+        return variables, _Program(
+            np.cumsum([len(cross.axes) for cross in crosses]),
+            np.array([axis.variable for axis in axes]),
+            np.array([axis.size(variables) for axis in axes]),
+            np.array(
+                [np.full(BINS, NONE) if a.cuts is None else a.bins(codes) for a in axes], np.int8
+            ),
+            np.array(firsts),
+            np.array([cross.curve for cross in crosses]),
+            self.heights.astype(np.float32),
+        )
+
+
+@compiled
+def _cross(
+    program: _Program,
+    codes: np.ndarray,
+    indptr: np.ndarray,
+    own_ids: np.ndarray,
+    own_values: np.ndarray,
+    ids: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    at = u64(0)
+    for i in range(len(codes)):
+        for j in range(u64(indptr[i]), u64(indptr[i + 1])):
+            ids[at] = own_ids[j]
+            values[at] = own_values[j]
+            at += u64(1)
+        axis = u64(0)
+        for cross in range(len(program.ends)):
+            cell = 0
+            while axis < program.ends[cross]:
+                code = np.int64(codes[i, u64(program.variables[axis])])
+                if program.bins[axis, 0] != NONE:
+                    code = np.int64(program.bins[axis, u64(code)])
+                cell = cell * program.sizes[axis] + code
+                axis += u64(1)
+            curve = program.curves[cross]
+            ids[at] = program.firsts[cross] - (cell & (1 << CELL_BITS) - 1)
+            values[at] = 1 if curve == NONE else program.heights[u64(curve), codes[i, u64(curve)]]
+            at += u64(1)

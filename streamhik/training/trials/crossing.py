@@ -1,0 +1,134 @@
+"""Chooses crosses in rounds, for as long as held-out rows gain by them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.data.names.columns import Columns, listed
+from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.features.crossing.cross import CELL_BITS, MOST_AXES, Cross
+from streamhik.features.crossing.search import Search, named_crosses
+from streamhik.features.crossing.variables import MOST_CATEGORIES, Variables
+from streamhik.features.ids import Kind, kinds_of, maker_and_payload
+from streamhik.features.pipeline import Pipeline
+from streamhik.features.steps.codes import Codes
+from streamhik.features.steps.crosses import Crosses
+from streamhik.options import MAX_CROSSES
+from streamhik.runtime.errors import StreamhikError
+from streamhik.training.encoding import Encoding, with_crosses
+from streamhik.training.trials.trial import Trial, Trials
+
+_ROUND = 30  # crosses
+_MOST_VARIABLES = 32
+_LEAST_ROWS = 8  # that have a feature, for it to take part
+_CELL_BYTES = 28  # for each entry of a table
+
+
+def search_crosses(
+    encoding: Encoding, best: Trial, trials: Trials, columns: Columns | None
+) -> tuple[Encoding, Trial]:
+    """`best` is the trial without crosses."""
+    options, pipeline = trials.options, encoding.pipeline
+    sample = pipeline.values(trials.values())
+    numbers, categories = _columns(sample, pipeline, columns)
+    variables = _most_telling(sample, numbers, categories, best)
+    codes = variables.codes(sample)[best.trained]
+    search = Search(variables, codes, options.seed, trials.threads, curves=bool(pipeline.own))
+    # All rows fill more cells than the sample does.
+    room = trials.budget.limits.crosses // (_CELL_BYTES * pipeline.ids.width)
+    plain, first, chosen = encoding, best, list[Cross]()
+    while len(chosen) < options.most_crosses and len(variables.sizes) > 1:
+        count = min(_ROUND, options.most_crosses - len(chosen))
+        more, cells = search.more(best.residuals[best.trained], count, room)
+        if not more:
+            break
+        crossed = with_crosses(plain, Crosses.of(variables, chosen + more), sample)
+        factors = [best.factor * step for step in (1, 3, 9, 27)]
+        trial = trials.run(crossed, factors, most_folds=1)  # the other folds chose the crosses
+        if not trial.beats(best):
+            break
+        encoding, best, chosen, room = crossed, trial, chosen + more, room - cells
+    if step := encoding.pipeline.step(Crosses):
+        steps = (*pipeline.steps, replace(step, gain=best.gain_over(first)))
+        encoding = replace(encoding, pipeline=replace(encoding.pipeline, steps=steps))
+    return encoding, best
+
+
+def add_named_crosses(encoding: Encoding, trials: Trials, columns: Columns | None) -> Encoding:
+    pipeline, named = encoding.pipeline, trials.options.named_crosses
+    sample = pipeline.values(trials.values())
+    numbers, categories = _columns(sample, pipeline, columns, least_rows=1)
+    ids = {_name(feature, columns): feature for feature in numbers.tolist() if feature >= 0}
+    wanted = dict.fromkeys(name for cross in named for name in cross)
+    if unknown := [name for name in wanted if name not in ids and name not in categories]:
+        raise StreamhikError(
+            f"--crosses names {listed(unknown)}, but the numbers and categories are"
+            f" {listed([*ids, *categories], 20)}"
+        )
+    categories = {name: categories[name] for name in wanted if name in categories}
+    order = [*(name for name in wanted if name not in categories), *categories]
+    own = np.array([ids[name] for name in order if name not in categories], np.int64)
+    variables = Variables.of(sample, own, categories)
+    crosses = []
+    for names in named:
+        places = [*dict.fromkeys(map(order.index, names))]
+        for cross in named_crosses(variables, places, curves=bool(pipeline.own)):
+            cells = np.prod([float(axis.size(variables)) for axis in cross.axes])
+            if len(places) < 2 or len(cross.axes) > MOST_AXES or cells >= 2**CELL_BITS:
+                raise StreamhikError(
+                    f"--crosses: {'*'.join(names)!r} needs two to {MOST_AXES} different columns,"
+                    " or one more number, and not too many categories"
+                )
+            crosses.append(cross)
+    if len(crosses) > MAX_CROSSES:
+        raise StreamhikError(f"--crosses makes more than {MAX_CROSSES} curves, the limit")
+    return with_crosses(encoding, Crosses.of(variables, crosses), sample)
+
+
+def _name(feature: int, columns: Columns | None) -> str:
+    if not columns:
+        return str(feature)
+    name, part = columns.keys[feature]
+    return name if part is None else columns.features[feature]
+
+
+def _columns(
+    sample: Block, pipeline: Pipeline, columns: Columns | None, least_rows: int = _LEAST_ROWS
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The features that are numbers; and for each column of categories, its commonest ones."""
+    ids, counts = np.unique(sample.indices.astype(np.int64), return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    order = order[kinds_of(ids[order]) != Kind.WEIGHT]
+    ids, counts = ids[order], counts[order]
+    owners = np.full(len(ids), -1)  # a category's column
+    if columns:
+        place = {name: at for at, name in enumerate(columns.names)}
+        listed_in = [place[name] if name in columns.values else -1 for name, _ in columns.keys]
+        small = (ids >= 0) & (ids < FIRST_HASHED)
+        owners[small] = np.array(listed_in)[ids[small]]
+        owners[ids >= FIRST_HASHED] = (ids[ids >= FIRST_HASHED] >> HASH_BITS) - 1
+        if codes := pipeline.step(Codes):
+            makers, payloads = maker_and_payload(ids)
+            own = (ids < 0) & (makers == Codes.number)
+            coded = np.array([place[columns.keys[feature][0]] for feature in codes.features])
+            owners[own] = coded[codes.columns_of(payloads[own])]
+    names = columns.names if columns else ()
+    categories = {
+        names[column]: ids[(owners == column) & (counts > 1)][:MOST_CATEGORIES]
+        for column in np.unique(owners[owners >= 0])
+    }
+    return ids[(owners < 0) & (counts >= least_rows)], categories
+
+
+def _most_telling(
+    sample: Block, numbers: np.ndarray, categories: dict[str, np.ndarray], trial: Trial
+) -> Variables:
+    """Of many numbers, those that the labels depend on most, so that pairs stay few."""
+    room = max(_MOST_VARIABLES - len(categories), _MOST_VARIABLES // 2)
+    if len(numbers) > room:
+        numbers = numbers[np.argsort(-trial.influence(numbers), kind="stable")[:room]]
+    kept = sorted(categories, key=lambda name: -trial.influence(categories[name]).sum())
+    return Variables.of(
+        sample, numbers, {name: categories[name] for name in kept[:_MOST_VARIABLES]}
+    )
