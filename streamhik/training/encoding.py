@@ -30,6 +30,7 @@ from streamhik.training.sample import Sample
 _UNIFORM_C = 0.001
 _WORD_LEVELS = 8
 _FREE_BIAS_ROWS = 1000
+_CROSSED_ROWS = 2000  # tell which cells of the crosses are busy
 _EXACT_VALUES = 4096  # beyond which checkpoints of formats 1 and 2 had rounded them
 
 
@@ -131,6 +132,7 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
 def with_crosses(encoding: Encoding, crosses: Crosses, sample: Block) -> Encoding:
     """The levels and the kernel stay. `sample` has been through the earlier steps."""
     old = encoding.pipeline
+    sample = sample.where(np.arange(sample.rows) % -(-sample.rows // _CROSSED_ROWS) == 0)
     levelled = old.levels(crosses(sample))
     level_counts, flags = _tally(levelled, len(encoding.matrix))
     typical = (float(level_counts @ np.diag(encoding.matrix)) + flags * encoding.flag) / sample.rows

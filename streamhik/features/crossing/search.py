@@ -35,7 +35,7 @@ class Search:
     def __init__(
         self, variables: Variables, codes: np.ndarray, seed: int, threads: Threads, curves: bool
     ) -> None:
-        """`codes` are those of the rows that have residuals. Without `curves`, crosses are flags."""
+        """`codes` are those of the rows that have residuals. Without `curves`, all are flags."""
         self._curves = curves
         self._variables, self._threads = variables, threads
         self._codes = np.ascontiguousarray(codes.T)
@@ -134,21 +134,22 @@ def _gain(
 ) -> tuple[float, int]:
     """With how many cells are used. If they are more than the `sums`, they share those."""
     count, size = u64(lanes.shape[1]), u64(len(sums))
-    for at in range(len(sums)):
-        for k in range(count):
-            sums[at, k] = 0
+    flat = sums.reshape(-1)
+    for at in range(len(flat)):
+        flat[at] = 0
     for i in range(len(cells)):
         cell = u64(cells[i] * width + codes[i])
         if cell >= size:
             cell = (cell * u64(0x9E3779B97F4A7C15) >> u64(32)) * size >> u64(32)
-        for k in range(u64(0), count, u64(4)):
+        for lane in range(lanes.shape[1] // 4):
+            k = u64(4 * lane)
             _add4(sums, cell * count + k, lanes, u64(i) * count + k, np.float32(1))
     gain, used = 0.0, 0
     for at in range(len(sums)):
-        if rows := sums[at, count - u64(1)]:
+        if sums[at, -1]:
             squares = 0.0
-            for k in range(count - u64(2)):
-                squares += sums[at, k] ** 2
-            gain += (squares - sums[at, count - u64(2)]) / (rows + _PRIOR_ROWS)
+            for lane in range(lanes.shape[1] - 2):
+                squares += sums[at, lane] ** 2
+            gain += (squares - sums[at, -2]) / (sums[at, -1] + _PRIOR_ROWS)
             used += 1
     return gain, used

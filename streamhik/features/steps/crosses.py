@@ -24,7 +24,7 @@ from streamhik.options import MAX_CROSSES
 from streamhik.runtime.compiler import compiled, u64
 
 # A curve's values, where a column's run over 1. Its start is what all rows of a cell share.
-CURVE_START, CURVE_SPAN = 1 / 8, 3 / 8
+CURVE_START, CURVE_SPAN = 1 / 8, 7 / 8
 
 
 class _Program(NamedTuple):

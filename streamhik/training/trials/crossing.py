@@ -20,6 +20,8 @@ from streamhik.training.encoding import Encoding, with_crosses
 from streamhik.training.trials.trial import Trial, Trials
 
 _ROUND = 30  # crosses
+_FIRST_STEPS, _LAST_STEPS = (1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
+_LEAST_GAIN = 0.005  # of the loss, for one more round
 _MOST_VARIABLES = 32
 _LEAST_ROWS = 8  # that have a feature, for it to take part
 _CELL_BYTES = 28  # for each entry of a table
@@ -44,14 +46,18 @@ def search_crosses(
         if not more:
             break
         crossed = with_crosses(plain, Crosses.of(variables, chosen + more), sample)
-        factors = [best.factor * step for step in (1, 3, 9, 27)]
+        steps = _LAST_STEPS if len(chosen + more) == options.most_crosses else (1,)
+        factors = [best.factor * step for step in (steps if chosen else _FIRST_STEPS)]
         trial = trials.run(crossed, factors, most_folds=1)  # the other folds chose the crosses
         if not trial.beats(best):
             break
+        is_last = len(more) < count or trial.gain_over(best) < _LEAST_GAIN
         encoding, best, chosen, room = crossed, trial, chosen + more, room - cells
+        if is_last:
+            break
     if step := encoding.pipeline.step(Crosses):
-        steps = (*pipeline.steps, replace(step, gain=best.gain_over(first)))
-        encoding = replace(encoding, pipeline=replace(encoding.pipeline, steps=steps))
+        judged = (*pipeline.steps, replace(step, gain=best.gain_over(first)))
+        encoding = replace(encoding, pipeline=replace(encoding.pipeline, steps=judged))
     return encoding, best
 
 

@@ -34,6 +34,7 @@ FOLDS = 4
 _HELD_OUT = 8000  # rows, times the problems, that tell enough
 _MOST_PROBLEMS = 16
 _TOL, _MAX_PASSES = 0.02, 30  # a rough solution ranks choices as an exact one does
+_CROSSED_TOL = 0.06  # since crosses gain far more than that leaves open
 _FACTORS = tuple(4.0**power for power in range(-2, 8))
 _GAIN = 0.002  # of the loss, that a larger C must bring
 
@@ -124,12 +125,14 @@ def _path(
     """Only the problems that fit together take part."""
     keys = keys[: solver.rows.group]
     problems = [plan.problem(key) for key in keys]
-    best = None
+    tol = max(plan.options.tol, _CROSSED_TOL if plan.pipeline.step(Crosses) else _TOL)
+    best, residuals = None, {}
     for factor in factors:
         C = plan.C * factor
-        rough = replace(plan.options, C=C, tol=max(plan.options.tol, _TOL), max_passes=_MAX_PASSES)
+        rough = replace(plan.options, C=C, tol=tol, max_passes=_MAX_PASSES)
         converged = solver.solve(problems, plan.space, rough).converged
         (trial,) = solver.rows.each(_judged, keys, factor, C)
+        residuals[factor] = trial.residuals
         if best is None or (converged and trial.loss < best.loss * (1 - _GAIN)):
             best = trial
         elif factor > 1 or trial.loss > best.loss * (1 + _GAIN):
@@ -138,7 +141,9 @@ def _path(
             best = trial
     assert best
     if plan.options.most_crosses and not plan.pipeline.step(Crosses):
-        best = _with_influence(best, plan, problems)
+        # A model that fits rare categories closely leaves too little in their rows to go by.
+        looser = residuals[max((f for f in residuals if f < best.factor), default=best.factor)]
+        best = _with_influence(best._replace(residuals=looser), plan, problems)
     yield best
     return None
 
