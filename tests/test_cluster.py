@@ -54,6 +54,16 @@ def test_the_commands_give_the_same_answers(cli, dask_cluster, tmp_path):
     assert (tmp_path / "there").read_bytes() == (tmp_path / "here").read_bytes()
 
 
+def test_crosses_are_found_trained_and_validated_on_workers(dask_cluster, tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.random((1200, 3))
+    y = (X[:, 0] > 0.5) ^ (X[:, 1] > 0.5)
+    data = [write_text(tmp_path / f"{n}.svm", X[n::4], y[n::4] * 1) for n in range(4)]
+    with Client(dask_cluster.address):
+        assert HIKClassifier(crosses=4).fit(data).score(data) > 0.9
+        assert streamhik.cross_validate(data, Cs=[0.3], folds=2, crosses=4).scores.min() > 0.85
+
+
 def test_cross_validation_agrees(dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=3)
     alone = streamhik.cross_validate(data, Cs=[0.001, 0.1], folds=3, tol=1e-6)

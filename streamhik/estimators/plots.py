@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamhik.estimators.explanation import class_scores, scored_classes
+from streamhik.models.cross_terms import CrossTerm, Dimension
 from streamhik.models.metrics.ranking import Curve
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.metrics.tally import Hits
@@ -14,48 +15,80 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.printable import printable
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
 _PANELS_A_ROW = 3
 _MOST_CLASSES = 6
 _WIDEST_LINEAR_RANGE = 100
+_TICKS = 6
 
 
 def curves(model: Model, features: Sequence[int], label: Any = None) -> "Figure":
     """A panel for each feature id, for one class or for those that they move most."""
-    terms = [model.terms()[feature] for feature in features]
-    titles = {t.feature: t.name if isinstance(t.name, str) else f"feature {t.name}" for t in terms}
-    if not titles:
+    terms = [model.terms()[feature] for feature in dict.fromkeys(features)]
+    if not terms:
         raise StreamhikError("there is no feature to plot")
-    columns = min(len(titles), _PANELS_A_ROW)
-    rows = -(-len(titles) // columns)
-    found = {term.feature: (term.values, term.scores) for term in terms}
+    columns = min(len(terms), _PANELS_A_ROW)
+    rows = -(-len(terms) // columns)
+    scores = [t.pair()[1] if isinstance(t, CrossTerm) else t.scores for t in terms]
     labels = [label]
     if label is None and not model.rule.regression:
-        reach = np.max([np.abs(scores).max(axis=0) for _, scores in found.values()], axis=0)
+        reach = np.max([np.abs(s).reshape(-1, s.shape[-1]).max(axis=0) for s in scores], axis=0)
         labels = list(scored_classes(model)[np.sort(np.argsort(-reach)[:_MOST_CLASSES])])
-    lines = {f: [class_scores(model, found[f][1], each) for each in labels] for f in titles}
 
-    figure = _figure(3.2 * columns + 1.2, 2.4 * rows + 0.4)
-    first = None
-    for panel, (feature, title) in enumerate(titles.items(), 1):
-        axes = figure.add_subplot(rows, columns, panel, sharey=first)
-        first = first or axes
-        axes.axhline(0, color="0.8", linewidth=0.8)
-        drawn = [axes.plot(found[feature][0], line, marker=".")[0] for line in lines[feature]]
-        sizes = np.abs(found[feature][0][found[feature][0] != 0])
-        if len(sizes) and sizes.max() > _WIDEST_LINEAR_RANGE * sizes.min():
-            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())), linscale=0.5)
+    height = 3 if any(isinstance(term, CrossTerm) for term in terms) else 2.4
+    figure = _figure(4 / 3 * height * columns + 1.2, height * rows + 0.4)
+    first, drawn = None, []
+    for panel, (term, own) in enumerate(zip(terms, scores, strict=True), 1):
+        title = model.terms().in_words(term.feature)
+        by_class = [class_scores(model, own, each) for each in labels]
+        if isinstance(term, CrossTerm):
+            axes = figure.add_subplot(rows, columns, panel)
+            strongest = int(np.argmax([each.std() for each in by_class]))
+            _heat_map(axes, term.pair()[0], by_class[strongest], model)
+            title += "" if model.rule.regression else f", for {label_text(labels[strongest])}"
+        else:
+            axes = figure.add_subplot(rows, columns, panel, sharey=first)
+            first = first or axes
+            drawn = _lines(axes, term.values, by_class)
         axes.set_title(printable(title), parse_math=False, fontsize="medium")
     figure.supxlabel("value", fontsize="medium")
     figure.supylabel(
         "added to the prediction" if model.rule.regression else "added to the score",
         fontsize="medium",
     )
-    if not model.rule.regression:
+    if drawn and not model.rule.regression:
         _legend(figure, drawn, list(map(label_text, labels)))
     return figure
+
+
+def _lines(axes: "Axes", values: np.ndarray, lines: list[np.ndarray]) -> list["Line2D"]:
+    axes.axhline(0, color="0.8", linewidth=0.8)
+    drawn = [axes.plot(values, line, marker=".")[0] for line in lines]
+    sizes = np.abs(values[values != 0])
+    if len(sizes) and sizes.max() > _WIDEST_LINEAR_RANGE * sizes.min():
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())), linscale=0.5)
+    return drawn
+
+
+def _heat_map(axes: "Axes", pair: list[Dimension], scores: np.ndarray, model: Model) -> None:
+    """Each bin is as wide as the next, as it has about as many rows."""
+    reach = np.abs(scores).max() or 1
+    mesh = axes.pcolormesh(scores.T, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    axes.figure.colorbar(mesh, ax=axes)
+    for axis, dimension, size in zip((axes.xaxis, axes.yaxis), pair, scores.shape, strict=True):
+        if dimension.feature is None:
+            names = map(model.terms().in_words, dimension.members[: size - 1].tolist())
+            ticks = ["other", *(name.removeprefix(f"{dimension.name}=")[:14] for name in names)]
+            places = np.arange(size) + 0.5
+        else:
+            places = np.arange(1, size)[size // 16 :: size // _TICKS + 1]
+            ticks = [f"{edge:.4g}" for edge in dimension.edges[places - 1]]
+        axis.set_ticks(places, [*map(printable, ticks)], parse_math=False, fontsize="x-small")
+        axis.set_label_text(printable(dimension.name), parse_math=False, fontsize="small")
+    axes.tick_params("x", labelrotation=90 * (pair[0].feature is None))
 
 
 def judged(model: Model, hits: Hits, kind: str, label: Any = None) -> "Figure":

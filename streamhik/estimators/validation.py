@@ -13,7 +13,7 @@ from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import choose_executor
 from streamhik.training.folds import CrossValidation, Validation, metric_for, stopped_short
-from streamhik.training.train import train
+from streamhik.training.trials.validation import validate
 
 
 def cross_validate(
@@ -62,7 +62,7 @@ def cross_validate(
     options = estimator._options()
     metric_for(metric, options, source.schema.multilabel)  # refused before any row is read
     weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
-    found = train(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES)
+    found = validate(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES)
     if short := stopped_short(found, options.tol):
         warn(short, ConvergenceWarning, stacklevel=2)
     return found

@@ -12,6 +12,9 @@ from streamhik.features.pipeline import Pipeline
 from streamhik.features.steps.crosses import Crosses
 from streamhik.models.tables import Tables
 
+_MOST_SHOWN = 20  # categories, the commonest
+_DRAWS = 64
+
 
 class Dimension(NamedTuple):
     """A column of a cross, which gives each row a code."""
@@ -48,6 +51,14 @@ class CrossTerm(NamedTuple):
             at = np.minimum(indices.searchsorted(index), len(indices) - 1)
             total = total + scores[at] * (indices[at] == index)[..., None]
         return total
+
+    def pair(self) -> tuple[list[Dimension], np.ndarray]:
+        """The first two dimensions and their scores, as a mean over codes of any others."""
+        sizes = [min(d.size, _MOST_SHOWN if d.feature is None else BINS) for d in self.dimensions]
+        rng = np.random.default_rng(0)
+        others = [rng.integers(size, size=_DRAWS) for size in sizes[2:]]
+        first, second, _ = np.ogrid[: sizes[0], : sizes[1], :1]
+        return self.dimensions[:2], self.scores_at(first, second, *others).mean(axis=2)
 
 
 def cross_term(

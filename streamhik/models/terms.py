@@ -1,7 +1,7 @@
 """A model as a sum of terms, one for each feature. Explanations, plots and exports read this."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +55,7 @@ class Terms:
                 f"feature {self.name(feature)!r} did not occur in the training data"
             )
         if feature < 0 and maker_and_payload(feature)[0] == Crosses.number:
-            return cross_term(feature, self._pipeline, self._tables, self._in_words)
+            return cross_term(feature, self._pipeline, self._tables, self.in_words)
         if feature in own.features:
             number = int(np.flatnonzero(own.features == feature)[0])
             span = slice(own.offsets[number], own.offsets[number + 1])
@@ -90,7 +90,11 @@ class Terms:
             return self._names[feature] if feature < len(self._names) else feature
         maker, payload = maker_and_payload(feature)
         step = next(step for step in self._pipeline.steps if step.number == maker)
-        return step.name(payload, lambda each: _in_words(self.name(each, words)))
+        return step.name(payload, partial(self.in_words, words=words))
+
+    def in_words(self, feature: int, words: Mapping[int, str] | None = None) -> str:
+        name = self.name(feature, words)
+        return name if isinstance(name, str) else f"feature {name}"
 
     @property
     def crosses(self) -> list[str | int]:
@@ -147,10 +151,6 @@ class Terms:
     def _owners(self) -> Dictionary:
         keys, firsts = np.unique(self._own.keys, return_index=True)
         return Dictionary.of(keys, self._own.owners()[firsts])
-
-    def _in_words(self, feature: int) -> str:
-        name = self.name(feature)
-        return name if isinstance(name, str) else f"feature {name}"
 
     def _scores(self, keys: np.ndarray, levels: np.ndarray) -> np.ndarray:
         entries = Levelled(np.arange(len(keys) + 1), keys, levels)

@@ -1,6 +1,6 @@
 """Cross-validation. A fold is a problem whose held-out rows cost nothing, so no row is copied."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from numbers import Integral
@@ -80,28 +80,38 @@ class CrossValidation:
         self._Cs: list[float] = sorted(set(map(float, Cs or ())))
         self.needs_C = not self._Cs
         self._steps: tuple[float, ...] = _AROUND_DEFAULT if Cs is None else (1,)
-        self._folds: int = folds
+        self.folds: int = folds
         self._metric: str | None = metric
         self._only: range = only or range(folds)
+        self._last = self._only.stop
+        self._found: Validation | None = None
+
+    def each_fold(self) -> Iterator[int]:
+        """Score one fold with each read, at the first one's values of C."""
+        for fold in self._only:
+            self._only = range(fold, fold + 1)
+            yield fold
 
     def begin(self, plan: Plan, shards: Shards) -> Work:
-        Cs = self._Cs or [plan.C * step for step in self._steps]
+        Cs = self._Cs = self._Cs or [plan.C * step for step in self._steps]
         self.plan = plan
         metric = metric_for(self._metric, plan.options, plan.targets.multilabel)
-        self._found = Validation(
-            Cs, np.full((len(Cs), self._folds), np.nan), metric, [True] * len(Cs)
+        self._found = self._found or Validation(
+            Cs, np.full((len(Cs), self.folds), np.nan), metric, [True] * len(Cs)
         )
         solve = partial(_solve, Cs, metric, shards.budget.limits.finished)
         problems = plan.targets.problems
         keys = range(self._only.start * problems, self._only.stop * problems)
-        return Work(keys, solve, problems, len(Cs), self._folds)
+        return Work(keys, solve, problems, len(Cs), self.folds)
 
     def keep(self, result: _Judged) -> None:
+        assert self._found
         self._found.scores[result.step, result.fold] = result.score
         self._found.converged[result.step] &= result.converged
 
     def assemble(self) -> Validation:
-        if np.isnan(self._found.scores).all():
+        assert self._found
+        if np.isnan(self._found.scores).all() and self._only.stop == self._last:
             raise StreamhikError(
                 f"no fold has the rows of two classes that {self._found.metric} needs"
             )

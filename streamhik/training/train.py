@@ -26,7 +26,7 @@ from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start, require_same_labels
 from streamhik.training.trials.choices import choose
-from streamhik.training.trials.trial import Trials
+from streamhik.training.trials.trial import Rows, Trials
 
 R = TypeVar("R", covariant=True)
 
@@ -60,8 +60,9 @@ def train(
     sample_weight: Weights = None,
     reserved: int = 0,
     start: Start = Start(),  # noqa: B008
+    choosers: Rows | None = None,
 ) -> R:
-    """`reserved` bytes of the budget are the caller's own."""
+    """`reserved` bytes of the budget are the caller's. Trials take `choosers`, or the sample."""
     require_labels(source)
     if start.model and not options.regression:
         source = respelled(source, start.model.classes)
@@ -78,7 +79,7 @@ def train(
     ):
         weights = checked_weights(sample_weight, shards.budget.limits.labels, options.scratch)
         shards.open()
-        encoding, census = _encode(shards, weights, model, task.needs_C)
+        encoding, census = _encode(shards, weights, model, task.needs_C, choosers)
         plan = Plan.of(encoding, census, shards.annotate(weights, start), model)
         del census
         work = task.begin(plan, shards)
@@ -90,7 +91,11 @@ def train(
 
 
 def _encode(
-    shards: Shards, weights: ScratchArray | None, model: Model | None, needs_C: bool
+    shards: Shards,
+    weights: ScratchArray | None,
+    model: Model | None,
+    needs_C: bool,
+    choosers: Rows | None,
 ) -> tuple[Encoding, Census]:
     """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one."""
     options = shards.options
@@ -102,7 +107,8 @@ def _encode(
         if model:
             encoding = continue_encoding(sample, facts, model)
         else:
-            encoding = choose(sample, facts, Trials.of(sample, weights, shards), needs_C)
+            rows = choosers or Rows(sample.runs, sample.weights(weights))
+            encoding = choose(sample, facts, Trials.of(rows, shards), needs_C)
         census = shards.encode(encoding)
         assert census.new is not None and encoding.options.levels
         curves = len(encoding.pipeline.ids.curves) + len(census.new.curves)

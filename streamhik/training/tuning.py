@@ -22,7 +22,7 @@ from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
 from streamhik.training.placement.shard import Shard
-from streamhik.training.train import train
+from streamhik.training.trials.validation import validate
 
 Choice = dict[str, Any]  # fields of `Options`
 
@@ -83,6 +83,7 @@ def tune(
         choices: list[Choice] = []
         for change in candidates(best):
             choice = best.choice | {key: change[key] for key in change if key not in options.given}
+            choice = {key: value for key, value in choice.items() if value is not None}
             choices += [choice] * (choice not in [best.choice, *choices])
         best = _race(judge, best, choices, executor, name)
     return source, weights, best.choice
@@ -109,8 +110,8 @@ def _levels(best: _Trial) -> Iterator[Choice]:
 
 
 def _crosses(best: _Trial) -> Iterator[Choice]:
-    if best.options.quantizer == "adaptive":
-        yield {"crosses": "auto"}
+    if best.options.quantizer == "adaptive" and best.options.crosses is None:
+        yield {"crosses": "auto", "C": None}  # they come with their own C
 
 
 def _costs(best: _Trial) -> Iterator[Choice]:
@@ -121,8 +122,8 @@ _CANDIDATES = {
     "weighting": _weightings,
     "kernel": _kernels,
     "levels": _levels,
-    "crosses": _crosses,
     "C": _costs,
+    "crosses": _crosses,
 }
 
 
@@ -191,7 +192,7 @@ def _judge(
     }
     try:
         with warnings.catch_warnings(action="ignore"):  # the fit itself will say it
-            found = train(
+            found = validate(
                 sample, replace(options, **choice | rough), threads, task, weights, reserved
             )
     except StreamhikError:

@@ -84,6 +84,7 @@ OTHER_VALUES = {
     "match_features": "yes",
     "tf": "log",
     "idf": 1.0,
+    "crosses": "0*1",
 }
 FREE_TO_CHANGE = {"max_passes": 500, "memory": "1GB", "scratch": "."}
 

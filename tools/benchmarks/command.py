@@ -13,6 +13,7 @@ from tools.benchmarks import (
     calibration_growth,
     cluster,
     convert,
+    crosses,
     fits,
     formats,
     limits,
@@ -34,6 +35,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "small": training.small_sets,
     "text": words.text,
     "clicks": words.clicks,
+    "crosses": crosses.real,
+    "interactions": crosses.large,
     "accuracy": accuracy.main,
     "tune": accuracy.tuning,
     "losses": losses.tables,
@@ -61,7 +64,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "shared": calibration_growth.workers,
 }
 # These make their own data and install nothing, so CI runs them on a bare machine.
-SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million")
+SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million", "interactions")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")
@@ -90,7 +93,7 @@ SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million")
     "--cap",
     type=click.FloatRange(0),
     default=0,
-    help="Seconds after which text and clicks stop a peer.",
+    help="Seconds after which text, clicks and crosses stop a peer.",
 )
 def benchmark(
     parts: tuple[str, ...],
@@ -104,8 +107,8 @@ def benchmark(
 ) -> None:
     if self_contained:
         parts += SELF_CONTAINED
-    if (only or cap) and not {"text", "clicks"} & set(parts or PARTS):
-        raise click.UsageError("--only and --cap are for the parts text and clicks")
+    if (only or cap) and not {"text", "clicks", "crosses"} & set(parts or PARTS):
+        raise click.UsageError("--only and --cap are for the parts text, clicks and crosses")
     session = Session(runs, budget, peers=not ours, smoke=smoke, only=only, cap=cap)
     failed = []
     for part in parts or PARTS:

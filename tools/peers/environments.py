@@ -13,12 +13,13 @@ LIGHTGBM = "lightgbm[scikit-learn]==4.7.0"
 VOWPAL_WABBIT = "vowpalwabbit==9.11.9"
 
 
-def python_with(requirement: str) -> Path:
+def python_with(requirement: str, *more: str) -> Path:
     """The interpreter of an environment that holds `requirement`."""
 
     def install(folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         pip = [folder / "bin/python", "-m", "pip", "--disable-pip-version-check"]
-        subprocess.run([*pip, "install", "--quiet", "--no-compile", requirement], check=True)
+        subprocess.run([*pip, "install", "--quiet", requirement, *more], check=True)
 
-    return cached(f"peers/{requirement.replace('==', '-')}", install) / "bin/python"
+    name = "-".join([requirement.replace("==", "-"), *more])
+    return cached(f"peers/{name}", install) / "bin/python"

@@ -62,11 +62,11 @@ def validated(
     from streamhik.cli.prediction_text import PERCENTAGES
     from streamhik.runtime.executor import choose_executor
     from streamhik.training.folds import CrossValidation, metric_for, stopped_short
-    from streamhik.training.train import train
+    from streamhik.training.trials.validation import validate
 
     source, options, sample_weight = open_flags(data, **flags)
     goal = CrossValidation(Cs, folds, metric_for(metric, options, source.schema.multilabel))
-    found = train(source, options, choose_executor(threads), goal, sample_weight)
+    found = validate(source, options, choose_executor(threads), goal, sample_weight)
 
     if short := stopped_short(found, options.tol):
         warn(short)

@@ -166,6 +166,14 @@ class Shards:
             data.update(self._weights[rows].tobytes())
         return data.hexdigest()
 
+    def dealt(self, folds: int, step: int) -> tuple[np.ndarray | None, np.ndarray]:
+        """The weights and folds of one row in each `step`."""
+        self._deal_folds(folds, spread=True)
+        firsts = [*accumulate((each.extent.rows for each in self._outlines), initial=0)]
+        parts = self._workers.each(_on_annotations, lambda n: (Annotations.every, firsts[n], step))
+        weights, dealt = map(np.concatenate, zip(*parts, strict=True))
+        return None if self._weights is None else weights, dealt
+
     def place(self, plan: Plan, work: Work) -> None:
         """Settle who solves what, and bring the rows there."""
         if not work.keys:

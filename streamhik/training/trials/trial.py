@@ -13,7 +13,6 @@ from streamhik.data.blocks import Block
 from streamhik.data.spool import Spool
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.steps.crosses import Crosses
-from streamhik.files.scratch import ScratchArray
 from streamhik.models.tables import TablesWriter
 from streamhik.models.terms import Terms
 from streamhik.options import Options
@@ -28,7 +27,6 @@ from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start
-from streamhik.training.sample import Sample
 
 FOLDS = 4
 _HELD_OUT = 8000  # rows, times the problems, that tell enough
@@ -68,6 +66,11 @@ class Trial(NamedTuple):
         return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
 
 
+class Rows(NamedTuple):
+    runs: Sequence[Block]
+    weights: np.ndarray | None
+
+
 class Trials(NamedTuple):
     rows: Spool
     weights: np.ndarray | None
@@ -76,9 +79,9 @@ class Trials(NamedTuple):
     threads: Threads
 
     @classmethod
-    def of(cls, sample: Sample, weights: ScratchArray | None, shards: Shards) -> "Trials":
-        rows, own = Spool(shards.source, sample.runs), sample.weights(weights)
-        return cls(rows, own, shards.options, shards.budget.share(0.5), shards.threads)
+    def of(cls, rows: Rows, shards: Shards) -> "Trials":
+        spool = Spool(shards.source, rows.runs)
+        return cls(spool, rows.weights, shards.options, shards.budget.share(0.5), shards.threads)
 
     def thinned(self, most: int) -> "Trials":
         """With up to about so many rows, all of which have a label."""
