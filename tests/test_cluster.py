@@ -58,7 +58,7 @@ def test_crosses_are_found_trained_and_validated_on_workers(dask_cluster, tmp_pa
     rng = np.random.default_rng(0)
     X = rng.random((1200, 3))
     y = (X[:, 0] > 0.5) ^ (X[:, 1] > 0.5)
-    data = [write_text(tmp_path / f"{n}.svm", X[n::4], y[n::4] * 1) for n in range(4)]
+    data = [write_text(tmp_path / f"{n}.svm", csr_matrix(X[n::4]), y[n::4] * 1) for n in range(4)]
     with Client(dask_cluster.address):
         assert HIKClassifier(crosses=4).fit(data).score(data) > 0.9
         assert streamhik.cross_validate(data, Cs=[0.3], folds=2, crosses=4).scores.min() > 0.85

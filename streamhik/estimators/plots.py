@@ -84,8 +84,9 @@ def _heat_map(axes: "Axes", pair: list[Dimension], scores: np.ndarray, model: Mo
             ticks = ["other", *(name.removeprefix(f"{dimension.name}=")[:14] for name in names)]
             places = np.arange(size) + 0.5
         else:
-            places = np.arange(1, size)[size // 16 :: size // _TICKS + 1]
-            ticks = [f"{edge:.4g}" for edge in dimension.edges[places - 1]]
+            shown = slice(size // 16, None, size // _TICKS + 1)
+            places = np.arange(1.0, size)[shown]
+            ticks = [f"{edge:.4g}" for edge in dimension.edges[shown]]
         axis.set_ticks(places, [*map(printable, ticks)], parse_math=False, fontsize="x-small")
         axis.set_label_text(printable(dimension.name), parse_math=False, fontsize="small")
     axes.tick_params("x", labelrotation=90 * (pair[0].feature is None))

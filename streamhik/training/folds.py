@@ -83,7 +83,7 @@ class CrossValidation:
         self.folds: int = folds
         self._metric: str | None = metric
         self._only: range = only or range(folds)
-        self._last = self._only.stop
+        self._last: int = self._only.stop
         self._found: Validation | None = None
 
     def each_fold(self) -> Iterator[int]:

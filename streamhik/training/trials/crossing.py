@@ -40,6 +40,8 @@ def search_crosses(
     # All rows fill more cells than the sample does.
     room = trials.budget.limits.crosses // (_CELL_BYTES * pipeline.ids.width)
     plain, first, chosen = encoding, best, list[Cross]()
+    # Crosses also weaken C, which alone would pass for a gain where there is little to learn.
+    timid = trials.run(plain, [best.factor / 16], most_folds=1)
     while len(chosen) < options.most_crosses and len(variables.sizes) > 1:
         count = min(_ROUND, options.most_crosses - len(chosen))
         more, cells = search.more(best.residuals[best.trained], count, room)
@@ -49,7 +51,7 @@ def search_crosses(
         steps = _LAST_STEPS if len(chosen + more) == options.most_crosses else (1,)
         factors = [best.factor * step for step in (steps if chosen else _FIRST_STEPS)]
         trial = trials.run(crossed, factors, most_folds=1)  # the other folds chose the crosses
-        if not trial.beats(best):
+        if not (trial.beats(best) and trial.beats(timid)):
             break
         is_last = len(more) < count or trial.gain_over(best) < _LEAST_GAIN
         encoding, best, chosen, room = crossed, trial, chosen + more, room - cells
