@@ -65,7 +65,7 @@ def spelled_row(
     """A row of the source that `opened` gives, and its own words for its hashed ids."""
     if not (model.columns and model.columns.hashed):
         return row_of(opened(), index), {}
-    from streamhik.data.words.entries import spelled
+    from streamhik.data.names.entries import spelled
 
     last_cells: dict[str, Any] = {}
     row = row_of(opened(last_cells=last_cells), index)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.hashed import FIRST_HASHED
+from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import WithLookup
 from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns, made_unique
-from streamhik.data.names.hashed import FIRST_HASHED
+from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels

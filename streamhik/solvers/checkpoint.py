@@ -36,6 +36,7 @@ class Layout(NamedTuple):
 
     digest: int = 0
     as_format_2: bool = True  # formats 1 and 2 have no digest
+    is_table: bool = False
 
 
 class Checkpoint:
@@ -150,6 +151,9 @@ class Checkpoint:
             stored = dict(archive.header["fingerprint"])
         if archive.version < 3:
             stored |= {name: None for name in _FROM_THE_DATA if self._fingerprint.get(name) is None}
+            # Those read a table's gaps and dates otherwise. Alphas alone are only a start.
+            if self._layout.is_table and not self._layout.as_format_2:
+                stored["data"] = self._fingerprint["data"]
         for name in self._fingerprint | stored:  # either may leave out what is at its default
             if stored.get(name) != self._fingerprint.get(name):
                 other = "other data" if name == "data" else f"other options ({name} differs)"

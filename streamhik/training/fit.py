@@ -51,7 +51,9 @@ class Fit:
         self._tables = TablesWriter(shards.budget.limits.finished, plan.options.scratch)
         if self._folder:
             fingerprint = {"data": shards.fingerprint(), **plan.fingerprint(shards.options)}
-            layout = Layout(plan.layout(), plan.is_as_format_2)
+            columns = self._schema.columns
+            is_table = columns is not None and columns.origin != "anndata"
+            layout = Layout(plan.layout(), plan.is_as_format_2, is_table)
             saved = Checkpoint(self._folder, fingerprint, self._resume, layout)
         self._saved = None  # what is finished is not saved again
         keys = []

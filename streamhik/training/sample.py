@@ -55,7 +55,8 @@ class Sample:
         """Of the runs' rows. Rows whose numbers are not known get the mean."""
         if of_all is None:
             return None
-        if self.starts:
+        # Too few weights are refused once the rows are counted.
+        if self.starts and self.starts[-1] + self.runs[-1].rows <= len(of_all):
             pairs = zip(self.starts, self.runs, strict=True)
             return np.concatenate([of_all[start : start + run.rows] for start, run in pairs])
         total = sum(of_all[part].sum(dtype=float) for part in slices(len(of_all)))

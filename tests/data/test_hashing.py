@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamhik.data.names.hashed import FIRST_HASHED
 from streamhik.data.words import hashing
 from streamhik.data.words.hashing import hash_cells, hash_words, spell_words
+from streamhik.data.words.ids import FIRST_HASHED
 
 ALPHABETS = [
     "abAB",

@@ -25,9 +25,10 @@ def test_the_feature_that_matters_comes_first_with_its_curve(band):
     frame, fitted = band
     assert next(iter(fitted.top_features())) == r"cost $\x$"
     values, scores = fitted.curve(r"cost $\x$")
-    np.testing.assert_allclose(values, [1, 2, 3, 4, 5], rtol=1e-6)
-    assert list(scores + fitted.intercept_ > 0) == [False, True, True, False, False]
+    np.testing.assert_allclose(values, [0, 1, 2, 3, 4, 5], rtol=1e-6)
+    assert list(scores + fitted.intercept_ > 0) == [False, False, True, True, False, False]
     probe = pd.DataFrame(np.outer(values, [0, 1, 0]), columns=frame.columns)
+    probe[["noise", "more noise"]] = frame.median()[["noise", "more noise"]].to_numpy()
     np.testing.assert_allclose(scores + fitted.intercept_, fitted.decision_function(probe), 1e-5)
 
 
@@ -76,5 +77,5 @@ def test_plots_show_the_model_and_keep_names_as_text(band):
     figure.savefig(io.BytesIO())  # read as mathematics, these names would fail to draw
     assert figure.axes[0].get_title() == r"cost $\x$"
     assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_in$^$"]
-    np.testing.assert_array_equal(figure.axes[0].lines[1].get_ydata(), [0, *fitted.curve(1)[1]])
+    np.testing.assert_array_equal(figure.axes[0].lines[1].get_ydata(), fitted.curve(1)[1])
     assert fitted.plot_gap().axes[0].lines[0].get_ydata()[-1] == fitted.gap_

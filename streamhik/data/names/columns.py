@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.frequent import FrequentNames
-from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 
 if TYPE_CHECKING:
     from streamhik.data.words.unlisted import HashedIndex

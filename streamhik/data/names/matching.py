@@ -13,9 +13,9 @@ from streamhik.data.indexed import ids_rise
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, Dates, Key, listed
 from streamhik.data.names.frequent import LEAST_ROWS
-from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
 from streamhik.data.names.novelty import NewValues
 from streamhik.data.names.selection import Selection, as_list
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.runtime.errors import StreamhikError, warn
 
 _SAMPLE_NNZ = 1 << 18

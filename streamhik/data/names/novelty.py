@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.names.columns import Columns
-from streamhik.data.names.hashed import FIRST_HASHED
+from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.runtime.errors import warn
 
 _LEAST_EXCESS = 0.1  # of the rows

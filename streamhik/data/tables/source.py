@@ -225,7 +225,7 @@ class TableSource:
         indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
         block = Block(indptr, ids[kept], values[kept], *labels)
         for name, cells in self._texts(batch):
-            from streamhik.data.words import entries
+            from streamhik.data.names import entries
 
             words = entries.words(self._columns, name, cells.array, naming)
             block = block.beside(words)
@@ -251,7 +251,7 @@ class TableSource:
                 continue
             if name in columns.values:
                 if isinstance(cells, Words):
-                    from streamhik.data.words import entries
+                    from streamhik.data.names import entries
 
                     cells = entries.categories(columns, name, cells.array, cells.missing, naming)
                 yield cells, cells >= 0

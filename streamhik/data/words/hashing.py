@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamhik.data.names.hashed import HASH_BITS
+from streamhik.data.words.ids import HASH_BITS
 from streamhik.runtime.compiler import compiled, inlined, mix, u64
 
 FIRST_HASH = 1 << 24

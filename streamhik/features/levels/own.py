@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.hashed import FIRST_HASHED
+from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup
 from streamhik.features.ids import DROPPED, FLAG, Kind, Levelled, derived_ids, is_weight, kinds_of
 from streamhik.features.levels.ranks import Distinct, Intervals, rank_intervals, runs

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.hashed import FIRST_HASHED
+from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct

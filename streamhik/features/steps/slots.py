@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT, Dictionary, expected_keys
 from streamhik.features.steps import Facts, Step
 from streamhik.runtime.compiler import compiled, u64

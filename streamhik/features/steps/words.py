@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.steps import Facts, Step

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.crossing.cross import CELL_BITS, MOST_AXES, Cross
 from streamhik.features.crossing.search import Search, named_crosses
 from streamhik.features.crossing.variables import MOST_CATEGORIES, Variables

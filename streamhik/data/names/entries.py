@@ -7,8 +7,8 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
-from streamhik.data.names.hashed import FIRST_HASHED, HASH_BITS
 from streamhik.data.words.hashing import hash_words, places_in, spell_words
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.data.words.unlisted import taken
 
 
