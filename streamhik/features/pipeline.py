@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.words.ids import FIRST_HASHED
-from streamhik.features.dictionary import WithLookup
+from streamhik.features.dictionary import Dictionary, WithLookup
 from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
 from streamhik.features.levels.shared import SharedLevels, padded_width
@@ -84,6 +84,13 @@ class Pipeline:
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for _, array in self.arrays())
+
+    @property
+    def lookup_bytes(self) -> int:
+        """Of the dictionaries that `prepare` builds."""
+        listed = [getattr(part, "features", None) for part in self._parts().values()]
+        sizes = [len(self.ids), *(len(each) for each in listed if each is not None)]
+        return sum(map(Dictionary.bytes_for, sizes))
 
     def prepare(self) -> None:
         """Build the dictionaries, or each thread would build its own."""

@@ -21,7 +21,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import free_memory
 from streamhik.runtime.threads import Threads
-from streamhik.solvers.streaming.memory_plan import dictionary_bytes, reading
+from streamhik.solvers.streaming.memory_plan import reading
 
 R = TypeVar("R")
 
@@ -63,7 +63,7 @@ def plan_scoring(
         model.tables.hold()
     if not budget:
         return executor, None
-    held = dictionary_bytes(len(model.pipeline.ids), model.options) + model.pipeline.nbytes
+    held = model.pipeline.lookup_bytes + 16 * len(model.pipeline.ids) + model.pipeline.nbytes
     held += ranking_bytes(len(model.intercepts)) * bool(source.schema.labels) + source.schema.nbytes
     tables = sum(sizes) if model.tables.is_held else max(sizes)
     if budget.spare < held + tables + _LEAST_FOR_ROWS:

@@ -20,7 +20,9 @@ from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.classes import MAX_CLASSES
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, dictionary_bytes
+from streamhik.training.encoding import RANKING_BYTES
 from streamhik.training.placement.placements import RESULT_BYTES
+from streamhik.training.placement.shards import SAMPLE_NNZ
 from streamhik.training.plan import is_tall
 
 _BLOCK_NNZ = 1 << 17
@@ -100,6 +102,9 @@ def advising(
         pass
     shapes = _shapes(size, options, model, on_workers)
     spare = max(budget.spare, 0)
+    if any(_by_rank(size, options)):
+        ranked = int(_MARGIN * len(size.varied if _is_as_given(options, model) else size.numbers))
+        spare = max(spare, RANKING_BYTES * min(ranked, SAMPLE_NNZ))
     while not _fits(Budget(budget.total - budget.spare + spare, reserved), shapes):
         spare += max(spare // 50, MB)
     if room * spare > budget.spare:
@@ -107,14 +112,23 @@ def advising(
     raise TooSmall(f"{refusal}; raise the workers' memory limit" if on_workers else refusal)
 
 
+def _by_rank(size: _Size, options: Options) -> set[bool]:
+    """Whether features get levels of their own. It may be either."""
+    return size.scales_differ if options.may_match else {options.match_features == "yes"}
+
+
+def _is_as_given(options: Options, model: Model | None) -> bool:
+    return not (model or options.scales_by_feature or options.scale_rows)
+
+
 def _shapes(size: _Size, options: Options, model: Model | None, on_workers: bool) -> Shapes:
     """At least those that a fit will have."""
     known = len(model.pipeline.ids) if model else 0
     features = int(_MARGIN * len(size.features)) + known + 1
     fewest = int(len(size.features) / _MARGIN)
-    by_rank = size.scales_differ if options.may_match else {options.match_features == "yes"}
+    by_rank = _by_rank(size, options)
     matched = any(by_rank)
-    as_given = not (model or options.scales_by_feature or options.scale_rows)
+    as_given = _is_as_given(options, model)
     signed = min(size.values, default=0) < 0
     levels = options.levels or default_count(options.quantizer, fewest, matched)
     if options.quantizer == "uniform":

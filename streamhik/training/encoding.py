@@ -24,9 +24,11 @@ from streamhik.features.steps import Facts
 from streamhik.features.steps.crosses import Crosses
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
+from streamhik.runtime.budget import TooSmall
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.sample import Sample
 
+RANKING_BYTES = 450  # for each feature, while its own levels are made
 _UNIFORM_C = 0.001
 _WORD_LEVELS = 8
 _FREE_BIAS_ROWS = 1000
@@ -78,7 +80,7 @@ def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
     flag = in_own_units / level_counts.sum()
 
     if by_rank:
-        levels, count = _own_levels(block, sample, options)
+        levels, count = _own_levels(block, sample, options, facts.room)
         # Two rows that differ in a category are as far apart as a column's ends.
         middle = ((count - 1) // 2 + 1) / count
         matrix, gamma = _kernel_on(
@@ -149,10 +151,12 @@ def with_crosses(encoding: Encoding, crosses: Crosses, sample: Block) -> Encodin
     )
 
 
-def _own_levels(block: Block, sample: Sample, options: Options) -> tuple[OwnLevels, int]:
+def _own_levels(block: Block, sample: Sample, options: Options, room: int) -> tuple[OwnLevels, int]:
     """With how many steps they were asked for."""
     is_word = kinds_of(block.indices) == Kind.WEIGHT
     numbers = curve_features(block)
+    if RANKING_BYTES * len(numbers) > room:
+        raise TooSmall(f"too little memory to give {len(numbers):,} features levels of their own")
     curves = block.indices[is_word | np.isin(block.indices, numbers)]
     expected = sample.curves or _features_expected(curves, block.rows, sample.rows)
     count = options.levels or default_count("adaptive", expected, matched=True)

@@ -74,7 +74,8 @@ class OwnLevels(WithLookup):
         ladder = self.ladder
         added = rank_intervals(new, new.medians(), len(ladder))
         beyond = self._beyond(found.where(found.owners < len(self.features)), len(ladder))
-        made = Intervals(*map(np.append, beyond, added))
+        made = Intervals(*map(np.append, beyond, added)) if len(beyond.owners) else added
+        del found, new
 
         side = 2 * made.owners + (made.steps > 0)
         alone = np.bincount(side, made.steps != 0)[side] == 1
@@ -88,9 +89,9 @@ class OwnLevels(WithLookup):
         }
         owners = np.append(self.owners(), made.owners)
         order = np.lexsort((np.append(np.zeros(len(self.edges)), np.sign(made.steps)), owners))
-        columns = {
-            n: np.append(getattr(self, n), columns[n]).astype(t)[order] for n, t in _TYPES.items()
-        }
+        del side, alone, levels
+        for name, dtype in _TYPES.items():
+            columns[name] = np.append(getattr(self, name), columns[name])[order].astype(dtype)
         count = len(self.features) + len(fresh)
         totals = np.bincount(owners[order], columns["shares"])
         columns["shares"] /= np.maximum(totals, 1)[owners[order]]

@@ -4,6 +4,7 @@ Equal ranks alone would put the top few percent in one interval, so the outermos
 again, down to two rows.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
 
+_AT_ONCE = 1 << 16  # distinct values, each of which takes 200 bytes meanwhile
 _TINY = float(np.finfo(np.float32).smallest_subnormal)
 _TAIL_RATIO, _TAIL_ROWS = 2**0.5, 2  # of the rows beyond neighbouring cuts; and beyond the last
 
@@ -62,6 +64,21 @@ class Intervals(NamedTuple):
 
 def rank_intervals(found: Distinct, bases: np.ndarray, levels: int) -> Intervals:
     """With up to `levels` steps on each side of the values at the places `bases`."""
+    starts = runs(found.owners)[0]
+    firsts = runs(starts // _AT_ONCE)[0]  # the features that start a piece
+    bounds = np.append(starts, len(found.owners))
+    pieces = [
+        _intervals(
+            Distinct(*(array[bounds[first] : bounds[last]] for array in found)),
+            bases[first:last] - bounds[first],
+            levels,
+        )
+        for first, last in pairwise([0, *firsts[1:], len(starts)])
+    ]
+    return Intervals(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def _intervals(found: Distinct, bases: np.ndarray, levels: int) -> Intervals:
     owners, values, counts = found
     steps = _steps(found, bases, levels)
     starts, interval = runs(owners * (2 * levels + 1) + steps)
