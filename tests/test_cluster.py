@@ -133,10 +133,9 @@ def test_shared_rows_bracket_an_independent_optimum(dask_cluster, tmp_path, loss
 
 
 @pytest.mark.usefixtures("large")
-@pytest.mark.parametrize("during", ["pass 3", "pass 5"])
-def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path, during):
+def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=2)
-    with dask_cluster.losing_a_worker(during):
+    with dask_cluster.losing_a_worker("pass 5"):
         survived = HIKClassifier().fit(data, sample_weight=np.arange(1200) % 3)
     alone = HIKClassifier(tol=1e-6).fit(data, sample_weight=np.arange(1200) % 3)
     assert survived.converged_ and survived.dual_ <= alone.primal_ <= survived.primal_

@@ -21,7 +21,8 @@ TEST_EXTRAS = "test,liblinear" if shutil.which("c++") else "test"
 # What to install, and what to run.
 JOBS = {
     "demo": (".", ["-m", "streamhik", "demo"]),
-    "test": (f".[{TEST_EXTRAS}]", ["-m", "pytest", "-n", "2", "--dist", "loadfile"]),
+    # Three at a time keep two cores busy, since tests of clusters mostly wait.
+    "test": (f".[{TEST_EXTRAS}]", ["-m", "pytest", "-n", "3", "--dist", "loadfile"]),
 }
 
 

@@ -58,7 +58,7 @@ def run(
     sum over the process tree. With a `cap`, the command is stopped after so many seconds.
     """
     if cap:
-        command = ["timeout", "--foreground", cap, *command]
+        command = ["timeout", cap, *command]  # which ends its children too
     words = [str(word) for word in command]
     with tempfile.NamedTemporaryFile("r") as report:
         launcher = subprocess.Popen(

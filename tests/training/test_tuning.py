@@ -40,8 +40,14 @@ def test_a_cluster_makes_the_same_choice(tmp_path, dask_cluster):
 def test_regression_with_weights_and_several_labels():
     X, y = histograms(classes=3)
     target, weights = X @ np.arange(40.0), np.arange(300) % 2
-    tuned = HIKRegressor(tune=True).fit(X, np.where(weights, target, 0), weights)
+    tuned = HIKRegressor(tune=True, crosses=0).fit(X, np.where(weights, target, 0), weights)
     assert tuned.C_ > HIKRegressor().fit(X, target).C_  # there is no noise
     assert tuned.score(X, target) > 0.9
     marks = np.eye(3, dtype=int)[y]
-    assert HIKClassifier(tune=True).fit(X, marks).score(X, marks) > 0.9
+    assert HIKClassifier(tune=True, crosses=0).fit(X, marks).score(X, marks) > 0.9
+
+
+def test_tuning_turns_crosses_on_where_columns_interact():
+    X = np.random.default_rng(0).normal(size=(400, 2))
+    tuned = HIKClassifier(tune=True).fit(X, X[:, 0] * X[:, 1] > 0)
+    assert tuned.tuned_["crosses"] == "auto" and "C" not in tuned.tuned_
