@@ -51,6 +51,19 @@ def free_memory(allowed_for: int = 0) -> int:
     return free
 
 
+def room_under_limit() -> int:
+    """What RLIMIT_DATA still allows. It counts freed memory too, while the allocator maps it."""
+    if sys.platform != "linux":
+        return sys.maxsize
+    import resource
+
+    if (limit := resource.getrlimit(resource.RLIMIT_DATA)[0]) < 0:
+        return sys.maxsize
+    import psutil
+
+    return int(limit - psutil.Process().memory_info().data)
+
+
 @contextmanager
 def reusing_freed_memory() -> Iterator[None]:
     """Dask has its workers hand every freed buffer back at once, so each block faults in anew.

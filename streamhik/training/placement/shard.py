@@ -16,7 +16,7 @@ from streamhik.files.scratch import Array, Shelf
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.memory import keep_freed_memory, return_freed_memory
+from streamhik.runtime.memory import keep_freed_memory, return_freed_memory, room_under_limit
 from streamhik.runtime.threads import Threads
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
@@ -166,7 +166,9 @@ class Shard:
         )
         memory_plan = MemoryPlan.of(self._budget.less(held), shapes)
         return_freed_memory()
-        self._pages.settle(memory_plan)
+        short = max(self._budget.spare - held - room_under_limit(), 0)
+        working = max(memory_plan.working_bytes - short, memory_plan.working_bytes // 8)
+        self._pages.settle(replace(memory_plan, working_bytes=working))
         self.rows = HeldRows(self._pages, annotations, plan.targets, options, self._threads)
         self.rows.centred = (plan.centre, plan.space) if plan.prior else None
 
