@@ -20,7 +20,7 @@ from streamhik.training.encoding import Encoding, with_crosses
 from streamhik.training.trials.trial import Trial, Trials
 
 _ROUND = 30  # crosses
-_FIRST_STEPS, _LAST_STEPS = (1 / 16, 1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
+_FIRST_STEPS, _LAST_STEPS = (1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
 _LEAST_GAIN = 0.005  # of the loss, for one more round
 _MOST_VARIABLES = 32
 _LEAST_ROWS = 8  # that have a feature, for it to take part
