@@ -7,6 +7,7 @@ from streamhik.data.labels import sort_sets
 from streamhik.data.libsvm import scanner
 from streamhik.data.libsvm.diagnosis import BadLine, diagnose, label_fault, value_fault, word_fault
 from streamhik.data.libsvm.dialect import Dialect
+from streamhik.data.libsvm.pairs import Pairs
 
 
 def text_buffer(size: int) -> np.ndarray:
@@ -32,7 +33,7 @@ def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -
     hard = np.empty((256 + len(labels) * words, 3), np.int64)
     large = np.empty(256, np.float64)
     while True:  # once, unless the ids, the hard numbers or the large ones need more room
-        arrays = indptr, ids, values, label_indptr, labels, hard, large
+        arrays = indptr, ids, values, label_indptr, labels, hard, large, Pairs.room()
         good, rows, largest, untidy, n_hard, n_large = scanner.scan(
             text, labelled, multilabel, words, *arrays
         )

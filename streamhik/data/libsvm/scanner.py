@@ -4,101 +4,51 @@
 and a wide load stays inside. Positions are unsigned, which spares the wraparound test.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
 from streamhik.data.blocks import EXACT_FROM, EXACT_TO
-from streamhik.runtime.compiler import compiled, inlined, intrinsic, trailing_zeros
+from streamhik.data.libsvm.lanes import (
+    WIDE,
+    ZEROS,
+    first_digits,
+    later,
+    ones,
+    places_of,
+    value_of,
+    word_at,
+)
+from streamhik.data.libsvm.pairs import END, ID, START, WINDOW, Pairs, list_pairs
+from streamhik.runtime.compiler import compiled, inlined
 
-PADDING = 64
-_WIDE = 32  # bytes that are compared at once
+PADDING = WIDE
 MAX_ID = 2**63 - 2  # the number of columns, one more, is an int64
 
 U = np.uint64
-_0, _1, _2, _3, _4, _8, _10 = (U(n) for n in (0, 1, 2, 3, 4, 8, 10))
+_0, _1, _3, _4, _8, _10 = (U(n) for n in (0, 1, 3, 4, 8, 10))
 _TAB, _LF, _CR, _SPACE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _ZERO, _COLON, _E = b"\t\n\r #+,-.0:e"
 _BOM = U(int.from_bytes(b"\xef\xbb\xbf", "little"))
 _QID = U(int.from_bytes(b"qid:", "little"))
 _TENS = np.array([float(10**n) for n in range(309)])
-_WHOLE_TENS = np.array([10**n for n in range(9)], U)
 
 # How well `_number` knows a number.
 _EXACT, _CLOSE, _UNKNOWN, _INVALID = 0, 1, 2, 3
 _CLOSE_ERROR = 2.0**-46  # well above the roundings of 100 digits taken eight at a time
 
 
-@intrinsic
-def _word(typing: Any, text: Any, at: Any) -> Any:
-    """The eight bytes from `at`, the first in the lowest bits."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        if context.enable_boundscheck:
-            last = builder.add(arguments[1], arguments[1].type(7))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
-        address = builder.gep(array.data, [arguments[1]])
-        word = builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-        return word if sys.byteorder == "little" else builder.bswap(word)
-
-    return types.uint64(text, at), generate
-
-
-def _byte_test(comparison: str) -> Any:
-    """`test(text, at, byte)` has bit i set if that comparison holds for byte `at + i`, up to 32."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(signature.args[0])(context, builder, arguments[0])
-        if context.enable_boundscheck:
-            last = builder.add(arguments[1], arguments[1].type(_WIDE - 1))
-            cgutils.do_boundscheck(context, builder, last, array.nitems)
-        vector = ir.VectorType(ir.IntType(8), _WIDE)
-        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
-        byte = builder.insert_element(vector(None), arguments[2], cgutils.int32_t(0))
-        byte = builder.shuffle_vector(byte, byte, ir.VectorType(cgutils.int32_t, _WIDE)(None))
-        holds = builder.icmp_unsigned(comparison, builder.load(address, align=1), byte)
-        bits = builder.bitcast(holds, ir.IntType(_WIDE))
-        return builder.zext(
-            bits if sys.byteorder == "little" else builder.bitreverse(bits), ir.IntType(64)
-        )
-
-    @intrinsic
-    def test(typing: Any, text: Any, at: Any, byte: Any) -> Any:
-        return types.uint64(text, types.uint64, types.uint8), generate
-
-    return test
-
-
-_equal, _at_most = _byte_test("=="), _byte_test("<=")
-
-
-@intrinsic
-def _ones(typing: Any, bits: Any) -> Any:
-    return types.int64(types.uint64), lambda context, builder, _, given: builder.ctpop(given[0])
-
-
 @inlined
 def _eight_digits(word: U) -> tuple[U, U]:
-    """The value and the count of the digits that `word` starts with, without a branch."""
-    word ^= U(0x3030303030303030)
-    others = ((word + U(0x7676767676767676)) | word) & U(0x8080808080808080)
-    count = U(trailing_zeros(others)) >> _3
-    half = U(32) - _4 * count  # in two steps, because a shift by 64 is undefined
-    word = (word << half) << half
-    word = ((word * U(10 * 2**8 + 1)) >> _8) & U(0x00FF00FF00FF00FF)
-    word = ((word * U(100 * 2**16 + 1)) >> U(16)) & U(0x0000FFFF0000FFFF)
-    return (word * U(10000 * 2**32 + 1)) >> U(32), count
+    """The value and the count of the digits that `word` starts with."""
+    count = first_digits(word ^ ZEROS)
+    return value_of(later(word ^ ZEROS, _8 - count)), count
 
 
 @inlined
 def _digits(text: np.ndarray, at: U, value: float) -> tuple[float, U]:
     """Append the digits at `at` to `value`, which stays exact below 2^53."""
     while True:
-        group, count = _eight_digits(_word(text, at))
+        group, count = _eight_digits(word_at(text, at))
         value = value * _TENS[count] + np.int64(group)
         at += count
         if U(text[at] - _ZERO) >= _10:
@@ -142,39 +92,36 @@ def _number(text: np.ndarray, at: U) -> tuple[float, U, int]:
 
 
 @inlined
-def _plain_number(text: np.ndarray, at: Any) -> tuple[float, Any]:
-    """Up to 7 digits, or a digit, a point and up to 14 more: its exact value, and where it ends."""
-    whole = U(text[at] - _ZERO)
-    if (text[at + _1] == _SPACE) & (whole < _10):  # as most counts are
-        return float(np.int64(whole)), at + _1
-    if text[at + _1] != _DOT or whole >= _10:
-        whole, count = _eight_digits(_word(text, at))
-        return float(np.int64(whole)), at + count % _8  # 8 digits may be too many for float32
-    first, count = _eight_digits(_word(text, at + _2))
-    whole, at = whole * _WHOLE_TENS[count] + first, at + _2 + count
-    if U(text[at] - _ZERO) < _10:
-        second, more = _eight_digits(_word(text, at))
-        more = more if more < U(7) else _0  # past 15 digits, `at` stays short of the end
-        whole, at, count = whole * _WHOLE_TENS[more] + second, at + more, count + more
-    return np.int64(whole) / _TENS[count], at
+def _usual_pairs(
+    text: np.ndarray, pairs: Pairs, window: Any, row: Any, ids: np.ndarray, values: np.ndarray
+) -> tuple[Any, Any]:
+    """Take rising pairs of the usual kind, as long as they follow one another.
 
-
-@inlined
-def _plain_pairs(
-    text: np.ndarray, at: Any, ids: np.ndarray, values: np.ndarray, n: Any, least: Any
-) -> tuple[Any, Any, Any]:
-    """Take rising pairs of the usual kind, each followed by a space."""
+    `window` is its next pair, its count and its end. `row` is the position in the text, the count
+    of values, and the smallest id that keeps the row rising. Returns both anew.
+    """
+    k, listed, stop = window
+    at, n, least = row
+    fields = pairs.fields
+    last = U(len(text) - PADDING)
     while True:
-        # The end is found apart from the digits, so that the processor can overlap the pairs.
-        # Digits never pass it, but a test for equality would let LLVM use theirs for it again.
-        stop = at + U(trailing_zeros(_at_most(text, at, _SPACE) | U(1 << _WIDE)))
-        feature, count = _eight_digits(_word(text, at))
-        value, end = _plain_number(text, at + count + _1)
-        plain = (count != _0) & (text[at + count] == _COLON) & (end >= stop) & (value > 0)
-        if not (plain & (text[stop] == _SPACE) & (feature >= least)):
-            return at, n, least
-        ids[n], values[n] = feature, value
-        at, n, least = stop + _1, n + _1, feature + _1
+        while k < listed and fields[END + k] <= at:
+            k += _1
+        while k < listed:
+            end = fields[END + k]
+            if fields[START + k] != at or fields[ID + k] < least or text[end] > _SPACE:
+                return (k, listed, stop), (at, n, least)
+            ids[n] = fields[ID + k]
+            values[n] = pairs.values[k]
+            least = fields[ID + k] + _1
+            at = end + U(text[end] == _SPACE)
+            n += _1
+            k += _1
+        if stop >= last:
+            return (k, listed, stop), (at, n, least)
+        k = _0
+        listed = list_pairs(text, stop, min(stop + U(WINDOW), last), pairs)
+        stop += U(WINDOW)
 
 
 @inlined
@@ -197,12 +144,12 @@ def count_marks(text: np.ndarray) -> tuple[np.int64, ...]:
     """How many colons, commas, line feeds and carriage returns there are."""
     colons = commas = feeds = returns = np.int64(0)
     size = U(len(text))
-    whole = size - size % U(_WIDE)
-    for at in range(_0, whole, U(_WIDE)):
-        colons += _ones(_equal(text, at, _COLON))
-        commas += _ones(_equal(text, at, _COMMA))
-        feeds += _ones(_equal(text, at, _LF))
-        returns += _ones(_equal(text, at, _CR))
+    whole = size - size % U(WIDE)
+    for at in range(_0, whole, U(WIDE)):
+        colons += ones(places_of(text, at, _COLON))
+        commas += ones(places_of(text, at, _COMMA))
+        feeds += ones(places_of(text, at, _LF))
+        returns += ones(places_of(text, at, _CR))
     for byte in text[whole:]:
         colons, commas = colons + (byte == _COLON), commas + (byte == _COMMA)
         feeds, returns = feeds + (byte == _LF), returns + (byte == _CR)
@@ -222,6 +169,7 @@ def scan(
     labels: np.ndarray,
     hard: np.ndarray,
     large: np.ndarray,
+    pairs: Pairs,
 ) -> tuple[bool, U, U, bool, U, U]:
     """Fill the arrays with rows, as written, up to the first bad one.
 
@@ -234,8 +182,9 @@ def scan(
     end = U(len(text) - PADDING)
     at = rows = n = n_labels = n_hard = n_large = largest = _0
     untidy = False
+    window = _0, _0, _8
     while at < end:
-        if _word(text, at) & U(0xFFFFFF) == _BOM:  # on any line, as files get concatenated
+        if word_at(text, at) & U(0xFFFFFF) == _BOM:  # on any line, as files get concatenated
             at += _3
         while _is_blank(text[at]):
             at += _1
@@ -265,7 +214,7 @@ def scan(
                 while _is_blank(text[at]):
                     at += _1
 
-            if _word(text, at) & U(0xFFFFFFFF) == _QID:
+            if word_at(text, at) & U(0xFFFFFFFF) == _QID:
                 start = at + _4 + U(text[at + _4] == _MINUS)
                 at = start
                 while U(text[at] - _ZERO) < _10:
@@ -275,9 +224,10 @@ def scan(
 
             least = _0  # the smallest id that keeps the row rising
             while True:
-                at, n, least = _plain_pairs(text, at, ids, values, n, least)
+                window, row = _usual_pairs(text, pairs, window, (at, n, least), ids, values)
+                at, n, least = row
                 largest = least - _1 if least > largest else largest
-                feature, count = _eight_digits(_word(text, at))
+                feature, count = _eight_digits(word_at(text, at))
                 if count == _0:
                     if _ends_line(text[at]):
                         break

@@ -5,6 +5,7 @@ again, down to two rows.
 """
 
 from itertools import pairwise
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -30,14 +31,12 @@ class Distinct(NamedTuple):
         numbers = Dictionary.of(features, np.arange(len(features))).get(sample.indices)
         absent = sample.rows - np.bincount(numbers - ABSENT, minlength=len(features) + 1)[1:]
         wanted = (numbers != ABSENT) & ~np.isnan(sample.data)
-        values, ranks = np.unique(
-            np.append(sample.data[wanted], np.float32(0)), return_inverse=True
-        )
+        ranks, values_of = _in_32_bits(np.append(sample.data[wanted], np.float32(0)))
         zeros = np.arange(len(features)) << 32 | ranks[-1]
         keys = np.append(numbers[wanted].astype(np.int64) << 32 | ranks[:-1], zeros)
         keys, counts = np.unique(keys, return_counts=True)
         counts[keys.searchsorted(zeros)] += absent - 1
-        return cls(keys >> 32, values[keys & 0xFFFFFFFF].astype(float), counts).where(counts > 0)
+        return cls(keys >> 32, values_of(keys & 0xFFFFFFFF).astype(float), counts).where(counts > 0)
 
     def where(self, kept: np.ndarray) -> "Distinct":
         return Distinct(*(array[kept] for array in self))
@@ -49,6 +48,19 @@ class Distinct(NamedTuple):
         middles = (ends - self.counts)[starts] + np.bincount(run, self.counts) / 2
         lower, upper = ends.searchsorted(middles), ends.searchsorted(middles, "right")
         return np.where(np.abs(self.values[upper]) < np.abs(self.values[lower]), upper, lower)
+
+
+def _in_32_bits(values: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Whole numbers in the order of the values, and the way back. float32 needs no sort for it."""
+    if values.itemsize > 4:
+        distinct, ranks = np.unique(values, return_inverse=True)
+        return ranks, distinct.take
+
+    def flipped(bits: np.ndarray) -> np.ndarray:
+        return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+    ranks = flipped((values + np.float32(0)).view(np.int32)).astype(np.int64) + 2**31
+    return ranks, lambda found: flipped((found - 2**31).astype(np.int32)).view(np.float32)
 
 
 class Intervals(NamedTuple):
