@@ -20,7 +20,7 @@ def column_kinds(model: "Model") -> dict[str, str]:
     from streamhik.features.steps.codes import Codes
 
     columns = model.columns
-    if not columns or columns.origin == "anndata":
+    if not (columns and columns.is_table):
         return {}
     codes = model.pipeline.step(Codes)
     coded = [columns.keys[feature][0] for feature in codes.features] if codes else []

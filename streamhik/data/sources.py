@@ -170,9 +170,7 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
 def _is_table(file: InputFile, selection: Selection) -> bool:
     if file.head.startswith(parquet.START):
         return True
-    expected = selection.label is not None or (
-        selection.like and selection.like.origin != "anndata"
-    )
+    expected = selection.label is not None or (selection.like and selection.like.is_table)
     named = file.suffix in _TABLE_SUFFIXES or selection.delimiter is not None
     return bool(file.head.strip() and (named or expected) and not has_pairs(file.head))
 

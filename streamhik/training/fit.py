@@ -52,8 +52,7 @@ class Fit:
         if self._folder:
             fingerprint = {"data": shards.fingerprint(), **plan.fingerprint(shards.options)}
             columns = self._schema.columns
-            is_table = columns is not None and columns.origin != "anndata"
-            layout = Layout(plan.layout(), plan.is_as_format_2, is_table)
+            layout = Layout(plan.layout(), plan.is_as_format_2, bool(columns and columns.is_table))
             saved = Checkpoint(self._folder, fingerprint, self._resume, layout)
         self._saved = None  # what is finished is not saved again
         keys = []

@@ -91,6 +91,20 @@ def test_agrees_with_scikit_learn_wherever_buffers_end(tmp_path, monkeypatch, se
         assert read(path, nnz=nnz) == (rows_of(X), y.tolist())
 
 
+def test_decimals_round_as_python_rounds_them(tmp_path):
+    rng = np.random.default_rng(0)
+    singles = (rng.random(4000) * 10.0 ** rng.integers(-9, 2, 4000)).astype(np.float32)
+    ties = (singles.astype(float) + np.nextafter(singles, np.inf)) / 2
+    decimals = [f"{x:.{rng.integers(10, 24)}f}" for x in ties * rng.choice([-1, 1], 4000)]
+    wholes = (rng.integers(1, 10 ** rng.integers(1, 9, 4000)) * rng.choice([-1, 1], 4000)).tolist()
+    for words in decimals, wholes:
+        row = " ".join(f"{n * 20011}:{word}" for n, word in enumerate(words))
+        (found,), _ = read(saved(tmp_path / "a.svm", f"1 {row}".encode()))
+        exact = words is wholes
+        expected = [word if exact else np.float32(float(word)) for word in words]
+        assert found == {n * 20011: value for n, value in enumerate(expected) if value}
+
+
 def test_mutated_bytes_stay_in_bounds_and_follow_the_grammar(tmp_path):
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, Path(__file__).with_name("mutate.py")]

@@ -73,6 +73,11 @@ class Columns:
     untyped: bool = False
     date_formats: tuple[str, ...] = ()  # of those
 
+    @property
+    def is_table(self) -> bool:
+        """Whether each column has a meaning and a unit of its own, unlike genes."""
+        return self.origin != "anndata"
+
     @cached_property
     def kinds(self) -> dict[str, Kind]:
         kinds: dict[str, Kind] = dict.fromkeys(self.names, "number")

@@ -215,7 +215,7 @@ class Filler(NamedTuple):
 
 
 def _fillers(found: Columns, wanted: Columns, ignored: Collection[str]) -> list[Filler]:
-    if wanted.untyped or "anndata" in (found.origin, wanted.origin):
+    if wanted.untyped or not (found.is_table and wanted.is_table):
         return []
     fillers = []
     for (name, part), number in wanted.numbers.items():

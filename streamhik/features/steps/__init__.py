@@ -34,7 +34,7 @@ class Facts(NamedTuple):
 
     @property
     def is_table(self) -> bool:
-        return self.columns is not None and self.columns.origin != "anndata"
+        return bool(self.columns and self.columns.is_table)
 
 
 @dataclass(frozen=True, eq=False)
