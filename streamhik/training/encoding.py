@@ -1,6 +1,7 @@
 """What is decided on the sample: the steps, the levels, the busy features, the kernel and C."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -121,14 +122,23 @@ def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     rows = max(block.rows, 1)
     levels = old.levels.extended(block, old.ids.keys)
     levelled = levels(block)
-    matrix = _kernel_on(levels, facts.options)[0] if model.matrix is None else model.matrix
+    matrix = _kernel_on(old.levels, facts.options)[0] if model.matrix is None else model.matrix
     flag = model.flag or float(model.level_shares @ np.diag(matrix))
-    level_counts, flags = _tally(levelled, len(matrix))
+    level_counts, flags = _tally(levelled, len(levels.values))
+    shares, known = model.level_shares, old.ids
+    if isinstance(old.levels, SharedLevels) and len(levels.values) > len(matrix):
+        kept = old.levels.places_in(cast(SharedLevels, levels))
+        mirrored = np.zeros((len(levels.values),) * 2)
+        mirrored[kept, kept] = matrix
+        matrix = mirrored + mirrored[::-1, ::-1]
+        shares = level_counts * (rows / (rows + (model.rows or rows)) / level_counts.sum())
+        shares[kept] += model.level_shares * (1 - shares.sum())
+        known = replace(known, width=padded_width(len(matrix)))
     typical = (float(level_counts @ np.diag(matrix)) + flags * flag) / rows or flag
-    ids = old.ids.scaled(0) + Ids.busiest_first(levelled, old.ids.width).scaled(1 / rows)
+    ids = known.scaled(0) + Ids.busiest_first(levelled, known.width).scaled(1 / rows)
     pipeline = Pipeline(steps, levels, ids)
     expected = _expected(levelled, sample)
-    return Encoding(pipeline, matrix, flag, model.level_shares, typical, facts.options, expected)
+    return Encoding(pipeline, matrix, flag, shares, typical, facts.options, expected)
 
 
 def with_crosses(encoding: Encoding, crosses: Crosses, sample: Block) -> Encoding:

@@ -48,7 +48,7 @@ class Plan:
             )
         if model:
             share = rows / ((model.rows or rows) + rows)
-            ids = model.pipeline.ids.scaled(1 - share) + ids.scaled(share)
+            ids = replace(model.pipeline.ids, width=ids.width).scaled(1 - share) + ids.scaled(share)
             targets = replace(targets, odds=None, floor=targets.floor if model.floor == 0 else None)
             if targets.mean is not None:
                 targets = replace(targets, mean=float(model.intercepts[0]))

@@ -80,20 +80,22 @@ class Prior:
     sources: np.ndarray  # for each new table, the number of its old one
     factors: np.ndarray  # on that; 0 for a new class
     heirs: np.ndarray  # (2, n): entries for values past a feature's old range, and their old ones
+    first_level: int  # where the old levels start among the new
 
     @classmethod
     def of(cls, model: Model, targets: Targets, pipeline: Pipeline) -> "Prior":
         heirs = _heirs(model.pipeline, pipeline)
+        first = int((pipeline.levels.values < 0).sum() - (model.pipeline.levels.values < 0).sum())
         count = targets.problems * targets.tables
         if targets.mean is not None:  # the intercept is taken off the target, as its mean was
-            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), heirs)
+            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), heirs, first)
         classes = targets.classes[-count:]
         sources = np.searchsorted(model.classes, classes)
         factors = np.isin(classes, model.classes).astype(float)
         if len(model.classes) > len(model.intercepts):  # two classes shared a table
             factors *= np.where(sources, 1, -1) / (1 + targets.joint)
             sources[:] = 0
-        return cls(model, model.intercepts, sources, factors, heirs)
+        return cls(model, model.intercepts, sources, factors, heirs, first)
 
     @property
     def batches(self) -> int:
@@ -103,13 +105,16 @@ class Prior:
     def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
         """The `count` tables of a problem."""
         ids = self.model.pipeline.ids
+        count_of_levels = len(self.model.pipeline.levels.values)
         tables = np.zeros((count, space.size), np.float32)
         for number, table in enumerate(tables, key):
             table[-1] = _NO
             if factor := self.factors[number]:
                 old = self.model.tables[self.sources[number]]
-                first = (space.offset - ids.offset) // ids.width  # after the new flags
-                space.as_rows(table)[first : first + len(old), : old.shape[1]] = old
+                flags, curves = np.split(old, [ids.offset // ids.width])
+                table[space.offset - ids.offset : space.offset] = flags.ravel()
+                levels = slice(self.first_level, self.first_level + count_of_levels)
+                space.by_curve(table)[: len(curves), levels] = curves[:, :count_of_levels]
                 table[self.heirs[0]] = table[self.heirs[1]]
                 table[-1] = self.intercepts[self.sources[number]]
                 table *= factor

@@ -1,5 +1,7 @@
 """`partial_fit` and `train --from`."""
 
+from copy import deepcopy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,3 +176,18 @@ def test_shared_rows_reach_the_same_optimum(tmp_path, dask_cluster, monkeypatch)
     assert spread.primal_ == pytest.approx(here.primal_, rel=2e-3)
     alone = HIKClassifier(match_features="yes", idf=1).fit(second)
     np.testing.assert_equal(matched._model.pipeline.own.edges, alone._model.pipeline.own.edges)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_update_learns_a_sign_that_the_first_rows_lacked(tmp_path, sign):
+    rng = np.random.default_rng(0)
+    first = rng.random((600, 3))
+    later = rng.random((600, 3)) * [1, 1, -1]
+    rules = first[:, 0] > 0.5, later[:, 2] < -0.5
+    first[:, 2] = later[:, 0] = 0
+    model = HIKClassifier(match_features="no").fit(sign * first, rules[0])
+    before = model.decision_function(sign * first)
+    barely = deepcopy(model).set_params(C=1e-12).partial_fit(sign * later, rules[1])
+    assert barely.decision_function(sign * first) == pytest.approx(before, abs=1e-5)
+    model.partial_fit(sign * later, rules[1]).save(tmp_path / "model")
+    assert streamhik.load(tmp_path / "model").score(sign * later, rules[1]) > 0.93

@@ -45,7 +45,7 @@ class Pairs(NamedTuple):
 @inlined
 def list_pairs(text: np.ndarray, start: int, stop: int, pairs: Pairs) -> int:
     """Returns how many. `start` is at least 8, and `stop` at most a window later."""
-    fields, values = pairs
+    fields = pairs.fields
     count = dots = _0
     for at in range(start, stop, u64(WIDE)):
         dots |= places_of(text, at, _DOT)

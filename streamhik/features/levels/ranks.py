@@ -4,8 +4,8 @@ Equal ranks alone would put the top few percent in one interval, so the outermos
 again, down to two rows.
 """
 
-from itertools import pairwise
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np

@@ -47,8 +47,21 @@ class SharedLevels(WithLookup):
         return np.flatnonzero(outside & ~are_flags(block.indices))
 
     def extended(self, sample: Block, settled: np.ndarray) -> "SharedLevels":
-        """For an update, whose values take the levels that there are."""
-        return replace(self, low=-np.inf, high=np.inf)
+        """For an update. A sign that had no levels gets the mirror image of the other's."""
+        numbers = sample.data[~are_flags(sample.indices)]
+        negative, positive = self.values[0] < 0, self.values[-1] > 0
+        if (negative or (numbers >= 0).all()) and (positive or (numbers <= 0).all()):
+            return replace(self, low=-np.inf if negative else 0, high=np.inf if positive else 0)
+        edges = np.append(self.edges, np.nextafter(-self.edges, np.float32(np.inf)))
+        count = len(self.values)
+        of_interval = np.insert(np.arange(2 * count, dtype=np.int32), count, DROPPED)
+        values = np.sort(np.append(self.values, -self.values))
+        return SharedLevels(values, np.sort(edges), of_interval, self.unit)
+
+    def places_in(self, extended: "SharedLevels") -> slice:
+        """Where these levels are among those."""
+        first = int(extended.values.searchsorted(self.values[0]))
+        return slice(first, first + len(self.values))
 
     def assign(self, values: np.ndarray) -> np.ndarray:
         return self.of_interval[np.searchsorted(self.edges, values, side="right")]
