@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 from io import BufferedIOBase
 from typing import Any, BinaryIO
 
+from isal import igzip
+
 from streamhik.files.paths import is_stream, reaching
 from streamhik.runtime.errors import StreamhikError
 
@@ -29,7 +31,7 @@ _SUFFIXES = {
 _READ_BYTES = 1 << 16
 # Each library has a file class of its own, and they share no type.
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "gzip": gzip.open,
+    "gzip": igzip.open,  # twice as fast as zlib
     "bz2": lambda raw: _Streams(raw, bz2.BZ2Decompressor),
     "xz": lambda raw: _Streams(raw, lzma.LZMADecompressor),
     "zstd": lambda raw: zstd.open(raw, options={zstd.DecompressionParameter.window_log_max: 31}),

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedIOBase, BytesIO, TextIOWrapper
@@ -114,6 +114,11 @@ class InputFile:
     @contextmanager
     def _opened(self) -> Iterator[Stream]:
         with self.open() as raw:
+            if sys.platform == "linux" and is_stream(self.url):
+                import fcntl
+
+                with suppress(OSError):  # a wider pipe wakes both ends less often
+                    fcntl.fcntl(raw, fcntl.F_SETPIPE_SZ, 1 << 20)
             read, inner = unpacked(raw, self.url, self.name)
             yield Stream(read, raw, inner)
 
