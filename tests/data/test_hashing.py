@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamhik.data.words.unlisted import HashedIndex
 from streamhik.data.words import hashing
 from streamhik.data.words.hashing import hash_cells, hash_words, spell_words
 from streamhik.data.words.ids import FIRST_HASHED
@@ -133,3 +134,11 @@ def test_a_slice_has_the_words_of_its_cells():
     for kind in (pa.string(), pa.large_string()):
         sliced = hash_words(pa.array(cells, kind)[350:360], False)
         assert sliced.hashes.tolist() == hash_words(pa.array(cells[350:360]), False).hashes.tolist()
+
+
+def test_a_hashed_category_matches_in_any_spelling():
+    index = HashedIndex({"Paris": 0, "Aa": 1, "AA": 2, "7": 3, "Élan": 4}, 1 << 47)
+    cells = ["paris", " PARIS", "Aa", "AA", "007", "7.0", "éLAN", "NA", "", "na", "Na", "x", "X "]
+    ids = index.find(pa.array(cells), ("", "NA")).tolist()
+    assert ids[:9] == [0, 0, 1, 2, 3, 3, 4, -1, -1]
+    assert ids[9] == ids[10] != ids[11] == ids[12] > 1 << 47

@@ -68,15 +68,23 @@ class RowNumbers:
     def __init__(self, column: str) -> None:
         self._column = column
         self._first = 0
-        self.rows = 0
-        self.holds = True
+        self._rows = 0
+        self._gaps = 0  # as rows of bare delimiters leave
+        self._in_order = True
+
+    @property
+    def holds(self) -> bool:
+        return self._in_order and 10 * self._gaps <= self._rows
 
     def add(self, cells: Cells) -> None:
         numbers = numbers_of(cells, self._column)
-        if not self.rows:
+        self._gaps += int(np.isnan(numbers).sum())
+        numbers = numbers[~np.isnan(numbers)]
+        if len(numbers) and not self._rows:
             self._first = int(numbers[0] == 1)
-        self.holds &= np.array_equal(numbers, self._first + self.rows + np.arange(len(numbers)))
-        self.rows += len(numbers)
+        expected = self._first + self._rows + np.arange(len(numbers))
+        self._in_order &= np.array_equal(numbers, expected)
+        self._rows += len(numbers)
 
 
 def batches_by_name(

@@ -19,6 +19,7 @@ LONGEST_NAME = 60
 _SEED = 0x243F6A8885A308D3
 _FACTOR = 0x2545F4914F6CDD1D
 _EDGE = ord(" ")  # marks a word's ends in its grams
+_POINT, _ZERO, _NINE = b".09"
 
 # A blank parts words. A sign is a word by itself. A word in an unspaced script always has grams.
 LETTER, UNSPACED, SIGN, BLANK = range(4)
@@ -68,9 +69,21 @@ class _Tally(NamedTuple):
 
 def hash_cells(array: pa.Array) -> np.ndarray:
     """The hash of each cell's exact text. A null is an empty cell."""
+    return hash_and_judge(array)[0]
+
+
+def hash_and_judge(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Also whether each is plain: ASCII without outer blanks, a code's zeros or a final `.0`."""
     hashes = np.empty(len(array), np.int64)
-    _hash_cells(*_buffers(_filled(array)), hashes)
-    return hashes
+    plain = np.empty(len(array), bool)
+    _hash_cells(*_buffers(_filled(array)), hashes, plain)
+    return hashes, plain
+
+
+def ascii_lowered(array: pa.Array) -> pa.Array:
+    pool = pa.system_memory_pool()
+    # Arrow's `ascii_lower` reads past the end of a slice that has been cast, so it gets a copy.
+    return pc.ascii_lower(_filled(pa.concat_arrays([array], pool)), memory_pool=pool)
 
 
 def hash_words(array: pa.Array, grams: bool) -> Tokens:
@@ -125,8 +138,7 @@ def _filled(array: pa.Array) -> pa.Array:
 def _folded(array: pa.Array) -> pa.Array:
     """In lower case and NFKD, since Arrow's versions differ on the composed forms."""
     pool = pa.system_memory_pool()
-    # Arrow's `ascii_lower` reads past the end of a slice that has been cast, so it gets a copy.
-    array = pc.ascii_lower(_filled(pa.concat_arrays([array], pool)), memory_pool=pool)
+    array = ascii_lowered(array)
     # Unicode's rules are slow, so only the cells that need them take them.
     wide = pc.invert(pc.string_is_ascii(array, memory_pool=pool), memory_pool=pool)
     if not wide.true_count:
@@ -185,12 +197,22 @@ def _finish(state: int) -> int:
 
 
 @compiled
-def _hash_cells(offsets: np.ndarray, text: np.ndarray, hashes: np.ndarray) -> None:
+def _hash_cells(
+    offsets: np.ndarray, text: np.ndarray, hashes: np.ndarray, plain: np.ndarray
+) -> None:
     for cell in range(len(hashes)):
+        own = text[offsets[cell] : offsets[cell + 1]]
         state = u64(_SEED)
-        for at in range(offsets[cell], offsets[cell + 1]):
-            state = _step(state, text[u64(at)])
+        highest = 0
+        for byte in own:
+            state = _step(state, byte)
+            highest = max(highest, byte)
         hashes[cell] = _finish(state)
+        plain[cell] = False
+        if len(own):
+            padded = (own[0] == _ZERO) & (highest <= _NINE)
+            pointed = len(own) > 1 and (own[-2] == _POINT) & (own[-1] == _ZERO)
+            plain[cell] = (highest < 0x80) & (min(own[0], own[-1]) > _EDGE) & ~(padded | pointed)
 
 
 @compiled

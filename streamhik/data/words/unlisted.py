@@ -1,12 +1,12 @@
 """The ids of a column of categories that lists only some, from Arrow's strings."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from streamhik.data.words.hashing import hash_cells, places_in
+from streamhik.data.words.hashing import ascii_lowered, hash_and_judge, hash_cells, places_in
 from streamhik.runtime.errors import missing_extra
 
 
@@ -22,12 +22,21 @@ class HashedIndex:
         self._alike = hashes[counts == 1]
         self._alike_ids = np.append(ids[places[counts == 1]], -1)
         # Values that are alike, and yet listed apart, need their own spelling.
+        self._apart = hashes[counts > 1]
         apart = np.delete(np.arange(len(ids)), places[counts == 1])
         self._exact, places = np.unique(_exact(texts)[apart], return_index=True)
         self._exact_ids = np.append(ids[apart][places], -1)
 
     def find(self, cells: Any, missing: Sequence[str] = ("",)) -> np.ndarray:
-        """Each cell's id, or -1 for a missing one."""
+        """Each cell's id, or -1 for a missing one. Most cells are plain, and need few steps."""
+        hashes, plain = hash_and_judge(ascii_lowered(cells))
+        plain &= ~np.isin(hashes, np.append(self._apart, _loose_gaps(tuple(missing))))
+        ids = self.of_hashes(hashes)
+        if len(others := np.flatnonzero(~plain)):
+            ids[others] = self._of_any(taken(cells, others), missing)
+        return ids
+
+    def _of_any(self, cells: Any, missing: Sequence[str]) -> np.ndarray:
         cells = _without_point(_arrow("utf8_trim_whitespace", cells))
         ids = self.of_hashes(_loose(cells))
         if len(self._exact):
@@ -75,6 +84,11 @@ def _without_point(cells: Any) -> Any:
     if not _any(_arrow("ends_with", cells, ".0")).as_py():
         return cells
     return _arrow("replace_substring_regex", cells, r"^(-?\d+)\.0$", r"\1")
+
+
+@cache
+def _loose_gaps(missing: tuple[str, ...]) -> np.ndarray:
+    return _loose(strings(missing))
 
 
 def _exact(cells: Any) -> np.ndarray:

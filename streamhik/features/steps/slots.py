@@ -52,7 +52,7 @@ class Slots(Step):
         return block._replace(indices=ids)
 
     def check(self) -> None:
-        if self.slots.dtype != np.int64 or self.slots.ndim != 1 or (self.slots < 0).any():
+        if self.slots.dtype != np.int64 or self.slots.ndim != 1 or self.slots.min() < 0:
             raise ValueError("the slots have the wrong form")
 
     @cached_property
@@ -65,6 +65,7 @@ def _share(ids: np.ndarray, found: np.ndarray, slots: np.ndarray) -> None:
     """A slot is a hash so small that no value has it."""
     for j in range(len(ids)):
         column = ids[j] >> HASH_BITS
-        if found[j] == ABSENT and 0 < column < len(slots) and slots[u64(column)]:
-            slot = (ids[j] & 0xFFFFFFFF) * slots[u64(column)] >> 32
-            ids[j] = column << HASH_BITS | slot
+        count = slots[min(u64(column), u64(len(slots) - 1))]
+        shares = (found[j] == ABSENT) & (u64(column - 1) < u64(len(slots) - 1)) & (count != 0)
+        slot = (ids[j] & 0xFFFFFFFF) * count >> 32
+        ids[j] ^= (ids[j] ^ (column << HASH_BITS | slot)) & -np.int64(shares)  # without a branch

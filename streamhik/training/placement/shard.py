@@ -14,7 +14,7 @@ from streamhik.features.encoder import Encoded, Encoder, renumber
 from streamhik.features.usage import Usage
 from streamhik.files.scratch import Array, Shelf
 from streamhik.options import Options
-from streamhik.runtime.budget import Budget
+from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import keep_freed_memory, return_freed_memory, room_under_limit
 from streamhik.runtime.threads import Threads
@@ -40,6 +40,8 @@ from streamhik.training.sample import Sample, draw_sample
 
 R = TypeVar("R")
 
+_MOST_SPOOLED = 64 * MB  # in memory; rows that are read back just once gain little by it
+
 
 class Shard:
     read: AveragedPass  # the pass that is under way, if other shards have the other rows
@@ -55,9 +57,10 @@ class Shard:
     def spool(self, numbered: bool = False) -> None:
         """Keep the rows of a source that cannot seek, or with `numbered` not to a row's number."""
         if not self.source.seekable or (numbered and self.source.schema.width is None):
-            shelf = self._shelf(self._budget.limits.spool)
+            shelf = self._shelf(min(self._budget.limits.spool, _MOST_SPOOLED))
             self.source = Spool.of(self.source, self._map(lambda block: block, "read"), shelf)
             self._spooled = shelf.held_bytes
+            return_freed_memory()
 
     def usage(self) -> Usage:
         usage = Usage()
