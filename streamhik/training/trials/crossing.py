@@ -20,7 +20,7 @@ from streamhik.training.encoding import Encoding, with_crosses
 from streamhik.training.trials.trial import Trial, Trials
 
 _ROUND = 30  # crosses
-_FIRST_STEPS, _LAST_STEPS = (1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
+_FIRST_STEPS, _LAST_STEPS = (1 / 16, 1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
 _LEAST_GAIN = 0.005  # of the loss, for one more round
 _MOST_VARIABLES = 32
 _LEAST_ROWS = 8  # that have a feature, for it to take part
@@ -40,8 +40,6 @@ def search_crosses(
     # All rows fill more cells than the sample does.
     room = trials.budget.limits.crosses // (_CELL_BYTES * pipeline.ids.width)
     plain, first, chosen = encoding, best, list[Cross]()
-    # Crosses also weaken C, which alone would pass for a gain where there is little to learn.
-    timid = trials.run(plain, [best.factor / 16], most_folds=1)
     while len(chosen) < options.most_crosses and len(variables.sizes) > 1:
         count = min(_ROUND, options.most_crosses - len(chosen))
         more, cells = search.more(best.residuals[best.trained], count, room)
@@ -51,8 +49,13 @@ def search_crosses(
         steps = _LAST_STEPS if len(chosen + more) == options.most_crosses else (1,)
         factors = [best.factor * step for step in (steps if chosen else _FIRST_STEPS)]
         trial = trials.run(crossed, factors, most_folds=1)  # the other folds chose the crosses
-        if not (trial.beats(best) and trial.beats(timid)):
+        if not trial.beats(best):
             break
+        if not chosen and options.C is None:
+            # Crosses also weaken C, which alone passes for a gain where there is little to learn.
+            as_weak = trial.factor * crossed.default_C / plain.default_C
+            if not trial.beats(trials.run(plain, [as_weak], most_folds=1)):
+                break
         is_last = len(more) < count or trial.gain_over(best) < _LEAST_GAIN
         encoding, best, chosen, room = crossed, trial, chosen + more, room - cells
         if is_last:
