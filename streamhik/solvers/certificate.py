@@ -24,6 +24,7 @@ class Certificate:
     converged: bool
     # (pass, gap). The last is certified; earlier ones may be estimates made while T moved.
     history: list[tuple[int, float]] = field(default_factory=list)
+    shards: int = 1  # that swept one problem at once
 
     @property
     def gap(self) -> float:
@@ -40,7 +41,8 @@ class Certificate:
     def restore(cls, stored: dict[str, Any]) -> "Certificate":
         C, primal, dual = (float(stored[name]) for name in ("C", "primal", "dual"))
         history = [(int(number), float(gap)) for number, gap in stored["history"]]
-        return cls(C, int(stored["passes"]), primal, dual, bool(stored["converged"]), history)
+        passes, shards = int(stored["passes"]), int(stored.get("shards", 1))
+        return cls(C, passes, primal, dual, bool(stored["converged"]), history, shards)
 
     @classmethod
     def join(cls, reports: Iterable["Certificate"]) -> "Certificate":
@@ -50,4 +52,5 @@ class Certificate:
         primal, dual = sum(part.primal for part in parts), sum(part.dual for part in parts)
         history = [*slowest.history[:-1], (slowest.passes, relative_gap(primal, dual))]
         converged = all(part.converged for part in parts)
-        return cls(parts[0].C, slowest.passes, primal, dual, converged, history)
+        shards = max(part.shards for part in parts)
+        return cls(parts[0].C, slowest.passes, primal, dual, converged, history, shards)

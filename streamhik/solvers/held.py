@@ -1,9 +1,8 @@
 """The encoded rows of this process, and with them the state of each open problem."""
 
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import partial
-from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -117,6 +116,12 @@ class HeldRows:
         self.method.make_feasible(part)
         self.states[key][run] = part
 
+    def forget_diagonals(self, key: int) -> None:
+        for run in self.pages.runs:
+            part = self.states[key][run]
+            part[:, :, DIAGONAL] = 0
+            self.states[key][run] = part
+
     def whole(self) -> dict[int, np.ndarray]:
         """The states that are in memory."""
         return {key: state for key, state in self.states.items() if isinstance(state, np.ndarray)}
@@ -127,37 +132,35 @@ class HeldRows:
         """One pass. Rows in memory are one block."""
         if self.pages.resident:
             return iter([Batch(self.pages.resident, self.whole())])
-        return self.blocks(keys, pool, self.pages.draw(rng))
+        return (block for (block,) in self.rounds(keys, pool, self.pages.draw(rng)))
 
-    def blocks(
-        self, keys: Sequence[int], pool: Pool, drawn: Sequence[np.ndarray | None], held: int = 1
-    ) -> Iterator[Batch]:
-        """The caller may use the last `held` blocks. Meanwhile one is stored and the next is read.
-
-        None gives a block without rows, as a turn in which to finish with the earlier ones.
-        """
-        lent: deque[tuple[np.ndarray, Batch]] = deque()
+    def rounds(
+        self, keys: Sequence[int], pool: Pool, drawn: Sequence[np.ndarray], shards: int = 1
+    ) -> Iterator[list[Batch]]:
+        """A block for each shard at a time. Meanwhile the last are stored and the next are read."""
         # Buffers that came and went would pile up in the heaps of the threads.
-        full = [pages for pages in drawn if pages is not None]
-        rooms = cycle([self.pages.room_for(full) for _ in range(held + 1)])
+        rooms = [self.pages.room_for(drawn) for _ in range(2 * shards)]
+        lent: dict[int, Batch] = {}
 
-        def exchange(
-            pages: np.ndarray | None, done: list[tuple[np.ndarray, Batch]]
-        ) -> tuple[np.ndarray, Batch]:
-            while done:
-                self._store(*done.pop())
-            pages = np.empty(0, int) if pages is None else pages
-            return pages, self._load(keys, pages, next(rooms))
+        def exchange(number: int) -> None:
+            """Read a block into the room of the one two rounds before it."""
+            if (done := number - len(rooms)) in lent:
+                self._store(drawn[done], lent.pop(done))
+            if number < len(drawn):
+                lent[number] = self._load(keys, drawn[number], rooms[number % len(rooms)])
 
-        coming = pool.start(partial(exchange, drawn[0], []))
-        for pages in [*drawn[1:], None]:
-            lent.append(coming.result())
-            coming = pool.start(
-                partial(exchange, pages, [lent.popleft()] if len(lent) > held else [])
-            )
-            yield lent[-1][1]
-        coming.result()
-        exchange(None, list(lent))
+        def start(first: int) -> list[Future[None]]:
+            return [pool.start(partial(exchange, first + shard)) for shard in range(shards)]
+
+        coming = start(0)
+        for first in range(0, len(drawn) + shards, shards):
+            for future in coming:
+                future.result()
+            coming = start(first + shards)
+            if first < len(drawn):
+                yield [lent[first + shard] for shard in range(shards)]
+        for future in coming:
+            future.result()
 
     def _load(self, keys: Sequence[int], pages: np.ndarray, room: np.ndarray) -> Batch:
         rows = self.pages.read(pages, room)

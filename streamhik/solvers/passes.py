@@ -22,7 +22,8 @@ OUT_OF_RANGE = (
     " nearer to 1, as --scale-features does"
 )
 _PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
-_CRAWL = 8  # passes
+_SLOPE = 5  # passes from which a method is judged
+_RIVAL_PASSES = 30  # that must be left, for another to take over
 _TREND = 3  # passes from which the time left is estimated
 
 
@@ -34,8 +35,11 @@ class Passes:
         options: Options,
         group: int,
         checkpoint: Checkpoint | None,
+        rival: float = math.inf,
     ) -> None:
-        """`group` counts from 1."""
+        """`group` counts from 1. Another method would take about as long as `rival` passes."""
+        self._rival = rival
+        self.outrun = False  # whether it should take over
         self._problems, self._rows, self._tol = problems, rows, options.tol
         self._most, self._checkpoint = options.max_passes, checkpoint
         self._group = f" of group {group}" * (group > 1)
@@ -67,15 +71,22 @@ class Passes:
         """Whether all that is left is one read, to certify the model as it stands."""
         return self.count >= self._most
 
-    @property
-    def crawling(self) -> bool:
-        """Whether the best gap has not halved for a while."""
-        gaps = [gap for _, gap in self._history]
-        return len(gaps) > _CRAWL and min(gaps) > min(gaps[:-_CRAWL]) / 2
+    def too_many(self, distances: Sequence[float], problem: Problem, cost: float = 1) -> bool:
+        """Whether the rival is quicker, by how the primal's distance from the dual has fallen."""
+        if len(distances) <= _SLOPE or self._most - self.count < _RIVAL_PASSES:
+            return False
+        now, earlier = min(distances), min(distances[:-_SLOPE])
+        goal = self._tol * problem.primal
+        if self._rival < math.inf and now > goal > 0:
+            fallen = math.log(earlier / now) / _SLOPE  # in a pass
+            self.outrun |= cost * math.log(now / goal) > self._rival * fallen
+        return self.outrun
 
     def certificate(self, C: float) -> Certificate:
         converged = all(problem.converged for problem in self._problems)
-        return Certificate(C, self.count, *self._objectives(), converged, self._history)
+        return Certificate(
+            C, self.count, *self._objectives(), converged, self._history, self._rows.shards
+        )
 
     def _objectives(self) -> tuple[float, float]:
         return sum(p.primal for p in self._problems), sum(p.dual for p in self._problems)
@@ -95,9 +106,9 @@ class Patience:
     dual: float = -math.inf
     stalled: int = 0
 
-    def ends(self, problem: Problem) -> bool:
+    def ends(self, gap: float, dual: float) -> bool:
         """Hear of a certificate, and tell whether too many in a row have brought nothing."""
-        improved = problem.gap < self.gap or problem.dual > self.dual * (1 + 1e-7)
+        improved = gap < self.gap or dual - 1e-7 * abs(dual) > self.dual
         self.stalled = 0 if improved else self.stalled + 1
-        self.gap, self.dual = min(problem.gap, self.gap), max(problem.dual, self.dual)
+        self.gap, self.dual = min(gap, self.gap), max(dual, self.dual)
         return self.stalled >= _PATIENCE

@@ -7,8 +7,10 @@ import numpy as np
 
 from streamhik.features.cells import Extent
 from streamhik.runtime.progress import Bar
+from streamhik.solvers.averaged_pass import AveragedPass, PassStart
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.reads import AveragedPass, PassStart, Totals, read_frozen
+from streamhik.solvers.reads import ByProblem, Totals, read_frozen
+from streamhik.solvers.sharding import Sharding
 from streamhik.solvers.spaces import Space
 
 R = TypeVar("R")
@@ -18,6 +20,7 @@ class RowSet(Protocol):
     extent: Extent
     group: int  # how many problems may be open
     shards: int
+    merges: int  # of their tables, in a pass
     working_rows: float  # how many a working set could hold
 
     @property
@@ -36,8 +39,8 @@ class RowSet(Protocol):
 
     def averaged_pass(
         self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: Bar
-    ) -> dict[int, Totals]:
-        """It leaves the last tables in `starts`. Its totals count only if the rows stay intact."""
+    ) -> tuple[ByProblem, dict[int, Totals]]:
+        """The mean tables and the totals, if the rows stay intact. `starts` get the last tables."""
 
     def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
         """`function(rows, *arguments)` wherever rows are held."""
@@ -46,7 +49,6 @@ class RowSet(Protocol):
 class Here:
     """All rows are in this process."""
 
-    shards = 1
     intact = True
 
     def __init__(self, rows: HeldRows) -> None:
@@ -54,6 +56,9 @@ class Here:
         self.rows = rows
         self.extent = rows.pages.extent
         self.group = memory_plan.group
+        self.shards = memory_plan.shards
+        rounds = rows.pages.blocks(self.shards) // self.shards
+        self.merges = -(-rounds // max(round(rounds / memory_plan.merges), 1))
         share = np.inf if memory_plan.resident else memory_plan.working_bytes / self.extent.nbytes
         self.working_rows = share * self.extent.rows
 
@@ -72,10 +77,11 @@ class Here:
 
     def averaged_pass(
         self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: Bar
-    ) -> dict[int, Totals]:
-        read = AveragedPass(self.rows, space, starts, seed)
+    ) -> tuple[ByProblem, dict[int, Totals]]:
+        sharding = Sharding.of(space, self.shards, self.merges)
+        read = AveragedPass(self.rows, space, sharding, starts, seed, self.merges)
         read.run(bar)
-        return read.totals
+        return read.averages, read.totals
 
     def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
         return [function(self.rows, *arguments)]

@@ -12,7 +12,7 @@ from streamhik.solvers.methods import accelerated, primal, shrinking
 from streamhik.solvers.passes import OUT_OF_RANGE, Passes
 from streamhik.solvers.problem import Problem
 from streamhik.solvers.row_set import Here, RowSet
-from streamhik.solvers.spaces import LevelSpace, Space
+from streamhik.solvers.spaces import Space
 
 Alphas = dict[int, np.ndarray]  # each problem's, by row and table
 _EXTREME = 1e37  # costs are float32
@@ -55,31 +55,34 @@ class Solver:
                 problem.begun = True
             if self._checkpoint:
                 self._checkpoint.restore(problem, rows)
-        passes = Passes(problems, rows, options, self._group, self._checkpoint)
-        unsolved = problems
+        newton = primal.Newton.of(rows, space, options, len(problems))
+        rival = newton.passes if newton else np.inf
+        passes = Passes(problems, rows, options, self._group, self._checkpoint, rival)
+        unsolved = list(problems)
         if not isinstance(rows, Here) or rows.rows.pages.memory_plan.accelerated:
-            self._name(problems, accelerated.NAME)
+            self._name(problems, accelerated.NAME + f" on {rows.shards} shards" * (rows.shards > 1))
             stiffness = {
                 key: total / max(count, 1) * space.mean_diagonal / self._unit
                 for key, (total, count) in costs.items()
             }
             unsolved = accelerated.solve(rows, problems, space, options, passes, stiffness)
-        if options.solver == "primal":
-            assert isinstance(rows, Here) and isinstance(space, LevelSpace)
-            self._name(problems, primal.NAME)
-            self._rebuild([p for p in problems if p.begun and not p.tables.any()], space, passes)
-            primal.solve(rows.rows, problems, space, options, passes)
-        elif unsolved:
+        if unsolved and options.solver != "primal" and not passes.outrun:
             assert isinstance(rows, Here)
             self._name(unsolved, shrinking.NAME)
+            for problem in unsolved * (rows.shards > 1):
+                rows.rows.forget_diagonals(problem.key)
             self._rebuild([problem for problem in unsolved if problem.begun], space, passes)
-            shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
+            unsolved = shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
+        if unsolved:
+            assert newton
+            self._name(unsolved, primal.NAME)
+            self._rebuild([p for p in unsolved if p.begun and not p.tables.any()], space, passes)
+            newton.solve(unsolved, passes)
         return passes.certificate(options.C)
 
     def _name(self, problems: Sequence[Problem], method: str) -> None:
         for problem in problems:
             problem.method += " then " * bool(problem.method) + method
-            problem.method += f" on {self.rows.shards} shards" * (self.rows.shards > 1)
 
     def _rebuild(self, problems: Sequence[Problem], space: Space, passes: Passes) -> None:
         """Make the tables fit the alphas."""

@@ -157,7 +157,7 @@ class _DenseShard:
         budget = self.budget.less((self.executor.local.count + 1) * given.task_bytes)
         fixed = 12 * problems * tables * columns
         shapes = Shapes(extent, problems, tables, columns, "dual", tall, bool(self.place), fixed)
-        shapes = replace(shapes, offsets=self.targets.is_shifted)
+        shapes = replace(shapes, offsets=self.targets.is_shifted, threads=self.executor.local.count)
         memory_plan = MemoryPlan.of(budget, shapes)
         pages = Pages(paging(budget, extent), self.options.scratch, self.options.seed)
         make = partial(_as_words, given.make, self.place)

@@ -46,6 +46,7 @@ class Plan:
                 f"{len(ids):,} features at {ids.width} levels pass the limit of {MAX_CELLS:,}"
                 " table entries; use fewer levels"
             )
+        counts = ids.frequencies * np.float32(rows)
         if model:
             share = rows / ((model.rows or rows) + rows)
             ids = replace(model.pipeline.ids, width=ids.width).scaled(1 - share) + ids.scaled(share)
@@ -60,7 +61,7 @@ class Plan:
             offset=ids.offset,
             bias=max(options.bias or 0.0, 0.0),
             mean_diagonal=encoding.typical,
-        )
+        ).counted(ids.firsts + ids.offset, counts, rows)
         pipeline = replace(encoding.pipeline, ids=ids)
         return cls(
             encoding,

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from streamhik.data.words.unlisted import HashedIndex
 from streamhik.data.words import hashing
 from streamhik.data.words.hashing import hash_cells, hash_words, spell_words
 from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.unlisted import HashedIndex
 
 ALPHABETS = [
     "abAB",

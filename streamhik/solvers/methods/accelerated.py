@@ -7,34 +7,68 @@ primal. The dual is the original problem's, so the certificate owes nothing to r
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from streamhik.options import Options
 from streamhik.runtime.compiler import aligned_zeros, compiled
+from streamhik.solvers.averaged_pass import PassStart
 from streamhik.solvers.passes import Passes, Patience
 from streamhik.solvers.problem import Problem, slack_after
-from streamhik.solvers.reads import PassStart, Totals
+from streamhik.solvers.reads import Totals
 from streamhik.solvers.row_set import RowSet
+from streamhik.solvers.sharding import Sharding
 from streamhik.solvers.spaces import Space
 
 NAME = "accelerated"
 # Damping leaves a gap of its own, and does best when that is this share of what the rows show.
 _BALANCE = 0.3
-_NEAR = 2  # times the tolerance, from which on a pass may be the last
 _LARGEST_CHANGE = 1.5  # of the damping in one pass
+_LEAST_DAMPING = 0.25  # of the stiffness; with less, the alphas take too many passes to grow
+_MOMENTUM = 0.5  # of the damping, that it is tuned for; the data's own curvature does the rest
+_STAY = -1.0  # in place of that
+_NEAR, _FAR = 2, 10  # times the tolerance: a pass may be the last; or its average is not scored
+_BRISK = 0.8  # of the gap, that a pass may leave for the next to go unscored
+_CRAWL = 8  # passes in which the gap does not halve
+_FEW = 0.25  # of the rows
 
 
 @dataclass
 class _Run:
     problem: Problem
-    damping: float  # 1 + rho
+    sharding: Sharding
+    damping: float  # 1 + rho is this times the sharding's
+    least: float  # damping
     working: np.ndarray
-    patience: Patience
+    patience: Patience = field(default_factory=Patience)
     slack: float = np.inf
     bound: float = 0.0  # the best dual that was summed exactly
+    # After each pass, the primal less that pass's dual, which may be far below 0.
+    distances: list[float] = field(default_factory=list)
+    primal: float = np.inf  # of the last pass, if it was scored
     expected: float = np.inf  # gap after the next pass
+    brisk: bool = True
+    downhill: float = np.inf  # passes since the primal last rose
+
+    @classmethod
+    def of(cls, problem: Problem, sharding: Sharding, stiffness: float) -> "_Run":
+        least = max(_LEAST_DAMPING * stiffness, 1 / float(sharding.damping.min()))
+        working = aligned_zeros(problem.tables.shape, np.float32)
+        return cls(problem, sharding, max(2 * stiffness, least), least, working)
+
+    @property
+    def crawls(self) -> bool:
+        earlier = self.distances[:-_CRAWL]
+        return bool(earlier) and min(self.distances) > min(earlier) / 2
+
+    def start(self, tol: float, last: bool) -> PassStart:
+        """Far from the optimum, the gap that the rows show is as good a guide as the primal."""
+        summing = last or self.expected < _NEAR * tol or bool(self.patience.stalled)
+        scores = self.problem.begun and (summing or not self.brisk or self.expected < _FAR * tol)
+        scored = self.problem.tables if scores else None
+        slack = self.slack if scores else np.inf  # margins that are not scored go stale
+        return PassStart(self.working, scored, slack, 1 / self.damping, summing)
 
 
 def solve(
@@ -47,52 +81,38 @@ def solve(
 ) -> list[Problem]:
     """`stiffness` is each problem's mean cost times the mean k(x, x).
 
-    Near the optimum of a loss with a corner, few rows still move and the passes crawl. If a
-    working set can hold those rows, the unsolved problems are returned for it.
+    Returns the problems that another method would solve sooner. Near the optimum of a loss with a
+    corner, few rows still move and the passes crawl, which suits a working set.
     """
-    runs = [
-        _Run(
-            p,
-            max(2 * stiffness[p.key], 1) * rows.shards,
-            aligned_zeros(p.tables.shape, np.float32),
-            Patience(),
-        )
-        for p in problems
-    ]
+    sharding = Sharding.of(space, rows.shards, rows.merges)
+    runs = {p.key: _Run.of(p, sharding, stiffness[p.key]) for p in problems}
     stale = any(problem.begun for problem in problems)  # whether the tables may not fit the alphas
     while runs:
         if stale or not rows.intact:
             with passes.next() as bar:
-                totals = rows.sum_alphas(space, [run.problem.key for run in runs], bar)
-                for run in runs:
-                    _restart(run, totals.pop(run.problem.key), space)
+                totals = rows.sum_alphas(space, list(runs), bar)
+                for key, run in runs.items():
+                    _restart(run, totals.pop(key), space)
             stale = False
         last = passes.spent
-        near = [last or run.expected < _NEAR * options.tol or run.patience.stalled for run in runs]
-        with passes.next("gap" if all(near) else "gap about") as bar:
-            starts = {
-                r.problem.key: _start(r, rows.shards, bool(n))
-                for r, n in zip(runs, near, strict=True)
-            }
-            totals = rows.averaged_pass(space, starts, [options.seed, passes.count], bar)
-            del starts
+        starts = {key: run.start(options.tol, last) for key, run in runs.items()}
+        exact = all(start.summing and start.scored is not None for start in starts.values())
+        with passes.next("gap" if exact else "gap about") as bar:
+            averages, totals = rows.averaged_pass(space, starts, [options.seed, passes.count], bar)
             if not rows.intact:
                 continue
             moved = sum(found.moved for found in totals.values())
-            runs = [
-                run
-                for run in runs
-                if _advance(run, totals.pop(run.problem.key), space, options.tol, last)
-            ]
-        if passes.crawling and moved < rows.working_rows:
+            for key in list(runs):
+                scored = starts.pop(key).scored is not None
+                if _certify(runs[key], totals[key], space, options.tol, scored, last):
+                    del runs[key], totals[key], averages[key]
+                else:
+                    _advance(runs[key], totals.pop(key), averages.pop(key), space, scored)
+        few = moved < min(rows.working_rows, _FEW * rows.extent.rows * len(runs))
+        crawls = few and all(run.crawls for run in runs.values())
+        if crawls or any(passes.too_many(r.distances, r.problem) for r in runs.values()):
             break
-    return [run.problem for run in runs]
-
-
-def _start(run: _Run, shards: int, summing: bool) -> PassStart:
-    """Each shard steps as if the others did as it does, so that their mean is a safe step."""
-    scored = run.problem.tables if run.problem.begun else None
-    return PassStart(run.working, scored, run.slack, shards / run.damping, summing)
+    return [run.problem for run in runs.values()]
 
 
 def _restart(run: _Run, found: Totals, space: Space) -> None:
@@ -103,58 +123,86 @@ def _restart(run: _Run, found: Totals, space: Space) -> None:
         problem.tables[:] = found.sums
     if problem.momentum is None:
         problem.momentum = np.stack([problem.tables, problem.tables])
-    run.working[:] = problem.momentum[0]
-    run.working *= 1 - 1 / run.damping
-    found.sums /= run.damping
-    run.working += found.sums
+    _damp(found.sums, run.working, problem.momentum, run.sharding, run.damping, _STAY)
     run.slack = np.inf
+    run.expected = 0.0 if not run.distances else run.expected  # a warm start may be near
 
 
-def _advance(run: _Run, found: Totals, space: Space, tol: float, last: bool) -> bool:
-    """Certify the tables that the pass scored, and tell whether to go on with its average."""
+def _certify(run: _Run, found: Totals, space: Space, tol: float, scored: bool, last: bool) -> bool:
+    """Set the objectives, and tell whether the problem ends. `found.sums` become w(alpha)."""
     problem, exact = run.problem, bool(found.sums.size)
-    before, gap_before = (run.problem.primal, problem.gap) if problem.primal else (np.inf, 1.0)
-    problem.loss, problem.alpha_sum = found.loss, found.alpha_sum
-    problem.primal = found.loss + sum(map(space.norm, problem.tables)) / 2
-    if exact:  # the sums are spent once their norm is known, so w(alpha) may take their place
+    gap_before = problem.gap if problem.primal else 1.0
+    if problem.momentum is None:
+        problem.momentum = np.zeros((2, *problem.tables.shape), np.float32)
+    if exact:
         dual = found.alpha_sum - sum(space.rebuild(sums, sums) for sums in found.sums) / 2
         problem.dual = run.bound = max(run.bound, dual)
-    else:  # w(alpha) from the working table, with the rounding errors of its many updates
-        found.sums = np.multiply(run.working, run.damping, dtype=np.float64)
-        if problem.momentum is not None:
-            found.sums -= problem.momentum[0] * np.float32(run.damping - 1)
-        problem.dual = max(found.alpha_sum - sum(map(space.norm, found.sums)) / 2, problem.dual)
+    else:  # from the working table, with the rounding errors of its many updates
+        found.sums = np.empty(run.working.shape)
+        _undamp(found.sums, run.working, problem.momentum, run.sharding, run.damping)
+        dual = found.alpha_sum - sum(map(space.norm, found.sums)) / 2
+        problem.dual = max(dual, problem.dual)
+    problem.loss, problem.alpha_sum = found.loss, found.alpha_sum
+    problem.primal = problem.dual + max(found.seen, 0)
+    if scored:
+        problem.primal = found.loss + sum(map(space.norm, problem.tables)) / 2
+    run.distances.append(problem.primal - dual)
+    run.brisk &= len(run.distances) < 3 or run.distances[-1] < _BRISK * run.distances[-2]
     run.expected = problem.gap * min(problem.gap / gap_before, 1) if gap_before else 0.0
-    problem.converged = exact and problem.begun and bool(problem.gap <= tol)
-    if problem.begun and (run.patience.ends(problem) or problem.converged or last) and exact:
+    problem.converged = exact and scored and bool(problem.gap <= tol)
+    stalls = scored and run.patience.ends(run.distances[-1], dual)
+    if ends := exact and scored and (stalls or problem.converged or last):
         problem.momentum = None
-        return False
+    return ends
 
+
+def _advance(run: _Run, found: Totals, average: np.ndarray, space: Space, scored: bool) -> None:
+    problem = run.problem
     lag = np.subtract(found.sums, run.working, out=problem.tables, casting="same_kind")
     own_gap = max(sum(map(space.norm, lag)) / 2, 1e-300)
     change = (_BALANCE * max(found.seen, 0) / own_gap) ** 0.25
-    run.damping = max(run.damping * np.clip(change, 1 / _LARGEST_CHANGE, _LARGEST_CHANGE), 1.0)
-    # Momentum that has carried the model uphill is dropped.
-    beta = (run.damping**0.5 - 1) / (run.damping**0.5 + 1) if problem.primal <= before else 0.0
-    problem.tables, problem.begun = found.average, True
-    if problem.momentum is None:
-        problem.momentum = np.zeros((2, *problem.tables.shape), np.float32)
-    flat = (array.reshape(-1) for array in (found.sums, run.working, *problem.momentum))
-    _extrapolate(*flat, 1 / run.damping, beta)
+    change = float(np.clip(change, 1 / _LARGEST_CHANGE, _LARGEST_CHANGE))
+    run.damping = max(run.damping * change, run.least)
+    # Momentum that has carried the model uphill is dropped, and comes back by degrees.
+    run.downhill = 0 if scored and problem.primal > run.primal else run.downhill + 1
+    most = run.damping * float(run.sharding.damping.max())
+    momentum = min(_MOMENTUM, (run.downhill / 2) ** 2 / most)
+    run.primal = problem.primal if scored else np.inf
+    problem.tables, problem.begun = average, True
+    _damp(found.sums, run.working, problem.momentum, run.sharding, run.damping, momentum)
     run.slack = slack_after((found.violations / max(found.moved, 1)) ** 0.5)
-    return True
 
 
 @compiled
-def _extrapolate(
+def _undamp(
+    of_alphas: np.ndarray, working: np.ndarray, momentum: np.ndarray, sharding: Sharding, by: float
+) -> None:
+    for number in range(len(working)):
+        centre = momentum[0, number]
+        for at, factor in enumerate(sharding.damping):
+            for j in range(at * sharding.unit, min((at + 1) * sharding.unit, len(centre))):
+                moved = np.float64(working[number, j]) - centre[j]
+                of_alphas[number, j] = centre[j] + by * factor * moved
+
+
+@compiled
+def _damp(
     of_alphas: np.ndarray,
     working: np.ndarray,
-    centre: np.ndarray,
-    previous: np.ndarray,
-    s: float,
-    beta: float,
+    momentum: np.ndarray,
+    sharding: Sharding,
+    by: float,
+    carried: float,
 ) -> None:
-    for j in range(len(working)):
-        centre[j] = working[j] + beta * (working[j] - previous[j])
-        previous[j] = working[j]
-        working[j] = s * of_alphas[j] + (1 - s) * centre[j]
+    """Move the centre, and make the working tables fit it."""
+    for number in range(len(working)):
+        centre, previous, table = momentum[0, number], momentum[1, number], working[number]
+        for at, factor in enumerate(sharding.damping):
+            root = np.sqrt(1 + (by * factor - 1) * max(carried, 0.0))
+            beta = (root - 1) / (root + 1)
+            s = 1 / (by * factor)
+            for j in range(at * sharding.unit, min((at + 1) * sharding.unit, len(centre))):
+                if carried != _STAY:
+                    centre[j] = table[j] + beta * (table[j] - previous[j])
+                    previous[j] = table[j]
+                table[j] = s * of_alphas[number, j] + (1 - s) * centre[j]

@@ -21,6 +21,8 @@ from streamhik.solvers.problem import (
 )
 from streamhik.solvers.spaces import AnyKernel
 
+_FETCHED = 64  # cells of the next row; in longer ones the processor looks ahead by itself
+
 
 class Dual(NamedTuple):
     loss: Loss
@@ -74,6 +76,7 @@ def _sweep(
     moved = 0
     for turn in range(count):
         look_ahead(rows, states, order, turn)
+        kernel.fetch(cells_of(rows, order[min(turn + 1, count - 1)])[:_FETCHED], table)
         row, cells = states[rows.numbers[order[turn]], 0], cells_of(rows, order[turn])
         y, cost, alpha = sign(row[COST]), np.float64(abs(row[COST])), np.float64(row[ALPHA])
         margin = y * kernel.score(cells, table) - target_of(row)

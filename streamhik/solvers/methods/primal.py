@@ -1,32 +1,40 @@
-"""Newton's method with conjugate gradients, for the squared hinge loss.
+"""Newton's method with conjugate gradients, for the smooth losses.
 
-    primal   |w|^2 / 2 + sum_i C_i max(0, 1 - y_i w.x_i)^2
-
-The dual point alpha_i = 2 C_i max(0, 1 - y_i w.x_i) certifies each iterate.
+Each row's best alpha at its margin makes the dual point that certifies an iterate.
 """
 
 from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from math import inf, isqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from streamhik.features.cells import Rows, cells_of
+from streamhik.features.ids import place
 from streamhik.options import Options
-from streamhik.runtime.compiler import compiled
+from streamhik.runtime.compiler import compiled, inlined, u64
 from streamhik.runtime.progress import Bar
 from streamhik.runtime.threads import Pool
 from streamhik.solvers.held import Batch, HeldRows
+from streamhik.solvers.losses import Loss, loss_of
+from streamhik.solvers.methods.curvature import Coordinates, Preconditioner, head_of
 from streamhik.solvers.passes import Passes
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, target_of
-from streamhik.solvers.spaces import AnyKernel, LevelSpace
+from streamhik.solvers.row_set import Here, RowSet
+from streamhik.solvers.spaces import LevelKernel, LevelSpace, Space
+from streamhik.solvers.streaming.memory_plan import table_bytes
 
 NAME = "newton"
 _FORCING = 0.1  # CG stops at this share of the gradient's norm
-_DAMPING = 0.01  # how much of the Hessian's diagonal the preconditioner uses
 _DECREASE = 1e-4  # Armijo's constant
 _SHORTEST_STEP = 1e-6
 _NOISE = 1e-7  # the relative error of an objective that is computed from float32 scores
+_LARGEST_HEAD, _PAIR_BYTES = 2560, 32  # entries; and for two of them, while they are factored
+_PATIENCE = 4  # steps that gain nothing, as one may that only brings a row into play
+_STEPS = 5  # that it usually needs
+_PAIRS, _FLOPS = 10, 200  # that take as long as sweeping one non-zero
 
 
 class Question(NamedTuple):
@@ -38,33 +46,63 @@ class Question(NamedTuple):
 
 class Answer(NamedTuple):
     sums: np.ndarray  # (2, size) at an iterate: alpha * y, and the Hessian's weight on each cell
+    pairs: np.ndarray  # and on each two cells of the head
     loss: float
     alpha_sum: float
 
 
-def solve(
-    rows: HeldRows, problems: Sequence[Problem], space: LevelSpace, options: Options, passes: Passes
-) -> None:
-    """Go on from each problem's table. Each pass answers one question for every problem."""
-    runs = {p.key: _newton(p, space, options, passes) for p in problems}
-    questions = {key: next(run) for key, run in runs.items()}
-    while questions:
-        certifies = any(question.is_iterate for question in questions.values())
-        with passes.next("gap" if certifies else None) as bar:
-            for key, answer in _answer(rows, space, questions, bar).items():
-                try:
-                    questions[key] = runs[key].send(answer)
-                except StopIteration:
-                    del questions[key]
+@dataclass(frozen=True)
+class Newton:
+    rows: HeldRows
+    space: LevelSpace
+    options: Options
+    head: range  # of the table: the busiest entries, whose Hessian is kept whole
+
+    @classmethod
+    def of(cls, rows: RowSet, space: Space, options: Options, problems: int) -> "Newton | None":
+        """None if it does not apply, or has no room."""
+        if not (isinstance(rows, Here) and isinstance(space, LevelSpace)):
+            return None
+        free = rows.rows.pages.memory_plan.free_bytes // problems
+        free -= table_bytes("primal", space.size) * (options.solver != "primal")
+        if rows.rows.targets.joint or not loss_of(options).smooth or free < 0:
+            return None
+        head = head_of(space, min(isqrt(free // _PAIR_BYTES), _LARGEST_HEAD))
+        return cls(rows.rows, space, options, head)
+
+    @property
+    def passes(self) -> float:
+        """How many sweeps take about as long. That is known only if the head is the whole table."""
+        if len(self.head) < self.space.as_rows(np.empty(self.space.size, bool)).size:
+            return inf
+        rows, nnz, _ = self.rows.pages.extent
+        return _STEPS * (2 + nnz / rows / 2 / _PAIRS + len(self.head) ** 3 / 3 / _FLOPS / (nnz + 1))
+
+    def solve(self, problems: Sequence[Problem], passes: Passes) -> None:
+        """Go on from each problem's table. Each pass answers one question for every problem."""
+        runs = {p.key: _newton(p, self.space, self.head, self.options, passes) for p in problems}
+        questions = {key: next(run) for key, run in runs.items()}
+        while questions:
+            certifies = any(question.is_iterate for question in questions.values())
+            with passes.next("gap" if certifies else None) as bar:
+                answers = _answer(self.rows, self.space, self.head, questions, bar)
+                for key in list(answers):
+                    try:
+                        questions[key] = runs[key].send(answers.pop(key))
+                    except StopIteration:
+                        del questions[key]
 
 
 def _newton(
-    problem: Problem, space: LevelSpace, options: Options, passes: Passes
+    problem: Problem, space: LevelSpace, head: range, options: Options, passes: Passes
 ) -> Generator[Question, Answer, None]:
-    coordinates = _Coordinates(space)
+    coordinates = Coordinates(space)
     w = coordinates.of_table(problem.tables[0])
     direction, step, slope = np.zeros_like(w), 0.0, 0.0
     problem.primal, problem.dual, problem.begun = np.inf, 0.0, True
+    problem.momentum = None
+    stalled = 0
+    best = -np.inf  # of the bounds, which may be far below 0
     while True:
         table = coordinates.to_table(w + step * direction)
         answer = yield Question(table, is_iterate=True)
@@ -76,18 +114,19 @@ def _newton(
         w += step * direction
         w_of_alpha = coordinates.of_sums(answer.sums[0])
         bound = answer.alpha_sum - w_of_alpha @ w_of_alpha / 2
-        stalled = primal >= problem.primal and bound <= problem.dual
+        stalled = stalled + 1 if primal >= problem.primal and bound <= best else 0
+        best = max(bound, best)
         problem.tables[0], problem.loss, problem.alpha_sum = table, answer.loss, answer.alpha_sum
         problem.primal, problem.dual = primal, max(bound, problem.dual)
         problem.converged = bool(problem.gap <= options.tol)
-        if problem.converged or last or stalled:
+        if problem.converged or last or stalled == _PATIENCE:
             return
         gradient = w - w_of_alpha
-        scale = 1 / (1 + _DAMPING * coordinates.of_sums(answer.sums[1], power=2))
+        preconditioned = Preconditioner(coordinates, head, answer.sums[1], answer.pairs)
         # The gap at an iterate is |gradient|^2 / 2, so CG need not go far below the tolerance.
         enough = max(_FORCING**2 * (gradient @ gradient), options.tol * primal)
         direction[:], residual = 0, -gradient
-        search = scale * residual
+        search = preconditioned(residual)
         fit = residual @ search
         while passes.count + 1 < options.max_passes:
             answer = yield Question(coordinates.to_table(search), is_iterate=False)
@@ -97,82 +136,96 @@ def _newton(
             residual -= length * bent
             if not residual @ residual > enough:
                 break
-            fit, previous = residual @ (scale * residual), fit
-            search = scale * residual + fit / previous * search
+            scaled = preconditioned(residual)
+            fit, previous = residual @ scaled, fit
+            search = scaled + fit / previous * search
+        del preconditioned
         step, slope = 1.0, gradient @ direction
 
 
-class _Coordinates:
-    """w in an orthonormal basis of the kernel's feature space: flags, curves, then the bias."""
-
-    def __init__(self, space: LevelSpace) -> None:
-        self._space = space
-        self._factor, self._inverse = space.factors
-
-    def of_table(self, table: np.ndarray) -> np.ndarray:
-        space = self._space
-        flags = table[: space.offset] / space.flag**0.5
-        curves = space.by_curve(table) @ self._inverse
-        return np.r_[flags, curves.ravel(), table[-1] / space.bias if space.bias else 0.0]
-
-    def of_sums(self, sums: np.ndarray, power: int = 1) -> np.ndarray:
-        space = self._space
-        flags = sums[: space.offset] * space.flag ** (power / 2)
-        curves = space.by_curve(sums) @ self._factor**power
-        return np.r_[flags, curves.ravel(), sums[-1] * space.bias**power]
-
-    def to_table(self, w: np.ndarray) -> np.ndarray:
-        space = self._space
-        table = np.zeros(space.size, np.float32)
-        table[: space.offset] = w[: space.offset] * space.flag**0.5
-        curves = w[space.offset : -1].reshape(space.curves, self._factor.shape[1])
-        space.by_curve(table)[:] = curves @ self._factor.T
-        table[-1] = w[-1] * space.bias
-        return table
-
-
 def _answer(
-    rows: HeldRows, space: LevelSpace, questions: dict[int, Question], bar: Bar
+    rows: HeldRows, space: LevelSpace, head: range, questions: dict[int, Question], bar: Bar
 ) -> dict[int, Answer]:
     """One pass. An iterate leaves its margins and alphas in the state."""
     sums = {key: np.zeros((1 + q.is_iterate, space.size)) for key, q in questions.items()}
+    pairs = {key: np.zeros(((len(head) + 1) * q.is_iterate,) * 2) for key, q in questions.items()}
     terms = {key: np.zeros(2) for key in questions}
+    loss = loss_of(rows.options)
 
     def visit(block: Batch, key: int) -> None:
         (table, is_iterate), states = questions[key], block.states[key]
-        (_gradient if is_iterate else _curvature)(
-            block.rows, states, table, space.kernel, sums[key]
-        )
+        given = block.rows, states, table, space.kernel, loss, sums[key]
         if is_iterate:
+            _gradient(*given, pairs[key], head.start, np.empty(len(head) + 1, np.uint64))
             terms[key] += rows.method.objective(block.rows.numbers, states)
+        else:
+            _bend(*given)
 
     with Pool(rows.threads) as pool:
         for block in rows.read(list(questions), pool):
             pool.run(partial(visit, block, key) for key in questions)
             bar.advance(len(block.rows.starts), len(block.rows.starts))
-    return {key: Answer(sums[key], *terms[key].tolist()) for key in questions}
+    return {key: Answer(sums[key], pairs[key], *terms[key].tolist()) for key in questions}
+
+
+@inlined
+def _best_alpha(row: np.ndarray, margin: float, loss: Loss) -> float:
+    return loss.step(0.0, margin, np.float64(abs(row[COST])), 0.0) if row[COST] else 0.0
+
+
+@inlined
+def _curvature(row: np.ndarray, loss: Loss) -> float:
+    """Of the row's loss: how fast its best alpha falls."""
+    margin = np.float64(row[MARGIN])
+    step = 1e-6 * (1 + abs(margin))
+    fall = _best_alpha(row, margin - step, loss) - _best_alpha(row, margin + step, loss)
+    return max(fall / (2 * step), 0.0)
 
 
 @compiled
 def _gradient(
-    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: AnyKernel, sums: np.ndarray
+    rows: Rows,
+    states: np.ndarray,
+    table: np.ndarray,
+    kernel: LevelKernel,
+    loss: Loss,
+    sums: np.ndarray,
+    pairs: np.ndarray,
+    first: int,
+    in_head: np.ndarray,
 ) -> None:
+    size = u64(len(pairs) - 1)
     for i in range(len(rows.starts)):
         row, cells = states[rows.numbers[i], 0], cells_of(rows, i)
-        y, weight = sign(row[COST]), 2.0 * abs(row[COST])
+        y = sign(row[COST])
         row[MARGIN] = y * kernel.score(cells, table) - target_of(row)
-        row[ALPHA] = weight * max(1.0 - row[MARGIN], 0.0)
-        if row[ALPHA] != 0:
-            kernel.accumulate(cells, sums[0], y * row[ALPHA])
-            kernel.accumulate(cells, sums[1], weight)
+        row[ALPHA] = _best_alpha(row, np.float64(row[MARGIN]), loss)
+        weight = _curvature(row, loss)
+        if row[ALPHA] == 0 and weight == 0:
+            continue
+        kernel.accumulate(cells, sums[0], y * row[ALPHA])
+        kernel.accumulate(cells, sums[1], weight)
+        count = 0
+        for cell in cells:
+            at = place(cell, kernel.offset) - u64(first)
+            if at < size and count < len(in_head):
+                for other in in_head[:count]:
+                    pairs[at, other] += weight
+                in_head[count] = at
+                count += 1
 
 
 @compiled
-def _curvature(
-    rows: Rows, states: np.ndarray, table: np.ndarray, kernel: AnyKernel, sums: np.ndarray
+def _bend(
+    rows: Rows,
+    states: np.ndarray,
+    table: np.ndarray,
+    kernel: LevelKernel,
+    loss: Loss,
+    sums: np.ndarray,
 ) -> None:
     for i in range(len(rows.starts)):
-        row = states[rows.numbers[i], 0]
-        if row[ALPHA] != 0:
+        weight = _curvature(states[rows.numbers[i], 0], loss)
+        if weight != 0:
             cells = cells_of(rows, i)
-            kernel.accumulate(cells, sums[0], 2.0 * abs(row[COST]) * kernel.score(cells, table))
+            kernel.accumulate(cells, sums[0], weight * kernel.score(cells, table))

@@ -6,7 +6,7 @@ that is its own working set.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -41,6 +41,7 @@ class _Run:
     slack: float = np.inf
     seen: float = 0.0  # the gap that rows showed when this pass visited them
     expected: float = np.inf  # the relative gap that a certificate would give now
+    distances: list[float] = field(default_factory=list)  # of the primal from the dual
 
 
 class Shrinking:
@@ -52,8 +53,8 @@ class Shrinking:
         if rows.pages.memory_plan.working_bytes:
             self._working = WorkingSet(rows.pages.memory_plan.working_bytes, rows.pages.extent)
 
-    def solve(self, problems: Sequence[Problem]) -> None:
-        """Go on from each problem's alphas and tables until it has a certificate."""
+    def solve(self, problems: Sequence[Problem]) -> list[Problem]:
+        """Go on from their alphas and tables. Returns those that are left to a quicker method."""
         self._runs = [
             _Run(problem, np.random.default_rng([self._options.seed, problem.key]), Patience())
             for problem in problems
@@ -67,7 +68,13 @@ class Shrinking:
                     self._certify(last)
                 else:
                     self._train()
+                cost = 1 + (_STREAMED_POLISH_WORK if self._working else _POLISH_WORK / 2)
+                for run in self._runs:
+                    run.distances.append(run.problem.primal - run.problem.dual)
+                if any(self._passes.too_many(r.distances, r.problem, cost) for r in self._runs):
+                    break
                 self._polish_all()
+        return [run.problem for run in self._runs]
 
     def _worth_certifying(self) -> bool:
         # In memory a certificate is never wasted, since it shows which rows to sweep next.
@@ -159,7 +166,7 @@ class Shrinking:
         # The sums are spent once their norm is known, so the rebuilt table may take their place.
         problem.dual = problem.alpha_sum - sum(self._space.rebuild(s, s) for s in found.sums) / 2
         problem.converged = bool(problem.gap <= self._options.tol)
-        if problem.converged or last or run.patience.ends(problem):
+        if problem.converged or last or run.patience.ends(problem.gap, problem.dual):
             return False
         problem.tables[:] = found.sums  # free of the rounding errors of many float32 updates
         run.expected = np.inf

@@ -32,6 +32,10 @@ class DenseKernel(NamedTuple):
         return total + self.bias2
 
     @method
+    def fetch(self, cells: np.ndarray, table: np.ndarray) -> None:
+        """The table is in the cache."""
+
+    @method
     def accumulate(self, cells: np.ndarray, sums: np.ndarray, amount: float) -> None:
         sums[-1] += amount
         for j in range(len(cells)):
@@ -43,6 +47,8 @@ class DenseSpace:
     scale: np.ndarray  # float64: the kernel is sum_j scale[j] x[j] x'[j]
     bias: float
     mean_diagonal: float = 1.0  # of k(x, x) over the rows, without the bias
+    counts = None  # every row has every feature
+    unit = 1
 
     @property
     def size(self) -> int:
@@ -51,6 +57,10 @@ class DenseSpace:
     @cached_property
     def kernel(self) -> DenseKernel:
         return DenseKernel(self.scale.astype(np.float32), self.bias**2)
+
+    def kernel_times(self, gains: np.ndarray) -> DenseKernel:
+        (gain,) = gains
+        return DenseKernel(self.kernel.scale * gain, self.bias**2 * float(gain))
 
     def rebuild(self, sums: np.ndarray, table: np.ndarray) -> float:
         columns = len(self.scale)

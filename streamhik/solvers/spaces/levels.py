@@ -4,14 +4,14 @@ A row scores the sum of its cells' entries, and an update adds a row of the leve
 its curves.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from streamhik.features.ids import place
-from streamhik.runtime.compiler import method, u64, vector_add
+from streamhik.runtime.compiler import method, prefetch, u64, vector_add
 from streamhik.solvers.spaces.table import intercept_norm, padded
 
 _RANK_TOLERANCE = 1e-9  # smaller eigenvalues would only magnify float32's rounding of T
@@ -23,6 +23,8 @@ class LevelKernel(NamedTuple):
     flag: float  # the kernel of two rows that share a flag
     offset: int  # where the curves start
     bias2: float
+    gains: np.ndarray  # float32: a factor on the kernel, for each 2^shift entries of the table
+    shift: int
 
     @method
     def score(self, cells: np.ndarray, table: np.ndarray) -> float:
@@ -44,42 +46,55 @@ class LevelKernel(NamedTuple):
     def update(self, cells: np.ndarray, table: np.ndarray, delta: float) -> None:
         """w += delta * x."""
         table[-1] += delta * self.bias2
+        shift = u64(self.shift)
         curves = cells[: self.curves_in(cells)]
         for cell in cells[len(curves) :]:
-            table[place(cell, self.offset)] += np.float32(delta * self.flag)
+            at = place(cell, self.offset)
+            table[at] += np.float32(delta * self.flag) * self.gains[at >> shift]
         rows = table[self.offset :]
+        gains = self.gains[self.offset >> self.shift :]
         matrix = self.matrix
         step = np.float32(delta)
         width = u64(len(matrix))
         if width == 1:
             step *= matrix[0, 0]
             for cell in curves:
-                rows[cell] += step
+                rows[cell] += step * gains[cell >> shift]
         elif width == 4:
             for cell in curves:
-                _add4(rows, u64(cell) & ~u64(3), matrix, (u64(cell) & u64(3)) * u64(4), step)
+                level = u64(cell) & u64(3)
+                _add4(rows, cell - level, matrix, level * u64(4), step * gains[cell >> shift])
         elif width == 8:
             for cell in curves:
-                _add8(rows, u64(cell) & ~u64(7), matrix, (u64(cell) & u64(7)) * u64(8), step)
+                level = u64(cell) & u64(7)
+                _add8(rows, cell - level, matrix, level * u64(8), step * gains[cell >> shift])
         elif width == 16:
             for cell in curves:
-                _add16(rows, u64(cell) & ~u64(15), matrix, (u64(cell) & u64(15)) * u64(16), step)
+                level = u64(cell) & u64(15)
+                _add16(rows, cell - level, matrix, level * u64(16), step * gains[cell >> shift])
         else:
             for cell in curves:
                 level = u64(cell) & (width - u64(1))
+                own = step * gains[cell >> shift]
                 for lane in range(u64(0), width, u64(16)):
-                    _add16(rows, u64(cell) - level + lane, matrix, level * width + lane, step)
+                    _add16(rows, cell - level + lane, matrix, level * width + lane, own)
 
     @method
     def diagonal(self, cells: np.ndarray) -> float:
         """k(x, x), with the bias."""
-        curves = self.curves_in(cells)
         mask = u64(len(self.matrix) - 1)
         a = b = c = d = 0.0  # several sums, so that the additions overlap
-        for cell in cells[:curves]:
-            level = u64(cell) & mask
-            a, b, c, d = b, c, d, a + self.matrix[level, level]
-        return (a + b) + (c + d) + (len(cells) - curves) * self.flag + self.bias2
+        for cell in cells:
+            at = place(cell, self.offset)
+            own = self.flag if at < u64(self.offset) else self.matrix[at & mask, at & mask]
+            a, b, c, d = b, c, d, a + own * self.gains[at >> u64(self.shift)]
+        return (a + b) + (c + d) + self.bias2
+
+    @method
+    def fetch(self, cells: np.ndarray, table: np.ndarray) -> None:
+        """Start loading the entries of a row that comes soon."""
+        for cell in cells:
+            prefetch(table, place(cell, self.offset))
 
     @method
     def accumulate(self, cells: np.ndarray, sums: np.ndarray, amount: float) -> None:
@@ -104,6 +119,12 @@ class LevelSpace:
     offset: int  # entries that the flags take
     bias: float
     mean_diagonal: float  # of k(x, x) over the rows, without the bias
+    counts: np.ndarray | None = None  # float32: for each `unit` entries, the rows that have one
+
+    @property
+    def unit(self) -> int:
+        """A curve's entries, or a vector of them."""
+        return max(len(self.matrix), 4)
 
     @property
     def size(self) -> int:
@@ -111,7 +132,22 @@ class LevelSpace:
 
     @cached_property
     def kernel(self) -> LevelKernel:
-        return LevelKernel(self.matrix.astype(np.float32), self.flag, self.offset, self.bias**2)
+        return self.kernel_times(np.ones(1, np.float32))
+
+    def kernel_times(self, gains: np.ndarray) -> LevelKernel:
+        """With a factor for each `unit` entries, or one for all."""
+        shift = self.unit.bit_length() - 1 if len(gains) > 1 else 62
+        bias2 = self.bias**2 * float(gains[-1])
+        return LevelKernel(
+            self.matrix.astype(np.float32), self.flag, self.offset, bias2, gains, shift
+        )
+
+    def counted(self, places: np.ndarray, counts: np.ndarray, rows: int) -> "LevelSpace":
+        """Knowing how many of the rows have the feature at each of these places."""
+        most = np.zeros(-(-self.size // self.unit), np.float32)
+        np.maximum.at(most, places // self.unit, counts)
+        most[-1] = rows  # the intercept
+        return replace(self, counts=most)
 
     @cached_property
     def factors(self) -> tuple[np.ndarray, np.ndarray]:

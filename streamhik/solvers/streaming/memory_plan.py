@@ -17,11 +17,15 @@ _LONG_ROW_BYTES = 100  # for each non-zero of a row that is read alone
 _LEAST_READ = 1 << 15
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
-_HELD_BLOCKS = 4  # an accelerated pass reads one, scores one, sweeps one and sums one at a time
+_HELD_BLOCKS = 2  # a shard sweeps one while the next is read
+_SHARD_NNZ = 1 << 23  # with fewer, a pass is too short to gain by another thread
+_FEWEST_MERGES, _MOST_MERGES = 4, 32  # in a pass
+_MERGED_ENTRIES = 3  # cost about as much as sweeping one non-zero
 _RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
 _LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
 _PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
 _FOR_ACCELERATION = _FOR_STATES = 0.7  # of what is still free, at most
+_WITH_COPIES = 0.85  # of that, for acceleration with a copy of the tables for each thread
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Shapes:
     shared: bool  # whether other shards have the other rows
     fixed: int  # bytes that are held beside all this
     offsets: bool = False  # whether a row's state has a target, or an earlier model's score
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ class MemoryPlan:
     block_bytes: int
     row_bytes: int  # that a row takes in a block, beside its words
     working_bytes: int = 0
+    free_bytes: int = 0  # that a method may take, in place of a working set
+    shards: int = 1  # threads that sweep one problem, each on its own copy of the tables
+    merges: int = _MOST_MERGES  # of those copies in a pass, at most
 
     @classmethod
     def of(cls, budget: Budget, shapes: Shapes) -> "MemoryPlan":
@@ -61,12 +69,18 @@ class MemoryPlan:
         free -= min(4 * limits.labels, 20 * extent.rows)
         free -= _RUN_ROW_BYTES * min(_run_rows(limits), extent.rows)
         accelerated = (shapes.tall or shapes.shared) and fast <= _FOR_ACCELERATION * free
-        each = fast if accelerated else plain
+        shards, merges = _shards(shapes, _WITH_COPIES * free, fast) if accelerated else (1, 1)
+        each = fast + 4 * shards * (shards > 1) * shapes.tables * shapes.entries
+        each = each if accelerated else plain
         state_bytes = shapes.tables * (STATE_BYTES + 4 * shapes.offsets)
         state = state_bytes * extent.rows
         fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
+        if shards > 1:
+            fine = min(fine, max(extent.nbytes // (shards * merges), fine // 3))
         if (group := (free - limits.sweeping - extent.nbytes) // (each + state)) > 0:
-            return cls(min(group, problems), True, True, accelerated, fine, ROW_BYTES)
+            group = min(group, problems)
+            free -= limits.sweeping + extent.nbytes + group * (each + state)
+            return cls(group, True, True, accelerated, fine, ROW_BYTES, 0, free, shards, merges)
 
         # Wide data needs a working set more than a large group, and that needs the states at hand.
         group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
@@ -75,15 +89,28 @@ class MemoryPlan:
         free -= (group * state + extent.rows) * states_resident
         block = min(free // 20, _LARGEST_BLOCK)
         if accelerated:
-            block = min(free // (2 * _HELD_BLOCKS), fine)
+            block = min(free // (2 * _HELD_BLOCKS * shards), fine)
         block = max(block, _LEAST_BLOCK, 8 * extent.longest)
         row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
         pages = (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(limits, extent)
         free -= pages * _PAGE_BYTES
         if free < -limits.overdraft:
             raise budget.too_small(budget.spare - 2 * free, "for this data")
-        working = max(free - 5 * block // 2 - 8 * extent.longest, 0) * states_resident
-        return cls(group, False, states_resident, accelerated, block, row_bytes, working)
+        free = max(free - 5 * shards * block // 2 - 8 * extent.longest, 0)
+        sizes = block, row_bytes, free * states_resident, free
+        return cls(group, False, states_resident, accelerated, *sizes, shards, merges)
+
+
+def _shards(shapes: Shapes, room: float, fast: int) -> tuple[int, int]:
+    """As many as pay and fit beside the other problems' threads, and how often they merge."""
+    nnz, entries = shapes.extent.nnz, shapes.tables * shapes.entries
+    blocks = 2 * _HELD_BLOCKS * max(_LEAST_BLOCK, 8 * shapes.extent.longest)
+    fitting = int(room / shapes.problems - fast) // (4 * entries + blocks)
+    paying = min(nnz // _SHARD_NNZ, _MERGED_ENTRIES * nnz // (_FEWEST_MERGES * shapes.entries))
+    shards = min(shapes.threads // shapes.problems, fitting, paying)
+    if shards < 2 or shapes.shared:
+        return 1, _MOST_MERGES
+    return shards, min(_MERGED_ENTRIES * nnz // (shards * shapes.entries), _MOST_MERGES)
 
 
 @dataclass(frozen=True)
@@ -147,4 +174,4 @@ def require_room(budget: Budget, fixed: int, per_problem: int, longest: int, pur
 
 def paging_bytes(size: int) -> int:
     """Enough for the blocks of `size` bytes of rows on disk, and the directory of their pages."""
-    return 2 * math.isqrt(2 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)
+    return 2 * math.isqrt(4 * _HELD_BLOCKS * _PAGES_A_BLOCK * _PAGE_BYTES * size)

@@ -83,14 +83,17 @@ class Pages:
                 (rng.permutation(n) + x) / n for n, x in zip(self._run_pages, offsets, strict=True)
             ]
             pages = np.argsort(np.concatenate(places))
-        sizes = 4 * np.diff(self._first_word) + self.memory_plan.row_bytes * np.diff(
-            self._first_row
-        )
-        count = max(-(-int(sizes.sum()) // (self.memory_plan.block_bytes * multiple)), 1) * multiple
+        sizes = self._page_bytes()
+        count = self.blocks(multiple)
         cuts = np.searchsorted(
             np.cumsum(sizes[pages]), sizes.sum() * np.arange(1, count) / count, "right"
         )
         return [np.sort(block) for block in np.split(pages, cuts)]
+
+    def blocks(self, multiple: int) -> int:
+        """How many a pass has."""
+        size = self.memory_plan.block_bytes * multiple
+        return max(-(-int(self._page_bytes().sum()) // size), 1) * multiple
 
     def rows_in(self, pages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each page's first row, and how many it has."""
@@ -112,6 +115,9 @@ class Pages:
         starts = np.empty(len(numbers), np.int64)
         find_rows(words, len(words), starts)
         return Rows(words, starts, numbers)
+
+    def _page_bytes(self) -> np.ndarray:
+        return 4 * np.diff(self._first_word) + self.memory_plan.row_bytes * np.diff(self._first_row)
 
     def _write(self) -> None:
         """Shuffle the run into pages, and note each one's first row and first word."""

@@ -18,10 +18,10 @@ from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import keep_freed_memory, return_freed_memory, room_under_limit
 from streamhik.runtime.threads import Threads
+from streamhik.solvers.averaged_pass import AveragedPass
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.classes import Labels
-from streamhik.solvers.reads import AveragedPass
 from streamhik.solvers.streaming.memory_plan import (
     MemoryPlan,
     Shapes,
@@ -166,6 +166,7 @@ class Shard:
             shared=bool(dealt),
             fixed=plan.pipeline.nbytes,
             offsets=plan.targets.is_shifted or bool(plan.prior),
+            threads=self._threads.count,
         )
         memory_plan = MemoryPlan.of(self._budget.less(held), shapes)
         return_freed_memory()

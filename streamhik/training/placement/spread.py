@@ -1,10 +1,10 @@
 """One problem's rows on many workers. Each keeps its rows and alphas, and only tables travel."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
-from operator import add
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from streamhik.data.blocks import slices
 from streamhik.features.cells import Extent
 from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import progress
-from streamhik.runtime.compiler import aligned_zeros
+from streamhik.runtime.threads import Pool
 from streamhik.runtime.worker_group import Lost, WorkerGroup
+from streamhik.solvers.averaged_pass import AveragedPass, PassStart
 from streamhik.solvers.checkpoint import Recut
 from streamhik.solvers.held import HeldRows
-from streamhik.solvers.reads import AveragedPass, ByProblem, PassStart, Totals, read_frozen
+from streamhik.solvers.reads import ByProblem, Totals, read_frozen
+from streamhik.solvers.sharding import Changes, Sharding
 from streamhik.solvers.spaces import Space
 from streamhik.training.placement.dealing import owners
 
@@ -24,9 +26,8 @@ if TYPE_CHECKING:
     from distributed import Future
 
 R = TypeVar("R")
-Ending = tuple[ByProblem, dict[int, Totals]]  # both are sums over shards
+Sums = tuple[dict[int, Changes], dict[int, Totals]]  # over shards
 
-_MEANS = 4  # how often in a pass the shards take the mean of their tables
 _FETCHED_ALPHAS = 1 << 19  # from all shards together
 
 
@@ -44,6 +45,7 @@ class Spread:
     """The `RowSet` of a group of shards. The client sees one sum a pass, however many they are."""
 
     working_rows = 0.0
+    merges = 8
 
     def __init__(
         self,
@@ -101,31 +103,28 @@ class Spread:
         while True:
             self._losses = self._workers.losses
             sums = [self._workers.start(n, _sum_alphas, space, keys) for n in range(self.shards)]
-            if ending := self._outcome([self._workers.reduce(_add, sums)], bar):
-                return ending[1]
+            if totals := self._outcome([self._workers.reduce(_add, sums)], bar):
+                return _arrived(totals[1])
 
     def averaged_pass(
         self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: progress.Bar
-    ) -> dict[int, Totals]:
+    ) -> tuple[ByProblem, dict[int, Totals]]:
         if not self.intact:
-            return {}
+            return {}, {}
         workers = self._workers
         shards = range(self.shards)
-        sent = workers.beside(0, dict, starts)
-        steps = [
-            workers.reduce(
-                _add, [workers.start(n, _begin, space, sent, [*seed, n]) for n in shards]
-            )
-        ]
-        for left in reversed(range(_MEANS - 1)):
-            parts = [workers.start(n, _go_on, steps[-1], self.shards, not left) for n in shards]
+        sent = workers.beside(0, tuple, [space, starts, self.shards, self.merges])
+        parts = [workers.start(n, _begin, sent, [*seed, n]) for n in shards]
+        steps = [workers.reduce(_add, parts)]
+        for left in reversed(range(self.merges - 1)):
+            parts = [workers.start(n, _go_on, steps[-1], not left, not n) for n in shards]
             steps.append(workers.reduce(_add, parts))
+        steps[-1] = workers.start(0, _end, steps[-1])
         del sent, parts
-        tables, totals = self._outcome(steps, bar) or ({}, {})
+        tables, averages, totals = self._outcome(steps, bar) or ({}, {}, {})
         for key in totals:
-            np.divide(tables[key], self.shards, out=starts[key].tables)
-            totals[key].average = totals[key].average / np.float32(self.shards)
-        return totals
+            starts[key].tables[:] = tables[key]
+        return {key: np.array(each) for key, each in averages.items()}, _arrived(totals)
 
     def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
         return self._workers.each(_on_rows, lambda _: (function, *arguments))
@@ -135,23 +134,21 @@ class Spread:
         rows = max(_FETCHED_ALPHAS // (self.shards * self._tables), 1)
         return (list(parcel) for _, parcel in groupby(runs, lambda run: run.start // rows))
 
-    def _outcome(self, steps: list["Future"], bar: progress.Bar) -> Ending | None:
+    def _outcome(self, steps: list["Future"], bar: progress.Bar) -> Any:
         """Wait for each step, and let go of it. The last has the result, if no worker is lost."""
         rows = self.extent.rows // len(steps)
         try:
             while len(steps) > 1:
                 self._workers.wait([steps.pop(0)], fetch=False)
                 bar.advance(rows, rows)
-            ((tables, totals),) = self._workers.wait(steps)
+            (result,) = self._workers.wait(steps)
         except Lost:
             steps.clear()
             self._workers.restore()
             self._losses = None
             return None
         bar.advance(rows, rows)
-        for found in totals.values():
-            found.sums = found.sums.astype(np.float64)
-        return tables, totals
+        return result
 
 
 def _on_rows(shard: Provider, function: Callable[..., R], *arguments: object) -> R:
@@ -162,37 +159,58 @@ def _alphas(shard: Provider, key: int, runs: list[slice]) -> np.ndarray:
     return np.concatenate([shard.rows.column(key, run) for run in runs])
 
 
-def _sum_alphas(shard: Provider, space: Space, keys: list[int]) -> Ending:
+def _sum_alphas(shard: Provider, space: Space, keys: list[int]) -> Sums:
     with progress.stage("sums") as bar:
         return {}, _for_travel(read_frozen(shard.rows, space, dict.fromkeys(keys), bar))
 
 
-def _begin(shard: Provider, space: Space, starts: dict[int, PassStart], seed: list[int]) -> Ending:
+def _begin(
+    shard: Provider, sent: tuple[Space, dict[int, PassStart], int, int], seed: list[int]
+) -> Sums:
+    space, starts, shards, merges = sent
     own = {}
     for key, start in starts.items():
-        tables = aligned_zeros(start.tables.shape, np.float32)
-        tables[:] = start.tables
         scored = None if start.scored is None else np.require(start.scored, requirements="W")
-        own[key] = start._replace(tables=tables, scored=scored)
-    shard.read = AveragedPass(shard.rows, space, own, seed, _MEANS)
-    return _run(shard)
+        own[key] = start._replace(tables=start.tables.copy(), scored=scored)
+    sharding = Sharding.of(space, shards, merges)
+    shard.read = AveragedPass(shard.rows, space, sharding, own, seed, merges)
+    return _sweep(shard), {}
 
 
-def _go_on(shard: Provider, summed: Ending, shards: int, last: bool) -> Ending:
-    for key, own in shard.read.tables.items():
-        np.divide(summed[0][key], shards, out=own)
-    tables, _ = _run(shard)
-    if not last:
-        return tables, {}
+def _go_on(shard: Provider, sums: Sums, is_last: bool, gives_tables: bool) -> Sums:
+    _merge(shard, sums[0])
+    changes = _sweep(shard)
+    if not is_last:
+        return changes, {}
     totals = shard.read.totals
+    if not gives_tables:
+        del shard.read
+    return changes, _for_travel(totals)
+
+
+def _end(shard: Provider, sums: Sums) -> tuple[ByProblem, ByProblem, dict[int, Totals]]:
+    _merge(shard, sums[0])
+    read = shard.read
     del shard.read
-    return tables, _for_travel(totals)
+    return {key: start.tables for key, start in read.starts.items()}, read.averages, sums[1]
 
 
-def _run(shard: Provider) -> Ending:
-    with progress.stage("sweep") as bar:
-        shard.read.run(bar)
-    return shard.read.tables, {}
+def _sweep(shard: Provider) -> dict[int, Changes]:
+    """Up to the next merge."""
+    read = shard.read
+    with progress.stage("sweep") as bar, Pool(shard.rows.threads) as pool:
+        list(read.sweeps(1, pool, bar))
+    return {
+        key: Changes.of(start.tables, read.copies[key][0]) for key, start in read.starts.items()
+    }
+
+
+def _merge(shard: Provider, changes: dict[int, Changes]) -> None:
+    """As if this shard had made the changes of all."""
+    for key, start in shard.read.starts.items():
+        changes[key].apply(start.tables, shard.read.copies[key][0])
+    with Pool(shard.rows.threads) as pool:
+        shard.read.merge(pool)
 
 
 def _for_travel(totals: dict[int, Totals]) -> dict[int, Totals]:
@@ -201,10 +219,14 @@ def _for_travel(totals: dict[int, Totals]) -> dict[int, Totals]:
     return totals
 
 
-def _add(*endings: Ending) -> Ending:
-    tables, totals = zip(*endings, strict=True)
-    return _by_key(tables), _by_key(totals)
+def _arrived(totals: dict[int, Totals]) -> dict[int, Totals]:
+    return {key: replace(each, sums=each.sums.astype(np.float64)) for key, each in totals.items()}
 
 
-def _by_key(parts: Sequence[dict[int, R]]) -> dict[int, R]:
-    return {key: reduce(add, (part[key] for part in parts)) for key in parts[0]}
+def _add(*parts: Sums) -> Sums:
+    changes, totals = zip(*parts, strict=True)
+    summed = {key: replace(first) for key, first in totals[0].items()}
+    for part in totals[1:]:
+        for key, found in part.items():
+            summed[key].add(found)
+    return {key: Changes.summed([part[key] for part in changes]) for key in changes[0]}, summed
