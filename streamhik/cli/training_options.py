@@ -60,9 +60,11 @@ def open_flags(
     kind: int | None,
     label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
+    threads: int,
     earlier: "Model | None" = None,
     **flags: Any,
 ) -> tuple["Source", Options, "Weights"]:
+    from streamhik.cli.rehearsal import compile_ahead
     from streamhik.data.sources import as_source
     from streamhik.training.prior import continued_options
 
@@ -76,6 +78,7 @@ def open_flags(
     given = frozenset(chosen)
     class_weight = chosen.pop("class_weight", None)  # its labels are of the data's kind
     options = Options(**chosen, given=given)  # refused before a table is surveyed
+    compile_ahead(options, threads)
     weights = None if sample_weight is None else weight_pieces(sample_weight)
     source = as_source(
         list(data),

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.runtime.compiler import compiled, inlined, mix, random_below, u64, viewing
+from streamhik.runtime.compiler import compiled, inlined, mix, prefetch, random_below, u64, viewing
 
 HEADER = 1
 LONG_ROW = 256  # cells; sorting those of shorter rows costs more than it saves
+_AHEAD = 512  # words
 MAX_ROWS = 2**32 - 1
 # Beside its cells, a row in memory has a header, a start, a number and a place in a sweep's order.
 ROW_BYTES = 4 * HEADER + 8 + 4 + 4
@@ -71,6 +72,8 @@ def find_rows(words: np.ndarray, room: int, starts: np.ndarray) -> tuple[int, in
     """Note where rows start, while `starts` and `room` words last. Returns the rows and words."""
     count = at = 0
     while count < len(starts) and at < len(words) and at + HEADER + words[at] <= room:
+        for line in range(3):  # each step waits for the last, so the processor cannot look ahead
+            prefetch(words, u64(at + _AHEAD + 16 * line))
         starts[count] = at
         at += HEADER + words[at]
         count += 1

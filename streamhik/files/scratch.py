@@ -35,6 +35,19 @@ class ScratchFile:
         self._move(getattr(os, "preadv", partial(self._seeking, self._file.readinto)), array, spans)
         return array
 
+    def move_many(
+        self, array: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, writes: bool
+    ) -> None:
+        """What the compiled loop leaves goes the slow way, which also names any error."""
+        from streamhik.files.spans import move_spans
+
+        raw = array.reshape(-1).view(np.uint8)
+        assert sizes.sum() == len(raw)
+        file = self._file.fileno()
+        done = move_spans(file, writes, raw.ctypes.data, offsets, sizes) if os.name != "nt" else 0
+        rest = zip(offsets[done:].tolist(), sizes[done:].tolist(), strict=True)
+        (self.scatter if writes else self.gather)(raw[sizes[:done].sum() :], rest)
+
     def _seeking(
         self, call: Callable[[memoryview], int], _: int, parts: list[memoryview], at: int
     ) -> int:
@@ -144,13 +157,11 @@ class ScratchArray:
         """Several slices on disk, one after another, at the start of `room` if that is given."""
         shape = counts.sum(), *self.shape[1:]
         array = np.empty(shape, self.dtype) if room is None else room[: shape[0]]
-        return self._file.gather(array, self._spans(starts, counts))
+        self._file.move_many(array, starts * self._stride, counts * self._stride, writes=False)
+        return array
 
     def scatter(self, starts: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:
-        self._file.scatter(values, self._spans(starts, counts))
-
-    def _spans(self, starts: np.ndarray, counts: np.ndarray) -> Spans:
-        return zip((starts * self._stride).tolist(), (counts * self._stride).tolist(), strict=True)
+        self._file.move_many(values, starts * self._stride, counts * self._stride, writes=True)
 
 
 Array = np.ndarray | ScratchArray

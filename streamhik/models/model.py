@@ -82,6 +82,6 @@ class Model:
             "method": self.method,
             **{
                 name: getattr(certificate, name)
-                for name in ("passes", "primal", "dual", "gap", "converged")
+                for name in ("shards", "passes", "primal", "dual", "gap", "converged")
             },
         }

@@ -15,10 +15,24 @@ from typing import Any
 
 from streamhik.runtime.memory import return_freed_memory
 
+_expected: list[tuple[tuple[str, ...], Callable[[], object]]] = []
+
 
 def keep_on_disk(kernel: Any, function: Callable[..., Any]) -> None:
     with suppress(Exception):  # as when no folder is writable
         kernel._cache = _cache_class()(function)
+
+
+def is_empty(kernel: Any) -> bool:
+    """Whether the kernel can be kept on disk, and is not there in any form."""
+    with suppress(Exception):
+        return not (kernel.overloads or kernel._cache._cache_file._load_index())
+    return False
+
+
+def expect(modules: tuple[str, ...], wait: Callable[[], object]) -> None:
+    """Another process is compiling the kernels of these modules, until `wait` returns."""
+    _expected.append((modules, wait))
 
 
 @cache
@@ -28,11 +42,15 @@ def _cache_class() -> type:
     class Cache(FunctionCache):
         def __init__(self, function: Callable[..., Any]) -> None:
             super().__init__(function)
+            self._module = function.__module__
             # Kernels take in helpers and constants from any file. A new stamp empties the index.
             self._cache_file._source_stamp = self._cache_file._source_stamp, sources_digest()
 
         def load_overload(self, sig: Any, target_context: Any, *_: Any, **__: Any) -> Any:
             """numba would first load its whole compiler, which doubles the start-up time."""
+            for modules, wait in _expected:
+                if self._module.startswith(modules):
+                    wait()
             with suppress(Exception):
                 found = self._load_overload(sig, target_context)
                 # Two processes that write at once can leave one's code under the other's entry.

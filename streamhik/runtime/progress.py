@@ -26,6 +26,10 @@ def stage(name: str, total: int | None = None) -> AbstractContextManager[Bar]:
     return display(name, total) if display else nullcontext(Bar())
 
 
+def is_shown() -> bool:
+    return _display.get() is not None
+
+
 @contextmanager
 def shown_by(display: Display | None) -> Iterator[None]:
     token = _display.set(display)

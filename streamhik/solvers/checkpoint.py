@@ -23,8 +23,9 @@ KIND, VERSION = "checkpoint", 3
 # With what a killed write left behind.
 _OURS = re.compile(r"\.?(problem|summary|weights)-\d+\.checkpoint.*")
 _NUMBERS = ("loss", "alpha_sum", "primal", "dual")
-# A pass is saved once a second of work is at stake, or some ten times what the writing takes.
-_SECONDS, _SECONDS_A_BYTE = 1.0, 1 / 20e6
+# A pass is saved once a second of work is at stake, or far more than the writing takes.
+_SECONDS, _SECONDS_A_BYTE, _WORK_A_SECOND = 1.0, 1 / 20e6, 30
+_LARGE = 20e6  # bytes, from which the time that writing took counts
 
 
 # Formats 1 and 2 record these even where they came from the data.
@@ -49,6 +50,7 @@ class Checkpoint:
     ) -> None:
         self._folder, self._fingerprint, self._layout = Path(folder), fingerprint, layout
         self._written = time.monotonic()
+        self._pause = 0.0
         self._final: set[int] = set()
         if self._folder.exists() and not self._folder.is_dir():
             raise StreamhikError(f"{folder} is in the way of the checkpoint folder; move it")
@@ -91,7 +93,9 @@ class Checkpoint:
         size = sum(
             p.tables.nbytes + 4 * len(p.tables) * (rows.extent.rows if rows else 0) for p in changed
         )
-        if not changed or time.monotonic() - self._written < min(size * _SECONDS_A_BYTE, _SECONDS):
+        start = time.monotonic()
+        pause = max(min(size * _SECONDS_A_BYTE, _SECONDS), self._pause * (size > _LARGE))
+        if not changed or start - self._written < pause:
             return
         for problem in changed:
             flat = problem.tables.reshape(-1)  # mostly zeros and flat runs, so keep the changes
@@ -115,6 +119,7 @@ class Checkpoint:
             if problem.converged:
                 self._final.add(problem.key)
         self._written = time.monotonic()
+        self._pause = _WORK_A_SECOND * (self._written - start)
 
     def keep(
         self, name: str, header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]

@@ -22,6 +22,7 @@ from tools.benchmarks import (
     scale,
     serving,
     solver,
+    threads,
     training,
     words,
 )
@@ -51,6 +52,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "passes": scale.passes,
     "rows": scale.many_rows,
     "limits": limits.main,
+    "threads": threads.main,
     "speedup": cluster.speedup,
     "rounds": fits.rounds,
     "gain": fits.gain,

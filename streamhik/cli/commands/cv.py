@@ -64,9 +64,10 @@ def validated(
     from streamhik.training.folds import CrossValidation, metric_for, stopped_short
     from streamhik.training.trials.validation import validate
 
-    source, options, sample_weight = open_flags(data, **flags)
+    executor = choose_executor(threads)
+    source, options, sample_weight = open_flags(data, threads=executor.local.count, **flags)
     goal = CrossValidation(Cs, folds, metric_for(metric, options, source.schema.multilabel))
-    found = validate(source, options, choose_executor(threads), goal, sample_weight)
+    found = validate(source, options, executor, goal, sample_weight)
 
     if short := stopped_short(found, options.tol):
         warn(short)

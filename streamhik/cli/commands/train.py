@@ -89,9 +89,12 @@ def train(
     start = Start(
         read_model(earlier, Budget(flags["memory"]).limits.earlier_model) if earlier else None
     )
-    source, options, sample_weight = open_flags(data, earlier=start.model, **flags)
+    executor = choose_executor(threads)
+    source, options, sample_weight = open_flags(
+        data, threads=executor.local.count, earlier=start.model, **flags
+    )
     folder = checkpoint_folder(path, options.scratch)
-    executor, tuned = choose_executor(threads), dict[str, Any]()
+    tuned = dict[str, Any]()
     if tune:
         source, sample_weight, tuned = search.tune(source, options, executor, sample_weight)
         options = replace(options, **tuned)

@@ -1,0 +1,25 @@
+"""Many short reads or writes in one call, so that threads do not queue for Python's lock."""
+
+import numpy as np
+from numba import types
+
+from streamhik.runtime.compiler import compiled
+
+_SIGNATURE = types.intp(types.intc, types.uintp, types.uintp, types.int64)
+_pread = types.ExternalFunction("pread", _SIGNATURE)
+_pwrite = types.ExternalFunction("pwrite", _SIGNATURE)
+
+
+@compiled
+def move_spans(file: int, writes: bool, at: int, offsets: np.ndarray, sizes: np.ndarray) -> int:
+    """To or from the memory at this address. Returns how many went whole before one did not."""
+    for number in range(len(sizes)):
+        size = sizes[number]
+        if writes:
+            done = _pwrite(np.intc(file), np.uintp(at), np.uintp(size), offsets[number])
+        else:
+            done = _pread(np.intc(file), np.uintp(at), np.uintp(size), offsets[number])
+        if done != size:
+            return number
+        at += size
+    return len(sizes)
