@@ -122,3 +122,12 @@ def test_vowpal_wabbit_gets_the_rows_of_the_click_log(monkeypatch, tmp_path):
         assert sign == ["1" if label == "1" else "-1"]
         assert numbers[1:] == logs
         assert [value for _, value in categories] == cells[13:]
+
+
+def test_the_critical_path_waits_for_the_longest_chain():
+    from tools.critical_path import Event, replay
+
+    events = [Event(1.0, "start", n) for n in range(4)] + [Event(1.0, "wait", n) for n in range(4)]
+    events.append(Event(1.5, "stage", "end"))
+    costs = {0: 2.0, 1: 2.0, 2: 2.0, 3: 3.0}
+    assert [replay(events, costs, cores)["plan"] for cores in (1, 2, 8)] == [10.5, 6.5, 4.5]
