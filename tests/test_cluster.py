@@ -25,7 +25,7 @@ from streamhik.runtime.worker_group import WorkerGroup
 from streamhik.solvers import checkpoint
 from streamhik.solvers.solver import Solver
 from streamhik.training.fit import Fit
-from streamhik.training.placement import shards
+from streamhik.training.placement import shards, spread
 from streamhik.training.train import train
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
 from tests.reference import at_stage, counts, gram, solve_gram
@@ -68,9 +68,9 @@ def test_cross_validation_agrees(dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=3)
     alone = streamhik.cross_validate(data, Cs=[0.001, 0.1], folds=3, tol=1e-6)
     with Client(dask_cluster.address):
-        spread = streamhik.cross_validate(data, Cs=[0.001, 0.1], folds=3, tol=1e-6)
-    np.testing.assert_allclose(spread.scores, alone.scores, atol=1.5 / 400)  # a row on the border
-    assert spread.best_C == alone.best_C
+        shared = streamhik.cross_validate(data, Cs=[0.001, 0.1], folds=3, tol=1e-6)
+    np.testing.assert_allclose(shared.scores, alone.scores, atol=1.5 / 400)  # a row on the border
+    assert shared.best_C == alone.best_C
 
 
 def test_quick_tasks_with_a_large_function_reach_every_worker(dask_cluster):
@@ -96,6 +96,7 @@ def large(monkeypatch):
     """Have the cluster treat small data as if it were large."""
     monkeypatch.setattr(shards, "SHARED_NNZ", 1)
     monkeypatch.setattr(shards, "_HAND_WORDS", 3000)
+    monkeypatch.setattr(spread, "FEWEST_MERGES", 2)
 
 
 def method_of(fitted, folder):
@@ -249,10 +250,10 @@ def test_more_workers_than_folds_share_the_rows_and_survive_a_loss(
         Client(n_workers=3, threads_per_worker=1, **local) as client,
         at_stage("deal", lambda: stages.append(1)),
     ):
-        spread = streamhik.cross_validate(data, **options)
+        shared = streamhik.cross_validate(data, **options)
     assert stages and retired
     np.testing.assert_allclose(
-        spread.scores, streamhik.cross_validate(data, **options).scores, atol=1.5 / 300
+        shared.scores, streamhik.cross_validate(data, **options).scores, atol=1.5 / 300
     )
 
 
@@ -277,7 +278,8 @@ def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_p
             resumed = go(executor)
             assert resumed.converged and resumed.primal == pytest.approx(fresh.primal, rel=3e-4)
             firsts.append(resumed.history[0][1])
-    assert max(firsts) < 10 * fresh.history[7][1] < fresh.history[2][1]
+    # Here the small data is not accelerated, so it starts from the alphas and not the mean table.
+    assert firsts[0] < 2 * fresh.history[7][1] and firsts[1] < fresh.history[0][1] / 10
 
 
 @pytest.mark.usefixtures("large")

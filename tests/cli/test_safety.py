@@ -16,7 +16,7 @@ from streamhik import StreamhikError
 from tests.commands import error_of, histograms, limit, running, wait_for_line, write_text
 from tests.servers import wait_until
 
-SLOW = ("-c", 4, "--tol", 1e-5)  # very many passes on noisy labels
+SLOW = ("-c", 0.3, "--loss", "hinge", "--tol", 1e-5)  # very many passes on noisy labels
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_a_killed_run_resumes(run, noisy, text, model):
     with pytest.raises(StreamhikError, match="other data"):
         run("train", text, model, *SLOW, "--resume")
     with pytest.raises(StreamhikError, match="other options"):
-        run("train", noisy, model, *SLOW, "--loss", "hinge", "--resume")
+        run("train", noisy, model, *SLOW, "--loss", "logistic", "--resume")
     resumed = run("train", noisy, model, *SLOW, "--resume", "--json")
     assert resumed["gap"] <= 1e-5
     assert resumed["primal"] == pytest.approx(fresh["primal"], rel=1e-5)

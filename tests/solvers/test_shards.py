@@ -41,7 +41,7 @@ def test_threads_bracket_the_optimum_and_repeat_themselves(rows, loss, threads):
 
 def test_classes_get_their_threads_before_shards_do(rows):
     X, y = rows
-    source = as_source(X, y + (X[:, 0] > 2))
+    source = as_source(X, 1 * y + (X[:, 0] > 2))
     assert run(source, threads=5).certificate.shards == 1
     assert run(source, threads=6).certificate.shards == 2
 

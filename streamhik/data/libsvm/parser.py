@@ -32,8 +32,9 @@ def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -
     labels = np.empty(lines + commas * multilabel, np.float64)
     hard = np.empty((256 + len(labels) * words, 3), np.int64)
     large = np.empty(256, np.float64)
+    pairs = Pairs.room()
     while True:  # once, unless the ids, the hard numbers or the large ones need more room
-        arrays = indptr, ids, values, label_indptr, labels, hard, large, Pairs.room()
+        arrays = indptr, ids, values, label_indptr, labels, hard, large, pairs
         good, rows, largest, untidy, n_hard, n_large = scanner.scan(
             text, labelled, multilabel, words, *arrays
         )

@@ -14,6 +14,7 @@ import numpy as np
 from streamhik.options import Options
 from streamhik.runtime.compiler import aligned_zeros, compiled
 from streamhik.solvers.averaged_pass import PassStart
+from streamhik.solvers.losses import loss_of
 from streamhik.solvers.passes import Passes, Patience
 from streamhik.solvers.problem import Problem, slack_after
 from streamhik.solvers.reads import Totals
@@ -31,7 +32,7 @@ _STAY = -1.0  # in place of that
 _NEAR, _FAR = 2, 10  # times the tolerance: a pass may be the last; or its average is not scored
 _BRISK = 0.8  # of the gap, that a pass may leave for the next to go unscored
 _CRAWL = 8  # passes in which the gap does not halve
-_FEW = 0.25  # of the rows
+_FEW = 0.25  # of the rows; if more move under a smooth loss, a working set is no help
 
 
 @dataclass
@@ -86,6 +87,7 @@ def solve(
     """
     sharding = Sharding.of(space, rows.shards, rows.merges)
     runs = {p.key: _Run.of(p, sharding, stiffness[p.key]) for p in problems}
+    share = _FEW if loss_of(options).smooth and options.solver == "dual" else np.inf
     stale = any(problem.begun for problem in problems)  # whether the tables may not fit the alphas
     while runs:
         if stale or not rows.intact:
@@ -108,7 +110,7 @@ def solve(
                     del runs[key], totals[key], averages[key]
                 else:
                     _advance(runs[key], totals.pop(key), averages.pop(key), space, scored)
-        few = moved < min(rows.working_rows, _FEW * rows.extent.rows * len(runs))
+        few = moved < min(rows.working_rows, share * rows.extent.rows * len(runs))
         crawls = few and all(run.crawls for run in runs.values())
         if crawls or any(passes.too_many(r.distances, r.problem) for r in runs.values()):
             break

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 Sums = tuple[dict[int, Changes], dict[int, Totals]]  # over shards
 
+FEWEST_MERGES, _MOST_MERGES = 4, 8  # in a pass
+_MERGED_NNZ = 1 << 22  # a shard's between two, so that its sweep outlasts the scheduling
 _FETCHED_ALPHAS = 1 << 19  # from all shards together
 
 
@@ -45,7 +47,6 @@ class Spread:
     """The `RowSet` of a group of shards. The client sees one sum a pass, however many they are."""
 
     working_rows = 0.0
-    merges = 8
 
     def __init__(
         self,
@@ -60,6 +61,9 @@ class Spread:
         self.extent = extent
         self.group = group
         self.shards = len(workers)
+        self.merges = min(
+            max(extent.nnz // self.shards // _MERGED_NNZ, FEWEST_MERGES), _MOST_MERGES
+        )
         self._workers = workers
         self._tables = tables
         self._runs = runs
