@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
-from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Block(NamedTuple):
     label_indptr: np.ndarray | None = None  # multi-label only: int64 offsets into `labels`
     unlabelled: np.ndarray | None = None  # if some labels are missing, which: theirs mean nothing
     row_names: np.ndarray | None = None  # if they were asked for
+    kept: Any = None  # and so for a table's columns as they were, in an Arrow batch
 
     @property
     def rows(self) -> int:
@@ -60,8 +61,8 @@ class Block(NamedTuple):
         indptr = self.indptr[start : stop + 1]
         ids, data = (array[indptr[0] : indptr[-1]] for array in (self.indices, self.data))
         labels = slice_labels(self.labels, self.label_indptr, start, stop)
-        gaps, names = (None if each is None else each[start:stop] for each in self[5:])
-        return Block(indptr - indptr[0], ids, data, *labels, gaps, names)
+        others = (None if each is None else each[start:stop] for each in self[5:])
+        return Block(indptr - indptr[0], ids, data, *labels, *others)
 
     def without(self, entries: np.ndarray) -> "Block":
         """Without the marked entries."""

@@ -147,7 +147,7 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
     if first.suffix in _SPREADSHEETS:
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     if _is_table(first, selection):
-        selection.only(*TABLE_FLAGS, *DIALECT, name=first.name, kind="a table")
+        selection.only(*TABLE_FLAGS, *DIALECT, "keep", name=first.name, kind="a table")
         if first.head.startswith(parquet.START):
             require_no_log(file.url for file in files if file.stop is not None)
         tables = [
@@ -178,6 +178,6 @@ def _is_table(file: InputFile, selection: Selection) -> bool:
 def _table(file: InputFile, selection: Selection) -> Table:
     copy = PlainCopy(file, selection.scratch)
     if file.head.startswith(parquet.START):
-        selection.only(*TABLE_FLAGS, name=file.name, kind="Parquet")
+        selection.only(*TABLE_FLAGS, "keep", name=file.name, kind="Parquet")
         return parquet.ParquetTable(copy)
     return DelimitedTable(copy, selection)

@@ -21,6 +21,7 @@ from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.models.cross_terms import CrossTerm
 from streamhik.models.model import Model
 from streamhik.models.model_file import write_model
+from streamhik.models.reasons import Contributions, Reasons
 from streamhik.models.scoring import few_rows, open_for, plan_scoring, scoring_map
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
@@ -168,6 +169,38 @@ class AdditiveEstimator(CertifiedEstimator):
         block, words = explanation.spelled_row(self._model, partial(self._opened, X), row)
         _, _, terms = explanation.contributions(self._model, block, label)
         return {self._model.terms().name(feature, words): term for feature, term in terms}
+
+    def contributions(self, X: Any, label: Any = None, **reading: Any) -> Contributions:
+        """Split every row's score into a baseline and terms, as `predict --reasons` does.
+
+        A term is a column, a cross or a word. It is measured from the average training row.
+
+        Parameters
+        ----------
+        X : matrix, data frame, store or path
+            The rows.
+        label : optional
+            The class whose score is meant. By default the larger of two, or else each row's best.
+        **reading
+            How X is read, where that differs from training, such as `date_format`.
+
+        Returns
+        -------
+        names : list
+            Of the terms.
+        values : ndarray
+            (rows, terms): what each adds.
+        baselines : ndarray
+            For each row, the average training row's score.
+        """
+        check_is_fitted(self)
+        reasons, problem, sign = Reasons(self._model), None, 1
+        if label is not None:
+            numbers = np.arange(1, len(self._model.intercepts) + 1)
+            signed = int(explanation.class_scores(self._model, numbers, label))
+            problem, sign = abs(signed) - 1, np.sign(signed)
+        found = sign * self._stacked(partial(_all_terms, reasons, problem), X, **reading)
+        return Contributions(reasons.names(), found[:, 1:], found[:, 0])
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give a feature's curve from value to score.
@@ -332,3 +365,8 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         return scores[:, 0]
+
+
+def _all_terms(reasons: Reasons, problem: int | None, model: Model, block: Block) -> np.ndarray:
+    best = model.scores(block).argmax(axis=1)
+    return reasons.all(block, best if problem is None else np.full_like(best, problem))

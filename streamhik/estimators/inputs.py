@@ -14,7 +14,7 @@ from streamhik.data.names.selection import DIALECT, Selection
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
-_SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "scratch"}
+_SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "keep", "scratch"}
 _SET_BY_US |= {"knows", "last_cells", "training"}
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
 

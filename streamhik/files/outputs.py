@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable
+from io import BytesIO
 from pathlib import Path
 
 from streamhik.files.archive import kind_of
 from streamhik.files.atomic import check_file
+from streamhik.files.compression import compression_of, decompressing
 from streamhik.files.paths import absolute, filesystem, is_stream, reaching
 from streamhik.runtime.errors import StreamhikError
 
@@ -25,8 +27,8 @@ def check_output(output: str, inputs: Iterable[str | None]) -> None:
     check_file(output)
 
 
-def holds_other(output: str, is_ours: Callable[[bytes], bool]) -> bool:
-    """Whether `output` is a file with content whose first bytes `is_ours` does not know."""
+def holds_other(output: str, is_ours: Callable[[bytes], bool], by_end: bool = False) -> bool:
+    """Whether `output` is a file with content whose first or last bytes `is_ours` does not know."""
     if is_stream(output):
         return False
     url = absolute(output)
@@ -34,7 +36,14 @@ def holds_other(output: str, is_ours: Callable[[bytes], bool]) -> bool:
     with reaching(url):
         if not fs.isfile(inner) or not fs.size(inner):
             return False
-        return not is_ours(fs.cat_file(inner, start=0, end=HEAD_BYTES))
+        start = max(fs.size(inner) - HEAD_BYTES, 0) if by_end else 0
+        content = fs.cat_file(inner, start=start, end=start + HEAD_BYTES)
+    if compression_of(url):
+        try:
+            content = decompressing(BytesIO(content), url, output)(HEAD_BYTES)
+        except StreamhikError:
+            return True
+    return not is_ours(content)
 
 
 def _same_file(output: str, path: str) -> bool:

@@ -86,6 +86,12 @@ class Band(NamedTuple):
     def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
         _add_scores(self, cells, np.empty(len(self.problems)), scores)
 
+    def set_entries(self, cells: Cells, problems: np.ndarray, scores: np.ndarray) -> None:
+        """Each entry's score in its row's problem, where this band has that."""
+        columns = np.full(max(problems.max(initial=0), self.problems.max()) + 1, -1)
+        columns[self.problems] = np.arange(len(self.problems))
+        _set_entries(self, cells, columns[problems], scores)
+
     def table(self, column: int, levels: int) -> np.ndarray:
         table = np.zeros((len(self.places), levels), np.float32)
         _spread(self, column, table)
@@ -207,3 +213,19 @@ def _add_scores(band: Band, cells: Cells, totals: np.ndarray, scores: np.ndarray
         totals[0] += lone
         for k in range(width):
             scores[i, problems[k]] += totals[k]
+
+
+@compiled
+def _set_entries(band: Band, cells: Cells, wanted: np.ndarray, scores: np.ndarray) -> None:
+    _, places, columns, values = band
+    indptr, firsts, levels, offset, shift = cells
+    for i in range(len(wanted)):
+        for j in range(u64(indptr[i]), u64(indptr[i + 1] if wanted[i] >= 0 else indptr[i])):
+            if firsts[j] == ABSENT or levels[j] == DROPPED:
+                continue
+            entry = np.int64(place(firsts[j] + max(levels[j], 0), offset))
+            row = np.uint32(entry >> shift)
+            for k in range(u64(places[row, _COUNT])):
+                if columns[places[row, _COLUMN] + k] == wanted[i]:
+                    scores[j] = values[_run(places, row, entry & (1 << shift) - 1) + k]
+                    break

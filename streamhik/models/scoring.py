@@ -83,9 +83,10 @@ def scoring_map(
     source: Source,
     executor: Executor,
     budget: Budget | None = None,
+    more_columns: int = 0,
 ) -> Generator[R, None, None]:
     """Yield `function(model, block)` in row order, for blocks whose scores stay small."""
-    columns, scores, nnz = len(model.intercepts), _SCORES, BLOCK_NNZ
+    columns, scores, nnz = len(model.intercepts) + more_columns, _SCORES, BLOCK_NNZ
     if isinstance(executor, Cluster):  # where a task returns the results of many blocks at once
         executor.require_visible(model.tables.paths)
         nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)

@@ -127,7 +127,12 @@ class Terms:
         return rows.indptr, self._pipeline.terms_of(features), self._scores(rows.keys, rows.levels)
 
     def influence(self, problem: int) -> np.ndarray:
-        """The standard deviation of each feature's term over the training rows.
+        """The standard deviation of each feature's term over the training rows."""
+        mean, square = self.moments(problem, 1, 2)
+        return np.sqrt(np.maximum(square - mean**2, 0))
+
+    def moments(self, problem: int, *powers: int) -> list[np.ndarray]:
+        """The mean of these powers of each feature's term over the training rows.
 
         With shared levels, it takes all features' values to be spread alike over them.
         """
@@ -145,7 +150,13 @@ class Terms:
             )
             return np.append(first, np.bincount(self._terms, others[self._plain]))
 
-        return np.sqrt(np.maximum(moment(2) - moment(1) ** 2, 0))
+        return list(map(moment, powers))
+
+    def of_keys(self) -> np.ndarray:
+        """For each of the table's keys, its place in `features`."""
+        places = self._owners.get(self._pipeline.ids.keys).astype(np.int64)
+        places[self._plain] = len(self._own.features) + self._terms
+        return places
 
     @cached_property
     def _owners(self) -> Dictionary:

@@ -44,6 +44,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "logistic": losses.logistic,
     "solver": solver.main,
     "predict": prediction.main,
+    "reasons": prediction.reasons,
     "serving": serving.rows,
     "labels": serving.labels,
     "batches": serving.batches,
@@ -66,7 +67,16 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "shared": calibration_growth.workers,
 }
 # These make their own data and install nothing, so CI runs them on a bare machine.
-SELF_CONTAINED = ("webspam", "tall", "rows", "labels", "blocks", "million", "interactions")
+SELF_CONTAINED = (
+    "webspam",
+    "tall",
+    "rows",
+    "labels",
+    "blocks",
+    "million",
+    "interactions",
+    "reasons",
+)
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")

@@ -1,10 +1,14 @@
 """Prediction for the trigram corpus's test rows, whole process."""
 
 from functools import partial
+from pathlib import Path
 
-from tools.harness import STREAMHIK, run, table, warm
+from tools.corpora.interacting import synthetic_table
+from tools.harness import STREAMHIK, Run, run, table, warm
 from tools.peers import linear
-from tools.session import Session, command, megabytes, seconds, work_folder
+from tools.session import LIMIT_400MB, Session, command, megabytes, seconds, work_folder
+
+_REASONED_ROWS = 10_000_000
 
 
 def main(session: Session) -> None:
@@ -38,3 +42,27 @@ def main(session: Session) -> None:
         ratios = [f"{took / from_store:.2f}x", f"{took / from_text:.2f}x"]
         rows.append([name, f"{took:.2f}", *ratios, megabytes(runs), len(runs)])
     session.publish("predict", table([*header, "Peak MB", "Runs"], rows))
+
+
+def reasons(session: Session) -> None:
+    """On the synthetic table of the crosses' benchmark."""
+    data = synthetic_table("train", session.rows(_REASONED_ROWS))
+    few = synthetic_table("test", session.rows(200_000))
+    cases = {"`predict`": [], "`predict --reasons 3`": ["--reasons", 3]}
+    with work_folder() as folder:
+
+        def predict(rows: Path, flags: list) -> Run:
+            words = ["predict", rows, folder / "model", folder / "out.csv", *flags, "--overwrite"]
+            return command(*words, "--memory", "400MB", data_limit=LIMIT_400MB)[0]
+
+        command("train", few, folder / "model")
+        command("predict", few, folder / "model", folder / "out.csv", "--reasons", 1)  # compiles
+        warm(data)
+        results = session.repeat({name: partial(predict, data, f) for name, f in cases.items()})
+    plain = seconds(results["`predict`"])
+    rows = [
+        [name, f"{seconds(runs):.1f}", f"{seconds(runs) / plain:.2f}x", megabytes(runs), len(runs)]
+        for name, runs in results.items()
+    ]
+    header = ["Command", "Seconds", "Time over plain prediction", "Peak MB", "Runs"]
+    session.publish("reasons", table(header, rows))

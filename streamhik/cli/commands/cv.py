@@ -59,7 +59,7 @@ def validated(
 ) -> Result:
     import numpy as np
 
-    from streamhik.cli.prediction_text import PERCENTAGES
+    from streamhik.cli.predictions.summary import PERCENTAGES
     from streamhik.runtime.executor import choose_executor
     from streamhik.training.folds import CrossValidation, metric_for, stopped_short
     from streamhik.training.trials.validation import validate

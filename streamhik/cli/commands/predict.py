@@ -2,7 +2,7 @@
 
 from contextlib import closing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -16,10 +16,7 @@ from streamhik.cli.reading_options import (
 )
 from streamhik.runtime.errors import StreamhikError
 
-if TYPE_CHECKING:
-    from streamhik.cli.prediction_text import PredictionText
-    from streamhik.models.metrics.rule import Rule
-
+_REASON_COLUMNS = 3  # of scores, that take as much memory as a reason
 _ENOUGH_ROWS = 20  # for it to be odd that all get one class
 
 
@@ -44,6 +41,12 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     "--top", type=COUNT, metavar="K", help="Write the K best classes or labels, best first."
 )
 @click.option(
+    "--keep", metavar="COL,...", multiple=True, help="Columns of DATA to copy into a table."
+)
+@click.option(
+    "--reasons", type=COUNT, metavar="K", help="Add to a table the K terms that moved a score most."
+)
+@click.option(
     "--memory", metavar="SIZE", help="Bound on peak memory, such as 2GB.  [default: what is free]"
 )
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
@@ -65,6 +68,8 @@ def predict(
     b: int,
     threshold: float | None,
     top: int | None,
+    keep: tuple[str, ...],
+    reasons: int | None,
     memory: str | None,
     row_names: bool,
     overwrite: bool,
@@ -77,14 +82,15 @@ def predict(
 ) -> Result:
     """Write a predicted label for each row of DATA to OUTPUT ('-': standard output).
 
+    An OUTPUT named .csv, .tsv or .parquet is a table, and .h5ad a copy of the cells.
     If DATA has labels, the metrics are printed. When MODEL is a
     calibration, DATA is its views, in the order given to `calibrate`.
     """
-    from streamhik.cli.old_predictions import are_predictions
-    from streamhik.cli.prediction_text import summary
+    from streamhik.cli.predictions.batches import batch_of_block, batches_of_scores
+    from streamhik.cli.predictions.formats import Asked, format_for
+    from streamhik.cli.predictions.summary import summary
     from streamhik.files.archive import kind_of
-    from streamhik.files.atomic import atomic_file
-    from streamhik.files.outputs import check_output, holds_other
+    from streamhik.files.outputs import check_output
     from streamhik.files.paths import is_stream
     from streamhik.models.metrics.tally import added
     from streamhik.models.scoring import open_for, plan_scoring, read_within, scoring_map
@@ -92,11 +98,9 @@ def predict(
     from streamhik.runtime.executor import choose_executor
     from streamhik.runtime.threads import ONE_THREAD
 
-    if scores and (probabilities or b):
-        raise click.UsageError("give --scores or --probabilities, not both")
     if top and threshold is not None:
         raise click.UsageError("give --top or --threshold, not both")
-    columns = "scores" if scores else "probabilities" if probabilities or b else None
+    asked = Asked(scores, probabilities or bool(b), threshold, top, row_names, keep, reasons or 0)
     executor, budget = choose_executor(threads), Budget(memory) if memory else None
     dialect = dialect_flags(flags)
     if kind_of(path) == "calibration":
@@ -105,16 +109,16 @@ def predict(
         from streamhik.calibration.views.sets import single_labels
         from streamhik.data.views import PathOptions
 
-        if row_names or layer or ignore:
+        if row_names or layer or ignore or keep or reasons:
             raise click.UsageError(
-                "--row-names, --layer and --ignore need a model, not a calibration"
+                "--row-names, --layer, --ignore, --keep and --reasons are not for a calibration"
             )
         calibration = calibration_file.load(path)
         if calibration.classifier is None:
             raise StreamhikError(
                 f"{path} holds only maps; calibrate without --maps-only to predict"
             )
-        text = _text(calibration.rule, columns, threshold, top)
+        form = format_for(output, asked, calibration.rule)
         views = calibration.layout.open(
             list(data), PathOptions(threads, label=label, dialect=dialect)
         )
@@ -122,12 +126,12 @@ def predict(
         if budget:
             executor, views = for_scoring(budget, views, calibration.embedding, executor)
         labels = single_labels(views, labels_file)
-        batches = text.of_scores(calibration.scores(views, executor), labels)
+        batches = batches_of_scores(form, calibration.scores(views, executor), labels)
     elif labels_file:
         raise click.UsageError("--labels is for the views of a calibration")
     else:
         model = read_within(path, budget)
-        text = _text(model.rule, columns, threshold, top)
+        form = format_for(output, asked, model.rule, model, data)
         if live := is_stream(output) and is_stream(data[0]) and executor is executor.local:
             executor = ONE_THREAD  # others would wait for the next line before this one is out
         source = open_for(
@@ -137,42 +141,31 @@ def predict(
             ignore=ignore,
             layer=layer,
             row_names=row_names,
+            keep=keep,
             live=live,
             **dialect,
         )
         inputs = source.paths
         executor, budget = plan_scoring(model, source, budget, executor)
-        batches = scoring_map(text.of_block, model, source, executor, budget)
+        task = partial(batch_of_block, form)
+        batches = scoring_map(
+            task, model, source, executor, budget, _REASON_COLUMNS * asked.reasons
+        )
 
     check_output(output, [*data, *inputs, labels_file])
-    if not overwrite and holds_other(output, partial(are_predictions, text.rule, row_names)):
+    if not overwrite and not form.may_replace(output):
         raise StreamhikError(
             f"{output} exists and does not hold this model's predictions, so it is kept;"
             " choose another name, or use --overwrite to replace it"
         )
-    rows, total, answers = 0, None, set[str]()
-    with atomic_file(output) as file, closing(batches):
-        file.write(text.header())
+    rows, total, answers = 0, None, set[bytes]()
+    with form.writing(output) as write, closing(batches):
         for batch in batches:
-            file.write(batch.lines)
-            if is_stream(output):
-                file.flush()
+            write(batch.content)
             rows, total = rows + batch.rows, added(total, batch.tally)
             answers |= batch.answers if len(answers) < 2 else set()
-    if len(answers) == 1 and rows >= _ENOUGH_ROWS and not (text.rule.logistic and columns):
-        warn_of_one_class("row", text.rule.logistic)
-    return summary(text.rule, rows, total)._replace(output=output)
-
-
-def _text(
-    rule: "Rule", columns: str | None, threshold: float | None, top: int | None
-) -> "PredictionText":
-    from streamhik.cli.prediction_text import PredictionText
-    from streamhik.models.metrics.rule import NEEDS_LOGISTIC
-
-    if columns and rule.regression:
-        raise StreamhikError(f"--{columns} needs a model of classes, and this is a regression")
-    if columns == "probabilities" and not rule.logistic:
-        raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
-    rule = rule.with_top(top) if top else rule
-    return PredictionText(rule if threshold is None else rule.with_threshold(threshold), columns)
+    rule = form.rule
+    shows_doubt = rule.logistic and (asked.scores or asked.probabilities)
+    if len(answers) == 1 and rows >= _ENOUGH_ROWS and not shows_doubt:
+        warn_of_one_class("row", rule.logistic)
+    return summary(rule, rows, total)._replace(output=output)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+import numpy as np
+
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.frequent import FrequentNames
 from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
@@ -100,6 +102,12 @@ class Columns:
         """The id of each feature that is no category."""
         others = {*self.values, *self.texts}
         return {key: n for n, key in enumerate(self.keys) if key[0] not in others}
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each id, its own; or for a category, its column's first hashed id."""
+        firsts = {name: self.first_hashed(name) for name in self.values}
+        return np.array([firsts.get(name, n) for n, (name, _) in enumerate(self.keys)], np.int64)
 
     @cached_property
     def categories(self) -> dict[str, CategoryIndex]:

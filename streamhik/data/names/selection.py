@@ -22,6 +22,7 @@ _MEANT_FOR = {
     "numeric": "a table",
     "text": "a table",
     "date_format": "a table",
+    "keep": "a table",
     "row_names": "AnnData",
     "multilabel": "LIBSVM text",
     **dict.fromkeys(DIALECT, "CSV and TSV files"),
@@ -48,6 +49,7 @@ class Selection:
     header: bool | None = None
     missing: str | Iterable[str] | None = None
     row_names: bool = False
+    keep: ColumnList = None  # columns that blocks carry along as they are
     like: Columns | None = None  # a model's, to which the rows are matched
     growing: bool = False  # whether features that the model lacks are added to its own
     knows: Callable[[Any], Any] | None = None  # which of some hashed ids that model has

@@ -135,7 +135,7 @@ class Table(Protocol):
     reader_bytes: int
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
-        """Of the columns at these positions."""
+        """Of the columns at these positions. A file gives those at `~position` untouched, last."""
 
     def split(self, rows: int) -> list["Table"]: ...
 

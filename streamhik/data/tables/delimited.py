@@ -67,18 +67,24 @@ class DelimitedTable:
             self._warn_of_lost_class(cells, selection)
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+        untouched = [f"c{~at}" for at in as_words if at < 0]
+        as_words = {at: words for at, words in as_words.items() if at >= 0}
         words = [as_words.get(at, True) or textual for at, textual in enumerate(self.textual)]
         types = {f"c{at}": "VARCHAR" if words[at] else t for at, t in enumerate(self._types)}
         fields = {at: database.selected(f"c{at}", self._types[at], words[at]) for at in as_words}
         gaps = self._gaps
-        if any(words[at] for at in as_words):  # "None" is a word, and `nullstr` is for all columns
+        # "None" is a word, and `nullstr` is for all columns.
+        if untouched or any(words[at] for at in as_words):
             # Each is compared with every cell, so only the user's, which may be numbers, are given.
             given = ("",) if self._missing == MISSING else self._missing
-            gaps = [gap for gap in gaps if gap.strip() in given]
+            gaps = [""] if untouched else [gap for gap in gaps if gap.strip() in given]
             for at in as_words:
                 if types[f"c{at}"] == "DOUBLE":
                     types[f"c{at}"] = "VARCHAR"
                     fields[at] = _number(f"c{at}", self._decimal, self._missing)
+                    if untouched and len(given) > 1:
+                        gap = f"list_contains({database.literal(given)}, trim(c{at}))"
+                        fields[at] = f"CASE WHEN {gap} THEN {_NAN} ELSE {fields[at]} END"
         options: dict[str, Any] = {
             "columns": types,
             "delim": self._text.delimiter,
@@ -88,7 +94,7 @@ class DelimitedTable:
         }
         # Buffers hold the longest row, so long rows have a query of their own.
         for room, pieces in groupby(self._text.pieces(self._start), _room):
-            yield from self._parsed(pieces, room, fields.values(), options, rows)
+            yield from self._parsed(pieces, room, [*fields.values(), *untouched], options, rows)
         self._copy.file.require_unchanged()
 
     def _parsed(

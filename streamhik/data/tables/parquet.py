@@ -52,9 +52,11 @@ class _TypedTable(ABC):
         fields = ", ".join(self._field(at, words) for at, words in as_words.items())
         with connected(self.name) as connection:
             query = f"SELECT {fields} FROM {self._rows(connection)}"
-            yield from database.batches_of(connection, query, rows)
+            yield from database.batches_of(connection, query, rows, sum(at < 0 for at in as_words))
 
     def _field(self, at: int, as_words: bool) -> str:
+        if at < 0:
+            return f"c{~at}"
         if (kind := self._types[at]).endswith("]") or kind.startswith(("STRUCT", "MAP")):
             raise StreamhikError(
                 f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
@@ -96,7 +98,7 @@ class ParquetTable(_TypedTable):
         start = 0
         for batch in super().batches(as_words, rows):
             for at, cells in zip(as_words, batch, strict=True):
-                if isinstance(cells, Words):
+                if at >= 0 and isinstance(cells, Words):
                     self._require_short(cells, self.headers[at], start)
             yield batch
             start += rows_in(batch)

@@ -64,6 +64,7 @@ class _Partitioned:
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
         constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
+        constants |= {~at: value for at, value in constants.items()}
         own = {at: words for at, words in as_words.items() if at not in constants}
         for count, batch in self._counted(own, rows):
             cells = dict(zip(own, batch, strict=False))

@@ -1,6 +1,6 @@
 """A table's rows as blocks."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,10 +12,10 @@ import numpy as np
 from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import LabelArrays, if_any, label_cost, slice_labels
-from streamhik.data.names.columns import Columns
+from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, require_distinct, require_overlap
 from streamhik.data.names.novelty import NewValues
-from streamhik.data.names.selection import Selection
+from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import BadCell, Cells, Table, Words, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
@@ -32,6 +32,7 @@ from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE_CELLS = 1 << 18
+_KEPT_COST = 2  # of a cell, in entries
 _NAMED_BLOCKS = 8  # the first so many name their frequent values, and then one in so many
 
 
@@ -47,6 +48,7 @@ class Reading(NamedTuple):
     y: LabelArrays
     naming: bool  # whether the names of frequent hashed values are gathered
     last_cells: dict[str, Any] | None
+    kept: Sequence[str] = ()
 
 
 def table_source(
@@ -74,12 +76,30 @@ def table_source(
     reading = Reading(
         columns, ignored, formats, keeps, label, words, y, not keeps, selection.last_cells
     )
+    reading = reading._replace(kept=_kept(tables, selection))
     name = name_of([table.name for table in tables])
     new = NewValues(columns, name, selection.knows) if keeps and columns.novelty else None
     source = Chain([TableSource(each, reading, new, each is tables[-1]) for each in tables], name)
     if label is not None and words and (classes := label_spellings(tables, label, selection)):
         return respelled(source, np.array(classes))
     return source
+
+
+def _kept(tables: Sequence[Table], selection: Selection) -> list[str]:
+    """The names of the columns to keep. Commas part them, except in a column's name."""
+    headers = tables[0].headers
+    names = []
+    for text in as_list(selection.keep):
+        for column in [text] if text in headers else map(str.strip, text.split(",")):
+            at = position(headers, column)
+            names.append(column if at is None else headers[at])
+    for table in tables:
+        if lacking := [name for name in names if name not in table.headers]:
+            raise StreamhikError(
+                f"--keep: {table.name} has no column {listed(lacking)};"
+                f" it has {listed(table.headers, 20)}"
+            )
+    return [*dict.fromkeys(names)]
 
 
 def _require_same_numbers(table: Table, columns: Columns) -> None:
@@ -140,13 +160,27 @@ class TableSource:
         )
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
-        for batch in self._table.batches(self._wanted, nnz // 2 // self._row_cost + 1):
-            for piece in self._pieces(self._with_ids(batch), nnz):
+        kept = {~self._table.headers.index(name): True for name in self._reading.kept}
+        most = nnz // 2 // (self._row_cost + _KEPT_COST * len(kept)) + 1
+        for batch in self._table.batches(self._wanted | kept, most):
+            untouched = self._as_arrow(batch[len(self._wanted) :])
+            for piece in self._pieces(self._with_ids(batch[: len(self._wanted)]), nnz):
                 rows = rows_in(piece)
-                yield Reader(partial(self._block, piece, start, rows), rows)
+                read = partial(self._block, piece, start, rows)
+                if kept:
+                    read = partial(_with_kept, read, untouched[:rows])
+                    untouched = untouched[rows:]
+                yield Reader(read, rows)
                 start += rows
         if self._new and self._last:
             self._new.report()
+
+    def _as_arrow(self, columns: list[Any]) -> Any:
+        if not columns:
+            return None
+        import pyarrow
+
+        return pyarrow.RecordBatch.from_arrays([each.array for each in columns], self._reading.kept)
 
     def _with_ids(self, batch: list[Cells]) -> list[Cells]:
         """In place of the categories' words, where -1 is an empty cell or a new value.
@@ -282,3 +316,7 @@ class TableSource:
             cause = f"column {name!r} has infinity, or a value past the limit of {largest:.2g}"
             raise BadCell(int(huge.argmax()), cause)
         return numbers
+
+
+def _with_kept(read: Callable[[], Block], kept: Any) -> Block:
+    return read()._replace(kept=kept)

@@ -83,6 +83,14 @@ class Rule:
         logs = -np.logaddexp(0, -self.by_class(scores))
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True) if self.exclusive else logs
 
+    def shown(self, scores: np.ndarray, probabilities: bool) -> np.ndarray:
+        """The scores or probabilities that go with an answer: with `top`, those of its classes."""
+        values = np.exp(self.log_probabilities(scores)) if probabilities else scores
+        if not self.top:
+            return values
+        values = values if probabilities else self.by_class(scores)
+        return np.take_along_axis(values, self.best(scores, self.top), axis=1)
+
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Each label's index in `classes`, or -1."""
         return self._index.codes(labels)

@@ -1,0 +1,1 @@
+"""What `predict` writes, in each format, and what it says."""

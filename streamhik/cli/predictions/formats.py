@@ -1,0 +1,87 @@
+"""An output's name chooses its format."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import click
+import numpy as np
+
+from streamhik.cli.predictions.lines import Lines
+from streamhik.data.blocks import Block
+from streamhik.files.compression import compression_of
+from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.models.model import Model
+from streamhik.runtime.errors import StreamhikError, missing_extra
+
+_DELIMITERS = {"csv": ",", "tsv": "\t", "tab": "\t"}
+_BINARY = ("parquet", "pq", "h5ad")
+_OTHERS = (
+    "7z arrow avro db duckdb feather h5 hdf5 html ipc json jsonl loom mat mtx ndjson npy npz ods"
+    " onnx orc pdf pickle pkl png rds sql sqlite svg tar tgz xls xlsx xml yaml zarr zip"
+)
+
+
+class Asked(NamedTuple):
+    scores: bool
+    probabilities: bool
+    threshold: float | None
+    top: int | None
+    row_names: bool
+    keep: Sequence[str]
+    reasons: int
+
+
+class Format(Protocol):
+    rule: Rule
+
+    def content(self, scores: np.ndarray, block: Block | None) -> Any:
+        """Of some rows. Any thread or worker may make it."""
+
+    def may_replace(self, output: str) -> bool: ...
+
+    def writing(self, output: str) -> AbstractContextManager[Callable[[Any], None]]:
+        """Takes the contents in order. The output appears only if all goes well."""
+
+
+def format_for(
+    output: str, asked: Asked, rule: Rule, model: Model | None = None, data: Sequence[str] = ()
+) -> Format:
+    rule = _rule(rule, asked)
+    packed = compression_of(output) and not output.lower().endswith(".tgz")
+    name = os.path.splitext(output)[0] if packed else output.rstrip("/")
+    suffix = os.path.splitext(name)[1][1:].lower()
+    if suffix in _OTHERS.split() or (packed and suffix in _BINARY):
+        raise StreamhikError(
+            f"{output}: predictions cannot be written in that format;"
+            " name the output .csv, .tsv, .parquet or .h5ad, or .txt for plain lines"
+        )
+    if suffix not in (*_DELIMITERS, *_BINARY):
+        if asked.keep or asked.reasons:
+            flag = "--keep" if asked.keep else "--reasons"
+            raise StreamhikError(f"{flag} needs an OUTPUT named .csv, .tsv or .parquet")
+        if asked.scores and asked.probabilities:
+            raise click.UsageError("give --scores or --probabilities, not both, or write a table")
+        columns = "scores" if asked.scores else "probabilities" if asked.probabilities else None
+        return Lines(rule, columns, asked.row_names)
+    try:
+        from streamhik.cli.predictions import tables
+    except ImportError:
+        raise missing_extra("tables", f"writing {output}") from None
+    from streamhik.cli.predictions.columns import TableColumns
+
+    table = TableColumns(rule, asked, model, for_spreadsheets=suffix in _DELIMITERS)
+    if suffix in _DELIMITERS:
+        return tables.Delimited(table, _DELIMITERS[suffix])
+    return tables.Cells(table, data) if suffix == "h5ad" else tables.Parquet(table)
+
+
+def _rule(rule: Rule, asked: Asked) -> Rule:
+    if (asked.scores or asked.probabilities) and rule.regression:
+        flag = "--scores" if asked.scores else "--probabilities"
+        raise StreamhikError(f"{flag} needs a model of classes, and this is a regression")
+    if asked.probabilities and not rule.logistic:
+        raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
+    rule = rule.with_top(asked.top) if asked.top else rule
+    return rule if asked.threshold is None else rule.with_threshold(asked.threshold)

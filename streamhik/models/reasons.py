@@ -1,0 +1,173 @@
+"""What moved each row's score away from the average training row's.
+
+A *reason* is a number with its flags, a column of categories, a cross or a word. Its contribution
+is what it adds to the row, less what it adds to training rows on average.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamhik.data.blocks import Block
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.features.dictionary import ABSENT
+from streamhik.features.ids import FIRST_FLAG, Cells, maker_and_payload
+from streamhik.features.steps.codes import Codes
+from streamhik.features.steps.missing import Missing
+from streamhik.models.model import Model
+from streamhik.runtime.compiler import compiled, u64
+
+_KEPT_MEANS = 1 << 21  # over all problems
+
+
+class Contributions(NamedTuple):
+    names: list[Any]
+    values: np.ndarray  # (rows, terms)
+    baselines: np.ndarray
+
+
+class Largest(NamedTuple):
+    """Each is (rows, places), with the largest first."""
+
+    reasons: np.ndarray
+    contributions: np.ndarray
+    present: np.ndarray  # whether the row has the reason's feature
+
+
+class _Average(NamedTuple):
+    means: np.ndarray  # of each reason
+    order: np.ndarray  # the reasons, by falling magnitude of those
+
+
+class Reasons:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        terms = model.terms()
+        # The id of each reason. A column of categories goes by its first hashed id.
+        self.ids, self._of_terms = np.unique(self.owners(terms.features), return_inverse=True)
+        self._of_keys = self._of_terms[terms.of_keys()].astype(np.int32)
+        self._averages: dict[int, _Average] = {}
+
+    def owners(self, features: np.ndarray) -> np.ndarray:
+        """The id of the reason that each of a source's or of the steps' features belongs to."""
+        owners = features.astype(np.int64)
+        if owners.min(initial=0) < 0:
+            makers, payloads = maker_and_payload(owners)
+            owners = np.where(makers == Missing.number, payloads, owners)
+            if codes := self._model.pipeline.step(Codes):
+                own = makers == Codes.number
+                owners[own] = codes.features[codes.columns_of(payloads[own])]
+        columns = self._model.columns
+        if not (columns and (columns.values or columns.hashed)):
+            return owners
+        listed = (owners >= 0) & (owners < len(columns.keys))
+        owners[listed] = columns.owners[owners[listed]]
+        return np.where(owners >= FIRST_HASHED, owners >> HASH_BITS << HASH_BITS, owners)
+
+    def name(self, reason: int) -> Any:
+        columns = self._model.columns
+        if columns and reason >= FIRST_HASHED:
+            return "column " * bool(columns.headerless) + columns.names[(reason >> HASH_BITS) - 1]
+        return self._model.terms().name(reason)
+
+    def names(self) -> list[Any]:
+        return list(map(self.name, self.ids.tolist()))
+
+    def all(self, block: Block, problems: np.ndarray) -> np.ndarray:
+        """Each row's baseline in its problem, and then every contribution."""
+        indptr, reasons, scores = self._entries(block, problems)
+        values = np.zeros((block.rows, 1 + len(self.ids)))
+        for problem in np.unique(problems).tolist():
+            means = self._average(problem).means
+            baseline = self._model.intercepts[problem] + means.sum()
+            values[problems == problem] = np.append(baseline, -means)
+        np.add.at(values, (np.arange(block.rows).repeat(np.diff(indptr)), 1 + reasons), scores)
+        return values
+
+    def largest(self, block: Block, problems: np.ndarray, count: int) -> Largest:
+        """In each row's problem. `count` is at most the number of reasons."""
+        entries = self._entries(block, problems)
+        shape = block.rows, count
+        found = Largest(
+            np.empty(shape, np.int32), np.empty(shape, np.float32), np.empty(shape, bool)
+        )
+        sums, seen = np.zeros(len(self.ids)), np.zeros(len(self.ids), np.int64)
+        for problem in np.unique(problems).tolist():
+            rows = np.flatnonzero(problems == problem)
+            _rank(rows, *entries, self._average(problem), sums, seen, found)
+        return found
+
+    def _entries(self, block: Block, problems: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The rows' offsets, and each entry's reason, or -1, and score."""
+        cells = self._model.pipeline(block)
+        reasons = np.empty(len(cells.firsts), np.int32)
+        _find_reasons(cells, self._of_keys, len(self._model.pipeline.ids.curves), reasons)
+        scores = np.zeros(len(reasons), np.float32)
+        for band in self._model.tables.bands():
+            band.set_entries(cells, problems, scores)
+        return cells.indptr, reasons, scores
+
+    def _average(self, problem: int) -> _Average:
+        if (found := self._averages.get(problem)) is None:
+            (of_terms,) = self._model.terms().moments(problem, 1)
+            means = np.bincount(self._of_terms, of_terms, len(self.ids)).astype(float)
+            found = _Average(means, np.argsort(-np.abs(means), kind="stable").astype(np.int32))
+            if len(self._averages) * len(means) < _KEPT_MEANS:
+                self._averages[problem] = found
+        return found
+
+
+@compiled
+def _find_reasons(cells: Cells, of_keys: np.ndarray, curves: int, reasons: np.ndarray) -> None:
+    for j in range(len(reasons)):
+        first = cells.firsts[j]
+        flag = FIRST_FLAG - first
+        is_flag = 0 <= flag < len(of_keys) - curves
+        key = curves + flag if is_flag else np.int64(np.uint32(first)) >> cells.shift
+        reasons[j] = -1 if first == ABSENT else of_keys[key]
+
+
+@compiled
+def _rank(
+    rows: np.ndarray,
+    indptr: np.ndarray,
+    reasons: np.ndarray,
+    scores: np.ndarray,
+    average: _Average,
+    sums: np.ndarray,
+    seen: np.ndarray,
+    found: Largest,
+) -> None:
+    """`seen` is one more than the last row that had a reason, and negative once it is ranked."""
+    count = found.reasons.shape[1]
+    for row in rows:
+        own = reasons[indptr[row] : indptr[row + 1]]
+        for j in range(len(own)):
+            if own[j] >= 0:
+                at = u64(own[j])
+                before = sums[at] if seen[at] == row + 1 else -average.means[at]
+                sums[at] = before + scores[u64(indptr[row] + j)]
+                seen[at] = row + 1
+        filled = 0
+        # First the row's own. Then those that it lacks, whose means say how much that counts.
+        for j in range(len(own) + len(average.order)):
+            present = j < len(own)
+            reason = own[j] if present else average.order[j - len(own)]
+            if reason < 0 or seen[u64(reason)] == -row - 1:
+                continue
+            value = np.float32(sums[u64(reason)] if present else -average.means[u64(reason)])
+            seen[u64(reason)] = -row - 1
+            if filled == count and abs(value) <= abs(found.contributions[row, count - 1]):
+                if present:
+                    continue
+                break
+            place = min(filled, count - 1)
+            filled = place + 1
+            while place and abs(found.contributions[row, place - 1]) < abs(value):
+                found.reasons[row, place] = found.reasons[row, place - 1]
+                found.contributions[row, place] = found.contributions[row, place - 1]
+                found.present[row, place] = found.present[row, place - 1]
+                place -= 1
+            found.reasons[row, place] = reason
+            found.contributions[row, place] = value
+            found.present[row, place] = present
