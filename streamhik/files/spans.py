@@ -1,13 +1,15 @@
 """Many short reads or writes in one call, so that threads do not queue for Python's lock."""
 
+from typing import Any
+
 import numpy as np
 from numba import types
 
 from streamhik.runtime.compiler import compiled
 
 _SIGNATURE = types.intp(types.intc, types.uintp, types.uintp, types.int64)
-_pread = types.ExternalFunction("pread", _SIGNATURE)
-_pwrite = types.ExternalFunction("pwrite", _SIGNATURE)
+_pread: Any = types.ExternalFunction("pread", _SIGNATURE)
+_pwrite: Any = types.ExternalFunction("pwrite", _SIGNATURE)
 
 
 @compiled
