@@ -20,7 +20,7 @@ from streamhik.runtime.printable import printable
 # Each is the function of that name in the module of that name, imported only when it is run.
 COMMANDS = {
     "convert": "Convert LIBSVM text, a table or AnnData to a store.",
-    "export": "Write a store back as LIBSVM text.",
+    "export": "Write a model as SQL or ONNX, or a store as LIBSVM text.",
     "info": "Describe a store, a model or a calibration.",
     "train": "Train a model.",
     "predict": "Predict a label for each row.",

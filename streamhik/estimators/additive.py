@@ -19,6 +19,7 @@ from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.estimators import explanation, inputs, plots
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES, CertifiedEstimator
 from streamhik.models.cross_terms import CrossTerm
+from streamhik.models.export import export_model
 from streamhik.models.model import Model
 from streamhik.models.model_file import write_model
 from streamhik.models.reasons import Contributions, Reasons
@@ -126,6 +127,19 @@ class AdditiveEstimator(CertifiedEstimator):
         """
         check_is_fitted(self)
         write_model(self._model, os.fspath(path), overwrite)
+
+    def export(self, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the model as [SQL or ONNX](export.md), which run without Python.
+
+        Parameters
+        ----------
+        path : path or URL
+            Where it goes. It ends in .sql or .onnx.
+        overwrite : bool, default False
+            Replace a file that is there. A store, a model or a calibration is never replaced.
+        """
+        check_is_fitted(self)
+        export_model(self._model, os.fspath(path), overwrite)
 
     def top_features(self, n: int = 10, label: Any = None) -> dict[Any, float]:
         """List the most influential features.

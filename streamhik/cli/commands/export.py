@@ -4,10 +4,11 @@ import click
 
 from streamhik.cli.common import Result, output_options, threads_option
 from streamhik.cli.reading_options import label_option, layer_option
+from streamhik.runtime.errors import StreamhikError
 
 
 @click.command()
-@click.argument("store")
+@click.argument("path", metavar="MODEL|STORE")
 @click.argument("file")
 @label_option
 @layer_option
@@ -15,21 +16,40 @@ from streamhik.cli.reading_options import label_option, layer_option
 @threads_option
 @output_options
 def export(
-    store: str,
+    path: str,
     file: str,
     label: str | None,
     layer: str | None,
     overwrite: bool,
     threads: int | None,
 ) -> Result:
-    """Write STORE as LIBSVM text that converts back to the same store.
+    """Write MODEL as FILE.sql or FILE.onnx, or STORE as LIBSVM text.
 
-    FILE is compressed if it ends in .gz, .bz2, .xz or .zst; - is standard output.
+    The SQL is one SELECT over a table called input, for DuckDB or SQLite.
+
+    A store's text converts back to the same store. It is compressed if FILE
+    ends in .gz, .bz2, .xz or .zst; - is standard output.
     """
+    from streamhik.files.archive import kind_of
+
+    kind = kind_of(path)
+    if kind == "model":
+        from streamhik.models.export import export_model
+        from streamhik.models.model_file import read_model
+
+        if (label, layer, threads) != (None, None, None):
+            raise click.UsageError("--label, --layer and --threads are for a store, not a model")
+        model = read_model(path)
+        export_model(model, file, overwrite, [path])
+        features = len(model.terms().features)
+        return Result({"features": features}, f"{file}: {features:,} features", output=file)
+
     from streamhik.data.export import export
     from streamhik.data.store.reader import open_store
 
-    opened = open_store(store, label=label, layer=layer)
+    if kind and file.lower().endswith((".sql", ".onnx")):
+        raise StreamhikError(f"{path} is a {kind}, and only a model is exported to SQL or ONNX")
+    opened = open_store(path, label=label, layer=layer)
     export(opened, file, overwrite=overwrite, n_jobs=threads)
     rows = opened.shape[0]
     return Result({"rows": rows}, f"{file}: {rows:,} rows", output=file)

@@ -17,13 +17,13 @@ class CategoryIndex:
 
     def find(self, text: str) -> int:
         """A new value gives -1."""
-        return self._ids[text] if text in self._ids else self._alike.get(_loose(text), -1)
+        return self._ids[text] if text in self._ids else self._alike.get(loose(text), -1)
 
     @cached_property
     def _alike(self) -> dict[str, int]:
         ids: dict[str, int] = {}
         for text, number in self._ids.items():
-            key = _loose(text)
+            key = loose(text)
             ids[key] = -1 if key in ids else number
         return ids
 
@@ -51,6 +51,6 @@ def _folded(text: str) -> str:
     return text if folded == text else folded  # which saves a copy
 
 
-def _loose(text: str) -> str:
+def loose(text: str) -> str:
     """A spreadsheet drops a code's leading zeros."""
     return (text.lstrip("0") or "0") if text.isdecimal() else _folded(text)
