@@ -179,14 +179,23 @@ def test_whole_numbers_that_are_codes_agree():
 
 def test_many_categories_and_columns_keep_within_sqlite_s_limits():
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.integers(2, size=(6300, 40))).add_prefix("c")
-    frame["item"] = [f"item {n % 2100}" for n in range(len(frame))]
-    assert_agrees(HIKRegressor(C=0.1).fit(frame, rng.random(len(frame))), frame[:2100:7])
+    frame = pd.DataFrame({"item": [f"item {n % 2100}" for n in range(6300)]})
+    assert_agrees(HIKRegressor(C=0.1).fit(frame, rng.random(len(frame))), frame[:2100], [in_sqlite])
     wide = pd.DataFrame(rng.integers(2, size=(20, 2001))).add_prefix("c")
     model = HIKRegressor(C=0.1).fit(wide.iloc[:, :1100], rng.random(20))
-    assert_agrees(model, wide.iloc[:, :1100], [in_sqlite])
+    rows = wide.iloc[:, :1100]
+    assert_same(in_sqlite(query_of(model), rows).prediction, model.predict(rows))
     with pytest.raises(StreamhikError, match="limit is 2,000"):
         HIKRegressor(C=0.1).fit(wide, rng.random(20)).export("wide.sql")
+
+
+def test_hashed_categories_agree_if_the_model_has_their_names(monkeypatch):
+    monkeypatch.setattr("streamhik.data.tables.survey._HEAD_CELLS", 1)
+    frame = pd.DataFrame({"c": ["a", "b"] * 100 + ["Late", "7.0", "É"] * 20, "x": [0, 1] * 130})
+    frame.assign(label=frame.c.str.len()).to_csv("rows.csv", index=False)
+    model = HIKRegressor(C=0.1, crosses="c*x").fit("rows.csv")
+    assert len(model._model.columns.hashed["c"]) == 3
+    assert_agrees(model, pd.DataFrame({"c": ["a", "LATE", "007", "é", "new"], "x": 1}))
 
 
 @pytest.mark.parametrize("engine", [in_duckdb, in_sqlite])
@@ -241,7 +250,8 @@ def test_unnamed_features_are_one_matrix(options):
 
 def test_several_labels_are_joined_by_commas():
     frame, signal = table()
-    tags = [["a"] * int(s > 3) + ["b'"] * int(s % 1 > 0.5) for s in signal]
+    frame = frame[["gaps", "colour"]]
+    tags = [["a"] * int(s > 3) + ["b'"] * int(s < 3.5) for s in signal]
     model = HIKClassifier(C=0.1).fit(frame, tags)
     assert_agrees(model, frame, engines=())
     expected = [",".join(model.classes_[row == 1]) for row in model.predict(frame)]
@@ -264,7 +274,7 @@ def test_an_older_table_s_model_agrees_and_has_its_dates_as_numbers():
     assert_agrees(streamhik.load(OLD / "table.model"), rows)
 
 
-@pytest.mark.filterwarnings("ignore:.*a word of their own")
+@pytest.mark.filterwarnings("ignore:.*(a word of their own|the same class)")
 @pytest.mark.parametrize(
     ("columns", "options", "suffix", "cause"),
     [

@@ -112,7 +112,8 @@ class _Describer:
             names = listed(self._columns.names[place - 1] for place in places)
             raise StreamhikError(
                 f"the model knows the rare values of {names} only by their hashes, which cannot be"
-                " exported; train with them in --ignore"
+                " exported; train with them in --ignore, or on a store from `streamhik convert`,"
+                " which lists more values"
             )
 
     def _add_number(self, feature: int, term: Term | None, of_gap: np.ndarray | float) -> None:

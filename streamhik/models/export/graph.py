@@ -65,8 +65,8 @@ class _Graph:
             )
             for name, kind in formula.columns.items()
         ] or [helper.make_tensor_value_info("input", _DOUBLE, ["rows", formula.width])]
-        scores = self._op("Mul", self._op("Cast", self._zeros(inputs[0].name), to=_DOUBLE), 0.0)
-        scores = self._op("Add", scores, formula.intercepts)
+        zeros = self._op("Cast", self._zeros(inputs[0].name), to=_DOUBLE)
+        scores = self._op("Add", zeros, formula.intercepts)
         for term in self._terms():
             scores = self._op("Add", scores, term)
         outputs = []
@@ -161,7 +161,7 @@ class _Graph:
         edges = np.full((len(bins), 1 << depth), np.nan)  # which no value reaches
         for row, each in zip(edges, bins, strict=True):
             row[1 : len(each.edges) + 1] = each.edges
-        table = self._constant(edges.ravel())
+        table = self._constant(edges.ravel()) if depth else None  # unused ones draw a warning
         columns = self._features.searchsorted([each.feature for each in bins])
         values = op("Gather", self._matrix, columns, axis=1)
         starts = np.arange(len(bins)) << depth
@@ -236,8 +236,8 @@ class _Graph:
         count = len(rule.classes)
         by_class = scores
         if rule.regression:
-            values = scores if rule.floor is None else op("Max", scores, rule.floor)
-            yield "prediction", op("Squeeze", values, [1]), _DOUBLE, []
+            scores = scores if rule.floor is None else op("Max", scores, rule.floor)
+            yield "prediction", op("Squeeze", scores, [1]), _DOUBLE, []
         elif rule.multilabel:
             yield "prediction", op("Cast", op("Greater", scores, 0.0), to=_INT), _INT, [count]
         else:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import groupby
 from string import ascii_lowercase, ascii_uppercase
 
@@ -249,10 +250,12 @@ class _Query:
         return [("prediction", prediction), *outputs]
 
 
+@lru_cache
 def _name(name: str) -> str:
     return exp.to_identifier(_checked(name), quoted=True).sql("sqlite")
 
 
+@lru_cache
 def _text(text: str) -> str:
     return exp.Literal.string(_checked(text)).sql("sqlite")
 
