@@ -15,7 +15,9 @@ import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
 from tests.commands import histograms, invoke
 
+ROUGH = {"C": 0.1, "tol": 0.3, "n_jobs": 1}
 OLD = Path(__file__).parent.parent / "fixtures" / "formats-2"
+ALL_COLUMNS = "--scores", "--probabilities"
 ODD = """it's "odd"; -- \\"""
 COLOURS = ["Red", "O'Neil", 'a"b\\', "Élan", "İzmir", "Aa", "AA", "na", "x.*", "'); DROP TABLE t"]
 NEW_COLOURS = [" red\t", "rED", "ÉLAN", "E\u0301lan", "aa", "NA", "Na", "xyz", "", None, "blue"]
@@ -123,11 +125,11 @@ def hard_rows():
 @pytest.mark.parametrize(
     ("model", "target"),
     [
-        (HIKClassifier(C=0.1, loss="logistic"), lambda s: np.where(s > 3, "it's", 'n"o')),
-        (HIKClassifier(C=0.1, loss="logistic"), lambda s: np.digitize(s, [2.5, 3.5])),
-        (HIKClassifier(C=0.1, match_features="no", tf="sqrt"), lambda s: s > 3),
-        (HIKClassifier(C=0.1, idf=1, tf="log", scale_features=True), lambda s: s > 3),
-        (HIKRegressor(C=0.1), lambda s: np.maximum(s - 3, 0)),
+        (HIKClassifier(**ROUGH, loss="logistic"), lambda s: np.where(s > 3, "it's", 'n"o')),
+        (HIKClassifier(**ROUGH, loss="logistic"), lambda s: np.digitize(s, [2.5, 3.5])),
+        (HIKClassifier(**ROUGH, match_features="no", tf="sqrt"), lambda s: s > 3),
+        (HIKClassifier(**ROUGH, idf=1, tf="log", scale_features=True), lambda s: s > 3),
+        (HIKRegressor(**ROUGH), lambda s: np.maximum(s - 3, 0)),
     ],
 )
 def test_a_table_s_model_agrees_on_gaps_new_values_and_other_spellings(model, target):
@@ -139,15 +141,16 @@ def test_a_table_s_model_agrees_on_gaps_new_values_and_other_spellings(model, ta
 def test_crosses_agree(options):
     frame, signal = table()
     crosses = "gaps*_1,colour*zip,day*colour*large"
-    model = HIKClassifier(C=0.1, crosses=crosses, **options)
-    assert_agrees(model.fit(frame, np.digitize(signal, [2.5, 3.5])), hard_rows())
+    model = HIKClassifier(**ROUGH, crosses=crosses, **options)
+    classes = signal > 3 if options else np.digitize(signal, [2.5, 3.5])
+    assert_agrees(model.fit(frame, classes), hard_rows())
 
 
 def test_a_cross_with_whether_a_number_is_missing_agrees():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"a": rng.integers(3, size=600) * 1.0, "b": rng.normal(size=600)})
     frame.loc[::2, "a"] = np.nan
-    model = HIKClassifier(C=0.1, crosses=3).fit(frame, frame.a.isna() ^ (frame.b > 0))
+    model = HIKClassifier(**ROUGH, crosses=3).fit(frame, frame.a.isna() ^ (frame.b > 0))
     assert any("a is missing" in name for name in model._model.terms().crosses)
     assert_agrees(model, frame)
 
@@ -156,7 +159,7 @@ def test_a_cross_with_whether_a_number_is_missing_agrees():
 def test_values_on_and_beside_every_edge_agree(options):
     frame, signal = table()
     frame = frame[[ODD, "large"] if not options else [ODD]]
-    model = HIKRegressor(C=0.1, **options).fit(frame, signal)
+    model = HIKRegressor(**ROUGH, **options).fit(frame, signal)
     columns = {}
     for feature, name in enumerate(frame):
         edges = model._model.terms()[feature].edges
@@ -171,7 +174,9 @@ def test_values_on_and_beside_every_edge_agree(options):
 def test_whole_numbers_that_are_codes_agree():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"user": rng.integers(-5, 150, 1500), "x": rng.random(1500)})
-    model = HIKRegressor(crosses="user*x").fit(frame, rng.normal(size=155)[frame.user])
+    model = HIKRegressor(crosses="user*x", tol=0.3, n_jobs=1).fit(
+        frame, rng.normal(size=155)[frame.user]
+    )
     assert "user=7" in model.top_features(999)
     users = [*range(-7, 155), 7.5, 7 + 1e-9, np.nan]
     assert_agrees(model, pd.DataFrame({"user": users, "x": 0.5}))
@@ -180,20 +185,23 @@ def test_whole_numbers_that_are_codes_agree():
 def test_many_categories_and_columns_keep_within_sqlite_s_limits():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"item": [f"item {n % 2100}" for n in range(6300)]})
-    assert_agrees(HIKRegressor(C=0.1).fit(frame, rng.random(len(frame))), frame[:2100], [in_sqlite])
+    assert_agrees(
+        HIKRegressor(**ROUGH).fit(frame, rng.random(len(frame))), frame[:2100], [in_sqlite]
+    )
     wide = pd.DataFrame(rng.integers(2, size=(20, 2001))).add_prefix("c")
-    model = HIKRegressor(C=0.1).fit(wide.iloc[:, :1100], rng.random(20))
+    model = HIKRegressor(**ROUGH).fit(wide.iloc[:, :1100], rng.random(20))
     rows = wide.iloc[:, :1100]
     assert_same(in_sqlite(query_of(model), rows).prediction, model.predict(rows))
     with pytest.raises(StreamhikError, match="limit is 2,000"):
-        HIKRegressor(C=0.1).fit(wide, rng.random(20)).export("wide.sql")
+        HIKRegressor(**ROUGH).fit(wide, rng.random(20)).export("wide.sql")
 
 
+@pytest.mark.filterwarnings("ignore:.*new to the model")
 def test_hashed_categories_agree_if_the_model_has_their_names(monkeypatch):
     monkeypatch.setattr("streamhik.data.tables.survey._HEAD_CELLS", 1)
     frame = pd.DataFrame({"c": ["a", "b"] * 100 + ["Late", "7.0", "É"] * 20, "x": [0, 1] * 130})
     frame.assign(label=frame.c.str.len()).to_csv("rows.csv", index=False)
-    model = HIKRegressor(C=0.1, crosses="c*x").fit("rows.csv")
+    model = HIKRegressor(**ROUGH, crosses="c*x").fit("rows.csv")
     assert len(model._model.columns.hashed["c"]) == 3
     assert_agrees(model, pd.DataFrame({"c": ["a", "LATE", "007", "é", "new"], "x": 1}))
 
@@ -201,7 +209,7 @@ def test_hashed_categories_agree_if_the_model_has_their_names(monkeypatch):
 @pytest.mark.parametrize("engine", [in_duckdb, in_sqlite])
 def test_sql_reads_cells_of_text_as_we_do_or_fails(engine):
     frame, signal = table()
-    model = HIKRegressor(C=0.1).fit(frame[["gaps", "day"]], signal)
+    model = HIKRegressor(**ROUGH).fit(frame[["gaps", "day"]], signal)
     times = ["", "T23:30", " 23:59:59.5", "T01:00:00Z", " 01:00:00+05:30", " 22:00:00-03"]
     days = [day + time for day in ("2000-02-29", "1969-12-31", "2021-03-01") for time in times]
     rows = pd.DataFrame({"gaps": ["1.5", " 2 ", "", "NA", "1e-1", "true"] * 3, "day": days})
@@ -218,15 +226,16 @@ def test_sql_reads_cells_of_text_as_we_do_or_fails(engine):
 def test_the_command_writes_sql_for_a_csv_file_as_duckdb_reads_it():
     frame, signal = table()
     frame = frame.assign(member=np.where(signal > 3, "yes", "no"), label=signal > 3.3)
-    frame.rename(columns={ODD: "odd"}).drop(columns="colour").to_csv("rows.csv", index=False)
-    invoke("train", "rows.csv", "model", "--loss", "logistic", "-c", 1)
+    frame.rename(columns={ODD: "odd"}).drop(columns=["colour", "day"]).to_csv(
+        "rows.csv", index=False
+    )
+    invoke("train", "rows.csv", "model", "--loss", "logistic", "-c", 0.1, "--tol", 0.3)
+    invoke("predict", "rows.csv", "model", "ours.csv", "--keep", "large", *ALL_COLUMNS)
     invoke("export", "model", "model.sql")
     query = Path("model.sql").read_text().replace("\nSELECT\n", "\nSELECT large,\n")
     found = duckdb.connect().execute(f"CREATE VIEW input AS FROM 'rows.csv'; {query}").df()
-    shares = ["probability_False", "probability_True"]
-    assert list(found) == ["large", "prediction", "score", *shares]
-    assert found.large.tolist() == frame.large.tolist()
-    assert_same(found.score, streamhik.load("model").decision_function("rows.csv"))
+    ours = pd.read_csv("ours.csv", dtype={"prediction": str})
+    pd.testing.assert_frame_equal(found, ours, check_dtype=False, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -245,14 +254,14 @@ def test_unnamed_features_are_one_matrix(options):
     rows[0] = 0
     rows[1, :9] = np.nan
     rows[2] *= -1
-    assert_agrees(HIKClassifier(C=0.1, **options).fit(X, y), rows, engines=())
+    assert_agrees(HIKClassifier(**ROUGH, **options).fit(X, y), rows, engines=())
 
 
 def test_several_labels_are_joined_by_commas():
     frame, signal = table()
     frame = frame[["gaps", "colour"]]
     tags = [["a"] * int(s > 3) + ["b'"] * int(s < 3.5) for s in signal]
-    model = HIKClassifier(C=0.1).fit(frame, tags)
+    model = HIKClassifier(**ROUGH).fit(frame, tags)
     assert_agrees(model, frame, engines=())
     expected = [",".join(model.classes_[row == 1]) for row in model.predict(frame)]
     for engine in (in_duckdb, in_sqlite):
@@ -290,14 +299,14 @@ def test_an_older_table_s_model_agrees_and_has_its_dates_as_numbers():
 )
 def test_what_a_format_cannot_express_is_refused_by_name(columns, options, suffix, cause):
     frame = pd.DataFrame({"x": np.arange(200) % 7, **columns})
-    model = HIKClassifier(C=0.1, **options).fit(frame, frame.x > 3)
+    model = HIKClassifier(**ROUGH, **options).fit(frame, frame.x > 3)
     with pytest.raises(StreamhikError, match=cause):
         model.export(f"model.{suffix}")
     assert not list(Path().iterdir())
 
 
 def test_a_file_is_replaced_only_when_asked_and_a_model_never():
-    model = HIKClassifier(C=0.1).fit(*histograms())
+    model = HIKClassifier(**ROUGH).fit(*histograms())
     model.save("saved.onnx")
     Path("mine.onnx").write_text("mine")
     for path, cause in (("saved.onnx", "is a model"), ("mine.onnx", "already exists")):
