@@ -4,7 +4,6 @@ import click
 
 from streamhik.cli.common import Result, output_options, threads_option
 from streamhik.cli.reading_options import label_option, layer_option
-from streamhik.runtime.errors import StreamhikError
 
 
 @click.command()
@@ -32,8 +31,7 @@ def export(
     """
     from streamhik.files.archive import kind_of
 
-    kind = kind_of(path)
-    if kind == "model":
+    if file.lower().endswith((".sql", ".onnx")) or kind_of(path) == "model":
         from streamhik.models.export import export_model
         from streamhik.models.model_file import read_model
 
@@ -47,8 +45,6 @@ def export(
     from streamhik.data.export import export
     from streamhik.data.store.reader import open_store
 
-    if kind and file.lower().endswith((".sql", ".onnx")):
-        raise StreamhikError(f"{path} is a {kind}, and only a model is exported to SQL or ONNX")
     opened = open_store(path, label=label, layer=layer)
     export(opened, file, overwrite=overwrite, n_jobs=threads)
     rows = opened.shape[0]
