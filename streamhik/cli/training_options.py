@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, takewhile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from click.core import ParameterSource
@@ -41,6 +41,19 @@ def option_flag(name: str) -> Any:
 _FLAGS = [
     *(option_flag(name) for name in TABLE if name != "C"),  # of which `cv` takes a list
     click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line."),
+    click.option("--weight", metavar="COL", help="A table's column of how much each row counts."),
+    click.option(
+        "--validate",
+        metavar="DATA",
+        multiple=True,
+        help="Choose and score by these rows, which are not trained on.",
+    ),
+    click.option(
+        "--time", metavar="COL", help="Hold out only rows that are later, by this column."
+    ),
+    click.option(
+        "--group", metavar="COL", help="Hold out all rows with a value of this column together."
+    ),
     click.option("--multilabel", is_flag=True, help="Rows of text have lists of labels: 1,4,7."),
     *READING_FLAGS,
     *liblinear.FLAGS,
@@ -53,6 +66,13 @@ def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+class Opened(NamedTuple):
+    source: "Source"
+    options: Options
+    weights: "Weights"
+    validation: "Source | None"
+
+
 def open_flags(
     data: tuple[str, ...],
     *,
@@ -60,15 +80,19 @@ def open_flags(
     kind: int | None,
     label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
+    validate: tuple[str, ...],
     threads: int,
     earlier: "Model | None" = None,
     **flags: Any,
-) -> tuple["Source", Options, "Weights"]:
+) -> Opened:
     from streamhik.cli.rehearsal import compile_ahead
-    from streamhik.data.sources import as_source
+    from streamhik.data.names.selection import ROLES
+    from streamhik.data.sources import as_source, validation_source
     from streamhik.training.prior import continued_options
 
-    selected = reading_flags(flags)
+    if both := [name for name in validate if name in data]:
+        raise StreamhikError(f"--validate: {both[0]} is also trained on; give other rows")
+    selected = reading_flags(flags) | {role: flags.pop(role) for role in ROLES}
     typed = {name: flags[name] for name in given_flags() & flags.keys()}
     chosen = liblinear.translated(kind, label_weights, typed)
     if earlier:
@@ -90,7 +114,11 @@ def open_flags(
     options = replace(
         options, class_weight=class_weights(class_weight, source.schema.labels == "strings")
     )
-    return source, continued_options(earlier, options) if earlier else options, weights
+    options = continued_options(earlier, options) if earlier else options
+    validation = (
+        validation_source(source, list(validate), None, options.scratch) if validate else None
+    )
+    return Opened(source, options, weights, validation)
 
 
 def given_flags() -> set[str]:

@@ -13,6 +13,7 @@ from streamhik.runtime.cluster import Cluster
 from streamhik.runtime.executor import Executor
 
 R = TypeVar("R")
+HeldBy = Literal["time", "group", "validate"]  # the flag that says which rows are held out
 
 BLOCK_NNZ = 1 << 20
 TASK_NNZ = 1 << 23
@@ -36,6 +37,8 @@ class Block(NamedTuple):
     unlabelled: np.ndarray | None = None  # if some labels are missing, which: theirs mean nothing
     row_names: np.ndarray | None = None  # if they were asked for
     kept: Any = None  # and so for a table's columns as they were, in an Arrow batch
+    weights: np.ndarray | None = None  # float32, if the rows bring their own
+    keys: np.ndarray | None = None  # float64: what `Schema.held_by` goes by, such as the time
 
     @property
     def rows(self) -> int:
@@ -54,7 +57,9 @@ class Block(NamedTuple):
             (None, kept) if self.label_indptr is None else _kept(self.label_indptr, kept)
         )
         labels = None if self.labels is None else self.labels[marks]
-        return Block(indptr, self.indices[entries], self.data[entries], labels, label_indptr)
+        block = Block(indptr, self.indices[entries], self.data[entries], labels, label_indptr)
+        weights, keys = (None if each is None else each[kept] for each in (self.weights, self.keys))
+        return block._replace(weights=weights, keys=keys)
 
     def between(self, start: int, stop: int) -> "Block":
         """These rows, without a copy of their entries."""
@@ -116,9 +121,11 @@ class Block(NamedTuple):
             _joined_offsets(indptr),
             np.concatenate(ids),
             np.concatenate(data),
-            None if labels[0] is None else np.concatenate(labels),
+            _joined(labels),
             None if label_indptr[0] is None else _joined_offsets(label_indptr),
             if_any(np.concatenate(gaps)),
+            weights=_joined([block.weights for block in blocks]),
+            keys=_joined([block.keys for block in blocks]),
         )
 
 
@@ -142,6 +149,10 @@ def _kept(indptr: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return np.append(0, np.cumsum(lengths[kept])), np.repeat(kept, lengths)
 
 
+def _joined(parts: Sequence[Any]) -> np.ndarray | None:
+    return None if parts[0] is None else np.concatenate(parts)
+
+
 def _joined_offsets(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.cumsum(np.concatenate([[0], *map(np.diff, parts)]))
 
@@ -163,6 +174,12 @@ class Schema(NamedTuple):
     columns: Columns | None = None  # if the features have names
     reader_bytes: int = 0  # that a library takes to read it, beside the blocks
     stays_here: bool = False  # it is a file that the user has open, which cannot be sent
+    weighted: bool = False  # whether a column says how much each row counts, in scores too
+    held_by: HeldBy | None = None  # by default, any rows are held out
+
+    @property
+    def looks_forward(self) -> bool:
+        return self.held_by in ("time", "validate")
 
     @property
     def nbytes(self) -> int:

@@ -4,6 +4,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from streamhik.data.blocks import Source
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import as_labels
@@ -11,7 +13,9 @@ from streamhik.data.libsvm.dialect import dialect_of, has_pairs
 from streamhik.data.matrix import as_matrix, is_anndata, is_arrow, is_frame, matrix_source
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, grown, listed_in, matched, united
-from streamhik.data.names.selection import DIALECT, TABLE_FLAGS, Selection, as_list
+from streamhik.data.names.selection import DIALECT, ONE_WAY, TABLE_FLAGS, Selection, as_list
+from streamhik.data.names.spelling import respelled
+from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table
@@ -21,9 +25,11 @@ from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
 from streamhik.files.inputs import InputFile, PlainCopy, expand, locate, require_no_log
+from streamhik.files.scratch import Shelf
 from streamhik.runtime.errors import StreamhikError, warn
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+_BLOCK_NNZ = 1 << 18
 _SPREADSHEETS = (".xls", ".xlsx", ".ods")
 
 
@@ -53,9 +59,42 @@ def as_source(
         raise StreamhikError("no data was given")
     else:
         source = _in_memory(data, y, columns, selection)
+    like = selection.like
+    if like and selection.needs_weights(bool(source.schema.labels)) and not source.schema.weighted:
+        warn(f"{source.name} lacks the weights of column {like.weight!r}, so each row counts once")
     if selection.growing and selection.like and source.schema.columns:
         return grown(source, selection.like, excused(selection))
     return matched(source, selection.like, excused(selection)) if "like" in selected else source
+
+
+def validation_source(training: Source, data: object, y: object, scratch: str | None) -> Source:
+    """Rows to judge by, with the ids and labels of the training rows. They can be read again."""
+    schema = training.schema
+    if schema.held_by:
+        raise StreamhikError(ONE_WAY)
+    source = as_source(
+        data,
+        y,
+        like=schema.columns,
+        multilabel=schema.multilabel,
+        weighing="all",
+        scratch=scratch,
+    )
+    if source.size == 0 or not source.schema.labels:
+        raise StreamhikError(f"--validate: {source.name} has no labelled rows")
+    width = source.schema.width
+    if not source.paths and width and schema.width and width != schema.width:
+        raise StreamhikError(
+            f"--validate: {source.name} has {width} features, and the training rows {schema.width}"
+        )
+    if not source.paths and source.size is None:  # a pipe
+        blocks = (reader.read() for reader in source.readers(_BLOCK_NNZ))
+        source = Spool.of(source, blocks, Shelf(0, scratch))
+    if schema.labels == "strings" and (first := next(training.readers(_BLOCK_NNZ), None)):
+        source = respelled(source, np.unique(np.asarray(first.read().labelled().labels)))
+    elif schema.labels == "numbers":
+        source = respelled(source, np.zeros(1))
+    return source
 
 
 def needs_reading(frame: Any, selection: Selection) -> bool:

@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from streamhik.data.blocks import Block, Source
+from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.data.matrix import is_frame
 from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
@@ -31,7 +32,7 @@ from streamhik.runtime.executor import choose_executor
 from streamhik.solvers.labels.annotations import Weights
 from streamhik.training.fit import Fit
 from streamhik.training.prior import Start, continued_options
-from streamhik.training.train import train
+from streamhik.training.train import train, warn_if_none_held_out
 from streamhik.training.tuning import tune
 
 if TYPE_CHECKING:
@@ -101,7 +102,8 @@ class AdditiveEstimator(CertifiedEstimator):
             A factor on C for each row.
         **reading
             How X is read, such as `label`, the column that holds the labels.
-            [Python](python.md#input) lists these keywords.
+            [Python](python.md#input) lists these keywords, among them `weight`, and `validate`,
+            `time` and `group`, which say how rows are held out.
 
         Returns
         -------
@@ -109,7 +111,7 @@ class AdditiveEstimator(CertifiedEstimator):
             The estimator, fitted.
         """
         source, indicator_width = self._labelled_source(X, y, reading)
-        self._train(source, sample_weight, Start(), indicator_width)
+        self._train(source, sample_weight, Start(), indicator_width, reading.get("validate"))
         if self._model.one_class:
             warnings.warn(_ONE_CLASS, stacklevel=2)
         self._warn_if_short()
@@ -281,7 +283,8 @@ class AdditiveEstimator(CertifiedEstimator):
         self, X: Any, y: Any, reading: dict[str, Any], model: Model | None = None
     ) -> tuple[Source, int | None]:
         """The rows to train on, or to go on from `model` with, and the width of an indicator y."""
-        selected = inputs.checked_reading(reading)
+        checked = inputs.checked_reading(reading, [*inputs.READING, "validate"])
+        selected = {name: value for name, value in checked.items() if name != "validate"}
         self._options()  # refused before a table is read
         if y is not None and are_texts(X):
             X = TextTable(X, model.columns if model else None)
@@ -341,8 +344,25 @@ class AdditiveEstimator(CertifiedEstimator):
         executor, budget = plan_scoring(self._model, source, budget, choose_executor(self.n_jobs))
         return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))
 
+    def _score_weights(
+        self, X: Any, sample_weight: Any, reading: dict[str, Any]
+    ) -> np.ndarray | None:
+        """The given ones, times those in the column that training took its weights from."""
+        check_is_fitted(self)
+        given = inputs.checked_weights(sample_weight)
+        columns = self._model.columns
+        if not (columns and columns.weight and (is_stored(X) or is_frame(X))):
+            return given
+        source = open_for(self._model, X, weighing="all", **inputs.checked_for_scoring(reading))
+        if not source.schema.weighted:
+            return given
+        threads = choose_executor(self.n_jobs)
+        own = np.concatenate([*map_blocks(attrgetter("weights"), source, threads, "weigh")])
+        check_consistent_length(own, given)
+        return own if given is None else own * given
+
     def _train(
-        self, source: Source, sample_weight: Any, start: Start, width: int | None = None
+        self, source: Source, sample_weight: Any, start: Start, width: int | None, validate: Any
     ) -> None:
         """`width` is that of an indicator y."""
         warm = self.warm_start and not start.model
@@ -350,6 +370,7 @@ class AdditiveEstimator(CertifiedEstimator):
         weights: Weights = inputs.checked_weights(sample_weight)
         executor = choose_executor(self.n_jobs)
         options = asked = self._options()
+        validation = inputs.checked_validation(source, validate, options.scratch)
         tuned: dict[str, Any] = {}
         if start.model:
             # One that the last call gave, and this one does not, was set back to its default.
@@ -357,9 +378,22 @@ class AdditiveEstimator(CertifiedEstimator):
             options = continued_options(start.model, options)
             tuned = self.tuned_
         elif self.tune:
-            source, weights, tuned = tune(source, options, executor, weights, SCIKIT_LEARN_BYTES)
+            source, weights, tuned, *_ = tune(
+                source, options, executor, weights, SCIKIT_LEARN_BYTES, validation
+            )
             options = replace(options, **tuned)
-        model = train(source, options, executor, Fit(alphas), weights, SCIKIT_LEARN_BYTES, start)
+        goal = Fit(alphas)
+        model = train(
+            source,
+            options,
+            executor,
+            goal,
+            weights,
+            SCIKIT_LEARN_BYTES,
+            start,
+            validation=validation,
+        )
+        warn_if_none_held_out(source, validation, goal.held_out or (self.tune and not start.model))
         self._adopt(replace(model, indicator_width=width) if width else model)
         self._alphas = alphas
         self._given: frozenset[str] = asked.given

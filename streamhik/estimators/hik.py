@@ -78,7 +78,11 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         if width and known is not None and not np.array_equal(known, range(width)):
             raise StreamhikError(f"y has {width} columns, whose numbers are not the classes")
         self._train(
-            source, sample_weight, Start(model, np.arange(width) if width else known), width
+            source,
+            sample_weight,
+            Start(model, np.arange(width) if width else known),
+            width,
+            reading.get("validate"),
         )
         self._warn_if_short()
         return self
@@ -153,7 +157,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         y : array or list, optional
             The true labels. By default X's own.
         sample_weight : array, optional
-            How much each row counts.
+            How much each row counts, times the model's column of weights if X has it.
         **reading
             How X is read, where that differs from training, such as `date_format`.
 
@@ -162,7 +166,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         float
             From 0 to 1.
         """
-        weights = inputs.checked_weights(sample_weight)
+        weights = self._score_weights(X, sample_weight, reading)
         if y is None:
             right = self._stacked(_right, X, **reading)
         else:

@@ -8,14 +8,17 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from streamhik.data.blocks import Source
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask, is_frame
 from streamhik.data.names.selection import DIALECT, Selection
+from streamhik.data.sources import is_stored, validation_source
+from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
 _SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "keep", "scratch"}
-_SET_BY_US |= {"knows", "last_cells", "training"}
+_SET_BY_US |= {"knows", "last_cells", "training", "weighing"}
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
 
 
@@ -30,6 +33,17 @@ def checked_reading(reading: dict[str, Any], known: Sequence[str] = READING) -> 
 def checked_for_scoring(reading: dict[str, Any]) -> dict[str, Any]:
     """The kinds of the columns are the model's."""
     return checked_reading(reading, ("label", "ignore", "layer", "date_format", *DIALECT))
+
+
+def checked_validation(training: Source, given: Any, scratch: str | None) -> Source | None:
+    """Data that brings its labels, or a pair of X and y."""
+    if given is None:
+        return None
+    X, y = given, None
+    if isinstance(given, tuple | list) and len(given) == 2 and not is_stored(given):
+        X, y = given
+        X = TextTable(X, training.schema.columns) if are_texts(X) else X
+    return validation_source(training, X, y, scratch)
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:

@@ -62,7 +62,7 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         """
         model = getattr(self, "_model", None)
         source, _ = self._labelled_source(X, y, reading, model)
-        self._train(source, sample_weight, Start(model))
+        self._train(source, sample_weight, Start(model), None, reading.get("validate"))
         self._warn_if_short()
         return self
 
@@ -93,7 +93,7 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         y : array, optional
             The true targets. By default X's own.
         sample_weight : array, optional
-            How much each row counts.
+            How much each row counts, times the model's column of weights if X has it.
         **reading
             How X is read, where that differs from training, such as `date_format`.
 
@@ -102,12 +102,10 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         float
             1 at best.
         """
+        weights = self._score_weights(X, sample_weight, reading)
         if y is not None:
-            return float(r2_score(y, self.predict(X, **reading), sample_weight=sample_weight))
-        pairs, weights = (
-            self._stacked(_beside_target, X, **reading),
-            inputs.checked_weights(sample_weight),
-        )
+            return float(r2_score(y, self.predict(X, **reading), sample_weight=weights))
+        pairs = self._stacked(_beside_target, X, **reading)
         check_consistent_length(pairs, weights)
         known = inputs.with_labels(pairs[:, 0])
         weights = None if weights is None else weights[known]

@@ -1,19 +1,23 @@
 """Cross-validation over C, with one encoded copy of the rows for all folds."""
 
 from collections.abc import Iterable
+from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
 from streamhik.estimators.hik import HIKClassifier
-from streamhik.estimators.inputs import READING, checked_weights
+from streamhik.estimators.inputs import READING, checked_validation, checked_weights
 from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import choose_executor
 from streamhik.training.folds import CrossValidation, Validation, metric_for, stopped_short
-from streamhik.training.trials.validation import validate
+from streamhik.training.trials.validation import validate, validate_splits
+
+_FOLDS = 5
 
 
 def cross_validate(
@@ -21,13 +25,14 @@ def cross_validate(
     y: Any = None,
     *,
     Cs: Iterable[float] | None = None,
-    folds: int = 5,
+    folds: Any = _FOLDS,
+    groups: Any = None,
     sample_weight: Any = None,
     metric: str | None = None,
     regression: bool = False,
     **parameters: Any,
 ) -> Validation:
-    """Score values of C on stratified folds, without a copy of the data for each.
+    """Score values of C on folds, without a copy of the data for each.
 
     Parameters
     ----------
@@ -35,15 +40,19 @@ def cross_validate(
         As in `HIKClassifier.fit`.
     Cs : list of float, optional
         By default 1/16, 1/4, 1, 4 and 16 times the default C.
-    folds : int, default 5
-        How many.
+    folds : int, splitter or iterable, default 5
+        How many; they are stratified, unless `time` or `group` names a column. Or a splitter of
+        scikit-learn, or pairs of the rows to train on and to score.
+    groups : array, optional
+        Each row's group, for a splitter. By default the column `group`.
     metric : str, optional
         "accuracy", "balanced_accuracy", "f1_macro", "micro_f1", "roc_auc", "average_precision" or
         "log_loss"; or "r2", "rmse" or "mae". By default accuracy, micro_f1 for multi-label, or r2.
     regression : bool, default False
         Validate an `HIKRegressor`, whose parameters then apply.
     **parameters
-        Those of `HIKClassifier`, such as `memory`, and the keywords of its `fit`, such as `label`.
+        Those of `HIKClassifier`, such as `memory`, and the keywords of its `fit`, such as `label`,
+        `weight`, `time`, `group` and `validate`.
 
     Returns
     -------
@@ -56,13 +65,42 @@ def cross_validate(
     if parameters.get("tune"):
         raise StreamhikError("cross_validate scores values of C; give tune to an estimator")
     reading = {name: parameters.pop(name) for name in READING if name in parameters}
+    given = parameters.pop("validate", None)
+    splits = hasattr(folds, "split") or isinstance(folds, Iterable)
+    if isinstance(folds, str | None):
+        raise StreamhikError(f"--folds must be a whole number or a splitter, not {folds!r}")
+    if given is not None and (splits or folds != _FOLDS):
+        raise StreamhikError("--validate is the one fold, so leave --folds out")
+    if splits and reading.get("time") is not None:
+        raise StreamhikError("give --time with a number of --folds, not with a splitter")
+    if groups is not None and reading.get("group") is not None:
+        raise StreamhikError("give --groups or --group, not both")
+    if not hasattr(folds, "split") and (groups is not None or (splits and "group" in reading)):
+        raise StreamhikError(
+            "groups need a splitter that takes them, such as GroupKFold, as --folds"
+        )
     estimator = (HIKRegressor if regression else HIKClassifier)(**parameters)
     source, _ = estimator._labelled_source(X, y, reading)
-    goal = CrossValidation((None if Cs is None else list(Cs)) or None, folds, metric)
+    Cs = (None if Cs is None else list(Cs)) or None
     options = estimator._options()
     metric_for(metric, options, source.schema.multilabel)  # refused before any row is read
     weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
-    found = validate(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES)
+    if splits:
+        splitter = partial(_splits, folds, groups)
+        found = validate_splits(
+            source, options, executor, splitter, Cs, metric, weights, SCIKIT_LEARN_BYTES
+        )
+    else:
+        validation = checked_validation(source, given, options.scratch)
+        goal = CrossValidation(Cs, None if validation else folds, metric)
+        found = validate(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES, validation)
     if short := stopped_short(found, options.tol):
         warn(short, ConvergenceWarning, stacklevel=2)
     return found
+
+
+def _splits(folds: Any, groups: Any, y: np.ndarray, keys: np.ndarray | None) -> Any:
+    """A splitter gets no features, since they may not fit in memory."""
+    if not hasattr(folds, "split"):
+        return folds
+    return folds.split(np.empty((len(y), 0)), y, keys if groups is None else groups)

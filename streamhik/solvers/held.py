@@ -66,9 +66,7 @@ class HeldRows:
         for run in self.pages.runs:
             labels, order = notes.labels(run), self.pages.order(run)
             for key, state in self.states.items():
-                weights = np.float32(1) if notes.weights is None else notes.weights[run]
-                if notes.folds is not None:
-                    weights = weights * (notes.folds[run] != key // self.targets.problems)
+                weights = notes.weights_of(run, key // self.targets.problems)
                 part = state[run]
                 for table in range(self.targets.tables):
                     costs = self.targets.costs(key, table, C, labels) * weights

@@ -49,6 +49,7 @@ class Encoding:
     options: Options  # with the defaults filled in, but for C
     expected: Extent  # of the encoded rows
     chosen: float = 1.0  # the factor on the default C that held-out rows chose
+    held_out: bool = False  # whether any rows were, to choose something
     as_format_2: bool = False  # whether the table is laid out as older checkpoints have it
 
     @property

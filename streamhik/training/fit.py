@@ -29,6 +29,7 @@ class Fit:
     """
 
     needs_C = True
+    alone = None
 
     def __init__(
         self,
@@ -45,6 +46,7 @@ class Fit:
 
     def begin(self, plan: Plan, shards: Shards) -> Work:
         self._plan = plan
+        self.held_out = plan.encoding.held_out
         self._schema = shards.source.schema
         saved = None
         self._from_files = bool(shards.source.paths) or self._schema.width is None

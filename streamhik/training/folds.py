@@ -59,7 +59,7 @@ class CrossValidation:
     """Scores each C, starting from the last one's solution. Levels come from all the rows.
 
     Without `Cs` it tries a range around the default C, and with an empty list that alone.
-    With `only`, the other folds are left unscored.
+    With `only`, the other folds are left unscored. Without `folds`, the rows bring their one split.
     """
 
     stays_here = False
@@ -67,11 +67,13 @@ class CrossValidation:
     def __init__(
         self,
         Cs: Sequence[float] | None,
-        folds: int,
+        folds: int | None,
         metric: str | None = None,
         only: range | None = None,
     ) -> None:
-        if not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
+        if folds is None:
+            folds = 1
+        elif not isinstance(folds, Integral) or not 2 <= folds <= MAX_FOLDS:
             raise StreamhikError(
                 f"--folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}"
             )
@@ -83,23 +85,30 @@ class CrossValidation:
         self.folds: int = folds
         self._metric: str | None = metric
         self._only: range = only or range(folds)
-        self._last: int = self._only.stop
+        self._in_order = only is None
+        self.alone: tuple[int, int] | None = None
         self._found: Validation | None = None
 
-    def each_fold(self) -> Iterator[int]:
-        """Score one fold with each read, at the first one's values of C."""
+    def each_fold(self, alone: bool) -> Iterator[int]:
+        """Score one fold with each read, at the first one's values of C.
+
+        A fold that is `alone` does not even learn the mean label from other rows than its own.
+        """
         for fold in self._only:
             self._only = range(fold, fold + 1)
+            self.alone = (fold, self.folds) if alone else None
             yield fold
 
     def begin(self, plan: Plan, shards: Shards) -> Work:
         Cs = self._Cs = self._Cs or [plan.C * step for step in self._steps]
         self.plan = plan
+        self._forward = shards.source.schema.looks_forward
         metric = metric_for(self._metric, plan.options, plan.targets.multilabel)
         self._found = self._found or Validation(
             Cs, np.full((len(Cs), self.folds), np.nan), metric, [True] * len(Cs)
         )
-        solve = partial(_solve, Cs, metric, shards.budget.limits.finished)
+        weighted = shards.source.schema.weighted
+        solve = partial(_solve, Cs, metric, weighted, shards.budget.limits.finished)
         problems = plan.targets.problems
         keys = range(self._only.start * problems, self._only.stop * problems)
         return Work(keys, solve, problems, len(Cs), self.folds)
@@ -111,10 +120,8 @@ class CrossValidation:
 
     def assemble(self) -> Validation:
         assert self._found
-        if np.isnan(self._found.scores).all() and self._only.stop == self._last:
-            raise StreamhikError(
-                f"no fold has the rows of two classes that {self._found.metric} needs"
-            )
+        if self._forward and self._in_order:  # of time, though fold 0 is the latest
+            return replace(self._found, scores=self._found.scores[:, ::-1])
         return self._found
 
 
@@ -136,7 +143,13 @@ def metric_for(metric: str | None, options: Options, multilabel: bool) -> str:
 
 
 def _solve(
-    Cs: list[float], metric: str, limit: int, plan: Plan, solver: Solver, keys: Sequence[int]
+    Cs: list[float],
+    metric: str,
+    weighted: bool,
+    limit: int,
+    plan: Plan,
+    solver: Solver,
+    keys: Sequence[int],
 ) -> Attempt[_Judged]:
     """Key k is problem `k % problems` without fold `k // problems`."""
     problems = plan.targets.problems
@@ -150,7 +163,9 @@ def _solve(
             solver.solve(solving, plan.space, replace(plan.options, C=C))
             short |= {(step, p.key // problems) for p in solving if not p.converged}
             kept = rows.each(_keep_scores, group, step, len(Cs), limit)
-            tallies = {fold: reduce(added, rows.each(_judge, fold, step)) for fold in ending}
+            tallies = {
+                fold: reduce(added, rows.each(_judge, fold, step, weighted)) for fold in ending
+            }
             if not (all(kept) and rows.intact):
                 return unfinished
             for fold, tally in tallies.items():
@@ -185,7 +200,7 @@ def _keep_scores(rows: HeldRows, keys: Sequence[int], step: int, steps: int, lim
     return all((key, step) in rows.scored for key in range(first, keys[0]))
 
 
-def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
+def _judge(rows: HeldRows, fold: int, step: int, weighted: bool) -> Tally | None:
     targets, notes, count = rows.targets, rows.annotations, rows.pages.extent.rows
     if rows.held_out is None:
         return None
@@ -199,16 +214,17 @@ def _judge(rows: HeldRows, fold: int, step: int) -> Tally | None:
             [rows.held_out[first + part.start : first + part.stop] for first in firsts], axis=1
         )
         labels, held = notes.labels(part), notes.folds[part] == fold
-        if notes.weights is not None:  # a row of weight zero is as if it were absent
-            held &= notes.weights[part] > 0
+        held &= notes.weights_of(part) > 0  # a row of weight zero is as if it were absent
         if not held.any():
             continue
+        weights = notes.weights_of(part)[held] if weighted else None
         if rule.regression:  # where a margin is the error
             truths = labels.codes[held]
             least = -np.inf if targets.floor is None else targets.floor - truths
-            total = added(total, Errors.of(np.maximum(scores[held, 0], least), truths))
+            total = added(total, Errors.of(np.maximum(scores[held, 0], least), truths, weights))
             continue
         scores = np.diff(scores) if targets.joint and targets.is_binary else scores
         truth, unknown = truth_of(rule, labels.codes, labels.indptr)
-        total = added(total, Hits.of(rule, scores[held].astype(float), truth[held], unknown[held]))
+        scores = scores[held].astype(float)
+        total = added(total, Hits.of(rule, scores, truth[held], unknown[held], weights=weights))
     return total

@@ -22,10 +22,13 @@ from streamhik.training.advice import advising
 from streamhik.training.census import Census
 from streamhik.training.encoding import Encoding, continue_encoding
 from streamhik.training.placement.placements import Work
-from streamhik.training.placement.shards import Shards
+from streamhik.training.placement.shard import Shard
+from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start, require_same_labels
+from streamhik.training.sample import Sample
 from streamhik.training.trials.choices import choose
+from streamhik.training.trials.splits import HELD, used
 from streamhik.training.trials.trial import Rows, Trials
 
 R = TypeVar("R", covariant=True)
@@ -44,6 +47,10 @@ class Task(Protocol[R]):
     def needs_C(self) -> bool:
         """Whether the options' C is used, so that one must be chosen if it is not given."""
 
+    @property
+    def alone(self) -> tuple[int, int] | None:
+        """As in `Shards.annotate`."""
+
     def begin(self, plan: Plan, shards: Shards) -> Work: ...
 
     def keep(self, result: Any) -> None:
@@ -61,8 +68,12 @@ def train(
     reserved: int = 0,
     start: Start = Start(),  # noqa: B008
     choosers: Rows | None = None,
+    validation: Source | None = None,
 ) -> R:
-    """`reserved` bytes of the budget are the caller's. Trials take `choosers`, or the sample."""
+    """`reserved` bytes of the budget are the caller's.
+
+    Trials take `choosers`, or the sample. They are judged on `validation`, if there is one.
+    """
     require_labels(source)
     if start.model and not options.regression:
         source = respelled(source, start.model.classes)
@@ -71,17 +82,18 @@ def train(
     if model := start.model:
         require_same_labels(source, model)
     reserved += source.schema.nbytes + (model.tables.nbytes if model else 0)
-    if not source.paths or task.stays_here:  # only this process can read the rows
+    if not source.paths or source.schema.stays_here or task.stays_here:  # workers cannot read
         executor = executor.local
     with (
         advising(source, options, reserved, model, executor is not executor.local),
         closing(Shards(source, options, Budget(options.memory, reserved), executor)) as shards,
     ):
         weights = checked_weights(sample_weight, shards.budget.limits.labels, options.scratch)
+        judges = validation and validation_sample(validation, options, shards.budget, executor)
         shards.open()
-        encoding, census = _encode(shards, weights, model, task.needs_C, choosers)
-        plan = Plan.of(encoding, census, shards.annotate(weights, start), model)
-        del census
+        encoding, census = _encode(shards, weights, model, task.needs_C, choosers, judges)
+        plan = Plan.of(encoding, census, shards.annotate(weights, start, task.alone), model)
+        del census, judges
         work = task.begin(plan, shards)
         shards.place(plan, work)
         for result in shards.solve(plan, work):
@@ -90,12 +102,44 @@ def train(
     return task.assemble()
 
 
+def validation_sample(
+    validation: Source, options: Options, budget: Budget, executor: Executor
+) -> Sample:
+    shard = Shard(validation, options, budget, executor.local)
+    shard.spool()
+    sample = shard.sample(min(SAMPLE_NNZ, budget.limits.sample_nnz) // 2)
+    if not sample.rows:
+        raise StreamhikError(f"{validation.name}: no row has a label to validate with")
+    return sample
+
+
+def warn_if_none_held_out(source: Source, validation: Source | None, held_out: bool) -> None:
+    if (flag := "validate" if validation else source.schema.held_by) and not held_out:
+        warn(
+            f"--{flag} held no rows out, since this fit chose nothing by them: C and the rest were"
+            " given, are an earlier model's, or follow from a rule; cross-validation gives a score"
+        )
+
+
+def _choosers(
+    sample: Sample, weights: ScratchArray | None, shards: Shards, judges: Sample | None
+) -> Rows:
+    own = sample.weights(weights)
+    if not judges:
+        return Rows(sample.runs, own, shards.source.schema.held_by)
+    runs = [*(used(run, 1) for run in sample.runs), *(used(run, HELD) for run in judges.runs)]
+    if own is not None:
+        own = np.append(own, np.ones(sum(run.rows for run in judges.runs), own.dtype))
+    return Rows(runs, own, "validate")
+
+
 def _encode(
     shards: Shards,
     weights: ScratchArray | None,
     model: Model | None,
     needs_C: bool,
     choosers: Rows | None,
+    judges: Sample | None,
 ) -> tuple[Encoding, Census]:
     """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one."""
     options = shards.options
@@ -107,7 +151,7 @@ def _encode(
         if model:
             encoding = continue_encoding(sample, facts, model)
         else:
-            rows = choosers or Rows(sample.runs, sample.weights(weights))
+            rows = choosers or _choosers(sample, weights, shards, judges)
             encoding = choose(sample, facts, Trials.of(rows, shards), needs_C)
         census = shards.encode(encoding)
         assert census.new is not None and encoding.options.levels

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
 from streamhik.training.placement.shard import Shard
+from streamhik.training.train import validation_sample
+from streamhik.training.trials.trial import fitting_folds
 from streamhik.training.trials.validation import validate
 
 Choice = dict[str, Any]  # fields of `Options`
@@ -42,6 +44,22 @@ class _Trial:
     options: Options  # with the defaults filled in
     matched: bool
     density: float
+    metric: str
+
+
+class Candidate(NamedTuple):
+    choice: Choice
+    scores: np.ndarray  # of the folds that it got
+
+
+class Tuned(NamedTuple):
+    """A pipe is spent by now, so the source and the weights come in a form that can be read."""
+
+    source: Source
+    weights: Weights
+    choice: Choice
+    metric: str
+    candidates: list[Candidate]  # in the order in which they were tried
 
 
 def tune(
@@ -50,11 +68,9 @@ def tune(
     executor: Executor,
     weights: Weights = None,
     reserved: int = 0,
-) -> tuple[Source, Weights, Choice]:
-    """Choose the options that were not given.
-
-    A pipe is spent by then, so the source and the weights come back in a form that can be read.
-    """
+    validation: Source | None = None,
+) -> Tuned:
+    """Choose the options that were not given."""
     require_labels(source)
     budget = Budget(options.memory, reserved + source.schema.nbytes)
     refusals = partial(
@@ -65,6 +81,11 @@ def tune(
         shard = Shard(source, options, budget, executor.local)
         shard.spool(numbered=weights is not None)
         drawn = shard.sample(min(_SAMPLE_NNZ, budget.limits.tuning_nnz))
+        reserved += drawn.nbytes
+        if validation:
+            judges = validation_sample(validation, options, budget, executor)
+            validation = Spool(validation, judges.runs)
+            reserved += judges.nbytes
     sample = Spool(source, drawn.runs)
     weights = checked_weights(weights, budget.limits.labels, options.scratch)
     if weights is not None:
@@ -74,19 +95,31 @@ def tune(
         source = shard.source
     del shard
 
-    judge = partial(_judge, sample, options, own, reserved + drawn.nbytes)
-    folds = range(_FOLDS if sample.size < _MANY_ROWS else _FOLDS_OF_MANY)
+    if not (dealt := fitting_folds(sample, _FOLDS)):
+        raise StreamhikError(
+            f"{source.name}: the column of --{source.schema.held_by} has only one value, so no"
+            " rows can be held out to tune on"
+        )
+    judge = partial(_judge, sample, validation, dealt, options, own, reserved)
+    enough = _FOLDS if sample.size < _MANY_ROWS else _FOLDS_OF_MANY
+    folds = range(1 if validation else min(enough, dealt))
     with refusals():
         (best,) = _judged(judge, [({}, folds)], executor, "defaults")
     assert best  # the defaults raise their errors
+    tried = [best]
     for name, candidates in _CANDIDATES.items():
         choices: list[Choice] = []
         for change in candidates(best):
             choice = best.choice | {key: change[key] for key in change if key not in options.given}
             choice = {key: value for key, value in choice.items() if value is not None}
             choices += [choice] * (choice not in [best.choice, *choices])
-        best = _race(judge, best, choices, executor, name)
-    return source, weights, best.choice
+        runners = _race(judge, best, choices, executor, name)
+        winners = [trial for trial in runners if _beats(trial, best)]
+        best = max([best, *winners], key=lambda trial: np.nanmean(trial.scores))
+        tried += runners
+    sign = -1 if best.metric in LOWER_IS_BETTER else 1
+    scored = [Candidate(trial.choice, sign * trial.scores) for trial in tried]
+    return Tuned(source, weights, best.choice, best.metric, scored)
 
 
 def _weightings(best: _Trial) -> Iterator[Choice]:
@@ -133,23 +166,30 @@ def _race(
     choices: list[Choice],
     executor: Executor,
     name: str,
-) -> _Trial:
-    """All get one fold. Those that keep up get the rest, and must then win by more than noise."""
-    heats = _judged(judge, [(choice, range(1)) for choice in choices], executor, name)
+) -> list[_Trial]:
+    """All get one fold, and those that keep up get the rest."""
+    heats = [*filter(None, _judged(judge, [(c, range(1)) for c in choices], executor, name))]
+    if len(best.scores) == 1:
+        return heats
     bar = best.scores[0] - np.nanstd(best.scores)
-    ahead = [trial for trial in heats if trial and not trial.scores[0] < bar]
-    ahead = sorted(ahead, key=lambda trial: -trial.scores[0])[:_FINALISTS]
-    finals = _judged(
-        judge, [(t.choice, range(1, len(best.scores))) for t in ahead], executor, f"{name}, final"
-    )
-    winners = [best]
-    for heat, final in zip(ahead, finals, strict=True):
+    ahead = [n for n, trial in enumerate(heats) if not trial.scores[0] < bar]
+    ahead = sorted(ahead, key=lambda n: -heats[n].scores[0])[:_FINALISTS]
+    jobs = [(heats[n].choice, range(1, len(best.scores))) for n in ahead]
+    for n, final in zip(ahead, _judged(judge, jobs, executor, f"{name}, final"), strict=True):
         if final:
-            scores = np.append(heat.scores, final.scores)
-            gains = (scores - best.scores)[~np.isnan(scores - best.scores)]
-            if len(gains) > 1 and gains.mean() > _NOISE * gains.std(ddof=1) / len(gains) ** 0.5:
-                winners.append(replace(final, scores=scores))
-    return max(winners, key=lambda trial: np.nanmean(trial.scores))
+            heats[n] = replace(final, scores=np.append(heats[n].scores, final.scores))
+    return heats
+
+
+def _beats(trial: _Trial, best: _Trial) -> bool:
+    """On all folds, and by more than their noise if there are several."""
+    if len(trial.scores) < len(best.scores):
+        return False
+    gains = trial.scores - best.scores
+    if len(gains) == 1:
+        return bool(gains[0] > 0)
+    gains = gains[~np.isnan(gains)]
+    return len(gains) > 1 and gains.mean() > _NOISE * gains.std(ddof=1) / len(gains) ** 0.5
 
 
 def _judged(
@@ -173,6 +213,8 @@ def _judged(
 
 def _judge(
     sample: Spool,
+    validation: Source | None,
+    dealt: int,
     options: Options,
     weights: np.ndarray | None,
     reserved: int,
@@ -185,7 +227,7 @@ def _judge(
         metric = "log_loss"
     elif options.class_weight == "balanced" and not sample.schema.multilabel:
         metric = "balanced_accuracy"
-    task = CrossValidation([], _FOLDS, metric, folds)
+    task = CrossValidation([], None if validation or dealt == 1 else dealt, metric, folds)
     rough: Choice = {
         "tol": max(options.tol, _TOL),
         "max_passes": min(options.max_passes, _MAX_PASSES),
@@ -193,7 +235,13 @@ def _judge(
     try:
         with warnings.catch_warnings(action="ignore"):  # the fit itself will say it
             found = validate(
-                sample, replace(options, **choice | rough), threads, task, weights, reserved
+                sample,
+                replace(options, **choice | rough),
+                threads,
+                task,
+                weights,
+                reserved,
+                validation,
             )
     except StreamhikError:
         if not choice:
@@ -202,4 +250,4 @@ def _judge(
     plan, sign = task.plan, -1 if found.metric in LOWER_IS_BETTER else 1
     density = float(plan.pipeline.ids.frequencies.sum()) / max(len(plan.pipeline.ids), 1)
     scores = sign * found.scores[0, folds]
-    return _Trial(choice, scores, plan.options, bool(plan.pipeline.own), density)
+    return _Trial(choice, scores, plan.options, bool(plan.pipeline.own), density, found.metric)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from streamhik.cli.common import Result, job_options
-from streamhik.cli.training_options import open_flags, training_options
+from streamhik.cli.training_options import given_flags, open_flags, training_options
 from streamhik.options import CLASS_METRICS, REGRESSION_METRICS
 from streamhik.runtime.errors import warn
 
@@ -28,7 +28,7 @@ def _numbers(text: str) -> list[float]:
     type=click.IntRange(min=2),
     default=5,
     metavar="K",
-    help="Number of stratified folds.",
+    help="Number of folds.",
 )
 @click.option(
     "--metric",
@@ -64,10 +64,13 @@ def validated(
     from streamhik.training.folds import CrossValidation, metric_for, stopped_short
     from streamhik.training.trials.validation import validate
 
+    if flags["validate"] and "folds" in given_flags():
+        raise click.UsageError("--validate is the one fold, so give cv no number of folds")
     executor = choose_executor(threads)
-    source, options, sample_weight = open_flags(data, threads=executor.local.count, **flags)
-    goal = CrossValidation(Cs, folds, metric_for(metric, options, source.schema.multilabel))
-    found = validate(source, options, executor, goal, sample_weight)
+    source, options, weights, validation = open_flags(data, threads=executor.local.count, **flags)
+    metric = metric_for(metric, options, source.schema.multilabel)
+    goal = CrossValidation(Cs, None if validation else folds, metric)
+    found = validate(source, options, executor, goal, weights, validation=validation)
 
     if short := stopped_short(found, options.tol):
         warn(short)

@@ -103,6 +103,7 @@ def predict(
     asked = Asked(scores, probabilities or bool(b), threshold, top, row_names, keep, reasons or 0)
     executor, budget = choose_executor(threads), Budget(memory) if memory else None
     dialect = dialect_flags(flags)
+    weight = None
     if kind_of(path) == "calibration":
         from streamhik.calibration.learning import calibration_file
         from streamhik.calibration.learning.memory_plan import for_scoring
@@ -143,9 +144,11 @@ def predict(
             row_names=row_names,
             keep=keep,
             live=live,
+            weighing="labelled",
             **dialect,
         )
         inputs = source.paths
+        weight = model.columns.weight if model.columns and source.schema.weighted else None
         executor, budget = plan_scoring(model, source, budget, executor)
         task = partial(batch_of_block, form)
         batches = scoring_map(
@@ -168,4 +171,4 @@ def predict(
     shows_doubt = rule.logistic and (asked.scores or asked.probabilities)
     if len(answers) == 1 and rows >= _ENOUGH_ROWS and not shows_doubt:
         warn_of_one_class("row", rule.logistic)
-    return summary(rule, rows, total)._replace(output=output)
+    return summary(rule, rows, total, weight)._replace(output=output)

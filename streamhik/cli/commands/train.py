@@ -2,7 +2,8 @@
 
 import os
 from dataclasses import replace
-from typing import Any
+from math import isnan
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +19,9 @@ from streamhik.cli.common import (
 from streamhik.cli.training_options import as_flags, open_flags, option_flag, training_options
 from streamhik.runtime.errors import warn
 from streamhik.runtime.printable import printable
+
+if TYPE_CHECKING:
+    from streamhik.training.tuning import Tuned
 
 
 @click.command()
@@ -90,16 +94,20 @@ def train(
         read_model(earlier, Budget(flags["memory"]).limits.earlier_model) if earlier else None
     )
     executor = choose_executor(threads)
-    source, options, sample_weight = open_flags(
+    source, options, weights, validation = open_flags(
         data, threads=executor.local.count, earlier=start.model, **flags
     )
     folder = checkpoint_folder(path, options.scratch)
-    tuned = dict[str, Any]()
-    if tune:
-        source, sample_weight, tuned = search.tune(source, options, executor, sample_weight)
-        options = replace(options, **tuned)
+    tuned = search.tune(source, options, executor, weights, validation=validation) if tune else None
+    if tuned:
+        source = tuned.source
+        weights = tuned.weights
+        options = replace(options, **tuned.choice)
     goal = Fit(checkpoint=folder, resume=resume)
-    model = training.train(source, options, executor, goal, sample_weight, start=start)
+    model = training.train(
+        source, options, executor, goal, weights, start=start, validation=validation
+    )
+    training.warn_if_none_held_out(source, validation, tune or goal.held_out)
     write_model(model, path, overwrite)
     checkpoint.discard(folder)
 
@@ -119,10 +127,40 @@ def train(
         text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'])}\n{text}"
     if slots := fields["shared_slots"]:
         text = f"Rare words and categories share {slots:,} slots.\n{text}"
-    if tune:
-        fields["tuned"] = chosen = as_flags(tuned)
+    if tuned:
+        fields["tuned"] = chosen = as_flags(tuned.choice)
+        fields["metric"] = tuned.metric
+        fields["candidates"] = [
+            {
+                "flags": as_flags(choice),
+                "scores": [None if isnan(x) else x for x in scores.tolist()],
+            }
+            for choice, scores in tuned.candidates
+        ]
         text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"
+        text = f"{_candidates_table(tuned)}\n{text}"
     return Result(fields, f"{kinds_table(kinds)}\n{text}" if kinds else text)
+
+
+def _candidates_table(tuned: "Tuned") -> str:
+    """Those that fell behind on the first fold have no mean."""
+    import numpy as np
+
+    from streamhik.cli.predictions.summary import PERCENTAGES
+
+    form = ".2%" if tuned.metric in PERCENTAGES else ".4g"
+    folds = len(tuned.candidates[0].scores)
+    rows = [[tuned.metric, f"mean of {folds} folds", "flags"]]
+    if folds > 1:
+        rows[0][0] += ", one fold"
+    for choice, scores in tuned.candidates:
+        mean = f"{np.nanmean(scores):{form}}" if len(scores) == folds else "dropped"
+        rows.append([f"{scores[0]:{form}}", mean, as_flags(choice) or "(the defaults)"])
+    widths = [len(title) for title in rows[0]]
+    return "\n".join(
+        f"{first:>{widths[0]}}  " + f"{mean:>{widths[1]}}  " * (folds > 1) + flags
+        for first, mean, flags in rows
+    )
 
 
 def _crosses_line(names: list[str], gain: float | None) -> str:

@@ -24,7 +24,8 @@ def batch_of_block(form: Format, model: Model, block: Block) -> Batch:
     known = slice(None) if block.unlabelled is None else ~block.unlabelled
     tally = None
     if block.labels is not None and len(scores[known]):
-        tally = tally_of(form.rule, scores[known], block.labels[known], block.label_indptr)
+        weights = None if block.weights is None else block.weights[known]
+        tally = tally_of(form.rule, scores[known], block.labels[known], block.label_indptr, weights)
     return Batch(form.content(scores, block), len(scores), _some_answers(form.rule, scores), tally)
 
 

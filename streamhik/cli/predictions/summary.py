@@ -31,7 +31,11 @@ PERCENTAGES = (
 )
 
 
-def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
+def summary(rule: Rule, rows: int, total: Tally | None, weight: str | None = None) -> Result:
+    """`weight` is the column that the rows were weighted by."""
+    if total and not total.weight:
+        warn(f"every weight in column {weight!r} is zero, so there are no metrics")
+        return Result({"rows": rows}, f"Predicted {rows:,} rows")
     if total is None or (isinstance(total, Hits) and not total.by_class[0].any()):
         fields: dict[str, object] = {"rows": rows, "r2" if rule.regression else "accuracy": None}
         if total is None or not total.unknown:
@@ -46,9 +50,14 @@ def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
     ]
     if total.rows < rows:
         lines.append(f"Rows without a label, left out of these: {rows - total.rows:,}")
+    counts: dict[str, object] = {"rows": rows}
+    if weight is not None:
+        lines.append(f"Each row counts by its weight in column {printable(weight)}")
+        counts["weight"] = weight
     if isinstance(total, Errors):
-        return Result({"rows": rows, **metrics}, "\n".join(lines))
-    lines.insert(0, f"Accuracy = {100 * metrics['accuracy']:g}% ({total.right}/{total.rows})")
+        return Result({**counts, **metrics}, "\n".join(lines))
+    right = f" ({total.right}/{total.rows})" * (weight is None)
+    lines.insert(0, f"Accuracy = {100 * metrics['accuracy']:g}%{right}")
     if total.unknown:
         lines.append(f"Labels that the model never saw, counted as wrong: {total.unknown:,}")
     names = [label_text(label) for label in rule.classes]
@@ -58,17 +67,20 @@ def summary(rule: Rule, rows: int, total: Tally | None) -> Result:
         "recall": total.recall,
         "support": total.by_class[0],
     }
-    fields = {"rows": rows, **metrics, "unknown_labels": total.unknown, **by_class}
-    return Result(fields, "\n".join([*lines, *_by_class(names, total)]))
+    fields = {**counts, **metrics, "unknown_labels": total.unknown, **by_class}
+    return Result(fields, "\n".join([*lines, *_by_class(names, total, weight is not None)]))
 
 
-def _by_class(names: list[str], hits: Hits) -> list[str]:
+def _by_class(names: list[str], hits: Hits, weighted: bool) -> list[str]:
     support, precision, recall = hits.by_class[0], hits.precision, hits.recall
     listed = np.sort(np.argsort(-support, kind="stable")[:_LISTED_CLASSES])
     shown = {n: printable(names[n]) for n in listed}
     width = max(map(len, ["class", *shown.values()]))
-    lines = [f"{'class':<{width}}  precision   recall       rows"]
+    title, form = ("weight", ">9.4g") if weighted else ("rows", ">9,")
+    lines = [f"{'class':<{width}}  precision   recall  {title:>9}"]
     for n, name in shown.items():
-        lines.append(f"{name:<{width}}  {precision[n]:>9.2%}  {recall[n]:>7.2%}  {support[n]:>9,}")
+        lines.append(
+            f"{name:<{width}}  {precision[n]:>9.2%}  {recall[n]:>7.2%}  {support[n]:{form}}"
+        )
     more = len(names) - len(listed)
     return lines + [f"and {more:,} rarer classes, which --json lists"] * (more > 0)

@@ -30,6 +30,7 @@ _STORED_IF_ANY = (
     "grams",
     "lengths",
     "hashed",
+    "weight",
 )
 
 
@@ -57,6 +58,7 @@ class Columns:
     # How the source was read, which is how a model reads its test rows too.
     label: str | None = None
     layer: str | None = None
+    weight: str | None = None
     headerless: int = 0  # how many columns the file has, if numbers stand in for their names
     ignored: tuple[str, ...] = ()
     dialect: dict[str, Any] = field(default_factory=dict)  # what the user said of a CSV's form

@@ -133,6 +133,9 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     for name in known.hashed.keys() & known.values.keys():
         values[name] = known.values[name]
     whole = replace(whole, values=values, added=())
+    if found.weight is not None:
+        ignored_now = tuple(sorted({*known.ignored, found.weight}))
+        whole = replace(whole, weight=found.weight, ignored=ignored_now)
     for name in known.hashed.keys() & known.values.keys() & found.values.keys():
         ids = _listed_ids(found, whole, name).tolist()
         pairs = zip(ids, found.values[name], strict=True)

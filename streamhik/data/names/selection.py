@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
@@ -12,7 +12,10 @@ Column = str | int
 ColumnList = Column | Iterable[Column] | None
 
 DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
-TABLE_FLAGS = ("label", "ignore", "categorical", "numeric", "text", "date_format")  # for any table
+ROLES = ("weight", "time", "group")  # that a column may have, beside being the label
+TABLE_FLAGS = ("label", "ignore", "categorical", "numeric", "text", "date_format", *ROLES)
+
+ONE_WAY = "give only one of --validate, --time and --group, which each say what is held out"
 
 _MEANT_FOR = {
     "label": "a table or AnnData",
@@ -23,6 +26,7 @@ _MEANT_FOR = {
     "text": "a table",
     "date_format": "a table",
     "keep": "a table",
+    **dict.fromkeys(ROLES, "a column of a table"),
     "row_names": "AnnData",
     "multilabel": "LIBSVM text",
     **dict.fromkeys(DIALECT, "CSV and TSV files"),
@@ -48,6 +52,9 @@ class Selection:
     encoding: str | None = None
     header: bool | None = None
     missing: str | Iterable[str] | None = None
+    weight: Column | None = None
+    time: Column | None = None
+    group: Column | None = None
     row_names: bool = False
     keep: ColumnList = None  # columns that blocks carry along as they are
     like: Columns | None = None  # a model's, to which the rows are matched
@@ -59,6 +66,20 @@ class Selection:
     partial: bool = False  # whether other rows follow, so that these cannot show a column useless
     live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
+    # To judge a model, its column of weights is read: if the rows have labels, or in any case.
+    weighing: Literal["labelled", "all"] | None = None
+
+    def __post_init__(self) -> None:
+        for role in ROLES:
+            if not isinstance(given := getattr(self, role), Column | None):
+                raise StreamhikError(f"--{role} names one column, and is no {type(given).__name__}")
+        if self.time is not None and self.group is not None:
+            raise StreamhikError(ONE_WAY)
+
+    def needs_weights(self, labelled: bool) -> bool:
+        """Whether the model has a column of weights that these rows should have too."""
+        wanted = self.weighing == "all" or (labelled and (self.growing or self.weighing))
+        return bool(wanted and self.like and self.like.weight is not None)
 
     @property
     def keeps_columns(self) -> bool:

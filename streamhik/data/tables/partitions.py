@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from streamhik.data.names.selection import Selection, as_list
+from streamhik.data.names.selection import ROLES, Selection, as_list
 from streamhik.data.tables.cells import Cells, Coded, Table, Words
 from streamhik.files.inputs import PARTITION
 
@@ -15,7 +15,7 @@ _EMPTY = "__HIVE_DEFAULT_PARTITION__"
 
 def partition_of(name: str, inputs: Sequence[str], selection: Selection) -> dict[str, str]:
     """A folder that all `inputs` spell out only says where they are, unless it is asked for."""
-    asked = {*as_list(selection.label)}
+    asked = {name for flag in ("label", *ROLES) for name in as_list(getattr(selection, flag))}
     if like := selection.like:
         asked |= {*like.names, *as_list(like.label)}
     values = {}

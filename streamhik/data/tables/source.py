@@ -26,6 +26,7 @@ from streamhik.data.tables.survey import (
     label_is_words,
     label_of,
     label_spellings,
+    roles_in,
     survey,
 )
 from streamhik.runtime.errors import StreamhikError, warn
@@ -48,6 +49,7 @@ class Reading(NamedTuple):
     y: LabelArrays
     naming: bool  # whether the names of frequent hashed values are gathered
     last_cells: dict[str, Any] | None
+    roles: Mapping[str, str]  # the column for each
     kept: Sequence[str] = ()
 
 
@@ -71,10 +73,12 @@ def table_source(
     ignored = ignored_in(tables[0], selection)
     if ignored.issuperset(columns.names):
         raise StreamhikError("--ignore names all of the model's columns")
-    formats = date_formats(tables, columns, None if words else label, selection)
+    roles = roles_in(tables, selection)
+    others = None if words else label, roles.get("time")
+    formats = date_formats(tables, columns, others, selection)
     keeps = selection.keeps_columns
     reading = Reading(
-        columns, ignored, formats, keeps, label, words, y, not keeps, selection.last_cells
+        columns, ignored, formats, keeps, label, words, y, not keeps, selection.last_cells, roles
     )
     reading = reading._replace(kept=_kept(tables, selection))
     name = name_of([table.name for table in tables])
@@ -142,6 +146,9 @@ class TableSource:
                 raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
         as_words = {*columns.values, *columns.texts, *reading.formats.keys() - dated}
         self._wanted = {place[name]: name in as_words for name in self._names}
+        self._roles = {role: place[name] for role, name in reading.roles.items()}
+        for role, name in reading.roles.items():
+            self._wanted[place[name]] = role == "group" or name in as_words
         if label is not None:
             self._wanted[place[label]] = reading.label_is_words or label in as_words
         self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
@@ -157,6 +164,12 @@ class TableSource:
             y[1] is not None,
             columns,
             table.reader_bytes,
+            weighted="weight" in self._roles,
+            held_by="time"
+            if "time" in self._roles
+            else "group"
+            if "group" in self._roles
+            else None,
         )
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
@@ -164,7 +177,7 @@ class TableSource:
         most = nnz // 2 // (self._row_cost + _KEPT_COST * len(kept)) + 1
         for batch in self._table.batches(self._wanted | kept, most):
             untouched = self._as_arrow(batch[len(self._wanted) :])
-            for piece in self._pieces(self._with_ids(batch[: len(self._wanted)]), nnz):
+            for piece in self._pieces(self._with_ids(self._arranged(batch)), nnz):
                 rows = rows_in(piece)
                 read = partial(self._block, piece, start, rows)
                 if kept:
@@ -174,6 +187,12 @@ class TableSource:
                 start += rows
         if self._new and self._last:
             self._new.report()
+
+    def _arranged(self, batch: list[Cells]) -> list[Cells]:
+        """The features, the roles, of which one may be a feature again, and last any label."""
+        cells = dict(zip(self._wanted, batch, strict=False))
+        roles = [cells[at] for at in self._roles.values()]
+        return [*batch[: len(self._names)], *roles, batch[len(self._wanted) - 1]]
 
     def _as_arrow(self, columns: list[Any]) -> Any:
         if not columns:
@@ -248,6 +267,12 @@ class TableSource:
                 ids[:, at] = feature
                 values[:, at] = column
             labels = self._labels(batch[-1], start, rows)
+            roles = dict(zip(self._roles, batch[len(self._names) :], strict=False))
+            skipped = labels[2] if labels[2:] else None
+            weights = self._weights(roles["weight"], skipped) if "weight" in roles else None
+            keys = self._times(roles["time"], skipped) if "time" in roles else None
+        if "group" in roles:
+            keys = _groups(roles["group"])
         if self._columns.added:  # their ids are out of the columns' order
             order = ids.argsort(axis=1)
             ids = np.take_along_axis(ids, order, 1)
@@ -257,7 +282,7 @@ class TableSource:
         values = exact_values(values)
         kept = values != 0
         indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
-        block = Block(indptr, ids[kept], values[kept], *labels)
+        block = Block(indptr, ids[kept], values[kept], *labels)._replace(weights=weights, keys=keys)
         for name, cells in self._texts(batch):
             from streamhik.data.names import entries
 
@@ -307,6 +332,34 @@ class TableSource:
         labels = self._numbers(cells, self._label, float(np.finfo(float).max), clip=False)
         return np.nan_to_num(labels) + 0.0, None, if_any(np.isnan(labels))
 
+    def _weights(self, cells: Cells, skipped: np.ndarray | None) -> np.ndarray:
+        weights = self._filled(cells, "weight", "a number, 0 or more", skipped)
+        if (bad := (weights < 0) | (weights > _LARGEST)).any():
+            name = self._reading.roles["weight"]
+            cause = f"the weight in column {name!r} is {weights[bad][0]:g}"
+            raise BadCell(int(bad.argmax()), f"{cause}, and must be from 0 to {_LARGEST:.2g}")
+        return weights.astype(np.float32)
+
+    def _times(self, cells: Cells, skipped: np.ndarray | None) -> np.ndarray:
+        return self._filled(
+            cells, "time", "a number, or a date such as --date-format gives", skipped
+        )
+
+    def _filled(
+        self, cells: Cells, role: str, meant: str, skipped: np.ndarray | None
+    ) -> np.ndarray:
+        """A role's numbers. Only the rows that are `skipped`, for lack of a label, may lack one."""
+        name = self._reading.roles[role]
+        cause = f"each row needs a {role} in column {name!r}: {meant}"
+        try:
+            numbers = self._numbers(cells, name, np.inf, clip=False)
+        except BadCell as cell:
+            raise BadCell(cell.row, cause) from None
+        numbers = np.where(False if skipped is None else skipped, 0.0, numbers)
+        if np.isnan(numbers).any():
+            raise BadCell(int(np.isnan(numbers).argmax()), cause)
+        return numbers
+
     def _numbers(self, cells: Cells, name: str, largest: float, clip: bool) -> np.ndarray:
         formats = self._reading.formats.get(name)
         numbers = numbers_of(cells, name) if formats is None else days_of(cells, formats, name)
@@ -316,6 +369,14 @@ class TableSource:
             cause = f"column {name!r} has infinity, or a value past the limit of {largest:.2g}"
             raise BadCell(int(huge.argmax()), cause)
         return numbers
+
+
+def _groups(cells: Cells) -> np.ndarray:
+    """A hash of each, whatever its spelling. The empty cells are one group."""
+    from streamhik.data.words.unlisted import HashedIndex
+
+    assert isinstance(cells, Words)
+    return HashedIndex({}, 0).find(cells.array).astype(float)
 
 
 def _with_kept(read: Callable[[], Block], kept: Any) -> Block:

@@ -11,7 +11,14 @@ from streamhik.data.names.columns import Columns, Dates, Kind, listed
 from streamhik.data.names.frequent import LEAST_ROWS, MOST_NAMES, FrequentNames
 from streamhik.data.names.matching import excused, listed_in
 from streamhik.data.names.novelty import expected_novelty
-from streamhik.data.names.selection import ColumnList, NoSuchLabel, Selection, as_list, position
+from streamhik.data.names.selection import (
+    ROLES,
+    ColumnList,
+    NoSuchLabel,
+    Selection,
+    as_list,
+    position,
+)
 from streamhik.data.names.spelling import TRUTHS, meaning
 from streamhik.data.tables.cells import BadCell, Table, Words, look_like_numbers, placed
 from streamhik.data.tables.dates import DateTally, Formats
@@ -79,7 +86,9 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     first = tables[0]
     label = label_of(first, selection)
     like = selection.like or Columns((), "table")  # a model's columns keep their kinds
+    roles = roles_in(tables, selection)
     ignored = {*ignored_in(first, selection), *like.ignored}
+    ignored |= {name for role, name in roles.items() if role != "time"}
     names = _features(tables, {label, *ignored})
     numeric = _resolved(first, selection.numeric, "numeric")
     categorical = _resolved(first, selection.categorical, "categorical")
@@ -145,6 +154,7 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
         "frame" if isinstance(first, _IN_MEMORY) and label is None and not ignored else "table",
         {name: tuple(sorted(each)) for name, each in values.items()},
         label,
+        weight=roles.get("weight", like.weight),
         headerless=len(as_written(first).headers) * first.headerless,
         ignored=tuple(sorted(ignored)),
         dialect=selection.dialect,
@@ -162,12 +172,12 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
 
 
 def date_formats(
-    tables: Sequence[Table], columns: Columns, label: str | None, selection: Selection
+    tables: Sequence[Table], columns: Columns, others: Iterable[str | None], selection: Selection
 ) -> dict[str, Formats]:
-    """For each column that is read as dates. `label` is given if it is not of words."""
+    """For each column that is read as dates. `others` are no features, but are read as numbers."""
     given = selection.date_format
     formats = {name: dates.formats for name, dates in columns.dates.items()}
-    unsure = [] if label is None else [label]
+    unsure = [name for name in others if name is not None and name not in formats]
     if selection.keeps_columns:  # its dates may be spelled in a way that training never saw
         unsure += [name for name in formats if given or not formats[name]]
     if columns.untyped:
@@ -195,6 +205,33 @@ def label_of(table: Table, selection: Selection) -> str | None:
     if selection.like:
         return selection.like.label if selection.like.label in table.headers else None
     return "label" if "label" in table.headers and not isinstance(table, _IN_MEMORY) else None
+
+
+def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
+    """The column for each role that has one. Only that of the time may be a feature too."""
+    like = selection.like
+    label = label_of(tables[0], selection)
+    roles = {}
+    for role in ROLES:
+        if (given := getattr(selection, role)) is None:
+            continue
+        name, *more = _resolved(tables[0], [given], role)
+        if more:
+            raise StreamhikError(f"--{role} names one column, not {listed([name, *more])}")
+        if name == label:
+            raise StreamhikError(f"--{role}: {name!r} is the label")
+        if name in roles.values():
+            raise StreamhikError(f"--{role}: {name!r} is the column of --weight too")
+        if like and name in like.names and role != "time":
+            raise StreamhikError(f"--{role}: {name!r} is a feature of the model")
+        if bare := [table.name for table in tables if name not in table.headers]:
+            raise StreamhikError(f"--{role}: {bare[0]} has no column {name!r}")
+        roles[role] = name
+    labelled = label is not None or selection.growing
+    remembered = like.weight if like and selection.needs_weights(labelled) else None
+    if remembered and all(remembered in table.headers for table in tables):
+        roles.setdefault("weight", remembered)
+    return roles
 
 
 def label_is_words(tables: Sequence[Table], label: str, selection: Selection) -> bool:

@@ -57,12 +57,18 @@ class Ranking:
     dropped: int = 0  # bits
 
     @classmethod
-    def of(cls, scores: np.ndarray, truth: np.ndarray) -> "Ranking":
+    def of(
+        cls, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None
+    ) -> "Ranking":
         with np.errstate(over="ignore"):
             bits = (scores.astype(np.float32) + np.float32(0)).view(np.int32).astype(np.int64)
         ranks = np.where(bits < 0, ~bits, bits + 2**31)
         keys = np.arange(scores.shape[1]) << _CLASS_SHIFT | ranks << 1 | truth
-        return cls(scores.shape[1], *np.unique(keys, return_counts=True))
+        if weights is None:
+            return cls(scores.shape[1], *np.unique(keys, return_counts=True))
+        keys, places = np.unique(keys[weights > 0].ravel(), return_inverse=True)
+        each = np.repeat(weights[weights > 0], scores.shape[1])
+        return cls(scores.shape[1], keys, np.bincount(places, each))
 
     def __add__(self, other: "Ranking") -> "Ranking":
         keys, counts = np.append(self.keys, other.keys), np.append(self.counts, other.counts)

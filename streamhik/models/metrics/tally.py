@@ -1,6 +1,7 @@
 """Sums over rows from which the metrics follow. Those of blocks add up, in bounded memory."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import MAX_CLASSES
 
+Weights = np.ndarray | None  # how much each row counts; by default, once
 PLACES = (1, 3, 5)
 _LEAST_LOG = float(np.log(np.finfo(float).eps))  # of a probability, as in scikit-learn
 
@@ -18,46 +20,51 @@ class Errors:
     """Of a regression."""
 
     rows: int
+    weight: float  # of them all, by which the others are weighted
     mean: float  # of the targets
     variation: float  # their summed squares about it
     squared: float
     absolute: float
 
     @classmethod
-    def of(cls, errors: np.ndarray, targets: np.ndarray) -> "Errors":
-        mean = targets.mean() if len(targets) else 0.0
+    def of(cls, errors: np.ndarray, targets: np.ndarray, weights: Weights = None) -> "Errors":
+        weight = float(_summed(np.ones(len(targets)), weights))
+        mean = _summed(targets, weights) / weight if weight else 0.0
         sums = (
             np.square(targets - mean),
             np.square(errors, dtype=float),
             np.abs(errors, dtype=float),
         )
-        return cls(len(targets), float(mean), *(float(each.sum()) for each in sums))
+        return cls(len(targets), weight, float(mean), *(float(_summed(s, weights)) for s in sums))
 
     def __add__(self, other: "Errors") -> "Errors":
-        rows, apart = self.rows + other.rows, other.mean - self.mean
-        share = other.rows / max(rows, 1)
-        variation = self.variation + other.variation + apart**2 * self.rows * share
+        weight = self.weight + other.weight
+        apart = other.mean - self.mean
+        share = other.weight / (weight or 1)
+        variation = self.variation + other.variation + apart**2 * self.weight * share
         sums = self.squared + other.squared, self.absolute + other.absolute
-        return Errors(rows, self.mean + apart * share, variation, *sums)
+        return Errors(self.rows + other.rows, weight, self.mean + apart * share, variation, *sums)
 
     def metrics(self) -> dict[str, float]:
         r2 = 1 - self.squared / self.variation if self.variation else float(not self.squared)
         return {
             "r2": r2,
-            "rmse": (self.squared / self.rows) ** 0.5,
-            "mae": self.absolute / self.rows,
+            "rmse": (self.squared / self.weight) ** 0.5,
+            "mae": self.absolute / self.weight,
         }
 
 
 @dataclass(frozen=True)
 class Hits:
-    """Of a classification."""
+    """Of a classification. With weights, only `rows` and `unknown` are plain counts."""
 
     multilabel: bool
     rows: int
-    right: int  # rows whose predicted labels are exactly the given ones
+    weight: float  # of all rows
+    right: float  # rows whose predicted labels are exactly the given ones
     by_class: np.ndarray  # three rows: how often each class was given, predicted, and both
     unknown: int  # given labels that are no classes of the model
+    unknown_weight: float
     unknown_names: frozenset[str]
     log_loss: float | None  # summed, if the model gives probabilities
     ranking: Ranking
@@ -71,30 +78,34 @@ class Hits:
         truth: np.ndarray,
         unknown: np.ndarray,
         names: frozenset[str] = frozenset(),
+        weights: Weights = None,
     ) -> "Hits":
         """`truth` marks each row's classes, and `unknown` counts its other labels."""
         chosen = marks(rule, rule.decide(scores))
-        at_top = _at_top(rule, scores, truth, unknown) if rule.top or rule.multilabel else None
+        at_top = None
+        if rule.top or rule.multilabel:
+            at_top = _summed(_at_top(rule, scores, truth, unknown), weights).reshape(2, -1)
         log_loss = None
         if rule.logistic and rule.multilabel:
             logs = rule.log_probabilities(np.where(truth, scores, -scores))
-            log_loss = -float(np.maximum(logs, _LEAST_LOG).sum()) / truth.shape[1]
+            log_loss = -float(_summed(np.maximum(logs, _LEAST_LOG), weights).mean())
         elif rule.logistic:
             logs = rule.log_probabilities(scores)
-            log_loss = -float(
-                np.maximum(logs[truth], _LEAST_LOG).sum() + unknown.sum() * _LEAST_LOG
-            )
+            given = np.maximum(logs, _LEAST_LOG).sum(axis=1, where=truth)
+            log_loss = -float(_summed(given + unknown * _LEAST_LOG, weights))
             if rule.exclusive:  # ranked by the odds of the normalised probability
                 scores = logs - np.log(np.maximum(-np.expm1(logs), np.finfo(float).tiny))
         return cls(
             rule.multilabel,
             len(scores),
-            int(((chosen == truth).all(axis=1) & (unknown == 0)).sum()),
-            np.array([each.sum(axis=0) for each in (truth, chosen, truth & chosen)]),
+            _summed(np.ones(len(scores), bool), weights).item(),
+            _summed((chosen == truth).all(axis=1) & (unknown == 0), weights).item(),
+            np.array([_summed(each, weights) for each in (truth, chosen, truth & chosen)]),
             int(unknown.sum()),
+            _summed(unknown, weights).item(),
             names,
             log_loss,
-            Ranking.of(scores, truth[:, -scores.shape[1] :]),
+            Ranking.of(scores, truth[:, -scores.shape[1] :], weights),
             at_top,
         )
 
@@ -103,9 +114,11 @@ class Hits:
         return Hits(
             self.multilabel,
             self.rows + other.rows,
+            self.weight + other.weight,
             self.right + other.right,
             self.by_class + other.by_class,
             self.unknown + other.unknown,
+            self.unknown_weight + other.unknown_weight,
             names | other.unknown_names if len(names) < MAX_CLASSES else names,
             None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
             self.ranking + other.ranking,
@@ -114,32 +127,32 @@ class Hits:
 
     @property
     def precision(self) -> np.ndarray:
-        return self.by_class[2] / np.maximum(self.by_class[1], 1)
+        return _share(self.by_class[2], self.by_class[1])
 
     @property
     def recall(self) -> np.ndarray:
-        return self.by_class[2] / np.maximum(self.by_class[0], 1)
+        return _share(self.by_class[2], self.by_class[0])
 
     def metrics(self) -> dict[str, float]:
         """Those that apply. An unknown label is one more class, which is never found."""
         (given, predicted, both), others = self.by_class, len(self.unknown_names)
-        found = {"accuracy": self.right / self.rows}
+        found = {"accuracy": self.right / self.weight}
         if self.multilabel:
-            found["micro_f1"] = (
-                2 * both.sum() / max(given.sum() + self.unknown + predicted.sum(), 1)
+            found["micro_f1"] = _share(
+                2 * both.sum(), given.sum() + self.unknown_weight + predicted.sum()
             )
         else:
             found["balanced_accuracy"] = self.recall.sum() / (np.count_nonzero(given) + others)
-        f1 = 2 * both / np.maximum(given + predicted, 1)
+        f1 = _share(2 * both, given + predicted)
         found["f1_macro"] = f1.sum() / max(np.count_nonzero(given + predicted) + others, 1)
         if areas := [(curve.roc_auc, curve.average_precision) for curve in self.ranking.curves()]:
             found["roc_auc"], found["average_precision"] = np.mean(areas, axis=0)
         if self.log_loss is not None:
-            found["log_loss"] = self.log_loss / self.rows
+            found["log_loss"] = self.log_loss / self.weight
         if self.at_top is not None:
             for name, sums in zip(("precision", "ndcg"), self.at_top, strict=True):
                 found |= {
-                    f"{name}_at_{k}": x / self.rows for k, x in zip(PLACES, sums, strict=True)
+                    f"{name}_at_{k}": x / self.weight for k, x in zip(PLACES, sums, strict=True)
                 }
         return {name: float(value) for name, value in found.items()}
 
@@ -148,17 +161,24 @@ Tally = Hits | Errors
 
 
 def tally_of(
-    rule: Rule, scores: np.ndarray, labels: np.ndarray, indptr: np.ndarray | None
+    rule: Rule,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    indptr: np.ndarray | None,
+    weights: Weights = None,
 ) -> Tally:
     """Compare a block's scores with its labels, as the data has them."""
     if rule.regression:
         if indptr is not None or (labels.dtype.kind == "U" and not np.char.isdecimal(labels).all()):
             raise StreamhikError("a regression is judged by one number a row, not by these labels")
         targets = labels.astype(float)
-        return Errors.of(rule.decide(scores) - targets, targets)
+        return Errors.of(rule.decide(scores) - targets, targets, weights)
     codes = rule.codes(labels)
-    names = frozenset(map(label_text, np.unique(labels[codes < 0])))
-    return Hits.of(rule, scores, *truth_of(rule, codes, indptr), names)
+    others = codes < 0
+    if weights is not None:
+        others &= np.repeat(weights > 0, 1 if indptr is None else np.diff(indptr))
+    names = frozenset(map(label_text, np.unique(labels[others])))
+    return Hits.of(rule, scores, *truth_of(rule, codes, indptr), names, weights)
 
 
 def truth_of(
@@ -173,14 +193,22 @@ def truth_of(
 
 
 def _at_top(rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-    """As in the Extreme Classification Repository. A row without labels scores 0."""
+    """Each row's, as in the Extreme Classification Repository. A row without labels scores 0."""
     found = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
     gains, given = 1 / np.log2(np.arange(PLACES[-1]) + 2), truth.sum(axis=1) + unknown
     ideals = [np.cumsum(gains)[np.clip(given, 1, k) - 1] for k in PLACES]
     earned = [found[:, :k] @ gains[: min(k, found.shape[1])] for k in PLACES]
-    return np.array(
-        [[found[:, :k].sum() / k for k in PLACES], np.divide(earned, ideals).sum(axis=1)]
-    )
+    precisions = [found[:, :k].sum(axis=1) / k for k in PLACES]
+    return np.column_stack([*precisions, *np.divide(earned, ideals)])
+
+
+def _summed(values: np.ndarray, weights: Weights) -> Any:
+    """Over the rows."""
+    return values.sum(axis=0) if weights is None else weights.astype(float) @ values
+
+
+def _share(part: Any, whole: Any) -> Any:
+    return part / np.where(whole > 0, whole, 1)
 
 
 def marks(rule: Rule, decided: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What each row has beside its cells: labels, a weight and a fold. They spill to scratch disk."""
+"""What each row has beside its cells: labels, a weight, a key and a fold. They spill to disk."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,6 +10,7 @@ from streamhik.files.scratch import Array, ScratchArray
 from streamhik.runtime.compiler import compiled, mix, random_below, u64
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import Labels
+from streamhik.solvers.labels.parts import Groups, Periods, trains_on
 
 Weights = np.ndarray | ScratchArray | Iterator[np.ndarray] | None  # one a row, at once or in pieces
 
@@ -30,7 +31,9 @@ class Annotations:
         self.codes: Array = np.empty(0, np.int32)
         self.indptr: Array | None = None
         self.weights: Array | None = None
-        self.folds: Array | None = None
+        self.keys: Array | None = None  # as blocks have them
+        self.folds: Array | None = None  # the one that scores each row
+        self.forward = False  # whether a fold trains only on the rows of higher ones
 
     def label(self, batches: Iterable[Sequence[np.ndarray]], count: int, multilabel: bool) -> None:
         """Take `count` labels, in batches that have their own classes."""
@@ -46,9 +49,27 @@ class Annotations:
             at += len(codes)
 
     def weigh(self, start: int, weights: np.ndarray) -> None:
+        """Multiply the weights of these rows, which are 1 at first."""
         if self.weights is None:
             self.weights = self._zeros(self.rows, np.float32)
-        self.weights[start : start + len(weights)] = weights
+            for rows in slices(self.rows):
+                self.weights[rows] = np.ones(rows.stop - rows.start, np.float32)
+        if len(weights):
+            rows = slice(start, start + len(weights))
+            self.weights[rows] = self.weights[rows] * weights
+
+    def key(self, start: int, keys: np.ndarray) -> None:
+        if self.keys is None:
+            self.keys = self._zeros(self.rows, float)
+        self.keys[start : start + len(keys)] = keys
+
+    def weights_of(self, rows: slice, fold: int | None = None) -> np.ndarray:
+        """With `fold`, they are 0 for the rows that it does not train on."""
+        count = rows.stop - rows.start
+        weights = np.ones(count, np.float32) if self.weights is None else self.weights[rows]
+        if fold is None or self.folds is None:
+            return weights
+        return weights * trains_on(self.folds[rows], fold, self.forward)
 
     def labels(self, rows: slice) -> Labels:
         if self.indptr is None:
@@ -82,6 +103,7 @@ class Annotations:
         """Take what `pick` gave, with `count` labels in all."""
         self.weights = None if like.weights is None else self._zeros(self.rows, np.float32)
         self.folds = None if like.folds is None else self._zeros(self.rows, np.uint16)
+        self.forward = like.forward
 
         def batches() -> Iterator[list[np.ndarray]]:
             start = 0
@@ -94,15 +116,15 @@ class Annotations:
 
         self.label(batches(), count, like.indptr is not None)
 
-    def mass(self) -> np.ndarray:
-        """The summed weight of each class's rows, and then of all rows.
+    def mass(self, fold: int | None = None) -> np.ndarray:
+        """The summed weight of each class's rows, and then of all rows, that a fold trains on.
 
         In regression, the classes give way to two weighted moments about the least target.
         """
         mass = np.zeros(3 if self.regression else len(self.classes) + 1)
         for rows in slices(self.rows):
             labels = self.labels(rows)
-            weights = np.ones(labels.rows) if self.weights is None else self.weights[rows]
+            weights = self.weights_of(rows, fold)
             mass[-1] += weights.sum(dtype=np.float64)
             if self.regression:
                 above = labels.codes - self.classes[0]
@@ -129,6 +151,13 @@ class Annotations:
             _deal(strata, folds, seed, sizes, dealt)
             self.folds[rows] = dealt
         return sizes - before
+
+    def cut_folds(self, parts: Periods | Groups) -> None:
+        assert self.keys is not None
+        self.folds = self._zeros(self.rows, np.uint16)
+        self.forward = isinstance(parts, Periods)
+        for rows in slices(self.rows):
+            self.folds[rows] = parts(self.keys[rows]).astype(np.uint16)
 
     def _zeros(self, count: int, dtype: DTypeLike) -> Array:
         return ScratchArray(dtype, (count,), *self.place)

@@ -52,14 +52,14 @@ class Shard:
         self._budget = budget
         self._threads = threads
         self._dealt: Dealt | None = None
-        self._spooled = 0  # bytes in memory
+        self.spooled = 0  # bytes in memory
 
     def spool(self, numbered: bool = False) -> None:
         """Keep the rows of a source that cannot seek, or with `numbered` not to a row's number."""
         if not self.source.seekable or (numbered and self.source.schema.width is None):
             shelf = self._shelf(min(self._budget.limits.spool, _MOST_SPOOLED))
             self.source = Spool.of(self.source, self._map(lambda block: block, "read"), shelf)
-            self._spooled = shelf.held_bytes
+            self.spooled = shelf.held_bytes
             return_freed_memory()
 
     def usage(self) -> Usage:
@@ -79,21 +79,23 @@ class Shard:
         encoder = Encoder(encoding.pipeline, sort=expected.nnz >= LONG_ROW * expected.rows)
         census = Census(self.source.name, options.regression)
         self._labels: list[list[Array]] = []
+        self._sides: list[list[Array | None]] = []  # each block's weights and keys
         self._waiting: list[tuple[Array, int]] = []
         if paged:
             self._pages = Pages(paging(self._budget, expected), options.scratch, options.seed)
         for_labels = self._shelf(self._budget.limits.labels)
         for_words = self._shelf(self._budget.limits.spool)
         return_freed_memory()
-        for encoded, found, labels in self._map(
+        for encoded, found, labels, sides in self._map(
             partial(self._encoded, encoder), "encode", encoding.pipeline.block_nnz
         ):
             census += found
             words = encoder.finish(encoded)
             fixed = self._require_room(sum(encoder.sizes), census.given.longest)
             self._labels.append(list(map(for_labels.keep, labels)))
+            self._sides.append([None if each is None else for_labels.keep(each) for each in sides])
             if paged:
-                self._pages.append(words, beside=fixed + self._spooled)
+                self._pages.append(words, beside=fixed + self.spooled)
             else:
                 self._waiting.append((for_words.keep(words), found.extent.rows))
         if paged:
@@ -114,7 +116,14 @@ class Shard:
         self.annotations = Annotations(classes, seen.extent.rows, *place, seen.regression)
         batches = ([array[:] for array in batch] for batch in self._labels)
         self.annotations.label(batches, seen.labels, self.source.schema.multilabel)
-        del self._labels, self.source  # with its spool
+        start = 0
+        for (weights, keys), batch in zip(self._sides, self._labels, strict=True):
+            if weights is not None:
+                self.annotations.weigh(start, weights[:])
+            if keys is not None:
+                self.annotations.key(start, keys[:])
+            start += len(batch[-1]) - self.source.schema.multilabel
+        del self._labels, self._sides, self.source  # with its spool
 
     def learn(self, plan: Plan) -> None:
         self.plan = plan
@@ -176,7 +185,9 @@ class Shard:
         self.rows = HeldRows(self._pages, annotations, plan.targets, options, self._threads)
         self.rows.centred = (plan.centre, plan.space) if plan.prior else None
 
-    def _encoded(self, encoder: Encoder, given: Block) -> tuple[Encoded, Census, list[np.ndarray]]:
+    def _encoded(
+        self, encoder: Encoder, given: Block
+    ) -> tuple[Encoded, Census, list[np.ndarray], list[np.ndarray | None]]:
         block, regression = given.labelled(), self._options.regression
         assert block.labels is not None
         if regression:
@@ -198,7 +209,7 @@ class Shard:
             float if regression else np.min_scalar_type(len(labels.classes))
         )
         indptr = [] if labels.indptr is None else [labels.indptr]
-        return encoded, census, [labels.classes, codes, *indptr]
+        return encoded, census, [labels.classes, codes, *indptr], [block.weights, block.keys]
 
     def _map(
         self, function: Callable[[Block], R], stage: str, sized: Callable[[int], int] = int

@@ -30,11 +30,13 @@ from streamhik.solvers.labels.annotations import (
     require_weight_a_row,
 )
 from streamhik.solvers.labels.classes import require_classes
+from streamhik.solvers.labels.parts import parts_by
 from streamhik.solvers.labels.targets import Targets, starts_from_odds
 from streamhik.solvers.row_set import RowSet
 from streamhik.solvers.streaming.memory_plan import reading
 from streamhik.training.census import Census
 from streamhik.training.encoding import Encoding
+from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.placements import (
     Work,
     evenly,
@@ -52,6 +54,7 @@ R = TypeVar("R")
 # A pass over fewer non-zeros takes about a second, which is too little to share out.
 SHARED_NNZ = 1 << 27
 SAMPLE_NNZ = 1 << 22
+_KEYS = 1 << 18  # that place the cuts between folds
 _HAND_WORDS = 1 << 24  # that a shard deals at a time
 
 
@@ -112,8 +115,13 @@ class Shards:
         self._whole = census.outline()
         return census
 
-    def annotate(self, sample_weight: Weights, start: Start) -> Targets:
-        """Give the rows their labels and weights."""
+    def annotate(
+        self, sample_weight: Weights, start: Start, alone: tuple[int, int] | None = None
+    ) -> Targets:
+        """Give the rows their labels and weights.
+
+        `alone` is a fold and the number of folds, if the targets may know only what it trains on.
+        """
         whole, options = self._whole, self.options
         if whole.unlabelled:
             count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
@@ -134,12 +142,18 @@ class Shards:
             kept = of_labelled(self._weights, gaps)
             self._weights = checked_weights(kept, *place)
         self._label()
-        mass: list[Any] = [0]
-        if options.class_weight == "balanced" or options.regression or starts_from_odds(options):
-            mass = self._workers.each(_on_annotations, lambda _: (Annotations.mass,))
-        return Targets.of(
-            self._classes, self.source.schema.multilabel, options, np.sum(mass, axis=0)
-        )
+        schema = self.source.schema
+        fold = alone[0] if alone else None
+        if alone:
+            self._deal_folds(alone[1], spread=True)
+        mass = np.zeros(1)
+        balanced = options.class_weight == "balanced"
+        if balanced or options.regression or starts_from_odds(options) or schema.weighted or alone:
+            masses = self._workers.each(_on_annotations, lambda _: (Annotations.mass, fold))
+            mass = np.sum(masses, axis=0)
+            if not mass[-1]:
+                raise StreamhikError(f"{whole.name}: no row to train on has a weight above zero")
+        return Targets.of(self._classes, schema.multilabel, options, mass)
 
     def fingerprint(self) -> str:
         """A digest of the rows, labels and weights."""
@@ -161,9 +175,9 @@ class Shards:
         for part in parts * self.source.schema.multilabel:
             indptr = indptr[-1] + labels(*part).indptr
             data.update(indptr[part != parts[0] :].tobytes())
-        for rows in slices(self._whole.extent.rows if self._weights is not None else 0):
-            assert self._weights is not None
-            data.update(self._weights[rows].tobytes())
+        for n, rows in parts * (self._weights is not None or self.source.schema.weighted):
+            weights = self._workers.one(n, _on_annotations, Annotations.weights_of, rows)
+            data.update(weights.tobytes())
         return data.hexdigest()
 
     def dealt(self, folds: int, step: int) -> tuple[np.ndarray | None, np.ndarray]:
@@ -172,7 +186,7 @@ class Shards:
         firsts = [*accumulate((each.extent.rows for each in self._outlines), initial=0)]
         parts = self._workers.each(_on_annotations, lambda n: (Annotations.every, firsts[n], step))
         weights, dealt = map(np.concatenate, zip(*parts, strict=True))
-        return None if self._weights is None else weights, dealt
+        return weights if len(weights) else None, dealt
 
     def place(self, plan: Plan, work: Work) -> None:
         """Settle who solves what, and bring the rows there."""
@@ -258,6 +272,18 @@ class Shards:
             self._workers.each(_on_annotations, partial(piece, rows), keep=rows.start)
 
     def _deal_folds(self, folds: int, spread: bool) -> None:
+        """Unless they are `spread`, each shard has all rows."""
+        if not (held_by := self.source.schema.held_by):
+            self._stratify(folds, spread)
+            return
+        step = -(-self._whole.extent.rows // _KEYS)
+        sizes = [each.extent.rows for each in self._outlines[: None if spread else 1]]
+        firsts = list(accumulate(sizes[:-1], initial=0))
+        keys = [self._workers.one(n, _some_keys, first, step) for n, first in enumerate(firsts)]
+        parts = parts_by(held_by, np.concatenate(keys), folds, self.options.seed)
+        self._workers.each(_on_annotations, lambda _: (Annotations.cut_folds, parts), keep="folds")
+
+    def _stratify(self, folds: int, spread: bool) -> None:
         """Spread shards deal twice, so that each goes on where the one before it ends."""
         before = np.zeros((len(self._workers) + 1, len(self._classes) + 1), np.int64)
         deal = partial(
@@ -283,6 +309,18 @@ def _names_found(shard: Shard) -> dict[str, list[Named]]:
     columns = shard.source.schema.columns
     assert columns
     return {name: names.commonest() for name, names in columns.hashed.items()}
+
+
+def _some_keys(shard: Shard, first: int, step: int) -> np.ndarray:
+    """Of one row in each `step`, but not evenly spaced, as groups often take turns."""
+    notes = shard.annotations
+    picked = [np.empty(0)]
+    for rows in slices(notes.rows):
+        assert notes.keys is not None
+        picked.append(
+            notes.keys[rows][owners(slice(first + rows.start, first + rows.stop), step) == 0]
+        )
+    return np.concatenate(picked)
 
 
 def _on_annotations(shard: Shard, method: Callable[..., R], *arguments: object) -> R:

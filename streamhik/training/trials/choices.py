@@ -46,8 +46,8 @@ def choose(sample: Sample, facts: Facts, trials: Trials, needs_C: bool) -> Encod
         with _trying("crosses"):
             encoding, best = search_crosses(encoding, best, trials, facts.columns)
     if best and chooses_C and (not by_rule or encoding.pipeline.step(Crosses)):
-        encoding = replace(encoding, chosen=best.factor)
-    return encoding
+        encoding = replace(encoding, chosen=best.factor / trials.unit)
+    return replace(encoding, held_out=best is not None)
 
 
 def _most_rows(sample: Sample, trials: Trials) -> int:

@@ -1,6 +1,7 @@
 """Rough fits to the sample, whose held-out rows choose C and judge what else is tried."""
 
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block
+from streamhik.data.blocks import Block, HeldBy
 from streamhik.data.spool import Spool
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.steps.crosses import Crosses
@@ -18,8 +19,10 @@ from streamhik.models.terms import Terms
 from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
+from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.threads import Threads
 from streamhik.solvers.held import HeldRows
+from streamhik.solvers.labels import parts
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem
 from streamhik.solvers.solver import Solver
 from streamhik.training.encoding import Encoding
@@ -68,7 +71,8 @@ class Trial(NamedTuple):
 
 class Rows(NamedTuple):
     runs: Sequence[Block]
-    weights: np.ndarray | None
+    weights: np.ndarray | None  # times the runs' own
+    held_by: HeldBy | None
 
 
 class Trials(NamedTuple):
@@ -81,12 +85,28 @@ class Trials(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, shards: Shards) -> "Trials":
         spool = Spool(shards.source, rows.runs)
+        spool.schema = spool.schema._replace(held_by=rows.held_by)
         return cls(spool, rows.weights, shards.options, shards.budget.share(0.5), shards.threads)
+
+    @property
+    def unit(self) -> float:
+        """About the rows' mean weight, which multiplies C. The factors are on C without it."""
+        own = [
+            np.ones(run.rows) if run.weights is None else run.weights for run in self.rows.blocks
+        ]
+        weights = np.concatenate(own) * (1 if self.weights is None else self.weights)
+        mean = weights[weights > 0].mean(dtype=float) if weights.any() else 1
+        return float(4.0 ** np.trunc(np.log2(mean) / 2))
 
     def thinned(self, most: int) -> "Trials":
         """With up to about so many rows, all of which have a label."""
-        share, runs, kept, start = most / max(self.rows.size, 1), [], [], 0
+        runs, kept, start = [], [], 0
+        sizes = Counter[bool]()  # validation rows may be far fewer, and are thinned on their own
         for run in self.rows.blocks:
+            sizes[self._is_validation(run)] += run.rows
+        for run in self.rows.blocks:
+            apart = self._is_validation(run)
+            share = most / max(sizes[apart], 1) / (FOLDS - 1 if apart else 1)
             marks = np.diff((np.arange(start, start + run.rows + 1) * share).astype(int)) > 0
             kept.append(marks if run.unlabelled is None else marks & ~run.unlabelled)
             runs.append(run if kept[-1].all() else run.where(kept[-1]))
@@ -104,6 +124,9 @@ class Trials(NamedTuple):
     ) -> Trial:
         """The best of the rising factors on C, each started from the last. A given C stays."""
         factors = factors if self.options.C is None else [1.0]
+        encoding = replace(encoding, chosen=1 / self.unit)
+        if not (dealt := fitting_folds(self.rows, FOLDS)):
+            raise StreamhikError("the sample has no rows to hold out")
         with (
             progress.shown_by(None),
             warnings.catch_warnings(action="ignore"),  # the fit itself will say it
@@ -113,13 +136,27 @@ class Trials(NamedTuple):
             plan = Plan.of(encoding, census, shards.annotate(self.weights, Start()), None)
             count = plan.targets.problems
             problems = range(0, count, -(-count // _MOST_PROBLEMS))
-            folds = min(-(-_HELD_OUT * FOLDS // (plan.extent.rows * len(problems))), most_folds)
+            folds = min(
+                -(-_HELD_OUT * FOLDS // (plan.extent.rows * len(problems))), most_folds, dealt
+            )
             keys = [fold * count + problem for fold in range(folds) for problem in problems]
-            work = Work(keys, partial(_path, factors), folds=FOLDS)
+            work = Work(keys, partial(_path, factors), folds=dealt)
             shards.place(plan, work)
             (trial,) = shards.solve(plan, work)
         assert isinstance(trial, Trial)
         return trial
+
+    def _is_validation(self, run: Block) -> bool:
+        return self.rows.schema.held_by == "validate" and bool(np.any(run.keys))
+
+
+def fitting_folds(rows: Spool, wanted: int) -> int:
+    """Fewer if the rows have few times or groups, and 0 if they have only one."""
+    if not (held_by := rows.schema.held_by):
+        return wanted
+    keys = np.concatenate([np.empty(0), *(run.labelled().keys for run in rows.blocks)])
+    most = min(wanted, parts.most_folds(held_by, keys))
+    return most if most > (held_by == "group") else 0
 
 
 def _path(
@@ -179,4 +216,5 @@ def _judged(rows: HeldRows, keys: Sequence[int], factor: float, C: float) -> Tri
         states[..., MARGIN] *= np.where(states[..., COST] < 0, -1, 1)
         losses[held] += rows.method.losses(states[held])
         judged |= held
-    return Trial(factor, folds != 0, np.where(judged, losses, np.nan), np.hstack(residuals))
+    trained = parts.trains_on(folds, 0, notes.forward)
+    return Trial(factor, trained, np.where(judged, losses, np.nan), np.hstack(residuals))

@@ -1,15 +1,22 @@
-"""Cross-validation in which no held-out row helps to choose the crosses that score it."""
+"""Cross-validation in which no held-out row, and no later one, helps to make what scores it."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Source, map_blocks
+from streamhik.data.blocks import Block, Source, map_blocks, slices
+from streamhik.files.scratch import ScratchArray
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
+from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
-from streamhik.solvers.labels.annotations import Weights, checked_weights
+from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
+from streamhik.solvers.labels.classes import require_labels
+from streamhik.solvers.labels.parts import trains_on
 from streamhik.solvers.streaming.memory_plan import reading
 from streamhik.training.folds import CrossValidation, Validation
 from streamhik.training.placement.placements import Work
@@ -18,7 +25,11 @@ from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
 from streamhik.training.plan import Plan
 from streamhik.training.sample import ROW_COST
 from streamhik.training.train import train
+from streamhik.training.trials.splits import Split, uses_of, with_validation
 from streamhik.training.trials.trial import Rows
+
+# From the rows' labels and keys, each split's rows to train on and to score.
+Splitter = Callable[[np.ndarray, np.ndarray | None], Iterable[tuple[Any, Any]]]
 
 
 def validate(
@@ -28,29 +39,120 @@ def validate(
     task: CrossValidation,
     weights: Weights = None,
     reserved: int = 0,
+    validation: Source | None = None,
 ) -> Validation:
-    """Folds share one read, unless each needs crosses of its own."""
-    if not options.most_crosses:
+    """With `validation`, the task has one fold, which scores those rows."""
+    if validation:
+        require_labels(source)
+        budget = Budget(options.memory, reserved + source.schema.nbytes)
+        place = budget.limits.labels, options.scratch
+        if (given := checked_weights(weights, *place)) is not None:
+            pieces = map(given.__getitem__, slices(len(given)))
+            counts = _map(attrgetter("rows"), validation, budget, executor)
+            weights = checked_weights(chain(pieces, map(np.ones, counts)), *place)
+        source = with_validation(source, validation)
+    return _with_scores(_scores(source, options, executor, task, weights, reserved))
+
+
+def validate_splits(
+    source: Source,
+    options: Options,
+    executor: Executor,
+    splitter: Splitter,
+    Cs: Sequence[float] | None,
+    metric: str | None,
+    weights: Weights = None,
+    reserved: int = 0,
+) -> Validation:
+    """Splits may overlap, so each has reads of its own. The first settles the values of C."""
+    require_labels(source)
+    budget = Budget(options.memory, reserved + source.schema.nbytes)
+    shard = Shard(source, options, budget, executor.local)
+    shard.spool(numbered=True)
+    source = shard.source
+    if not (rows := source.size):
+        raise StreamhikError(f"{source.name}: no rows to train on; the data is empty")
+    if (weights := checked_weights(weights, budget.limits.labels, options.scratch)) is not None:
+        require_weight_a_row(weights, rows)
+    pairs = _map(attrgetter("labels", "keys"), source, budget, executor)
+    labels, keys = zip(*pairs, strict=True)
+    y = np.zeros(rows) if source.schema.multilabel else np.concatenate(labels)
+    found = []
+    for split in splitter(y, np.concatenate(keys) if source.schema.held_by else None):
+        task = CrossValidation(Cs, None, metric)
+        marked = Split(source, uses_of(*split, rows))
+        found.append(_scores(marked, options, executor, task, weights, reserved + shard.spooled))
+        Cs = found[0].Cs
+    if not found:
+        raise StreamhikError("the splitter gives no splits")
+    converged = np.all([each.converged for each in found], axis=0).tolist()
+    scores = np.hstack([each.scores for each in found])
+    return _with_scores(replace(found[0], scores=scores, converged=converged))
+
+
+def _scores(
+    source: Source,
+    options: Options,
+    executor: Executor,
+    task: CrossValidation,
+    weights: Weights,
+    reserved: int,
+) -> Validation:
+    """Folds share one read, unless they look forward or each needs crosses of its own."""
+    forward = source.schema.looks_forward
+    if not (forward or options.most_crosses):
         return train(source, options, executor, task, weights, reserved)
     budget = Budget(options.memory, reserved + source.schema.nbytes)
     weights = checked_weights(weights, budget.limits.labels, options.scratch)
-    if not source.paths:  # a pipe can be read only once
+    if not source.paths or (forward and executor is executor.local):  # to be parsed only once
         shard = Shard(source, options, budget, executor.local)
         shard.spool()
         source = shard.source
-    plain = replace(options, crosses=None)
-    rows, own, folds = train(source, plain, executor, _Dealing(task.folds), weights, reserved)
+        reserved += shard.spooled
+    rows, own, parts = _dealt(source, options, executor, task.folds, weights, reserved)
     reserved += 2 * sum(array.nbytes for array in rows if array is not None)
-    for fold in task.each_fold():
-        others = Rows([rows.where(folds != fold)], None if own is None else own[folds != fold])
+    # Among the rows that it trains on, a given split holds out any.
+    held_by = None if source.schema.held_by == "validate" else source.schema.held_by
+    for fold in task.each_fold(alone=forward):
+        trained = trains_on(parts, fold, forward) & (own is None or own > 0)
+        others = Rows([rows.where(trained)], None if own is None else own[trained], held_by)
         found = train(source, options, executor, task, weights, reserved, choosers=others)
     return found
+
+
+def _dealt(
+    source: Source,
+    options: Options,
+    executor: Executor,
+    folds: int,
+    weights: ScratchArray | None,
+    reserved: int,
+) -> tuple[Block, np.ndarray | None, np.ndarray]:
+    plain = replace(options, crosses=None)
+    nobody = Rows([], None, None)  # since nothing needs to be chosen yet
+    return train(source, plain, executor, _Dealing(folds), weights, reserved, choosers=nobody)
+
+
+def _with_scores(found: Validation) -> Validation:
+    if np.isnan(found.scores).all():
+        ranks = found.metric in ("roc_auc", "average_precision")
+        needed = "the rows of two classes" if ranks else "the labelled rows"
+        raise StreamhikError(f"no fold has {needed} that {found.metric} needs")
+    return found
+
+
+def _map(
+    function: Callable[[Block], Any], source: Source, budget: Budget, executor: Executor
+) -> Iterator[Any]:
+    threads, nnz = reading(budget, executor.local)
+    return map_blocks(function, source, threads, "folds", nnz)
 
 
 class _Dealing:
     """The task of finding evenly spaced rows, with their weights and folds."""
 
     stays_here = needs_C = False
+    alone = None
 
     def __init__(self, folds: int) -> None:
         self._folds = folds
@@ -59,12 +161,11 @@ class _Dealing:
         most = min(SAMPLE_NNZ, shards.budget.limits.sample_nnz)
         step = -(-(plan.extent.nnz + ROW_COST * plan.extent.rows) // most)
         weights, folds = shards.dealt(self._folds, step)
-        threads, nnz = reading(shards.budget, shards.threads)
         runs, start = [], 0
-        for block in map_blocks(Block.labelled, shards.source, threads, "folds", nnz):
+        for block in _map(Block.labelled, shards.source, shards.budget, shards.threads):
             runs.append(block.where(np.arange(start, start + block.rows) % step == 0))
             start += block.rows
-        self._found = Block.joined(runs), weights, folds
+        self._found = Block.joined(runs)._replace(weights=None), weights, folds
         return Work([], lambda *_: iter(()))  # type: ignore[arg-type,return-value]
 
     def keep(self, result: Any) -> None:
