@@ -89,7 +89,9 @@ def train(
         closing(Shards(source, options, Budget(options.memory, reserved), executor)) as shards,
     ):
         weights = checked_weights(sample_weight, shards.budget.limits.labels, options.scratch)
-        judges = validation and validation_sample(validation, options, shards.budget, executor)
+        judges = None
+        if validation:
+            judges = validation_sample(validation, options, shards.budget, executor)
         shards.open()
         encoding, census = _encode(shards, weights, model, task.needs_C, choosers, judges)
         plan = Plan.of(encoding, census, shards.annotate(weights, start, task.alone), model)

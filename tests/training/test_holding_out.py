@@ -12,7 +12,7 @@ from streamhik import HIKClassifier, HIKRegressor, StreamhikError, cross_validat
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.metrics.tally import tally_of
 from streamhik.solvers.labels.parts import parts_by
-from streamhik.training.placement import shards
+from streamhik.training.placement import shards, spread
 from tests.commands import histograms, invoke, write_text
 
 
@@ -218,10 +218,11 @@ def test_rows_on_disk_and_on_workers_get_the_same_folds(
 ):
     frame = sales()
     data = [saved(frame[n::3], tmp_path / f"{n}.csv") for n in range(3)]
-    options = {"weight": "w", "Cs": [0.01], "regression": True, "tol": 1e-4}
+    options = {"weight": "w", "ignore": "day", "Cs": [0.0005], "regression": True, "tol": 0.02}
     ways = [{"time": "day", "folds": 2}, {"group": "day", "folds": 2}, {"validate": data.pop()}]
     here = [cross_validate(data, **way, **options).scores for way in ways]
     monkeypatch.setattr(shards, "SHARED_NNZ", 1)
+    monkeypatch.setattr(spread, "FEWEST_MERGES", 2)
     with Client(dask_cluster.address):
         for way, expected in zip(ways, here, strict=True):
             found = cross_validate(data, **way, **options).scores

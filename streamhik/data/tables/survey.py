@@ -211,7 +211,7 @@ def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
     """The column for each role that has one. Only that of the time may be a feature too."""
     like = selection.like
     label = label_of(tables[0], selection)
-    roles = {}
+    roles: dict[str, str] = {}
     for role in ROLES:
         if (given := getattr(selection, role)) is None:
             continue

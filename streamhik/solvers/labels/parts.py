@@ -51,7 +51,9 @@ class Groups(NamedTuple):
             parts[group] = sizes.argmin()
             sizes[parts[group]] += counts[group]
         order.sort()
-        return cls(distinct[order], parts[order], folds, np.uint64(2 * int(rng.integers(2**63)) + 1))
+        return cls(
+            distinct[order], parts[order], folds, np.uint64(2 * int(rng.integers(2**63)) + 1)
+        )
 
     def __call__(self, keys: np.ndarray) -> np.ndarray:
         places = self.largest.searchsorted(keys).clip(max=len(self.largest) - 1)
