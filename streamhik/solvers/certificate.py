@@ -32,9 +32,10 @@ class Certificate:
 
     def shortfall(self, tol: float) -> str:
         """What to tell the user of a fit that has not converged."""
+        whose = "with one class or more " * (self.gap <= tol)
         return (
-            f"stopped after {self.passes} passes at a gap of {self.gap:.2e}, short of {tol:g};"
-            " raise --max-passes or --tol, or lower -c"
+            f"stopped after {self.passes} passes at a gap of {self.gap:.2e}, {whose}short of"
+            f" {tol:g}; raise --max-passes or --tol, or lower -c"
         )
 
     @classmethod

@@ -86,8 +86,9 @@ def predict(
     If DATA has labels, the metrics are printed. When MODEL is a
     calibration, DATA is its views, in the order given to `calibrate`.
     """
+    from streamhik.cli.predictions.asked import Asked
     from streamhik.cli.predictions.batches import batch_of_block, batches_of_scores
-    from streamhik.cli.predictions.formats import Asked, format_for
+    from streamhik.cli.predictions.formats import format_for
     from streamhik.cli.predictions.summary import summary
     from streamhik.files.archive import kind_of
     from streamhik.files.outputs import check_output

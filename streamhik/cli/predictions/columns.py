@@ -1,12 +1,13 @@
 """The columns of a table of predictions."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from streamhik.cli.predictions.arrays import no_formula, numbers
+from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
 from streamhik.cli.predictions.reason_text import ReasonText
 from streamhik.data.blocks import Block
@@ -15,13 +16,10 @@ from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
-if TYPE_CHECKING:
-    from streamhik.cli.predictions.formats import Asked
-
 
 class TableColumns:
     def __init__(
-        self, rule: Rule, asked: "Asked", model: Model | None, for_spreadsheets: bool
+        self, rule: Rule, asked: Asked, model: Model | None, for_spreadsheets: bool
     ) -> None:
         self.rule = rule
         self.asked = asked

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import click
 import numpy as np
 
+from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
 from streamhik.data.blocks import Block
 from streamhik.files.compression import compression_of
-from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.models.metrics.rule import Rule
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
@@ -21,16 +22,6 @@ _OTHERS = (
     "7z arrow avro db duckdb feather h5 hdf5 html ipc json jsonl loom mat mtx ndjson npy npz ods"
     " onnx orc pdf pickle pkl png rds sql sqlite svg tar tgz xls xlsx xml yaml zarr zip"
 )
-
-
-class Asked(NamedTuple):
-    scores: bool
-    probabilities: bool
-    threshold: float | None
-    top: int | None
-    row_names: bool
-    keep: Sequence[str]
-    reasons: int
 
 
 class Format(Protocol):
@@ -48,7 +39,7 @@ class Format(Protocol):
 def format_for(
     output: str, asked: Asked, rule: Rule, model: Model | None = None, data: Sequence[str] = ()
 ) -> Format:
-    rule = _rule(rule, asked)
+    rule = asked.applied(rule)
     packed = compression_of(output) and not output.lower().endswith(".tgz")
     name = os.path.splitext(output)[0] if packed else output.rstrip("/")
     suffix = os.path.splitext(name)[1][1:].lower()
@@ -75,13 +66,3 @@ def format_for(
     if suffix in _DELIMITERS:
         return tables.Delimited(table, _DELIMITERS[suffix])
     return tables.Cells(table, data) if suffix == "h5ad" else tables.Parquet(table)
-
-
-def _rule(rule: Rule, asked: Asked) -> Rule:
-    if (asked.scores or asked.probabilities) and rule.regression:
-        flag = "--scores" if asked.scores else "--probabilities"
-        raise StreamhikError(f"{flag} needs a model of classes, and this is a regression")
-    if asked.probabilities and not rule.logistic:
-        raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
-    rule = rule.with_top(asked.top) if asked.top else rule
-    return rule if asked.threshold is None else rule.with_threshold(asked.threshold)

@@ -73,7 +73,7 @@ class Newton:
     @property
     def passes(self) -> float:
         """How many sweeps take about as long. That is known only if the head is the whole table."""
-        if len(self.head) < self.space.as_rows(np.empty(self.space.size, bool)).size:
+        if len(self.head) < self.space.offset + self.space.curves * len(self.space.matrix):
             return inf
         rows, nnz, _ = self.rows.pages.extent
         return _STEPS * (2 + nnz / rows / 2 / _PAIRS + len(self.head) ** 3 / 3 / _FLOPS / (nnz + 1))
@@ -98,8 +98,12 @@ def _newton(
 ) -> Generator[Question, Answer, None]:
     coordinates = Coordinates(space)
     w = coordinates.of_table(problem.tables[0])
+    if problem.primal and w.any():  # a dual method's table may be worse than none
+        answer = yield Question(np.zeros_like(problem.tables[0]), is_iterate=True)
+        w *= problem.primal < answer.loss
     direction, step, slope = np.zeros_like(w), 0.0, 0.0
-    problem.primal, problem.dual, problem.begun = np.inf, 0.0, True
+    problem.dual, problem.begun = 0.0, True
+    accepted = np.inf  # the primal of the last step
     problem.momentum = None
     stalled = 0
     best = -np.inf  # of the bounds, which may be far below 0
@@ -108,13 +112,14 @@ def _newton(
         answer = yield Question(table, is_iterate=True)
         primal = answer.loss + space.norm(table) / 2
         last = passes.count >= options.max_passes
-        if primal > problem.primal * (1 + _NOISE) + _DECREASE * step * slope and not last:
+        if primal > accepted * (1 + _NOISE) + _DECREASE * step * slope and not last:
             step = step / 2 if step > _SHORTEST_STEP else 0.0
             continue
         w += step * direction
         w_of_alpha = coordinates.of_sums(answer.sums[0])
         bound = answer.alpha_sum - w_of_alpha @ w_of_alpha / 2
-        stalled = stalled + 1 if primal >= problem.primal and bound <= best else 0
+        stalled = stalled + 1 if primal >= accepted and bound <= best else 0
+        accepted = primal
         best = max(bound, best)
         problem.tables[0], problem.loss, problem.alpha_sum = table, answer.loss, answer.alpha_sum
         problem.primal, problem.dual = primal, max(bound, problem.dual)

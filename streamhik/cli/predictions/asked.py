@@ -1,0 +1,26 @@
+"""What the flags of `predict` ask for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.runtime.errors import StreamhikError
+
+
+class Asked(NamedTuple):
+    scores: bool
+    probabilities: bool
+    threshold: float | None
+    top: int | None
+    row_names: bool
+    keep: Sequence[str]
+    reasons: int
+
+    def applied(self, rule: Rule) -> Rule:
+        if (self.scores or self.probabilities) and rule.regression:
+            flag = "--scores" if self.scores else "--probabilities"
+            raise StreamhikError(f"{flag} needs a model of classes, and this is a regression")
+        if self.probabilities and not rule.logistic:
+            raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
+        rule = rule.with_top(self.top) if self.top else rule
+        return rule if self.threshold is None else rule.with_threshold(self.threshold)
