@@ -70,8 +70,9 @@ def run(source, goal=None, sample_weight=None, threads=2, **options):
 
 
 def fit(X, y, sample_weight=None, alphas=None, multilabel=False, **options):
+    """On one thread unless told otherwise: more only slow tiny data down, and change nothing."""
     source = as_source(X, y, multilabel=multilabel)
-    return run(source, Fit(alphas), sample_weight, **{"tol": 1e-6, **options})
+    return run(source, Fit(alphas), sample_weight, **{"tol": 1e-6, "threads": 1, **options})
 
 
 def at_stage(stage, action):

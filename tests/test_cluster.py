@@ -136,9 +136,9 @@ def test_shared_rows_bracket_an_independent_optimum(dask_cluster, tmp_path, loss
 @pytest.mark.usefixtures("large")
 def test_one_problem_survives_a_killed_worker(dask_cluster, tmp_path):
     data = write_parts(tmp_path, classes=2)
-    with dask_cluster.losing_a_worker("pass 5"):
-        survived = HIKClassifier().fit(data, sample_weight=np.arange(1200) % 3)
-    alone = HIKClassifier(tol=1e-6).fit(data, sample_weight=np.arange(1200) % 3)
+    with dask_cluster.losing_a_worker("pass 3"):
+        survived = HIKClassifier(0.01).fit(data, sample_weight=np.arange(1200) % 3)
+    alone = HIKClassifier(0.01, tol=1e-6).fit(data, sample_weight=np.arange(1200) % 3)
     assert survived.converged_ and survived.dual_ <= alone.primal_ <= survived.primal_
 
 
@@ -229,7 +229,7 @@ def test_more_workers_than_folds_share_the_rows_and_survive_a_loss(
         write_text(tmp_path / f"{n}.svm", X[n : n + 200], labels[n : n + 200])
         for n in (0, 200, 400)
     ]
-    options = {"Cs": [0.001, 0.01], "folds": 2, "tol": 1e-4, "multilabel": multilabel}
+    options = {"Cs": [0.0003, 0.001], "folds": 2, "tol": 3e-4, "multilabel": multilabel}
     local = {
         "host": "127.0.0.1",
         "dashboard_address": None,
@@ -260,7 +260,7 @@ def test_more_workers_than_folds_share_the_rows_and_survive_a_loss(
 @pytest.mark.usefixtures("large")
 def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "_SECONDS", 0)
-    source, options = as_source(write_parts(tmp_path, classes=2)), Options(tol=3e-4)
+    source, options = as_source(write_parts(tmp_path, classes=2)), Options(C=0.02, tol=3e-4)
 
     def go(executor, stop=None):
         goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=True)

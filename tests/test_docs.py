@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from sklearn.feature_extraction.text import HashingVectorizer
 
 import streamhik
-from tests.commands import histograms, write_text
+from tests.commands import histograms, invoke, write_text
 from tools import reference
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +24,8 @@ PUBLIC = dict(reference.public_names())
 NOT_RUN = re.compile(
     r"://|--scheduler|Client\(|^dask |\b(pip|apt) install|bootstrap\.py|-m tools", re.MULTILINE
 )
+# Commands that need neither a shell nor workers are run in this process, which saves their imports.
+PLAIN = re.compile(r"(streamhik (?!.*--workers)[\w ./=,:+-]+(#.*)?\n+)+")
 
 
 def blocks(page):
@@ -86,6 +89,9 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     for language, code in examples(page):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+        elif PLAIN.fullmatch(code):
+            for line in filter(None, code.splitlines()):
+                invoke(*shlex.split(line, comments=True)[1:])
         else:
             shell = ["bash", "-euo", "pipefail", "-c", code]
             done = subprocess.run(shell, capture_output=True, text=True, timeout=300)

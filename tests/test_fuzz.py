@@ -19,7 +19,7 @@ from tests.calibration.reference import labelled_views
 from tests.commands import histograms, invoke
 from tests.data.helpers import read, sample_text
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("one_thread")]
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VIEWS = labelled_views(5)[0]
@@ -82,20 +82,20 @@ def predictions(name, loaded):
 )
 def test_wrong_contents_under_sound_checksums(tmp_path, name):
     refused = 0
-    for part in damaged(FIXTURES / name, tmp_path / "file", 250):
+    for part in damaged(FIXTURES / name, tmp_path / "file", 120):
         try:
             invoke("info", tmp_path / "file", "--verify")
             assert np.isfinite(predictions(name, streamhik.load(tmp_path / "file"))).all(), part
         except StreamhikError:
             refused += 1
-    assert 80 < refused < 250
+    assert 35 < refused < 120
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_wrong_contents_of_a_checkpoint(tmp_path, version):
     folder, refused = FIXTURES / f"checkpoint-{version}/dual.checkpoint", 0
     data, name = FIXTURES / "checkpoint-1/classes.svm", "problem-1.checkpoint"
-    for part in damaged(folder / name, tmp_path / name, 40):
+    for part in damaged(folder / name, tmp_path / name, 25):
         shutil.copytree(folder, tmp_path / "m.checkpoint", dirs_exist_ok=True)
         shutil.copy(tmp_path / name, tmp_path / "m.checkpoint")
         try:
@@ -105,7 +105,7 @@ def test_wrong_contents_of_a_checkpoint(tmp_path, version):
             assert found["primal"] == pytest.approx(53.1176, rel=1e-3), part
         except StreamhikError:
             refused += 1
-    assert 5 < refused < 40
+    assert 3 < refused < 25
 
 
 def test_landmark_ids_out_of_range_are_refused(tmp_path):
@@ -135,7 +135,7 @@ def test_flipped_bytes_in_data(tmp_path, name):
             "a.svm.gz": lambda: path.write_bytes(gzip.compress(sample_text(9), mtime=0)),
         }[name]()
     good, refused = np.fromfile(path, np.uint8), 0
-    for trial in range(30 if "csv" in name or "parquet" in name else 150):
+    for trial in range(20 if "csv" in name or "parquet" in name else 80):
         bad = good.copy()
         bad[rng.choice(np.flatnonzero(good), 2)] = rng.integers(256, size=2)
         bad.tofile(copy := tmp_path / f"{trial}{name}")

@@ -18,11 +18,13 @@ ROOT = Path(__file__).resolve().parent.parent
 OLDEST_PYTHON = (3, 11)
 # LIBLINEAR comes as C++ source. Without a compiler, the tests that compare with it are skipped.
 TEST_EXTRAS = "test,liblinear" if shutil.which("c++") else "test"
+# Three at a time keep two cores busy, since tests of clusters mostly wait. Files start in the
+# order that tests/conftest.py gives them.
+SIDE_BY_SIDE = ["-n", "3", "--dist", "loadfile", "--no-loadscope-reorder"]
 # What to install, and what to run.
 JOBS = {
     "demo": (".", ["-m", "streamhik", "demo"]),
-    # Three at a time keep two cores busy, since tests of clusters mostly wait.
-    "test": (f".[{TEST_EXTRAS}]", ["-m", "pytest", "-n", "3", "--dist", "loadfile"]),
+    "test": (f".[{TEST_EXTRAS}]", ["-m", "pytest", *SIDE_BY_SIDE]),
 }
 
 

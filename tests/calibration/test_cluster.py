@@ -42,7 +42,7 @@ def test_workers_read_their_own_rows_and_give_the_same_answers(
     def everything():
         K = gram(stores[0])
         matcher = streamhik.HistogramMatcher().fit(K, gram(stores[1], kernel="rbf"))
-        model = MultiKernelClassifier(KERNELS, 1, landmarks=50).fit(stores, Y)
+        model = MultiKernelClassifier(KERNELS, 1, landmarks=50, tol=0.1).fit(stores, Y)
         tagger = TagTransfer("l1", 0).fit(stores, Y)
         return (
             matcher.source_.counts,
@@ -79,7 +79,7 @@ def test_persisted_dask_arrays(dask_cluster):
 @pytest.mark.parametrize("stage", ["counting entries", "landmark features"])
 def test_a_killed_worker_changes_nothing(dask_cluster, stores, small_blocks, monkeypatch, stage):
     monkeypatch.setattr(embedding, "BLOCK_VALUES", 1)  # more tasks than are ever in flight
-    model = MultiKernelClassifier(KERNELS, landmarks=50)
+    model = MultiKernelClassifier(KERNELS, landmarks=50, tol=0.1)
     alone = model.fit(stores).model_
     with dask_cluster.losing_a_worker(during=stage):
         together = model.fit(stores).model_

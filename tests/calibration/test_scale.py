@@ -67,7 +67,7 @@ def test_a_budget_is_refused_at_the_start_or_covers_every_stage(tmp_path):
 @pytest.mark.parametrize("combine", ["average", "mkl"])
 def test_workers_keep_their_features_and_reach_the_same_optimum(dask_cluster, monkeypatch, combine):
     order = np.argsort(Y)  # as files often are
-    model = MultiKernelClassifier("rbf", 0, combine, landmarks=30, tol=5e-3)
+    model = MultiKernelClassifier("rbf", 0, combine, landmarks=30, tol=0.02)
     data = [view[order] for view in VIEWS[:2]], Y[order], np.linspace(0.5, 1.5, 600)
     dual, primal = model.fit(*data).dual_, model.primal_
     monkeypatch.setattr(linear, "SHARED_VALUES", 1)

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from streamhik import StreamhikError
 from streamhik.cli.main import COMMANDS
 from tests.commands import error_of, running
 
@@ -48,12 +49,13 @@ def test_text_to_predictions_imports_nothing_heavy(run, text):
     ],
     ids=["empty", "single class", "regression", "malformed", "missing"],
 )
-def test_bad_data_gets_one_line_and_leaves_nothing(cli, tmp_path, content, cause):
+def test_bad_data_is_named_and_leaves_nothing(run, tmp_path, content, cause):
     if content is not None:
         (tmp_path / "data.svm").write_text(content)
-    message = error_of(cli("train", "-q", "data.svm", "out.model", cwd=tmp_path))
-    assert cause in message
-    assert "data.svm" in message
+    with pytest.raises(StreamhikError, match=cause) as refusal:
+        run("train", "data.svm", "out.model")
+    (line,) = str(refusal.value).splitlines()
+    assert "data.svm" in line
     assert set(os.listdir(tmp_path)) <= {"data.svm"}
 
 

@@ -114,12 +114,11 @@ def test_on_s3(run, text, model, s3):
 
 
 @pytest.mark.parametrize(
-    "line", ["cat a.svm | streamhik train - m", "streamhik cv <(cat a.svm) -c 1"]
+    "line", ["cat a.svm | streamhik train - m --workers 1", "streamhik cv <(cat a.svm) -c 1"]
 )
-@pytest.mark.parametrize("cluster", ["", "--workers 1"])
-def test_a_pipe_gives_what_its_file_gives(run, line, cluster):
+def test_a_pipe_gives_what_its_file_gives(run, line):
     write_text("a.svm", *histograms(noise=0.2))
-    command = f"{line} -q --json {cluster}".replace("streamhik", f"{sys.executable} -m streamhik")
+    command = f"{line} -q --json".replace("streamhik", f"{sys.executable} -m streamhik")
     piped = json.loads(subprocess.check_output(["bash", "-c", command]))
     words = ["train", "a.svm", "m"] if "train" in line else ["cv", "a.svm", "-c", 1]
     assert piped == run(*words, "--json")

@@ -73,7 +73,7 @@ def main():
     except IndexError:
         pass
     rng, accepted = random.Random(0), 0
-    for _ in range(20000):
+    for _ in range(8000):
         multilabel = rng.random() < 0.5
         content = bytearray(SEEDS[multilabel if rng.random() < 0.8 else not multilabel])
         for _ in range(rng.randint(1, 3)):

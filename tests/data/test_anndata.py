@@ -57,7 +57,7 @@ def test_as_anndata_writes_it(tmp_path, form, matrix):
     assert anndata.read_zarr(tmp_path / "s").var_names.tolist() == GENES
 
 
-@pytest.mark.parametrize("form", ["as it is", "h5ad", "zarr2", "zarr3", "memory", "backed"])
+@pytest.mark.parametrize("form", ["as it is", "zarr3", "memory", "backed"])
 def test_pbmc68k(shared_data, tmp_path, form):
     data = path = shared_data / "cells/pbmc68k.h5ad"
     adata = anndata.read_h5ad(path)

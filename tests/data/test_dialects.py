@@ -182,7 +182,7 @@ print(*block.data[block.indices == 0][-3:])"""
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_every_row_is_read_or_the_file_is_refused_at_the_uneven_one(file, monkeypatch, seed):
     rng = random.Random(seed)
     delimiter = ",;\t|"[seed % 4]

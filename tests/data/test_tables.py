@@ -43,9 +43,9 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("name", SAVED_AS)
 def test_a_table_as_people_save_it(tmp_path, name):
-    path = saved(tmp_path / name, SAVED_AS[name])
-    np.testing.assert_equal(read(path, label="kind", nnz=8), EXPECTED)
-    assert as_source(path, label=-1).schema.columns.features == FEATURES
+    source = as_source(saved(tmp_path / name, SAVED_AS[name]), label="kind")
+    np.testing.assert_equal(read(source, nnz=8), EXPECTED)
+    assert source.schema.columns.features == FEATURES
 
 
 def test_rows_of_empty_cells_change_no_model(tmp_path):

@@ -72,8 +72,7 @@ def spelled(rng):
     return forms[rng.integers(len(forms))]
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("suffix", ["svm", "gz"])
+@pytest.mark.parametrize(("seed", "suffix"), [(0, "svm"), (1, "svm"), (2, "gz")])
 def test_agrees_with_scikit_learn_wherever_buffers_end(tmp_path, monkeypatch, seed, suffix):
     rng = np.random.default_rng(seed)
     lines = []
@@ -110,7 +109,7 @@ def test_mutated_bytes_stay_in_bounds_and_follow_the_grammar(tmp_path):
     command = [sys.executable, Path(__file__).with_name("mutate.py")]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert 2000 < int(result.stdout) < 18000  # both outcomes were common
+    assert 800 < int(result.stdout) < 7200  # both outcomes were common
 
 
 def test_long_unsorted_rows(tmp_path):

@@ -27,6 +27,7 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.mark.usefixtures("one_thread")
 @parametrize_with_checks(
     [HIKClassifier(), HIKClassifier(loss="logistic"), HIKRegressor()],
     expected_failed_checks=lambda _: EXPECTED_FAILURES,

@@ -30,6 +30,7 @@ def trained(request, tmp_path):
     return trained
 
 
+@pytest.mark.parametrize("trained", ["array", "csv"], indirect=True)
 def test_the_tail_of_an_amount(trained):
     X = np.random.default_rng(2).lognormal(3, 1, (20_000, 2))
     model, test, y = trained(HIKClassifier(), X, (X[:, 0] > np.quantile(X[:, 0], 0.995)) * 1)

@@ -26,11 +26,12 @@ def interrupt():
 def run(tmp_path, monkeypatch):
     """Train with a checkpoint after every pass, and be interrupted as pass `stop` begins."""
     monkeypatch.setattr(checkpoint, "_SECONDS", 0)
+    usual = {"tol": 1e-6, "threads": 1}
 
     def run(X, y, stop=None, resume=False, **options):
         with reference.at_stage(f"pass {stop}", interrupt) if stop else nullcontext():
             goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=resume)
-            return reference.run(as_source(X, y), goal, **{"tol": 1e-6} | options).certificate
+            return reference.run(as_source(X, y), goal, **usual | options).certificate
 
     return run
 
@@ -130,7 +131,7 @@ def test_discarding_keeps_what_is_not_ours(run, tmp_path):
 )
 def test_format_version_1_still_resumes(tmp_path, monkeypatch, name, arguments, optimum):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
-    data, *flags = f"{arguments} -c 0.5 --tol 1e-4 --json".split()
+    data, *flags = f"{arguments} -c 0.5 --tol 1e-4 --threads 1 --json".split()
     fresh = invoke("train", data, "fresh", *flags)
     resumed = invoke("train", data, name, *flags, "--resume")
     assert resumed["converged"] and resumed["passes"] < fresh["passes"]

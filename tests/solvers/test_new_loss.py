@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -34,7 +33,7 @@ LOSS = LeastSquares()
 
 
 def test_a_new_loss_is_one_file_and_its_name(tmp_path):
-    """In a process of its own, whose kernels are cached apart from the package's."""
+    """In a process of its own, which loads the package's kernels and adds none to their cache."""
     (tmp_path / "least_squares.py").write_text(LEAST_SQUARES)
     X, y = counts()
     np.savez(tmp_path / "rows", X=X, y=y)
@@ -43,14 +42,15 @@ import numpy as np
 from streamhik import HIKClassifier
 from streamhik.solvers import losses
 from streamhik import options
+from streamhik.runtime import kernel_cache
+kernel_cache._cache_class().save_overload = lambda *_: None
 losses.__path__.append(".")
 options.TABLE["loss"].check.choices.append("least_squares")
 X, y = np.load("rows.npz").values()
 model = HIKClassifier(0.05, bias=-1, loss="least_squares", tol=1e-6).fit(X, y)
 np.save("scores", model.decision_function(X))
 """
-    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | cache, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     K = gram(X, np.minimum)
     expected = K @ np.linalg.solve(K + np.eye(len(K)) / 0.1, 2 * y - 1)
     np.testing.assert_allclose(np.load(tmp_path / "scores.npy"), expected, atol=5e-3)

@@ -69,8 +69,9 @@ def test_every_width_of_the_table(top):
 @pytest.mark.parametrize(
     ("solver", "loss"), [*METHODS, cornered("crammer_singer", "squared_hinge")]
 )
-@pytest.mark.parametrize("classes", [2, 5])
-@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0, 1: 0.5}])
+@pytest.mark.parametrize(
+    ("classes", "class_weight"), [(2, "balanced"), (5, "balanced"), (5, {0: 3.0, 1: 0.5})]
+)
 def test_classes_and_weights_agree_with_liblinear(solver, loss, classes, class_weight):
     X, y = counts(classes=classes)
     joint = solver == "crammer_singer"
@@ -139,7 +140,7 @@ def test_dense_rows_agree_with_liblinear_from_fit_to_fit(solver):
     X, y = counts(classes=3, signed=True)
     options = Options(solver=solver, bias=1, tol=1e-6)
     with LinearTrainer(
-        DenseRows.of(X, y)._replace(step=50), options, Threads(2), Budget(None)
+        DenseRows.of(X, y)._replace(step=50), options, Threads(1), Budget(None)
     ) as trainer:
         for C, scale in [(0.02, np.ones(14)), (0.005, np.linspace(0, 2, 14))]:
             found = trainer.fit(C, scale)

@@ -33,7 +33,7 @@ def test_a_small_budget_holds_and_reaches_the_same_optimum(tmp_path):
     X[:, :40] += np.uint8(25) * y[:, None].astype(np.uint8)
     whole = fit(X, y, tol=1e-3)
     streamed, peak = traced(
-        lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 33 * MB, scratch=str(tmp_path))
+        lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 33 * MB, scratch=str(tmp_path), threads=2)
     )
     assert peak < 33 * MB < 4 * X.size
     assert streamed.certificate.converged and not os.listdir(tmp_path)
@@ -55,14 +55,18 @@ def test_sorted_shuffled_streamed_and_in_memory_fits_agree(stream):
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("classes", [2, 4])
-def test_the_seed_alone_decides_the_model(tmp_path, classes):
+@pytest.mark.parametrize(
+    ("solver", "classes"), [("dual", 2), ("dual", 4), ("primal", 3), ("crammer_singer", 3)]
+)
+def test_the_seed_alone_decides_the_model(tmp_path, solver, classes):
     X, y = counts(classes=classes)
     text = tmp_path / "rows.svm"
     dump_svmlight_file(X, y, str(text))
-    first = scores(fit(X, y, tol=1e-3), X)
-    np.testing.assert_array_equal(scores(run(as_source(text), threads=1), X), first)
-    assert not np.array_equal(scores(fit(X, y, tol=1e-3, seed=1), X), first)
+    first = scores(fit(X, y, tol=0.01, solver=solver), X)
+    on_two_threads = run(as_source(text), tol=0.01, solver=solver)
+    np.testing.assert_array_equal(scores(on_two_threads, X), first)
+    if solver != "primal":  # which visits rows in no random order
+        assert not np.array_equal(scores(fit(X, y, tol=0.01, solver=solver, seed=1), X), first)
 
 
 def noisy_rows(rows, seed=0):
@@ -77,7 +81,7 @@ def noisy_rows(rows, seed=0):
 @pytest.mark.parametrize(("loss", "passes"), [("squared_hinge", 10), ("hinge", 16)])
 @pytest.mark.parametrize("memory", [None, RUNTIME + 33 * MB])
 def test_tall_data_takes_few_passes(loss, passes, memory):
-    model = fit(*noisy_rows(1_500_000), tol=1e-3, memory=memory, loss=loss)
+    model = fit(*noisy_rows(1_500_000), tol=1e-3, memory=memory, loss=loss, threads=2)
     assert model.method == "accelerated"
     assert model.certificate.converged and model.certificate.passes <= passes
 
@@ -145,7 +149,7 @@ def test_classes_whose_tables_do_not_fit_together_train_in_groups():
     y = np.arange(600) % 24
     together = fit(X, y, tol=1e-3)
     with stages() as names:
-        grouped, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 50 * MB))
+        grouped, peak = traced(lambda: fit(X, y, tol=1e-3, memory=RUNTIME + 50 * MB, threads=2))
     assert peak < 50 * MB < 24 * together.tables[0].nbytes
     assert "pass 1 of group 2" in names
     np.testing.assert_array_equal(scores(grouped, X), scores(together, X))

@@ -27,12 +27,12 @@ SHAPES = {
     "long rows": (6, 1_200_000, 1_200_000, 2),
     "many classes": (1200, 60, 15_000, 60),
 }
-OPTIONS = [
-    ["--scale-features"],
-    ["--idf", 1, "--scale-rows", "l2"],
-    ["--match-features", "yes", "--levels", 8],
-    ["--loss", "logistic"],
-]
+FLAGS = {
+    "wide": "--match-features yes --levels 8 --threads 32",
+    "tall": "--loss logistic --threads 32",
+    "long rows": "--scale-features --threads 32",
+    "many classes": "--idf 1 --scale-rows l2 --threads 1",
+}
 
 
 @pytest.mark.parametrize(("name", "second_read"), [("a.svm", "encode"), ("a.csv", "read")])
@@ -65,13 +65,19 @@ def test_numbers_beyond_float32_give_an_error_or_a_true_certificate(
         assert not model.certificate.converged
 
 
+@pytest.fixture(scope="module")
+def optimum():
+    return fit(*counts(classes=7), C=9).certificate.primal
+
+
 @pytest.mark.parametrize("limit", [1, 3])
-def test_the_count_of_passes_keeps_to_the_flag_in_groups_too(either_way, limit):
+def test_the_count_of_passes_keeps_to_the_flag_in_groups_too(optimum, either_way, limit):
     certificate = fit(*counts(classes=7), C=9, tol=1e-12, max_passes=limit).certificate
     assert (certificate.passes, certificate.converged) == (limit, False)
-    assert certificate.dual < fit(*counts(classes=7), C=9).certificate.primal < certificate.primal
+    assert certificate.dual < optimum < certificate.primal
 
 
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize(
     "estimator", [HIKClassifier(), HIKClassifier(tune=True), HIKRegressor(levels=200)]
 )
@@ -123,13 +129,14 @@ def test_a_run_keeps_to_its_budget_or_is_refused_with_one_that_works(tmp_path, s
     data = streamhik.write_store(tmp_path / "store", [(X, np.arange(rows) % classes)]).name
     if shape != "tall":
         streamhik.export(data, data := tmp_path / "text")
-    for number, threads in zip(rng.permutation(4)[:2], (1, 32), strict=True):
-        train = "train", data, tmp_path / "model", *OPTIONS[number], "--tol", 0.2
-        for command in (train, ("predict", data, tmp_path / "model", tmp_path / "out")):
-            memory = "300MB"
-            status, peak, said = peak_of(*command, "--threads", threads, "--memory", memory)
-            if status:
-                assert "give at least" in said
-                memory = said.split()[-1]
-                status, peak, said = peak_of(*command, "--threads", threads, "--memory", memory)
-            assert not status and peak <= parse_memory(memory), (command, threads, memory, said)
+    flags = FLAGS[shape].split()
+    train = "train", data, tmp_path / "model", "--tol", 0.2, *flags
+    predict = "predict", data, tmp_path / "model", tmp_path / "out", *flags[-2:]
+    for command in (train, predict):
+        memory = "300MB"
+        status, peak, said = peak_of(*command, "--memory", memory)
+        if status:
+            assert "give at least" in said
+            memory = said.split()[-1]
+            status, peak, said = peak_of(*command, "--memory", memory)
+        assert not status and peak <= parse_memory(memory), (command, memory, said)

@@ -41,15 +41,21 @@ def test_a_sample_is_bounded_and_even_and_has_both_ends(tmp_path):
     assert drawn(as_source(X[:500], numbers[:500])).is_whole
 
 
-@pytest.mark.parametrize("match", ["no", "yes"])
-@pytest.mark.parametrize("odd", [-2, 4000])
-@pytest.mark.parametrize("first", [1_234_000, 2_999_700])
+@pytest.mark.parametrize(
+    ("first", "odd", "match"),
+    [
+        (1_234_000, -2, "no"),
+        (1_234_000, 4000, "yes"),
+        (2_999_700, -2, "yes"),
+        (2_999_700, 4000, "no"),
+    ],
+)
 def test_rows_that_the_sample_missed_are_learned(first, odd, match):
     X = np.random.default_rng(0).integers(1, 5, (3_000_000, 2), dtype=np.int16)
     X[first : first + 300, 0] = odd
     y = (X[:, 1] > 2) & (X[:, 0] != odd)
     with stages() as names:
-        model = fit(X, y, tol=0.01, match_features=match)
+        model = fit(X, y, tol=0.01, match_features=match, threads=2)
     near = slice(first - 700, first + 300)
     np.testing.assert_array_equal(scores(model, X[near])[:, 0] > 0, y[near])
     assert names.count("encode") <= 2

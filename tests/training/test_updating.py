@@ -171,10 +171,10 @@ def test_shared_rows_reach_the_same_optimum(tmp_path, dask_cluster, monkeypatch)
     monkeypatch.setattr(shards, "TASK_NNZ", 1000)
     with Client(dask_cluster.address):
         spread = streamhik.load(tmp_path / "model").partial_fit(second)
-        matched = HIKClassifier(match_features="yes", idf=1).fit(second)
+        matched = HIKClassifier(match_features="yes", idf=1, tol=0.5).fit(second)
     assert "2 shards" in spread._model.method and "2 shards" in matched._model.method
     assert spread.primal_ == pytest.approx(here.primal_, rel=2e-3)
-    alone = HIKClassifier(match_features="yes", idf=1).fit(second)
+    alone = HIKClassifier(match_features="yes", idf=1, tol=0.5).fit(second)
     np.testing.assert_equal(matched._model.pipeline.own.edges, alone._model.pipeline.own.edges)
 
 

@@ -29,11 +29,12 @@ def test_folds_are_stratified_and_seeded():
 
 
 @pytest.mark.usefixtures("either_way")
-@pytest.mark.parametrize("solver", ["dual", "primal", cornered("crammer_singer")])
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    ("solver", "classes"), [("dual", 2), ("dual", 3), ("primal", 2), cornered("crammer_singer", 3)]
+)
 def test_scores_equal_those_of_separate_fits(solver, classes):
     X, y = counts(classes=classes)
-    options = {"solver": solver, "bias": 1, "tol": 1e-6}
+    options = {"solver": solver, "bias": 1, "tol": 1e-6, "threads": 1}
     found = run(as_source(X, y), CrossValidation([0.1, 0.02], folds=3), **options)
     folds = stratified_folds(Labels.of(y, None), 3, seed=0)
     assert found.Cs == [0.02, 0.1] and all(found.converged)
