@@ -123,7 +123,7 @@ class Shards:
         `alone` is a fold and the number of folds, if the targets may know only what it trains on.
         """
         whole, options = self._whole, self.options
-        if whole.unlabelled:
+        if whole.unlabelled and not alone:  # an earlier read has told of a fold's
             count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
             warnings.warn(f"{whole.name}: {count} have no label, and are left out", stacklevel=1)
         classes = whole.classes

@@ -43,7 +43,8 @@ class Split:
 
 
 def with_validation(source: Source, validation: Source) -> Source:
-    both = Chain([Split(source, 1), Split(validation, HELD)])
+    name = f"{source.name} and {validation.name}"
+    both = Chain([Split(source, 1), Split(validation, HELD)], name)
     apart = bool(source.paths) != bool(validation.paths)  # workers cannot read one of them
     both.schema = both.schema._replace(stays_here=source.schema.stays_here or apart)
     return both
