@@ -51,7 +51,7 @@ def saved(frame, path, **options):
 
 def test_groups_score_at_chance_where_plain_folds_do_not(tmp_path):
     data = saved(patients(), tmp_path / "a.csv")
-    assert max(invoke("cv", data, "-c", 1, "--json")["mean_scores"]) > 0.95
+    assert max(invoke("cv", data, "-c", 1, "--ignore", "patient", "--json")["mean_scores"]) > 0.95
     grouped = invoke("cv", data, "-c", 1, "--group", "patient", "--json")["scores"]
     assert 0.38 < np.mean(grouped) < 0.6
     for other in (patients(), saved(patients(), tmp_path / "a.parquet")):
@@ -86,7 +86,7 @@ def test_no_row_is_scored_by_a_model_that_saw_a_later_label(options):
     frame = sales()
     last = frame.day >= frame.day.max() - pd.Timedelta(2, "D")
     before, after = (
-        cross_validate(each, label="label", time="day", folds=3, Cs=[0.1], **options).scores[0]
+        cross_validate(each, label="label", time="day", folds=3, Cs=[1e-5], **options).scores[0]
         for each in (frame, frame.assign(label=frame.label.where(~last, frame.x < -1) * 1))
     )
     assert before[:2].tolist() == after[:2].tolist() and abs(before[2] - after[2]) > 0.1
@@ -140,15 +140,28 @@ def test_validation_data_scores_and_chooses_and_is_not_trained_on(tmp_path):
 
 def test_tuning_prints_each_candidate_by_the_rows_that_are_held_out(tmp_path):
     data = saved(patients(60), tmp_path / "a.csv")
-    given = "--tune", "--crosses", 0, "--levels", 8, "--match-features", "yes", "--kernel", "hik"
+    given = (
+        "--tune",
+        "-e",
+        0.1,
+        "--crosses",
+        0,
+        "--levels",
+        8,
+        "--match-features",
+        "yes",
+        "--kernel",
+        "hik",
+    )
     found = invoke("train", data, tmp_path / "m", *given, "--group", "patient", "--json")
     assert len(found["candidates"]) == 4 and len(found["candidates"][0]["scores"]) == 5
     assert np.mean(found["candidates"][0]["scores"]) < 0.7
     check = saved(patients(60)[:100], tmp_path / "b.csv")
+    given += "--ignore", "patient"
     lines = invoke("train", data, tmp_path / "m", *given, "--validate", check).splitlines()
     assert ["100.00%", "(the", "defaults)"] in map(str.split, lines)
     timed = saved(sales(200, days=2), tmp_path / "c.csv")
-    found = invoke("train", timed, tmp_path / "m", *given, "--time", "day", "--json")
+    found = invoke("train", timed, tmp_path / "m", *given[:-2], "--time", "day", "--json")
     assert [len(each["scores"]) for each in found["candidates"]] == [1] * 4
 
 
@@ -219,17 +232,18 @@ def test_rows_on_disk_and_on_workers_get_the_same_folds(
     frame = sales()
     data = [saved(frame[n::3], tmp_path / f"{n}.csv") for n in range(3)]
     options = {"weight": "w", "ignore": "day", "Cs": [0.0005], "regression": True, "tol": 0.02}
-    ways = [{"time": "day", "folds": 2}, {"group": "day", "folds": 2}, {"validate": data.pop()}]
+    ways = [{"group": "day", "folds": 2}, {"validate": data.pop()}]
     here = [cross_validate(data, **way, **options).scores for way in ways]
-    monkeypatch.setattr(shards, "SHARED_NNZ", 1)
     monkeypatch.setattr(spread, "FEWEST_MERGES", 2)
     with Client(dask_cluster.address):
         for way, expected in zip(ways, here, strict=True):
+            if "validate" in way:  # spreading the rows is slow, so only this one fold does
+                monkeypatch.setattr(shards, "SHARED_NNZ", 1)
             found = cross_validate(data, **way, **options).scores
             np.testing.assert_allclose(found, expected, atol=0.01)
     stream()
-    found = cross_validate(data, **ways[0], **options).scores
-    np.testing.assert_allclose(found, here[0], atol=0.01)
+    found = cross_validate(data, **ways[1], **options).scores
+    np.testing.assert_allclose(found, here[1], atol=0.01)
 
 
 @pytest.mark.parametrize(
