@@ -50,7 +50,7 @@ def main() -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"streamhik needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
     requirement, arguments = JOBS[sys.argv[1]]
-    python = set_up(ROOT / (os.environ.get("STREAMHIK_VENV") or ".venv"), requirement)
+    python = set_up(ROOT / ".venv", requirement)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # only what is imported gets compiled, once
     sys.exit(subprocess.call([python, *arguments, *sys.argv[2:]], cwd=ROOT))
 

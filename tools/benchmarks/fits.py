@@ -39,6 +39,7 @@ def rounds(session: Session) -> None:
     with _ready(3 if session.smoke else _MANY) as cluster:
         many = str(len(cluster.workers))
         on_lines[many] = [_fit(lines, cluster)]
+        on_lines[f"{many}, hinge"] = [_fit(lines, cluster, "hinge")]
         on_trigram[many] = [_fit(trigram, cluster)]
         on_trigram[f"{many}, forced"] = [_fit_forced(trigram, cluster)]
 
@@ -46,9 +47,7 @@ def rounds(session: Session) -> None:
     rows += [["Trigram", workers, *_figures(fits)] for workers, fits in on_trigram.items()]
     header = ["Data", "Workers", "Method", "Passes", "Gap", "MB a pass", "Seconds a pass"]
     header += ["Other stages, s", "Seconds", "Runs"]
-    ratio = seconds(on_lines["1"]) / seconds(on_lines["2"])
-    note = f"\n\nOn the line corpus, two workers are {ratio:.2f}x as fast as one."
-    session.publish("rounds", table(header, rows) + note)
+    session.publish("rounds", table(header, rows))
 
 
 def gain(session: Session) -> None:
@@ -75,11 +74,10 @@ def gain(session: Session) -> None:
 def _on_few_workers(session: Session) -> tuple[dict[str, list[Fitted]], dict[str, list[Fitted]]]:
     """Fits of the line corpus and of the trigram corpus, by the number of workers."""
     lines, trigram = (session.dataset(name).store("train") for name in ("lines", "trigram"))
-    with _ready(1) as one, _ready(2) as two:
-        places = {"none": None, "1": one, "2": two}
+    with _ready(2) as two:
+        places = {"none": None, "2": two}
         on_lines = session.repeat({n: partial(_fit, lines, at) for n, at in places.items()})
         on_trigram = {n: [_fit(trigram, at)] for n, at in places.items()}
-        on_trigram["2, forced"] = [_fit_forced(trigram, two)]
     return on_lines, on_trigram
 
 
@@ -112,7 +110,7 @@ def _fit_forced(store: Path, cluster: LocalCluster) -> Fitted:
         return _fit(store, cluster)
 
 
-def _fit(store: Path, cluster: LocalCluster | None = None) -> Fitted:
+def _fit(store: Path, cluster: LocalCluster | None = None, loss: str = "squared_hinge") -> Fitted:
     """A client is open only during a fit on its cluster, since any open client gets the job."""
     ends = {}
 
@@ -122,7 +120,7 @@ def _fit(store: Path, cluster: LocalCluster | None = None) -> Fitted:
         ends[name] = time.perf_counter(), _loopback_bytes()
 
     warm(store)
-    model = streamhik.HIKClassifier()
+    model = streamhik.HIKClassifier(loss=loss)
     with Client(cluster) if cluster else nullcontext(), progress.shown_by(watched):
         start = time.perf_counter()
         model.fit(store)

@@ -9,19 +9,19 @@ from tools.corpora.dataset import Dataset
 from tools.harness import run, table, warm
 from tools.session import SMOKE_STRIDE, Session, work_folder
 
-_CASES = {"lines": (1, 2, 8, 32), "trigram": (1, 2, 8, 32)}
+_THREADS = (1, 2, 8, 32)
 _STAGES = ("plan", "encode", "solve")
 
 
 def main(session: Session) -> None:
     rows = []
     with work_folder() as folder:
-        for name, counts in _CASES.items():
+        for name in ("lines", "trigram"):
             data = session.dataset(name)
             _fit(Dataset(name, SMOKE_STRIDE).text("train"), folder, 2)  # compiles
             warm(data.text("train"))
-            fits = [_fit(data.text("train"), folder, count) for count in counts]
-            for count, (clock, report, path) in zip(counts, fits, strict=True):
+            fits = [_fit(data.text("train"), folder, count) for count in _THREADS]
+            for count, (clock, report, path) in zip(_THREADS, fits, strict=True):
                 total = sum(path.values())
                 times = [f"{each:.1f}" for each in (*map(path.get, _STAGES), total)]
                 share = f"{total / sum(fits[0][2].values()):.0%}"

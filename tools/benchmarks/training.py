@@ -62,7 +62,7 @@ def trigram(session: Session) -> None:
 
 def lines(session: Session) -> None:
     data, budget = session.dataset("lines"), ["--memory", "400MB"]
-    variants = [], ["--tol", "0.1"], ["--tol", "0.03"], ["--loss", "hinge"]
+    variants = [], ["--tol", "0.03"], ["--loss", "hinge"]
     contenders = [_ours(data, *budget, *flags, data_limit=LIMIT_400MB) for flags in variants]
     contenders.append(_ours(data))
     for passes in (1, 4) if session.peers else ():
