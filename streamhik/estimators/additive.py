@@ -242,23 +242,22 @@ class AdditiveEstimator(CertifiedEstimator):
         return term.values[kept], self._as_scores(term.scores[kept], absent=0)
 
     def plot_curves(self, features: Sequence[Any] | None = None, label: Any = None) -> "Figure":
-        """Draw features' curves.
+        """Draw what columns add to the score, relative to the average training row.
 
         Parameters
         ----------
         features : list, optional
-            Their ids or names. By default the six most influential.
+            Names of columns, or features' ids or names. By default the six most influential.
         label : optional
             The class whose score is meant. By default, those that they move most.
 
         Returns
         -------
         matplotlib.figure.Figure
-            A panel for each feature.
+            A panel for each column.
         """
         check_is_fitted(self)
-        features = list(self.top_features(6, label) if features is None else features)
-        return plots.curves(self._model, list(map(self._model.terms().find, features)), label)
+        return plots.curves(self._model, features, label)
 
     def plot_gap(self) -> "Figure":
         """Draw the relative duality gap by pass.

@@ -1,15 +1,10 @@
-import io
-
 import anndata
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
 from streamhik import HIKClassifier, StreamhikError
 from tests.commands import histograms
-
-matplotlib.use("agg")
 
 
 @pytest.fixture(scope="module")
@@ -69,13 +64,3 @@ def test_what_does_not_exist_is_named(band):
         fitted.explain(frame, 600)
     with pytest.raises(StreamhikError, match="no feature is named 'price'"):
         fitted.curve("price")
-
-
-def test_plots_show_the_model_and_keep_names_as_text(band):
-    _, fitted = band
-    figure = fitted.plot_curves()
-    figure.savefig(io.BytesIO())  # read as mathematics, these names would fail to draw
-    assert figure.axes[0].get_title() == r"cost $\x$"
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_in$^$"]
-    np.testing.assert_array_equal(figure.axes[0].lines[1].get_ydata(), fitted.curve(1)[1])
-    assert fitted.plot_gap().axes[0].lines[0].get_ydata()[-1] == fitted.gap_

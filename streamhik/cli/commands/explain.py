@@ -32,7 +32,7 @@ _CREATOR = "streamhik explain"  # in a picture's metadata, to know it again
 @click.option("--row", type=click.IntRange(min=0), metavar="N", help="Row of DATA.  [default: 0]")
 @click.option("--class", "label", metavar="LABEL", help="Explain the score of this class.")
 @click.option("--top", type=COUNT, default=9, metavar="N", help="How many features to list.")
-@click.option("--plot-curves", metavar="FILE", help="Draw the listed features' curves.")
+@click.option("--plot-curves", metavar="FILE", help="Draw the effects of the top columns.")
 @click.option("--plot-gap", metavar="FILE", help="Draw the duality gap by pass.")
 @click.option("--plot-roc", metavar="FILE", help="Draw ROC curves on all rows of DATA.")
 @click.option(
@@ -96,7 +96,7 @@ def explain(
         hits = reduce(add, scoring_map(tally_block, model, source, choose_threads(threads)))
         assert isinstance(hits, Hits)
         for kind, file in judged.items():
-            _save(plots.judged(model, hits, kind, label), file)
+            _save(plots.judged(model, hits.ranking, kind, label), file)
     if data is None or (judged and row is None):
         heading, listed = "influence", explanation.top_features(model, top, label)
     else:
@@ -111,7 +111,7 @@ def explain(
 
     if plot_curves:
         seen = [feature for feature, _ in listed if feature in model.terms().features]
-        _save(plots.curves(model, seen, label), plot_curves)
+        _save(plots.curves(model, seen if fields else None, label, top), plot_curves)
     if plot_gap:
         _save(plots.gap(model), plot_gap)
     names = [model.terms().name(feature, words) for feature, _ in listed]

@@ -29,14 +29,14 @@ class Curve(NamedTuple):
         found = np.cumsum(self.positives)
         return found / np.cumsum(self.positives + self.negatives), found / found[-1]
 
-    def reliability(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray]:
-        """For log odds: the mean probability in each bin, and its share of the class."""
+    def reliability(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For log odds: each bin's mean probability, its share of the class, and its rows."""
         chances, rows = np.exp(-np.logaddexp(0, -self.scores)), self.positives + self.negatives
         place = np.minimum(chances * bins, bins - 1).astype(int)
         sizes, stated, true = (
-            np.bincount(place, w) for w in (rows, rows * chances, self.positives)
+            np.bincount(place, w, bins) for w in (rows, rows * chances, self.positives)
         )
-        return stated[sizes > 0] / sizes[sizes > 0], true[sizes > 0] / sizes[sizes > 0]
+        return stated[sizes > 0] / sizes[sizes > 0], true[sizes > 0] / sizes[sizes > 0], sizes
 
     @property
     def roc_auc(self) -> float:

@@ -1,0 +1,283 @@
+"""A model's terms, gathered by column. An effect is a term less its mean over the training rows."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.estimators.plots.units import Units, units_of
+from streamhik.features.ids import Kind, maker_and_payload
+from streamhik.features.steps.codes import Codes
+from streamhik.features.steps.missing import Missing
+from streamhik.features.steps.words import Words
+from streamhik.models.cross_terms import CrossTerm, Dimension
+from streamhik.models.model import Model
+from streamhik.models.terms import Term
+
+_MOST_BARS = 12
+_NO_ROWS = 1e-6  # what rounding leaves of the shares
+
+
+class Bar(NamedTuple):
+    name: str
+    share: float  # of the training rows
+    effects: np.ndarray  # for each problem
+
+
+class Bars(NamedTuple):
+    name: str
+    bars: list[Bar]
+    rest: Bar | None = None
+    are_words: bool = False
+
+
+class Curve(NamedTuple):
+    name: str
+    units: Units
+    bounds: np.ndarray  # of the intervals
+    values: np.ndarray  # a typical one of each
+    shares: np.ndarray
+    effects: np.ndarray  # (intervals, problems)
+    is_counted: bool  # with shared levels, only the share of zeros is the column's own
+    missing: Bar | None
+    codes: dict[int, np.ndarray]  # the effects of the values that have a flag too
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.is_counted and bool((self.values == np.rint(self.values)).all())
+
+
+class Side(NamedTuple):
+    """Of a heat map. A number has its units, and each bin's one value or else the bins' edges."""
+
+    name: str
+    categories: Sequence[str] = ()
+    units: Units | None = None
+    marks: np.ndarray = np.empty(0)
+
+
+class HeatMap(NamedTuple):
+    name: str
+    sides: list[Side]
+    others: list[str]  # the columns that it is a mean over
+    effects: np.ndarray  # (first side, second side, problems)
+
+
+Panel = Bars | Curve | HeatMap
+
+
+class Effects:
+    """A column goes by the id of its number or its cross, or else by its first hashed id."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._terms = model.terms()
+        self._categorical: dict[int, str] = {}
+        self._texts: dict[int, str] = {}
+        features = self._as_read(self._terms.features)
+        self._owners = self._columns_of(features)
+        self._is_named = np.ones(len(features), bool)
+        if columns := model.columns:
+            prefix = "column " * bool(columns.headerless)
+            self._categorical = {columns.first_hashed(n): prefix + n for n in columns.values}
+            self._texts = {columns.first_hashed(n): prefix + n for n in columns.texts}
+            for name, names in columns.hashed.items():
+                first = columns.first_hashed(name)
+                own = (self._owners == first) & (features >= FIRST_HASHED)
+                self._is_named[own] = np.isin(
+                    features[own] - first, [n[0] for n in names.commonest()]
+                )
+
+    def _as_read(self, features: np.ndarray) -> np.ndarray:
+        """The source's feature that each comes from. A cross stays as it is."""
+        pipeline = self._model.pipeline
+        makers, payloads = maker_and_payload(features)
+        read = np.where(makers == Missing.number, payloads, features)
+        if codes := pipeline.step(Codes):
+            own = makers == Codes.number
+            read[own] = codes.features[codes.columns_of(payloads[own])]
+        if words := pipeline.step(Words):
+            own = makers == Words.number
+            numbers, hashes = np.divmod(payloads[own], FIRST_HASHED)
+            read[own] = words.columns[numbers] << HASH_BITS | hashes
+        return read
+
+    def _columns_of(self, features: np.ndarray) -> np.ndarray:
+        columns = self._model.columns
+        owners = self._as_read(features)
+        if columns and (columns.values or columns.hashed):
+            firsts = {name: columns.first_hashed(name) for name in columns.values}
+            listed = np.array([firsts.get(name, n) for n, (name, _) in enumerate(columns.keys)])
+            own = (owners >= 0) & (owners < len(listed))
+            owners[own] = listed[owners[own]]
+            owners[owners >= FIRST_HASHED] &= -FIRST_HASHED
+        return owners
+
+    def strongest(self, count: int, problems: Iterable[int]) -> list[int]:
+        """The columns whose effects vary most in any of these problems, by the named features."""
+        columns, places = np.unique(self._owners[self._is_named], return_inverse=True)
+        exclusive = np.isin(columns, [*self._categorical])
+
+        def variance(problem: int) -> np.ndarray:
+            means, squares = (each[self._is_named] for each in self._terms.moments(problem, 1, 2))
+            # A row has one category of a column. Other terms are taken to be independent.
+            centre = np.where(
+                exclusive, np.bincount(places, means) ** 2, np.bincount(places, means**2)
+            )
+            return np.bincount(places, squares) - centre
+
+        largest = reduce(np.maximum, map(variance, problems))
+        return columns[np.argsort(-largest, kind="stable")[:count]].tolist()
+
+    def find(self, name: str | int) -> int:
+        """A column of categories or of text, or else a feature."""
+        named = (self._categorical | self._texts).items()
+        found = [column for column, each in named if each == name]
+        return found[0] if found else self._terms.find(name)
+
+    def panels(self, features: Sequence[int], problems: Sequence[int]) -> list[Panel]:
+        """For the column of each of these features or columns. Those features get a bar."""
+        wanted = np.array(features, np.int64)
+        columns = list(dict.fromkeys(self._columns_of(wanted).tolist()))
+        kept = np.flatnonzero(np.isin(self._owners, columns))
+        owners = self._owners[kept]
+        members = self._terms.features[kept]
+        all_problems = range(len(self._model.intercepts))
+        means = np.column_stack([self._terms.moments(each, 1)[0][kept] for each in all_problems])
+        spreads = reduce(np.maximum, (self._terms.influence(each)[kept] for each in problems))
+        order = np.lexsort((-spreads, ~np.isin(members, wanted)))
+        panels = []
+        for column in columns:
+            own = order[owners[order] == column]
+            mean = means[own].sum(axis=0)
+            if len(own) and column in self._categorical | self._texts:
+                named = own[self._is_named[kept[own]]]
+                shown = members[named if len(named) else own][:_MOST_BARS]
+                panels.append(self._bars(column, shown, len(shown) == len(own), mean))
+            else:
+                panels.append(self._panel(column, members[own], spreads[own], mean))
+        return panels
+
+    def _bars(self, column: int, shown: np.ndarray, is_all: bool, mean: np.ndarray) -> Panel:
+        name = (self._categorical | self._texts)[column]
+        bars = [self._flag(member, name) for member in shown]
+        if column in self._texts:  # a row has many words, so each is measured from its own mean
+            bars = [bar._replace(effects=bar.effects * (1 - bar.share)) for bar in bars]
+            return Bars(name, bars, are_words=True)
+        none = sum(self._score(self._term(member), 0) for member in shown) - mean
+        bars = [bar._replace(effects=bar.effects + none) for bar in bars]
+        rest = _rest(bars)
+        return Bars(name, bars, Bar("missing", rest.share, none) if rest and is_all else rest)
+
+    def _panel(
+        self, column: int, members: np.ndarray, spreads: np.ndarray, mean: np.ndarray
+    ) -> Panel:
+        if len(members) and column not in members:  # its only values are 0 and gaps
+            shape = np.empty(0), np.zeros(1), np.ones(1), np.zeros((1, len(mean)))
+            term: Term | CrossTerm = Term(column, column, *shape)
+        else:
+            term = self._terms[column]
+        if isinstance(term, CrossTerm):
+            return self._heat_map(term, mean)
+        coded = maker_and_payload(members)[0] == Codes.number
+        curve = self._curve(term, members[coded][:_MOST_BARS], mean)
+        if np.sum(spreads[coded] ** 2) > np.sum(spreads[members == column] ** 2):
+            # The values differ more than their order explains, so they are drawn as categories.
+            shares = [self._flag(member).share for member in members[coded][:_MOST_BARS]]
+            bars = [*map(Bar, map(str, curve.codes), shares, curve.codes.values())]
+        elif curve.is_discrete and len(curve.values) <= 2:
+            names = (name.replace("\n", " ") for name in curve.units.names(curve.values))
+            bars = [*map(Bar, names, curve.shares, curve.effects)]
+        else:
+            return curve
+        bars += [curve.missing] if curve.missing else []
+        return Bars(curve.name, bars, _rest(bars) if coded.any() else None)
+
+    def _curve(self, term: Term, coded: np.ndarray, mean: np.ndarray) -> Curve:
+        pipeline = self._model.pipeline
+        shares = term.shares.copy()
+        missing = None
+        gap = int(Missing.ids(np.array(term.feature), Kind.FLAG))
+        if (step := pipeline.step(Missing)) and term.feature >= 0 and gap in self._terms.features:
+            median = pipeline.undone(
+                term.feature, step.medians[step.features == term.feature]
+            ).sum()
+            _, share, effects = self._flag(gap)
+            missing = Bar("missing", share, effects + self._score(term, median) - mean)
+            at = term.edges.searchsorted(median, "right")
+            shares[at] = max(shares[at] - share, 0)  # the gaps were counted there
+        codes = {}
+        if coder := pipeline.step(Codes):
+            for member in coded.tolist():
+                value = coder.code(maker_and_payload(member)[1])[1]
+                codes[value] = self._score(term, value) + self._flag(member).effects - mean
+        ends = term.values[[0, -1]]
+        if (own := pipeline.own) and term.feature in own.features:
+            at = np.flatnonzero(own.features == term.feature)[0]
+            ends = pipeline.undone(
+                term.feature, np.array([own.edges[own.offsets[at]], own.tops[at]])
+            )
+        bounds = np.concatenate([ends[:1], term.edges, ends[1:]]).clip(*ends)
+        return Curve(
+            self._terms.in_words(term.feature),
+            units_of(self._model.columns, term.feature),
+            bounds,
+            term.values,
+            shares,
+            term.scores - mean,
+            bool(own) or term.is_flag,
+            missing,
+            codes,
+        )
+
+    def _heat_map(self, term: CrossTerm, mean: np.ndarray) -> HeatMap:
+        pair, scores = term.pair()
+        sides = [*map(self._side, pair, scores.shape)]
+        for axis, side in enumerate(sides):
+            if side.categories and not scores.take(0, axis).any():  # no row had another category
+                scores = np.delete(scores, 0, axis)
+                sides[axis] = side._replace(categories=side.categories[1:])
+        return HeatMap(term.name, sides, [each.name for each in term.dimensions[2:]], scores - mean)
+
+    def _side(self, dimension: Dimension, size: int) -> Side:
+        name, feature, marks, members = dimension
+        if feature is None:
+            names = (self._member_name(member, name) for member in members[: size - 1].tolist())
+            return Side(name, ["other", *names])
+        if feature in self._terms.features:
+            values = self._term(feature).values
+            if np.array_equal(marks.searchsorted(values, "right"), np.arange(size)):
+                marks = values
+        return Side(name, units=units_of(self._model.columns, feature), marks=marks)
+
+    def _flag(self, feature: int, column: str = "") -> Bar:
+        """What it adds on average in the rows that have it, beyond what it adds in the others."""
+        term = self._term(feature)
+        shares = term.shares * (term.values != 0)
+        present = shares @ term.scores / (shares.sum() or 1)
+        return Bar(self._member_name(feature, column), shares.sum(), present - self._score(term, 0))
+
+    def _member_name(self, feature: int, column: str) -> str:
+        name = self._terms.in_words(int(feature)).removeprefix(column)
+        return name[1:] if name.startswith("=") else name.removeprefix(":").strip()
+
+    def _term(self, feature: int) -> Term:
+        term = self._terms[int(feature)]
+        assert isinstance(term, Term)
+        return term
+
+    @staticmethod
+    def _score(term: Term, value: float) -> np.ndarray:
+        return term.scores[term.edges.searchsorted(value, "right")]
+
+
+def _rest(bars: list[Bar]) -> Bar | None:
+    """The rows without a bar. Over all rows, the effects cancel."""
+    share = 1 - sum(bar.share for bar in bars)
+    if share < _NO_ROWS:
+        return None
+    return Bar(
+        "all others", share, -np.sum([bar.share * bar.effects for bar in bars], axis=0) / share
+    )
