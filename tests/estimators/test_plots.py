@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 
-from streamhik import HIKClassifier, HIKRegressor, StreamhikError
+from streamhik import HIKClassifier, HIKRegressor, StreamhikError, load
 from streamhik.estimators import plots
 from streamhik.estimators.plots.units import Dates, Numbers, log_ticks
 from streamhik.models.metrics.ranking import Ranking
@@ -129,9 +130,10 @@ def test_a_heat_map_names_its_bins_and_its_colours(shop):
 def test_shared_levels_claim_no_histogram_and_classes_have_a_legend():
     X, y = histograms(classes=3)
     model = HIKClassifier(match_features="no").fit(X, np.array(["_a", FORMULA, "c"])[y])
-    figure = model.plot_curves([0])
+    [feature] = model.top_features(1)
+    figure = model.plot_curves([feature])
     assert not figure.axes[0].patches
-    assert f"not 0 in {X[:, 0].nnz / X.shape[0]:.0%}" in figure.axes[0].get_xlabel()
+    assert f"not 0 in {X[:, feature].nnz / X.shape[0]:.0%}" in figure.axes[0].get_xlabel()
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [FORMULA, "_a", "c"]
     figure.savefig(io.BytesIO(), dpi=20)
     assert model.plot_gap().axes[0].lines[0].get_ydata()[-1] == model.gap_
@@ -154,4 +156,9 @@ def test_ticks_are_few_and_distinct_at_any_scale():
     assert 2 <= len(log_ticks(-1e30, 1e30, 1e-30)) <= 5
     for days in (0.01, 0.5, 20, 400, 3e6):
         names = Dates().names(Dates().ticks(19_000, 19_000 + days, whole=False))
-        assert 3 <= len(set(names)) == len(names) <= 6
+        assert 2 <= len(set(names)) == len(names) <= 6
+
+
+def test_a_file_that_stores_no_range_is_drawn():
+    model = load(Path(__file__).parents[1] / "fixtures/formats-2/table.model")
+    assert all(np.isfinite(axes.get_xlim()).all() for axes in model.plot_curves().axes)

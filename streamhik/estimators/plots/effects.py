@@ -219,6 +219,7 @@ class Effects:
             ends = pipeline.undone(
                 term.feature, np.array([own.edges[own.offsets[at]], own.tops[at]])
             )
+        ends = np.where(np.isfinite(ends), ends, term.values[[0, -1]])  # old files have no range
         bounds = np.concatenate([ends[:1], term.edges, ends[1:]]).clip(*ends)
         return Curve(
             self._terms.in_words(term.feature),

@@ -40,9 +40,7 @@ class Dates(NamedTuple):
             starts = starts[starts >= ends[0]]
             if len(starts) >= 3 or (whole and unit == "D"):
                 break
-        return (
-            starts[:: len(starts) // (_MOST_TICKS + 1) + 1].astype("M8[m]").astype(int) / _MINUTES
-        )
+        return starts[:: len(starts) // _MOST_TICKS + 1].astype("M8[m]").astype(int) / _MINUTES
 
     def names(self, values: np.ndarray) -> list[str]:
         moments = _moments(values)
@@ -87,7 +85,7 @@ def log_ticks(low: float, high: float, least: float) -> np.ndarray:
     """Zero, and round numbers from the power of ten `least` on."""
     powers = least * 10.0 ** np.arange(np.log10(max(-low, high) / least) + 1)
     choices = [np.outer(powers, firsts).ravel() for firsts in ([1, 2, 5], [1, 3], [1])]
-    for sizes in [*choices, *(powers[::step] for step in range(2, len(powers)))]:
+    for sizes in [*choices, *(powers[step // 2 :: step] for step in range(2, len(powers)))]:
         ticks = np.concatenate([-sizes[::-1], [0], sizes])
         ticks = ticks[(low <= ticks) & (ticks <= high)]
         if len(ticks) <= _MOST_TICKS:
