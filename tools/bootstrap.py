@@ -3,7 +3,7 @@
     python3 tools/bootstrap.py demo
     python3 tools/bootstrap.py test [ARGUMENTS FOR PYTEST]
 
-It needs only Python and a package index. $STREAMHIK_VENV names the folder (default: .venv).
+It needs only Python and a package index. It sets up the folder .venv.
 """
 
 import hashlib
