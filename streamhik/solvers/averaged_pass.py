@@ -43,7 +43,9 @@ class AveragedPass:
         starts: dict[int, PassStart],
         seed: list[int],
         merges: int,
+        alone: bool = False,
     ) -> None:
+        """A shard that is `alone` sweeps the tables themselves, and needs no copy."""
         self._rows, self._space, self._sharding, self.starts = rows, space, sharding, starts
         self._kernel = space.kernel_times(sharding.touching / sharding.damping)
         self._shards = rows.pages.memory_plan.shards
@@ -53,8 +55,8 @@ class AveragedPass:
         self._drawn = rows.pages.draw(np.random.default_rng(seed), self._shards * merges)
         self.totals: dict[int, Totals] = {}
         self.averages: dict[int, np.ndarray] = {}
-        self.copies: dict[int, np.ndarray] = {}  # a lone shard needs none
-        count = self._shards * bool(sharding.touching.max() > 1)
+        self.copies: dict[int, np.ndarray] = {}
+        count = 0 if alone else self._shards
         for key, start in starts.items():
             self.totals[key] = Totals(np.zeros(start.tables.shape if start.summing else 0))
             self.averages[key] = aligned_zeros(start.tables.shape, np.float32)

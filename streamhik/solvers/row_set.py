@@ -79,7 +79,7 @@ class Here:
         self, space: Space, starts: dict[int, PassStart], seed: list[int], bar: Bar
     ) -> tuple[ByProblem, dict[int, Totals]]:
         sharding = Sharding.of(space, self.shards, self.merges)
-        read = AveragedPass(self.rows, space, sharding, starts, seed, self.merges)
+        read = AveragedPass(self.rows, space, sharding, starts, seed, self.merges, self.shards == 1)
         read.run(bar)
         return read.averages, read.totals
 
