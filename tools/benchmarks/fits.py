@@ -111,7 +111,7 @@ def _fit_forced(store: Path, cluster: LocalCluster) -> Fitted:
 
 
 def _fit(store: Path, cluster: LocalCluster | None = None, loss: str = "squared_hinge") -> Fitted:
-    """A client is open only during a fit on its cluster, since any open client gets the job."""
+    """On one thread or on a cluster. Any open client gets the job, so none stays open."""
     ends = {}
 
     @contextmanager
@@ -120,7 +120,7 @@ def _fit(store: Path, cluster: LocalCluster | None = None, loss: str = "squared_
         ends[name] = time.perf_counter(), _loopback_bytes()
 
     warm(store)
-    model = streamhik.HIKClassifier(loss=loss)
+    model = streamhik.HIKClassifier(loss=loss, n_jobs=1)
     with Client(cluster) if cluster else nullcontext(), progress.shown_by(watched):
         start = time.perf_counter()
         model.fit(store)
