@@ -81,7 +81,7 @@ def test_output_never_replaces_data_a_store_or_a_model(run, text, model):
     Path("link.svm").symlink_to(text)
     before = text.read_bytes(), model.read_bytes()
     for output in ("train.svm", "./link.svm", model, "train.zarr", "train.zarr/zarr.json"):
-        with pytest.raises(StreamhikError, match="another name|name the output"):
+        with pytest.raises(StreamhikError, match=r"another name|name the output"):
             run("predict", "tr*.svm", model, output)
     assert (text.read_bytes(), model.read_bytes()) == before
 
