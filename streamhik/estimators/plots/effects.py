@@ -108,10 +108,8 @@ class Effects:
         columns = self._model.columns
         owners = self._as_read(features)
         if columns and (columns.values or columns.hashed):
-            firsts = {name: columns.first_hashed(name) for name in columns.values}
-            listed = np.array([firsts.get(name, n) for n, (name, _) in enumerate(columns.keys)])
-            own = (owners >= 0) & (owners < len(listed))
-            owners[own] = listed[owners[own]]
+            own = (owners >= 0) & (owners < len(columns.owners))
+            owners[own] = columns.owners[owners[own]]
             owners[owners >= FIRST_HASHED] &= -FIRST_HASHED
         return owners
 
