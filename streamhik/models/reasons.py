@@ -11,9 +11,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT
-from streamhik.features.ids import FIRST_FLAG, Cells, maker_and_payload
-from streamhik.features.steps.codes import Codes
-from streamhik.features.steps.missing import Missing
+from streamhik.features.ids import FIRST_FLAG, Cells
 from streamhik.models.model import Model
 from streamhik.runtime.compiler import compiled, u64
 
@@ -43,26 +41,9 @@ class Reasons:
     def __init__(self, model: Model) -> None:
         self._model = model
         terms = model.terms()
-        # The id of each reason. A column of categories goes by its first hashed id.
-        self.ids, self._of_terms = np.unique(self.owners(terms.features), return_inverse=True)
+        self.ids, self._of_terms = np.unique(terms.owners(terms.features), return_inverse=True)
         self._of_keys = self._of_terms[terms.of_keys()].astype(np.int32)
         self._averages: dict[int, _Average] = {}
-
-    def owners(self, features: np.ndarray) -> np.ndarray:
-        """The id of the reason that each of a source's or of the steps' features belongs to."""
-        owners = features.astype(np.int64)
-        if owners.min(initial=0) < 0:
-            makers, payloads = maker_and_payload(owners)
-            owners = np.where(makers == Missing.number, payloads, owners)
-            if codes := self._model.pipeline.step(Codes):
-                own = makers == Codes.number
-                owners[own] = codes.features[codes.columns_of(payloads[own])]
-        columns = self._model.columns
-        if not (columns and (columns.values or columns.hashed)):
-            return owners
-        listed = (owners >= 0) & (owners < len(columns.keys))
-        owners[listed] = columns.owners[owners[listed]]
-        return np.where(owners >= FIRST_HASHED, owners >> HASH_BITS << HASH_BITS, owners)
 
     def name(self, reason: int) -> Any:
         columns = self._model.columns

@@ -13,10 +13,14 @@ from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
 from streamhik.features.pipeline import Pipeline
+from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.crosses import Crosses
+from streamhik.features.steps.missing import Missing
 from streamhik.models.cross_terms import CrossTerm, cross_term
 from streamhik.models.tables import Tables
 from streamhik.runtime.errors import StreamhikError
+
+_AROUND_ZERO = np.array([0, np.finfo(float).smallest_subnormal])
 
 
 class Term(NamedTuple):
@@ -29,6 +33,15 @@ class Term(NamedTuple):
     shares: np.ndarray  # of the training rows
     scores: np.ndarray  # (intervals, problems)
     is_flag: bool = False  # then any value but 0 adds the second scores
+
+    @property
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The edges and scores for any value, also where a flag's is not 1."""
+        return (_AROUND_ZERO, self.scores[[1, 0, 1]]) if self.is_flag else (self.edges, self.scores)
+
+    def at(self, value: float) -> np.ndarray:
+        edges, scores = self.steps
+        return scores[edges.searchsorted(value, "right")]
 
 
 class Terms:
@@ -116,13 +129,32 @@ class Terms:
                 return int(feature)
         raise StreamhikError(f"no feature is named {name!r}")
 
+    def owners(self, features: np.ndarray) -> np.ndarray:
+        """A flag for a gap or a code belongs to its number, and a category to its column.
+
+        Such a column goes by its first hashed id. All other features are their own.
+        """
+        owners = features.astype(np.int64)
+        if owners.min(initial=0) < 0:
+            makers, payloads = maker_and_payload(owners)
+            owners = np.where(makers == Missing.number, payloads, owners)
+            if codes := self._pipeline.step(Codes):
+                own = makers == Codes.number
+                owners[own] = codes.features[codes.columns_of(payloads[own])]
+        columns = self._columns
+        if not (columns and (columns.values or columns.hashed)):
+            return owners
+        listed = (owners >= 0) & (owners < len(columns.keys))
+        owners[listed] = columns.owners[owners[listed]]
+        return np.where(owners >= FIRST_HASHED, owners & -FIRST_HASHED, owners)
+
     def of_entries(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each row its entries: offsets, features and (entries, problems) scores.
 
         The crosses of one set of columns are several entries of one feature.
         """
         rows = self._pipeline.levelled(block)
-        numbers = self._owners.get(rows.keys)
+        numbers = self._numbers.get(rows.keys)
         features = np.where(numbers == ABSENT, rows.keys, np.append(self._own.features, 0)[numbers])
         return rows.indptr, self._pipeline.terms_of(features), self._scores(rows.keys, rows.levels)
 
@@ -154,12 +186,13 @@ class Terms:
 
     def of_keys(self) -> np.ndarray:
         """For each of the table's keys, its place in `features`."""
-        places = self._owners.get(self._pipeline.ids.keys).astype(np.int64)
+        places = self._numbers.get(self._pipeline.ids.keys).astype(np.int64)
         places[self._plain] = len(self._own.features) + self._terms
         return places
 
     @cached_property
-    def _owners(self) -> Dictionary:
+    def _numbers(self) -> Dictionary:
+        """Of the features with their own levels, by each of their keys."""
         keys, firsts = np.unique(self._own.keys, return_index=True)
         return Dictionary.of(keys, self._own.owners()[firsts])
 

@@ -71,16 +71,15 @@ class Passes:
         """Whether all that is left is one read, to certify the model as it stands."""
         return self.count >= self._most
 
-    def too_many(self, distances: Sequence[float], problem: Problem, cost: float = 1) -> bool:
-        """Whether the rival is quicker, by how the primal's distance from the dual has fallen."""
+    def race(self, distances: Sequence[float], problem: Problem, cost: float = 1) -> None:
+        """Set `outrun`, by how the primal's distance from the dual has fallen."""
         if len(distances) <= _SLOPE or self._most - self.count < _RIVAL_PASSES:
-            return False
+            return
         now, earlier = min(distances), min(distances[:-_SLOPE])
         goal = self._tol * problem.primal
         if self._rival < math.inf and now > goal > 0:
             fallen = math.log(earlier / now) / _SLOPE  # in a pass
             self.outrun |= cost * math.log(now / goal) > self._rival * fallen
-        return self.outrun
 
     def certificate(self, C: float) -> Certificate:
         converged = all(problem.converged for problem in self._problems)

@@ -78,7 +78,7 @@ def test_columns_by_number_where_there_is_no_header(tmp_path):
         ("x,y\n1,a\n2,b\n\n3O,a\n", "line 5: '3O' is not a number"),
         pytest.param("x,y\n" + "1,a\n" * 30_000 + "3O,a\n", "line 30002: '3O'", id="late"),
         ("x,y\n1,a\n2,b,c\n3,a\n4,b\n", "line 3: the row has more cells"),
-        ("x,y\n1,a\ninf,b\n", "line 3: column 'x' has infinity"),
+        ("x,y\n1,a\n,\n\n2,b\ninf,b\n", "line 6: column 'x' has infinity"),
         ("x,y\n10 Aug 2024,a\n32 Aug 2024,b\n", "line 3: .*is no date"),
         ("x,x,y\n1,2,a\n", "several features named 'x'"),
         ("x,z\n1,a\n", "no column 'y'; it has 'x', 'z'"),

@@ -25,8 +25,7 @@ def real(session: Session) -> None:
     rows = []
     for name, task in REAL.items():
         files = real_table(name, "train"), real_table(name, "test")
-        if not rows:
-            _ours(_FLAGS[_CROSSED], *files, task)  # compiles
+        _ours(_FLAGS[_CROSSED], files[1], files[1], task)  # compiles what its loss needs
         jobs = {each: partial(_ours, flags, *files, task) for each, flags in _FLAGS.items()}
         jobs |= {each: partial(_peer, each, *files, task, session.cap) for each in names[2:]}
         cells = map(partial(_cell, session.cap), session.repeat(jobs).values())

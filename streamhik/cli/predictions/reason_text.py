@@ -40,7 +40,7 @@ class ReasonText:
         if not self._count:
             return
         found = self._reasons.largest(block, scores.argmax(axis=1), self._count)
-        owners = self._reasons.owners(block.indices)
+        owners = self._model.terms().owners(block.indices)
         for reasons, values, present in zip(*(array.T for array in found), strict=True):
             ids = self._reasons.ids[reasons]
             crosses = np.flatnonzero(np.isin(ids, self._crosses))
@@ -111,7 +111,7 @@ class ReasonText:
         members = (
             variables.members_of(v)[0] for v in range(len(step.numbers), len(variables.sizes))
         )
-        owners = self._reasons.owners(np.array([*step.numbers, *members], np.int64))
+        owners = self._model.terms().owners(np.array([*step.numbers, *members], np.int64))
         sets = [
             step.crosses[number].variables for number in maker_and_payload(crosses)[1] >> CELL_BITS
         ]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import missing_extra
 from streamhik.runtime.printable import printable
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def new_figure(width: float, height: float) -> "Figure":
     try:
         from matplotlib import pyplot
     except ImportError:
-        raise StreamhikError("plots need matplotlib: pip install matplotlib") from None
+        raise missing_extra("plot", "a plot") from None
     return pyplot.figure(figsize=(width, height), layout="constrained")
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.estimators.plots.units import Units, units_of
 from streamhik.features.ids import Kind, maker_and_payload
 from streamhik.features.steps.codes import Codes
@@ -77,7 +77,7 @@ class Effects:
         self._categorical: dict[int, str] = {}
         self._texts: dict[int, str] = {}
         features = self._as_read(self._terms.features)
-        self._owners = self._columns_of(features)
+        self._owners = self._terms.owners(features)
         self._is_named = np.ones(len(features), bool)
         if columns := model.columns:
             prefix = "column " * bool(columns.headerless)
@@ -91,27 +91,13 @@ class Effects:
                 )
 
     def _as_read(self, features: np.ndarray) -> np.ndarray:
-        """The source's feature that each comes from. A cross stays as it is."""
-        pipeline = self._model.pipeline
-        makers, payloads = maker_and_payload(features)
-        read = np.where(makers == Missing.number, payloads, features)
-        if codes := pipeline.step(Codes):
-            own = makers == Codes.number
-            read[own] = codes.features[codes.columns_of(payloads[own])]
-        if words := pipeline.step(Words):
+        """Words get their hashed ids back, and so belong to their column."""
+        read = features.copy()
+        if words := self._model.pipeline.step(Words):
+            makers, payloads = maker_and_payload(features)
             own = makers == Words.number
-            numbers, hashes = np.divmod(payloads[own], FIRST_HASHED)
-            read[own] = words.columns[numbers] << HASH_BITS | hashes
+            read[own] = words.hashed(payloads[own])
         return read
-
-    def _columns_of(self, features: np.ndarray) -> np.ndarray:
-        columns = self._model.columns
-        owners = self._as_read(features)
-        if columns and (columns.values or columns.hashed):
-            own = (owners >= 0) & (owners < len(columns.owners))
-            owners[own] = columns.owners[owners[own]]
-            owners[owners >= FIRST_HASHED] &= -FIRST_HASHED
-        return owners
 
     def strongest(self, count: int, problems: Iterable[int]) -> list[int]:
         """The columns whose effects vary most in any of these problems, by the named features."""
@@ -138,7 +124,7 @@ class Effects:
     def panels(self, features: Sequence[int], problems: Sequence[int]) -> list[Panel]:
         """For the column of each of these features or columns. Those features get a bar."""
         wanted = np.array(features, np.int64)
-        columns = list(dict.fromkeys(self._columns_of(wanted).tolist()))
+        columns = list(dict.fromkeys(self._terms.owners(self._as_read(wanted)).tolist()))
         kept = np.flatnonzero(np.isin(self._owners, columns))
         owners = self._owners[kept]
         members = self._terms.features[kept]
@@ -164,7 +150,7 @@ class Effects:
         if column in self._texts:  # a row has many words, so each is measured from its own mean
             bars = [bar._replace(effects=bar.effects * (1 - bar.share)) for bar in bars]
             return Bars(name, bars, are_words=True)
-        none = sum(self._score(self._term(member), 0) for member in shown) - mean
+        none = sum(self._term(member).at(0) for member in shown) - mean
         bars = [bar._replace(effects=bar.effects + none) for bar in bars]
         rest = _rest(bars)
         return Bars(name, bars, Bar("missing", rest.share, none) if rest and is_all else rest)
@@ -203,14 +189,14 @@ class Effects:
                 term.feature, step.medians[step.features == term.feature]
             ).sum()
             _, share, effects = self._flag(gap)
-            missing = Bar("missing", share, effects + self._score(term, median) - mean)
+            missing = Bar("missing", share, effects + term.at(median) - mean)
             at = term.edges.searchsorted(median, "right")
             shares[at] = max(shares[at] - share, 0)  # the gaps were counted there
         codes = {}
         if coder := pipeline.step(Codes):
             for member in coded.tolist():
                 value = coder.code(maker_and_payload(member)[1])[1]
-                codes[value] = self._score(term, value) + self._flag(member).effects - mean
+                codes[value] = term.at(value) + self._flag(member).effects - mean
         ends = term.values[[0, -1]]
         if (own := pipeline.own) and term.feature in own.features:
             at = np.flatnonzero(own.features == term.feature)[0]
@@ -256,7 +242,7 @@ class Effects:
         term = self._term(feature)
         shares = term.shares * (term.values != 0)
         present = shares @ term.scores / (shares.sum() or 1)
-        return Bar(self._member_name(feature, column), shares.sum(), present - self._score(term, 0))
+        return Bar(self._member_name(feature, column), shares.sum(), present - term.at(0))
 
     def _member_name(self, feature: int, column: str) -> str:
         name = self._terms.in_words(int(feature)).removeprefix(column)
@@ -266,10 +252,6 @@ class Effects:
         term = self._terms[int(feature)]
         assert isinstance(term, Term)
         return term
-
-    @staticmethod
-    def _score(term: Term, value: float) -> np.ndarray:
-        return term.scores[term.edges.searchsorted(value, "right")]
 
 
 def _rest(bars: list[Bar]) -> Bar | None:

@@ -61,8 +61,12 @@ class Words(Step):
             raise ValueError("a text column is out of range")
 
     def name(self, payload: int, name_of: Callable[[int], str]) -> str:
-        number, word = divmod(payload, FIRST_HASHED)
-        return name_of(int(self.columns[number]) << HASH_BITS | word)
+        return name_of(int(self.hashed(np.array(payload))))
+
+    def hashed(self, payloads: np.ndarray) -> np.ndarray:
+        """The ids that these words were read with."""
+        numbers, hashes = np.divmod(payloads, FIRST_HASHED)
+        return self.columns[numbers] << HASH_BITS | hashes
 
     @cached_property
     def lookup(self) -> tuple[Dictionary, np.ndarray]:

@@ -25,7 +25,6 @@ MOST_SCORES = 1 << 26
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FAR = np.float64(1e300).view(np.int64)  # the bits of an edge that no value reaches
-_AROUND_ZERO = np.array([0, np.finfo(float).smallest_subnormal])
 
 
 def formula_of(model: Model) -> Formula:
@@ -83,7 +82,7 @@ class _Describer:
             elif feature >= 0:
                 numbers[feature] = term
             elif maker == Missing.number:
-                gaps[payload] = _at(term, 1)
+                gaps[payload] = term.at(1)
             else:
                 groups[self._code(feature)[0]].append(term)
         for feature in sorted({*numbers, *gaps}):
@@ -117,7 +116,7 @@ class _Describer:
             )
 
     def _add_number(self, feature: int, term: Term | None, of_gap: np.ndarray | float) -> None:
-        edges, scores = _steps(term) if term else (np.empty(0), 0 * self._intercepts[None])
+        edges, scores = term.steps if term else (np.empty(0), 0 * self._intercepts[None])
         of_median = scores[edges.searchsorted(self._medians.get(feature, 0), "right")]
         coder = self._added(Bins(feature, edges, np.arange(len(edges) + 2)))
         self._singles.append(Single(coder, np.vstack([scores, of_median + of_gap])))
@@ -127,8 +126,8 @@ class _Describer:
         features = np.array([term.feature for term in terms])
         ones = np.ones(len(terms))
         values = np.where(features < 0, ones, self._weighted(features, ones))
-        absent = np.array([_at(term, 0) for term in terms])
-        present = np.array(list(map(_at, terms, values)))
+        absent = np.array([term.at(0) for term in terms])
+        present = np.array(list(map(Term.at, terms, values)))
         self._intercepts += absent.sum(axis=0)
         scores = np.insert(present - absent, 0, 0, axis=0)
         self._singles.append(Single(self._added(self._members(features.tolist())), scores))
@@ -211,12 +210,3 @@ class _Describer:
 def _of_bits(ranks: np.ndarray) -> np.ndarray:
     """Rising whole numbers give rising floats."""
     return np.copysign(np.abs(ranks).view(float), ranks)
-
-
-def _steps(term: Term) -> tuple[np.ndarray, np.ndarray]:
-    return (_AROUND_ZERO, term.scores[[1, 0, 1]]) if term.is_flag else (term.edges, term.scores)
-
-
-def _at(term: Term, value: float) -> np.ndarray:
-    edges, scores = _steps(term)
-    return scores[edges.searchsorted(value, "right")]

@@ -112,7 +112,9 @@ def solve(
                     _advance(runs[key], totals.pop(key), averages.pop(key), space, scored)
         few = moved < min(rows.working_rows, share * rows.extent.rows * len(runs))
         crawls = few and all(run.crawls for run in runs.values())
-        if crawls or any(passes.too_many(r.distances, r.problem) for r in runs.values()):
+        for run in runs.values():
+            passes.race(run.distances, run.problem)
+        if crawls or passes.outrun:
             break
     return [run.problem for run in runs.values()]
 

@@ -71,7 +71,8 @@ class Shrinking:
                 cost = 1 + (_STREAMED_POLISH_WORK if self._working else _POLISH_WORK / 2)
                 for run in self._runs:
                     run.distances.append(run.problem.primal - run.problem.dual)
-                if any(self._passes.too_many(r.distances, r.problem, cost) for r in self._runs):
+                    self._passes.race(run.distances, run.problem, cost)
+                if self._passes.outrun:
                     break
                 self._polish_all()
         return [run.problem for run in self._runs]
