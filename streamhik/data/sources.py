@@ -19,7 +19,7 @@ from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table
-from streamhik.data.tables.delimited import DelimitedTable
+from streamhik.data.tables.delimited.table import DelimitedTable
 from streamhik.data.tables.frame import FrameTable, TextTable, is_plain
 from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source

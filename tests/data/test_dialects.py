@@ -11,8 +11,8 @@ import pytest
 from streamhik import StreamhikError, convert
 from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source
-from streamhik.data.tables import text
-from streamhik.data.tables.delimited import DelimitedTable
+from streamhik.data.tables.delimited import text
+from streamhik.data.tables.delimited.table import DelimitedTable
 from streamhik.files.inputs import PlainCopy, locate
 from tests.commands import invoke
 from tests.data.helpers import read, saved
@@ -89,7 +89,7 @@ def numbers_in(tables):
     ("size", "line"), [(3, "u" * 999 + "\n"), (31, "u" * 1000)], ids=["lines", "line"]
 )
 def test_long_rows_are_read_and_later_lines_keep_their_numbers(file, monkeypatch, size, line):
-    monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", 2)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 2)
     content = f'a,y\n1,u\n2,"{line * 1000 * size}"\n' + "3,v\n" * 70_000
     assert numbers_in([table_of(file(content))]) == [1, 2] + [3] * 70_000
     if size == 3:
@@ -99,7 +99,7 @@ def test_long_rows_are_read_and_later_lines_keep_their_numbers(file, monkeypatch
 
 @pytest.mark.parametrize("cell", ["u" * 1000, "u" * 999 + "\n"], ids=["one line", "open quote"])
 def test_a_row_past_the_limit_is_refused(file, monkeypatch, cell):
-    monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", 2)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 2)
     path = file("a,y\n" + "1,u\n" * 140_000 + '2,"' + cell * 33_000)
     with pytest.raises(StreamhikError, match=r"line 140002: .*limit of 32,000,000 bytes"):
         numbers_in([table_of(path)])
@@ -113,7 +113,7 @@ def test_parts_of_a_file_have_each_row_once_and_know_their_lines(file, monkeypat
     rows = [f"{n},{rng.choice(cells)}{rng.choice(ends)}" for n in range(60)]
     content = "\ufeff" * (seed % 2) + "a,y\n" + "".join(rows)
     monkeypatch.setattr(text, "_BLOCK", 30)
-    monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", 9)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 9)
     parts = table_of(file(content)).split(20)
     assert len(parts) > 3
     assert numbers_in(parts) == [*range(60)]
@@ -200,7 +200,7 @@ def test_every_row_is_read_or_the_file_is_refused_at_the_uneven_one(file, monkey
         wider = rng.random() < 0.5
         for row in rows[uneven : rng.choice([uneven + 1, None]) if wider else uneven + 1]:
             row[:] = ["7", *row] if wider else row[:-1]
-        monkeypatch.setattr("streamhik.data.tables.delimited._SAMPLE_ROWS", uneven + seed % 5)
+        monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", uneven + seed % 5)
     monkeypatch.setattr(text, "_BLOCK", 200)
     content = rng.choice(["", "\ufeff"])
     if rng.random() < 0.7:

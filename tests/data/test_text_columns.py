@@ -9,7 +9,7 @@ import pytest
 import streamhik
 from streamhik import HIKClassifier
 from streamhik.data.tables import survey
-from streamhik.data.tables.delimited import DelimitedTable
+from streamhik.data.tables.delimited.table import DelimitedTable
 from tests.commands import invoke
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from streamhik.data.tables import database
 from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
 from streamhik.data.tables.database import call, connected
+from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.data.tables.partitions import rows_in
-from streamhik.data.tables.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError

@@ -82,13 +82,11 @@ class DelimitedText:
 
     def pieces(self, start: int) -> Iterator[Piece]:
         """Only a long row makes a long piece."""
-        for text, is_whole in _whole_rows(self.blocks(start), self.delimiter):
-            piece = Piece(start, text.encode())
-            start += _line_feeds(piece.text)
+        for text, is_whole in _whole_rows(map(str.encode, self.blocks(start)), self.delimiter):
             if not is_whole:
-                raise self.error(piece.line, TOO_LONG if len(text) > MAX_ROW_BYTES else UNCLOSED)
-            del text
-            yield piece
+                raise self.error(start, TOO_LONG if len(text) > MAX_ROW_BYTES else UNCLOSED)
+            yield Piece(start, text)
+            start += _line_feeds(text)
 
     def split(self, start: int, lines: int) -> dict[int, "DelimitedText"]:
         """Parts of whole rows and about so many lines, by their first line."""
@@ -131,14 +129,14 @@ class DelimitedText:
             file.seek(offset)
             offset += sum(map(len, islice(file, line - 1)))
             blocks = iter(lambda: file.read(_BLOCK) + file.readline(MAX_ROW_BYTES), "")
-            for text, _ in _whole_rows(blocks, self.delimiter):
+            for text, _ in _whole_rows((each.encode("latin-1") for each in blocks), self.delimiter):
                 yield offset, line
-                if len(text) >= MAX_ROW_BYTES or (self.delimiter == "\t" and '"' in text):
+                if len(text) >= MAX_ROW_BYTES or (self.delimiter == "\t" and b'"' in text):
                     return
                 offset += len(text)
-                line += _line_feeds(text.encode("latin-1"))
-                if "\r" in text:
-                    line += text.count("\r") - text.count("\r\n")
+                line += _line_feeds(text)
+                if b"\r" in text:
+                    line += text.count(b"\r") - text.count(b"\r\n")
 
     def _decoded(self) -> Iterator[str]:
         """Whole lines, which all end in a line feed."""
@@ -201,32 +199,24 @@ def _line_feeds(text: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
 
 
-def _rows_end(lines: str, delimiter: str) -> int:
-    """Where the last whole row ends. As in DuckDB, only a cell's start may open a quote."""
-    if '"' not in lines:
-        return len(lines)
-    mark = re.escape(delimiter)
-    blank = "" if delimiter == " " else " ?"
-    cell = rf'(?:{blank}{_INSIDE}"|(?!{blank}"))[^\r\n{mark}]*+'
-    rows = re.match(rf"(?:{cell}(?:{mark}{cell})*+[\r\n])*+", lines)
-    return rows.end() if rows else 0
-
-
-def _whole_rows(blocks: Iterable[str], delimiter: str) -> Iterator[tuple[str, bool]]:
+def _whole_rows(blocks: Iterable[bytes], delimiter: str) -> Iterator[tuple[bytes, bool]]:
     """Joins whole lines, so that no cut is within quotes. Last may come a row that is not whole."""
-    held: list[str] = []
+    held: list[bytes] = []
     for block in blocks:
-        quote = '"' if held else ""
-        if end := _rows_end(quote + block, delimiter):
-            end -= len(quote)
-            yield "".join([*held, block[:end]]), True
+        end = 0 if held else len(block)
+        if b'"' in block:
+            from streamhik.data.tables.delimited.quotes import rows_end
+
+            end = rows_end(block, delimiter.encode(), bool(held))
+        if end:
+            yield b"".join([*held, block[:end]]), True
             held = []
         if block[end:]:
             held.append(block[end:])
         if sum(map(len, held)) > MAX_ROW_BYTES:
             break
     if held:
-        yield "".join(held), False
+        yield b"".join(held), False
 
 
 class _Shape(NamedTuple):

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from streamhik.data.names.selection import Selection, position
 from streamhik.data.tables.cells import MISSING, NO_NUMBER, look_like_numbers
-from streamhik.data.tables.text import DelimitedText, Row
+from streamhik.data.tables.delimited.text import DelimitedText, Row
 
 _SAMPLE_ROWS = 200
 _TITLE_ROWS = 30

@@ -20,8 +20,8 @@ from streamhik.data.tables.cells import (
     not_a_number,
 )
 from streamhik.data.tables.database import call, connected
-from streamhik.data.tables.header import find_header
-from streamhik.data.tables.text import (
+from streamhik.data.tables.delimited.header import find_header
+from streamhik.data.tables.delimited.text import (
     MAX_ROW_BYTES,
     TOO_LONG,
     UNCLOSED,
