@@ -25,6 +25,9 @@ class ScratchFile:
             os.makedirs(self._folder, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             self._file.truncate(size)
+            if hasattr(os, "posix_fadvise"):
+                # Reading ahead fills the cache with huge pages, and a short write walks all of one.
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
         self._lock = Lock()
         self.close = weakref.finalize(self, self._file.close)
 
