@@ -56,9 +56,12 @@ class AveragedPass:
         self.totals: dict[int, Totals] = {}
         self.averages: dict[int, np.ndarray] = {}
         self.copies: dict[int, np.ndarray] = {}
+        self._sums: dict[int, list[np.ndarray]] = {}  # of each shard's alphas
         count = 0 if alone else self._shards
         for key, start in starts.items():
-            self.totals[key] = Totals(np.zeros(start.tables.shape if start.summing else 0))
+            shape = start.tables.shape if start.summing else 0
+            self._sums[key] = [np.zeros(shape) for _ in range(self._shards)]
+            self.totals[key] = Totals(self._sums[key][0])
             self.averages[key] = aligned_zeros(start.tables.shape, np.float32)
             self.copies[key] = aligned_zeros((count, *start.tables.shape), np.float32)
             self.copies[key][:] = start.tables
@@ -68,6 +71,9 @@ class AveragedPass:
         with Pool(self._rows.threads) as pool:
             for _ in self.sweeps(self._merges, pool, bar):
                 self.merge(pool)
+        for first, *others in self._sums.values():
+            for sums in others:
+                first += sums
 
     def sweeps(self, count: int, pool: Pool, bar: Bar) -> Iterator[None]:
         """Sweep on, and pause for each of so many merges."""
@@ -79,8 +85,6 @@ class AveragedPass:
             tasks = (partial(self._visit, key, n, blocks[n], first + n) for key, n in places)
             for (key, _), found in zip(places, pool.run(tasks), strict=True):
                 self.totals[key].add(found)
-            summed = [key for key, start in self.starts.items() if start.summing]
-            pool.run(partial(self._sum, key, blocks) for key in summed)
             rows = sum(len(block.rows.starts) for block in blocks)
             bar.advance(rows, rows)
             first += self._shards
@@ -110,12 +114,10 @@ class AveragedPass:
         swept = method.sweep(
             rows, states, tables, self._kernel, Step(start.slack, start.scale, seed)
         )
+        if start.summing:
+            sum_alphas(rows, states, self._sums[key][shard], self._space.kernel)
         found.alpha_sum = method.objective(rows.numbers, states)[1]
         found.seen = swept.gap
         found.moved = swept.moved
         found.violations = swept.violation**2 * swept.moved
         return found
-
-    def _sum(self, key: int, blocks: list[Batch]) -> None:
-        for block in blocks:
-            sum_alphas(block.rows, block.states[key], self.totals[key].sums, self._space.kernel)

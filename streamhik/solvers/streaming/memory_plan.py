@@ -19,6 +19,7 @@ _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
 _HELD_BLOCKS = 2  # a shard sweeps one while the next is read
 _SHARD_NNZ = 1 << 23  # with fewer, a pass is too short to gain by another thread
+_SHARD_BYTES = 4 + 8  # for each entry: its copy and its sums; the first has the problem's sums
 _FEWEST_MERGES, _MOST_MERGES = 4, 32  # in a pass
 _MERGED_ENTRIES = 3  # cost about as much as sweeping one non-zero
 _RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
@@ -70,7 +71,7 @@ class MemoryPlan:
         free -= _RUN_ROW_BYTES * min(_run_rows(limits), extent.rows)
         accelerated = (shapes.tall or shapes.shared) and fast <= _FOR_ACCELERATION * free
         shards, merges = _shards(shapes, _WITH_COPIES * free, fast) if accelerated else (1, 1)
-        each = fast + 4 * shards * (shards > 1) * shapes.tables * shapes.entries
+        each = fast + (_SHARD_BYTES * shards - 8) * (shards > 1) * shapes.tables * shapes.entries
         each = each if accelerated else plain
         state_bytes = shapes.tables * (STATE_BYTES + 4 * shapes.offsets)
         state = state_bytes * extent.rows
@@ -105,7 +106,7 @@ def _shards(shapes: Shapes, room: float, fast: int) -> tuple[int, int]:
     """As many as pay and fit beside the other problems' threads, and how often they merge."""
     nnz, entries = shapes.extent.nnz, shapes.tables * shapes.entries
     blocks = 2 * _HELD_BLOCKS * max(_LEAST_BLOCK, 8 * shapes.extent.longest)
-    fitting = int(room / shapes.problems - fast) // (4 * entries + blocks)
+    fitting = int(room / shapes.problems - fast + 8 * entries) // (_SHARD_BYTES * entries + blocks)
     paying = min(nnz // _SHARD_NNZ, _MERGED_ENTRIES * nnz // (_FEWEST_MERGES * shapes.entries))
     shards = min(shapes.threads // shapes.problems, fitting, paying)
     if shards < 2 or shapes.shared:

@@ -61,9 +61,9 @@ class Spread:
         self.extent = extent
         self.group = group
         self.shards = len(workers)
-        self.merges = min(
-            max(extent.nnz // self.shards // _MERGED_NNZ, FEWEST_MERGES), _MOST_MERGES
-        )
+        # Few shards seldom correct the same error, so they can do with less traffic.
+        paying = min(extent.nnz // self.shards // _MERGED_NNZ, self.shards)
+        self.merges = min(max(paying, FEWEST_MERGES), _MOST_MERGES)
         self._workers = workers
         self._tables = tables
         self._runs = runs
