@@ -16,6 +16,7 @@ _FLAGS = {"No crosses": [], _CROSSED: ["--crosses", "auto"]}
 _PEERS = {"LightGBM": LIGHTGBM, "LightGBM, 600 trees": LIGHTGBM, "EBM": EBM}
 _METRICS = {"accuracy": "accuracy", "roc_auc": "AUC", "r2": "R²"}
 _LARGE_ROWS, _TEST_ROWS = 20_000_000, 200_000
+_PATIENCE = 12  # times our own seconds, after which EBM is stopped
 
 Result = tuple[Run, float]  # with its score
 
@@ -27,8 +28,12 @@ def real(session: Session) -> None:
         files = real_table(name, "train"), real_table(name, "test")
         _ours(_FLAGS[_CROSSED], files[1], files[1], task)  # compiles what its loss needs
         jobs = {each: partial(_ours, flags, *files, task) for each, flags in _FLAGS.items()}
-        jobs |= {each: partial(_peer, each, *files, task, session.cap) for each in names[2:]}
-        cells = map(partial(_cell, session.cap), session.repeat(jobs).values())
+        jobs |= {each: partial(_peer, each, *files, task, session.cap) for each in names[2:-1]}
+        results = session.repeat(jobs)
+        cells = [_cell(session.cap, each) for each in results.values()]
+        if session.peers:
+            cap = session.cap or round(_PATIENCE * seconds(done for done, _ in results[_CROSSED]))
+            cells.append(_cell(cap, [_peer("EBM", *files, task, cap)]))
         rows.append([f"{name}, {_METRICS[task.metric]}", *cells])
         print(*rows[-1], sep=" | ", file=sys.stderr)
     session.publish("crosses", table(["Data", *names], rows))

@@ -19,6 +19,7 @@ _FASTTEXT = {"fastText": "", "fastText `{}`": "-epoch 25 -lr 1 -wordNgrams 2"}
 _TFIDF = [sys.executable, "-m", "tools.peers.tfidf_process"]
 _BUDGET = ("--memory", "600MB")
 _DATA_LIMIT = 600 << 20
+_LARGE = 100_000_000  # bytes of text, from which the budget makes a difference
 _SMOKE_STRIDE = 1000
 
 # What is timed, and then the score of what it left.
@@ -30,17 +31,20 @@ def text(session: Session) -> None:
     for name in names:
         train, test = text_table(name)
         with work_folder() as folder:
-            _train(text_table("babble")[0], folder / "model")  # compiles
+            _train(test, folder / "model")  # compiles
             warm(train)
             rows = _race(session, _text_entrants(session, train, test, folder))
         session.publish(f"text-{name}", table(_header("Accuracy, %"), rows))
 
 
 def _text_entrants(session: Session, train: Path, test: Path, folder: Path) -> Entrants:
-    ours = folder / "model"
-    entrants: Entrants = {
-        "streamhik": (partial(_train, train, ours), lambda: percent(accuracy_of(ours, test)))
-    }
+    entrants: Entrants = {}
+    for flags in [(), _BUDGET] if train.stat().st_size > _LARGE else [()]:
+        ours = folder / f"model{len(flags)}"
+        entrants[f"streamhik `{' '.join(flags)}`" if flags else "streamhik"] = (
+            partial(_train, train, ours, *flags, data_limit=_DATA_LIMIT * bool(flags)),
+            lambda ours=ours: percent(accuracy_of(ours, test)),
+        )
     if not session.peers:
         return entrants
     for number, (name, flags) in enumerate(_FASTTEXT.items()):
