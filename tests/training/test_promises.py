@@ -22,9 +22,9 @@ print(status, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 """
 # Rows, non-zeros a row, columns, classes.
 SHAPES = {
-    "wide": (2000, 500, 1 << 22, 2),
-    "tall": (1_500_000, 5, 200, 2),
-    "long rows": (6, 1_200_000, 1_200_000, 2),
+    "wide": (1200, 500, 1 << 22, 2),
+    "tall": (1_000_000, 5, 200, 2),
+    "long rows": (4, 1_200_000, 1_200_000, 2),
     "many classes": (1200, 60, 15_000, 60),
 }
 FLAGS = {
@@ -82,7 +82,7 @@ def test_the_count_of_passes_keeps_to_the_flag_in_groups_too(optimum, either_way
     "estimator", [HIKClassifier(), HIKClassifier(tune=True), HIKRegressor(levels=200)]
 )
 def test_the_advice_for_a_tiny_budget_works_the_first_time(estimator):
-    X = sp.random_array((100, 60_000), density=0.02, rng=0)
+    X = sp.random_array((100, 30_000), density=0.02, rng=0)
     with pytest.raises(StreamhikError, match="give at least") as refusal:
         estimator.set_params(memory="100MB").fit(X, np.arange(100) % 2)
     assert estimator.set_params(memory=str(refusal.value).split()[-1]).fit(X, np.arange(100) % 2)

@@ -51,10 +51,10 @@ def logistic(session: Session) -> None:
         loss = accuracy_of(model, data.text("test"), "log_loss")
         ours = [f"{loss:.4f}", megabytes([run]), report["passes"], f"{report['gap']:.1e}"]
         rows = [[f"streamhik `{' '.join(flags)}`", *ours]]
-        for passes in (1, 4) if session.peers else ():
-            trained = vowpal.train_untuned(data, passes, folder)
+        if session.peers:  # more passes overfit
+            trained = vowpal.train_untuned(data, 1, folder)
             loss = vowpal.log_loss(folder / "model", vowpal.plain_examples(data, "test"))
-            rows.append(["Vowpal Wabbit", f"{loss:.4f}", megabytes([trained.run]), passes, ""])
+            rows.append(["Vowpal Wabbit", f"{loss:.4f}", megabytes([trained.run]), 1, ""])
     session.publish("logistic", table(["Trainer", "Log loss", "Peak MB", "Passes", "Gap"], rows))
 
 
