@@ -10,12 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from streamhik.data.blocks import Block
+from streamhik.data.blocks import Block, slices
 from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
 from streamhik.features.steps import Facts, Step
+
+_AT_ONCE = 1 << 18  # features; a few very long rows have millions
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +38,13 @@ class Missing(Step):
         dense = np.setdiff1d(
             ids[(2 * rows > sample.rows) & (ids >= 0) & (ids < FIRST_HASHED)], facts.known
         )
-        found = Distinct.of(sample, dense)
-        medians = found.where(found.medians())
-        features = np.append(self.features, dense[medians.owners])
-        return replace(self, features=features, medians=np.append(self.medians, medians.values))
+        features, medians = self.features, self.medians
+        for some in slices(len(dense), _AT_ONCE):
+            found = Distinct.of(sample, dense[some])
+            found = found.where(found.medians())
+            features = np.append(features, dense[some][found.owners])
+            medians = np.append(medians, found.values)
+        return replace(self, features=features, medians=medians)
 
     def __call__(self, block: Block) -> Block:
         if not np.isnan(block.data.min(initial=0)):

@@ -25,6 +25,7 @@ _MERGED_ENTRIES = 3  # cost about as much as sweeping one non-zero
 _RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
 _LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
 _PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
+_COMPILING = 16 * MB  # a first run compiles its last kernels when the working set is full
 _FOR_ACCELERATION = _FOR_STATES = 0.7  # of what is still free, at most
 _WITH_COPIES = 0.85  # of that, for acceleration with a copy of the tables for each thread
 
@@ -98,7 +99,8 @@ class MemoryPlan:
         if free < -limits.overdraft:
             raise budget.too_small(budget.spare - 2 * free, "for this data")
         free = max(free - 5 * shards * block // 2 - 8 * extent.longest, 0)
-        sizes = block, row_bytes, free * states_resident, free
+        working = (free - min(free // 4, _COMPILING)) * states_resident
+        sizes = block, row_bytes, working, free
         return cls(group, False, states_resident, accelerated, *sizes, shards, merges)
 
 
