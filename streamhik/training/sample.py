@@ -18,6 +18,7 @@ from streamhik.runtime.threads import Threads
 
 ROW_COST = 16  # in non-zeros
 _RUNS = 128
+_RUNS_A_CLASS = 8  # with these, a class is nearly always among the runs that are trained on
 _PLENTY = 1 << 21  # non-zeros; beyond these, the runs of larger data get half of what is allowed
 _CLEARLY = 4  # times the sample, from which data need not be read to see that it is larger
 
@@ -50,6 +51,19 @@ class Sample:
         """The rows that have a label, without it."""
         runs = (Block(*run.labelled()[:3]) for run in self.runs)
         return Block.joined([_NO_ROWS, *runs, *self.misfits])
+
+    def can_spare_runs(self, regression: bool) -> bool:
+        """Whether whole runs can be held out. Many classes in sorted order have too few each."""
+        if self.is_whole or len(self.runs) < _RUNS_A_CLASS:
+            return False
+        if regression:
+            return True
+        classes = [np.unique(np.asarray(run.labelled().labels)) for run in self.runs]
+        spread = np.unique(np.concatenate(classes), return_counts=True)[1]
+        return bool(len(spread) and spread.mean() >= _RUNS_A_CLASS)
+
+    def keyed_by_run(self) -> list[Block]:
+        return [run._replace(keys=np.full(run.rows, n, float)) for n, run in enumerate(self.runs)]
 
     def weights(self, of_all: ScratchArray | None) -> np.ndarray | None:
         """Of the runs' rows. Rows whose numbers are not known get the mean."""

@@ -128,7 +128,11 @@ def _choosers(
 ) -> Rows:
     own = sample.weights(weights)
     if not judges:
-        return Rows(sample.runs, own, shards.source.schema.held_by)
+        held_by = shards.source.schema.held_by
+        if not held_by and sample.can_spare_runs(shards.options.regression):
+            # Neighbours in a file are often alike, and would reward a C that learns them by heart.
+            return Rows(sample.keyed_by_run(), own, "group")
+        return Rows(sample.runs, own, held_by)
     runs = [*(used(run, 1) for run in sample.runs), *(used(run, HELD) for run in judges.runs)]
     if own is not None:
         own = np.append(own, np.ones(sum(run.rows for run in judges.runs), own.dtype))

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from distributed import Client
 from sklearn import metrics
 from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit
@@ -277,3 +278,16 @@ def test_it_says_where_it_cannot_or_need_not_hold_out(tmp_path):
         HIKClassifier().fit(write_text(tmp_path / "a.svm", X, y), time="day")
     with pytest.warns(UserWarning, match="held no rows out"):
         HIKClassifier(1).fit(X, y, validate=(X[:50], y[:50]))
+
+
+def test_neighbours_in_a_large_file_do_not_choose_a_c_that_learns_them_by_heart(monkeypatch):
+    monkeypatch.setattr(shards, "SAMPLE_NNZ", 40_000)
+    rng = np.random.default_rng(0)
+    page = np.arange(50_000) // 50  # which its rows name, and whose label is a coin toss
+    X = sp.csr_array((np.ones(len(page)), page, np.arange(len(page) + 1)))
+    y = rng.integers(2, size=1000)[page]
+    mixed = rng.permutation(len(y))
+    in_order, shuffled = (
+        HIKClassifier(loss="logistic").fit(X[r], y[r]).C_ for r in (np.sort(mixed), mixed)
+    )
+    assert in_order <= 2 < 16 <= shuffled
