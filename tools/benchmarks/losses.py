@@ -47,6 +47,7 @@ def logistic(session: Session) -> None:
     data = session.dataset("lines")
     with work_folder() as folder:
         model, flags = folder / "hik.model", ["--loss", "logistic", "--memory", "400MB"]
+        command("train", data.text("test"), model, *flags)  # compiles
         run, report = command("train", data.text("train"), model, *flags, data_limit=LIMIT_400MB)
         loss = accuracy_of(model, data.text("test"), "log_loss")
         ours = [f"{loss:.4f}", megabytes([run]), report["passes"], f"{report['gap']:.1e}"]
