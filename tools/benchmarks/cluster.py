@@ -45,7 +45,9 @@ def speedup(session: Session) -> None:
         one, two = (median(times[name, workers]) for workers in (1, 2))
         rows.append([name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}x"])
     header = ["Job", "One worker, s", "Two workers, s", "Speed-up"]
-    note = f"\n\nMedians of {session.runs} runs. The client and the scheduler share these cores."
+    note = (
+        f"\n\nMedians of up to {session.runs} runs. The client and the scheduler share these cores."
+    )
     session.publish("speedup", table(header, rows) + note)
 
 

@@ -57,7 +57,7 @@ def main(session: Session) -> None:
         rows.append(row(peer.name, peer.form, median(s["seconds"] for s in solves), solves[0]))
         if peer.form == "unary expansion":
             _require_same_optimum(report, solves[0])
-    session.publish("solver", table(HEADER, rows) + f"\n\nMedians of {session.runs} runs.")
+    session.publish("solver", table(HEADER, rows) + f"\n\nMedians of up to {session.runs} runs.")
 
 
 def _peers(data: Dataset, model: Model) -> list[Peer]:
