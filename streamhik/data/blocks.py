@@ -50,6 +50,14 @@ class Block(NamedTuple):
             return self
         return self.where(~self.unlabelled)
 
+    def before(self, key: float | None) -> "Block":
+        """The labelled rows. With a key, only those that count, and whose own is lower."""
+        rows = self.labelled()
+        if key is None:
+            return rows
+        assert rows.keys is not None
+        return rows.where((rows.keys < key) & (rows.weights is None or rows.weights > 0))
+
     def where(self, kept: np.ndarray) -> "Block":
         """The marked rows and their labels, none of which may be missing."""
         indptr, entries = _kept(self.indptr, kept)

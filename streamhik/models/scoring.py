@@ -131,8 +131,10 @@ def few_rows(X: Any, model: Model) -> Block | None:
     else:
         indptr, ids, values = X.indptr, X.indices, X.data
     block = Block(indptr.astype(np.int64), ids.astype(np.int64), exact_values(values))
-    clean = _is_clean(block.indptr, block.indices, block.data, shape[1])
-    return block if clean and len(indptr) == shape[0] + 1 else None
+    if len(indptr) != shape[0] + 1 or not _is_clean(*block[:3], shape[1]):
+        return None
+    narrow = shape[1] <= 1 << 31  # such ids are known to be no flags, which saves a look at each
+    return Block(block.indptr, ids.astype(np.int32), block.data) if narrow else block
 
 
 def tally_block(model: Model, block: Block) -> Tally:

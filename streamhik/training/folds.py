@@ -56,7 +56,7 @@ class _Judged(NamedTuple):
 
 
 class CrossValidation:
-    """Scores each C, starting from the last one's solution. Levels come from all the rows.
+    """Scores each C, starting from the last one's solution.
 
     Without `Cs` it tries a range around the default C, and with an empty list that alone.
     With `only`, the other folds are left unscored. Without `folds`, the rows bring their one split.

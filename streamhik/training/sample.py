@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Source, slices
+from streamhik.data.blocks import Block, HeldBy, Source, slices
 from streamhik.data.labels import label_cost
 from streamhik.data.spool import Spool
 from streamhik.files.scratch import ScratchArray
@@ -52,8 +52,25 @@ class Sample:
         runs = (Block(*run.labelled()[:3]) for run in self.runs)
         return Block.joined([_NO_ROWS, *runs, *self.misfits])
 
-    def can_spare_runs(self, regression: bool) -> bool:
-        """Whether whole runs can be held out. Many classes in sorted order have too few each."""
+    def before(self, key: float | None) -> "Sample":
+        if key is None:
+            return self
+        return replace(self, runs=[run.before(key) for run in self.runs], starts=())
+
+    def to_hold_out(
+        self, held_by: HeldBy | None, regression: bool
+    ) -> tuple[Sequence[Block], HeldBy | None]:
+        """The runs, and what their keys are. Unless the user gave keys, a run is a group.
+
+        Neighbours in a file are often alike, and would reward options that learn them by heart.
+        """
+        if held_by or not self._can_spare_runs(regression):
+            return self.runs, held_by
+        keyed = [run._replace(keys=np.full(run.rows, n, float)) for n, run in enumerate(self.runs)]
+        return keyed, "group"
+
+    def _can_spare_runs(self, regression: bool) -> bool:
+        """Many classes in sorted order have too few each."""
         if self.is_whole or len(self.runs) < _RUNS_A_CLASS:
             return False
         if regression:
@@ -61,9 +78,6 @@ class Sample:
         classes = [np.unique(np.asarray(run.labelled().labels)) for run in self.runs]
         spread = np.unique(np.concatenate(classes), return_counts=True)[1]
         return bool(len(spread) and spread.mean() >= _RUNS_A_CLASS)
-
-    def keyed_by_run(self) -> list[Block]:
-        return [run._replace(keys=np.full(run.rows, n, float)) for n, run in enumerate(self.runs)]
 
     def weights(self, of_all: ScratchArray | None) -> np.ndarray | None:
         """Of the runs' rows. Rows whose numbers are not known get the mean."""

@@ -128,11 +128,8 @@ def _choosers(
 ) -> Rows:
     own = sample.weights(weights)
     if not judges:
-        held_by = shards.source.schema.held_by
-        if not held_by and sample.can_spare_runs(shards.options.regression):
-            # Neighbours in a file are often alike, and would reward a C that learns them by heart.
-            return Rows(sample.keyed_by_run(), own, "group")
-        return Rows(sample.runs, own, held_by)
+        runs, held_by = sample.to_hold_out(shards.source.schema.held_by, shards.options.regression)
+        return Rows(runs, own, held_by)
     runs = [*(used(run, 1) for run in sample.runs), *(used(run, HELD) for run in judges.runs)]
     if own is not None:
         own = np.append(own, np.ones(sum(run.rows for run in judges.runs), own.dtype))
@@ -150,16 +147,17 @@ def _encode(
     """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one."""
     options = shards.options
     needs_usage = options.scale_features if model else options.scales_by_feature
-    facts = Facts(options, shards.source.schema.columns, shards.usage() if needs_usage else None)
-    facts = facts._replace(room=shards.budget.spare)
-    sample = shards.sample()
+    horizon = choosers.horizon if choosers else None
+    usage = shards.usage(horizon) if needs_usage else None
+    facts = Facts(options, shards.source.schema.columns, usage, room=shards.budget.spare)
+    sample = shards.sample().before(horizon)
     for _ in range(_READS):
         if model:
             encoding = continue_encoding(sample, facts, model)
         else:
             rows = choosers or _choosers(sample, weights, shards, judges)
             encoding = choose(sample, facts, Trials.of(rows, shards), needs_C)
-        census = shards.encode(encoding)
+        census = shards.encode(encoding, horizon)
         assert census.new is not None and encoding.options.levels
         curves = len(encoding.pipeline.ids.curves) + len(census.new.curves)
         fitting = default_count(options.quantizer, curves, bool(encoding.pipeline.own))

@@ -23,7 +23,7 @@ from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
 from streamhik.training.placement.shard import Shard
 from streamhik.training.train import validation_sample
-from streamhik.training.trials.trial import fitting_folds
+from streamhik.training.trials.trial import Rows, fitting_folds
 from streamhik.training.trials.validation import validate
 
 Choice = dict[str, Any]  # fields of `Options`
@@ -86,11 +86,14 @@ def tune(
             judges = validation_sample(validation, options, budget, executor)
             validation = Spool(validation, judges.runs)
             reserved += judges.nbytes
-    sample = Spool(source, drawn.runs)
     weights = checked_weights(weights, budget.limits.labels, options.scratch)
     if weights is not None:
         require_weight_a_row(weights, shard.source.size or 0)
     own = drawn.weights(weights)
+    sample = Spool(source, drawn.runs)
+    if not validation:
+        runs, held_by = drawn.to_hold_out(source.schema.held_by, options.regression)
+        sample = Rows(runs, own, held_by).spool(source)
     if not source.paths and not source.seekable:
         source = shard.source
     del shard

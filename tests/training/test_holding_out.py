@@ -10,9 +10,13 @@ from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit
 
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError, cross_validate
+from streamhik.data.sources import as_source
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.metrics.tally import tally_of
+from streamhik.options import Options
+from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.parts import parts_by
+from streamhik.training import tuning
 from streamhik.training.placement import shards, spread
 from tests.commands import histograms, invoke, write_text
 
@@ -83,14 +87,16 @@ def test_parts_keep_times_and_groups_whole_and_are_never_empty():
 @pytest.mark.parametrize(
     "options", [{"regression": True}, {"loss": "logistic", "metric": "log_loss", "crosses": 2}]
 )
-def test_no_row_is_scored_by_a_model_that_saw_a_later_label(options):
+def test_no_row_is_scored_by_a_model_that_saw_a_later_one(options):
     frame = sales()
     last = frame.day >= frame.day.max() - pd.Timedelta(2, "D")
-    before, after = (
-        cross_validate(each, label="label", time="day", folds=3, Cs=[1e-5], **options).scores[0]
-        for each in (frame, frame.assign(label=frame.label.where(~last, frame.x < -1) * 1))
+    changed = frame.assign(
+        label=frame.label.where(~last, frame.x < -1) * 1, x=frame.x.where(~last, 50 * frame.x + 9)
     )
-    assert before[:2].tolist() == after[:2].tolist() and abs(before[2] - after[2]) > 0.1
+    options = options | {"label": "label", "time": "day", "folds": 3, "Cs": [1e-5], "tol": 1e-6}
+    before, after = (cross_validate(each, **options).scores[0] for each in (frame, changed))
+    np.testing.assert_allclose(before[:2], after[:2], atol=1e-5)
+    assert abs(before[2] - after[2]) > 0.1
 
 
 def test_time_folds_are_those_of_a_splitter_on_sorted_rows(tmp_path):
@@ -106,9 +112,8 @@ def test_time_folds_are_those_of_a_splitter_on_sorted_rows(tmp_path):
 
 def test_splitters_score_as_separate_fits_do(tmp_path):
     X, y = histograms(noise=0.3)
-    X = X.minimum(3)  # so that all splits have the same levels
     splitter = ShuffleSplit(2, train_size=0.3, test_size=0.5, random_state=0)
-    options = {"bias": 1, "tol": 1e-6, "match_features": "no"}
+    options = {"tol": 1e-6, "idf": 1, "scale_features": True}
     expected = [
         HIKRegressor(0.01, **options).fit(X[a], y[a]).score(X[b], y[b])
         for a, b in splitter.split(X)
@@ -280,8 +285,21 @@ def test_it_says_where_it_cannot_or_need_not_hold_out(tmp_path):
         HIKClassifier(1).fit(X, y, validate=(X[:50], y[:50]))
 
 
+def test_held_out_rows_stay_out_of_the_plan_of_data_that_is_larger_than_its_sample(monkeypatch):
+    monkeypatch.setattr(shards, "SAMPLE_NNZ", 4000)
+    frame, later = sales(3000), sales(seed=1)
+    far = later.assign(x=later.x * 1e4, label=(later.x > 0) * 1)
+    options = {"label": "label", "ignore": "day", "Cs": [1e-3], "regression": True, "tol": 1e-6}
+    near, distant = (
+        cross_validate(frame, validate=rows, match_features="no", **options).scores
+        for rows in (far.assign(x=np.sign(far.x) * 10), far.assign(x=np.sign(far.x) * 1e6))
+    )
+    assert near > 0.5 and distant == pytest.approx(near, abs=1e-4)
+
+
 def test_neighbours_in_a_large_file_do_not_choose_a_c_that_learns_them_by_heart(monkeypatch):
     monkeypatch.setattr(shards, "SAMPLE_NNZ", 40_000)
+    monkeypatch.setattr(tuning, "_SAMPLE_NNZ", 40_000)
     rng = np.random.default_rng(0)
     page = np.arange(50_000) // 50  # which its rows name, and whose label is a coin toss
     X = sp.csr_array((np.ones(len(page)), page, np.arange(len(page) + 1)))
@@ -291,3 +309,9 @@ def test_neighbours_in_a_large_file_do_not_choose_a_c_that_learns_them_by_heart(
         HIKClassifier(loss="logistic").fit(X[r], y[r]).C_ for r in (np.sort(mixed), mixed)
     )
     assert in_order <= 2 < 16 <= shuffled
+    fixed = Options(given=frozenset(["match_features", "tf", "idf", "scale_rows", "crosses"]))
+    in_order, shuffled = (
+        tuning.tune(as_source(X[r], y[r]), fixed, ONE_THREAD).candidates[0].scores.mean()
+        for r in (np.sort(mixed), mixed)
+    )
+    assert in_order < 0.65 and shuffled > 0.85

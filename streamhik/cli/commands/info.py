@@ -59,7 +59,7 @@ def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]
 def _shown(value: object) -> str:
     if isinstance(value, list | tuple):
         more = f", ... ({len(value):,} in all)" if len(value) > _LONGEST_LIST else ""
-        return ", ".join(map(_shown, value[:_LONGEST_LIST])) + more
+        return ", ".join(map(_shown, value[:_LONGEST_LIST])) + more or "none"
     if isinstance(value, dict):
         return _shown([f"{_shown(key)}={_shown(each)}" for key, each in value.items()])
     if isinstance(value, bool) or value is None:

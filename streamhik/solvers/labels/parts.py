@@ -30,6 +30,9 @@ class Periods(NamedTuple):
     def __call__(self, times: np.ndarray) -> np.ndarray:
         return len(self.starts) - self.starts.searchsorted(times, "right")
 
+    def start_of(self, part: int) -> float:
+        return float(self.starts[-1 - part])
+
 
 class Groups(NamedTuple):
     largest: np.ndarray  # rising keys
@@ -61,12 +64,15 @@ class Groups(NamedTuple):
         return np.where(self.largest[places] == keys, self.parts[places], others.astype(int))
 
 
+Parts = Periods | Groups
+
+
 def most_folds(held_by: HeldBy, keys: np.ndarray) -> int:
     """That rows with these keys allow."""
     return 1 if held_by == "validate" else len(np.unique(keys)) - (held_by == "time")
 
 
-def parts_by(held_by: HeldBy, keys: np.ndarray, folds: int, seed: int) -> Periods | Groups:
+def parts_by(held_by: HeldBy, keys: np.ndarray, folds: int, seed: int) -> Parts:
     """`keys` are those of all rows, or of an even sample."""
     if held_by == "validate":  # as if the rows that are held out came later
         return Periods(np.ones(1))

@@ -62,9 +62,9 @@ class Shard:
             self.spooled = shelf.held_bytes
             return_freed_memory()
 
-    def usage(self) -> Usage:
+    def usage(self, horizon: float | None) -> Usage:
         usage = Usage()
-        for block in self._map(Block.labelled, "scale"):
+        for block in self._map(partial(Block.before, key=horizon), "scale"):
             usage.add(block, self._options)
             self._require_room(max(usage.peaks.size, usage.counts.size), 0)
         return usage
@@ -73,8 +73,11 @@ class Shard:
         threads = reading(self._budget, self._threads)[0]
         return draw_sample(self.source, most, self._options.seed, threads, self._admit)
 
-    def encode(self, encoding: Encoding, paged: bool) -> Census:
-        """The one read. Rows that are not `paged` wait to be dealt among the shards."""
+    def encode(self, encoding: Encoding, paged: bool, horizon: float | None = None) -> Census:
+        """The one read. Rows that are not `paged` wait to be dealt among the shards.
+
+        Rows with a key from the `horizon` on are no misfits, whatever their values.
+        """
         expected, options = encoding.expected, self._options
         encoder = Encoder(encoding.pipeline, sort=expected.nnz >= LONG_ROW * expected.rows)
         census = Census(self.source.name, options.regression)
@@ -87,7 +90,7 @@ class Shard:
         for_words = self._shelf(self._budget.limits.spool)
         return_freed_memory()
         for encoded, found, labels, sides in self._map(
-            partial(self._encoded, encoder), "encode", encoding.pipeline.block_nnz
+            partial(self._encoded, encoder, horizon), "encode", encoding.pipeline.block_nnz
         ):
             census += found
             words = encoder.finish(encoded)
@@ -186,7 +189,7 @@ class Shard:
         self.rows.centred = (plan.centre, plan.space) if plan.prior else None
 
     def _encoded(
-        self, encoder: Encoder, given: Block
+        self, encoder: Encoder, horizon: float | None, given: Block
     ) -> tuple[Encoded, Census, list[np.ndarray], list[np.ndarray | None]]:
         block, regression = given.labelled(), self._options.regression
         assert block.labels is not None
@@ -197,7 +200,8 @@ class Shard:
         encoded = encoder(block)
         examples: tuple[Block, ...] = ()
         if len(encoded.misfits):
-            examples = (Block(*block[:3]).where(np.isin(np.arange(block.rows), encoded.misfits)),)
+            misfits = block.where(np.isin(np.arange(block.rows), encoded.misfits))
+            examples = (Block(*misfits.before(horizon)[:3]),)
         census = replace(
             Census.of(self.source.name, regression, block, labels),
             extent=encoded.extent,

@@ -30,7 +30,7 @@ from streamhik.solvers.labels.annotations import (
     require_weight_a_row,
 )
 from streamhik.solvers.labels.classes import require_classes
-from streamhik.solvers.labels.parts import parts_by
+from streamhik.solvers.labels.parts import Parts, parts_by
 from streamhik.solvers.labels.targets import Targets, starts_from_odds
 from streamhik.solvers.row_set import RowSet
 from streamhik.solvers.streaming.memory_plan import reading
@@ -90,9 +90,9 @@ class Shards:
         with self._workers.stage("read"):
             self._workers.each(Shard.spool, lambda _: (), keep="spool")
 
-    def usage(self) -> Usage:
+    def usage(self, horizon: float | None) -> Usage:
         with self._workers.stage("scale"):
-            return Usage.merged(self._workers.each(Shard.usage, lambda _: ()))
+            return Usage.merged(self._workers.each(Shard.usage, lambda _: (horizon,)))
 
     def sample(self) -> Sample:
         most = min(SAMPLE_NNZ, self.budget.limits.sample_nnz)
@@ -101,11 +101,11 @@ class Shards:
         each = most // len(self._workers)
         return Sample.joined(self._workers.each(Shard.sample, lambda _: (each,)))
 
-    def encode(self, encoding: Encoding) -> Census:
+    def encode(self, encoding: Encoding, horizon: float | None = None) -> Census:
         """A lone shard keeps its rows. Several wait until it is known who solves what."""
-        paged = len(self._workers) == 1
+        asked = encoding, len(self._workers) == 1, horizon
         with self._workers.stage("encode"):
-            parts = self._workers.each(Shard.encode, lambda _: (encoding, paged), keep="encode")
+            parts = self._workers.each(Shard.encode, lambda _: asked, keep="encode")
         if (columns := self.source.schema.columns) and columns.hashed:
             for found in self._workers.each(_names_found, lambda _: ()):
                 for name, named in found.items():
@@ -180,13 +180,13 @@ class Shards:
             data.update(weights.tobytes())
         return data.hexdigest()
 
-    def dealt(self, folds: int, step: int) -> tuple[np.ndarray | None, np.ndarray]:
-        """The weights and folds of one row in each `step`."""
-        self._deal_folds(folds, spread=True)
+    def dealt(self, folds: int, step: int) -> tuple[np.ndarray | None, np.ndarray, Parts | None]:
+        """The weights and folds of one row in each `step`, and any rule by which keys gave them."""
+        rule = self._deal_folds(folds, spread=True)
         firsts = [*accumulate((each.extent.rows for each in self._outlines), initial=0)]
         parts = self._workers.each(_on_annotations, lambda n: (Annotations.every, firsts[n], step))
         weights, dealt = map(np.concatenate, zip(*parts, strict=True))
-        return weights if len(weights) else None, dealt
+        return weights if len(weights) else None, dealt, rule
 
     def place(self, plan: Plan, work: Work) -> None:
         """Settle who solves what, and bring the rows there."""
@@ -271,17 +271,18 @@ class Shards:
         for rows in slices(max(sizes), self.budget.limits.sent_numbers // len(sizes)):
             self._workers.each(_on_annotations, partial(piece, rows), keep=rows.start)
 
-    def _deal_folds(self, folds: int, spread: bool) -> None:
+    def _deal_folds(self, folds: int, spread: bool) -> Parts | None:
         """Unless they are `spread`, each shard has all rows."""
         if not (held_by := self.source.schema.held_by):
             self._stratify(folds, spread)
-            return
+            return None
         step = -(-self._whole.extent.rows // _KEYS)
         sizes = [each.extent.rows for each in self._outlines[: None if spread else 1]]
         firsts = list(accumulate(sizes[:-1], initial=0))
         keys = [self._workers.one(n, _some_keys, first, step) for n, first in enumerate(firsts)]
         parts = parts_by(held_by, np.concatenate(keys), folds, self.options.seed)
         self._workers.each(_on_annotations, lambda _: (Annotations.cut_folds, parts), keep="folds")
+        return parts
 
     def _stratify(self, folds: int, spread: bool) -> None:
         """Spread shards deal twice, so that each goes on where the one before it ends."""

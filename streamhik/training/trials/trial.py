@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, HeldBy
+from streamhik.data.blocks import Block, HeldBy, Source
 from streamhik.data.spool import Spool
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.steps.crosses import Crosses
@@ -73,6 +73,12 @@ class Rows(NamedTuple):
     runs: Sequence[Block]
     weights: np.ndarray | None  # times the runs' own
     held_by: HeldBy | None
+    horizon: float | None = None  # rows with a key from this on have no say in the plan
+
+    def spool(self, like: Source) -> Spool:
+        spool = Spool(like, self.runs)
+        spool.schema = spool.schema._replace(held_by=self.held_by)
+        return spool
 
 
 class Trials(NamedTuple):
@@ -84,8 +90,7 @@ class Trials(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, shards: Shards) -> "Trials":
-        spool = Spool(shards.source, rows.runs)
-        spool.schema = spool.schema._replace(held_by=rows.held_by)
+        spool = rows.spool(shards.source)
         return cls(spool, rows.weights, shards.options, shards.budget.share(0.5), shards.threads)
 
     @property

@@ -16,7 +16,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
 from streamhik.solvers.labels.classes import require_labels
-from streamhik.solvers.labels.parts import trains_on
+from streamhik.solvers.labels.parts import Parts, Periods, trains_on
 from streamhik.solvers.streaming.memory_plan import reading
 from streamhik.training.folds import CrossValidation, Validation
 from streamhik.training.placement.placements import Work
@@ -30,6 +30,7 @@ from streamhik.training.trials.trial import Rows
 
 # From the rows' labels and keys, each split's rows to train on and to score.
 Splitter = Callable[[np.ndarray, np.ndarray | None], Iterable[tuple[Any, Any]]]
+_Dealt = tuple[Block, np.ndarray | None, np.ndarray, Parts | None]  # rows, and `Shards.dealt`
 
 
 def validate(
@@ -109,13 +110,15 @@ def _scores(
         shard.spool()
         source = shard.source
         reserved += shard.spooled
-    rows, own, parts = _dealt(source, options, executor, task.folds, weights, reserved)
+    rows, own, parts, rule = _dealt(source, options, executor, task.folds, weights, reserved)
     reserved += 2 * sum(array.nbytes for array in rows if array is not None)
     # Among the rows that it trains on, a given split holds out any.
     held_by = None if source.schema.held_by == "validate" else source.schema.held_by
     for fold in task.each_fold(alone=forward):
         trained = trains_on(parts, fold, forward) & (own is None or own > 0)
-        others = Rows([rows.where(trained)], None if own is None else own[trained], held_by)
+        horizon = rule.start_of(fold) if isinstance(rule, Periods) else None
+        weighed = None if own is None else own[trained]
+        others = Rows([rows.where(trained)], weighed, held_by, horizon)
         found = train(source, options, executor, task, weights, reserved, choosers=others)
     return found
 
@@ -127,7 +130,7 @@ def _dealt(
     folds: int,
     weights: ScratchArray | None,
     reserved: int,
-) -> tuple[Block, np.ndarray | None, np.ndarray]:
+) -> _Dealt:
     plain = replace(options, crosses=None)
     nobody = Rows([], None, None)  # since nothing needs to be chosen yet
     return train(source, plain, executor, _Dealing(folds), weights, reserved, choosers=nobody)
@@ -160,16 +163,16 @@ class _Dealing:
     def begin(self, plan: Plan, shards: Shards) -> Work:
         most = min(SAMPLE_NNZ, shards.budget.limits.sample_nnz)
         step = -(-(plan.extent.nnz + ROW_COST * plan.extent.rows) // most)
-        weights, folds = shards.dealt(self._folds, step)
+        dealt = shards.dealt(self._folds, step)
         runs, start = [], 0
         for block in _map(Block.labelled, shards.source, shards.budget, shards.threads):
             runs.append(block.where(np.arange(start, start + block.rows) % step == 0))
             start += block.rows
-        self._found = Block.joined(runs)._replace(weights=None), weights, folds
+        self._found = Block.joined(runs)._replace(weights=None), *dealt
         return Work([], lambda *_: iter(()))  # type: ignore[arg-type,return-value]
 
     def keep(self, result: Any) -> None:
         """It solves nothing."""
 
-    def assemble(self) -> tuple[Block, np.ndarray | None, np.ndarray]:
+    def assemble(self) -> _Dealt:
         return self._found
