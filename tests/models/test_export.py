@@ -1,5 +1,6 @@
 """Exported models give our own answers in DuckDB, SQLite and onnxruntime."""
 
+import re
 import sqlite3
 from pathlib import Path
 
@@ -182,12 +183,21 @@ def test_whole_numbers_that_are_codes_agree():
     assert_agrees(model, pd.DataFrame({"user": users, "x": 0.5}))
 
 
-def test_many_categories_and_columns_keep_within_sqlite_s_limits():
+@pytest.mark.filterwarnings("ignore:.*new to the model")
+def test_many_categories_and_cells_agree_and_are_not_a_branch_each():
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"item": [f"item {n % 2100}" for n in range(6300)]})
-    assert_agrees(
-        HIKRegressor(**ROUGH).fit(frame, rng.random(len(frame))), frame[:2100], [in_sqlite]
-    )
+    items = [f"{{it'é\U0001f600m {n % 2100:04}" for n in range(6300)]
+    frame = pd.DataFrame({"item": items, "shop": rng.choice([*"abc"], 6300), "x": rng.random(6300)})
+    model = HIKClassifier(**ROUGH, crosses="item*shop,item*x")
+    model.fit(frame, rng.integers(3, size=len(frame)))
+    two_entries = re.search(r"\|(\{it[^|]*\|[^}]*)\}", query_of(model))[1].replace("''", "'")
+    others = [two_entries, items[5].upper(), items[5][:-1], items[5] + "0", "", "a", "~~"]
+    assert_agrees(model, pd.concat([frame[:2100], frame[: len(others)].assign(item=others)]))
+    assert query_of(model).count("WHEN") < 2100 / 2
+
+
+def test_many_columns_keep_within_sqlite_s_limits():
+    rng = np.random.default_rng(0)
     wide = pd.DataFrame(rng.integers(2, size=(20, 2001))).add_prefix("c")
     model = HIKRegressor(**ROUGH).fit(wide.iloc[:, :1100], rng.random(20))
     rows = wide.iloc[:, :1100]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import count, groupby, islice, pairwise
 from string import ascii_lowercase, ascii_uppercase
 
 import numpy as np
@@ -30,6 +30,9 @@ MOST_COLUMNS = 2000  # SQLite's limits
 MOST_BYTES = 10**9
 
 _BRANCHES = 32  # of a CASE or a sum, so that neither a search is long nor an expression deep
+# An engine takes minutes to prepare 100,000 branches, so longer lists are packed into strings.
+_LISTED = 256
+_LEAST_PAGE, _MOST_PAGES = 4096, 128  # the characters of such a string, and how many a list has
 _DECIMALS = 7
 _HEADING = """\
 -- A streamhik model, for DuckDB or SQLite. It gives a row for each row of the table "input".
@@ -67,11 +70,11 @@ class _Query:
 
     def text(self) -> str:
         formula = self._formula
-        self._stages = [{} for _ in range(8)]
+        self._stages = [{} for _ in range(9)]
         terms = [self._single(single) for single in formula.singles]
         terms += [self._crossed(crossed) for crossed in formula.crosses]
         scores = [
-            self._column(6, _sum([_exactly(start), *(term[problem] for term in terms)]))
+            self._column(7, _sum([_exactly(start), *(term[problem] for term in terms)]))
             for problem, start in enumerate(formula.intercepts)
         ]
         outputs = [f"{sql} AS {_name(name)}" for name, sql in self._outputs(scores)]
@@ -175,9 +178,10 @@ class _Query:
         key = self._column(
             1, f"CASE WHEN {is_code} THEN '0' || ltrim({text}, '0') ELSE lower({text}) END"
         )
-        exact = _choice(text, {each: str(code) for each, code in categories.exact.items()})
-        loose = _choice(key, {_key(each): str(code) for each, code in categories.loose.items()})
-        return f"coalesce({exact}, {loose}, 0)"
+        digits = len(str(max([0, *categories.exact.values(), *categories.loose.values()])))
+        exact = {each: f"{code:0{digits}}" for each, code in categories.exact.items()}
+        loose = {_key(each): f"{code:0{digits}}" for each, code in categories.loose.items()}
+        return f"coalesce({self._choice(2, text, exact)}, {self._choice(2, key, loose)}, '0')"
 
     def _code(self, number: int) -> str:
         coder = self._formula.coders[number]
@@ -190,6 +194,9 @@ class _Query:
     def _single(self, single: Single) -> list[str]:
         """What it adds to each problem."""
         coder = self._formula.coders[single.coder]
+        if len(single.scores) > _LISTED:
+            codes = np.arange(len(single.scores))
+            return self._packed(self._code(single.coder), codes, single.scores)
         problems = [[f"{score:.11e}" for score in own] for own in single.scores.T.tolist()]
         if isinstance(coder, Bins):
             return [self._bins(coder, scores) for scores in problems]
@@ -197,25 +204,51 @@ class _Query:
         return [_at(code, scores) for scores in problems]
 
     def _crossed(self, crossed: Crossed) -> list[str]:
-        """A cell's scores are one string of equal fields, as a CASE for each would be too large."""
         parts, indices, scores = crossed.grid
         index = self._column(4, " + ".join(map(_part, map(self._code, crossed.coders), parts)))
+        return self._packed(index, indices, scores)
+
+    def _packed(self, index: str, indices: np.ndarray, scores: np.ndarray) -> list[str]:
+        """The scores of up to `BINS` indices in a row are one string of equal fields."""
         largest = float(np.abs(scores).max()) or 1
         decimals = _DECIMALS + max(-int(np.log10(largest)), 0)
         width = len(f"{-largest:.{decimals}f}")
         field = f"%0{width}.{decimals}f"
         cells, starts = np.unique(indices // BINS, return_index=True)
         packed = {
-            cell: "'" + field * own.size % tuple(own.ravel().tolist()) + "'"
+            BINS * cell: field * own.size % tuple(own.ravel().tolist())
             for cell, own in zip(cells.tolist(), np.split(scores, starts[1:]), strict=True)
         }
         size = width * scores.shape[1]
-        of_cell = _choice(f"({index} - {index} % {BINS})", {BINS * c: s for c, s in packed.items()})
-        found = self._column(5, f"substr({of_cell}, 1 + {index} % {BINS} * {size}, {size})")
+        of_cell = self._choice(5, f"({index} - {index} % {BINS})", packed)
+        found = self._column(6, f"substr({of_cell}, 1 + {index} % {BINS} * {size}, {size})")
         return [
             f"coalesce(CAST(substr({found}, {start}, {width}) AS DOUBLE), 0)"
             for start in range(1, size + 1, width)
         ]
+
+    def _choice(self, stage: int, value: str, texts: Mapping[str, str] | Mapping[int, str]) -> str:
+        """The text for this value, or NULL. One that is shorter than others may run on."""
+        pairs = sorted(texts.items())
+        keys = [_text(key) if isinstance(key, str) else str(key) for key, _ in pairs]
+        if len(pairs) <= _LISTED:
+            whens = [
+                f"WHEN {key} THEN '{text}'" for key, (_, text) in zip(keys, pairs, strict=True)
+            ]
+            groups = [f"CASE {value} {' '.join(group)} END" for group in _groups(whens)]
+            return _steps(value, keys[_BRANCHES::_BRANCHES], groups or ["NULL"])
+        used = set("".join(map(str, texts)))
+        opens, closes = islice((c for c in map(chr, count(ord("{"))) if c not in used), 2)
+        entries = [f"{opens}{key}{closes}{text}" for key, text in pairs]
+        ends = np.cumsum(list(map(len, entries)))
+        size = max(_LEAST_PAGE, ends[-1] // _MOST_PAGES + 1)
+        starts = (np.flatnonzero(np.diff(ends // size)) + 1).tolist()
+        pages = ["".join(entries[a:b]) for a, b in pairwise([0, *starts, len(entries)])]
+        page = self._column(stage, _steps(value, [keys[n] for n in starts], [*map(_text, pages)]))
+        # A value that holds the marks must not match across entries.
+        sought = f"'{opens}' || replace(CAST({value} AS TEXT), '{opens}', '{closes}') || '{closes}'"
+        start = f"nullif(instr({page}, {sought}), 0) + length({sought})"
+        return f"substr({page}, {start}, {max(len(text) for _, text in pairs)})"
 
     def _outputs(self, scores: list[str]) -> list[tuple[str, str]]:
         rule = self._formula.rule
@@ -244,7 +277,7 @@ class _Query:
         if rule.logistic:
             shares = [f"exp(({s} - abs({s})) / 2) / (1 + exp(-abs({s})))" for s in scores]
             if rule.exclusive:
-                total = self._column(7, _sum(shares))
+                total = self._column(8, _sum(shares))
                 shares = [f"{share} / {total}" for share in shares]
             outputs += zip((f"probability_{name}" for name in names), shares, strict=True)
         return [("prediction", prediction), *outputs]
@@ -323,15 +356,6 @@ def _part(code: str, part: np.ndarray) -> str:
     if (part == stride * np.arange(len(part))).all():
         return f"{code} * {stride}"
     return f"CAST({_at(code, list(map(str, part)))} AS BIGINT)"
-
-
-def _choice(value: str, results: Mapping[str, str] | Mapping[int, str]) -> str:
-    """The result for this value, or NULL."""
-    pairs = sorted(results.items())
-    keys = [_text(key) if isinstance(key, str) else str(key) for key, _ in pairs]
-    whens = [f"WHEN {key} THEN {result}" for key, (_, result) in zip(keys, pairs, strict=True)]
-    groups = [f"CASE {value} {' '.join(group)} END" for group in _groups(whens)]
-    return _steps(value, keys[_BRANCHES::_BRANCHES], groups or ["NULL"])
 
 
 def _sum(terms: Sequence[str], sign: str = "+") -> str:
