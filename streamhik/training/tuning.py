@@ -90,10 +90,8 @@ def tune(
     if weights is not None:
         require_weight_a_row(weights, shard.source.size or 0)
     own = drawn.weights(weights)
-    sample = Spool(source, drawn.runs)
-    if not validation:
-        runs, held_by = drawn.to_hold_out(source.schema.held_by, options.regression)
-        sample = Rows(runs, own, held_by).spool(source)
+    runs, held_by = drawn.to_hold_out(source.schema.held_by, options.regression)
+    sample = Rows(runs, own, held_by).spool(source)
     if not source.paths and not source.seekable:
         source = shard.source
     del shard
