@@ -15,7 +15,8 @@ _USUAL_TEXTS = ("banking77", "sms", "files")
 _ALL_TEXTS = (*_USUAL_TEXTS, "lines")
 SETS = (*_ALL_TEXTS, *SIZES)
 
-_FASTTEXT = {"fastText": "", "fastText `{}`": "-epoch 25 -lr 1 -wordNgrams 2"}
+_FASTTEXT_TUNED = "-epoch 25 -lr 1 -wordNgrams 2"
+_FASTTEXT_ON_LINES = "-wordNgrams 2"  # where it diverges with the others
 _TFIDF = [sys.executable, "-m", "tools.peers.tfidf_process"]
 _BUDGET = ("--memory", "600MB")
 _DATA_LIMIT = 600 << 20
@@ -33,11 +34,12 @@ def text(session: Session) -> None:
         with work_folder() as folder:
             _train(test, folder / "model")  # compiles
             warm(train)
-            rows = _race(session, _text_entrants(session, train, test, folder))
+            tuned = _FASTTEXT_ON_LINES if name == "lines" else _FASTTEXT_TUNED
+            rows = _race(session, _text_entrants(session, train, test, folder, tuned))
         session.publish(f"text-{name}", table(_header("Accuracy, %"), rows))
 
 
-def _text_entrants(session: Session, train: Path, test: Path, folder: Path) -> Entrants:
+def _text_entrants(session: Session, train: Path, test: Path, folder: Path, tuned: str) -> Entrants:
     entrants: Entrants = {}
     for flags in [(), _BUDGET] if train.stat().st_size > _LARGE else [()]:
         ours = folder / f"model{len(flags)}"
@@ -47,9 +49,9 @@ def _text_entrants(session: Session, train: Path, test: Path, folder: Path) -> E
         )
     if not session.peers:
         return entrants
-    for number, (name, flags) in enumerate(_FASTTEXT.items()):
+    for number, (name, flags) in enumerate({"fastText": "", f"fastText `{tuned}`": tuned}.items()):
         model = folder / f"fasttext{number}"
-        entrants[name.format(flags)] = (
+        entrants[name] = (
             partial(fasttext.train, train, flags, model, session.cap),
             lambda model=model: percent(fasttext.accuracy(model, test)),
         )
