@@ -90,11 +90,14 @@ def test_parts_keep_times_and_groups_whole_and_are_never_empty():
 def test_no_row_is_scored_by_a_model_that_saw_a_later_one(options):
     frame = sales()
     last = frame.day >= frame.day.max() - pd.Timedelta(2, "D")
-    changed = frame.assign(
-        label=frame.label.where(~last, frame.x < -1) * 1, x=frame.x.where(~last, 50 * frame.x + 9)
-    )
-    options = options | {"label": "label", "time": "day", "folds": 3, "Cs": [1e-5], "tol": 1e-6}
-    before, after = (cross_validate(each, **options).scores[0] for each in (frame, changed))
+    relabelled = frame.assign(label=frame.label.where(~last, frame.x < -1) * 1)
+    options = options | {"label": "label", "time": "day", "folds": 3, "Cs": [1e-5]}
+    before, after = (cross_validate(each, **options).scores[0] for each in (frame, relabelled))
+    assert before[:2].tolist() == after[:2].tolist() and abs(before[2] - after[2]) > 0.1
+
+    # Later values may change the solver's path, though not its optimum.
+    moved = relabelled.assign(x=frame.x.where(~last, 50 * frame.x + 9))
+    before, after = (cross_validate(each, tol=1e-6, **options).scores[0] for each in (frame, moved))
     np.testing.assert_allclose(before[:2], after[:2], atol=1e-5)
     assert abs(before[2] - after[2]) > 0.1
 
@@ -288,11 +291,11 @@ def test_it_says_where_it_cannot_or_need_not_hold_out(tmp_path):
 def test_held_out_rows_stay_out_of_the_plan_of_data_that_is_larger_than_its_sample(monkeypatch):
     monkeypatch.setattr(shards, "SAMPLE_NNZ", 4000)
     frame, later = sales(3000), sales(seed=1)
-    far = later.assign(x=later.x * 1e4, label=(later.x > 0) * 1)
+    later = later.assign(label=(later.x > 0) * 1)
     options = {"label": "label", "ignore": "day", "Cs": [1e-3], "regression": True, "tol": 1e-6}
     near, distant = (
         cross_validate(frame, validate=rows, match_features="no", **options).scores
-        for rows in (far.assign(x=np.sign(far.x) * 10), far.assign(x=np.sign(far.x) * 1e6))
+        for rows in (later.assign(x=np.sign(later.x) * size) for size in (10, 1e6))
     )
     assert near > 0.5 and distant == pytest.approx(near, abs=1e-4)
 
