@@ -63,6 +63,13 @@ def test_the_cache_follows_every_source_and_is_never_needed(tmp_path):
     with open(package / "options.py", "a") as file:
         file.write("CONSTANT = 1\n")
     assert run() == [order, "0"]
+    # An upgrade whose code could not be written must not fall back on the code before it.
+    cells = package / "features/cells.py"
+    cells.write_text(cells.read_text().replace("counter = mix(seed)", "counter = mix(seed + 1)"))
+    full = "import numba.core.caching as c; c.IndexDataCacheFile._save_data = lambda *_: 1 / 0"
+    earlier, (order, _) = order, run(full)
+    assert order != earlier and run() == [order, "0"]
+    assert len(list(package.rglob("cells.shuffle*.nbc"))) == 1
     for index in package.rglob("*.nbi"):
         index.write_bytes(b"damaged")
     assert (run(), run()) == ([order, "0"], [order, "1"])

@@ -44,7 +44,13 @@ def _cache_class() -> type:
             super().__init__(function)
             self._module = function.__module__
             # Kernels take in helpers and constants from any file. A new stamp empties the index.
-            self._cache_file._source_stamp = self._cache_file._source_stamp, sources_digest()
+            files = self._cache_file
+            files._source_stamp = files._source_stamp, sources_digest()
+            # numba writes the index first. If the code then fails to follow, the index must not
+            # lead to an earlier release's.
+            self._stem = self._impl.filename_base
+            self._digest = f"{zlib.crc32(repr((files._source_stamp, files._version)).encode()):x}"
+            files._data_name_pattern = f"{self._stem}.{self._digest}.{{number:d}}.nbc"
 
         def load_overload(self, sig: Any, target_context: Any, *_: Any, **__: Any) -> Any:
             """numba would first load its whole compiler, which doubles the start-up time."""
@@ -65,6 +71,10 @@ def _cache_class() -> type:
                 with suppress(Exception):  # an index that cannot be read is replaced
                     self.flush()
                     super().save_overload(*arguments, **named)
+            with suppress(OSError):  # no index leads to these any more
+                for path in Path(self._cache_path).glob(f"{self._stem}.*.nbc"):
+                    if self._digest not in path.name:
+                        path.unlink()
             gc.collect(1)  # the compiler's garbage, which is young, would count against the budget
             return_freed_memory()
 
