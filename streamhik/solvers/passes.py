@@ -91,12 +91,15 @@ class Passes:
         return sum(p.primal for p in self._problems), sum(p.dual for p in self._problems)
 
     def _time_left(self) -> str:
-        """The gap falls about geometrically."""
-        earlier, now = self._history[-len(self._ends)][1], self._history[-1][1]
+        """The gap falls about geometrically. A rate that would outlast the passes is no guide."""
+        (first, earlier), (last, now) = self._history[-len(self._ends)], self._history[-1]
         if not self._tol < now < earlier:
             return ""
-        seconds = (self._ends[-1] - self._ends[0]) * math.log(now / self._tol, earlier / now)
-        return f", about {timedelta(seconds=round(seconds))} to go" if 1 < seconds < 1e7 else ""
+        spans = math.log(now / self._tol, earlier / now)
+        seconds = (self._ends[-1] - self._ends[0]) * spans
+        if seconds <= 1 or last + spans * (last - first) > self._most:
+            return ""
+        return f", about {timedelta(seconds=round(seconds))} to go"
 
 
 @dataclass
