@@ -88,10 +88,11 @@ def open_flags(
     from streamhik.cli.rehearsal import compile_ahead
     from streamhik.data.names.selection import ROLES
     from streamhik.data.sources import as_source, validation_source
+    from streamhik.files.paths import is_stream
     from streamhik.training.prior import continued_options
 
-    if both := [name for name in validate if name in data]:
-        raise StreamhikError(f"--validate: {both[0]} is also trained on; give other rows")
+    if both := [name for name in validate if name in data and is_stream(name)]:
+        raise StreamhikError(f"--validate: {both[0]} is a pipe, which can be read only once")
     selected = reading_flags(flags) | {role: flags.pop(role) for role in ROLES}
     typed = {name: flags[name] for name in given_flags() & flags.keys()}
     chosen = liblinear.translated(kind, label_weights, typed)

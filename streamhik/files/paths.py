@@ -47,6 +47,15 @@ def is_stream(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
+def identity(path: str) -> object:
+    """What all names of a file or a folder share, links included. A URL stands for itself."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return path
+    return found.st_dev, found.st_ino
+
+
 def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
     """The filesystem of an absolute path or URL, and the path within it."""
     import fsspec

@@ -17,6 +17,10 @@ from streamhik.runtime.threads import Lock
 Spans = Iterable[tuple[int, int]]  # the offset and size in a file of each next part of an array
 
 
+class ScratchError(StreamhikError):
+    """The scratch folder cannot be written or read, as when its disk is full."""
+
+
 class ScratchFile:
     def __init__(self, folder: str | None, size: int = 0) -> None:
         """It starts as `size` zeros."""
@@ -75,7 +79,7 @@ class ScratchFile:
         try:
             yield
         except OSError as error:
-            raise StreamhikError(
+            raise ScratchError(
                 f"scratch folder {self._folder}: {error.strerror}; choose another with --scratch"
             ) from None
 

@@ -58,7 +58,8 @@ class _Judged(NamedTuple):
 class CrossValidation:
     """Scores each C, starting from the last one's solution.
 
-    Without `Cs` it tries a range around the default C, and with an empty list that alone.
+    Without `Cs` it tries a range around the default C. With an empty list it scores the default
+    itself, which each read chooses anew.
     With `only`, the other folds are left unscored. Without `folds`, the rows bring their one split.
     """
 
@@ -81,7 +82,7 @@ class CrossValidation:
             Options(C=C)  # refused before any row is read
         self._Cs: list[float] = sorted(set(map(float, Cs or ())))
         self.needs_C = not self._Cs
-        self._steps: tuple[float, ...] = _AROUND_DEFAULT if Cs is None else (1,)
+        self.scores_default = Cs is not None and not self._Cs
         self.folds: int = folds
         self._metric: str | None = metric
         self._only: range = only or range(folds)
@@ -90,7 +91,7 @@ class CrossValidation:
         self._found: Validation | None = None
 
     def each_fold(self, alone: bool) -> Iterator[int]:
-        """Score one fold with each read, at the first one's values of C.
+        """Score one fold with each read. The first one places the range of C.
 
         A fold that is `alone` does not even learn the mean label from other rows than its own.
         """
@@ -100,7 +101,8 @@ class CrossValidation:
             yield fold
 
     def begin(self, plan: Plan, shards: Shards) -> Work:
-        Cs = self._Cs = self._Cs or [plan.C * step for step in self._steps]
+        self._Cs = self._Cs or [plan.C * step for step in _AROUND_DEFAULT]
+        Cs = [plan.C] if self.scores_default else self._Cs
         self.plan = plan
         self._forward = shards.source.schema.looks_forward
         metric = metric_for(self._metric, plan.options, plan.targets.multilabel)

@@ -1,24 +1,22 @@
 """A bounded sample of a source, on which everything is decided before the rows are read."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, HeldBy, Source, slices
+from streamhik.data.blocks import TASK_NNZ, Block, Source, slices
 from streamhik.data.labels import label_cost
-from streamhik.data.spool import Spool
 from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import progress
+from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import Threads
 
 ROW_COST = 16  # in non-zeros
 _RUNS = 128
-_RUNS_A_CLASS = 8  # with these, a class is nearly always among the runs that are trained on
 _PLENTY = 1 << 21  # non-zeros; beyond these, the runs of larger data get half of what is allowed
 _CLEARLY = 4  # times the sample, from which data need not be read to see that it is larger
 
@@ -28,9 +26,9 @@ class Sample:
     """Short runs of rows from all over the source, or all rows of a small one."""
 
     runs: Sequence[Block]
-    starts: Sequence[int]  # the number of each run's first row, if the source can tell
     rows: float  # about how many with a label the source has
     is_whole: bool
+    share: float = 1.0  # about how much of the source the runs are
     # What a read has shown since:
     curves: int | None = None  # how many the source has
     misfits: tuple[Block, ...] = ()  # rows that the plan did not cover
@@ -39,13 +37,12 @@ class Sample:
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
         runs = [run for part in parts for run in part.runs]
         rows = sum(part.rows for part in parts)
-        if is_whole := all(part.is_whole for part in parts):
-            return cls(runs, _firsts(runs), rows, is_whole)
-        return cls(runs, parts[0].starts if len(parts) == 1 else (), rows, is_whole)
+        share = sum(part.share * part.rows for part in parts) / max(rows, 1)
+        return cls(runs, rows, all(part.is_whole for part in parts), share)
 
     @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for run in self.runs for array in run if array is not None)
+        return _nbytes(self.runs)
 
     def values(self) -> Block:
         """The rows that have a label, without it."""
@@ -55,40 +52,47 @@ class Sample:
     def before(self, key: float | None) -> "Sample":
         if key is None:
             return self
-        return replace(self, runs=[run.before(key) for run in self.runs], starts=())
+        return replace(self, runs=[run.before(key) for run in self.runs])
 
-    def to_hold_out(
-        self, held_by: HeldBy | None, regression: bool
-    ) -> tuple[Sequence[Block], HeldBy | None]:
-        """The runs, and what their keys are. Unless the user gave keys, a run is a group.
 
-        Neighbours in a file are often alike, and would reward options that learn them by heart.
-        """
-        if held_by or not self._can_spare_runs(regression):
-            return self.runs, held_by
-        keyed = [run._replace(keys=np.full(run.rows, n, float)) for n, run in enumerate(self.runs)]
-        return keyed, "group"
+class RandomRows(NamedTuple):
+    """Rows that were drawn one by one, so that their order in the source does not matter.
 
-    def _can_spare_runs(self, regression: bool) -> bool:
-        """Many classes in sorted order have too few each."""
-        if self.is_whole or len(self.runs) < _RUNS_A_CLASS:
-            return False
-        if regression:
-            return True
-        classes = [np.unique(np.asarray(run.labelled().labels)) for run in self.runs]
-        spread = np.unique(np.concatenate(classes), return_counts=True)[1]
-        return bool(len(spread) and spread.mean() >= _RUNS_A_CLASS)
+    A sample's runs cannot judge a fit. Neighbours are often alike, so a run's held-out rows reward
+    learning them by heart, and a run that is held out whole hides what a user's own rows teach.
+    """
+
+    runs: Sequence[Block]
+    numbers: np.ndarray  # of those rows in the source, rising
+    read: int  # how many rows they were drawn from
+
+    @classmethod
+    def all_of(cls, runs: Sequence[Block]) -> "RandomRows":
+        count = sum(run.rows for run in runs)
+        return cls(runs, np.arange(count), count)
+
+    @classmethod
+    def joined(cls, parts: Iterable["RandomRows"]) -> "RandomRows":
+        runs, numbers, read = list[Block](), [np.empty(0, np.int64)], 0
+        for part in parts:
+            runs += part.runs
+            numbers.append(read + part.numbers)
+            read += part.read
+        return cls(runs, np.concatenate(numbers), read)
+
+    @property
+    def nbytes(self) -> int:
+        return _nbytes(self.runs) + self.numbers.nbytes
 
     def weights(self, of_all: ScratchArray | None) -> np.ndarray | None:
-        """Of the runs' rows. Rows whose numbers are not known get the mean."""
-        if of_all is None:
+        """Theirs among those of all rows. A wrong number of weights is refused by the fit."""
+        if of_all is None or len(of_all) != self.read:
             return None
-        # Too few weights are refused once the rows are counted.
-        if self.starts and self.starts[-1] + self.runs[-1].rows <= len(of_all):
-            pairs = zip(self.starts, self.runs, strict=True)
-            return np.concatenate([of_all[start : start + run.rows] for start, run in pairs])
-        total = sum(of_all[part].sum(dtype=float) for part in slices(len(of_all)))
-        return np.full(sum(run.rows for run in self.runs), total / max(len(of_all), 1))
+        weights = [np.empty(0, np.float32)]
+        for rows in slices(self.read):
+            first, stop = self.numbers.searchsorted([rows.start, rows.stop])
+            weights.append(of_all[rows][self.numbers[first:stop] - rows.start])
+        return np.concatenate(weights)
 
 
 _NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
@@ -105,7 +109,7 @@ def draw_sample(
     assert size is not None
     with progress.stage("sample"):
         if not (pilot := _run(source, most // 64, admit, 0)):
-            return Sample([], [], 0, is_whole=True)
+            return Sample([], 0, is_whole=True)
         row_cost = float(costs_of(pilot.block).mean())
         cost = row_cost * pilot.density * size
         if cost < _CLEARLY * most and (whole := _whole(source, most, admit)):
@@ -119,8 +123,48 @@ def draw_sample(
     blocks = [run.block for run in runs]
     share = _labelled(blocks) / sum(block.rows for block in blocks)
     rows = float(np.mean([run.density for run in runs]) * size * share)
-    numbered = source.schema.width is not None or isinstance(source, Spool)
-    return Sample(blocks, [run.start for run in runs if numbered], rows, is_whole=False)
+    costs = [costs_of(block) for block in blocks]
+    total = (
+        np.mean([run.density * each.mean() for run, each in zip(runs, costs, strict=True)]) * size
+    )
+    return Sample(blocks, rows, is_whole=False, share=float(sum(map(np.sum, costs)) / total))
+
+
+def draw_rows(
+    source: Source,
+    share: float,
+    seed: int,
+    executor: Executor,
+    nnz: int,
+    admit: Callable[[int], None],
+) -> RandomRows:
+    """Read the source in blocks of `nnz`, and keep each labelled row with a chance of `share`.
+
+    Each part has its own random numbers, so threads and workers do not change the result.
+    """
+    parts = source.split(TASK_NNZ) if source.paths else [source]
+    drawn = []
+    with progress.stage("draw", len(parts)) as bar:
+        for rows in executor.map(partial(_drawn_from, share, seed, nnz, admit), enumerate(parts)):
+            drawn.append(rows)
+            bar.advance(1)
+    return RandomRows.joined(drawn)
+
+
+def _drawn_from(
+    share: float, seed: int, nnz: int, admit: Callable[[int], None], numbered: tuple[int, Source]
+) -> RandomRows:
+    number, part = numbered
+    rng = np.random.default_rng([seed, number])
+
+    def some(block: Block) -> RandomRows:
+        kept = rng.random(block.rows) < share
+        if block.unlabelled is not None:
+            kept &= ~block.unlabelled
+        return RandomRows([block.where(kept)] if kept.any() else [], kept.nonzero()[0], block.rows)
+
+    rows = RandomRows.joined(some(block) for block, _ in _blocks(part, 0, nnz, admit))
+    return rows._replace(runs=[Block.joined(rows.runs)]) if rows.runs else rows
 
 
 def costs_of(block: Block) -> np.ndarray:
@@ -131,7 +175,6 @@ def costs_of(block: Block) -> np.ndarray:
 
 class _Run(NamedTuple):
     block: Block
-    start: int
     density: float  # rows for each unit of the source's size
 
 
@@ -144,7 +187,7 @@ def _whole(source: Source, most: int, admit: Callable[[int], None]) -> Sample | 
             cost += int(costs_of(block).sum())
             if cost > most and block.rows and cost - costs_of(block)[-1] > most:
                 return None
-    return Sample(runs, _firsts(runs), _labelled(runs), is_whole=True)
+    return Sample(runs, _labelled(runs), is_whole=True)
 
 
 def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -> _Run | None:
@@ -161,7 +204,7 @@ def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -
         return None
     run = parts[0] if len(parts) == 1 else Block.joined(parts)
     rows = min(int(np.cumsum(costs_of(run)).searchsorted(quota)) + 1, run.rows)
-    return _Run(Block.joined([run.between(0, rows)]), start, run.rows / size)
+    return _Run(Block.joined([run.between(0, rows)]), run.rows / size)
 
 
 def _blocks(
@@ -173,8 +216,8 @@ def _blocks(
         yield reader.read(), reader.size
 
 
-def _firsts(runs: Sequence[Block]) -> list[int]:
-    return list(accumulate((run.rows for run in runs), initial=0))[:-1]
+def _nbytes(blocks: Sequence[Block]) -> int:
+    return sum(array.nbytes for block in blocks for array in block if array is not None)
 
 
 def _labelled(blocks: Sequence[Block]) -> int:

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -26,9 +27,9 @@ from streamhik.training.placement.shard import Shard
 from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start, require_same_labels
-from streamhik.training.sample import Sample
-from streamhik.training.trials.choices import choose
-from streamhik.training.trials.splits import HELD, used
+from streamhik.training.sample import RandomRows, Sample
+from streamhik.training.trials.choices import TRIAL_ROWS, choose
+from streamhik.training.trials.splits import HELD, require_apart, used
 from streamhik.training.trials.trial import Rows, Trials
 
 R = TypeVar("R", covariant=True)
@@ -72,7 +73,7 @@ def train(
 ) -> R:
     """`reserved` bytes of the budget are the caller's.
 
-    Trials take `choosers`, or the sample. They are judged on `validation`, if there is one.
+    Trials take `choosers`, or random rows. They are judged on `validation`, if there is one.
     """
     require_labels(source)
     if start.model and not options.regression:
@@ -91,10 +92,12 @@ def train(
         weights = checked_weights(sample_weight, shards.budget.limits.labels, options.scratch)
         judges = None
         if validation:
-            judges = validation_sample(validation, options, shards.budget, executor)
+            judges = validation_sample(source, validation, options, shards.budget, executor)
         shards.open()
-        encoding, census = _encode(shards, weights, model, task.needs_C, choosers, judges)
+        encoding, census, failures = _encode(shards, weights, model, task.needs_C, choosers, judges)
         plan = Plan.of(encoding, census, shards.annotate(weights, start, task.alone), model)
+        for failure in failures:  # only now, since what is wrong with all rows has been refused
+            warn(failure)
         del census, judges
         work = task.begin(plan, shards)
         shards.place(plan, work)
@@ -105,8 +108,9 @@ def train(
 
 
 def validation_sample(
-    validation: Source, options: Options, budget: Budget, executor: Executor
+    source: Source, validation: Source, options: Options, budget: Budget, executor: Executor
 ) -> Sample:
+    require_apart(source, validation)
     shard = Shard(validation, options, budget, executor.local)
     shard.spool()
     sample = shard.sample(min(SAMPLE_NNZ, budget.limits.sample_nnz) // 2)
@@ -123,17 +127,27 @@ def warn_if_none_held_out(source: Source, validation: Source | None, held_out: b
         )
 
 
-def _choosers(
-    sample: Sample, weights: ScratchArray | None, shards: Shards, judges: Sample | None
-) -> Rows:
-    own = sample.weights(weights)
+def _trials(
+    sample: Sample,
+    weights: ScratchArray | None,
+    shards: Shards,
+    choosers: Rows | None,
+    judges: Sample | None,
+) -> Trials:
+    """Data that is larger than its sample is read for their rows."""
+    if choosers:
+        return Trials.of(choosers, shards)
+    if sample.is_whole:
+        drawn = RandomRows.all_of(sample.runs)
+    else:
+        drawn = shards.draw(min(sample.share, TRIAL_ROWS / max(sample.rows, 1)))
+    own = drawn.weights(weights)
     if not judges:
-        runs, held_by = sample.to_hold_out(shards.source.schema.held_by, shards.options.regression)
-        return Rows(runs, own, held_by)
-    runs = [*(used(run, 1) for run in sample.runs), *(used(run, HELD) for run in judges.runs)]
+        return Trials.of(Rows(drawn.runs, own, shards.source.schema.held_by), shards)
+    runs = [*(used(run, 1) for run in drawn.runs), *(used(run, HELD) for run in judges.runs)]
     if own is not None:
         own = np.append(own, np.ones(sum(run.rows for run in judges.runs), own.dtype))
-    return Rows(runs, own, "validate")
+    return Trials.of(Rows(runs, own, "validate"), shards)
 
 
 def _encode(
@@ -143,27 +157,31 @@ def _encode(
     needs_C: bool,
     choosers: Rows | None,
     judges: Sample | None,
-) -> tuple[Encoding, Census]:
-    """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one."""
+) -> tuple[Encoding, Census, list[str]]:
+    """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one.
+
+    It also returns the warnings of trials that failed.
+    """
     options = shards.options
     needs_usage = options.scale_features if model else options.scales_by_feature
     horizon = choosers.horizon if choosers else None
     usage = shards.usage(horizon) if needs_usage else None
     facts = Facts(options, shards.source.schema.columns, usage, room=shards.budget.spare)
     sample = shards.sample().before(horizon)
+    failures: list[str] = []
     for _ in range(_READS):
         if model:
             encoding = continue_encoding(sample, facts, model)
         else:
-            rows = choosers or _choosers(sample, weights, shards, judges)
-            encoding = choose(sample, facts, Trials.of(rows, shards), needs_C)
+            draw = partial(_trials, sample, weights, shards, choosers, judges)
+            encoding, failures = choose(sample, facts, draw, needs_C)
         census = shards.encode(encoding, horizon)
         assert census.new is not None and encoding.options.levels
         curves = len(encoding.pipeline.ids.curves) + len(census.new.curves)
         fitting = default_count(options.quantizer, curves, bool(encoding.pipeline.own))
         too_fine = not options.levels and encoding.options.levels > fitting
         if sample.is_whole or (census.misfits < NOTABLE and not too_fine):
-            return encoding, census
+            return encoding, census, failures
         sample = replace(sample, curves=curves)
         for examples in census.examples:  # about their share, but enough to get levels
             share = sum(run.rows for run in sample.runs) / census.extent.rows
@@ -175,4 +193,4 @@ def _encode(
             f"{census.name}: {census.misfits:,} rows have values unlike those of {_READS} samples,"
             " and are rounded to the nearest that those had"
         )
-    return encoding, census
+    return encoding, census, failures

@@ -1,7 +1,7 @@
 """One option after another: try its candidates, drop the poor ones early, and keep the best."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,11 +10,12 @@ import numpy as np
 
 from streamhik.data.blocks import Source
 from streamhik.data.spool import Spool
+from streamhik.files.scratch import ScratchError
 from streamhik.options import MAX_LEVELS, Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.cluster import Cluster
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import ONE_THREAD, Threads
 from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
@@ -22,6 +23,7 @@ from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.folds import LOWER_IS_BETTER, CrossValidation
 from streamhik.training.placement.shard import Shard
+from streamhik.training.sample import RandomRows
 from streamhik.training.train import validation_sample
 from streamhik.training.trials.trial import Rows, fitting_folds
 from streamhik.training.trials.validation import validate
@@ -45,6 +47,9 @@ class _Trial:
     matched: bool
     density: float
     metric: str
+
+
+_Judge = Callable[[Threads, tuple[Choice, range]], _Trial | StreamhikError | None]
 
 
 class Candidate(NamedTuple):
@@ -80,18 +85,17 @@ def tune(
         budget.require()
         shard = Shard(source, options, budget, executor.local)
         shard.spool(numbered=weights is not None)
-        drawn = shard.sample(min(_SAMPLE_NNZ, budget.limits.tuning_nnz))
+        drawn = _drawn(shard, min(_SAMPLE_NNZ, budget.limits.tuning_nnz))
         reserved += drawn.nbytes
         if validation:
-            judges = validation_sample(validation, options, budget, executor)
+            judges = validation_sample(source, validation, options, budget, executor)
             validation = Spool(validation, judges.runs)
             reserved += judges.nbytes
     weights = checked_weights(weights, budget.limits.labels, options.scratch)
     if weights is not None:
         require_weight_a_row(weights, shard.source.size or 0)
     own = drawn.weights(weights)
-    runs, held_by = drawn.to_hold_out(source.schema.held_by, options.regression)
-    sample = Rows(runs, own, held_by).spool(source)
+    sample = Rows(drawn.runs, own, source.schema.held_by).spool(source)
     if not source.paths and not source.seekable:
         source = shard.source
     del shard
@@ -121,6 +125,16 @@ def tune(
     sign = -1 if best.metric in LOWER_IS_BETTER else 1
     scored = [Candidate(trial.choice, sign * trial.scores) for trial in tried]
     return Tuned(source, weights, best.choice, best.metric, scored)
+
+
+def _drawn(shard: Shard, most: int) -> RandomRows:
+    """Random rows with up to about `most` non-zeros."""
+    sample = shard.sample(most)
+    if sample.is_whole:
+        return RandomRows.all_of(sample.runs)
+    share = sample.share
+    del sample
+    return shard.draw(share)
 
 
 def _weightings(best: _Trial) -> Iterator[Choice]:
@@ -162,7 +176,7 @@ _CANDIDATES = {
 
 
 def _race(
-    judge: "partial[_Trial | None]",
+    judge: _Judge,
     best: _Trial,
     choices: list[Choice],
     executor: Executor,
@@ -194,7 +208,7 @@ def _beats(trial: _Trial, best: _Trial) -> bool:
 
 
 def _judged(
-    judge: "partial[_Trial | None]",
+    judge: _Judge,
     jobs: Sequence[tuple[Choice, range]],
     executor: Executor,
     name: str,
@@ -204,9 +218,12 @@ def _judged(
         return []
     spread = isinstance(executor, Cluster)
     task = partial(judge, ONE_THREAD if spread else executor.local)
-    trials = []
+    trials: list[_Trial | None] = []
     with progress.stage(f"tune {name}", len(jobs)) as bar:
         for trial in (executor if spread else ONE_THREAD).map(task, jobs):
+            if isinstance(trial, StreamhikError):
+                warn(f"--tune left out a candidate for the {name.partition(',')[0]}: {trial}")
+                trial = None
             trials.append(trial)
             bar.advance(1)
     return trials
@@ -221,7 +238,8 @@ def _judge(
     reserved: int,
     threads: Threads,
     job: tuple[Choice, range],
-) -> _Trial | None:
+) -> _Trial | StreamhikError | None:
+    """A candidate that fails gives its error, and one that does not suit the options gives None."""
     choice, folds = job
     metric = None
     if options.loss == "logistic":
@@ -234,20 +252,18 @@ def _judge(
         "max_passes": min(options.max_passes, _MAX_PASSES),
     }
     try:
+        options = replace(options, **choice | rough)
+    except StreamhikError:
+        return None
+    try:
         with warnings.catch_warnings(action="ignore"):  # the fit itself will say it
             found = validate(
-                sample,
-                replace(options, **choice | rough),
-                threads,
-                task,
-                weights,
-                reserved,
-                validation,
+                sample, options, threads, task, weights, reserved, validation, ranking=True
             )
-    except StreamhikError:
-        if not choice:
+    except StreamhikError as error:
+        if not choice or isinstance(error, ScratchError):
             raise
-        return None  # as when its levels do not fit the budget
+        return error  # as when its levels do not fit the budget
     plan, sign = task.plan, -1 if found.metric in LOWER_IS_BETTER else 1
     density = float(plan.pipeline.ids.frequencies.sum()) / max(len(plan.pipeline.ids), 1)
     scores = sign * found.scores[0, folds]

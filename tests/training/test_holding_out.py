@@ -3,20 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
 from distributed import Client
 from sklearn import metrics
 from sklearn.model_selection import GroupKFold, ShuffleSplit, TimeSeriesSplit
 
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError, cross_validate
-from streamhik.data.sources import as_source
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.metrics.tally import tally_of
-from streamhik.options import Options
-from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.parts import parts_by
-from streamhik.training import tuning
 from streamhik.training.placement import shards, spread
 from tests.commands import histograms, invoke, write_text
 
@@ -298,23 +293,3 @@ def test_held_out_rows_stay_out_of_the_plan_of_data_that_is_larger_than_its_samp
         for rows in (later.assign(x=np.sign(later.x) * size) for size in (10, 1e6))
     )
     assert near > 0.5 and distant == pytest.approx(near, abs=1e-4)
-
-
-def test_neighbours_in_a_large_file_do_not_choose_a_c_that_learns_them_by_heart(monkeypatch):
-    monkeypatch.setattr(shards, "SAMPLE_NNZ", 40_000)
-    monkeypatch.setattr(tuning, "_SAMPLE_NNZ", 40_000)
-    rng = np.random.default_rng(0)
-    page = np.arange(50_000) // 50  # which its rows name, and whose label is a coin toss
-    X = sp.csr_array((np.ones(len(page)), page, np.arange(len(page) + 1)))
-    y = rng.integers(2, size=1000)[page]
-    mixed = rng.permutation(len(y))
-    in_order, shuffled = (
-        HIKClassifier(loss="logistic").fit(X[r], y[r]).C_ for r in (np.sort(mixed), mixed)
-    )
-    assert in_order <= 2 < 16 <= shuffled
-    fixed = Options(given=frozenset(["match_features", "tf", "idf", "scale_rows", "crosses"]))
-    in_order, shuffled = (
-        tuning.tune(as_source(X[r], y[r]), fixed, ONE_THREAD).candidates[0].scores.mean()
-        for r in (np.sort(mixed), mixed)
-    )
-    assert in_order < 0.65 and shuffled > 0.85

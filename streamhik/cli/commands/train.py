@@ -124,7 +124,7 @@ def train(
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}
     if options.crosses and not earlier:
-        text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'])}\n{text}"
+        text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'], goal.held_out)}\n{text}"
     if slots := fields["shared_slots"]:
         text = f"Rare words and categories share {slots:,} slots.\n{text}"
     if tuned:
@@ -163,7 +163,9 @@ def _candidates_table(tuned: "Tuned") -> str:
     )
 
 
-def _crosses_line(names: list[str], gain: float | None) -> str:
+def _crosses_line(names: list[str], gain: float | None, held_out: bool) -> str:
+    if not names and not held_out:
+        return "The model has no crosses, since none could be tried on held-out rows."
     if not names:
         return "No cross did better on held-out rows."
     some = printable(", ".join(names[:3])) + f" and {len(names) - 3} more" * (len(names) > 3)

@@ -89,14 +89,6 @@ class Annotations:
         indptr = np.cumsum(np.append(0, counts[chosen]))
         return [labels.codes[np.repeat(chosen, counts)], indptr, *rest]
 
-    def every(self, first: int, step: int) -> list[np.ndarray]:
-        """The weights and folds of the rows whose number, from `first` on, `step` divides."""
-        picked = [
-            self.pick(rows, (first + np.arange(rows.start, rows.stop)) % step == 0)[-2:]
-            for rows in slices(self.rows)
-        ] or [[np.empty(0), np.empty(0)]]
-        return [*map(np.concatenate, zip(*picked, strict=True))]
-
     def gather(
         self, picked: Iterable[Sequence[np.ndarray]], count: int, like: "Annotations"
     ) -> None:

@@ -16,6 +16,7 @@ from streamhik.files.scratch import Array, Shelf
 from streamhik.options import Options
 from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import keep_freed_memory, return_freed_memory, room_under_limit
 from streamhik.runtime.threads import Threads
 from streamhik.solvers.averaged_pass import AveragedPass
@@ -36,7 +37,7 @@ from streamhik.training.census import Census
 from streamhik.training.encoding import Encoding
 from streamhik.training.placement.dealing import Dealt, Hand, deal
 from streamhik.training.plan import Plan
-from streamhik.training.sample import Sample, draw_sample
+from streamhik.training.sample import RandomRows, Sample, draw_rows, draw_sample
 
 R = TypeVar("R")
 
@@ -72,6 +73,13 @@ class Shard:
     def sample(self, most: int) -> Sample:
         threads = reading(self._budget, self._threads)[0]
         return draw_sample(self.source, most, self._options.seed, threads, self._admit)
+
+    def draw(self, share: float, workers: Executor | None = None) -> RandomRows:
+        """Read all rows, here or on the workers, and keep this share of them."""
+        threads, nnz = reading(self._budget, self._threads)
+        return draw_rows(
+            self.source, share, self._options.seed, workers or threads, nnz, self._admit
+        )
 
     def encode(self, encoding: Encoding, paged: bool, horizon: float | None = None) -> Census:
         """The one read. Rows that are not `paged` wait to be dealt among the shards.

@@ -47,7 +47,7 @@ from streamhik.training.placement.placements import (
 from streamhik.training.placement.shard import Shard
 from streamhik.training.plan import Plan
 from streamhik.training.prior import Start
-from streamhik.training.sample import Sample
+from streamhik.training.sample import RandomRows, Sample
 
 R = TypeVar("R")
 
@@ -100,6 +100,12 @@ class Shards:
             return Shard(self.source, self.options, self.budget, self.threads).sample(most)
         each = most // len(self._workers)
         return Sample.joined(self._workers.each(Shard.sample, lambda _: (each,)))
+
+    def draw(self, share: float) -> RandomRows:
+        if self.source.seekable and isinstance(self._workers, WorkerGroup):  # as one machine would
+            shard = Shard(self.source, self.options, self.budget, self.threads)
+            return shard.draw(share, self._cluster)
+        return RandomRows.joined(self._workers.each(Shard.draw, lambda _: (share,)))
 
     def encode(self, encoding: Encoding, horizon: float | None = None) -> Census:
         """A lone shard keeps its rows. Several wait until it is known who solves what."""
@@ -184,7 +190,7 @@ class Shards:
         """The weights and folds of one row in each `step`, and any rule by which keys gave them."""
         rule = self._deal_folds(folds, spread=True)
         firsts = [*accumulate((each.extent.rows for each in self._outlines), initial=0)]
-        parts = self._workers.each(_on_annotations, lambda n: (Annotations.every, firsts[n], step))
+        parts = self._workers.each(_some_folds, lambda n: (firsts[n], step))
         weights, dealt = map(np.concatenate, zip(*parts, strict=True))
         return weights if len(weights) else None, dealt, rule
 
@@ -312,16 +318,25 @@ def _names_found(shard: Shard) -> dict[str, list[Named]]:
     return {name: names.commonest() for name, names in columns.hashed.items()}
 
 
+def one_in(step: int, rows: slice, first: int = 0) -> np.ndarray:
+    """Marks one row in each `step`, but unevenly, since groups and classes often take turns."""
+    return owners(slice(first + rows.start, first + rows.stop), step) == 0
+
+
 def _some_keys(shard: Shard, first: int, step: int) -> np.ndarray:
-    """Of one row in each `step`, but not evenly spaced, as groups often take turns."""
     notes = shard.annotations
     picked = [np.empty(0)]
     for rows in slices(notes.rows):
         assert notes.keys is not None
-        picked.append(
-            notes.keys[rows][owners(slice(first + rows.start, first + rows.stop), step) == 0]
-        )
+        picked.append(notes.keys[rows][one_in(step, rows, first)])
     return np.concatenate(picked)
+
+
+def _some_folds(shard: Shard, first: int, step: int) -> list[np.ndarray]:
+    """The weights and the folds of one row in each `step`."""
+    notes = shard.annotations
+    picked = [notes.pick(rows, one_in(step, rows, first))[-2:] for rows in slices(notes.rows)]
+    return [*map(np.concatenate, zip(*picked, strict=True))] or [np.empty(0), np.empty(0)]
 
 
 def _on_annotations(shard: Shard, method: Callable[..., R], *arguments: object) -> R:

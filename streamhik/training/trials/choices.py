@@ -1,12 +1,14 @@
 """What held-out rows of the sample decide: C, which whole numbers are codes, and crosses."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from streamhik.features.steps import Facts
 from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.crosses import Crosses
+from streamhik.files.scratch import ScratchError
+from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.encoding import Encoding, plan_encoding
@@ -14,23 +16,39 @@ from streamhik.training.sample import Sample
 from streamhik.training.trials.crossing import add_named_crosses, search_crosses
 from streamhik.training.trials.trial import Trials
 
-_TRIAL_ROWS = 60_000
+TRIAL_ROWS = 60_000
 _FEW_ROWS = 40  # on which held-out rows tell nothing
 
 
-def choose(sample: Sample, facts: Facts, trials: Trials, needs_C: bool) -> Encoding:
+def trials_choose_C(facts: Facts) -> bool:
+    """The rule suits the hinge losses on sparse rows. For others it is often far too small."""
+    options = facts.options
+    return _C_is_open(options) and (
+        options.regression or options.loss == "logistic" or facts.is_table
+    )
+
+
+def choose(
+    sample: Sample, facts: Facts, draw: Callable[[], Trials], needs_C: bool
+) -> tuple[Encoding, list[str]]:
+    """Returns the encoding, and a warning for each trial that failed.
+
+    `draw` may read all rows, so it is called only if there is something to choose.
+    """
     options = facts.options
     encoding = plan_encoding(sample, facts)
-    # The rule suits the hinge losses on sparse rows. For others it is often far too small.
-    by_rule = not (options.regression or options.loss == "logistic" or facts.is_table)
-    chooses_C = needs_C and options.C is None and options.quantizer == "adaptive"
+    by_rule = not trials_choose_C(facts)
+    chooses_C = needs_C and _C_is_open(options)
     may_be_codes = facts.is_table and len(Codes.candidates(sample.values(), facts))
-    trials = trials.thinned(_most_rows(sample, trials))
+    tries = (chooses_C and not by_rule) or may_be_codes or options.most_crosses
+    failures: list[str] = []
+    if not (tries or options.named_crosses):
+        return encoding, failures
+    trials = draw()
+    trials = trials.thinned(_most_rows(trials))
     best = None
-    if trials.rows.size >= _FEW_ROWS and (
-        (chooses_C and not by_rule) or may_be_codes or options.most_crosses
-    ):
-        with _trying("choose"):
+    if tries and trials.rows.size >= _FEW_ROWS:
+        with _trying("choose", failures):
             best = trials.run(encoding)
             if may_be_codes:
                 judged = trials.values(), best.residuals
@@ -40,27 +58,37 @@ def choose(sample: Sample, facts: Facts, trials: Trials, needs_C: bool) -> Encod
     if options.named_crosses and trials.rows.size:
         encoding = add_named_crosses(encoding, trials, facts.columns)
         if chooses_C and trials.rows.size >= _FEW_ROWS:
-            with _trying("choose"):
+            with _trying("choose", failures):
                 best = trials.run(encoding)
     elif best and options.most_crosses:
-        with _trying("crosses"):
+        with _trying("crosses", failures):
             encoding, best = search_crosses(encoding, best, trials, facts.columns)
     if best and chooses_C and (not by_rule or encoding.pipeline.step(Crosses)):
         encoding = replace(encoding, chosen=best.factor / trials.unit)
-    return replace(encoding, held_out=best is not None)
+    return replace(encoding, held_out=best is not None and not failures), failures
 
 
-def _most_rows(sample: Sample, trials: Trials) -> int:
+def _C_is_open(options: Options) -> bool:
+    return options.C is None and options.quantizer == "adaptive"
+
+
+def _most_rows(trials: Trials) -> int:
     """That trials take, with their crosses."""
     if not trials.options.crosses:
-        return _TRIAL_ROWS
-    cells = sum(len(run.data) for run in sample.runs) / max(trials.rows.size, 1)
+        return TRIAL_ROWS
+    cells = sum(len(run.data) for run in trials.rows.blocks) / max(trials.rows.size, 1)
     cells += trials.options.most_crosses + 2 * len(trials.options.named_crosses)
-    return int(min(_TRIAL_ROWS, 4 * trials.budget.limits.sample_nnz / cells))
+    return int(min(TRIAL_ROWS, 4 * trials.budget.limits.sample_nnz / cells))
 
 
 @contextmanager
-def _trying(stage: str) -> Iterator[None]:
-    """A sample may lack a class, say. What is wrong with all rows is refused once they are read."""
-    with suppress(StreamhikError), progress.stage(stage):
-        yield
+def _trying(stage: str, failures: list[str]) -> Iterator[None]:
+    """The fit can go on where only the trial's rows fall short, as when they lack a class."""
+    try:
+        with progress.stage(stage):
+            yield
+    except ScratchError:
+        raise
+    except StreamhikError as error:
+        left = "crosses" if stage == "crosses" else "C, codes or crosses"
+        failures.append(f"held-out rows could not choose {left}, since a trial failed: {error}")

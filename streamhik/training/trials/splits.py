@@ -7,6 +7,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
 from streamhik.data.chain import Chain
+from streamhik.files.paths import identity
 from streamhik.runtime.errors import StreamhikError
 
 HELD = -1  # a row's use. Any other is how many times it is trained on.
@@ -42,7 +43,16 @@ class Split:
         return self._uses if isinstance(self._uses, int) else self._uses[start : start + size]
 
 
+def require_apart(source: Source, validation: Source) -> None:
+    """Refuse a file or a store that is in both, by whatever pattern, folder or link."""
+    trained = set(map(identity, source.paths))
+    for path in validation.paths:
+        if identity(path) in trained:
+            raise StreamhikError(f"--validate: {path} is also trained on; give other rows")
+
+
 def with_validation(source: Source, validation: Source) -> Source:
+    require_apart(source, validation)
     name = f"{source.name} and {validation.name}"
     both = Chain([Split(source, 1), Split(validation, HELD)], name)
     apart = bool(source.paths) != bool(validation.paths)  # workers cannot read one of them

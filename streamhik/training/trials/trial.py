@@ -38,6 +38,7 @@ _TOL, _MAX_PASSES = 0.02, 30  # a rough solution ranks choices as an exact one d
 _CROSSED_TOL = 0.06  # since crosses gain far more than that leaves open
 _FACTORS = tuple(4.0**power for power in range(-2, 8))
 _GAIN = 0.002  # of the loss, that a larger C must bring
+_NEGLIGIBLE = 1e-4  # of the loss at the smallest C; on separable rows the loss falls for ever
 
 
 class Trial(NamedTuple):
@@ -104,18 +105,18 @@ class Trials(NamedTuple):
         return float(4.0 ** np.trunc(np.log2(mean) / 2))
 
     def thinned(self, most: int) -> "Trials":
-        """With up to about so many rows, all of which have a label."""
-        runs, kept, start = [], [], 0
+        """With up to about so many random rows, all of which have a label."""
+        runs, kept = [], []
+        rng = np.random.default_rng(self.options.seed)
         sizes = Counter[bool]()  # validation rows may be far fewer, and are thinned on their own
         for run in self.rows.blocks:
             sizes[self._is_validation(run)] += run.rows
         for run in self.rows.blocks:
             apart = self._is_validation(run)
             share = most / max(sizes[apart], 1) / (FOLDS - 1 if apart else 1)
-            marks = np.diff((np.arange(start, start + run.rows + 1) * share).astype(int)) > 0
+            marks = rng.random(run.rows) < share
             kept.append(marks if run.unlabelled is None else marks & ~run.unlabelled)
             runs.append(run if kept[-1].all() else run.where(kept[-1]))
-            start += run.rows
         weights = (
             None if self.weights is None else self.weights[np.concatenate([[False], *kept])[1:]]
         )
@@ -171,14 +172,16 @@ def _path(
     keys = keys[: solver.rows.group]
     problems = [plan.problem(key) for key in keys]
     tol = max(plan.options.tol, _CROSSED_TOL if plan.pipeline.step(Crosses) else _TOL)
-    best, residuals = None, {}
+    best, residuals, negligible = None, {}, 0.0
     for factor in factors:
         C = plan.C * factor
         rough = replace(plan.options, C=C, tol=tol, max_passes=_MAX_PASSES)
         converged = solver.solve(problems, plan.space, rough).converged
         (trial,) = solver.rows.each(_judged, keys, factor, C)
         residuals[factor] = trial.residuals
-        if best is None or (converged and trial.loss < best.loss * (1 - _GAIN)):
+        if best is None:
+            best, negligible = trial, _NEGLIGIBLE * trial.loss
+        elif converged and trial.loss < best.loss - max(_GAIN * best.loss, negligible):
             best = trial
         elif factor > 1 or trial.loss > best.loss * (1 + _GAIN):
             break

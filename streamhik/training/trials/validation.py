@@ -1,6 +1,7 @@
 """Cross-validation in which no held-out row, and no later one, helps to make what scores it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks, slices
+from streamhik.features.steps import Facts
+from streamhik.features.steps.codes import Codes
 from streamhik.files.scratch import ScratchArray
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
@@ -18,13 +21,15 @@ from streamhik.solvers.labels.annotations import Weights, checked_weights, requi
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.solvers.labels.parts import Parts, Periods, trains_on
 from streamhik.solvers.streaming.memory_plan import reading
+from streamhik.training.advice import advising
 from streamhik.training.folds import CrossValidation, Validation
 from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shard import Shard
-from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
+from streamhik.training.placement.shards import SAMPLE_NNZ, Shards, one_in
 from streamhik.training.plan import Plan
 from streamhik.training.sample import ROW_COST
 from streamhik.training.train import train
+from streamhik.training.trials.choices import trials_choose_C
 from streamhik.training.trials.splits import Split, uses_of, with_validation
 from streamhik.training.trials.trial import Rows
 
@@ -41,8 +46,12 @@ def validate(
     weights: Weights = None,
     reserved: int = 0,
     validation: Source | None = None,
+    ranking: bool = False,
 ) -> Validation:
-    """With `validation`, the task has one fold, which scores those rows."""
+    """With `validation`, the task has one fold, which scores those rows.
+
+    If the scores are only for `ranking` options, the folds may share their codes and their C.
+    """
     if validation:
         require_labels(source)
         budget = Budget(options.memory, reserved + source.schema.nbytes)
@@ -52,7 +61,7 @@ def validate(
             counts = _map(attrgetter("rows"), validation, budget, executor)
             weights = checked_weights(chain(pieces, map(np.ones, counts)), *place)
         source = with_validation(source, validation)
-    return _with_scores(_scores(source, options, executor, task, weights, reserved))
+    return _with_scores(_scores(source, options, executor, task, weights, reserved, ranking))
 
 
 def validate_splits(
@@ -98,18 +107,32 @@ def _scores(
     task: CrossValidation,
     weights: Weights,
     reserved: int,
+    ranking: bool = False,
 ) -> Validation:
-    """Folds share one read, unless they look forward or each needs crosses of its own."""
+    """Folds share one read, unless they look forward, or labels choose what scores them.
+
+    A trial may place a shared range of C, since that changes no score at any one value.
+    """
     forward = source.schema.looks_forward
-    if not (forward or options.most_crosses):
+    facts = Facts(options, source.schema.columns)
+    own_C = task.scores_default and trials_choose_C(facts)
+    apart = forward or options.most_crosses or (own_C and not ranking)
+    if not apart and (ranking or not facts.is_table):
         return train(source, options, executor, task, weights, reserved)
-    budget = Budget(options.memory, reserved + source.schema.nbytes)
-    weights = checked_weights(weights, budget.limits.labels, options.scratch)
-    if not source.paths or (forward and executor is executor.local):  # to be parsed only once
-        shard = Shard(source, options, budget, executor.local)
-        shard.spool()
-        source = shard.source
-        reserved += shard.spooled
+    require_labels(source)
+    taken = reserved + source.schema.nbytes
+    with advising(source, options, taken, None, executor is not executor.local):
+        budget = Budget(options.memory, taken)
+        budget.require()
+        weights = checked_weights(weights, budget.limits.labels, options.scratch)
+        if not source.paths or executor is executor.local:  # to be parsed only once
+            shard = Shard(source, options, budget, executor.local)
+            shard.spool()
+            source, executor = shard.source, executor.local
+            reserved += shard.spooled
+        apart = apart or _may_have_codes(source, facts, reserved, executor)
+    if not apart:
+        return train(source, options, executor, task, weights, reserved)
     rows, own, parts, rule = _dealt(source, options, executor, task.folds, weights, reserved)
     reserved += 2 * sum(array.nbytes for array in rows if array is not None)
     # Among the rows that it trains on, a given split holds out any.
@@ -121,6 +144,13 @@ def _scores(
         others = Rows([rows.where(trained)], weighed, held_by, horizon)
         found = train(source, options, executor, task, weights, reserved, choosers=others)
     return found
+
+
+def _may_have_codes(source: Source, facts: Facts, reserved: int, executor: Executor) -> bool:
+    budget = Budget(facts.options.memory, reserved + source.schema.nbytes)
+    with closing(Shards(source, facts.options, budget, executor)) as shards:
+        shards.open()
+        return bool(len(Codes.candidates(shards.sample().values(), facts)))
 
 
 def _dealt(
@@ -152,7 +182,7 @@ def _map(
 
 
 class _Dealing:
-    """The task of finding evenly spaced rows, with their weights and folds."""
+    """The task of finding rows from all over the data, with their weights and folds."""
 
     stays_here = needs_C = False
     alone = None
@@ -166,7 +196,7 @@ class _Dealing:
         dealt = shards.dealt(self._folds, step)
         runs, start = [], 0
         for block in _map(Block.labelled, shards.source, shards.budget, shards.threads):
-            runs.append(block.where(np.arange(start, start + block.rows) % step == 0))
+            runs.append(block.where(one_in(step, slice(start, start + block.rows))))
             start += block.rows
         self._found = Block.joined(runs)._replace(weights=None), *dealt
         return Work([], lambda *_: iter(()))  # type: ignore[arg-type,return-value]
