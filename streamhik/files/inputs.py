@@ -23,7 +23,9 @@ HEAD_BYTES = 1 << 16
 _WHOLE_ROW = re.compile(rb"^[ \t]*[^\s#].*[\r\n]", re.MULTILINE)
 PARTITION = re.compile(r"[^=?&]+=[^=?]*")  # a folder such as shop=north
 _PART = re.compile(r"part[-.]")
-_MARKER = re.compile(r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|.*\.crc")
+_MARKER = re.compile(
+    r"_SUCCESS|_(common_)?metadata|_(started|committed)_\d+|.*\.crc|\..*\.streamhik"
+)
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 

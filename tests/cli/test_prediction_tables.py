@@ -138,6 +138,29 @@ def test_cells_are_copied_with_their_predictions(tmp_path):
     assert cells.obs.prediction.tolist() == expected.tolist() and (cells.X != X).sum() == 0
 
 
+def test_cells_keep_their_own_columns_and_each_class_gets_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = histograms(90, 3)
+    obs = pd.DataFrame(
+        {"label": np.array(["NK/T", "NK_T", "B"])[y], "odd": y % 2, "score": np.arange(90)},
+        pd.Index([f"c{n}" for n in range(90)], name="prediction"),
+    )
+    anndata.AnnData(scipy.sparse.csr_matrix(X, dtype=np.float32), obs).write("a.h5ad")
+    invoke("train", "a.h5ad", "types")
+    invoke("train", "a.h5ad", "odd", "--label", "odd")
+    for data, model, output, keys in [
+        ("a.h5ad", "types", "b.h5ad", ["score_B", "score_NK_T-1", "score_NK_T"]),
+        ("a.h5ad", "odd", "b.h5ad", "score-1"),
+        ("b.h5ad", "types", "c.h5ad", ["score_B", "score_NK_T-1", "score_NK_T"]),
+    ]:
+        with pytest.warns(UserWarning, match="is written as"):
+            invoke("predict", data, model, output, "--scores")
+        written, loaded = anndata.read_h5ad(output).obs, streamhik.load(model)
+        pd.testing.assert_frame_equal(written[[*obs]], anndata.read_h5ad("a.h5ad").obs)
+        np.testing.assert_allclose(written[keys], loaded.decision_function("a.h5ad"), rtol=1e-6)
+        assert written["prediction-1"].tolist() == loaded.predict("a.h5ad").tolist()
+
+
 def test_what_cannot_be_written_is_refused_and_nothing_is_lost(sales, tmp_path):
     frame, data, model = sales
     frame.assign(prediction=1).to_csv(tmp_path / "mine.csv")

@@ -14,7 +14,6 @@ _BINS, _WIDTH, _HEIGHT = 60, 360, 110
 _MUCH = 0.1
 _CUT = 0.001  # of the entries at each end: a few outliers would squeeze the rest into one bar
 
-TITLE = "<title>Kernel calibration</title>"
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2328; background: #fff;
        max-width: 50rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -51,7 +50,7 @@ def page(model: MultiKernel) -> str:
         )
     return f"""<!doctype html>
 <html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">
-{TITLE}<style>{_STYLE}</style>
+<title>Kernel calibration</title><style>{_STYLE}</style>
 <h1>Kernel calibration</h1>{_overview(model)}{_comparison(model)}{_choice(calibration)}
 <h2>Histograms</h2>
 <p class=note>Kernel values over pairs of training rows, without the outer {_CUT:.1%} at each end.

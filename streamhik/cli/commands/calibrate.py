@@ -79,7 +79,7 @@ if TYPE_CHECKING:
 @click.option(
     "--overwrite/--no-overwrite",
     default=True,
-    help="Replace OUT, ZARR and the report if streamhik wrote them. Nothing else is replaced.",
+    help="By default, earlier outputs are replaced. --overwrite lets --report replace your file.",
 )
 @job_options
 def calibrate(
@@ -111,14 +111,14 @@ def calibrate(
     from streamhik.calibration.learning import calibration_file, combination
     from streamhik.calibration.learning.memory_plan import within
     from streamhik.calibration.learning.multi_kernel import Settings
-    from streamhik.calibration.learning.report import TITLE, page
+    from streamhik.calibration.learning.report import page
     from streamhik.calibration.matching.templates import checked_template
     from streamhik.calibration.views.sets import as_views, paired, single_labels, unpacked
     from streamhik.data.labels import read_labels
     from streamhik.data.views import PathOptions
     from streamhik.files.archive import check_writable
-    from streamhik.files.atomic import atomic_file, check_file
-    from streamhik.files.outputs import check_output, holds_other
+    from streamhik.files.atomic import check_file
+    from streamhik.files.outputs import check_output, output_file
     from streamhik.files.paths import absolute
     from streamhik.runtime.budget import Budget
     from streamhik.runtime.executor import choose_executor
@@ -136,11 +136,8 @@ def calibrate(
         raise StreamhikError("OUT, --report and --gram each need a path of their own")
     check_writable(out, calibration_file.KIND, overwrite=overwrite)
     if report is not None:
-        check_output(report, [*views, labels_file, sample_weight])
-        if holds_other(report, lambda head: TITLE.encode() in head):
-            raise StreamhikError(
-                f"{report} exists and is not a report, so it is kept; choose another path"
-            )
+        asked = overwrite and "overwrite" in given_flags()  # the default is for our own outputs
+        check_output(report, [*views, labels_file, sample_weight], asked)
         check_file(report, overwrite)
     if gram is not None:
         writing.check_writable(gram, overwrite)
@@ -171,7 +168,7 @@ def calibrate(
     model = combination.fit(opened, kernels, labels, weights, settings, options, job, executor)
     calibration_file.save(model, out, overwrite)
     if report is not None:
-        with atomic_file(report, overwrite=overwrite) as file:
+        with output_file(report, overwrite) as file:
             file.write(page(model).encode(errors="replace"))
     if gram is not None:
         if model.negative_share and not positive:

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PICTURES = ("png", "svg", "pdf")
-_CREATOR = "streamhik explain"  # in a picture's metadata, to know it again
 
 
 @click.command()
@@ -42,7 +41,7 @@ _CREATOR = "streamhik explain"  # in a picture's metadata, to know it again
     "--plot-reliability", metavar="FILE", help="Draw how true the probabilities are there."
 )
 @click.option("--label", "column", metavar="COLUMN", help="The column of labels, for those.")
-@click.option("--overwrite", is_flag=True, help="Replace a FILE even if it is not such a plot.")
+@click.option("--overwrite", is_flag=True, help="Replace a FILE even if it is a file of yours.")
 @dialect_options
 @layer_option
 @threads_option
@@ -127,7 +126,7 @@ def explain(
 
 
 def _check_plots(paths: list[str], data: str | None, overwrite: bool) -> None:
-    from streamhik.files.outputs import check_output, holds_other
+    from streamhik.files.outputs import check_output
     from streamhik.files.paths import absolute
 
     if overwrite and not paths:
@@ -137,19 +136,14 @@ def _check_plots(paths: list[str], data: str | None, overwrite: bool) -> None:
     for path in paths:
         if _format(path) not in _PICTURES:
             raise StreamhikError(f"{path}: a plot's name must end in one of {', '.join(_PICTURES)}")
-        check_output(path, [data])
-        if not overwrite and holds_other(path, lambda head: _CREATOR.encode() in head):
-            raise StreamhikError(
-                f"{path} exists and is not a plot of streamhik's, so it is kept;"
-                " choose another name, or use --overwrite to replace it"
-            )
+        check_output(path, [data], overwrite)
 
 
 def _save(figure: "Figure", path: str) -> None:
-    from streamhik.files.atomic import atomic_file
+    from streamhik.files.outputs import output_file
 
-    with atomic_file(path) as file:
-        figure.savefig(file, format=_format(path), dpi=150, metadata={"Creator": _CREATOR})
+    with output_file(path) as file:
+        figure.savefig(file, format=_format(path), dpi=150)
 
 
 def _format(path: str) -> str:

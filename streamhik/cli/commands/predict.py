@@ -50,7 +50,7 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     "--memory", metavar="SIZE", help="Bound on peak memory, such as 2GB.  [default: what is free]"
 )
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
-@click.option("--overwrite", is_flag=True, help="Replace OUTPUT even if it holds no predictions.")
+@click.option("--overwrite", is_flag=True, help="Replace OUTPUT even if it is a file of yours.")
 @click.option(
     "--ignore", metavar="COL,...", multiple=True, help="Columns of the model to do without."
 )
@@ -156,12 +156,7 @@ def predict(
             task, model, source, executor, budget, _REASON_COLUMNS * asked.reasons
         )
 
-    check_output(output, [*data, *inputs, labels_file])
-    if not overwrite and not form.may_replace(output):
-        raise StreamhikError(
-            f"{output} exists and does not hold this model's predictions, so it is kept;"
-            " choose another name, or use --overwrite to replace it"
-        )
+    check_output(output, [*data, *inputs, labels_file], overwrite)
     rows, total, answers = 0, None, set[bytes]()
     with form.writing(output) as write, closing(batches):
         for batch in batches:

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamhik.data.words.unlisted import strings
+from streamhik.runtime.errors import StreamhikError
 
 POOL = pa.system_memory_pool()
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBERS = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?(,[-+]?[\d.]+)*", re.ASCII)
+_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # of a second, in each unit
 
 
 def numbers(values: np.ndarray) -> Any:
@@ -32,6 +34,30 @@ def joined(*columns: Any) -> Any:
 
 def stacked(*arrays: Any) -> Any:
     return pa.concat_arrays(arrays, POOL)
+
+
+def for_text(field: Any, column: Any) -> Any:
+    """A kept column, spelled out where Arrow's CSV would have only its stored numbers or bytes."""
+    if pa.types.is_duration(column.type):
+        digits = _DIGITS[column.type.unit]
+        ticks = column.view(pa.int64()).to_pylist()
+        return strings(["" if each is None else _clock(each, digits) for each in ticks])
+    if column.type == pa.uuid():
+        return strings([str(each or "") for each in column.to_pylist()])
+    if isinstance(column.type, pa.JsonType):
+        return column.storage
+    named = b"ARROW:extension:name" in (field.metadata or ())
+    if named or isinstance(column.type, pa.BaseExtensionType):
+        raise StreamhikError(f"--keep: the type of {field.name!r} needs an OUTPUT named .parquet")
+    return column
+
+
+def _clock(ticks: int, digits: int) -> str:
+    """A duration as hours, minutes and seconds, which pandas, SQL and spreadsheets all read."""
+    seconds, fraction = divmod(abs(ticks), 10**digits)
+    minutes, seconds = divmod(seconds, 60)
+    text = f"{'-' * (ticks < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return f"{text}.{fraction:0{digits}}" if fraction else text
 
 
 def no_formula(text: str) -> str:

@@ -38,16 +38,21 @@ class TableColumns:
 
     def __call__(self, scores: np.ndarray, block: Block | None) -> Any:
         """As an Arrow batch."""
-        columns = {}
+        columns, metadata = {}, {}
         if block is not None and block.row_names is not None:
             columns["row_name"] = strings(block.row_names.tolist())
         if block is not None and block.kept is not None:
             columns |= zip(block.kept.schema.names, block.kept.columns, strict=True)
+            metadata = {field.name: field.metadata for field in block.kept.schema}
         for name, column in self._own(scores, block):
             if name in columns:
                 raise StreamhikError(f"--keep: the predictions have a column {name!r} of their own")
             columns[name] = column
-        return pa.RecordBatch.from_arrays([*columns.values()], [*columns])
+        schema = pa.schema(
+            pa.field(name, column.type, metadata=metadata.get(name))
+            for name, column in columns.items()
+        )
+        return pa.RecordBatch.from_arrays([*columns.values()], schema=schema)
 
     def _own(self, scores: np.ndarray, block: Block | None) -> Iterator[tuple[str, Any]]:
         rule = self.rule

@@ -30,8 +30,6 @@ class Format(Protocol):
     def content(self, scores: np.ndarray, block: Block | None) -> Any:
         """Of some rows. Any thread or worker may make it."""
 
-    def may_replace(self, output: str) -> bool: ...
-
     def writing(self, output: str) -> AbstractContextManager[Callable[[Any], None]]:
         """Takes the contents in order. The output appears only if all goes well."""
 
@@ -55,7 +53,7 @@ def format_for(
         if asked.scores and asked.probabilities:
             raise click.UsageError("give --scores or --probabilities, not both, or write a table")
         columns = "scores" if asked.scores else "probabilities" if asked.probabilities else None
-        return Lines(rule, columns, asked.row_names)
+        return Lines(rule, columns)
     try:
         from streamhik.cli.predictions import tables
     except ImportError:

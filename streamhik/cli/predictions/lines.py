@@ -4,15 +4,12 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 
-from streamhik.cli.predictions.earlier import are_predictions
 from streamhik.data.blocks import Block
-from streamhik.files.atomic import atomic_file
 from streamhik.files.compression import compressing
-from streamhik.files.outputs import holds_other
+from streamhik.files.outputs import output_file
 from streamhik.files.paths import is_stream
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.runtime.printable import UNPRINTABLE, printable
@@ -23,10 +20,9 @@ _ODD_NAME = re.compile(r'^["#]')
 class Lines:
     """One line a row: its label, labels or value, and then any "scores" or "probabilities"."""
 
-    def __init__(self, rule: Rule, columns: str | None, row_names: bool = False) -> None:
+    def __init__(self, rule: Rule, columns: str | None) -> None:
         self.rule = rule
         self._columns = columns
-        self._row_names = row_names
         commas = "|," if rule.multilabel or rule.top else ""
         blanks = r"|\s" if columns else ""
         ambiguous = re.compile(f'^["#]|^${commas}{blanks}')
@@ -48,12 +44,9 @@ class Lines:
             text = "".join(map("{}\t{}\n".format, names, text.split("\n")))
         return text.encode()
 
-    def may_replace(self, output: str) -> bool:
-        return not holds_other(output, partial(are_predictions, self.rule, self._row_names))
-
     @contextmanager
     def writing(self, output: str) -> Iterator[Callable[[bytes], None]]:
-        with atomic_file(output) as raw, compressing(raw, output) as file:
+        with output_file(output) as raw, compressing(raw, output) as file:
             if self._columns and not self.rule.top:
                 file.write(f"# {' '.join(self._names)}\n".encode())
 

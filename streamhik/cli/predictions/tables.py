@@ -1,32 +1,30 @@
 """Tables of predictions as CSV, as Parquet, and among the annotations of AnnData's cells."""
 
-import csv
 import os
-import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from io import BytesIO, StringIO
+from io import BytesIO
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamhik.cli.predictions.arrays import POOL
+from streamhik.cli.predictions.arrays import POOL, for_text
 from streamhik.cli.predictions.columns import TableColumns
-from streamhik.cli.predictions.lines import Lines
 from streamhik.data.blocks import Block
 from streamhik.files.archive import HDF5, kind_of
-from streamhik.files.atomic import atomic_file
 from streamhik.files.compression import compressing
-from streamhik.files.outputs import holds_other
+from streamhik.files.outputs import output_file
 from streamhik.files.paths import absolute, filesystem, reaching
 from streamhik.files.temporary import TemporaryFolder
-from streamhik.runtime.errors import StreamhikError, missing_extra
+from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
-_OWN_COLUMN = re.compile(r"score|(score|probability|reason|contribution)_.*", re.DOTALL)
-_MARK = "predictions of streamhik"
+_OUR_COLUMN = (
+    "written-by-streamhik"  # an attribute, which anndata drops when it saves the cells again
+)
 
 
 class _Table:
@@ -46,15 +44,13 @@ class Delimited(_Table):
     def content(self, scores: np.ndarray, block: Block | None) -> tuple[bytes, bytes]:
         """The header and the rows."""
         batch = self._columns(scores, block)
+        columns = [*map(for_text, batch.schema, batch.columns)]
+        batch = pa.RecordBatch.from_arrays(columns, batch.schema.names)
         return self._text(batch[:0], header=True), self._text(batch, header=False)
-
-    def may_replace(self, output: str) -> bool:
-        earlier = Lines(self.rule, None, self._columns.asked.row_names)
-        return not holds_other(output, self._is_ours) or earlier.may_replace(output)
 
     @contextmanager
     def writing(self, output: str) -> Iterator[Callable[[tuple[bytes, bytes]], None]]:
-        with atomic_file(output) as raw, compressing(raw, output) as file:
+        with output_file(output) as raw, compressing(raw, output) as file:
             begun = False
 
             def write(content: tuple[bytes, bytes]) -> None:
@@ -72,28 +68,13 @@ class Delimited(_Table):
             raise StreamhikError(f"--keep: a column cannot be written as text: {error}") from None
         return text.getvalue()
 
-    def _is_ours(self, head: bytes) -> bool:
-        """Other columns than we would write may be the user's own work."""
-        line = head.decode(errors="replace").partition("\n")[0][:100_000]
-        names = next(csv.reader(StringIO(line.replace("\r", "")), delimiter=self._delimiter), [])
-        if "prediction" not in names or not line.startswith('"'):
-            return False
-        at = names.index("prediction")
-        kept = ",".join(self._columns.asked.keep).casefold().split(",")
-        known = {"row_name", *map(str.strip, kept)}
-        others = [name for name in names[:at] if name.casefold() not in known]
-        return not others and all(map(_OWN_COLUMN.fullmatch, names[at + 1 :]))
-
 
 class Parquet(_Table):
-    def may_replace(self, output: str) -> bool:
-        return not holds_other(output, lambda end: _MARK.encode() in end, by_end=True)
-
     @contextmanager
     def writing(self, output: str) -> Iterator[Callable[[Any], None]]:
         from pyarrow.parquet import ParquetWriter
 
-        with atomic_file(output) as file, ExitStack() as stack:
+        with output_file(output) as file, ExitStack() as stack:
             writer = None
 
             def write(batch: Any) -> None:
@@ -102,8 +83,6 @@ class Parquet(_Table):
                     writer = stack.enter_context(
                         ParquetWriter(file, batch.schema, memory_pool=POOL)
                     )
-                    # Beside the schema, so that a table made from this one does not inherit it.
-                    writer.add_key_value_metadata({"content": _MARK})
                 if not batch.schema.equals(writer.schema):
                     raise StreamhikError("--keep: a column's type differs between the inputs")
                 writer.write_batch(batch)
@@ -120,9 +99,6 @@ class Cells(_Table):
                 " otherwise name the output .csv, and give --row-names"
             )
         self._data = data[0]
-
-    def may_replace(self, output: str) -> bool:
-        return not holds_other(output, lambda head: False)
 
     @contextmanager
     def writing(self, output: str) -> Iterator[Callable[[Any], None]]:
@@ -143,25 +119,43 @@ class Cells(_Table):
                 )
             added: dict[str, Any] = {}
             yield lambda batch: _annotate(obs, added, batch)
-            order = dict.fromkeys([*obs.attrs["column-order"], *added])
+            keys = (column.name.rpartition("/")[2] for column in added.values())
+            order = dict.fromkeys([*obs.attrs["column-order"], *keys])
             obs.attrs["column-order"] = np.array([*order], h5py.string_dtype())
-        with open(path, "rb") as copy, atomic_file(output) as file:
+        with open(path, "rb") as copy, output_file(output) as file:
             shutil.copyfileobj(copy, file)
 
 
 def _annotate(obs: Any, added: dict[str, Any], batch: Any) -> None:
-    """Append the batch to the `added` columns, which replace any of their names."""
+    """Append the batch to the `added` columns of `obs`, which the first batch makes."""
     import h5py
 
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if name == "row_name":  # which the cells have
-            continue
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns.pop("row_name", None)  # which the cells have
+    keys = {} if added else _free_keys(obs, columns)
+    for name, column in columns.items():
         is_text = pa.types.is_large_string(column.type)
         values = np.array(column.to_pylist(), h5py.string_dtype() if is_text else None)
-        if (name := name.replace("/", "_")) not in added:
-            obs.pop(name, None)
-            added[name] = obs.create_dataset(name, (0,), values.dtype, maxshape=(None,))
+        if name in keys:
+            obs.pop(keys[name], None)
+            added[name] = obs.create_dataset(keys[name], (0,), values.dtype, maxshape=(None,))
             added[name].attrs["encoding-type"] = "string-array" if is_text else "array"
             added[name].attrs["encoding-version"] = "0.2.0"
-        added[name].resize(len(added[name]) + len(values), 0)
-        added[name][-len(values) :] = values
+            added[name].attrs[_OUR_COLUMN] = True
+        start = len(added[name])
+        added[name].resize(start + len(column), 0)
+        added[name][start:] = values
+
+
+def _free_keys(obs: Any, names: Iterable[str]) -> dict[str, str]:
+    """A key for each name, which no column of the user's has. HDF5 allows no slash in one."""
+    taken = {key for key in obs if _OUR_COLUMN not in obs[key].attrs}
+    keys = {}
+    for name in sorted(names, key=lambda name: "/" in name):  # the others keep their own
+        stem = name.replace("/", "_")
+        numbered = (f"{stem}-{number}" for number in count(1))
+        keys[name] = next(key for key in chain([stem], numbered) if key not in taken)
+        taken.add(keys[name])
+        if keys[name] != stem:
+            warn(f"obs has another column {stem!r}, so {name!r} is written as {keys[name]!r}")
+    return keys
