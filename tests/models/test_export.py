@@ -55,7 +55,7 @@ def in_onnxruntime(path, rows):
             return rows.astype(float)
         cells = rows[column.name]
         if column.type == "tensor(string)":
-            return cells.astype(object).fillna("").map(str).to_numpy(object)[:, None]
+            return cells.astype(object).map(str).mask(cells.isna(), "").to_numpy(object)[:, None]
         if cells.dtype.kind == "M":
             cells = (cells - pd.Timestamp(0)) / pd.Timedelta(days=1)
         return cells.to_numpy(float)[:, None]
@@ -66,7 +66,7 @@ def in_onnxruntime(path, rows):
 
 def query_of(model):
     model.export("model.sql", overwrite=True)
-    return Path("model.sql").read_bytes().decode()
+    return Path("model.sql").read_text(encoding="utf-8")
 
 
 def assert_same(found, expected):
@@ -233,7 +233,7 @@ def test_sql_reads_cells_of_text_as_we_do_or_fails(engine):
         engine(query, rows[["day"]])
 
 
-def test_the_command_writes_sql_for_a_csv_file_as_duckdb_reads_it():
+def test_the_command_writes_sql_for_a_csv_file():
     frame, signal = table()
     frame = frame.assign(member=np.where(signal > 3, "yes", "no"), label=signal > 3.3)
     frame.rename(columns={ODD: "odd"}).drop(columns=["colour", "day"]).to_csv(
@@ -243,8 +243,9 @@ def test_the_command_writes_sql_for_a_csv_file_as_duckdb_reads_it():
     invoke("predict", "rows.csv", "model", "ours.csv", "--keep", "large", *ALL_COLUMNS)
     invoke("export", "model", "model.sql")
     query = Path("model.sql").read_text().replace("\nSELECT\n", "\nSELECT large,\n")
-    found = duckdb.connect().execute(f"CREATE VIEW input AS FROM 'rows.csv'; {query}").df()
-    ours = pd.read_csv("ours.csv", dtype={"prediction": str})
+    view = "CREATE VIEW input AS FROM read_csv('rows.csv', all_varchar = true)"
+    found = duckdb.connect().execute(f"{view}; {query}").df()
+    ours = pd.read_csv("ours.csv", dtype={"prediction": str, "large": str})
     pd.testing.assert_frame_equal(found, ours, check_dtype=False, atol=1e-5)
 
 

@@ -15,7 +15,7 @@ from streamhik.features.steps.missing import Missing
 from streamhik.features.steps.weighting import Weighting
 from streamhik.models.cross_terms import CrossTerm, Dimension
 from streamhik.models.export.formula import Bins, Categories, Crossed, Formula, Single
-from streamhik.models.export.spellings import spellings, with_codes
+from streamhik.models.export.spellings import spellings, takes_integers, with_codes
 from streamhik.models.model import Model
 from streamhik.models.terms import Term
 from streamhik.runtime.errors import StreamhikError
@@ -91,11 +91,17 @@ class _Describer:
             self._add_group(terms)
         columns = self._columns
         scaling = self._weighting if self._weighting and self._weighting.rows else None
+        read = {name: kind for name, kind in columns.kinds.items() if name not in columns.unused}
+        others = {*columns.unused, *columns.ignored, columns.label, columns.weight}
         return Formula(
-            {name: kind for name, kind in columns.kinds.items() if name not in columns.unused},
+            read,
+            sorted(name for name in others if name and name not in read),
             self._model.n_columns,
             {feature: key for key, feature in columns.numbers.items()},
             self._missing,
+            columns.dialect.get("decimal", "."),
+            {name: dates.formats for name, dates in columns.dates.items()},
+            {name for name, each in self._spellings.items() if takes_integers(each)},
             scaling,
             self._coders if scaling else self._for_raw_values(self._coders),
             self._singles,

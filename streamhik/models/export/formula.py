@@ -1,6 +1,7 @@
 """A model in the terms that every format has: cells become codes, and codes look up scores."""
 
-from collections.abc import Iterable
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from streamhik.features.steps.weighting import Weighting
 from streamhik.models.cross_terms import Grid
 from streamhik.models.metrics.rule import Rule
 
-BLANKS = " \t\n\r\xa0\u3000"  # which a cell may have around its text
+# What `str.strip` takes from around a cell's text. The last of them is the ideographic space.
+BLANKS = "".join(filter(str.isspace, map(chr, range(ord("\u3000") + 1))))
 
 
 class Floor(NamedTuple):
@@ -69,9 +71,13 @@ class Crossed(NamedTuple):
 
 class Formula(NamedTuple):
     columns: dict[str, Kind]  # that are read; none if the input is a matrix
+    unread: list[str]  # the training table's other columns
     width: int  # of such a matrix
     numbers: dict[int, tuple[str, str | None]]  # each feature's column, and its part of a date
     missing: tuple[str, ...]  # the texts that are no value
+    decimal: str  # the mark in the text of a number
+    date_formats: dict[str, tuple[str, ...]]  # of each column of dates
+    takes_integers: set[str]  # the columns of categories in which a whole number is unambiguous
     scaling: Weighting | None  # if rows are scaled. Then the edges are for what it gives.
     coders: list[Bins | Categories]
     singles: list[Single]
@@ -79,7 +85,11 @@ class Formula(NamedTuple):
     intercepts: np.ndarray
     rule: Rule
 
-
-def unused_prefix(names: Iterable[str]) -> str:
-    """For names of our own."""
-    return "_" * (1 + max((len(name) - len(name.lstrip("_")) for name in names), default=0))
+    @property
+    def missing_numbers(self) -> list[float]:
+        """The tokens that are numbers. These match by value, since a double has no spelling."""
+        numbers = []
+        for token in self.missing:
+            with suppress(ValueError):
+                numbers.append(float(token))
+        return list(filter(math.isfinite, numbers))

@@ -20,14 +20,15 @@ from streamhik.models.export.formula import (
     Categories,
     Crossed,
     Formula,
-    unused_prefix,
 )
 from streamhik.runtime.errors import StreamhikError
 
 _OPSETS = {"": 20, "ai.onnx.ml": 4}
 _IR_VERSION = 9
 _BATCH = 128  # curves that are looked up at once
-_PATTERN_CHARACTERS = 50_000  # RE2 refuses a pattern that is very long
+# From about 14,000 instructions on, RE2 has no room for a pattern's automaton, and logs that for
+# every row. A byte of a pattern that ignores case takes up to three.
+_PATTERN_BYTES = 3000
 _DOUBLE, _INT, _STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
 
 
@@ -44,7 +45,9 @@ def written(formula: Formula) -> bytes:
 class _Graph:
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
-        self._prefix = unused_prefix(formula.columns)
+        # Our own names start with more underscores than any column's.
+        underscores = (len(name) - len(name.lstrip("_")) for name in formula.columns)
+        self._prefix = "_" * (1 + max(underscores, default=0))
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
         self._codes: dict[int, str] = {}
@@ -104,6 +107,9 @@ class _Graph:
 
     def _number(self, column: str, part: str | None) -> str:
         value = column
+        if self._formula.columns[column] == "number":
+            for token in self._formula.missing_numbers:
+                value = self._op("Where", self._op("Equal", value, token), np.nan, value)
         for times, plus, over, modulus in DATE_STEPS[part] if part else ():
             value = self._op("Add", self._op("Mul", value, float(times)), float(plus))
             value = self._op("Floor", self._op("Div", value, float(over)))
@@ -205,7 +211,7 @@ class _Graph:
             length = 0
             for pattern in sorted(each for each, code in codes.items() if code >> bit & 1):
                 length += len(pattern.encode())
-                groups[length // _PATTERN_CHARACTERS].append(pattern)
+                groups[length // _PATTERN_BYTES].append(pattern)
             patterns = [f"{flags}{blanks}(?:{'|'.join(each)}){blanks}" for each in groups.values()]
             if matches := [self._op("RegexFullMatch", column, pattern=p) for p in patterns]:
                 found = reduce(lambda one, other: self._op("Or", one, other), matches)

@@ -3,27 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import count, groupby, islice, pairwise
 from string import ascii_lowercase, ascii_uppercase
 
 import numpy as np
-from sqlglot import exp
 
 from streamhik.data.names.columns import listed
 from streamhik.data.names.spelling import label_text
-from streamhik.data.tables.cells import NO_NUMBER
 from streamhik.features.crossing.variables import BINS
-from streamhik.models.export.formula import (
-    BLANKS,
-    DATE_STEPS,
-    Bins,
-    Categories,
-    Crossed,
-    Formula,
-    Single,
-    unused_prefix,
-)
+from streamhik.models.export import sql_cells
+from streamhik.models.export.formula import DATE_STEPS, Bins, Categories, Crossed, Formula, Single
+from streamhik.models.export.sql import double, identifier, string
 from streamhik.runtime.errors import StreamhikError
 
 MOST_COLUMNS = 2000  # SQLite's limits
@@ -39,8 +29,7 @@ _HEADING = """\
 -- Each LIMIT keeps SQLite from working out a column again wherever it is used.
 """
 _LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
-_ISO_DAY = "[0-9][0-9][0-9][0-9]-[01][0-9]-[0-3][0-9]"
-_ISO_TIME = "[ T][0-2][0-9]:[0-5][0-9]"
+_PREFIX = "_hik"  # of the names of our own columns and stages
 
 
 def written(formula: Formula) -> bytes:
@@ -50,8 +39,12 @@ def written(formula: Formula) -> bytes:
         )
     if formula.scaling:
         raise StreamhikError("a model with --scale-rows cannot be exported to SQL")
-    folded = Counter(name.translate(_LOWER) for name in formula.columns)
-    if alike := [name for name in formula.columns if folded[name.translate(_LOWER)] > 1]:
+    names = [*formula.columns, *formula.unread]
+    folded = Counter(name.translate(_LOWER) for name in names)
+    read = {name.translate(_LOWER) for name in formula.columns}
+    if alike := [
+        name for name in names if (key := name.translate(_LOWER)) in read and folded[key] > 1
+    ]:
         raise StreamhikError(f"SQL cannot tell the columns {listed(alike)} apart; rename one")
     text = _Query(formula).text().encode()
     if len(text) > MOST_BYTES:
@@ -64,20 +57,19 @@ class _Query:
 
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
-        self._prefix = unused_prefix(formula.columns)
         self._stages: list[dict[str, str]] = []  # each column's name, by its expression
         self._count = 0
 
     def text(self) -> str:
         formula = self._formula
-        self._stages = [{} for _ in range(9)]
+        self._stages = [{} for _ in range(10)]
         terms = [self._single(single) for single in formula.singles]
         terms += [self._crossed(crossed) for crossed in formula.crosses]
         scores = [
-            self._column(7, _sum([_exactly(start), *(term[problem] for term in terms)]))
+            self._column(8, _sum([double(start), *(term[problem] for term in terms)]))
             for problem, start in enumerate(formula.intercepts)
         ]
-        outputs = [f"{sql} AS {_name(name)}" for name, sql in self._outputs(scores)]
+        outputs = [f"{sql} AS {identifier(name)}" for name, sql in self._outputs(scores)]
         width = max(self._count, len(outputs))
         if width > MOST_COLUMNS:
             raise StreamhikError(
@@ -86,12 +78,13 @@ class _Query:
             )
         # The input's own columns, such as an id, are passed on if there is ample room for them.
         kept = ["*"] * (2 * (self._count + len(formula.columns)) <= MOST_COLUMNS)
-        source = _name("input")
+        source = identifier("input")
         stages = []
         for number, stage in enumerate(filter(None, self._stages), 1):
-            columns = ",\n  ".join([*kept, *(f"{sql} AS {name}" for sql, name in stage.items())])
+            # Of two columns with one name both engines take the first, so ours come first.
+            columns = ",\n  ".join([*(f"{sql} AS {name}" for sql, name in stage.items()), *kept])
             select = f"SELECT {columns}\nFROM {source} LIMIT {10**18} OFFSET 0"
-            source = _name(f"{self._prefix}stage{number}")
+            source = identifier(f"{_PREFIX}stage{number}")
             stages.append(f"{source} AS (\n{select}\n)")
             kept = ["*"]
         last = ",\n  ".join(outputs)
@@ -100,80 +93,32 @@ class _Query:
     def _column(self, stage: int, sql: str) -> str:
         if sql not in self._stages[stage]:
             self._count += 1
-            self._stages[stage][sql] = _name(f"{self._prefix}{self._count}")
+            self._stages[stage][sql] = identifier(f"{_PREFIX}{self._count}")
         return self._stages[stage][sql]
 
     def _number(self, feature: int) -> str:
         name, part = self._formula.numbers[feature]
-        cell = _cell(name)
-        text = _trimmed(cell)
-        gaps = ", ".join(map(_text, dict.fromkeys([*self._formula.missing, *NO_NUMBER])))
-        start = f"CASE WHEN {cell} IS NULL OR {text} IN ({gaps}) THEN NULL"
-        if self._formula.columns[name] == "date":
-            return self._date(name, self._column(0, f"{start} ELSE {text} END"), part)
-        # SQLite would cast any text to some number.
-        odd = f"{text} GLOB '*[^0-9.eE+-]*' OR {text} GLOB '*[0-9]-*' OR NOT {text} GLOB '*[0-9]*'"
-        return self._column(
-            0,
-            f"{start} WHEN lower({text}) IN ('nan', '-nan') THEN NULL"
-            f" WHEN lower({text}) = 'true' THEN 1 WHEN lower({text}) = 'false' THEN 0"
-            f" WHEN typeof({cell}) = 'text' AND ({odd}) THEN {_failure(name, 'number')}"
-            f" ELSE CAST({cell} AS DOUBLE) END",
-        )
-
-    def _date(self, name: str, text: str, part: str | None) -> str:
-        """The engines share no function of dates, but both spell them as ISO 8601 does."""
-
-        def field(source: str, start: int, length: int = 2) -> str:
-            return f"CAST('0' || substr({source}, {start}, {length}) AS DOUBLE)"
-
-        rest = f"substr({text}, 17)"
-        zone = f"ltrim({rest}, ':.0123456789')"
-        seconds = f"CAST('0' || substr({rest}, 2, length({rest}) - length({zone}) - 1) AS DOUBLE)"
-        offset = f"replace(ltrim({zone}), ':', '')"
-        month = field(text, 6)
-        year = f"({field(text, 1, 4)} + floor(({month} - 3) / 12))"  # which starts in March
-        days = (
-            f"365 * {year} + floor({year} / 4) - floor({year} / 100) + floor({year} / 400)"
-            f" + floor((({month} + 9) % 12 * 153 + 2) / 5e0) + {field(text, 9)} - 719469"
-        )
-        ahead = f"(3600 * {field(offset, 2)} + 60 * {field(offset, 4)})"
-        clock = (
-            f"3600 * {field(text, 12)} + 60 * {field(text, 15)}"
-            f" + CASE WHEN {rest} GLOB ':*' THEN {seconds} ELSE 0 END"
-            f" + CASE substr({offset}, 1, 1) WHEN '+' THEN -{ahead} WHEN '-' THEN {ahead}"
-            " ELSE 0 END"
-        )
-        zoned = f"({offset} IN ('', 'Z', 'UTC', 'GMT') OR {offset} GLOB '[+-][0-9][0-9]*')"
-        is_iso = f"{text} GLOB '{_ISO_DAY}' OR {text} GLOB '{_ISO_DAY}{_ISO_TIME}*' AND {zoned}"
-        value = self._column(
-            1,
-            f"CASE WHEN {text} IS NULL THEN NULL WHEN {is_iso}"
-            f" THEN (86400 * ({days}) + {clock}) / 86400 ELSE {_failure(name, 'ISO date')} END",
-        )
+        if self._formula.columns[name] != "date":
+            return self._column(0, sql_cells.number(name, self._formula))
+        text = self._column(0, sql_cells.date_text(name, self._formula))
+        iso = self._column(1, sql_cells.iso_text(text, name, self._formula))
+        value = self._column(2, sql_cells.days(iso, name))
         if part is None:
             return value
         for times, plus, over, modulus in DATE_STEPS[part]:
             value = f"floor(({value} * {times} + {plus}) / {over}e0)"
             value += f" % {modulus}" * bool(modulus)
-        return self._column(2, value)
+        return self._column(3, value)
 
     def _bins(self, bins: Bins, results: Sequence[str]) -> str:
         """`results` has one for each code."""
         value = self._number(bins.feature)
         *found, of_gap = (results[code] for code in bins.codes)
-        steps = _steps(value, list(map(_exactly, bins.edges)), found)
+        steps = _steps(value, list(map(double, bins.edges)), found)
         return f"CASE WHEN {value} IS NULL THEN {of_gap} ELSE {steps} END"
 
     def _category(self, categories: Categories) -> str:
-        cell = _cell(categories.column)
-        text = _trimmed(cell)
-        spelled = {each.lower() for each in (*categories.exact, *categories.loose)}
-        for yes, no in (("yes", "no"), ("t", "f")):  # which DuckDB's CSV reader makes booleans
-            if spelled and spelled <= {yes, no}:
-                truth = f"CASE {text} WHEN 'true' THEN '{yes}' WHEN 'false' THEN '{no}' END"
-                text = f"CASE WHEN typeof({cell}) = 'BOOLEAN' THEN {truth} ELSE {text} END"
-        text = self._column(0, f"coalesce({text}, '')")
+        text = self._column(0, sql_cells.category(categories.column, self._formula))
         is_code = f"{text} GLOB '[0-9]*' AND ltrim({text}, '0123456789') IN ('', '.0')"
         key = self._column(
             1, f"CASE WHEN {is_code} THEN '0' || ltrim({text}, '0') ELSE lower({text}) END"
@@ -189,7 +134,7 @@ class _Query:
             code = self._category(coder)
         else:
             code = self._bins(coder, list(map(str, range(coder.codes.max() + 1))))
-        return self._column(3, f"CAST({code} AS BIGINT)")
+        return self._column(4, f"CAST({code} AS BIGINT)")
 
     def _single(self, single: Single) -> list[str]:
         """What it adds to each problem."""
@@ -205,7 +150,7 @@ class _Query:
 
     def _crossed(self, crossed: Crossed) -> list[str]:
         parts, indices, scores = crossed.grid
-        index = self._column(4, " + ".join(map(_part, map(self._code, crossed.coders), parts)))
+        index = self._column(5, " + ".join(map(_part, map(self._code, crossed.coders), parts)))
         return self._packed(index, indices, scores)
 
     def _packed(self, index: str, indices: np.ndarray, scores: np.ndarray) -> list[str]:
@@ -220,8 +165,8 @@ class _Query:
             for cell, own in zip(cells.tolist(), np.split(scores, starts[1:]), strict=True)
         }
         size = width * scores.shape[1]
-        of_cell = self._choice(5, f"({index} - {index} % {BINS})", packed)
-        found = self._column(6, f"substr({of_cell}, 1 + {index} % {BINS} * {size}, {size})")
+        of_cell = self._choice(6, f"({index} - {index} % {BINS})", packed)
+        found = self._column(7, f"substr({of_cell}, 1 + {index} % {BINS} * {size}, {size})")
         return [
             f"coalesce(CAST(substr({found}, {start}, {width}) AS DOUBLE), 0)"
             for start in range(1, size + 1, width)
@@ -230,7 +175,7 @@ class _Query:
     def _choice(self, stage: int, value: str, texts: Mapping[str, str] | Mapping[int, str]) -> str:
         """The text for this value, or NULL. One that is shorter than others may run on."""
         pairs = sorted(texts.items())
-        keys = [_text(key) if isinstance(key, str) else str(key) for key, _ in pairs]
+        keys = [string(key) if isinstance(key, str) else str(key) for key, _ in pairs]
         if len(pairs) <= _LISTED:
             whens = [
                 f"WHEN {key} THEN '{text}'" for key, (_, text) in zip(keys, pairs, strict=True)
@@ -244,7 +189,7 @@ class _Query:
         size = max(_LEAST_PAGE, ends[-1] // _MOST_PAGES + 1)
         starts = (np.flatnonzero(np.diff(ends // size)) + 1).tolist()
         pages = ["".join(entries[a:b]) for a, b in pairwise([0, *starts, len(entries)])]
-        page = self._column(stage, _steps(value, [keys[n] for n in starts], [*map(_text, pages)]))
+        page = self._column(stage, _steps(value, [keys[n] for n in starts], [*map(string, pages)]))
         # A value that holds the marks must not match across entries.
         sought = f"'{opens}' || replace(CAST({value} AS TEXT), '{opens}', '{closes}') || '{closes}'"
         start = f"nullif(instr({page}, {sought}), 0) + length({sought})"
@@ -255,14 +200,16 @@ class _Query:
         if rule.regression:
             if rule.floor is None:
                 return [("prediction", scores[0])]
-            floor = _exactly(rule.floor)
+            floor = double(rule.floor)
             return [("prediction", _steps(scores[0], [floor], [floor, scores[0]]))]
         names = list(map(label_text, rule.classes))
-        labels = list(map(_text, names)) if rule.classes.dtype.kind == "U" else names
+        labels = list(map(string, names)) if rule.classes.dtype.kind == "U" else names
         outputs = [(f"score_{name}", score) for name, score in zip(names, scores, strict=False)]
         if rule.multilabel:
             pairs = zip(scores, names, strict=True)
-            found = [f"CASE WHEN {s} > 0 THEN {_text(',' + name)} ELSE '' END" for s, name in pairs]
+            found = [
+                f"CASE WHEN {s} > 0 THEN {string(',' + name)} ELSE '' END" for s, name in pairs
+            ]
             prediction = f"substr({_sum(found, '||')}, 2)"
         elif rule.exclusive:
             wins = [
@@ -277,47 +224,10 @@ class _Query:
         if rule.logistic:
             shares = [f"exp(({s} - abs({s})) / 2) / (1 + exp(-abs({s})))" for s in scores]
             if rule.exclusive:
-                total = self._column(8, _sum(shares))
+                total = self._column(9, _sum(shares))
                 shares = [f"{share} / {total}" for share in shares]
             outputs += zip((f"probability_{name}" for name in names), shares, strict=True)
         return [("prediction", prediction), *outputs]
-
-
-@lru_cache
-def _name(name: str) -> str:
-    return exp.to_identifier(_checked(name), quoted=True).sql("sqlite")
-
-
-@lru_cache
-def _text(text: str) -> str:
-    return exp.Literal.string(_checked(text)).sql("sqlite")
-
-
-def _checked(text: str) -> str:
-    if "\0" in text:
-        raise StreamhikError(f"SQL cannot hold the null character in {text[:40]!r}")
-    return text
-
-
-def _exactly(number: float) -> str:
-    """With an exponent, which DuckDB needs to read a double; and a digit to spare, for SQLite."""
-    return f"{number:.17e}"
-
-
-def _cell(column: str) -> str:
-    """Without its table, SQLite would take the name of an absent column for a string."""
-    return f"{_name('input')}.{_name(column)}"
-
-
-def _trimmed(cell: str) -> str:
-    return f"trim(CAST({cell} AS TEXT), {_text(BLANKS)})"
-
-
-def _failure(column: str, kind: str) -> str:
-    """An error that quotes the message: a bad JSON path in SQLite, and a bad number in DuckDB."""
-    message = _text(f"a cell of {column} is no {kind}")
-    path = f"coalesce(CAST(json_extract('0', {message}) AS TEXT), '')"
-    return f"CAST({message} || {path} AS DOUBLE)"
 
 
 def _key(text: str) -> str:

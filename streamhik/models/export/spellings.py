@@ -11,6 +11,9 @@ from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.models.export.formula import Categories
 
 _CASES = (str, str.lower, str.upper, str.title, str.capitalize)
+# Whatever an engine may take for a number, such as +44, 1.10, 1e3, 1_000 or 0x1f.
+_NUMERAL = re.compile(r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|0[xb][\da-f_]+)", re.IGNORECASE)
+_INTEGER = re.compile(r"(\d+|-[1-9]\d*)(\.0)?")
 
 
 def spellings(columns: Columns, missing: Sequence[str]) -> dict[str, Categories]:
@@ -32,6 +35,13 @@ def with_codes(spelled: Categories, features: Sequence[int]) -> Categories:
         {text: codes.get(feature, 0) for text, feature in spelled.exact.items()},
         {text: codes[feature] for text, feature in spelled.loose.items() if feature in codes},
     )
+
+
+def takes_integers(spelled: Categories) -> bool:
+    """Whether a whole number tells its category. 7 does not, if there is +7, or 07 beside 007."""
+    if any(map(_NUMERAL.fullmatch, spelled.exact)):
+        return False
+    return all(map(_INTEGER.fullmatch, filter(_NUMERAL.fullmatch, spelled.loose)))
 
 
 def _named(columns: Columns, name: str) -> dict[str, int]:
