@@ -22,11 +22,12 @@ from streamhik.runtime.errors import StreamhikError, warn
 _LONGEST_NAME = 50  # characters, which at 4 bytes each leave room in a record's name
 
 
-def check_output(output: str, inputs: Iterable[str | None], overwrite: bool) -> None:
+def check_output(output: str, inputs: Iterable[str | None], overwrite: bool = True) -> None:
     """Refuse an input, a store or a model; and without `overwrite`, any file of the user's."""
     if is_stream(output):
         return
-    if (kind := kind_of(output)) and kind != HDF5:  # as predictions among cells are
+    kind = kind_of(output)
+    if kind and not (kind == HDF5 and output.lower().endswith(".h5ad")):  # as predictions may be
         raise StreamhikError(f"{output} is a {kind}; choose another name for the output")
     if any((folder / "zarr.json").exists() for folder in Path(output).resolve().parents):
         raise StreamhikError(f"{output} is inside a store; choose another name for the output")
