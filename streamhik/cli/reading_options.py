@@ -35,7 +35,7 @@ DIALECT_FLAGS = {
         metavar="TOKEN,...",
         multiple=True,
         callback=lambda context, option, tokens: tokens or None,
-        help="A CSV's missing cells, in place of NA, NULL and the like.",
+        help="A table's missing cells, in place of NA, NULL and the like.",
     ),
     "date_format": click.option(
         "--date-format", metavar="FORMAT", help="How a table's dates are written, such as %d/%m/%Y."

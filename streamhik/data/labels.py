@@ -1,7 +1,8 @@
 """Labels as users hold them in Python, to the arrays that a block carries."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from io import BytesIO
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
 LabelArrays = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` and `label_indptr`
 
 INEXACT = "whole labels past 2^53 would be rounded; give all labels one integer type"
+FIRST_WIDE = 2**53  # from here on, a float64 does not keep whole numbers apart
+_FEW_CLASSES = 20
+_WHOLE = re.compile(r"[-+]?\d+")
+FRACTION = re.compile(r"\d+\.(\d*[1-9]\d*)")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -75,17 +80,41 @@ def is_padded(text: str) -> bool:
     return len(text) > 1 and text[0] == "0" and text.isdecimal()
 
 
+def is_whole(text: str) -> bool:
+    return bool(_WHOLE.fullmatch(text))
+
+
+def is_wide(text: str) -> bool:
+    """Whether it is a whole number that a float64 may round."""
+    return is_whole(text) and abs(float(text)) >= FIRST_WIDE
+
+
+def may_be_classes(counts: Counter[str]) -> bool:
+    """Whether the labels repeat too often to be measurements."""
+    return len(counts) <= max(_FEW_CLASSES, counts.total() / 2)
+
+
+def are_versions(texts: Iterable[str]) -> bool:
+    """Whether a last zero means something, as that of 3.10 does beside 3.1 or 3.9.
+
+    A program that writes numbers gives all of them such zeros, or none.
+    """
+    fractions = [found[1] for found in map(FRACTION.fullmatch, texts) if found]
+    return len({*map(len, fractions)}) > 1 and any(each.endswith("0") for each in fractions)
+
+
 def label_cost(characters: int) -> int:
     """How many entries of a block take the room of a row, if its longest label is so long."""
     return 1 + characters // 8
 
 
 def as_targets(labels: np.ndarray) -> np.ndarray:
-    """For regression, to which a code such as 01 is a number."""
-    if labels.dtype.kind == "U" and (words := labels[~np.char.isdecimal(labels)]).size:
-        raise StreamhikError(
-            f"regression needs one number a row as its target, not {str(words[0])[:40]!r}"
-        )
+    """For regression, to which a code such as 01 or 3.10 is a number."""
+    for text in dict.fromkeys(labels.tolist()) if labels.dtype.kind == "U" else ():
+        if not _NUMBER.fullmatch(text):
+            raise StreamhikError(
+                f"regression needs one number a row as its target, not {text[:40]!r}"
+            )
     return labels.astype(float)
 
 
@@ -173,4 +202,5 @@ def read_labels(path: str) -> np.ndarray:
             raise StreamhikError(
                 f"{path}, line {number}: {line[:40]!r} is not a label like the rest"
             )
-    return np.array(lines, float if are_numbers and not any(map(is_padded, lines)) else str)
+    are_codes = any(map(is_padded, lines)) or any(map(is_wide, lines)) or are_versions(lines)
+    return np.array(lines, float if are_numbers and not are_codes else str)

@@ -11,7 +11,7 @@ from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.indexed import IndexedSource, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import LabelArrays, if_any, slice_labels
 from streamhik.data.names.columns import Columns
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, missing_extra
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -142,8 +142,32 @@ def is_dask(data: object) -> TypeGuard["da.Array"]:
 
 
 def is_frame(data: object) -> bool:
-    is_pandas = "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
-    return is_pandas or is_arrow(data)
+    """Whether it is pandas' or Dask's, or any other that offers its columns as Arrow."""
+    # A Series, or an array of Arrow's, offers that too, but has one type.
+    kind = type(data)
+    is_column = (hasattr(kind, "dtype") or hasattr(kind, "type")) and not hasattr(kind, "columns")
+    offers_arrow = hasattr(kind, "__arrow_c_stream__") and not is_column
+    return offers_arrow or is_pandas(data) or is_dask_frame(data) or is_arrow(data)
+
+
+def is_pandas(data: object) -> bool:
+    return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
+
+
+def is_dask_frame(data: object) -> bool:
+    dask = sys.modules.get("dask.dataframe")
+    return dask is not None and isinstance(data, dask.DataFrame)
+
+
+def as_frame(data: Any) -> Any:
+    """A frame such as Polars' becomes Arrow's table. Other data stays as it is."""
+    if not is_frame(data) or is_pandas(data) or is_dask_frame(data) or is_arrow(data):
+        return data
+    try:
+        import pyarrow
+    except ImportError:
+        raise missing_extra("tables", f"reading a {type(data).__name__}") from None
+    return pyarrow.table(data)
 
 
 def is_arrow(data: object) -> bool:
@@ -159,7 +183,7 @@ def is_sparse(data: object) -> TypeGuard["csr_array"]:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
-def compute_here(array: "da.Array") -> "np.ndarray | csr_array":
+def compute_here(array: Any) -> Any:
     """Compute in the calling thread, which may be a task, unless a cluster holds the chunks."""
     from distributed import futures_of
 

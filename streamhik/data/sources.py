@@ -10,7 +10,16 @@ from streamhik.data.blocks import Source
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import as_labels
 from streamhik.data.libsvm.dialect import dialect_of, has_pairs
-from streamhik.data.matrix import as_matrix, is_anndata, is_arrow, is_frame, matrix_source
+from streamhik.data.matrix import (
+    as_frame,
+    as_matrix,
+    is_anndata,
+    is_arrow,
+    is_dask_frame,
+    is_frame,
+    is_pandas,
+    matrix_source,
+)
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, grown, listed_in, matched, united
 from streamhik.data.names.selection import DIALECT, ONE_WAY, TABLE_FLAGS, Selection, as_list
@@ -18,9 +27,9 @@ from streamhik.data.names.spelling import respelled
 from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
-from streamhik.data.tables.cells import Table
+from streamhik.data.tables.cells import Table, missing_in
 from streamhik.data.tables.delimited.table import DelimitedTable
-from streamhik.data.tables.frame import FrameTable, TextTable, is_plain
+from streamhik.data.tables.frame import DaskFrameTable, FrameTable, TextTable, is_plain
 from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
@@ -58,7 +67,7 @@ def as_source(
     elif isinstance(data, list | tuple) and not data:
         raise StreamhikError("no data was given")
     else:
-        source = _in_memory(data, y, columns, selection)
+        source = _in_memory(as_frame(data), y, columns, selection)
     like = selection.like
     if like and selection.needs_weights(bool(source.schema.labels)) and not source.schema.weighted:
         warn(f"{source.name} lacks the weights of column {like.weight!r}, so each row counts once")
@@ -76,6 +85,7 @@ def validation_source(training: Source, data: object, y: object, scratch: str | 
         data,
         y,
         like=schema.columns,
+        classes=np.zeros(0, str) if schema.labels == "strings" else None,
         multilabel=schema.multilabel,
         weighing="all",
         scratch=scratch,
@@ -104,7 +114,8 @@ def needs_reading(frame: Any, selection: Selection) -> bool:
         return isinstance(frame, TextTable)
     like = selection.like
     as_table = like and (like.values or like.texts or like.dates or like.origin == "table")
-    return bool(chosen or as_table or is_arrow(frame) or not is_plain(frame))
+    chosen |= "missing" in selection.dialect
+    return bool(chosen or as_table or not is_pandas(frame) or not is_plain(frame))
 
 
 def is_matrix(data: object, like: Columns | None) -> bool:
@@ -122,18 +133,22 @@ def frame_columns(frame: Any) -> Columns | None:
 
 def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selection) -> Source:
     if needs_reading(data, selection):
-        selection.only(*TABLE_FLAGS, "multilabel", name="X", kind="a frame")
+        selection.only(*TABLE_FLAGS, "missing", "multilabel", name="X", kind="a frame")
         if y is not None and selection.label is not None:
             raise StreamhikError("give y or label, not both")
-        labels = as_labels(y, len(data), selection.multilabel)
-        if isinstance(data, TextTable):
-            return table_source([data], selection, labels)
-        table = parquet.ArrowTable(data) if is_arrow(data) else FrameTable(data)
-        return table_source([table], selection, labels)
+        table = data if isinstance(data, TextTable) else _frame_table(data, selection)
+        return table_source([table], selection, as_labels(y, table.size or 0, selection.multilabel))
     selection.only("multilabel", name="X", kind="a matrix, whose labels are y")
     matrix = as_matrix(data)
     labels = as_labels(y, matrix.shape[0], selection.multilabel)
     return matrix_source(matrix, labels, columns or frame_columns(data), None, selection.predicting)
+
+
+def _frame_table(frame: Any, selection: Selection) -> Table:
+    missing = missing_in(selection.dialect)
+    if is_arrow(frame):
+        return parquet.ArrowTable(frame, missing)
+    return (DaskFrameTable if is_dask_frame(frame) else FrameTable)(frame, missing)
 
 
 def _stored(items: list[Any], selection: Selection) -> Source:
@@ -217,6 +232,6 @@ def _is_table(file: InputFile, selection: Selection) -> bool:
 def _table(file: InputFile, selection: Selection) -> Table:
     copy = PlainCopy(file, selection.scratch)
     if file.head.startswith(parquet.START):
-        selection.only(*TABLE_FLAGS, "keep", name=file.name, kind="Parquet")
-        return parquet.ParquetTable(copy)
+        selection.only(*TABLE_FLAGS, "missing", "keep", name=file.name, kind="Parquet")
+        return parquet.ParquetTable(copy, missing_in(selection.dialect))
     return DelimitedTable(copy, selection)

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from streamhik.data.blocks import Block, Source, map_blocks
-from streamhik.data.matrix import is_frame
+from streamhik.data.matrix import as_frame, is_dask_frame, is_frame
 from streamhik.data.names.selection import Selection
 from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
 from streamhik.data.tables.frame import TextTable, are_texts
@@ -285,11 +285,13 @@ class AdditiveEstimator(CertifiedEstimator):
         checked = inputs.checked_reading(reading, [*inputs.READING, "validate"])
         selected = {name: value for name, value in checked.items() if name != "validate"}
         self._options()  # refused before a table is read
+        X = as_frame(X)
         if y is not None and are_texts(X):
             X = TextTable(X, model.columns if model else None)
             selected = selected | {"text": X.headers}
         if model:
             selected = selected | {"like": model.columns, "growing": True}
+            selected["classes"] = None if model.options.regression else model.classes
             selected["multilabel"] = reading.get("multilabel") or model.multilabel
             if not is_stored(X) and not (
                 model.columns and (isinstance(X, TextTable) or frame_columns(X))
@@ -305,7 +307,9 @@ class AdditiveEstimator(CertifiedEstimator):
             return as_source(X, y, scratch=scratch, **selected), None
         rows = X if needs_reading(X, selection) else inputs.checked_matrix(self, X)
         if not isinstance(X, TextTable):  # on a copy, so that a refused fit changes nothing
-            validate_data(type(self)(), X, y, skip_check_array=True)
+            validate_data(
+                type(self)(), X.head(0) if is_dask_frame(X) else X, y, skip_check_array=True
+            )
         y = self._checked_y(y, selection.multilabel)
         return as_source(rows, y, frame_columns(X), **selected), inputs.indicator_width(y)
 
@@ -318,10 +322,12 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _opened(self, X: Any, last_cells: dict[str, Any] | None = None, **reading: Any) -> Source:
         model, columns = self._model, self._model.columns
+        X = as_frame(X)
         if columns and columns.is_one_text and not reading and are_texts(X):
             return open_for(model, TextTable(X, columns), last_cells=last_cells)
         from_files = columns is not None and columns.origin != "frame"
-        if reading or is_stored(X) or (from_files and frame_columns(X)):
+        by_name = from_files or (columns is not None and is_dask_frame(X))
+        if reading or is_stored(X) or (by_name and frame_columns(X)):
             return open_for(model, X, last_cells=last_cells, **reading)
         if not from_files:  # scikit-learn's rule for names
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)

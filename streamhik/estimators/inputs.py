@@ -18,7 +18,7 @@ from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
 _SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "keep", "scratch"}
-_SET_BY_US |= {"knows", "last_cells", "training", "weighing"}
+_SET_BY_US |= {"classes", "knows", "last_cells", "training", "weighing"}
 READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
 
 

@@ -37,6 +37,7 @@ def open_for(model: Model, data: object, **selected: Any) -> Source:
         data,
         multilabel=model.multilabel,
         like=model.columns,
+        classes=None if model.options.regression else model.classes,
         knows=model.knows,
         predicting=True,
         **selected,

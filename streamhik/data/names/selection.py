@@ -30,6 +30,7 @@ _MEANT_FOR = {
     "row_names": "AnnData",
     "multilabel": "LIBSVM text",
     **dict.fromkeys(DIALECT, "CSV and TSV files"),
+    "missing": "CSV, TSV, Parquet and frames",
 }
 
 
@@ -58,6 +59,7 @@ class Selection:
     row_names: bool = False
     keep: ColumnList = None  # columns that blocks carry along as they are
     like: Columns | None = None  # a model's, to which the rows are matched
+    classes: Any = None  # the array of that model's, unless it is for regression
     growing: bool = False  # whether features that the model lacks are added to its own
     knows: Callable[[Any], Any] | None = None  # which of some hashed ids that model has
     last_cells: dict[str, Any] | None = None  # gets the hashed columns of each block that is read

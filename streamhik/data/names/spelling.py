@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
-from streamhik.data.labels import sort_sets
+from streamhik.data.labels import FRACTION, sort_sets
 from streamhik.runtime.errors import StreamhikError
 
 TRUTHS = {"true": Decimal(1), "false": Decimal(0)}
@@ -32,19 +32,24 @@ def meaning(text: str) -> Decimal | str:
 class ClassIndex:
     """Finds a label's class: the one spelled like it, or else the only one that means the same."""
 
-    def __init__(self, classes: Iterable[object]) -> None:
+    def __init__(self, classes: Collection[object]) -> None:
         self._spelled = {label_text(label): n for n, label in enumerate(classes)}
         meanings = {n: meaning(text) for text, n in self._spelled.items()}
         counts = Counter(meanings.values())
         self._meant = {each: n for n, each in meanings.items() if counts[each] == 1}
+        self._words = any(isinstance(label, str) for label in classes)
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Each label's index among the classes, or -1."""
         distinct, inverse = np.unique(labels, return_inverse=True)
-        return np.array([self._code(label_text(label)) for label in distinct], int)[inverse]
+        return np.array([self._code(label) for label in distinct], int)[inverse]
 
-    def _code(self, text: str) -> int:
-        return self._spelled[text] if text in self._spelled else self._meant.get(meaning(text), -1)
+    def _code(self, label: object) -> int:
+        if (text := label_text(label)) in self._spelled:
+            return self._spelled[text]
+        if self._words and isinstance(label, str) and FRACTION.fullmatch(text):
+            return -1  # both were kept as written, so 3.10 is not 3.1
+        return self._meant.get(meaning(text), -1)
 
 
 def respelled(source: Source, classes: np.ndarray) -> Source:

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Protocol
 from unicodedata import normalize
 
@@ -17,6 +17,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 _ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 NO_NUMBER = ("\\N", "<NA>", "None", *_ERRORS)  # missing among numbers, and words among words
 DAY_SECONDS = 86_400
+THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # or a number with three decimals
+NO_MARK = "?"  # the decimal mark of a file that shows none: a point, but not that of 1.200
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"-?\d+\.0")  # as pandas writes whole numbers in a column with gaps
@@ -27,13 +29,13 @@ _GROUPED = r"\d{1,3}([.,'\u2019\s]\d{3})+|\d\d?(,\d\d)+,\d{3}"
 DRESSED = re.compile(
     rf"[-+\u2212(]?[$€£¥]?\s?-?(?=[.,]?\d)({_GROUPED}|\d*)([.,]\d*)?([eE][-+]?\d+)?\s?[%$€£)-]?"
 )
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY = r"\d\d?(st|nd|rd|th)?"
 _YEAR = r"\d\d(\d\d)?"
 WEEKDAY = "(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 DATE = re.compile(
-    rf"({WEEKDAY})?(\d{{4}}[-/.](\d\d?|{_MONTH})[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}"
-    rf"|({_DAY}[-/. ]+{_MONTH}|{_MONTH}[-/. ]+{_DAY})[-/., ]+{_YEAR})([T, ]+\d.*)?",
+    rf"({WEEKDAY})?(\d{{4}}[-/.](\d\d?|{MONTH})[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}"
+    rf"|({_DAY}[-/. ]+{MONTH}|{MONTH}[-/. ]+{_DAY})[-/., ]+{_YEAR})([T, ]+\d.*)?",
     re.IGNORECASE,
 )
 
@@ -119,6 +121,26 @@ class Words:
 Cells = np.ndarray | Words  # numbers are float64, with NaN for an empty cell
 
 
+def missing_in(dialect: Mapping[str, Any]) -> tuple[str, ...]:
+    return ("", *dialect["missing"]) if "missing" in dialect else MISSING
+
+
+def with_missing(cells: Cells, missing: tuple[str, ...], dated: bool = False) -> Cells:
+    """The cells, of which these texts are missing. One such as -999 matches by its value."""
+    if isinstance(cells, Words):
+        return replace(cells, missing=missing)
+    gaps = [] if dated else _numbers_among(missing)
+    return np.where(np.isin(cells, gaps), np.nan, cells) if gaps else cells
+
+
+@cache
+def _numbers_among(texts: tuple[str, ...]) -> list[float]:
+    """Each also as a column of float32 would have it."""
+    numbers = [float(text) for text in texts if _NUMBER.fullmatch(text)]
+    with np.errstate(over="ignore"):
+        return numbers + np.array(numbers, np.float32).tolist()
+
+
 def arrow_numbers(array: Any, dtype: type, count: int) -> np.ndarray:
     """Its values or, of strings, its offsets. `to_numpy` would import pandas."""
     return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
@@ -131,6 +153,9 @@ class Table(Protocol):
     headerless: bool
     textual: list[bool]  # whether a column is read as words, unless it is asked for so anyway
     dated: list[bool]  # whether its type is a date or a moment, which is read as days since 1970
+    categorical: Collection[str]  # the columns whose type says that they are categories
+    typed: bool  # whether its cells have types and nulls, and are not all text
+    missing: tuple[str, ...]  # the texts that stand for no value
     size: int | None  # in rows
     reader_bytes: int
 
@@ -160,7 +185,7 @@ def placed(table: Table, start: int) -> Iterator[None]:
 
 def number_of(text: str, decimal: str) -> float | None:
     """A time of day is a fraction of the day."""
-    if _NUMBER.fullmatch(pointed := text if decimal == "." else text.translate(_SWAPPED_MARKS)):
+    if _NUMBER.fullmatch(pointed := text.translate(_SWAPPED_MARKS) if decimal == "," else text):
         return float(pointed)
     if text in NO_NUMBER:
         return np.nan
@@ -175,10 +200,15 @@ def numbers_of(cells: Cells, column: str) -> np.ndarray:
         return cells
     texts = cells.cleaned()
     numbers = [np.nan if text is None else number_of(text, cells.decimal) for text in texts]
+    if cells.decimal == NO_MARK:
+        numbers = [
+            None if THOUSANDS.fullmatch(text or "") else number
+            for text, number in zip(texts, numbers, strict=True)
+        ]
     if None in numbers:
         row = int(np.array([number is None for number in numbers])[cells.codes].argmax())
-        raise BadCell(row, not_a_number(texts[cells.codes[row]] or "", column))
-    return np.array(numbers)[cells.codes]
+        raise BadCell(row, not_a_number(texts[cells.codes[row]] or "", column, cells.decimal))
+    return np.asarray(with_missing(np.array(numbers), cells.missing))[cells.codes]
 
 
 def look_like_numbers(texts: set[str], dates_too: bool) -> bool:
@@ -192,7 +222,12 @@ def look_like_numbers(texts: set[str], dates_too: bool) -> bool:
     return 2 * count > len(texts)
 
 
-def not_a_number(text: str, column: str) -> str:
+def not_a_number(text: str, column: str, decimal: str) -> str:
+    if decimal == NO_MARK and "." in text and THOUSANDS.fullmatch(text):
+        return (
+            f"{text!r} in column {column!r} may be {text.replace('.', '')} or {float(text):g}; give"
+            " --decimal '.' for a decimal point, or write no thousands separator"
+        )
     if DRESSED.fullmatch(text) and "," in text:
         advice = "give --decimal ',' for a decimal comma, and write no thousands separator"
     elif _NUMBER.fullmatch(text):

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamhik.data.names.columns import DATE_PARTS, Dates
-from streamhik.data.tables.cells import DAY_SECONDS, NO_NUMBER, WEEKDAY, BadCell, Cells, Words
+from streamhik.data.tables.cells import (
+    DAY_SECONDS,
+    MONTH,
+    NO_NUMBER,
+    WEEKDAY,
+    BadCell,
+    Cells,
+    Words,
+)
 from streamhik.data.tables.database import Unreadable, batches_of, connected, literal
 from streamhik.runtime.errors import StreamhikError
 
@@ -29,6 +37,12 @@ _TIDYING = {  # which keeps the list of formats short
     r"(?i)\bsept\b": "Sep",
     r"^(\w+)[-/., ]+(\w+)[-/., ]+(\d+)[T, ]*": r"\1 \2 \3 ",
 }
+# What follows a time of day. BST is the zone of both Britain and Bangladesh.
+_ABBREVIATION = re.compile(
+    rf":\d\d(\.\d+)?( ?[ap]m)? *(?!([ap]m|z|utc|gmt|{MONTH})\b|{WEEKDAY})"
+    r"(?P<zone>[a-z]+)(?![a-z/])",
+    re.IGNORECASE,
+)
 _LONGEST = 100
 _EARLIEST = "TIMESTAMPTZ '0999-12-31'"
 
@@ -42,10 +56,16 @@ def days_of(cells: Cells, formats: Formats, column: str) -> np.ndarray:
     unread = (np.isnan(days) & np.array([text is not None for text in texts]))[cells.codes]
     if unread.any():
         row = int(unread.argmax())
+        if zone := _zone_in(text := str(texts[cells.codes[row]]), formats):
+            raise BadCell(
+                row,
+                f"{text[:40]!r} in column {column!r} has the zone {zone!r}, and such a name may"
+                " mean several; write an offset such as +01:00, or a zone such as Europe/London",
+            )
         like = f"such as {formats[0]!r}" if formats else "that we know"
         raise BadCell(
             row,
-            f"{str(texts[cells.codes[row]])[:40]!r} in column {column!r} is no date of a form"
+            f"{text[:40]!r} in column {column!r} is no date of a form"
             f" {like}; mend it, give --date-format, list it in --missing, or name the column in"
             " --categorical or --ignore",
         )
@@ -55,7 +75,7 @@ def days_of(cells: Cells, formats: Formats, column: str) -> np.ndarray:
 def parsed(texts: Sequence[str], formats: Formats) -> np.ndarray:
     """The days since 1970, or NaN."""
     spaced = (" ".join(text[:_LONGEST].split()) for text in texts)
-    lines = "\n".join(spaced).replace("\0", "?")
+    lines = "\n".join("" if _zone_in(text, formats) else text for text in spaced).replace("\0", "?")
     tidy = "cell"
     for pattern, replacement in _TIDYING.items():
         tidy = f"regexp_replace({tidy}, {literal(pattern)}, {literal(replacement)}, 'g')"
@@ -117,6 +137,12 @@ class DateTally:
             )
         seen = self._seen[formats].items()
         return Dates(formats, {name: min(each, default=0) for name, each in seen if len(each) < 2})
+
+
+def _zone_in(text: str, formats: Formats) -> str | None:
+    """The abbreviation of a zone other than UTC, unless the user's format spells that word out."""
+    found = _ABBREVIATION.search(text)
+    return found["zone"] if found and found["zone"] not in "".join(formats) else None
 
 
 def _moment(tidy: str, formats: Formats) -> str:

@@ -1,38 +1,73 @@
-"""A pandas data frame as a table."""
+"""A data frame of pandas or Dask as a table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from streamhik.data.matrix import compute_here
 from streamhik.data.names.columns import Columns
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Coded, Table, Words
-from streamhik.data.tables.kinds import LEAST_COUNTED
+from streamhik.data.tables.cells import (
+    DAY_SECONDS,
+    MISSING,
+    Cells,
+    Coded,
+    Table,
+    Words,
+    with_missing,
+)
+from streamhik.data.tables.row_numbers import LEAST_COUNTED, rise
 
 
 class FrameTable:
-    name, headerless, reader_bytes = "X", False, 0
+    name, headerless, reader_bytes, typed = "X", False, 0, True
+    missing: tuple[str, ...] = MISSING
+    categorical: Collection[str] = ()
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, missing: tuple[str, ...]) -> None:
         self._frame, self.paths = frame, list[str]()
+        self.missing = missing
         self.size: int | None = len(frame)
         self.headers = list(map(str, frame.columns))
         self.textual = [dtype.kind not in "biufmM" for dtype in frame.dtypes]
         self.dated = [dtype.kind == "M" for dtype in frame.dtypes]
+        self.categorical = {
+            name
+            for name, dtype in zip(self.headers, frame.dtypes, strict=True)
+            if dtype.name.startswith(("category", "dictionary"))
+        }
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
-        columns = [
-            (self._frame.iloc[:, at], _words if words or self.textual[at] else _numbers)
-            for at, words in as_words.items()
-        ]
-        for start in range(0, len(self._frame), rows):
-            yield [read(column.iloc[start : start + rows]) for column, read in columns]
+        for part in self._parts():
+            columns = [
+                (
+                    part.iloc[:, at],
+                    _words if words or self.textual[at] else _numbers,
+                    self.dated[at],
+                )
+                for at, words in as_words.items()
+            ]
+            for start in range(0, len(part), rows):
+                yield [
+                    with_missing(read(column.iloc[start : start + rows]), self.missing, dated)
+                    for column, read, dated in columns
+                ]
+
+    def _parts(self) -> Iterator[Any]:
+        yield self._frame
 
     def split(self, rows: int) -> list[Table]:
         return [self]
 
     def place(self, row: int) -> str:
         return f"row {row}"
+
+
+class DaskFrameTable(FrameTable):
+    """Computes one partition at a time."""
+
+    def _parts(self) -> Iterator[Any]:
+        return map(compute_here, self._frame.partitions)
 
 
 class TextTable(FrameTable):
@@ -76,14 +111,15 @@ def is_plain(frame: Any) -> bool:
 
 
 def _may_count_rows(frame: Any) -> bool:
-    rows = len(frame)
-    if rows < LEAST_COUNTED or frame.columns.inferred_type != "string":
+    if len(frame) < LEAST_COUNTED or frame.columns.inferred_type != "string":
         return False
-    first, last = frame.iloc[[0, -1]].to_numpy()
-    return bool(((first == 0) & (last == rows - 1) | (first == 1) & (last == rows)).any())
+    head = frame.iloc[:LEAST_COUNTED].to_numpy().real.astype(float)
+    return bool((rise(head) | rise(-head)).any())
 
 
 def _words(column: Any) -> Words:
+    if column.dtype.name == "halffloat[pyarrow]":  # which Arrow cannot factorize
+        column = column.astype("float32[pyarrow]")
     codes, distinct = column.factorize()
     return Words(Coded(codes, list(map(str, distinct))))
 
@@ -91,7 +127,10 @@ def _words(column: Any) -> Words:
 def _numbers(column: Any) -> np.ndarray:
     if column.dtype.kind not in "mM":
         return column.to_numpy(float, na_value=np.nan)
-    if column.dtype.kind == "m":
+    if hasattr(column.dtype, "pyarrow_dtype"):  # pandas cannot convert its dates beside a null
+        times = column.array.__arrow_array__().to_numpy()
+        spans = times if column.dtype.kind == "m" else times - np.datetime64(0, "s")
+    elif column.dtype.kind == "m":
         spans = column.to_numpy("m8[us]", na_value=np.timedelta64("NaT"))
     else:  # in UTC, as a time without an offset is taken to be
         spans = column.to_numpy("M8[us]", na_value=np.datetime64("NaT")) - np.datetime64(0, "s")

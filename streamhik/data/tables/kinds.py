@@ -19,12 +19,9 @@ from streamhik.data.tables.cells import (
     Table,
     Words,
     number_of,
-    numbers_of,
 )
 from streamhik.data.tables.dates import parsed
 from streamhik.data.tables.partitions import rows_in
-
-LEAST_COUNTED = 20  # rows, for 1, 2, 3 and so on to be no accident
 
 _SAMPLE_ROWS = 1 << 14
 _SAMPLE_CELLS = 1 << 18
@@ -62,31 +59,6 @@ class Sample:
             self.filled |= not np.isnan(cells).all()
 
 
-class RowNumbers:
-    """Whether a column counts the rows, from 0 or 1."""
-
-    def __init__(self, column: str) -> None:
-        self._column = column
-        self._first = 0
-        self._rows = 0
-        self._gaps = 0  # as rows of bare delimiters leave
-        self._in_order = True
-
-    @property
-    def holds(self) -> bool:
-        return self._in_order and 10 * self._gaps <= self._rows
-
-    def add(self, cells: Cells) -> None:
-        numbers = numbers_of(cells, self._column)
-        self._gaps += int(np.isnan(numbers).sum())
-        numbers = numbers[~np.isnan(numbers)]
-        if len(numbers) and not self._rows:
-            self._first = int(numbers[0] == 1)
-        expected = self._first + self._rows + np.arange(len(numbers))
-        self._in_order &= np.array_equal(numbers, expected)
-        self._rows += len(numbers)
-
-
 def batches_by_name(
     tables: Sequence[Table], as_words: Mapping[str, bool], rows: int
 ) -> Iterator[tuple[int, list[Cells]]]:
@@ -101,9 +73,12 @@ def batches_by_name(
                 start += rows_in(batch)
 
 
-def samples_of(tables: Sequence[Table], as_words: Mapping[str, bool]) -> dict[str, Sample]:
+def samples_of(
+    tables: Sequence[Table], as_words: Mapping[str, bool], width: int = 1
+) -> dict[str, Sample]:
+    """The more columns are sampled, or the more the `width` says are parsed, the fewer rows."""
     samples = {name: Sample() for name in as_words}
-    size = min(max(_SAMPLE_CELLS // max(len(samples), 1), _LEAST_ROWS), _SAMPLE_ROWS)
+    size = min(max(_SAMPLE_CELLS // max(len(samples), width), _LEAST_ROWS), _SAMPLE_ROWS)
     rows = 0
     read = 0
     for _, batch in batches_by_name(tables, as_words, min(size, _STEP_ROWS)):

@@ -2,12 +2,12 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from typing import Any
 
 from streamhik.data.tables import database
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words
+from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words, with_missing
 from streamhik.data.tables.database import call, connected
 from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.data.tables.partitions import rows_in
@@ -27,7 +27,9 @@ class _TypedTable(ABC):
 
     name: str
     size: int | None
+    missing: tuple[str, ...]
     headerless = False
+    typed = True
 
     @abstractmethod
     def _rows(self, connection: Any) -> str:
@@ -41,6 +43,12 @@ class _TypedTable(ABC):
         self._types = list(map(str, types))
         self.textual = [kind.startswith(_WORDS) for kind in self._types]
         self.dated = [kind.startswith(("DATE", "TIMESTAMP")) for kind in self._types]
+        # Parquet keeps only a dictionary of strings as such, but pandas notes its categories.
+        noted = (schema.pandas_metadata or {}).get("columns", ())
+        self.categorical: Collection[str] = {
+            *(field.name for field in schema if pyarrow.types.is_dictionary(field.type)),
+            *(each["name"] for each in noted if each["pandas_type"] == "categorical"),
+        }
         # Parquet has no durations: they are whole numbers, whose unit only Arrow's schema tells.
         self._ticks_a_day = {
             at: DAY_SECONDS * _TICKS_A_SECOND[kind.unit]
@@ -52,7 +60,12 @@ class _TypedTable(ABC):
         fields = ", ".join(self._field(at, words) for at, words in as_words.items())
         with connected(self.name) as connection:
             query = f"SELECT {fields} FROM {self._rows(connection)}"
-            yield from database.batches_of(connection, query, rows, sum(at < 0 for at in as_words))
+            untouched = sum(at < 0 for at in as_words)
+            for batch in database.batches_of(connection, query, rows, untouched):
+                yield [
+                    cells if at < 0 else with_missing(cells, self.missing, self.dated[at])
+                    for at, cells in zip(as_words, batch, strict=True)
+                ]
 
     def _field(self, at: int, as_words: bool) -> str:
         if at < 0:
@@ -67,7 +80,8 @@ class _TypedTable(ABC):
 
 
 class ParquetTable(_TypedTable):
-    def __init__(self, plain: PlainCopy) -> None:
+    def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
+        self.missing = missing
         self._copy = plain
         self._start = 0
         self.name = plain.file.name
@@ -136,8 +150,11 @@ class ArrowTable(_TypedTable):
     name = "X"
     reader_bytes = database.READER_BYTES
 
-    def __init__(self, table: Any) -> None:
-        self._table = table.rename_columns(_aliases(table.num_columns))
+    def __init__(self, table: Any, missing: tuple[str, ...]) -> None:
+        import pyarrow
+
+        self.missing = missing
+        self._table = pyarrow.table([*map(_readable, table.columns)], _aliases(table.num_columns))
         self.paths: list[str] = []
         self.size = len(table)
         with connected(self.name) as connection:
@@ -152,6 +169,18 @@ class ArrowTable(_TypedTable):
     def _rows(self, connection: Any) -> str:
         connection.register("t", self._table)
         return "t"
+
+
+def _readable(column: Any) -> Any:
+    """DuckDB takes neither Arrow's narrowest floats nor its widest decimals."""
+    import pyarrow.compute
+
+    kind, pool = column.type, pyarrow.system_memory_pool()
+    if pyarrow.types.is_float16(kind):
+        return pyarrow.compute.cast(column, pyarrow.float32(), memory_pool=pool)
+    if pyarrow.types.is_decimal256(kind):
+        return pyarrow.compute.cast(column, pyarrow.string(), memory_pool=pool)
+    return column
 
 
 def _aliases(count: int) -> list[str]:

@@ -69,7 +69,8 @@ class _Partitioned:
         for count, batch in self._counted(own, rows):
             cells = dict(zip(own, batch, strict=False))
             cells |= {
-                at: Words(Coded(np.zeros(count, np.int32), [constants[at]])) for at in constants
+                at: Words(Coded(np.zeros(count, np.int32), [constants[at]]), self.missing)
+                for at in constants
             }
             yield [cells[at] for at in as_words]
 

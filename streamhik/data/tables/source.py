@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.chain import Chain, name_of
-from streamhik.data.labels import LabelArrays, if_any, label_cost, slice_labels
+from streamhik.data.labels import LabelArrays, label_cost, slice_labels
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, require_distinct, require_overlap
 from streamhik.data.names.novelty import NewValues
@@ -19,13 +18,12 @@ from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import BadCell, Cells, Table, Words, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
+from streamhik.data.tables.label_column import LabelColumn, label_column
 from streamhik.data.tables.partitions import as_written, rows_in
 from streamhik.data.tables.survey import (
     date_formats,
     ignored_in,
-    label_is_words,
     label_of,
-    label_spellings,
     roles_in,
     survey,
 )
@@ -44,8 +42,7 @@ class Reading(NamedTuple):
     ignored: Collection[str]
     formats: Mapping[str, Formats]  # of the columns that are read as dates
     clips: bool  # whether a value that is too large takes the largest, and is not refused
-    label: str | None  # the column of labels, without which they are `y`
-    label_is_words: bool
+    label: LabelColumn | None  # without which the labels are `y`
     y: LabelArrays
     naming: bool  # whether the names of frequent hashed values are gathered
     last_cells: dict[str, Any] | None
@@ -65,27 +62,25 @@ def table_source(
             _require_same_numbers(as_written(table), columns)
             require_overlap(table.headers, columns, table.name, excused(selection))
     if not columns or selection.growing:
-        columns = survey(tables, selection)
-    label = label_of(tables[0], selection)
-    if label is not None and (bare := [t.name for t in tables if label not in t.headers]):
-        raise StreamhikError(f"{bare[0]} lacks the column of labels, {label!r}")
-    words = label is not None and label_is_words(tables, label, selection)
+        columns = survey(tables, selection, y)
+    named = label_of(tables[0], selection)
+    label = None if named is None else label_column(tables, named, selection)
     ignored = ignored_in(tables[0], selection)
     if ignored.issuperset(columns.names):
         raise StreamhikError("--ignore names all of the model's columns")
     roles = roles_in(tables, selection)
-    others = None if words else label, roles.get("time")
+    others = named if label and not label.as_words else None, roles.get("time")
     formats = date_formats(tables, columns, others, selection)
     keeps = selection.keeps_columns
     reading = Reading(
-        columns, ignored, formats, keeps, label, words, y, not keeps, selection.last_cells, roles
+        columns, ignored, formats, keeps, label, y, not keeps, selection.last_cells, roles
     )
     reading = reading._replace(kept=_kept(tables, selection))
     name = name_of([table.name for table in tables])
     new = NewValues(columns, name, selection.knows) if keeps and columns.novelty else None
     source = Chain([TableSource(each, reading, new, each is tables[-1]) for each in tables], name)
-    if label is not None and words and (classes := label_spellings(tables, label, selection)):
-        return respelled(source, np.array(classes))
+    if label and label.spellings:
+        return respelled(source, np.array(label.spellings))
     return source
 
 
@@ -133,7 +128,8 @@ class TableSource:
         self._new = new
         self._last = last
         self._columns = columns = reading.columns
-        self._label = label = reading.label
+        self._label = reading.label
+        label = reading.label.name if reading.label else None
         self.name, self.paths, self.size = table.name, table.paths, table.size
         place = {name: at for at, name in enumerate(table.headers)}
         read = place.keys() - reading.ignored - columns.unused.keys()
@@ -149,15 +145,16 @@ class TableSource:
         self._roles = {role: place[name] for role, name in reading.roles.items()}
         for role, name in reading.roles.items():
             self._wanted[place[name]] = role == "group" or name in as_words
-        if label is not None:
-            self._wanted[place[label]] = reading.label_is_words or label in as_words
+        if self._label:
+            self._wanted[place[self._label.name]] = self._label.as_words or label in as_words
         self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
         self._entries = len(self._wanted) + sum(len(d.parts) for d in columns.dates.values())
         self._row_cost = self._entries + sum(
             int(self._cost(name, length)) for name, length in columns.lengths.items()
         )
         y = reading.y
-        words = reading.label_is_words or (y[0] is not None and y[0].dtype.kind == "U")
+        words = y[0] is not None and y[0].dtype.kind == "U"
+        words |= self._label is not None and self._label.kind == "words"
         self.schema = Schema(
             columns.width,
             None if label is None and y[0] is None else "strings" if words else "numbers",
@@ -210,10 +207,7 @@ class TableSource:
             if index := self._columns.categories.get(name):
                 cells = batch[at]
                 assert isinstance(cells, Words)
-                if "missing" in self._columns.dialect:  # so NA may be a value, in a frame too
-                    cells = replace(cells, missing=("",))
                 if name in self._columns.hashed:
-                    batch[at] = cells
                     if self._new:
                         self._new.add_hashed(name, cells.array, cells.missing)
                     continue
@@ -325,12 +319,12 @@ class TableSource:
     def _labels(self, cells: Cells, start: int, rows: int) -> tuple[np.ndarray | None, ...]:
         if self._label is None:
             return slice_labels(*self._reading.y, start, start + rows)
-        if self.schema.labels == "strings":
-            assert isinstance(cells, Words)
-            labels = np.array([text or "" for text in cells.cleaned()])[cells.codes]
-            return labels, None, if_any(labels == "")
-        labels = self._numbers(cells, self._label, float(np.finfo(float).max), clip=False)
-        return np.nan_to_num(labels) + 0.0, None, if_any(np.isnan(labels))
+        if self._label.as_words:
+            labels, absent = self._label.of_words(cells)
+        else:
+            numbers = self._numbers(cells, self._label.name, float(np.finfo(float).max), clip=False)
+            labels, absent = self._label.of_numbers(numbers)
+        return labels, None, absent
 
     def _weights(self, cells: Cells, skipped: np.ndarray | None) -> np.ndarray:
         weights = self._filled(cells, "weight", "a number, 0 or more", skipped)

@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 
-from streamhik.data.labels import is_padded
+import numpy as np
+
+from streamhik.data.labels import LabelArrays
 from streamhik.data.names.categories import merged
 from streamhik.data.names.columns import Columns, Dates, Kind, listed
 from streamhik.data.names.frequent import LEAST_ROWS, MOST_NAMES, FrequentNames
@@ -19,13 +21,10 @@ from streamhik.data.names.selection import (
     as_list,
     position,
 )
-from streamhik.data.names.spelling import TRUTHS, meaning
-from streamhik.data.tables.cells import BadCell, Table, Words, look_like_numbers, placed
+from streamhik.data.tables.cells import BadCell, Table, Words, placed
 from streamhik.data.tables.dates import DateTally, Formats
 from streamhik.data.tables.frame import FrameTable
 from streamhik.data.tables.kinds import (
-    LEAST_COUNTED,
-    RowNumbers,
     Sample,
     batches_by_name,
     is_text,
@@ -36,6 +35,7 @@ from streamhik.data.tables.kinds import (
 )
 from streamhik.data.tables.parquet import ArrowTable
 from streamhik.data.tables.partitions import as_written, rows_in
+from streamhik.data.tables.row_numbers import LEAST_COUNTED, RowNumbers, are_sorted
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError, warn
 
@@ -81,7 +81,7 @@ class _Counted:
 _Tally = DateTally | RowNumbers
 
 
-def survey(tables: Sequence[Table], selection: Selection) -> Columns:
+def survey(tables: Sequence[Table], selection: Selection, y: LabelArrays) -> Columns:
     """The first rows give the kinds and the categories. Dates and row numbers need all rows."""
     first = tables[0]
     label = label_of(first, selection)
@@ -90,9 +90,9 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     ignored = {*ignored_in(first, selection), *like.ignored}
     ignored |= {name for role, name in roles.items() if role != "time"}
     names = _features(tables, {label, *ignored})
-    numeric = _resolved(first, selection.numeric, "numeric")
-    categorical = _resolved(first, selection.categorical, "categorical")
-    text = _resolved(first, selection.text, "text")
+    numeric = resolved(first, selection.numeric, "numeric")
+    categorical = resolved(first, selection.categorical, "categorical")
+    text = resolved(first, selection.text, "text")
     flags = {"numeric": numeric, "categorical": categorical, "text": text}
     for one, other in combinations(flags, 2):
         if both := sorted({*flags[one]} & {*flags[other]}):
@@ -107,15 +107,20 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     told |= dict.fromkeys(categorical, "categories")
     told |= dict.fromkeys(text, "text")
     samples = _samples(tables, [name for name in names if name not in told], selection)
-    dated = _marked(tables, "dated")
+    dated = marked(tables, "dated")
     kinds = {
         name: told.get(name) or _suggested(samples[name], name in dated, name in numeric, selection)
         for name in names
     }
+    for name in {name for table in tables for name in table.categorical}.difference(numeric):
+        if name in samples and kinds[name] in ("number", "categories"):
+            kinds[name] = "categories"
+            del samples[name]  # so that its values are not judged again
     tallies = _tallies(kinds, like, selection)
     if not selection.partial:
-        free = (name for name in samples if kinds[name] == "number" and name not in numeric)
-        tallies |= {name: RowNumbers(name) for name in free if _counts_rows(samples[name])}
+        meant = {*numeric, roles.get("time")}
+        free = (name for name in samples if kinds[name] == "number" and name not in meant)
+        tallies |= {name: RowNumbers(name) for name in free if _starts_in_order(samples[name])}
     rows = _read(tables, tallies)
     counted = _Counted(tables, [name for name in names if kinds[name] == "categories"], selection)
 
@@ -127,11 +132,16 @@ def survey(tables: Sequence[Table], selection: Selection) -> Columns:
     _read(tables, late := _tallies(revised, like, selection))
     tallies |= late
 
-    counters = [
-        name for name, each in tallies.items() if isinstance(each, RowNumbers) and each.holds
-    ]
+    ordered = {n: t for n, t in tallies.items() if isinstance(t, RowNumbers) and t.in_order}
+    counters = [name for name, tally in ordered.items() if tally.holds]
     if rows >= LEAST_COUNTED and sum(kind != "empty" for kind in kinds.values()) > len(counters):
         kinds |= dict.fromkeys(counters, "row number")
+    suspects = [name for name in ordered if kinds[name] == "number" and rows >= LEAST_COUNTED]
+    if suspects and are_sorted(_labels(tables, label, y)):
+        warn(
+            f"{first.name}: the rows are sorted by label, and {listed(suspects)} follows their"
+            " order; an id would give the label away, so name it in --ignore, or else in --numeric"
+        )
     values = {name: merged(each) for name, each in counts.items() if name not in revised}
     unique = [name for name in values if len(values[name]) > max(counted.rows / 2, _FEW_VALUES)]
     if unique and counted.is_whole:
@@ -185,7 +195,7 @@ def date_formats(
     present = set.intersection(*({*table.headers} for table in tables))
     tallies: dict[str, _Tally] = {}
     if unsure and not given:
-        present &= _marked(tables, "textual")
+        present &= marked(tables, "textual")
     for name, sample in _samples(tables, [n for n in unsure if n in present], selection).items():
         if name in formats or kind_of(sample.texts, sample.decimal, given) == "date":
             known = formats.setdefault(name, columns.date_formats)
@@ -201,7 +211,7 @@ def date_formats(
 def label_of(table: Table, selection: Selection) -> str | None:
     """The user's column or, if it is there, the model's or the one named "label"."""
     if selection.label is not None:
-        return _resolved(table, [selection.label], "label")[0]
+        return _one_column(table, selection.label, "label")
     if selection.like:
         return selection.like.label if selection.like.label in table.headers else None
     return "label" if "label" in table.headers and not isinstance(table, _IN_MEMORY) else None
@@ -215,9 +225,7 @@ def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
     for role in ROLES:
         if (given := getattr(selection, role)) is None:
             continue
-        name, *more = _resolved(tables[0], [given], role)
-        if more:
-            raise StreamhikError(f"--{role} names one column, not {listed([name, *more])}")
+        name = _one_column(tables[0], given, role)
         if name == label:
             raise StreamhikError(f"--{role}: {name!r} is the label")
         if name in roles.values():
@@ -234,33 +242,11 @@ def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
     return roles
 
 
-def label_is_words(tables: Sequence[Table], label: str, selection: Selection) -> bool:
-    if label in _resolved(tables[0], selection.categorical, "categorical"):
-        return True
-    numeric = label in _resolved(tables[0], selection.numeric, "numeric")
-    if numeric or label not in _marked(tables, "textual"):
-        return False
-    sample = samples_of(tables, {label: True})[label]
-    if not sample.texts or kind_of(sample.texts, sample.decimal, None) == "date":
-        return False
-    return any(map(is_padded, sample.texts)) or not look_like_numbers({*sample.texts}, False)
-
-
-def label_spellings(tables: Sequence[Table], label: str, selection: Selection) -> list[str]:
-    """One for each class, if all are true and false, or all codes such as 01."""
-    if selection.like or label in _resolved(tables[0], selection.categorical, "categorical"):
-        return []
-    texts = sorted(samples_of(tables, {label: True})[label].texts, reverse=True)
-    if all(text.lower() in TRUTHS for text in texts) or all(map(str.isdecimal, texts)):
-        return list({meaning(text): text for text in sorted(texts, key=len)}.values())
-    return []
-
-
 def ignored_in(table: Table, selection: Selection) -> set[str]:
     """A model's column may be named even if the table lacks it."""
     if not (known := excused(selection)):
-        return {*_resolved(table, selection.ignore, "ignore")}
-    return {*known, *_resolved(table, listed_in(selection) - known, "ignore")}
+        return {*resolved(table, selection.ignore, "ignore")}
+    return {*known, *resolved(table, listed_in(selection) - known, "ignore")}
 
 
 def _features(tables: Sequence[Table], left_out: Collection[str | None]) -> list[str]:
@@ -276,14 +262,14 @@ def _features(tables: Sequence[Table], left_out: Collection[str | None]) -> list
     return names
 
 
-def _marked(tables: Iterable[Table], marks: str) -> set[str]:
+def marked(tables: Iterable[Table], marks: str) -> set[str]:
     """The columns that are `textual`, or `dated`, in any of the tables."""
     pairs = (pair for t in tables for pair in zip(t.headers, getattr(t, marks), strict=True))
-    return {name for name, marked in pairs if marked}
+    return {name for name, mark in pairs if mark}
 
 
 def _samples(tables: Sequence[Table], names: list[str], selection: Selection) -> dict[str, Sample]:
-    textual = _marked(tables, "textual")
+    textual = marked(tables, "textual")
     of_digits = bool(re.fullmatch("(%[YymdHMSj])+", selection.date_format or ""))
     return samples_of(tables, {name: of_digits or name in textual for name in names})
 
@@ -297,7 +283,7 @@ def _suggested(sample: Sample, dated: bool, numeric: bool, selection: Selection)
     return "number" if numeric else "text" if is_text(sample.texts) else kind
 
 
-def _counts_rows(sample: Sample) -> bool:
+def _starts_in_order(sample: Sample) -> bool:
     if sample.head is None:
         return False
     tally = RowNumbers("")
@@ -305,7 +291,17 @@ def _counts_rows(sample: Sample) -> bool:
         tally.add(sample.head)
     except BadCell:
         return False
-    return tally.holds
+    return tally.in_order
+
+
+def _labels(tables: Sequence[Table], label: str | None, y: LabelArrays) -> Iterator[np.ndarray]:
+    """Batches of them, as they are written. Rows with several give none."""
+    if y[0] is not None and y[1] is None:
+        yield from np.array_split(y[0], len(y[0]) // _BATCH_CELLS + 1)
+    if label is not None and all(label in table.headers for table in tables):
+        for _, (cells,) in batches_by_name(tables, {label: True}, _BATCH_CELLS):
+            assert isinstance(cells, Words)
+            yield np.array(cells.cleaned(), object)[cells.codes]
 
 
 def _tallies(kinds: Mapping[str, Kind], like: Columns, selection: Selection) -> dict[str, _Tally]:
@@ -324,7 +320,7 @@ def _dates(tallies: Mapping[str, _Tally], source: str, selection: Selection) -> 
     return dates
 
 
-def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
+def resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
     headers, names = table.headers, []
     numbered = as_written(table).headers
     for text in as_list(given):
@@ -340,13 +336,20 @@ def _resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
     return names
 
 
+def _one_column(table: Table, given: ColumnList, flag: str) -> str:
+    names = resolved(table, given, flag)
+    if len(names) != 1:
+        raise StreamhikError(f"--{flag} names one column, not {listed(names) or 'none'}")
+    return names[0]
+
+
 def _read(tables: Sequence[Table], tallies: Mapping[str, _Tally]) -> int:
     """Show each tally its whole column, and count the rows."""
     if not tallies:
         return 0
     rows = 0
     for table in tables:
-        dated = _marked([table], "dated")
+        dated = marked([table], "dated")
         as_words = {
             name: isinstance(tally, DateTally) and name not in dated
             for name, tally in tallies.items()

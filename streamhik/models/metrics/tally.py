@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from streamhik.data.labels import as_targets
 from streamhik.models.metrics.ranking import Ranking
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.runtime.errors import StreamhikError
@@ -169,9 +170,9 @@ def tally_of(
 ) -> Tally:
     """Compare a block's scores with its labels, as the data has them."""
     if rule.regression:
-        if indptr is not None or (labels.dtype.kind == "U" and not np.char.isdecimal(labels).all()):
+        if indptr is not None:
             raise StreamhikError("a regression is judged by one number a row, not by these labels")
-        targets = labels.astype(float)
+        targets = as_targets(labels)
         return Errors.of(rule.decide(scores) - targets, targets, weights)
     codes = rule.codes(labels)
     others = codes < 0

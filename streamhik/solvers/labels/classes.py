@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Source
-from streamhik.data.labels import as_targets
+from streamhik.data.labels import INEXACT, as_targets, fit_float64
 from streamhik.runtime.errors import StreamhikError, warn
 
 MAX_CLASSES = 100_000
@@ -49,6 +49,8 @@ class Labels:
 
 def join_classes(seen: np.ndarray | None, more: np.ndarray, name: str) -> np.ndarray:
     classes = more if seen is None else np.union1d(seen, more)
+    if seen is not None and classes.dtype.kind == "f" and not all(map(fit_float64, (seen, more))):
+        raise StreamhikError(f"{name}: {INEXACT}")
     if len(classes) > MAX_CLASSES:
         raise StreamhikError(
             f"{name}: more than {MAX_CLASSES:,} distinct labels, the limit on classes; {_ADVICE}"

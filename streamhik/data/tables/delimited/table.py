@@ -1,7 +1,7 @@
 """CSV and TSV files, whose cells DuckDB parses."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
 from itertools import chain, groupby, islice
@@ -9,17 +9,22 @@ from typing import Any
 
 from streamhik.data.labels import is_padded
 from streamhik.data.names.columns import listed
-from streamhik.data.names.selection import Selection, position
+from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.tables import database
 from streamhik.data.tables.cells import (
     MISSING,
+    NO_MARK,
     NO_NUMBER,
+    THOUSANDS,
     Cells,
     Table,
     Words,
+    missing_in,
     not_a_number,
+    with_missing,
 )
 from streamhik.data.tables.database import call, connected
+from streamhik.data.tables.delimited.decimals import NUMBER, decimal_of, may_be_lists
 from streamhik.data.tables.delimited.header import find_header
 from streamhik.data.tables.delimited.text import (
     MAX_ROW_BYTES,
@@ -39,12 +44,12 @@ _FIXED["parallel"] = False  # or it guesses where rows start, and errs in cells 
 _NAN = "'NaN'::DOUBLE"
 _USUAL_ROOM, _QUERY_BYTES = 2 << 20, 10 << 20
 _SAMPLE_CELLS, _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1 << 17, 20_000, 4 << 20
-_NUMBER = re.compile(r" *[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)? *", re.ASCII)
-_THOUSANDS = re.compile(r" *[-+]?[1-9]\d{0,2}[.,]\d{3} *")
 
 
 class DelimitedTable:
     size: int | None = None
+    categorical: Collection[str] = ()
+    typed = False
 
     def __init__(self, copy: PlainCopy, selection: Selection) -> None:
         self._copy, self.name = copy, copy.file.name
@@ -52,19 +57,22 @@ class DelimitedTable:
         given = selection.dialect
         self._text = DelimitedText(copy, given.get("delimiter"), given.get("encoding"))
         rows = self._past_header(self._sample(), selection)
-        self._missing = ("", *given["missing"]) if "missing" in given else MISSING
+        self.missing = missing_in(given)
         # A blank may follow each delimiter.
-        self._gaps = [pad + text for text in (*self._missing, *NO_NUMBER) for pad in ("", " ")]
+        self._gaps = [pad + text for text in (*self.missing, *NO_NUMBER) for pad in ("", " ")]
         cells = [[row.cells[at] for row in rows] for at in range(len(self.headers))]
         gaps = set(self._gaps)
         columns = [[cell for cell in dict.fromkeys(each) if cell not in gaps] for each in cells]
-        self._decimal = given.get("decimal") or _decimal_of(columns, self._text.delimiter)
+        self._decimal = given.get("decimal") or decimal_of(columns, self._text.delimiter)
+        label = _label_position(self.headers, selection)
+        if label is not None and self._decimal == "," and "decimal" not in given:
+            self._require_single_labels(rows, columns, label, selection)
         self._types = ["DOUBLE" if self._holds_numbers(each) else "VARCHAR" for each in columns]
         self.textual = [kind == "VARCHAR" for kind in self._types]
         self.dated = [False] * len(self._types)
         self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(self._types)
-        if "missing" not in given and not selection.like:
-            self._warn_of_lost_class(cells, selection)
+        if "missing" not in given and not selection.like and label is not None:
+            self._warn_of_lost_class({*cells[label]} if self.textual[label] else set())
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
         untouched = [f"c{~at}" for at in as_words if at < 0]
@@ -74,21 +82,21 @@ class DelimitedTable:
         fields = {at: database.selected(f"c{at}", self._types[at], words[at]) for at in as_words}
         gaps = self._gaps
         # "None" is a word, and `nullstr` is for all columns.
-        if untouched or any(words[at] for at in as_words):
+        if untouched or self._decimal == NO_MARK or any(words[at] for at in as_words):
             # Each is compared with every cell, so only the user's, which may be numbers, are given.
-            given = ("",) if self._missing == MISSING else self._missing
+            given = ("",) if self.missing == MISSING else self.missing
             gaps = [""] if untouched else [gap for gap in gaps if gap.strip() in given]
             for at in as_words:
                 if types[f"c{at}"] == "DOUBLE":
                     types[f"c{at}"] = "VARCHAR"
-                    fields[at] = _number(f"c{at}", self._decimal, self._missing)
+                    fields[at] = _number(f"c{at}", self._decimal, self.missing)
                     if untouched and len(given) > 1:
                         gap = f"list_contains({database.literal(given)}, trim(c{at}))"
                         fields[at] = f"CASE WHEN {gap} THEN {_NAN} ELSE {fields[at]} END"
         options: dict[str, Any] = {
             "columns": types,
             "delim": self._text.delimiter,
-            "decimal_separator": self._decimal,
+            "decimal_separator": self._decimal.replace(NO_MARK, "."),
             "nullstr": [gap for gap in gaps if self._text.delimiter not in gap],
             "auto_detect": False,
         }
@@ -118,9 +126,9 @@ class DelimitedTable:
                         query = f"SELECT {', '.join(fields)} FROM {source}"
                         for batch in database.batches_of(connection, query, rows):
                             yield [
-                                replace(cells, missing=self._missing, decimal=self._decimal)
+                                replace(cells, missing=self.missing, decimal=self._decimal)
                                 if isinstance(cells, Words)
-                                else cells
+                                else with_missing(cells, self.missing)
                                 for cells in batch
                             ]
         except database.Unreadable as error:
@@ -184,7 +192,8 @@ class DelimitedTable:
             text = bytes.fromhex(cell[2]).decode().strip()
             rows = self._text.rows(start)
             lines = (row.line for row in rows if row.cells[at:] and row.cells[at].strip() == text)
-            return self._text.error(next(lines, start), not_a_number(text, self.headers[at]))
+            cause = not_a_number(text, self.headers[at], self._decimal)
+            return self._text.error(next(lines, start), cause)
         count = re.search(r"CSV Error on Line: (\d+)", error.report)
         row = count and next(islice(self._text.rows(start), int(count[1]) - 1, None), None)
         if not row:
@@ -196,24 +205,50 @@ class DelimitedTable:
         self._require_width(row)
         if column := re.search(r'converting column "c(\d+)"', error.report):
             at = int(column[1])
-            return self._text.error(row.line, not_a_number(row.cells[at], self.headers[at]))
+            cause = not_a_number(row.cells[at], self.headers[at], self._decimal)
+            return self._text.error(row.line, cause)
         return self._text.error(row.line, error.cause)
 
     def _holds_numbers(self, column: list[str]) -> bool:
         """Whether DuckDB may parse it. Other columns are read as words, whatever they mean."""
         if self._decimal == ",":
             column = [cell.replace(".", "!").replace(",", ".") for cell in column]
-        plain = all(_NUMBER.fullmatch(cell) and not is_padded(cell.strip()) for cell in column)
+        plain = all(NUMBER.fullmatch(cell) and not is_padded(cell.strip()) for cell in column)
         return plain and bool(column)
 
-    def _warn_of_lost_class(self, cells: list[list[str]], selection: Selection) -> None:
-        at = position(self.headers, "label" if selection.label is None else str(selection.label))
-        labels = {*cells[at]} if at is not None and self.textual[at] else set()
+    def _require_single_labels(
+        self, rows: list[Row], columns: list[list[str]], at: int, selection: Selection
+    ) -> None:
+        """Refuses labels such as 2,3, where they alone suggest a decimal comma."""
+        delimiter = self._text.delimiter
+        classes = selection.classes
+        if selection.like and (classes is None or classes.dtype.kind == "U"):
+            return  # the model says that they are amounts, or words
+        told = (each for text in as_list(selection.categorical) for each in text.split(","))
+        if at in (position(self.headers, each.strip()) for each in told):
+            return
+        alone = decimal_of(columns[:at] + columns[at + 1 :], delimiter) != ","
+        if alone and may_be_lists([row.cells[at] for row in rows], delimiter):
+            row = next(row for row in rows if "," in row.cells[at])
+            raise self._text.error(
+                row.line,
+                f"the label {row.cells[at][:40]!r} may be a number or several labels, which a table"
+                " cannot have; give --decimal ',' for a number, or name the column in"
+                " --categorical for one class",
+            )
+
+    def _warn_of_lost_class(self, labels: set[str]) -> None:
         if labels.difference(MISSING) and (lost := labels.intersection(MISSING) - {""}):
             warn(
                 f"{self.name}: the label {listed(sorted(lost))} is taken for a missing one; if it"
                 " is a class, give --missing ''",
             )
+
+
+def _label_position(headers: list[str], selection: Selection) -> int | None:
+    default = selection.like.label if selection.like else "label"
+    label = default if selection.label is None else selection.label
+    return None if label is None else position(headers, str(label))
 
 
 def _room(piece: Piece) -> int:
@@ -233,21 +268,12 @@ def _up_to(size: int, pieces: Iterator[Piece]) -> Iterator[bytes]:
 
 def _number(column: str, decimal: str, missing: tuple[str, ...]) -> str:
     """As SQL, from a column of text."""
-    text = column if decimal == "." else f"replace(replace({column}, '.', '!'), ',', '.')"
+    text = f"replace(replace({column}, '.', '!'), ',', '.')" if decimal == "," else column
+    if decimal == NO_MARK:
+        grouped = f"regexp_full_match(trim({column}), {database.literal(THOUSANDS.pattern)})"
+        text = f"CASE WHEN contains({column}, '.') AND {grouped} THEN NULL ELSE {column} END"
     gaps = database.literal((*missing, *NO_NUMBER))
     gap = f"list_contains({gaps}, trim({column}))"
     refusal = f"error('no number in {column}: ' || hex({column}))"
     other = f"CASE WHEN {column} IS NULL THEN {_NAN} WHEN {gap} THEN {_NAN} ELSE {refusal} END"
     return f"coalesce(try_cast({text} AS DOUBLE), {other})"
-
-
-def _decimal_of(columns: list[list[str]], delimiter: str) -> str:
-    """A comma, if the columns of numbers have no other mark. 1,234 and 1.234 tell nothing."""
-    if delimiter == ",":
-        return "."
-    marks: set[str] = set()
-    for column in columns:
-        numbers = [cell for cell in column if _NUMBER.fullmatch(cell.replace(",", "."))]
-        if 2 * len(numbers) > len(column):
-            marks.update(*(cell for cell in numbers if not _THOUSANDS.fullmatch(cell)))
-    return "," if "," in marks and "." not in marks else "."
