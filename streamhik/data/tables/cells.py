@@ -52,6 +52,7 @@ class Words:
     cells: Coded | Any  # or Arrow's strings, without nulls
     missing: tuple[str, ...] = MISSING
     decimal: str = "."
+    metadata: Any = None  # of a kept column's field, which names a type that Arrow does not know
 
     def __len__(self) -> int:
         return len(self.cells.codes if isinstance(self.cells, Coded) else self.cells)

@@ -71,14 +71,13 @@ def selected(column: str, kind: str, as_words: bool) -> str:
     return f"coalesce({number}, 'NaN'::DOUBLE)"
 
 
-def batches_of(connection: Any, query: str, rows: int, untouched: int = 0) -> Iterator[list[Cells]]:
-    """So many of the last columns stay Arrow's, whatever their type."""
+def batches_of(connection: Any, query: str, rows: int) -> Iterator[list[Cells]]:
     import pyarrow
 
     for batch in connection.sql(query).to_arrow_reader(rows):
         yield [
             arrow_numbers(column, np.float64, len(column))
-            if pyarrow.types.is_floating(column.type) and at < batch.num_columns - untouched
+            if pyarrow.types.is_floating(column.type)
             else Words(column)
-            for at, column in enumerate(batch.columns)
+            for column in batch.columns
         ]

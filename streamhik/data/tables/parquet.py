@@ -60,8 +60,7 @@ class _TypedTable(ABC):
         fields = ", ".join(self._field(at, words) for at, words in as_words.items())
         with connected(self.name) as connection:
             query = f"SELECT {fields} FROM {self._rows(connection)}"
-            untouched = sum(at < 0 for at in as_words)
-            for batch in database.batches_of(connection, query, rows, untouched):
+            for batch in database.batches_of(connection, query, rows):
                 yield [
                     cells if at < 0 else with_missing(cells, self.missing, self.dated[at])
                     for at, cells in zip(as_words, batch, strict=True)
@@ -69,7 +68,7 @@ class _TypedTable(ABC):
 
     def _field(self, at: int, as_words: bool) -> str:
         if at < 0:
-            return f"c{~at}"
+            return "''"  # holds the place of a kept column, which Arrow reads
         if (kind := self._types[at]).endswith("]") or kind.startswith(("STRUCT", "MAP")):
             raise StreamhikError(
                 f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
@@ -109,8 +108,14 @@ class ParquetTable(_TypedTable):
         self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(types) + pages
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
-        start = 0
+        from streamhik.data.tables.kept import KeptColumns
+
+        start, kept = 0, None
+        if positions := [~at for at in as_words if at < 0]:
+            kept = KeptColumns(self._copy.path, self.name, positions, self._start, rows)
         for batch in super().batches(as_words, rows):
+            if kept:
+                batch[-len(positions) :] = kept.next(rows_in(batch))
             for at, cells in zip(as_words, batch, strict=True):
                 if at >= 0 and isinstance(cells, Words):
                     self._require_short(cells, self.headers[at], start)

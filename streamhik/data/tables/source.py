@@ -196,7 +196,11 @@ class TableSource:
             return None
         import pyarrow
 
-        return pyarrow.RecordBatch.from_arrays([each.array for each in columns], self._reading.kept)
+        schema = pyarrow.schema(
+            pyarrow.field(name, each.array.type, metadata=each.metadata)
+            for name, each in zip(self._reading.kept, columns, strict=True)
+        )
+        return pyarrow.RecordBatch.from_arrays([each.array for each in columns], schema=schema)
 
     def _with_ids(self, batch: list[Cells]) -> list[Cells]:
         """In place of the categories' words, where -1 is an empty cell or a new value.
