@@ -87,3 +87,20 @@ def test_zones_with_one_meaning_are_read():
         read(pd.DataFrame({"t": ["1.1.1970 9:00 Uhr"]}), date_format="%d.%m.%Y %H:%M Uhr")[0]
         == rows[:1]
     )
+
+
+@pytest.mark.parametrize("text", ["2023-02-30", "31/04/2023", "2023/02/30 10:00:00+01"])
+def test_a_day_that_no_month_has_is_refused(text):
+    with pytest.raises(StreamhikError, match=r"row 1: .* is no date"):
+        read(pd.DataFrame({"t": ["13/01/2023", text]}))
+
+
+@pytest.mark.parametrize("first", ["1970/01/08 01:00:00+01", "1970-01-08 01:00:00 Europe/Paris"])
+def test_a_zone_holds_for_its_own_row_alone(first):
+    rows, _ = read(pd.DataFrame({"t": [first, "1970/01/15", "1970-01-22 00:00:00"]}))
+    assert rows == [{0: 7}, {0: 14}, {0: 21}]
+
+
+def test_the_users_format_may_end_in_an_offset():
+    frame = pd.DataFrame({"t": ["19700108 0100+0100"]})
+    assert read(frame, date_format="%Y%m%d %H%M%z")[0] == [{0: 7}]

@@ -43,6 +43,7 @@ _ABBREVIATION = re.compile(
     r"(?P<zone>[a-z]+)(?![a-z/])",
     re.IGNORECASE,
 )
+_OFFSET = r" ?(Z|[-+]\d\d(:?\d\d)?)$"
 _LONGEST = 100
 _EARLIEST = "TIMESTAMPTZ '0999-12-31'"
 
@@ -169,5 +170,15 @@ def _strptime(text: str, dates: Sequence[str]) -> str:
     formats = [
         date + time for date in dates for time in ([""] if re.search("%-?[HI]", date) else _TIMES)
     ]
-    moment = f"try_strptime({text}, {literal(formats)})::TIMESTAMPTZ"
+    # Beside a format with an offset, DuckDB takes 30 February, and gives a row the zone of the one
+    # before. So those formats are tried apart, on dates that are valid without their offset.
+    zoned = [each for each in formats if each.endswith("%z")]
+    plain = [each for each in formats if each not in zoned]
+    readings = [f"try_strptime({text}, {literal(plain)})::TIMESTAMPTZ"] if plain else []
+    if zoned:
+        local = f"regexp_replace({text}, {literal(_OFFSET)}, '')"
+        without = [each.removesuffix("%z").rstrip() for each in zoned]
+        valid = f"try_strptime({local}, {literal(without)}) IS NOT NULL"
+        readings.append(f"if({valid}, try_strptime({text}, {literal(zoned)}), NULL)")
+    moment = f"coalesce({', '.join(readings)})"
     return f"nullif(greatest({moment}, {_EARLIEST}), {_EARLIEST})"
