@@ -4,15 +4,25 @@ import json
 import math
 import os
 import re
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from streamhik.files.atomic import already_exists, atomic_file, check_folder
-from streamhik.files.paths import READ_AHEAD, PathLike, absolute, filesystem, is_stream, reaching
+from streamhik.files.paths import (
+    READ_AHEAD,
+    PathLike,
+    absolute,
+    filesystem,
+    is_stream,
+    is_url,
+    reaching,
+)
 from streamhik.files.web import open_web
 from streamhik.runtime.errors import StreamhikError
 
@@ -80,12 +90,17 @@ def write_archive(
     *,
     overwrite: bool,
     tidy: bool = True,
+    read: Callable[["Archive"], object] | None = None,
 ) -> None:
-    """Write the same bytes for the same contents, holding one array at a time."""
+    """Write the same bytes for the same contents, holding one array at a time.
+
+    The file is put in place only after `read` has taken it without an error.
+    """
     check_writable(path, kind, overwrite=overwrite)
     envelope = {"format": "streamhik", "kind": kind, "version": version, "header": header}
     with (
-        atomic_file(path, overwrite=overwrite, tidy=tidy) as file,
+        atomic_file(path, overwrite=overwrite, tidy=tidy) as target,
+        _read_back(target, os.fspath(path), kind, read) if read else nullcontext(target) as file,
         zipfile.ZipFile(file, "w") as archive,
     ):
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(envelope, default=_plain))
@@ -94,6 +109,25 @@ def write_archive(
                 array = np.asarray(array, order="C")
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
             del array
+
+
+@contextmanager
+def _read_back(
+    target: BinaryIO, name: str, kind: str, read: Callable[["Archive"], object]
+) -> Iterator[BinaryIO]:
+    """Where to write. An upload or a pipe cannot be read, so it gets a copy of a local file."""
+    is_local = not (is_stream(name) or is_url(absolute(name)))
+    with nullcontext(target) if is_local else tempfile.TemporaryFile() as file:
+        yield file
+        try:
+            archive = Archive(file, "the result", kind)
+            with archive.checking_contents():
+                read(archive)
+        except StreamhikError as error:
+            raise StreamhikError(f"{name} is left as it was, because {error}") from error
+        if not is_local:
+            file.seek(0)
+            shutil.copyfileobj(file, target)
 
 
 class Archive:

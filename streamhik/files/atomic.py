@@ -156,7 +156,7 @@ def _rename(path: str, overwrite: bool) -> Iterator[BinaryIO]:
     path = os.path.realpath(path)  # write through a symbolic link
     draft = draft_name(path)
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "x+b") as file:
             with suppress(OSError):  # a private file stays private
                 shutil.copymode(path, draft)
             yield file

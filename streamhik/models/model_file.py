@@ -42,7 +42,8 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
         "batches": model.batches,
         "bands": len(model.tables.sizes),
     }
-    write_archive(path, KIND, VERSION, header, _arrays(model), overwrite=overwrite)
+    read = partial(_read, url="", room=0)  # which checks each band, and keeps none
+    write_archive(path, KIND, VERSION, header, _arrays(model), overwrite=overwrite, read=read)
 
 
 def read_model(path: PathLike, room: int = _AMPLE) -> Model:
