@@ -19,7 +19,7 @@ _LONGEST_SORTED = 1 << 16  # since each tier needs room for a whole row
 class Encoded(NamedTuple):
     words: np.ndarray
     extent: Extent
-    misfits: np.ndarray  # the row of each value that the levels do not cover
+    misfits: np.ndarray  # the rows with values that the levels do not cover
     # The cells of new features, which so far hold only their level:
     places: np.ndarray
     keys: np.ndarray
@@ -58,8 +58,7 @@ class Encoder:
         listed = np.empty((3, np.count_nonzero(cells.firsts == ABSENT)), np.int64)
         used, count = _to_words(cells, rows.keys, self._tiers, cursors, by_tier, words, listed)
         extent = Extent(block.rows, used - HEADER * block.rows, longest)
-        misfits = values.indptr.searchsorted(levels.misfits(values), "right") - 1
-        return Encoded(words[:used], extent, misfits, *listed[:, :count])
+        return Encoded(words[:used], extent, levels.misfits(values), *listed[:, :count])
 
     def finish(self, encoded: Encoded) -> np.ndarray:
         known = self._numbers.size

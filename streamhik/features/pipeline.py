@@ -19,6 +19,7 @@ from streamhik.options import MAX_LEVELS
 P = TypeVar("P")
 S = TypeVar("S", bound=Step)
 Levels = SharedLevels | OwnLevels
+_FOR_TRAINING = ("low", "high", "discrete", "coverage", "heirs")  # fields that no model stores
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +72,8 @@ class Pipeline:
     def largest_id(self, named: bool) -> int:
         """Of the source's features that training saw, or -1. Hashed values do not count."""
         below = FIRST_HASHED if named else 2**63 - 1
-        listed = self.own.features.max(initial=-1) if self.own else -1
-        keys = self.ids.keys
-        return int(keys[keys < below].max(initial=listed))
+        keys = np.append(self.ids.keys, self.own.features) if self.own else self.ids.keys
+        return int(keys[keys < below].max(initial=-1))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -149,14 +149,16 @@ class Pipeline:
 def fit_steps(
     sample: Block, facts: Facts, earlier: Pipeline | None
 ) -> tuple[tuple[Step, ...], Block]:
-    """The steps that this data needs, or an earlier model's; and the sample after them."""
+    """The steps that this data needs, with an earlier model's; and the sample after them."""
+    step: Step | None
     old = {step.number: step for step in earlier.steps} if earlier else {}
-    steps = []
+    steps: list[Step] = []
     for number, kind in kinds().items():
-        if earlier is None:
-            step = kind.fit(sample, facts)
+        facts = facts._replace(steps=tuple(steps))
+        if number in old:
+            step = old[number].updated(sample, facts)
         else:
-            step = old[number].updated(sample, facts) if number in old else None
+            step = kind.fit(sample, facts) if earlier is None or kind.joins_updates else None
         if step:
             steps.append(step)
             sample = step(sample)
@@ -164,8 +166,7 @@ def fit_steps(
 
 
 def _stored(kind: Any) -> list[str]:
-    """What the levels cover matters only while the training rows are read."""
-    return [each.name for each in fields(kind) if each.name not in ("low", "high", "covered")]
+    return [each.name for each in fields(kind) if each.name not in _FOR_TRAINING]
 
 
 def _fields(part: object, arrays: bool) -> dict[str, Any]:

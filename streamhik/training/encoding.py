@@ -1,7 +1,6 @@
 """What is decided on the sample: the steps, the levels, the busy features, the kernel and C."""
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
@@ -117,29 +116,47 @@ def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
 
 def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
     """The model's steps, levels and kernel, on its features and the new ones."""
-    old = model.pipeline
+    old, options = model.pipeline, facts.options
     facts = facts._replace(known=model.terms().features)
     steps, block = fit_steps(sample.values(), facts, old)
     rows = max(block.rows, 1)
-    levels = old.levels.extended(block, old.ids.keys)
-    levelled = levels(block)
-    matrix = _kernel_on(old.levels, facts.options)[0] if model.matrix is None else model.matrix
+    matrix = _kernel_on(old.levels, options)[0] if model.matrix is None else model.matrix
     flag = model.flag or float(model.level_shares @ np.diag(matrix))
-    level_counts, flags = _tally(levelled, len(levels.values))
-    shares, known = model.level_shares, old.ids
-    if isinstance(old.levels, SharedLevels) and len(levels.values) > len(matrix):
-        kept = old.levels.places_in(cast(SharedLevels, levels))
-        mirrored = np.zeros((len(levels.values),) * 2)
-        mirrored[kept, kept] = matrix
-        matrix = mirrored + mirrored[::-1, ::-1]
+    levels: Levels
+    if isinstance(old.levels, SharedLevels):
+        levels, matrix = _more_shared_levels(old.levels, matrix, block, options)
+    else:
+        levels = old.levels.extended(block, old.ids)
+    levelled = levels(block)
+    level_counts, flags = _tally(levelled, len(matrix))
+    shares = model.level_shares
+    if isinstance(old.levels, SharedLevels) and len(matrix) > len(shares):
         shares = level_counts * (rows / (rows + (model.rows or rows)) / level_counts.sum())
-        shares[kept] += model.level_shares * (1 - shares.sum())
-        known = replace(known, width=padded_width(len(matrix)))
+        shares[old.levels.places_in(levels.values)] += model.level_shares * (1 - shares.sum())
+    known = replace(old.ids, width=padded_width(len(matrix)))
+    if (earlier := old.step(Crosses)) and isinstance(crosses := steps[-1], Crosses):
+        curves, flagged = (crosses.renamed(keys, earlier) for keys in (known.curves, known.flags))
+        known = replace(known, curves=curves, flags=flagged)
     typical = (float(level_counts @ np.diag(matrix)) + flags * flag) / rows or flag
     ids = known.scaled(0) + Ids.busiest_first(levelled, known.width).scaled(1 / rows)
     pipeline = Pipeline(steps, levels, ids)
     expected = _expected(levelled, sample)
-    return Encoding(pipeline, matrix, flag, shares, typical, facts.options, expected)
+    return Encoding(pipeline, matrix, flag, shares, typical, options, expected)
+
+
+def _more_shared_levels(
+    old: SharedLevels, matrix: np.ndarray, sample: Block, options: Options
+) -> tuple[SharedLevels, np.ndarray]:
+    """With their kernel. A model stores the user's own kernel only at its old levels."""
+    is_custom = options.kernel == CUSTOM
+    levels = old.extended(sample, 0 if is_custom else options.levels or 0)
+    if len(levels.values) == len(matrix):
+        return levels, matrix
+    if not is_custom:
+        return levels, _kernel_on(levels, options)[0]
+    kept, mirrored = old.places_in(levels.values), np.zeros((len(levels.values),) * 2)
+    mirrored[kept, kept] = matrix
+    return levels, mirrored + mirrored[::-1, ::-1]
 
 
 def with_crosses(encoding: Encoding, crosses: Crosses, sample: Block) -> Encoding:
@@ -178,7 +195,7 @@ def _own_levels(block: Block, sample: Sample, options: Options, room: int) -> tu
         weights = fit_levels(
             "adaptive", for_words, *np.unique(block.data[is_word], return_counts=True)
         ).values
-    return OwnLevels.empty(steps, weights).extended(block, np.empty(0, np.int64)), count
+    return OwnLevels.empty(steps, weights).extended(block), count
 
 
 def _bias_share(options: Options, rows: float) -> float:

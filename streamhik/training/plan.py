@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.features.cells import Extent
-from streamhik.features.ids import MAX_CELLS
+from streamhik.features.ids import MAX_CELLS, Ids
 from streamhik.features.pipeline import Pipeline
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
@@ -49,7 +49,11 @@ class Plan:
         counts = ids.frequencies * np.float32(rows)
         if model:
             share = rows / ((model.rows or rows) + rows)
-            ids = replace(model.pipeline.ids, width=ids.width).scaled(1 - share) + ids.scaled(share)
+            # The model's features come first, though its crosses' cells may have new keys.
+            old = model.pipeline.ids
+            curves, flags = ids.curves[: len(old.curves)], ids.flags[: len(old.flags)]
+            old = Ids(curves, flags, old.frequencies, ids.width)
+            ids = old.scaled(1 - share) + ids.scaled(share)
             targets = replace(targets, odds=None, floor=targets.floor if model.floor == 0 else None)
             if targets.mean is not None:
                 targets = replace(targets, mean=float(model.intercepts[0]))

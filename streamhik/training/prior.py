@@ -79,23 +79,22 @@ class Prior:
     intercepts: np.ndarray
     sources: np.ndarray  # for each new table, the number of its old one
     factors: np.ndarray  # on that; 0 for a new class
-    heirs: np.ndarray  # (2, n): entries for values past a feature's old range, and their old ones
-    first_level: int  # where the old levels start among the new
+    heirs: np.ndarray  # (2, n): the entries of new intervals, and of the old ones that had them
+    levels: np.ndarray  # for each level, the old one whose scores it starts from, or DROPPED
 
     @classmethod
     def of(cls, model: Model, targets: Targets, pipeline: Pipeline) -> "Prior":
-        heirs = _heirs(model.pipeline, pipeline)
-        first = int((pipeline.levels.values < 0).sum() - (model.pipeline.levels.values < 0).sum())
+        heirs, levels = _heirs(pipeline), _old_levels(model.pipeline, pipeline)
         count = targets.problems * targets.tables
         if targets.mean is not None:  # the intercept is taken off the target, as its mean was
-            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), heirs, first)
+            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), heirs, levels)
         classes = targets.classes[-count:]
         sources = np.searchsorted(model.classes, classes)
         factors = np.isin(classes, model.classes).astype(float)
         if len(model.classes) > len(model.intercepts):  # two classes shared a table
             factors *= np.where(sources, 1, -1) / (1 + targets.joint)
             sources[:] = 0
-        return cls(model, model.intercepts, sources, factors, heirs, first)
+        return cls(model, model.intercepts, sources, factors, heirs, levels)
 
     @property
     def batches(self) -> int:
@@ -105,7 +104,7 @@ class Prior:
     def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
         """The `count` tables of a problem."""
         ids = self.model.pipeline.ids
-        count_of_levels = len(self.model.pipeline.levels.values)
+        levels = np.flatnonzero(self.levels != DROPPED)
         tables = np.zeros((count, space.size), np.float32)
         for number, table in enumerate(tables, key):
             table[-1] = _NO
@@ -113,18 +112,22 @@ class Prior:
                 old = self.model.tables[self.sources[number]]
                 flags, curves = np.split(old, [ids.offset // ids.width])
                 table[space.offset - ids.offset : space.offset] = flags.ravel()
-                levels = slice(self.first_level, self.first_level + count_of_levels)
-                space.by_curve(table)[: len(curves), levels] = curves[:, :count_of_levels]
+                space.by_curve(table)[: len(curves), levels] = curves[:, self.levels[levels]]
                 table[self.heirs[0]] = table[self.heirs[1]]
                 table[-1] = self.intercepts[self.sources[number]]
                 table *= factor
         return tables
 
 
-def _heirs(old: Pipeline, new: Pipeline) -> np.ndarray:
-    if not (old.own and new.own):
+def _heirs(pipeline: Pipeline) -> np.ndarray:
+    if not (own := pipeline.own):
         return np.empty((2, 0), int)
-    heirs, outer = new.own.heirs(old.own)
-    kept = old.own.levels[outer] != DROPPED
-    pairs = (new.own, heirs[kept]), (old.own, outer[kept])
-    return np.array([new.ids.places(own.keys[at], own.levels[at]) for own, at in pairs])
+    pairs = own.heirs[:, own.levels[own.heirs[1]] != DROPPED]
+    return np.array([pipeline.ids.places(own.keys[at], own.levels[at]) for at in pairs])
+
+
+def _old_levels(old: Pipeline, new: Pipeline) -> np.ndarray:
+    """A level past the old ones had the outermost one's values, unless their sign is new."""
+    before, after = old.levels.values, new.levels.values
+    nearest = np.minimum(before.searchsorted(after), len(before) - 1)
+    return np.where(before[nearest] * after > 0, nearest, DROPPED)

@@ -119,13 +119,19 @@ def united(sources: Sequence[Source]) -> list[Source]:
 
 
 def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
-    """The source with ids for a model's features and for its own."""
+    """The source with ids for a model's features and for its own.
+
+    What the model left out stays out, though a store may have it as a feature.
+    """
     found = source.schema.columns
     assert found
-    if not ignored and _alike(found, known):
+    same_roles = (found.ignored, found.weight) == (known.ignored, known.weight)
+    if not ignored and same_roles and _alike(found, known):
         return source
     require_overlap(found.names, known, source.name, ignored, found.origin)
-    whole = _union([known, found])
+    left_out = {*known.ignored, known.label}.difference(known.names)
+    names = tuple(name for name in found.names if name not in left_out)
+    whole = _union([known, replace(found, names=names)])
     # A column that was empty has one id. If it now has categories, that goes to the value "".
     filled = known.unused.keys() & whole.values.keys()
     values = whole.values | {name: ("", *whole.values[name]) for name in filled}
@@ -133,9 +139,8 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     for name in known.hashed.keys() & known.values.keys():
         values[name] = known.values[name]
     whole = replace(whole, values=values, added=())
-    if found.weight is not None:
-        ignored_now = tuple(sorted({*known.ignored, found.weight}))
-        whole = replace(whole, weight=found.weight, ignored=ignored_now)
+    ignored_now = tuple(sorted({*known.ignored, *found.ignored}.difference(whole.names)))
+    whole = replace(whole, weight=found.weight or known.weight, ignored=ignored_now)
     for name in known.hashed.keys() & known.values.keys() & found.values.keys():
         ids = _listed_ids(found, whole, name).tolist()
         pairs = zip(ids, found.values[name], strict=True)

@@ -61,6 +61,15 @@ class Variables(WithLookup):
         own = self.numbers[numbers], self.edges[numbers], self.ranks[numbers]
         return type(self)(*own, *_flattened(categories))
 
+    def with_members(self, categories: dict[str, np.ndarray]) -> Self:
+        """With these columns' new features, after the old ones, which keep their codes."""
+        longer = {}
+        for variable in range(len(self.numbers), len(self.sizes)):
+            label, old = self.label(variable), self.members_of(variable)
+            found = categories.get(label, old)
+            longer[label] = np.append(old, found[~np.isin(found, old)])[:MOST_CATEGORIES]
+        return type(self)(self.numbers, self.edges, self.ranks, *_flattened(longer))
+
     def codes(self, block: Block) -> np.ndarray:
         """uint16 (rows, variables)."""
         dictionary, edges, absent = self.lookup

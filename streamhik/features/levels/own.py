@@ -6,22 +6,30 @@ and so is a feature that is not listed here, such as one whose only value is 1. 
 step's weight takes the nearest of all the levels.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup
-from streamhik.features.ids import DROPPED, FLAG, Kind, Levelled, derived_ids, is_weight, kinds_of
-from streamhik.features.levels.ranks import Distinct, Intervals, rank_intervals, runs
-from streamhik.features.levels.shared import FAR, NOTABLE
+from streamhik.features.ids import (
+    DROPPED,
+    FLAG,
+    Ids,
+    Kind,
+    Levelled,
+    derived_ids,
+    is_weight,
+    kinds_of,
+)
+from streamhik.features.levels.coverage import Coverage
+from streamhik.features.levels.ranks import TINY, Distinct, Intervals, last_reached, rank_intervals
+from streamhik.features.levels.splitting import OldIntervals, split
 from streamhik.runtime.compiler import compiled, inlined, u64
 
 MAKER = 1  # of the keys
-_NARROW = 1 << 11  # features; of more, a sample cannot show each one's range
 _TYPES = {"keys": np.int64, "levels": np.int32, "edges": float, "means": float, "shares": float}
 
 
@@ -48,8 +56,10 @@ class OwnLevels(WithLookup):
     levels: np.ndarray
     means: np.ndarray  # of its training values
     shares: np.ndarray  # of the training rows
-    # (features + 1, 2): the values that the levels cover. The last is for unlisted features.
-    covered: np.ndarray = field(default_factory=lambda: np.array([[-np.inf, np.inf]]))
+    # What only training needs, and no model stores:
+    coverage: Coverage | None = None
+    # (2, n): the intervals that an update added, and the old ones that they were cut from
+    heirs: np.ndarray = field(default_factory=lambda: np.empty((2, 0), int))
 
     unit = 1.0
 
@@ -63,19 +73,27 @@ class OwnLevels(WithLookup):
         none = np.empty(0, np.int64)
         return cls(values, ladder, none, np.empty(0), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
 
-    def extended(self, sample: Block, settled: np.ndarray) -> Self:
-        """With intervals for the sample's new features, and for values past an old one's range.
+    def extended(self, sample: Block, known: Ids | None = None) -> Self:
+        """With intervals for the sample's new features, and for old ones' values that need more.
 
-        The `settled` features stay flags.
+        `known` are the ids of the model that an update goes on from.
         """
-        fresh = np.setdiff1d(curve_features(sample), np.append(self.features, settled))
-        found = Distinct.of(sample, np.append(self.features, fresh))
-        new = found.where(found.owners >= len(self.features))
-        ladder = self.ladder
-        added = rank_intervals(new, new.medians(), len(ladder))
-        beyond = self._beyond(found.where(found.owners < len(self.features)), len(ladder))
-        made = Intervals(*map(np.append, beyond, added)) if len(beyond.owners) else added
-        del found, new
+        curves = curve_features(sample)
+        old = self._listing_flags(curves, known) if known else self
+        count, ladder = len(old.features), self.ladder
+        features = np.append(old.features, np.setdiff1d(curves, old.features))
+        found = Distinct.of(sample, features)
+        fresh = rank_intervals(found, found.medians(), len(ladder))
+        pieces, parents, edges = split(
+            OldIntervals(old.owners(), old.edges, old.means, old.tops),
+            found.where(found.owners < count),
+            fresh.where(fresh.owners < count),
+            len(ladder),
+        )
+        del found
+        added = fresh.where(fresh.owners >= count)
+        pieces = pieces._replace(owners=len(features) + pieces.owners)
+        made = Intervals(*map(np.append, pieces, added))
 
         side = 2 * made.owners + (made.steps > 0)
         alone = np.bincount(side, made.steps != 0)[side] == 1
@@ -87,50 +105,45 @@ class OwnLevels(WithLookup):
             "means": made.means,
             "shares": made.counts / max(sample.rows, 1),
         }
-        owners = np.append(self.owners(), made.owners)
-        order = np.lexsort((np.append(np.zeros(len(self.edges)), np.sign(made.steps)), owners))
         del side, alone, levels
+        owners = np.concatenate([old.owners(), old.owners()[parents], added.owners])
+        tops = np.append(old.tops, np.full(len(features) - count, -np.inf))
+        np.maximum.at(tops, owners[len(edges) :], made.most)
+        order = np.lexsort((np.append(edges, made.edges), owners))
+        old = replace(old, edges=edges)
         for name, dtype in _TYPES.items():
-            columns[name] = np.append(getattr(self, name), columns[name])[order].astype(dtype)
-        count = len(self.features) + len(fresh)
+            columns[name] = np.append(getattr(old, name), columns[name])[order].astype(dtype)
         totals = np.bincount(owners[order], columns["shares"])
         columns["shares"] /= np.maximum(totals, 1)[owners[order]]
-        tops = np.append(self.tops, np.full(len(fresh), -np.inf))
-        np.maximum.at(tops, made.owners, made.most)
-        unchecked = np.tile([-np.inf, np.inf], (len(self.features), 1))
         return type(self)(
             self.values,
             ladder,
-            np.append(self.features, fresh),
+            features,
             tops,
-            owners[order].searchsorted(np.arange(count + 1)),
-            covered=np.vstack([unchecked, _covered(added, sample)]),
+            owners[order].searchsorted(np.arange(len(features) + 1)),
+            coverage=Coverage.of(fresh, features, sample),
+            heirs=order.argsort()[np.array([len(edges) + np.arange(len(parents)), parents])],
             **columns,
         )
 
-    def _beyond(self, found: Distinct, levels: int) -> Intervals:
-        """Intervals past each feature's range, where enough rows lie. The range is their base."""
-        bottoms = self.edges[self.offsets[:-1]]
-        side = (found.values > self.tops[found.owners]).astype(int)
-        side -= found.values < bottoms[found.owners]
-        group = 3 * found.owners + side + 1
-        outside = found.where((side != 0) & (np.bincount(group, found.counts)[group] >= NOTABLE))
-        owners = np.unique(outside.owners)
-        ranges = Distinct(owners, self.tops[owners], np.full(len(owners), found.counts.sum()))
-        joined = Distinct(*map(np.append, ranges, outside))
-        order = np.lexsort((joined.values, joined.owners))
-        made = rank_intervals(joined.where(order), np.flatnonzero(order < len(owners)), levels)
-        return Intervals(*(array[made.steps != 0] for array in made))
-
-    def heirs(self, earlier: "OwnLevels") -> tuple[np.ndarray, np.ndarray]:
-        """The intervals past the earlier levels' ranges, and the outer one that had those."""
-        owners = self.owners()
-        old = np.flatnonzero(owners < len(earlier.features))
-        starts = earlier.offsets[owners[old]]
-        above = self.means[old] > earlier.tops[owners[old]]
-        outer = np.where(above, earlier.offsets[owners[old] + 1] - 1, starts)
-        new = ~np.isin(self.keys[old], earlier.keys) & (self.levels[old] != DROPPED)
-        return old[new], outer[new]
+    def _listing_flags(self, features: np.ndarray, known: Ids) -> Self:
+        """Those of these features that were flags get intervals for 0 and 1, which can be cut."""
+        flags = np.setdiff1d(np.intersect1d(features, known.flags), self.features)
+        order = known.flags.argsort()
+        places = len(known.curves) + order[known.flags.searchsorted(flags, sorter=order)]
+        shares = known.frequencies[places]
+        columns = {
+            "edges": np.tile([0, TINY], len(flags)),
+            "keys": flags.repeat(2),
+            "levels": np.tile(np.array([DROPPED, FLAG], np.int32), len(flags)),
+            "means": np.tile([0.0, 1.0], len(flags)),
+            "shares": np.column_stack([1 - shares, shares]).ravel(),
+            "features": flags,
+            "tops": np.ones(len(flags)),
+            "offsets": len(self.edges) + 2 * np.arange(1, len(flags) + 1),
+        }
+        longer = {name: np.append(getattr(self, name), more) for name, more in columns.items()}
+        return replace(self, **longer)  # type: ignore[arg-type]
 
     def __call__(self, block: Block) -> Levelled:
         numbers, search = self.lookup
@@ -144,12 +157,10 @@ class OwnLevels(WithLookup):
         return Levelled(rows.indptr, rows.keys[:used], rows.levels[:used])
 
     def misfits(self, block: Block) -> np.ndarray:
-        """The places of the values that the levels do not cover."""
-        # Hashed values and most of the steps' features have no range to leave.
-        entries = np.flatnonzero((block.indices >= 0) & (block.indices < FIRST_HASHED))
-        numbers, values = self.lookup[0].get(block.indices[entries]), block.data[entries]
-        low, high = self.covered.T
-        return entries[(values < low[numbers]) | (values > high[numbers])]
+        """The rows with values that the levels do not cover."""
+        if not self.coverage:
+            return np.empty(0, int)
+        return self.coverage.misfits(block, self.lookup[0].get(block.indices))
 
     @property
     def middles(self) -> np.ndarray:
@@ -206,20 +217,6 @@ def curve_features(block: Block) -> np.ndarray:
     return np.unique(block.indices[(block.data != 1) & (kinds_of(block.indices) == Kind.NUMBER)])
 
 
-def _covered(found: Intervals, sample: Block) -> np.ndarray:
-    """A value past the sample's is covered if it is near, and the outer interval holds few rows."""
-    first = runs(found.owners)[0]
-    last = np.flatnonzero(np.diff(found.owners, append=-1))
-    if len(first) > _NARROW:
-        ends = sample.data.min(initial=0), sample.data.max(initial=0)
-        return np.tile(FAR * np.array(ends, float), (len(first) + 1, 1))
-    least, most = found.edges[first], found.most[last]
-    reach = FAR * (most - least)
-    low = least - reach * (found.counts[first] <= 2 * NOTABLE)
-    high = most + reach * (found.counts[last] <= 2 * NOTABLE)
-    return np.vstack([np.column_stack([low, high]), [1, 1]])
-
-
 @compiled
 def _assign(
     search: _Search,
@@ -240,30 +237,18 @@ def _assign(
                 out.keys[u64(end)] = ids[j]
                 out.levels[u64(end)] = FLAG
                 if is_weight(ids[j]):
-                    out.levels[u64(end)] = _last_reached(search.middles, 0, levels, values[j])
+                    out.levels[u64(end)] = last_reached(search.middles, 0, levels, values[j])
                 end += 1
                 continue
             number = u64(numbers[j])
             met[u64(search.zero_of[number])] = i + 1
-            at = _last_reached(edges, offsets[number], offsets[number + u64(1)], values[j])
+            at = last_reached(edges, offsets[number], offsets[number + u64(1)], values[j])
             end = _put(search, at, out, end)
         for k in range(len(search.zeros)):
             if met[k] != i + 1:
                 end = _put(search, search.zeros[k], out, end)
         out.indptr[i + 1] = end
     return int(end)
-
-
-@inlined
-def _last_reached(edges: np.ndarray, start: int, stop: int, value: float) -> int:
-    """The last of these edges at or below the value, or else the first.
-
-    Counting is vectorised. A binary search mispredicts its branches, and takes eight times as long.
-    """
-    at = np.int64(start)
-    for k in range(u64(start + 1), u64(stop)):
-        at += edges[k] <= value
-    return int(at)
 
 
 @inlined

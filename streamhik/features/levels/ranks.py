@@ -12,9 +12,10 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
+from streamhik.runtime.compiler import inlined, u64
 
 _AT_ONCE = 1 << 16  # distinct values, each of which takes 200 bytes meanwhile
-_TINY = float(np.finfo(np.float32).smallest_subnormal)
+TINY = float(np.finfo(np.float32).smallest_subnormal)
 _TAIL_RATIO, _TAIL_ROWS = 2**0.5, 2  # of the rows beyond neighbouring cuts; and beyond the last
 
 
@@ -73,6 +74,21 @@ class Intervals(NamedTuple):
     means: np.ndarray
     counts: np.ndarray
 
+    def where(self, kept: np.ndarray) -> "Intervals":
+        return Intervals(*(array[kept] for array in self))
+
+
+@inlined
+def last_reached(edges: np.ndarray, start: int, stop: int, value: float) -> int:
+    """The last of these edges at or below the value, or else the first.
+
+    Counting is vectorised. A binary search mispredicts its branches, and takes eight times as long.
+    """
+    at = np.int64(start)
+    for k in range(u64(start + 1), u64(stop)):
+        at += edges[k] <= value
+    return int(at)
+
 
 def rank_intervals(found: Distinct, bases: np.ndarray, levels: int) -> Intervals:
     """With up to `levels` steps on each side of the values at the places `bases`."""
@@ -101,7 +117,7 @@ def _intervals(found: Distinct, bases: np.ndarray, levels: int) -> Intervals:
     # In sparse data, a value that the sample missed must not pass for an absent one.
     is_absent = (least == 0) & (most == 0) & (steps[starts] == 0)
     edges[is_absent] = 0
-    edges[np.roll(is_absent, 1)] = _TINY
+    edges[np.roll(is_absent, 1)] = TINY
     firsts = runs(owners[starts])[0]
     edges[firsts] = least[firsts]
     sizes = np.bincount(interval, counts)

@@ -12,6 +12,7 @@ from streamhik.runtime.compiler import compiled
 
 FAR = 10  # times the next smaller magnitude
 NOTABLE = 8  # values or rows; fewer teach nothing, and may be typing errors
+COMMON = 2 * NOTABLE  # rows; a sample with more of a value would have met its near neighbours too
 _DEFAULT_UNIFORM = 3
 _UNIFORM_PERCENTILE = 0.975
 _MANY_FEATURES = 1 << 16  # from here on, 16 levels would push T out of the processor's cache
@@ -31,6 +32,7 @@ class SharedLevels(WithLookup):
     unit: float  # the kernel sees `values / unit`
     low: float = -np.inf  # the levels do not cover a value below this,
     high: float = np.inf  # or above this
+    discrete: bool = False  # whether they cover only their own values
 
     def __call__(self, block: Block) -> Levelled:
         levels = np.empty(len(block.data), np.int32)
@@ -40,27 +42,60 @@ class SharedLevels(WithLookup):
         return Levelled(block.indptr, block.indices, levels)
 
     def misfits(self, block: Block) -> np.ndarray:
-        """The places of the values that the levels do not cover."""
-        if self.low <= block.data.min(initial=0) and block.data.max(initial=0) <= self.high:
+        """The rows with values that the levels do not cover."""
+        data = block.data
+        if self.discrete:
+            outside = ~np.isin(data, np.append(self.values, 0).astype(data.dtype))
+        elif self.low <= data.min(initial=0) and data.max(initial=0) <= self.high:
             return np.empty(0, int)
-        outside = (block.data < self.low) | (block.data > self.high)
-        return np.flatnonzero(outside & ~are_flags(block.indices))
+        else:
+            outside = (data < self.low) | (data > self.high)
+        entries = np.flatnonzero(outside)
+        entries = entries[~are_flags(block.indices[entries])]
+        return np.unique(block.indptr.searchsorted(entries, "right") - 1)
 
-    def extended(self, sample: Block, settled: np.ndarray) -> "SharedLevels":
-        """For an update. A sign that had no levels gets the mirror image of the other's."""
+    def extended(self, sample: Block, most: int) -> "SharedLevels":
+        """For an update, in which values past the old ones may take up to `most` levels in all.
+
+        A sign that had no levels gets the mirror image of the other's.
+        """
         numbers = sample.data[~are_flags(sample.indices)]
+        levels = self._with_spare(numbers, most - len(self.values))
         negative, positive = self.values[0] < 0, self.values[-1] > 0
         if (negative or (numbers >= 0).all()) and (positive or (numbers <= 0).all()):
-            return replace(self, low=-np.inf if negative else 0, high=np.inf if positive else 0)
-        edges = np.append(self.edges, np.nextafter(-self.edges, np.float32(np.inf)))
-        count = len(self.values)
-        of_interval = np.insert(np.arange(2 * count, dtype=np.int32), count, DROPPED)
-        values = np.sort(np.append(self.values, -self.values))
-        return SharedLevels(values, np.sort(edges), of_interval, self.unit)
+            low, high = -np.inf if negative else 0, np.inf if positive else 0
+            return replace(levels, low=low, high=high, discrete=False)
+        return levels._mirrored()
 
-    def places_in(self, extended: "SharedLevels") -> slice:
-        """Where these levels are among those."""
-        first = int(extended.values.searchsorted(self.values[0]))
+    def _with_spare(self, numbers: np.ndarray, spare: int) -> "SharedLevels":
+        """Levels are left over where the first rows had few values, such as only 0 and 1."""
+        least, most = self.values[[0, -1]]
+        if spare <= 0:
+            return self
+        past = numbers[((numbers < least) & (least < 0)) | ((numbers > most) & (most > 0))]
+        values, counts = np.unique(past, return_counts=True)
+        kept = usual(values, counts, len(numbers)) if len(past) else counts > 0
+        if counts[kept].sum() < NOTABLE:
+            return self
+        new = fit_levels("adaptive", spare, values[kept], counts[kept])
+        # The edges next to zero move out, to halfway between the old values and the new.
+        below = int((new.values < 0).sum())
+        new.edges[below - 1 : below] = least / 2 + values[values < 0].max(initial=-np.inf) / 2
+        new.edges[below : below + 1] = most / 2 + values[values > 0].min(initial=np.inf) / 2
+        return self.joined(new.values, new.edges)
+
+    def _mirrored(self) -> "SharedLevels":
+        return self.joined(-self.values, np.nextafter(-self.edges, np.float32(np.inf)))
+
+    def joined(self, values: np.ndarray, edges: np.ndarray) -> "SharedLevels":
+        """With these levels too."""
+        values = np.sort(np.append(self.values, values))
+        of_interval = np.insert(np.arange(len(values), dtype=np.int32), (values < 0).sum(), DROPPED)
+        return SharedLevels(values, np.sort(np.append(self.edges, edges)), of_interval, self.unit)
+
+    def places_in(self, values: np.ndarray) -> slice:
+        """Where these levels are among the values of more."""
+        first = int(values.searchsorted(self.values[0]))
         return slice(first, first + len(self.values))
 
     def assign(self, values: np.ndarray) -> np.ndarray:
@@ -109,9 +144,9 @@ def fit_shared(
             levels = _with_outer_level(levels, min(values[marks], key=abs))
             kept |= marks
     reach = FAR * float(np.abs(values[kept]).max())
-    return replace(
-        levels, low=-reach * (levels.values[0] < 0), high=reach * (levels.values[-1] > 0)
-    )
+    low, high = -reach * (levels.values[0] < 0), reach * (levels.values[-1] > 0)
+    discrete = np.array_equal(levels.values.astype(values.dtype), values) and counts.min() > COMMON
+    return replace(levels, low=low, high=high, discrete=bool(discrete))
 
 
 def usual(values: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
@@ -126,10 +161,7 @@ def usual(values: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
 def _with_outer_level(levels: SharedLevels, nearest: float) -> SharedLevels:
     """One more level, for the values from `nearest` outwards."""
     value = np.copysign(_STRAY_LEVEL * np.abs(levels.values).max(), nearest)
-    edges = np.sort(np.append(levels.edges, np.float32(nearest / FAR**0.5)))
-    values = np.sort(np.append(levels.values, value))
-    of_interval = np.insert(np.arange(len(values), dtype=np.int32), (values < 0).sum(), DROPPED)
-    return SharedLevels(values, edges, of_interval, levels.unit)
+    return levels.joined(np.array([value]), np.array([nearest / FAR**0.5], np.float32))
 
 
 def fit_levels(quantizer: str, count: int, values: np.ndarray, weights: np.ndarray) -> SharedLevels:

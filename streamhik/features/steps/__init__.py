@@ -31,6 +31,7 @@ class Facts(NamedTuple):
     room: int = 1 << 62  # bytes for the features' dictionary and tables
     judged: tuple[Block, np.ndarray] | None = None  # rows as read, and a first fit's residuals
     known: np.ndarray = np.empty(0, np.int64)  # in an update, the model's features
+    steps: tuple["Step", ...] = ()  # those that the sample has been through
 
     @property
     def is_table(self) -> bool:
@@ -43,6 +44,8 @@ class Step(WithLookup):
 
     # From 2 to 127: its place among the steps. Stored models know it by this.
     number: ClassVar[int]
+    # Whether an update may add it, because it changes none of the model's features.
+    joins_updates: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         _KINDS[cls.number] = cls

@@ -1,13 +1,16 @@
 """Adds one feature to each row for each cross: the curve or the flag of the row's cell."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from streamhik.data.blocks import Block
+from streamhik.data.names.columns import Columns
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.crossing.cross import (
     CELL_BITS,
     COARSE,
@@ -17,14 +20,17 @@ from streamhik.features.crossing.cross import (
     as_array,
     of_array,
 )
-from streamhik.features.crossing.variables import BINS, Variables
-from streamhik.features.ids import Kind
+from streamhik.features.crossing.variables import BINS, MOST_CATEGORIES, Variables
+from streamhik.features.ids import Kind, kinds_of, maker_and_payload
 from streamhik.features.steps import Facts, Step
+from streamhik.features.steps.codes import Codes
 from streamhik.options import MAX_CROSSES
 from streamhik.runtime.compiler import compiled, u64
+from streamhik.runtime.errors import StreamhikError
 
 # A curve's values, where a column's run over 1. Its start is what all rows of a cell share.
 CURVE_START, CURVE_SPAN = 1 / 8, 7 / 8
+_LEAST_ROWS = 8  # that have a number, for it to take part
 
 
 class _Program(NamedTuple):
@@ -67,6 +73,26 @@ class Crosses(Step):
         return cls(
             grids, heights, own.numbers, own.edges, own.ranks, own.members, own.offsets, own.labels
         )
+
+    def updated(self, sample: Block, facts: Facts) -> Self:
+        """New categories get cells of their own. That changes the old cells' ids: see `renamed`."""
+        codes = next((step for step in facts.steps if isinstance(step, Codes)), None)
+        variables = self.variables.with_members(crossable(sample, codes, facts.columns)[1])
+        if any(prod(_shape(cross, variables)) >> CELL_BITS for cross in self.crosses):
+            raise StreamhikError("a cross has no room for these rows' new categories; train afresh")
+        return replace(self, members=variables.members, offsets=variables.offsets)
+
+    def renamed(self, keys: np.ndarray, earlier: "Crosses") -> np.ndarray:
+        """The keys of an earlier model, with the ids that its cells have in these grids."""
+        keys, before, after = keys.copy(), earlier.variables, self.variables
+        ours = np.flatnonzero((keys < 0) & (maker_and_payload(keys)[0] == self.number))
+        numbers, cells = np.divmod(maker_and_payload(keys[ours])[1], 1 << CELL_BITS)
+        for number, cross in enumerate(self.crosses):
+            own = numbers == number
+            codes = np.unravel_index(cells[own], _shape(cross, before))
+            payloads = number << CELL_BITS | np.ravel_multi_index(codes, _shape(cross, after))
+            keys[ours[own]] = self.ids(payloads, kinds_of(keys[ours[own]]))  # type: ignore[arg-type]
+        return keys
 
     @property
     def added(self) -> int:
@@ -136,6 +162,38 @@ class Crosses(Step):
             np.array([cross.curve for cross in crosses]),
             self.heights.astype(np.float32),
         )
+
+
+def crossable(
+    sample: Block, codes: Codes | None, columns: Columns | None, least_rows: int = _LEAST_ROWS
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The features that are numbers; and for each column of categories, its commonest ones."""
+    ids, counts = np.unique(sample.indices.astype(np.int64), return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    order = order[kinds_of(ids[order]) != Kind.WEIGHT]
+    ids, counts = ids[order], counts[order]
+    owners = np.full(len(ids), -1)  # a category's column
+    if columns:
+        place = {name: at for at, name in enumerate(columns.names)}
+        listed_in = [place[name] if name in columns.values else -1 for name, _ in columns.keys]
+        small = (ids >= 0) & (ids < FIRST_HASHED)
+        owners[small] = np.array(listed_in)[ids[small]]
+        owners[ids >= FIRST_HASHED] = (ids[ids >= FIRST_HASHED] >> HASH_BITS) - 1
+        if codes:
+            makers, payloads = maker_and_payload(ids)
+            own = (ids < 0) & (makers == Codes.number)
+            coded = np.array([place[columns.keys[feature][0]] for feature in codes.features])
+            owners[own] = coded[codes.columns_of(payloads[own])]
+    names = columns.names if columns else ()
+    categories = {
+        names[column]: ids[(owners == column) & (counts > 1)][:MOST_CATEGORIES]
+        for column in np.unique(owners[owners >= 0])
+    }
+    return ids[(owners < 0) & (counts >= least_rows)], categories
+
+
+def _shape(cross: Cross, variables: Variables) -> list[int]:
+    return [axis.size(variables) for axis in cross.axes]
 
 
 @compiled

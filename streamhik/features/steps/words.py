@@ -1,7 +1,7 @@
 """Weighs the words of each text column by tf-idf, to a sum of 1, so that others keep their say."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -22,6 +22,7 @@ _DAMPED = (1 + np.log(np.maximum(np.arange(256), 1))).astype(np.float32)  # of s
 @dataclass(frozen=True, eq=False)
 class Words(Step):
     number = 15
+    joins_updates = True
 
     columns: np.ndarray  # int64: the high bits of each text column's ids
     features: np.ndarray  # int64: the words of the sample
@@ -46,6 +47,21 @@ class Words(Step):
         weights = (np.log((1 + sample.rows) / (1 + np.append(counts, 1))) + 1) ** power
         return cls(
             columns, ids, weights[:-1].astype(np.float32), float(weights[-1]), not options.tf
+        )
+
+    def updated(self, sample: Block, facts: Facts) -> Self:
+        """Old columns keep their weights, and a new one gets those of this sample."""
+        if not (new := self.fit(sample, facts)):
+            return self
+        columns = np.setdiff1d(new.columns, self.columns)
+        own = np.isin(new.features >> HASH_BITS, columns)
+        # All columns share the weight of an unseen word. Their sums of 1 undo this factor.
+        weights = new.weights[own] * np.float32(self.unseen / new.unseen)
+        return replace(
+            self,
+            columns=np.append(self.columns, columns),
+            features=np.append(self.features, new.features[own]),
+            weights=np.append(self.weights, weights),
         )
 
     def __call__(self, block: Block) -> Block:
