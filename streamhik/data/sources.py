@@ -24,6 +24,7 @@ from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, grown, listed_in, matched, united
 from streamhik.data.names.selection import DIALECT, ONE_WAY, TABLE_FLAGS, Selection, as_list
 from streamhik.data.names.spelling import respelled
+from streamhik.data.names.weights import weighted_by
 from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
 from streamhik.data.tables import parquet
@@ -70,7 +71,7 @@ def as_source(
         source = _in_memory(as_frame(data), y, columns, selection)
     like = selection.like
     if like and selection.needs_weights(bool(source.schema.labels)) and not source.schema.weighted:
-        warn(f"{source.name} lacks the weights of column {like.weight!r}, so each row counts once")
+        source = weighted_by(source, str(like.weight))
     if selection.growing and selection.like and source.schema.columns:
         return grown(source, selection.like, excused(selection))
     return matched(source, selection.like, excused(selection)) if "like" in selected else source

@@ -158,6 +158,7 @@ def test_a_store_keeps_the_roles_of_the_models_columns():
         model = update(later, way)
         assert model.feature_names_in_.tolist() == ["a", "b"]
         scores.append(model.decision_function(first[["a", "b"]]))
+    np.testing.assert_allclose(*scores, atol=1e-4)
     with pytest.warns(UserWarning, match="lacks the weights"):
         model.partial_fit(streamhik.convert("later.csv", "bare", label="y", ignore="leak,w,user"))
     assert model.partial_fit(later).feature_names_in_.tolist() == ["a", "b"]
