@@ -99,6 +99,7 @@ def open_flags(
     if earlier:
         chosen.setdefault("regression", earlier.options.regression)
         selected |= {"like": earlier.columns, "growing": True}
+        selected["classes"] = None if earlier.options.regression else earlier.classes
         multilabel |= earlier.multilabel
     given = frozenset(chosen)
     class_weight = chosen.pop("class_weight", None)  # its labels are of the data's kind
