@@ -136,18 +136,18 @@ def _trials(
 ) -> Trials:
     """Data that is larger than its sample is read for their rows."""
     if choosers:
-        return Trials.of(choosers, shards)
+        return Trials.of(choosers, shards, sample.nbytes)
     if sample.is_whole:
         drawn = RandomRows.all_of(sample.runs)
     else:
         drawn = shards.draw(min(sample.share, TRIAL_ROWS / max(sample.rows, 1)))
     own = drawn.weights(weights)
     if not judges:
-        return Trials.of(Rows(drawn.runs, own, shards.source.schema.held_by), shards)
+        return Trials.of(Rows(drawn.runs, own, shards.source.schema.held_by), shards, sample.nbytes)
     runs = [*(used(run, 1) for run in drawn.runs), *(used(run, HELD) for run in judges.runs)]
     if own is not None:
         own = np.append(own, np.ones(sum(run.rows for run in judges.runs), own.dtype))
-    return Trials.of(Rows(runs, own, "validate"), shards)
+    return Trials.of(Rows(runs, own, "validate"), shards, sample.nbytes)
 
 
 def _encode(

@@ -58,9 +58,11 @@ def test_a_store_is_not_validated_on_itself_but_another_file_is(months):
 def users(seed, count=1000, each=20):
     """Sorted by user. Each user has an effect, which is the same whatever the seed."""
     user = np.repeat(np.arange(count), each)
-    X = sp.csr_array((np.ones(len(user)), user, np.arange(len(user) + 1)))
-    effects = np.random.default_rng(0).normal(0, 4, count)
-    return X, effects[user] + np.random.default_rng(seed).logistic(size=len(user)) > 0
+    rng = np.random.default_rng(seed)
+    x = rng.integers(2, size=(len(user), 1))
+    X = sp.hstack([sp.csr_array((np.ones(len(user)), user, np.arange(len(user) + 1))), x], "csr")
+    effects = np.random.default_rng(0).normal(-2, 4, count)
+    return X, effects[user] + 4 * x[:, 0] + rng.logistic(size=len(user)) > 0
 
 
 @pytest.fixture
@@ -70,10 +72,10 @@ def small_samples(monkeypatch):
 
 
 def test_rows_that_are_sorted_by_user_train_and_tune_as_shuffled_ones_do(small_samples):
-    (X, y), later = users(1), users(2)[1]
+    (X, y), (new, later) = users(1), users(2)
     orders = np.arange(len(y)), np.random.default_rng(0).permutation(len(y))
     in_order, shuffled = (
-        log_loss(later, HIKClassifier(loss="logistic").fit(X[rows], y[rows]).predict_proba(X))
+        log_loss(later, HIKClassifier(loss="logistic").fit(X[rows], y[rows]).predict_proba(new))
         for rows in orders
     )
     assert in_order < shuffled + 0.02 < 0.37
@@ -143,21 +145,21 @@ def test_a_trial_that_cannot_run_says_why_and_blames_no_cross(tmp_path):
     assert "none could be tried" in said
 
 
-@pytest.mark.filterwarnings("ignore:held-out")  # fold 1 trains on one region
-@pytest.mark.parametrize("Cs", [[1.0], []], ids=["codes", "C"])
-def test_held_out_labels_do_not_choose_what_scores_them(Cs):
-    """Shops matter only in the large region, fold 0, so its model must not learn them."""
+@pytest.mark.parametrize("C", [1.0, None], ids=["codes", "C"])
+def test_held_out_labels_do_not_choose_what_scores_them(tmp_path, C):
+    """Shops matter only in the regions of fold 0, so separate fits choose unlike each other."""
     rng = np.random.default_rng(0)
-    shop, region = rng.integers(200, size=2000), np.arange(2000) % 20
-    large = region >= 8
-    label = rng.normal(size=2000) + rng.normal(0, 3, 200)[shop] * large
-    frame = pd.DataFrame(
-        {"shop": shop if Cs else [f"s{n}" for n in shop], "region": region.clip(max=8)}
-    )
-
-    rows = frame.assign(label=label)
-    alone = HIKRegressor(*Cs).fit(rows[~large], label="label", group="region")
-    expected = np.sqrt(np.mean((alone.predict(frame[large]) - label[large]) ** 2))
-    options = {"group": "region", "folds": 2, "regression": True, "metric": "rmse"}
-    found = cross_validate(rows, label="label", Cs=Cs, **options)
-    assert found.scores[0, 0] == pytest.approx(expected, rel=5e-3)
+    region = np.repeat(np.arange(6), [400, 390, 370, 340, 300, 250])
+    first = np.isin(region, [0, 3, 4])  # since each goes to the fold that is smaller so far
+    shop = rng.integers(200, size=len(region))
+    label = rng.normal(size=len(region)) + rng.normal(0, 2, 200)[shop] * first
+    shop = shop if C else [f"s{n}" for n in shop]
+    rows = pd.DataFrame({"shop": shop, "region": region, "label": label})
+    expected = [
+        HIKRegressor(C).fit(rows[~held], label="label", group="region").score(rows[held])
+        for held in (first, ~first)
+    ]
+    rows.to_csv(tmp_path / "a.csv", index=False)
+    flags = "--regression", "--group", "region", "--json", *(["-c", C] if C else [])
+    (scores,) = invoke("train", tmp_path / "a.csv", "-v", 2, *flags)["scores"]
+    assert scores == pytest.approx(expected, rel=0.02, abs=0.01)

@@ -81,6 +81,7 @@ def test_the_count_of_passes_keeps_to_the_flag_in_groups_too(optimum, either_way
 @pytest.mark.parametrize(
     "estimator", [HIKClassifier(), HIKClassifier(tune=True), HIKRegressor(levels=200)]
 )
+@pytest.mark.filterwarnings("error:held-out rows could not choose")
 def test_the_advice_for_a_tiny_budget_works_the_first_time(estimator):
     X = sp.random_array((100, 30_000), density=0.02, rng=0)
     with pytest.raises(StreamhikError, match="give at least") as refusal:

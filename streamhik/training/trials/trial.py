@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from streamhik.models.tables import TablesWriter
 from streamhik.models.terms import Terms
 from streamhik.options import Options
 from streamhik.runtime import progress
-from streamhik.runtime.budget import Budget
+from streamhik.runtime.budget import Budget, TooSmall
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.threads import Threads
 from streamhik.solvers.held import HeldRows
@@ -88,11 +88,16 @@ class Trials(NamedTuple):
     options: Options
     budget: Budget
     threads: Threads
+    whole_budget: Budget  # all that the fit does not hold meanwhile, for a table that needs it
 
     @classmethod
-    def of(cls, rows: Rows, shards: Shards) -> "Trials":
+    def of(cls, rows: Rows, shards: Shards, sampled: int) -> "Trials":
+        """The fit's sample takes `sampled` bytes, and so may these rows and a thinned copy."""
+        budget = shards.budget
+        held = 3 * sampled + budget.limits.spool * (not shards.source.seekable)
+        whole = budget.less(min(held, budget.spare // 2))
         spool = rows.spool(shards.source)
-        return cls(spool, rows.weights, shards.options, shards.budget.share(0.5), shards.threads)
+        return cls(spool, rows.weights, shards.options, budget.share(0.5), shards.threads, whole)
 
     @property
     def unit(self) -> float:
@@ -129,6 +134,13 @@ class Trials(NamedTuple):
         self, encoding: Encoding, factors: Sequence[float] = _FACTORS, most_folds: int = FOLDS
     ) -> Trial:
         """The best of the rising factors on C, each started from the last. A given C stays."""
+        with suppress(TooSmall):
+            return self._run(self.budget, encoding, factors, most_folds)
+        return self._run(self.whole_budget, encoding, factors, most_folds)
+
+    def _run(
+        self, budget: Budget, encoding: Encoding, factors: Sequence[float], most_folds: int
+    ) -> Trial:
         factors = factors if self.options.C is None else [1.0]
         encoding = replace(encoding, chosen=1 / self.unit)
         if not (dealt := fitting_folds(self.rows, FOLDS)):
@@ -136,7 +148,7 @@ class Trials(NamedTuple):
         with (
             progress.shown_by(None),
             warnings.catch_warnings(action="ignore"),  # the fit itself will say it
-            closing(Shards(self.rows, self.options, self.budget, self.threads)) as shards,
+            closing(Shards(self.rows, self.options, budget, self.threads)) as shards,
         ):
             census = shards.encode(encoding)
             plan = Plan.of(encoding, census, shards.annotate(self.weights, Start()), None)
