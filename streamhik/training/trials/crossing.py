@@ -6,14 +6,11 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.crossing.cross import CELL_BITS, MOST_AXES, Cross
 from streamhik.features.crossing.search import Search, named_crosses
-from streamhik.features.crossing.variables import MOST_CATEGORIES, Variables
-from streamhik.features.ids import Kind, kinds_of, maker_and_payload
-from streamhik.features.pipeline import Pipeline
+from streamhik.features.crossing.variables import Variables
 from streamhik.features.steps.codes import Codes
-from streamhik.features.steps.crosses import Crosses
+from streamhik.features.steps.crosses import Crosses, crossable
 from streamhik.options import MAX_CROSSES
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.encoding import Encoding, with_crosses
@@ -23,7 +20,6 @@ _ROUND = 30  # crosses
 _FIRST_STEPS, _LAST_STEPS = (1 / 16, 1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
 _LEAST_GAIN = 0.005  # of the loss, for one more round
 _MOST_VARIABLES = 32
-_LEAST_ROWS = 8  # that have a feature, for it to take part
 _CELL_BYTES = 28  # for each entry of a table
 
 
@@ -33,7 +29,7 @@ def search_crosses(
     """`best` is the trial without crosses."""
     options, pipeline = trials.options, encoding.pipeline
     sample = pipeline.values(trials.values())
-    numbers, categories = _columns(sample, pipeline, columns)
+    numbers, categories = crossable(sample, pipeline.step(Codes), columns)
     variables = _most_telling(sample, numbers, categories, best)
     codes = variables.codes(sample)[best.trained]
     search = Search(variables, codes, options.seed, trials.threads, curves=bool(pipeline.own))
@@ -69,7 +65,7 @@ def search_crosses(
 def add_named_crosses(encoding: Encoding, trials: Trials, columns: Columns | None) -> Encoding:
     pipeline, named = encoding.pipeline, trials.options.named_crosses
     sample = pipeline.values(trials.values())
-    numbers, categories = _columns(sample, pipeline, columns, least_rows=1)
+    numbers, categories = crossable(sample, pipeline.step(Codes), columns, least_rows=1)
     ids = {_name(feature, columns): feature for feature in numbers.tolist() if feature >= 0}
     wanted = dict.fromkeys(name for cross in named for name in cross)
     if unknown := [name for name in wanted if name not in ids and name not in categories]:
@@ -102,34 +98,6 @@ def _name(feature: int, columns: Columns | None) -> str:
         return str(feature)
     name, part = columns.keys[feature]
     return name if part is None else columns.features[feature]
-
-
-def _columns(
-    sample: Block, pipeline: Pipeline, columns: Columns | None, least_rows: int = _LEAST_ROWS
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The features that are numbers; and for each column of categories, its commonest ones."""
-    ids, counts = np.unique(sample.indices.astype(np.int64), return_counts=True)
-    order = np.argsort(-counts, kind="stable")
-    order = order[kinds_of(ids[order]) != Kind.WEIGHT]
-    ids, counts = ids[order], counts[order]
-    owners = np.full(len(ids), -1)  # a category's column
-    if columns:
-        place = {name: at for at, name in enumerate(columns.names)}
-        listed_in = [place[name] if name in columns.values else -1 for name, _ in columns.keys]
-        small = (ids >= 0) & (ids < FIRST_HASHED)
-        owners[small] = np.array(listed_in)[ids[small]]
-        owners[ids >= FIRST_HASHED] = (ids[ids >= FIRST_HASHED] >> HASH_BITS) - 1
-        if codes := pipeline.step(Codes):
-            makers, payloads = maker_and_payload(ids)
-            own = (ids < 0) & (makers == Codes.number)
-            coded = np.array([place[columns.keys[feature][0]] for feature in codes.features])
-            owners[own] = coded[codes.columns_of(payloads[own])]
-    names = columns.names if columns else ()
-    categories = {
-        names[column]: ids[(owners == column) & (counts > 1)][:MOST_CATEGORIES]
-        for column in np.unique(owners[owners >= 0])
-    }
-    return ids[(owners < 0) & (counts >= least_rows)], categories
 
 
 def _most_telling(
