@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import click
 
 from streamhik.cli.display import stderr_display
+from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.printable import printable
@@ -93,9 +94,9 @@ def checkpoint_folder(model: str, scratch: str | None) -> str:
     return os.path.join(scratch or tempfile.gettempdir(), f"streamhik-{name}.checkpoint")
 
 
-def warn_if_short(certificate: Certificate, tol: float) -> None:
+def warn_if_short(certificate: Certificate, options: Options) -> None:
     if not certificate.converged:
-        warn(certificate.shortfall(tol))
+        warn(certificate.shortfall(options.tol, options.max_passes))
 
 
 def aligned(rows: list[tuple[str, Any]]) -> str:

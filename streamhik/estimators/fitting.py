@@ -123,4 +123,5 @@ class CertifiedEstimator(BaseEstimator):
     def _warn_if_short(self) -> None:
         """Call from `fit`, so that the warning points at the user's line."""
         if not self.converged_:
-            warn(self._certificate.shortfall(self.tol), ConvergenceWarning, stacklevel=3)
+            message = self._certificate.shortfall(self.tol, self.max_passes)
+            warn(message, ConvergenceWarning, stacklevel=3)

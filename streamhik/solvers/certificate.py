@@ -30,12 +30,15 @@ class Certificate:
     def gap(self) -> float:
         return relative_gap(self.primal, self.dual)
 
-    def shortfall(self, tol: float) -> str:
+    def shortfall(self, tol: float, max_passes: int) -> str:
         """What to tell the user of a fit that has not converged."""
         whose = "with one class or more " * (self.gap <= tol)
+        advice = "the gap had stopped falling, so raise --tol or lower -c"
+        if self.passes >= max_passes:
+            advice = "raise --max-passes or --tol, or lower -c"
         return (
             f"stopped after {self.passes} passes at a gap of {self.gap:.2e}, {whose}short of"
-            f" {tol:g}; raise --max-passes or --tol, or lower -c"
+            f" {tol:g}; {advice}"
         )
 
     @classmethod

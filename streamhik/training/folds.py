@@ -44,7 +44,7 @@ class Validation:
 def stopped_short(found: Validation, tol: float) -> str | None:
     """Words for the values of C whose folds did not all reach `tol`, if there are any."""
     short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
-    advice = f"stopped short of a gap of {tol:g}; raise --max-passes or --tol"
+    advice = f"stopped short of a gap of {tol:g}; raise --tol, or --max-passes if they ran out"
     return f"C = {', '.join(short)} {advice}" if short else None
 
 

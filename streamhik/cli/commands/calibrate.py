@@ -182,7 +182,7 @@ def calibrate(
         )
     checkpoint.discard(folder)
     if model.classifier:
-        warn_if_short(model.classifier.certificate, options.tol)
+        warn_if_short(model.classifier.certificate, options)
     return Result(calibration_file.fields(model), _text(out, model))
 
 

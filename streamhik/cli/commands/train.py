@@ -112,7 +112,7 @@ def train(
     checkpoint.discard(folder)
 
     certificate = model.certificate
-    warn_if_short(certificate, options.tol)
+    warn_if_short(certificate, options)
     if model.one_class:
         warn_of_one_class("training row")
     learned = "regression" if options.regression else f"{len(model.classes):,} classes"
