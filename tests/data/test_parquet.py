@@ -111,6 +111,13 @@ def test_times_are_days_wherever_they_come_from(tmp_path, unit):
         np.testing.assert_equal(read(data)[0], expected)
 
 
+@pytest.mark.parametrize("notes", ["{", "[1]", '{"columns": 1}', '{"columns": [{}]}'])
+def test_damaged_notes_of_pandas_are_refused(tmp_path, notes):
+    pq.write_table(pa.table({"a": [1, 2]}, metadata={"pandas": notes}), tmp_path / "a.parquet")
+    with pytest.raises(StreamhikError, match=r"a\.parquet: pandas' notes"):
+        read(tmp_path / "a.parquet")
+
+
 def test_the_time_zone_of_the_machine_changes_nothing(tmp_path, cli):
     plain = pd.to_datetime(["1970-01-03 06:00"])
     zoned = plain.tz_localize("UTC")

@@ -11,7 +11,7 @@ from streamhik.runtime.errors import warn
 
 
 def _numbers(text: str) -> list[float]:
-    return [float(number) for number in text.split(",")]
+    return [click.FLOAT(number) for number in text.split(",")]
 
 
 @click.command()

@@ -44,10 +44,14 @@ class _TypedTable(ABC):
         self.textual = [kind.startswith(_WORDS) for kind in self._types]
         self.dated = [kind.startswith(("DATE", "TIMESTAMP")) for kind in self._types]
         # Parquet keeps only a dictionary of strings as such, but pandas notes its categories.
-        noted = (schema.pandas_metadata or {}).get("columns", ())
+        try:
+            notes = (schema.pandas_metadata or {}).get("columns", ())
+            noted = {each["name"] for each in notes if each["pandas_type"] == "categorical"}
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise StreamhikError(f"{self.name}: pandas' notes on its columns are damaged") from None
         self.categorical: Collection[str] = {
             *(field.name for field in schema if pyarrow.types.is_dictionary(field.type)),
-            *(each["name"] for each in noted if each["pandas_type"] == "categorical"),
+            *noted,
         }
         # Parquet has no durations: they are whole numbers, whose unit only Arrow's schema tells.
         self._ticks_a_day = {
