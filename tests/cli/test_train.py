@@ -110,7 +110,8 @@ def test_on_s3(run, text, model, s3):
     run("predict", f"{s3}/train.zarr", f"{s3}/my.model", "remote", "--scores")
     run("predict", text, model, "local", "--scores")
     assert Path("remote").read_text() == Path("local").read_text()
-    assert sorted(os.listdir()) == ["first.model", "local", "remote", "train.svm"]
+    records = [".local.streamhik", ".remote.streamhik"]
+    assert sorted(os.listdir()) == [*records, "first.model", "local", "remote", "train.svm"]
 
 
 @pytest.mark.parametrize(

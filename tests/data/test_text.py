@@ -12,7 +12,6 @@ import threading
 from decimal import Decimal
 from pathlib import Path
 
-import fsspec
 import numpy as np
 import pytest
 from sklearn.datasets import load_svmlight_file
@@ -21,16 +20,10 @@ from streamhik import StreamhikError, convert, export, write_store
 from streamhik.data.libsvm import text as text_module
 from streamhik.data.sources import as_source
 from streamhik.files.archive import write_archive
+from streamhik.files.compression import zstd
 from tests.data.helpers import random_matrix, read, rows_of, sample_text, saved
 
-
-def zstd_compress(content):
-    with fsspec.open("memory://scratch.zst", "wb", compression="zstd") as file:
-        file.write(content)
-    return fsspec.filesystem("memory").cat_file("scratch.zst")
-
-
-COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd_compress}
+COMPRESSORS = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
 
 
 def test_reported_cases(shared_data, tmp_path):
