@@ -30,7 +30,7 @@ class OnDisk(Limits):
 
 def tightest_plan(shapes, tall, working_set):
     """That of the least budget with room for two problems, and for the working set if any."""
-    size = shapes.extent.nbytes
+    size = shapes.packed or shapes.extent.nbytes
     working = 2 * size * working_set if tall else size // 3
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory_plan, "_LEAST_BLOCK", size // 3)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import click
 import numpy as np
 
-from streamhik.features.cells import Extent
+from streamhik.features.cells import Extent, Packing
 from streamhik.models.tables import TablesWriter
 from streamhik.options import Options
 from streamhik.runtime import kernel_cache, progress
@@ -18,19 +18,19 @@ from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.targets import Targets
-from streamhik.solvers.problem import Problem, sum_alphas
+from streamhik.solvers.problem import Problem
 from streamhik.solvers.row_set import Here
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import LevelSpace
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, paging
-from streamhik.solvers.streaming.pages import Pages
+from streamhik.solvers.streaming.pages import Pages, copy_rows
 
 _MODULES = tuple(f"streamhik.solvers.{name}" for name in ("methods", "problem", "sharding"))
 
 
 def compile_ahead(options: Options, threads: int) -> None:
     """A budget that the user has named leaves no room for the second process."""
-    if not kernel_cache.is_empty(sum_alphas):
+    if not kernel_cache.is_empty(copy_rows):
         return
     if progress.is_shown():
         click.echo("compiling the inner loops, which only the first run must do", err=True)
@@ -52,7 +52,7 @@ def _rehearse(options: Options) -> None:
     notes.codes = np.arange(2, dtype=float if options.regression else np.int32)
     targets = Targets.of(notes.classes, False, options, np.array([1.0, 1.0, 2.0]))
     shapes = Shapes(extent, 1, targets.tables, space.size, options.solver, False, False, 0, True)
-    pages = Pages(paging(budget, extent), None, 0)
+    pages = Pages(paging(budget, extent), Packing(), None, 0)
     pages.append(np.array([1, 0, 1, 1], np.uint32))
     pages.close()
     pages.settle(MemoryPlan.of(budget, replace(shapes, tall=options.solver != "primal")))

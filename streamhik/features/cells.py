@@ -1,13 +1,15 @@
-"""Encoded rows. Each is a run of 32-bit words: its length, its curves' cells, then its flags'."""
+"""Encoded rows. Each is a run of 32-bit words, of which the first says how many follow.
+
+In a plain row those are its curves' cells and then its flags'. `packing` has the other form.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.runtime.compiler import compiled, inlined, mix, prefetch, random_below, u64, viewing
+from streamhik.runtime.compiler import compiled, inlined, mix, prefetch, random_below, u64
 
 HEADER = 1
-LONG_ROW = 256  # cells; sorting those of shorter rows costs more than it saves
 _AHEAD = 512  # words
 MAX_ROWS = 2**32 - 1
 # Beside its cells, a row in memory has a header, a start, a number and a place in a sweep's order.
@@ -25,7 +27,7 @@ class Extent(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        """What the rows take when they are all in memory."""
+        """What the rows take when they are all in memory, and plain."""
         return 4 * self.nnz + ROW_BYTES * self.rows
 
     def plus(self, other: "Extent") -> "Extent":
@@ -34,19 +36,20 @@ class Extent(NamedTuple):
         )
 
 
+class Packing(NamedTuple):
+    stripes: int = 0  # of each row; 0 if the rows are plain
+    shift: int = 0  # the logarithm of a chunk's entries
+
+
 class Rows(NamedTuple):
     words: np.ndarray  # uint32
     starts: np.ndarray  # int64: where each row's header is
     numbers: np.ndarray  # uint32: each row's place in the problems' states
+    packing: Packing
+    longest: int  # no row has more cells
 
     def part(self, start: int, stop: int) -> "Rows":
-        return Rows(self.words, self.starts[start:stop], self.numbers[start:stop])
-
-
-@viewing
-def cells_of(rows: Rows, i: int) -> np.ndarray:
-    start = rows.starts[i]
-    return rows.words[start + HEADER : start + HEADER + rows.words[u64(start)]]
+        return self._replace(starts=self.starts[start:stop], numbers=self.numbers[start:stop])
 
 
 @inlined

@@ -8,12 +8,10 @@ from streamhik.data.blocks import Block
 from streamhik.features.cells import HEADER, Extent
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FIRST_FLAG, FLAG, Cells, Ids
+from streamhik.features.packing import SLACK
 from streamhik.features.pipeline import Pipeline
 from streamhik.files.scratch import ScratchArray
-from streamhik.runtime.compiler import compiled, inlined, u64
-
-_OTHERS = 11  # the last tier
-_LONGEST_SORTED = 1 << 16  # since each tier needs room for a whole row
+from streamhik.runtime.compiler import compiled, u64
 
 
 class Encoded(NamedTuple):
@@ -29,16 +27,9 @@ class Encoded(NamedTuple):
 class Encoder:
     """Any thread may call it. One thread finishes the blocks in order, whatever their cuts."""
 
-    def __init__(self, pipeline: Pipeline, sort: bool) -> None:
-        """With `sort` a row's cells rise, so that it walks the table from front to back."""
-        self._pipeline, self._sort = pipeline, sort
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         pipeline.prepare()
-        # A tier is a run of rising ids. Ids rise within a row of data too, so one stable
-        # partition by tier sorts its cells. The last entry is for what is no known curve.
-        curves = pipeline.ids.curves
-        self._tiers = np.append(np.zeros(len(curves), np.uint8), np.uint8(_OTHERS))
-        for start in np.flatnonzero(np.diff(curves) < 0)[: _OTHERS - 1]:
-            self._tiers[start + 1 : -1] += 1
         self._numbers = Dictionary()  # of the new features
         self._cells = ScratchArray(np.uint32)
         self._counts = ScratchArray(np.uint32)
@@ -51,12 +42,10 @@ class Encoder:
         rows = levels(values)
         cells = self._pipeline.ids(rows)
         longest = int(np.diff(rows.indptr).max(initial=0))
-        sort = self._sort and longest <= _LONGEST_SORTED
-        by_tier = np.empty((_OTHERS + 1 if sort else 1, longest + 1), np.uint32)
-        cursors = np.empty(len(by_tier), np.uint64)
-        words = np.empty(len(rows.keys) + HEADER * block.rows + 1, np.uint32)
+        others = np.empty(longest + 1, np.uint32)
+        words = np.empty(len(rows.keys) + HEADER * block.rows + SLACK, np.uint32)
         listed = np.empty((3, np.count_nonzero(cells.firsts == ABSENT)), np.int64)
-        used, count = _to_words(cells, rows.keys, self._tiers, cursors, by_tier, words, listed)
+        used, count = _to_words(cells, rows.keys, others, words, listed)
         extent = Extent(block.rows, used - HEADER * block.rows, longest)
         return Encoded(words[:used], extent, levels.misfits(values), *listed[:, :count])
 
@@ -101,13 +90,7 @@ def renumber(words: np.ndarray, cells: np.ndarray, own: Ids) -> None:
 
 @compiled
 def _to_words(
-    cells: Cells,
-    keys: np.ndarray,
-    tiers: np.ndarray,
-    cursors: np.ndarray,
-    by_tier: np.ndarray,
-    words: np.ndarray,
-    listed: np.ndarray,
+    cells: Cells, keys: np.ndarray, others: np.ndarray, words: np.ndarray, listed: np.ndarray
 ) -> tuple[int, int]:
     """Write each row's known curves, then its new ones, then its flags.
 
@@ -118,14 +101,14 @@ def _to_words(
         start = cells.indptr[i]
         firsts = cells.firsts[start : cells.indptr[i + 1]]
         levels = cells.levels[start : cells.indptr[i + 1]]
-        end = at + u64(HEADER)
-        if len(by_tier) > 1:
-            end += _sorted(firsts, levels, cells.shift, tiers, cursors, by_tier, words[end:])
-        else:
-            end += _unsorted(firsts, levels, cursors, by_tier[0], words[end:])
-        others = by_tier[-1, : cursors[-1]]
+        end, rest = at + u64(HEADER), u64(0)
+        for j in range(len(firsts)):
+            known = u64((firsts[j] != ABSENT) & (levels[j] >= 0))
+            words[end], others[rest] = firsts[j] + levels[j], j
+            end += known
+            rest += u64(1) - known
         for flags in (False, True):
-            for j in others:
+            for j in others[:rest]:
                 if levels[j] == DROPPED or (levels[j] == FLAG) != flags:
                     continue
                 words[end] = firsts[j]
@@ -139,51 +122,6 @@ def _to_words(
         words[at] = end - at - u64(HEADER)
         at = end
     return int(at), int(count)
-
-
-@inlined
-def _unsorted(
-    firsts: np.ndarray, levels: np.ndarray, cursors: np.ndarray, others: np.ndarray, out: np.ndarray
-) -> int:
-    """Write the cells of known curves, list the other entries, and return how many cells."""
-    count = rest = u64(0)
-    for j in range(len(firsts)):
-        known = u64((firsts[j] != ABSENT) & (levels[j] >= 0))
-        out[count] = firsts[j] + levels[j]
-        others[rest] = j
-        count += known
-        rest += u64(1) - known
-    cursors[0] = rest
-    return count
-
-
-@inlined
-def _sorted(
-    firsts: np.ndarray,
-    levels: np.ndarray,
-    shift: int,
-    tiers: np.ndarray,
-    cursors: np.ndarray,
-    by_tier: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """As `_unsorted`, tier by tier. The other entries are the last tier."""
-    for tier in range(len(cursors)):
-        cursors[tier] = 0
-    last = u64(len(tiers) - 1)
-    for j in range(len(firsts)):
-        first = firsts[j] | levels[j] >> 31  # ABSENT, unless it has a level
-        tier = tiers[min(u64(np.uint32(first)) >> u64(shift), last)]
-        by_tier[tier, cursors[tier]] = j if first == ABSENT else first + levels[j]
-        cursors[tier] += u64(1)
-    count = u64(0)
-    for tier in range(_OTHERS):
-        cells = by_tier[tier, : cursors[tier]]
-        part = out[count : count + cursors[tier]]
-        for k in range(len(cells)):
-            part[k] = cells[k]
-        count += cursors[tier]
-    return count
 
 
 @compiled

@@ -55,6 +55,13 @@ class ScratchFile:
         rest = zip(offsets[done:].tolist(), sizes[done:].tolist(), strict=True)
         (self.scatter if writes else self.gather)(raw[sizes[:done].sum() :], rest)
 
+    def expect(self, offsets: np.ndarray, sizes: np.ndarray) -> None:
+        """Have the system start on these spans, so that the disk works while we compute."""
+        if hasattr(os, "posix_fadvise"):
+            from streamhik.files.spans import advise_spans
+
+            advise_spans(self._file.fileno(), os.POSIX_FADV_WILLNEED, offsets, sizes)
+
     def _seeking(
         self, call: Callable[[memoryview], int], _: int, parts: list[memoryview], at: int
     ) -> int:
@@ -166,6 +173,10 @@ class ScratchArray:
         array = np.empty(shape, self.dtype) if room is None else room[: shape[0]]
         self._file.move_many(array, starts * self._stride, counts * self._stride, writes=False)
         return array
+
+    def expect(self, starts: np.ndarray, counts: np.ndarray) -> None:
+        """These slices on disk will be gathered soon."""
+        self._file.expect(starts * self._stride, counts * self._stride)
 
     def scatter(self, starts: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:
         self._file.move_many(values, starts * self._stride, counts * self._stride, writes=True)

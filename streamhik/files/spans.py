@@ -10,6 +10,9 @@ from streamhik.runtime.compiler import compiled
 _SIGNATURE = types.intp(types.intc, types.uintp, types.uintp, types.int64)
 _pread: Any = types.ExternalFunction("pread", _SIGNATURE)
 _pwrite: Any = types.ExternalFunction("pwrite", _SIGNATURE)
+_advise: Any = types.ExternalFunction(
+    "posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc)
+)
 
 
 @compiled
@@ -25,3 +28,9 @@ def move_spans(file: int, writes: bool, at: int, offsets: np.ndarray, sizes: np.
             return number
         at += size
     return len(sizes)
+
+
+@compiled
+def advise_spans(file: int, advice: int, offsets: np.ndarray, sizes: np.ndarray) -> None:
+    for number in range(len(sizes)):
+        _advise(np.intc(file), offsets[number], sizes[number], np.intc(advice))

@@ -54,7 +54,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """For an intrinsic: the pointer to `array.flat[index]`."""
     return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
 
 
@@ -63,12 +64,12 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array.flat[index]`. An index out of range does no harm."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _address(context, builder, signature.args[0], *args)
+        entry = address(context, builder, signature.args[0], *args)
         word = cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         read, keep, data = word(0), word(3), word(1)
-        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), read, keep, data])
+        builder.call(function, [builder.bitcast(entry, cgutils.voidptr_t), read, keep, data])
 
     return types.void(array, types.uint64), build
 
@@ -79,6 +80,61 @@ def trailing_zeros(_: Any, bits: Any) -> Any:
         return builder.cttz(args[0], cgutils.false_bit)
 
     return bits(bits), build
+
+
+@intrinsic
+def leading_zeros(_: Any, bits: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ctlz(args[0], cgutils.false_bit)
+
+    return bits(bits), build
+
+
+def _at_byte(context: Any, builder: Any, signature: Any, args: Any, kind: Any) -> Any:
+    start = address(context, builder, signature.args[0], args[0], cgutils.intp_t(0))
+    byte = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [args[1]])
+    return builder.bitcast(byte, kind.as_pointer())
+
+
+@intrinsic
+def load_bytes(_: Any, array: Any, byte: Any) -> Any:
+    """The eight bytes of the array from this one on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_at_byte(context, builder, signature, args, ir.IntType(64)), align=1)
+
+    return types.uint64(array, types.uint64), build
+
+
+@intrinsic
+def store_bytes(_: Any, array: Any, byte: Any, value: Any) -> Any:
+    """Write as many bytes as the value's type has, from this one on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _at_byte(context, builder, signature, args, args[2].type), align=1)
+
+    return types.void(array, types.uint64, value), build
+
+
+@intrinsic
+def load_acquire(_: Any, array: Any, index: Any) -> Any:
+    """`array.flat[index]`, and with it all that its writer wrote before `store_release`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load_atomic(
+            address(context, builder, signature.args[0], *args), "acquire", 8
+        )
+
+    return array.dtype(array, types.uint64), build
+
+
+@intrinsic
+def store_release(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = address(context, builder, signature.args[0], *args[:2])
+        builder.store_atomic(args[2], place, "release", 8)
+
+    return types.void(array, types.uint64, array.dtype), build
 
 
 @intrinsic
@@ -101,7 +157,7 @@ def vector_add(lanes: int) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         out, x = (
             builder.bitcast(
-                _address(context, builder, signature.args[k], args[k], args[k + 1]),
+                address(context, builder, signature.args[k], args[k], args[k + 1]),
                 vector.as_pointer(),
             )
             for k in (0, 2)

@@ -10,11 +10,20 @@ from streamhik.data.blocks import slices
 from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.progress import Bar
 from streamhik.runtime.threads import Pool
-from streamhik.solvers.held import Batch, HeldRows
-from streamhik.solvers.problem import Step, measure_margins, sum_alphas
+from streamhik.solvers.held import Batch, Fields, HeldRows
+from streamhik.solvers.problem import (
+    ALPHA,
+    COST,
+    DIAGONAL,
+    MARGIN,
+    Step,
+    measure_margins,
+    sum_alphas,
+)
 from streamhik.solvers.reads import Totals
 from streamhik.solvers.sharding import Sharding
 from streamhik.solvers.spaces import Space
+from streamhik.solvers.team import Team
 
 _MERGED_AT_ONCE = 1 << 18  # entries
 
@@ -27,6 +36,7 @@ class PassStart(NamedTuple):
     slack: float
     scale: float
     summing: bool  # whether the alphas are summed into cells, as a certificate needs
+    first: bool  # whether the rows' diagonals are still to be found
 
 
 class AveragedPass:
@@ -80,7 +90,7 @@ class AveragedPass:
         between = len(self._drawn) // self._merges
         first = self._merged * between
         drawn = self._drawn[first : first + count * between]
-        for blocks in self._rows.rounds(list(self.starts), pool, drawn, self._shards):
+        for blocks in self._rows.rounds(list(self.starts), pool, drawn, self._shards, self._fields):
             places = [(key, shard) for key in self.starts for shard in range(self._shards)]
             tasks = (partial(self._visit, key, n, blocks[n], first + n) for key, n in places)
             for (key, _), found in zip(places, pool.run(tasks), strict=True):
@@ -102,6 +112,14 @@ class AveragedPass:
             for part in slices(self._space.size, _MERGED_AT_ONCE)
         )
 
+    @property
+    def _fields(self) -> Fields:
+        """A pass finds its own margins, and only one that may be the last must leave them."""
+        last = any(start.summing for start in self.starts.values())
+        first = any(start.first for start in self.starts.values())
+        written = slice(MARGIN if last else ALPHA, COST if first else DIAGONAL)
+        return Fields(slice(ALPHA, None), written)
+
     def _visit(self, key: int, shard: int, block: Batch, number: int) -> Totals:
         start, method = self.starts[key], self._rows.method
         rows, states = block.rows, block.states[key]
@@ -111,9 +129,8 @@ class AveragedPass:
             found.loss = method.objective(rows.numbers, states)[0]
         seed = int(np.random.SeedSequence([*self._seed, key, number]).generate_state(1)[0])
         tables = self.copies[key][shard] if len(self.copies[key]) else start.tables
-        swept = method.sweep(
-            rows, states, tables, self._kernel, Step(start.slack, start.scale, seed)
-        )
+        step = Step(start.slack, start.scale, seed)
+        swept = method.sweep(rows, states, tables, self._kernel, step, Team())
         if start.summing:
             sum_alphas(rows, states, self._sums[key][shard], self._space.kernel)
         found.alpha_sum = method.objective(rows.numbers, states)[1]

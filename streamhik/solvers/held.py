@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from streamhik.features.cells import Rows
-from streamhik.files.scratch import Array, ScratchArray
+from streamhik.files.scratch import Array
 from streamhik.options import Options
 from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.memory import return_freed_memory
@@ -21,6 +22,14 @@ from streamhik.solvers.methods.dual import Dual
 from streamhik.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, TARGET, measure_margins
 from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.pages import Pages
+from streamhik.solvers.streaming.states import ScratchStates
+
+
+class Fields(NamedTuple):
+    """What a pass moves of the states that are on scratch disk."""
+
+    read: slice = slice(None)
+    written: slice = slice(COST)
 
 
 class Batch(NamedTuple):
@@ -40,7 +49,7 @@ class HeldRows:
         self.pages, self.annotations, self.targets = pages, annotations, targets
         self.options, self.threads = options, threads
         self.method = CrammerSinger() if targets.joint else Dual(loss_of(options))
-        self.states: dict[int, Array] = {}
+        self.states: dict[int, np.ndarray | ScratchStates] = {}
         # The tables that each problem goes on from, if any, and their space.
         self.centred: tuple[Callable[[int], np.ndarray], Space] | None = None
         self.held_out: Array | None = None  # cross-validation's scores,
@@ -60,7 +69,7 @@ class HeldRows:
             self.states[key] = (
                 aligned_zeros(shape, np.float32)
                 if resident
-                else ScratchArray(np.float32, shape, -1, self.options.scratch)
+                else ScratchStates(self.pages, *shape[1:], self.options.scratch)
             )
         totals, notes = {key: np.zeros(2) for key in begun}, self.annotations
         for run in self.pages.runs:
@@ -98,7 +107,7 @@ class HeldRows:
             states[numbers, :, TARGET] = -states[numbers, :, MARGIN]
 
         with Pool(self.threads) as pool:
-            for block in self.read(list(centres), pool):
+            for block in self.read(list(centres), pool, fields=Fields(written=slice(None))):
                 pool.run(partial(shift, block, key) for key in centres)
 
     def column(self, key: int, run: slice, field: int | slice = ALPHA) -> np.ndarray:
@@ -125,55 +134,63 @@ class HeldRows:
         return {key: state for key, state in self.states.items() if isinstance(state, np.ndarray)}
 
     def read(
-        self, keys: Sequence[int], pool: Pool, rng: np.random.Generator | None = None
+        self,
+        keys: Sequence[int],
+        pool: Pool,
+        rng: np.random.Generator | None = None,
+        fields: Fields = Fields(),  # noqa: B008
     ) -> Iterator[Batch]:
         """One pass. Rows in memory are one block."""
         if self.pages.resident:
             return iter([Batch(self.pages.resident, self.whole())])
-        return (block for (block,) in self.rounds(keys, pool, self.pages.draw(rng)))
+        at_once = self.pages.memory_plan.readers
+        rounds = self.rounds(keys, pool, self.pages.draw(rng, at_once), at_once, fields)
+        return chain.from_iterable(rounds)
 
     def rounds(
-        self, keys: Sequence[int], pool: Pool, drawn: Sequence[np.ndarray], shards: int = 1
+        self,
+        keys: Sequence[int],
+        pool: Pool,
+        drawn: Sequence[np.ndarray],
+        at_once: int = 1,
+        fields: Fields = Fields(),  # noqa: B008
     ) -> Iterator[list[Batch]]:
-        """A block for each shard at a time. Meanwhile the last are stored and the next are read."""
+        """So many blocks at a time. Meanwhile the last are stored, and the next are read."""
         # Buffers that came and went would pile up in the heaps of the threads.
-        rooms = [self.pages.room_for(drawn) for _ in range(2 * shards)]
+        rooms = [self.pages.room_for(drawn) for _ in range(2 * at_once)]
+        on_disk = {key: s for key in keys if isinstance(s := self.states[key], ScratchStates)}
         lent: dict[int, Batch] = {}
+
+        def expect(number: int) -> None:
+            if number < len(drawn):
+                for each in self.pages, *on_disk.values():
+                    each.expect(drawn[number])
 
         def exchange(number: int) -> None:
             """Read a block into the room of the one two rounds before it."""
             if (done := number - len(rooms)) in lent:
-                self._store(drawn[done], lent.pop(done))
+                for key, states in on_disk.items():
+                    states.write(drawn[done], fields.written, lent[done].states[key])
+                del lent[done]
+            expect(number + len(rooms))
             if number < len(drawn):
-                lent[number] = self._load(keys, drawn[number], rooms[number % len(rooms)])
+                rows = self.pages.read(drawn[number], rooms[number % len(rooms)])
+                read = {key: each.read(drawn[number], fields.read) for key, each in on_disk.items()}
+                if read:
+                    rows = rows._replace(numbers=np.arange(len(rows.starts), dtype=np.uint32))
+                lent[number] = Batch(rows, read or self.whole())
 
         def start(first: int) -> list[Future[None]]:
-            return [pool.start(partial(exchange, first + shard)) for shard in range(shards)]
+            return [pool.start(partial(exchange, first + n)) for n in range(at_once)]
 
+        for number in range(len(rooms)):
+            expect(number)
         coming = start(0)
-        for first in range(0, len(drawn) + shards, shards):
+        for first in range(0, len(drawn) + at_once, at_once):
             for future in coming:
                 future.result()
-            coming = start(first + shards)
+            coming = start(first + at_once)
             if first < len(drawn):
-                yield [lent[first + shard] for shard in range(shards)]
+                yield [lent[first + n] for n in range(at_once)]
         for future in coming:
             future.result()
-
-    def _load(self, keys: Sequence[int], pages: np.ndarray, room: np.ndarray) -> Batch:
-        rows = self.pages.read(pages, room)
-        if self.pages.memory_plan.states_resident:
-            return Batch(rows, self.whole())
-        spans = self.pages.rows_in(pages)
-        states = {key: state.gather(*spans) for key, state in self._on_disk() if key in keys}
-        return Batch(rows._replace(numbers=np.arange(len(rows.starts), dtype=np.uint32)), states)
-
-    def _store(self, pages: np.ndarray, block: Batch) -> None:
-        for key, state in self._on_disk():
-            if key in block.states:
-                state.scatter(*self.pages.rows_in(pages), block.states[key])
-
-    def _on_disk(self) -> list[tuple[int, ScratchArray]]:
-        return [
-            (key, state) for key, state in self.states.items() if isinstance(state, ScratchArray)
-        ]

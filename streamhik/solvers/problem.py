@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.features.cells import Rows, cells_of
+from streamhik.features.cells import Rows
+from streamhik.features.packing import Unpacker, cells_of
 from streamhik.runtime.compiler import aligned_zeros, compiled, inlined, prefetch, u64
 from streamhik.solvers.certificate import relative_gap
 from streamhik.solvers.spaces import AnyKernel
 
 # What a problem keeps for each table and row, side by side so that a visit costs one cache miss.
-ALPHA = 0  # the dual variable
-MARGIN = 1  # y times the score, less the target, as last seen
-COST = 2  # y times C times the row's weight; 0 leaves the row out
-DIAGONAL = 3  # k(x, x) with the bias; 0 until it is needed
+# Those that change most often come first.
+MARGIN = 0  # y times the score, less the target, as last seen
+ALPHA = 1  # the dual variable
+DIAGONAL = 2  # k(x, x) with the bias; 0 until it is needed
+COST = 3  # y times C times the row's weight; 0 leaves the row out
 TARGET = 4  # in regression, or less what an earlier model scores; otherwise absent
 NO_LOSSES = np.empty(0)  # in place of an array for each row's loss
 _AHEAD = 4
@@ -84,7 +86,7 @@ def target_of(entry: np.ndarray) -> float:
 @inlined
 def look_ahead(rows: Rows, states: np.ndarray, order: np.ndarray, turn: int) -> None:
     """Fetch what the coming turns will read, since a random order defeats the hardware's guess."""
-    (words, starts, numbers), last = rows, len(order) - 1
+    words, starts, numbers, last = rows.words, rows.starts, rows.numbers, len(order) - 1
     far, near = order[u64(min(turn + 2 * _AHEAD, last))], order[u64(min(turn + _AHEAD, last))]
     prefetch(starts, u64(far))
     prefetch(numbers, u64(far))
@@ -93,20 +95,53 @@ def look_ahead(rows: Rows, states: np.ndarray, order: np.ndarray, turn: int) -> 
         prefetch(words, u64(starts[near] + 16 * line))
 
 
-@compiled
+@inlined
+def score(kernel: AnyKernel, cells: np.ndarray, table: np.ndarray) -> float:
+    return kernel.dot(cells, table) + table[-1]
+
+
 def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel) -> None:
     """Set every row's margins from frozen tables. A row that is left out gets its scores."""
+    _measure_margins(rows, states, tables, kernel, Unpacker.of(rows))
+
+
+def sum_alphas(
+    rows: Rows,
+    states: np.ndarray,
+    sums: np.ndarray,
+    kernel: AnyKernel,
+    part: int = 0,
+    parts: int = 1,
+) -> None:
+    """Add alpha * y to the cells of one of so many `parts` of the stripes."""
+    _sum_alphas(rows, states, sums, kernel, Unpacker.of(rows, part, parts), part == 0)
+
+
+@compiled
+def _measure_margins(
+    rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel, room: Unpacker | None
+) -> None:
     for table in range(len(tables)):
         for i in range(len(rows.starts)):
             entry = states[rows.numbers[i], table]
-            score = kernel.score(cells_of(rows, i), tables[table])
-            entry[MARGIN] = sign(entry[COST]) * score - target_of(entry)
+            scored = score(kernel, cells_of(rows, i, room), tables[table])
+            entry[MARGIN] = sign(entry[COST]) * scored - target_of(entry)
 
 
 @compiled
-def sum_alphas(rows: Rows, states: np.ndarray, sums: np.ndarray, kernel: AnyKernel) -> None:
+def _sum_alphas(
+    rows: Rows,
+    states: np.ndarray,
+    sums: np.ndarray,
+    kernel: AnyKernel,
+    room: Unpacker | None,
+    with_intercept: bool,
+) -> None:
     for table in range(len(sums)):
         for i in range(len(rows.starts)):
             entry = states[rows.numbers[i], table]
-            if entry[ALPHA] != 0:
-                kernel.accumulate(cells_of(rows, i), sums[table], sign(entry[COST]) * entry[ALPHA])
+            amount = sign(entry[COST]) * entry[ALPHA]
+            if amount != 0:
+                kernel.accumulate(cells_of(rows, i, room), sums[table], amount)
+                if with_intercept:
+                    sums[table, -1] += amount

@@ -43,15 +43,16 @@ def read_frozen(
     totals = {key: Totals(np.zeros((rows.targets.tables, space.size))) for key in scored}
     with Pool(rows.threads) as pool:
         for block in rows.read(list(scored), pool):
-            count = len(block.rows.starts)
-            step = max(-(-count // 4) if len(scored) == 1 else count, 1)
+            count, threads = len(block.rows.starts), -(-rows.threads.count // len(scored))
+            # Scores are shared out by rows, and sums by stripes, so that no two tasks meet.
+            step = max(-(-count // (2 * threads if threads > 1 else 1)), 1)
             parts = [block.rows.part(i, i + step) for i in range(0, count, step)]
+            stripes = max(min(block.rows.packing.stripes, threads), 1)
             tasks = []
             for key, tables in scored.items():
                 states = block.states[key]
-                tasks.append(
-                    partial(sum_alphas, block.rows, states, totals[key].sums, space.kernel)
-                )
+                summing = partial(sum_alphas, block.rows, states, totals[key].sums, space.kernel)
+                tasks += [partial(summing, part, stripes) for part in range(stripes)]
                 if tables is not None:
                     tasks += [
                         partial(measure_margins, part, states, tables, space.kernel)

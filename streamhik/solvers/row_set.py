@@ -59,7 +59,7 @@ class Here:
         self.shards = memory_plan.shards
         rounds = rows.pages.blocks(self.shards) // self.shards
         self.merges = -(-rounds // max(round(rounds / memory_plan.merges), 1))
-        share = np.inf if memory_plan.resident else memory_plan.working_bytes / self.extent.nbytes
+        share = np.inf if memory_plan.resident else memory_plan.working_bytes / rows.pages.nbytes
         self.working_rows = share * self.extent.rows
 
     def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:

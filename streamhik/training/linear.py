@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamhik.data.blocks import slices
-from streamhik.features.cells import HEADER, Extent
+from streamhik.features.cells import HEADER, Extent, Packing
 from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget
@@ -159,7 +159,7 @@ class _DenseShard:
         shapes = Shapes(extent, problems, tables, columns, "dual", tall, bool(self.place), fixed)
         shapes = replace(shapes, offsets=self.targets.is_shifted, threads=self.executor.local.count)
         memory_plan = MemoryPlan.of(budget, shapes)
-        pages = Pages(paging(budget, extent), self.options.scratch, self.options.seed)
+        pages = Pages(paging(budget, extent), Packing(), self.options.scratch, self.options.seed)
         make = partial(_as_words, given.make, self.place)
         with progress.stage(_STAGE, notes.rows) as bar:
             for block in self.executor.map(make, slices(count, given.step)):

@@ -42,16 +42,13 @@ def test_levels_keep_order_and_sign_and_are_lossless_when_they_can_be(seed):
         np.testing.assert_allclose(levels.values[assigned], values, rtol=1e-12)
 
 
-@pytest.mark.parametrize("sort", [False, True])
 @pytest.mark.parametrize("options", [{}, {"quantizer": "uniform"}, {"match_features": "yes"}])
-def test_training_and_prediction_find_the_same_cells_for_features_that_the_sample_lacked(
-    options, sort
-):
+def test_training_and_prediction_find_the_same_cells_for_features_that_the_sample_lacked(options):
     rng = np.random.default_rng(0)
     X = rng.standard_t(3, (400, 80)) * (rng.random((400, 80)) < rng.random(80) ** 4)
     X[:, ::7] = X[:, ::7] != 0
     planned = fit(X[:20], np.arange(20) % 2, tol=0.1, **options).pipeline
-    encoder = Encoder(planned, sort)
+    encoder = Encoder(planned)
     blocks = [reader.read() for reader in as_source(X).readers(3000)]
     words = np.concatenate([encoder.finish(encoder(block)) for block in blocks]).view(np.int32)
     new = encoder.found()

@@ -22,5 +22,5 @@ def test_a_separable_table_converges(loss):
 @pytest.mark.parametrize(("max_passes", "blamed"), [(2, True), (10**6, False)])
 def test_the_warning_names_max_passes_only_if_they_ran_out(max_passes, blamed):
     with pytest.warns(ConvergenceWarning, match="short of 1e-15") as caught:
-        HIKClassifier(tol=1e-15, max_passes=max_passes).fit(*histograms(noise=0.3))
+        HIKClassifier(loss="hinge", tol=1e-15, max_passes=max_passes).fit(*histograms(noise=0.3))
     assert ("max_passes" in str(caught[0].message)) == blamed

@@ -69,7 +69,7 @@ class _Run:
         scores = self.problem.begun and (summing or not self.brisk or self.expected < _FAR * tol)
         scored = self.problem.tables if scores else None
         slack = self.slack if scores else np.inf  # margins that are not scored go stale
-        return PassStart(self.working, scored, slack, 1 / self.damping, summing)
+        return PassStart(self.working, scored, slack, 1 / self.damping, summing, not self.distances)
 
 
 def solve(

@@ -9,7 +9,8 @@ class alone. The methods are those of `Dual`.
 
 import numpy as np
 
-from streamhik.features.cells import Rows, cells_of, shuffle
+from streamhik.features.cells import Rows, shuffle
+from streamhik.features.packing import Unpacker, cells_of
 from streamhik.runtime.compiler import compiled, inlined
 from streamhik.solvers.problem import (
     ALPHA,
@@ -20,17 +21,26 @@ from streamhik.solvers.problem import (
     Step,
     Swept,
     look_ahead,
+    score,
     sign,
     target_of,
 )
 from streamhik.solvers.spaces import AnyKernel
+from streamhik.solvers.team import Team
 
 
 class CrammerSinger:
     def sweep(
-        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel, step: Step
+        self,
+        rows: Rows,
+        states: np.ndarray,
+        tables: np.ndarray,
+        kernel: AnyKernel,
+        step: Step,
+        _: Team,
     ) -> Swept:
-        work = np.empty(len(rows.starts), np.uint32), np.empty(len(tables))
+        """On the caller's thread alone."""
+        work = np.empty(len(rows.starts), np.uint32), np.empty(len(tables)), Unpacker.of(rows)
         return Swept(*_sweep(rows, states, tables, kernel, step, *work))
 
     def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
@@ -101,6 +111,7 @@ def _sweep(
     how: Step,
     order: np.ndarray,
     heights: np.ndarray,
+    unpacker: Unpacker | None,
 ) -> tuple[float, float, float, int, int]:
     count = 0
     for i in range(len(rows.starts)):
@@ -112,20 +123,20 @@ def _sweep(
     moved = 0
     for turn in range(count):
         look_ahead(rows, states, order, turn)
-        row, cells = states[rows.numbers[order[turn]]], cells_of(rows, order[turn])
+        row, cells = states[rows.numbers[order[turn]]], cells_of(rows, order[turn], unpacker)
         own, rival = _own_and_rival(row)
         cost = np.float64(row[own, COST])
         if row[own, DIAGONAL] == 0:
             # Any curvature at or above the true one gives an ascent, and an empty row has none.
-            row[own, DIAGONAL] = max(kernel.diagonal(cells), 1e-6 / cost)
+            row[own, DIAGONAL] = max(kernel.diagonal(cells) + kernel.bias2, 1e-6 / cost)
         curvature = how.scale * row[own, DIAGONAL]
         out_of_reach = max(rival, _gradient(row[own])) - how.slack
         highest, lowest = -np.inf, np.inf
         for m in range(len(row)):
             heights[m] = -np.inf
             if m == own or row[m, ALPHA] != 0 or _gradient(row[m]) > out_of_reach:
-                score = kernel.score(cells, tables[m])
-                row[m, MARGIN] = sign(row[m, COST]) * score - target_of(row[m])
+                scored = score(kernel, cells, tables[m])
+                row[m, MARGIN] = sign(row[m, COST]) * scored - target_of(row[m])
                 gradient = _gradient(row[m])
                 room = cost - row[m, ALPHA] if m == own else np.float64(row[m, ALPHA])
                 heights[m] = gradient + curvature * room
@@ -143,6 +154,7 @@ def _sweep(
             if step != 0:
                 gain -= step * (_gradient(row[m]) + 0.5 * step * curvature)
                 kernel.update(cells, tables[m], how.scale * step)
+                tables[m, -1] += how.scale * step * kernel.bias2
                 row[m, ALPHA] = alpha
                 row[m, MARGIN] += sign(row[m, COST]) * step * curvature
         violations += (highest - lowest) ** 2

@@ -1,10 +1,12 @@
 """Intersection coordinate descent: one dual variable at a time, for a problem with one table."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.features.cells import Rows, cells_of, shuffle
+from streamhik.features.cells import Rows, shuffle
+from streamhik.features.packing import Unpacker, cells_of, fetch_stripes, unpack, unpacked
 from streamhik.runtime.compiler import compiled, inlined
 from streamhik.solvers.losses import Loss
 from streamhik.solvers.problem import (
@@ -20,19 +22,45 @@ from streamhik.solvers.problem import (
     target_of,
 )
 from streamhik.solvers.spaces import AnyKernel
+from streamhik.solvers.team import MOST_STALLS, Member, Team, post, total
 
-_FETCHED = 64  # cells of the next row; in longer ones the processor looks ahead by itself
+_FETCHED = 64  # cells of a coming row; in longer ones the processor looks ahead by itself
+_HELD = 3  # rows that are unpacked at a time: the one in hand, and the next two
+_ALONE = 1 << 15  # stripes that one thread sweeps before it sees whether others could join it
+
+Sums = tuple[float, float, float, int]  # the gap, the gain, the squared violations and the moved
 
 
 class Dual(NamedTuple):
     loss: Loss
 
     def sweep(
-        self, rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel, step: Step
+        self,
+        rows: Rows,
+        states: np.ndarray,
+        tables: np.ndarray,
+        kernel: AnyKernel,
+        step: Step,
+        team: Team,
     ) -> Swept:
         """Visit the rows in random order."""
         order = np.empty(len(rows.starts), np.uint32)
-        return Swept(*_sweep(rows, states, tables[0], kernel, self.loss, step, order))
+        order = order[: _choose(rows.numbers, states, self.loss, step.slack, order)]
+        shuffle(order, step.seed)
+        stripes = max(rows.packing.stripes, 1)
+
+        def work(turns: np.ndarray, sums: Sums, member: Member) -> tuple[int, Sums]:
+            room = Unpacker.of(rows, member.number, member.team_size, _HELD)
+            turns = turns[: _ALONE // stripes] if member.team_size < min(stripes, 2) else turns
+            given = rows, states, tables[0], kernel, self.loss, step.scale
+            return _sweep(*given, turns, sums, room, member)
+
+        done, sums = 0, (0.0, 0.0, 0.0, 0)
+        while left := len(order) - done:
+            visited, sums = team.run(partial(work, order[done:], sums), stripes, left)
+            done += visited
+        gap, gain, violations, moved = sums
+        return Swept(gap, gain, (violations / max(moved, 1)) ** 0.5, done, moved)
 
     def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
         """These rows' loss at their stored margins, and their part of the dual."""
@@ -57,46 +85,107 @@ def _clearance(row: np.ndarray, loss: Loss) -> float:
 
 
 @compiled
+def _choose(
+    numbers: np.ndarray, states: np.ndarray, loss: Loss, slack: float, order: np.ndarray
+) -> int:
+    count = 0
+    for i in range(len(numbers)):
+        order[count] = i
+        count += _clearance(states[numbers[i], 0], loss) < 1.0 + slack
+    return count
+
+
+@compiled
 def _sweep(
     rows: Rows,
     states: np.ndarray,
     table: np.ndarray,
     kernel: AnyKernel,
     loss: Loss,
-    how: Step,
+    scale: float,
     order: np.ndarray,
-) -> tuple[float, float, float, int, int]:
-    count = 0
-    for i in range(len(rows.starts)):
-        order[count] = i
-        count += _clearance(states[rows.numbers[i], 0], loss) < 1.0 + how.slack
-    order = order[:count]
-    shuffle(order, how.seed)
-    gap = gain = violations = 0.0
-    moved = 0
-    for turn in range(count):
-        look_ahead(rows, states, order, turn)
-        kernel.fetch(cells_of(rows, order[min(turn + 1, count - 1)])[:_FETCHED], table)
-        row, cells = states[rows.numbers[order[turn]], 0], cells_of(rows, order[turn])
+    sums: Sums,
+    room: Unpacker | None,
+    member: Member,
+) -> tuple[int, Sums]:
+    """One member's part. It may end early, and returns how many rows it has visited.
+
+    Every member reads a row's state before it posts, and the first alone writes it afterwards.
+    """
+    gap, gain, violations, moved = sums
+    intercept, last = table[-1], len(order) - 1
+    exchange = stalls = 0
+    ends = False
+    if room is not None:
+        for turn in range(_HELD - 1):
+            unpack(rows, order[min(turn, last)], room, turn)
+    for turn in range(len(order)):
+        row = states[rows.numbers[order[turn]], 0]
         y, cost, alpha = sign(row[COST]), np.float64(abs(row[COST])), np.float64(row[ALPHA])
-        margin = y * kernel.score(cells, table) - target_of(row)
+        diagonal, target = row[DIAGONAL], target_of(row)
+        if room is None:
+            look_ahead(rows, states, order, turn)
+            kernel.fetch(cells_of(rows, order[min(turn + 1, last)], None)[:_FETCHED], table)
+            cells = cells_of(rows, order[turn], None)
+            scored = kernel.dot(cells, table)
+        else:
+            held, coming, exchange = turn % _HELD, (turn + _HELD - 1) % _HELD, exchange + 1
+            cells = unpacked(room, held)
+            _by_stripe(kernel, table, room, held, member.sums, False)
+            post(member, exchange, stalls >= MOST_STALLS)
+            # This fills the time that the others' posts take to arrive.
+            look_ahead(rows, states, order, turn + _HELD - 1)
+            fetch_stripes(rows, order[min(turn + _HELD, last)], room)
+            unpack(rows, order[min(turn + _HELD - 1, last)], room, coming)
+            kernel.fetch(unpacked(room, coming)[:_FETCHED], table)
+            scored, ends, stalled = total(member, exchange)
+            stalls += stalled
+        margin = y * (scored + intercept) - target
         primal, dual = loss.terms(alpha, margin, cost)
         gap += primal - dual + alpha * margin
         slope = loss.slope(alpha, margin, cost)
         if slope != 0:
-            if row[DIAGONAL] == 0:
-                row[DIAGONAL] = kernel.diagonal(cells)
-            diagonal = how.scale * row[DIAGONAL]
-            row[ALPHA] = loss.step(alpha, margin, cost, diagonal)
-            step = row[ALPHA] - alpha
-            kernel.update(cells, table, how.scale * y * step)
-            gain += loss.terms(np.float64(row[ALPHA]), margin, cost)[1] - dual
-            gain -= step * (margin + 0.5 * step * diagonal)
-            margin += step * diagonal
+            if diagonal == 0:
+                if room is None:
+                    own = kernel.diagonal(cells)
+                else:
+                    exchange += 1
+                    _by_stripe(kernel, table, room, held, member.sums, True)
+                    post(member, exchange, False)
+                    own = total(member, exchange)[0]
+                diagonal = np.float32(own + kernel.bias2)
+            curvature = scale * diagonal
+            best = np.float64(np.float32(loss.step(alpha, margin, cost, curvature)))
+            step, alpha = best - alpha, best
+            kernel.update(cells, table, scale * y * step)
+            intercept = np.float32(intercept + scale * y * step * kernel.bias2)
+            gain += loss.terms(alpha, margin, cost)[1] - dual
+            gain -= step * (margin + 0.5 * step * curvature)
+            margin += step * curvature
             violations += slope * slope
             moved += 1
-        row[MARGIN] = margin
-    return gap, gain, np.sqrt(violations / max(moved, 1)), count, moved
+        if not member.number:
+            row[MARGIN], row[ALPHA], row[DIAGONAL] = margin, alpha, diagonal
+        if ends:
+            break
+    if not member.number:
+        table[-1] = intercept
+    return turn + 1, (gap, gain, violations, moved)
+
+
+@inlined
+def _by_stripe(
+    kernel: AnyKernel, table: np.ndarray, room: Unpacker, held: int, sums: np.ndarray, own: bool
+) -> None:
+    """Each stripe's part of the row's score, or of its kernel with its `own` self."""
+    bounds, stripes = room.bounds[held], room.last - room.first
+    for segment in range(len(bounds) - 1):
+        cells = room.cells[bounds[segment] : bounds[segment + 1]]
+        part = kernel.diagonal(cells) if own else kernel.dot(cells, table)
+        if segment < stripes:
+            sums[segment] = part
+        else:
+            sums[segment - stripes] += part
 
 
 @compiled

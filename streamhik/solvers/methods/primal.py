@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.features.cells import Rows, cells_of
+from streamhik.features.cells import Rows
 from streamhik.features.ids import place
+from streamhik.features.packing import Unpacker, cells_of
 from streamhik.options import Options
 from streamhik.runtime.compiler import compiled, inlined, u64
 from streamhik.runtime.progress import Bar
@@ -21,7 +22,7 @@ from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.losses import Loss, loss_of
 from streamhik.solvers.methods.curvature import Coordinates, Preconditioner, head_of
 from streamhik.solvers.passes import Passes
-from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem, sign, target_of
+from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem, score, sign, target_of
 from streamhik.solvers.row_set import Here, RowSet
 from streamhik.solvers.spaces import LevelKernel, LevelSpace, Space
 from streamhik.solvers.streaming.memory_plan import table_bytes
@@ -159,7 +160,7 @@ def _answer(
 
     def visit(block: Batch, key: int) -> None:
         (table, is_iterate), states = questions[key], block.states[key]
-        given = block.rows, states, table, space.kernel, loss, sums[key]
+        given = block.rows, Unpacker.of(block.rows), states, table, space.kernel, loss, sums[key]
         if is_iterate:
             _gradient(*given, pairs[key], head.start, np.empty(len(head) + 1, np.uint64))
             terms[key] += rows.method.objective(block.rows.numbers, states)
@@ -187,9 +188,16 @@ def _curvature(row: np.ndarray, loss: Loss) -> float:
     return max(fall / (2 * step), 0.0)
 
 
+@inlined
+def _accumulate(kernel: LevelKernel, cells: np.ndarray, sums: np.ndarray, amount: float) -> None:
+    kernel.accumulate(cells, sums, amount)
+    sums[-1] += amount
+
+
 @compiled
 def _gradient(
     rows: Rows,
+    room: Unpacker | None,
     states: np.ndarray,
     table: np.ndarray,
     kernel: LevelKernel,
@@ -201,15 +209,15 @@ def _gradient(
 ) -> None:
     size = u64(len(pairs) - 1)
     for i in range(len(rows.starts)):
-        row, cells = states[rows.numbers[i], 0], cells_of(rows, i)
+        row, cells = states[rows.numbers[i], 0], cells_of(rows, i, room)
         y = sign(row[COST])
-        row[MARGIN] = y * kernel.score(cells, table) - target_of(row)
+        row[MARGIN] = y * score(kernel, cells, table) - target_of(row)
         row[ALPHA] = _best_alpha(row, np.float64(row[MARGIN]), loss)
         weight = _curvature(row, loss)
         if row[ALPHA] == 0 and weight == 0:
             continue
-        kernel.accumulate(cells, sums[0], y * row[ALPHA])
-        kernel.accumulate(cells, sums[1], weight)
+        _accumulate(kernel, cells, sums[0], y * row[ALPHA])
+        _accumulate(kernel, cells, sums[1], weight)
         count = 0
         for cell in cells:
             at = place(cell, kernel.offset) - u64(first)
@@ -223,6 +231,7 @@ def _gradient(
 @compiled
 def _bend(
     rows: Rows,
+    room: Unpacker | None,
     states: np.ndarray,
     table: np.ndarray,
     kernel: LevelKernel,
@@ -232,5 +241,5 @@ def _bend(
     for i in range(len(rows.starts)):
         weight = _curvature(states[rows.numbers[i], 0], loss)
         if weight != 0:
-            cells = cells_of(rows, i)
-            kernel.accumulate(cells, sums[0], weight * kernel.score(cells, table))
+            cells = cells_of(rows, i, room)
+            _accumulate(kernel, cells, sums[0], weight * score(kernel, cells, table))

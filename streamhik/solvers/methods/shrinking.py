@@ -6,6 +6,7 @@ that is its own working set.
 """
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,14 +21,15 @@ from streamhik.solvers.problem import Problem, Step, Swept, slack_after
 from streamhik.solvers.reads import Totals, read_frozen
 from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.working_set import WorkingSet
+from streamhik.solvers.team import Team
 
 NAME = "shrinking"
-_REVISITS = 0.5  # rows of the working set that are swept for each streamed row
+_REVISITS = 0.25  # rows of the working set that are swept for each streamed row
 _POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
 _POLISH_WORK = 10  # or after this many visits for each row of the data
-# With only the working set at hand it ends sooner, since the other rows go stale:
-_STREAMED_POLISH_GAIN = 0.02  # at this share of the last gap,
-_STREAMED_POLISH_WORK = 0.5  # or after this many visits
+# With only some of the rows near the margin at hand it ends sooner, since the other rows go stale:
+_STREAMED_POLISH_GAIN = 0.005  # at this share of the last gap,
+_STREAMED_POLISH_WORK = 1  # or after this many visits
 _POLISH_SWEEPS = 200
 
 
@@ -37,7 +39,8 @@ class _Run:
 
     problem: Problem
     rng: np.random.Generator
-    patience: Patience
+    team: Team
+    patience: Patience = field(default_factory=Patience)
     slack: float = np.inf
     seen: float = 0.0  # the gap that rows showed when this pass visited them
     expected: float = np.inf  # the relative gap that a certificate would give now
@@ -51,15 +54,14 @@ class Shrinking:
         self._runs: list[_Run] = []
         self._working: WorkingSet | None = None
         if rows.pages.memory_plan.working_bytes:
-            self._working = WorkingSet(rows.pages.memory_plan.working_bytes, rows.pages.extent)
+            self._working = WorkingSet(rows.pages.memory_plan.working_bytes, rows.pages)
 
     def solve(self, problems: Sequence[Problem]) -> list[Problem]:
         """Go on from their alphas and tables. Returns those that are left to a quicker method."""
-        self._runs = [
-            _Run(problem, np.random.default_rng([self._options.seed, problem.key]), Patience())
-            for problem in problems
-        ]
-        with Pool(self._rows.threads) as self._pool:
+        with Pool(self._rows.threads) as self._pool, ExitStack() as teams:
+            for problem in problems:
+                rng = np.random.default_rng([self._options.seed, problem.key])
+                self._runs.append(_Run(problem, rng, teams.enter_context(Team(self._pool))))
             while self._runs:
                 last = self._passes.spent
                 if any(run.problem.begun for run in self._runs) and (
@@ -68,7 +70,7 @@ class Shrinking:
                     self._certify(last)
                 else:
                     self._train()
-                cost = 1 + (_STREAMED_POLISH_WORK if self._working else _POLISH_WORK / 2)
+                cost = 1 + (_POLISH_WORK / 2 if self._holds_the_margin else _STREAMED_POLISH_WORK)
                 for run in self._runs:
                     run.distances.append(run.problem.primal - run.problem.dual)
                     self._passes.race(run.distances, run.problem, cost)
@@ -77,10 +79,15 @@ class Shrinking:
                 self._polish_all()
         return [run.problem for run in self._runs]
 
+    @property
+    def _holds_the_margin(self) -> bool:
+        """Whether all rows that were last seen near the margin are in memory."""
+        return bool(self._rows.pages.resident or (self._working and self._working.has_room))
+
     def _worth_certifying(self) -> bool:
-        # In memory a certificate is never wasted, since it shows which rows to sweep next.
+        # With those rows at hand a certificate is never wasted, since it shows which to sweep next.
         near = all(run.expected <= self._options.tol for run in self._runs)
-        return near or self._rows.pages.resident is not None
+        return near or self._holds_the_margin
 
     def _train(self) -> None:
         with self._passes.next("gap about") as bar:
@@ -120,10 +127,10 @@ class Shrinking:
     def _polish(self, run: _Run, block: Batch, bar: Bar) -> int:
         """Sweep the rows at hand, shrinking them, until the others must be looked at again."""
         problem, visits, before = run.problem, 0, 0.0
-        stale = _STREAMED_POLISH_GAIN * (problem.primal - problem.dual) if self._working else 0
-        allowed = self._rows.pages.extent.rows * (
-            _STREAMED_POLISH_WORK if self._working else _POLISH_WORK
-        )
+        gain, work = _STREAMED_POLISH_GAIN, _STREAMED_POLISH_WORK
+        if self._holds_the_margin:
+            gain, work = 0.0, _POLISH_WORK
+        stale, allowed = gain * (problem.primal - problem.dual), work * self._rows.pages.extent.rows
         for sweeps in range(1, _POLISH_SWEEPS + 1):
             swept = self._sweep(run, block, run.slack)
             visits += swept.visited
@@ -139,9 +146,9 @@ class Shrinking:
 
     def _sweep(self, run: _Run, block: Batch, slack: float) -> Swept:
         problem, step = run.problem, Step(slack, 1.0, int(run.rng.integers(2**63)))
-        swept = self._rows.method.sweep(
-            block.rows, block.states[problem.key], problem.tables, self._space.kernel, step
-        )
+        run.team.threads = max(self._rows.threads.count // len(self._runs), 1)
+        states, kernel = block.states[problem.key], self._space.kernel
+        swept = self._rows.method.sweep(block.rows, states, problem.tables, kernel, step, run.team)
         problem.dual += swept.gain
         run.slack = slack_after(swept.violation)
         return swept

@@ -15,12 +15,11 @@ class DenseKernel(NamedTuple):
     bias2: float
 
     @method
-    def score(self, cells: np.ndarray, table: np.ndarray) -> float:
-        return np.float64(_dot(cells, table)) + table[-1]
+    def dot(self, cells: np.ndarray, table: np.ndarray) -> float:
+        return np.float64(_dot(cells, table))
 
     @method
     def update(self, cells: np.ndarray, table: np.ndarray, delta: float) -> None:
-        table[-1] += delta * self.bias2
         for j in range(len(cells)):
             table[j] += np.float32(delta) * self.scale[j] * as_float(cells[j])
 
@@ -29,7 +28,7 @@ class DenseKernel(NamedTuple):
         total = 0.0
         for j in range(len(cells)):
             total += self.scale[j] * np.float64(as_float(cells[j])) ** 2
-        return total + self.bias2
+        return total
 
     @method
     def fetch(self, cells: np.ndarray, table: np.ndarray) -> None:
@@ -37,7 +36,6 @@ class DenseKernel(NamedTuple):
 
     @method
     def accumulate(self, cells: np.ndarray, sums: np.ndarray, amount: float) -> None:
-        sums[-1] += amount
         for j in range(len(cells)):
             sums[j] += amount * as_float(cells[j])
 

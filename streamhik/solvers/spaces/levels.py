@@ -19,6 +19,8 @@ _add4, _add8, _add16 = vector_add(4), vector_add(8), vector_add(16)
 
 
 class LevelKernel(NamedTuple):
+    """Its methods take any part of a row, and so leave the intercept to their callers."""
+
     matrix: np.ndarray  # float32 (width, width)
     flag: float  # the kernel of two rows that share a flag
     offset: int  # where the curves start
@@ -27,8 +29,8 @@ class LevelKernel(NamedTuple):
     shift: int
 
     @method
-    def score(self, cells: np.ndarray, table: np.ndarray) -> float:
-        """w . x, with the intercept."""
+    def dot(self, cells: np.ndarray, table: np.ndarray) -> float:
+        """w . x."""
         # Independent scalar loads: gather instructions are slower on many processors.
         a = b = c = d = np.float32(0)
         whole, at = len(cells) // 8 * 8, self.offset
@@ -40,12 +42,11 @@ class LevelKernel(NamedTuple):
             d += table[place(cells[j + u64(6)], at)] + table[place(cells[j + u64(7)], at)]
         for step in range(whole, len(cells)):
             a += table[place(cells[u64(step)], at)]
-        return np.float64((a + b) + (c + d)) + table[-1]
+        return np.float64((a + b) + (c + d))
 
     @method
     def update(self, cells: np.ndarray, table: np.ndarray, delta: float) -> None:
         """w += delta * x."""
-        table[-1] += delta * self.bias2
         shift = u64(self.shift)
         curves = cells[: self.curves_in(cells)]
         for cell in cells[len(curves) :]:
@@ -81,14 +82,14 @@ class LevelKernel(NamedTuple):
 
     @method
     def diagonal(self, cells: np.ndarray) -> float:
-        """k(x, x), with the bias."""
+        """k(x, x)."""
         mask = u64(len(self.matrix) - 1)
         a = b = c = d = 0.0  # several sums, so that the additions overlap
         for cell in cells:
             at = place(cell, self.offset)
             own = self.flag if at < u64(self.offset) else self.matrix[at & mask, at & mask]
             a, b, c, d = b, c, d, a + own * self.gains[at >> u64(self.shift)]
-        return (a + b) + (c + d) + self.bias2
+        return (a + b) + (c + d)
 
     @method
     def fetch(self, cells: np.ndarray, table: np.ndarray) -> None:
@@ -99,7 +100,6 @@ class LevelKernel(NamedTuple):
     @method
     def accumulate(self, cells: np.ndarray, sums: np.ndarray, amount: float) -> None:
         """Add `amount` times the row to the sums."""
-        sums[-1] += amount
         for cell in cells:
             sums[place(cell, self.offset)] += amount
 

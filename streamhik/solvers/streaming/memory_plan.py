@@ -1,11 +1,12 @@
 """How a budget is shared out among reading, the rows and the problems."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from streamhik.data.blocks import BLOCK_NNZ
-from streamhik.features.cells import LONG_ROW, ROW_BYTES, Extent
+from streamhik.features.cells import ROW_BYTES, Extent, Packing
 from streamhik.features.dictionary import Dictionary
+from streamhik.features.packing import LONG_ROW, packing_for
 from streamhik.options import Options
 from streamhik.runtime.budget import MB, Budget, Limits
 from streamhik.runtime.threads import Threads
@@ -14,6 +15,7 @@ STATE_BYTES = 16  # for each row and table
 
 _READ_BYTES = 40  # what a block costs per non-zero, from its text to its cells
 _LONG_ROW_BYTES = 100  # for each non-zero of a row that is read alone
+_UNPACKING = 32  # bytes for each cell of the longest row, for the threads that unpack it
 _LEAST_READ = 1 << 15
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
@@ -44,6 +46,8 @@ class Shapes:
     fixed: int  # bytes that are held beside all this
     offsets: bool = False  # whether a row's state has a target, or an earlier model's score
     threads: int = 1
+    packed: int = 0  # bytes that the rows take in memory, if they are packed
+    striped: bool = False  # whether they have several stripes
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,10 @@ class MemoryPlan:
     free_bytes: int = 0  # that a method may take, in place of a working set
     shards: int = 1  # threads that sweep one problem, each on its own copy of the tables
     merges: int = _MOST_MERGES  # of those copies in a pass, at most
+    readers: int = 1  # blocks that are read at once, where there is one shard
+    # Packed rows are unpacked at each visit, unless that can be done once for many.
+    unpacks_all: bool = False
+    unpacks_blocks: bool = False
 
     @classmethod
     def of(cls, budget: Budget, shapes: Shapes) -> "MemoryPlan":
@@ -76,32 +84,50 @@ class MemoryPlan:
         each = each if accelerated else plain
         state_bytes = shapes.tables * (STATE_BYTES + 4 * shapes.offsets)
         state = state_bytes * extent.rows
-        fine = min(_CACHED_BLOCK, max(extent.nbytes // _LEAST_BLOCKS, 1))
+        size = shapes.packed or extent.nbytes
+        fine = min(_CACHED_BLOCK, max(size // _LEAST_BLOCKS, 1))
         if shards > 1:
-            fine = min(fine, max(extent.nbytes // (shards * merges), fine // 3))
-        if (group := (free - limits.sweeping - extent.nbytes) // (each + state)) > 0:
+            fine = min(fine, max(size // (shards * merges), fine // 3))
+        # A block that is unpacked when it is read should fit the cache too, but mix many pages.
+        unpacked = max(int(fine * max(size / extent.nbytes, 0.5)), 1)
+        if (group := (free - limits.sweeping - size) // (each + state)) > 0:
             group = min(group, problems)
-            free -= limits.sweeping + extent.nbytes + group * (each + state)
-            return cls(group, True, True, accelerated, fine, ROW_BYTES, 0, free, shards, merges)
+            left = free - limits.sweeping - size - group * (each + state)
+            plan = cls(group, True, True, accelerated, fine, ROW_BYTES, 0, left, shards, merges)
+            if not shapes.packed or (shapes.striped and problems == 1 and not accelerated):
+                return plan
+            if extent.nbytes <= min(left + size, free - size):
+                left -= extent.nbytes - size
+                fine = min(fine * extent.nbytes // size, _CACHED_BLOCK)
+                return replace(plan, block_bytes=fine, free_bytes=left, unpacks_all=True)
+            left -= _HELD_BLOCKS * shards * unpacked * extent.nbytes // size
+            if accelerated and left > 0:
+                return replace(plan, block_bytes=unpacked, free_bytes=left, unpacks_blocks=True)
+            return plan
 
         # Wide data needs a working set more than a large group, and that needs the states at hand.
         group = max(min(free // 2 // (each + state * (not accelerated)), problems), 1)
         free -= group * each
         states_resident = group * state + extent.rows <= _FOR_STATES * free
         free -= (group * state + extent.rows) * states_resident
-        block = min(free // 20, _LARGEST_BLOCK)
+        # A team takes every thread, so it has them read together too.
+        readers = 2 if shapes.striped and not accelerated else 1
+        unpacks = bool(shapes.packed) and accelerated
+        held = readers * shards * (1 + unpacks * extent.nbytes / size)  # blocks' worth, at a time
+        block = int(min(free // 20, _LARGEST_BLOCK) / readers)
         if accelerated:
-            block = min(free // (2 * _HELD_BLOCKS * shards), fine)
+            block = min(int(free / (2 * _HELD_BLOCKS * held)), unpacked)
         block = max(block, _LEAST_BLOCK, 8 * extent.longest)
         row_bytes = ROW_BYTES + state_bytes * group * (not states_resident)
-        pages = (extent.nbytes + STATE_BYTES * extent.rows) // _page_bytes(limits, extent)
+        pages = (size + STATE_BYTES * extent.rows) // _page_bytes(limits, extent)
         free -= pages * _PAGE_BYTES
         if free < -limits.overdraft:
             raise budget.too_small(budget.spare - 2 * free, "for this data")
-        free = max(free - 5 * shards * block // 2 - 8 * extent.longest, 0)
+        free = max(free - int(2.5 * held * block) - _UNPACKING * extent.longest, 0)
         working = (free - min(free // 4, _COMPILING)) * states_resident
         sizes = block, row_bytes, working, free
-        return cls(group, False, states_resident, accelerated, *sizes, shards, merges)
+        sharing = shards, merges, readers
+        return cls(group, False, states_resident, accelerated, *sizes, *sharing, False, unpacks)
 
 
 def _shards(shapes: Shapes, room: float, fast: int) -> tuple[int, int]:
@@ -135,6 +161,13 @@ def paging(budget: Budget, expected: Extent) -> Paging:
     run_rows = _run_rows(limits)
     held = budget.spare - limits.reading - limits.labels - run_bytes - _RUN_ROW_BYTES * run_rows
     return Paging(expected, _page_bytes(limits, expected), run_bytes, run_rows, held)
+
+
+def packing_within(budget: Budget, expected: Extent, width: int) -> Packing:
+    """Short rows that will stay in memory are kept plain, since packing only costs them time."""
+    cells = expected.nnz / max(expected.rows, 1)
+    fits = expected.nbytes < budget.limits.resident
+    return Packing() if fits and cells < LONG_ROW else packing_for(cells, width)
 
 
 def _run_rows(limits: Limits) -> int:

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from streamhik.features.cells import HEADER, Extent, Rows, copy_row
+from streamhik.features.cells import HEADER, Rows, copy_row
+from streamhik.features.packing import SLACK
 from streamhik.runtime.compiler import compiled
+from streamhik.solvers.streaming.pages import Pages
 
 _WIDEST_MARGIN = 1.3  # rows beyond it seldom become support vectors
 _KEPT = 0.8  # the share that survives an eviction, so that evictions are rare
@@ -17,13 +19,16 @@ Margins = Callable[[np.ndarray], np.ndarray]  # from the numbers of rows
 class WorkingSet:
     """Copies of the rows with the smallest margins."""
 
-    def __init__(self, size: int, extent: Extent) -> None:
-        share = min(size / (extent.nbytes + 8 * extent.rows), 1)  # 8: a margin and its temporary
+    def __init__(self, size: int, pages: Pages) -> None:
+        extent = pages.extent
+        share = min(size / (pages.nbytes + 8 * extent.rows), 1)  # 8: a margin and its temporary
         places = int(share * extent.rows)
         self._store = Rows(
-            np.empty(int(share * extent.words), np.uint32),
+            np.empty(int(share * pages.words) + SLACK, np.uint32),
             np.empty(places, np.int64),
             np.empty(places, np.uint32),
+            pages.packing,
+            extent.longest,
         )
         self._member = np.zeros(extent.rows, bool)
         self._count = self._used = self._cursor = 0
@@ -32,6 +37,11 @@ class WorkingSet:
     @property
     def rows(self) -> Rows:
         return self._store.part(0, self._count)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether it has taken every row near the margin since it was last reopened."""
+        return self._cutoff == _WIDEST_MARGIN
 
     def reopen(self) -> None:
         """Margins have moved since the last eviction, so let the next one set the bar anew."""
@@ -70,11 +80,11 @@ class WorkingSet:
 def _append(
     rows: Rows, wanted: np.ndarray, store: Rows, count: int, used: int, member: np.ndarray
 ) -> tuple[int, int, bool]:
-    (words, starts, numbers), (out, out_starts, out_numbers) = rows, store
+    (words, starts, numbers), (out, out_starts, out_numbers) = rows[:3], store[:3]
     for i in range(len(starts)):
         if wanted[i]:
             start, number = starts[i], numbers[i]
-            if count == len(out_starts) or used + HEADER + words[start] > len(out):
+            if count == len(out_starts) or used + HEADER + words[start] > len(out) - SLACK:
                 return count, used, False
             out_starts[count], out_numbers[count] = used, number
             member[number] = True

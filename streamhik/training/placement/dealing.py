@@ -4,11 +4,12 @@ A shard reads consecutive rows, which are alike. Shards that disagree converge v
 stripes of 400 lines of source code more than doubled the passes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from streamhik.features.cells import HEADER, Extent, find_rows
+from streamhik.features.cells import Extent, find_rows
+from streamhik.features.packing import SLACK
 from streamhik.files.scratch import Array, Shelf
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.streaming.pages import copy_rows
@@ -27,22 +28,27 @@ def owners(rows: slice, shards: int) -> np.ndarray:
 
 def deal(
     encoded: Iterator[tuple[np.ndarray, int]],
+    pack: Callable[[np.ndarray, int], np.ndarray],
     annotations: Annotations,
     first: int,
     shards: int,
     size: int,
 ) -> Iterator[list[Hand]]:
-    """A hand for each shard from every `size` words. Our rows are counted from `first`."""
+    """A hand for each shard from every `size` plain words. Our rows are counted from `first`."""
     start = 0
     while True:
-        batches, count, held = [np.empty(0, np.uint32)], 0, 0
+        batches, count, held = [], 0, 0
         for batch, rows in encoded:
             batches.append(batch)
             count, held = count + rows, held + len(batch)
             if held >= size:
                 break
-        words, starts = np.concatenate(batches), np.empty(count, np.int64)
+        words, starts = (
+            np.concatenate([*batches, np.zeros(SLACK, np.uint32)]),
+            np.empty(count, np.int64),
+        )
         del batches
+        words = pack(words[:-SLACK], count)
         find_rows(words, len(words), starts)
         sizes, hands = np.diff(starts, append=len(words)), []
         owner = owners(slice(first + start, first + start + count), shards)
@@ -63,7 +69,7 @@ class Dealt:
         self._shelf = shelf
         self._words: list[list[Array]] = [[] for _ in range(shards)]
         self._notes: list[list[list[Array]]] = [[] for _ in range(shards)]
-        self._rows = self._size = self._labels = 0
+        self._rows = self._labels = 0
 
     def add(self, hands: Sequence[Hand]) -> None:
         """One from each shard."""
@@ -73,10 +79,11 @@ class Dealt:
             words.append(self._shelf.keep(cells))
             notes.append(list(map(self._shelf.keep, [codes, *rest])))
             self._rows += len(rest[0]) - 1 if len(rest) == 3 else len(codes)  # 3: with offsets
-            self._size, self._labels = self._size + len(cells), self._labels + len(codes)
+            self._labels += len(codes)
 
-    def extent(self, longest: int) -> Extent:
-        return Extent(self._rows, self._size - HEADER * self._rows, longest)
+    def extent(self, whole: Extent) -> Extent:
+        """About what these rows hold, out of the `whole`."""
+        return Extent(self._rows, whole.nnz * self._rows // whole.rows, whole.longest)
 
     def words(self) -> Iterator[np.ndarray]:
         """For the only time."""

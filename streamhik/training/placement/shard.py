@@ -9,8 +9,9 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.data.spool import Spool
-from streamhik.features.cells import LONG_ROW
+from streamhik.features.cells import Extent, Packing
 from streamhik.features.encoder import Encoded, Encoder, renumber
+from streamhik.features.packing import Packer, packing_for
 from streamhik.features.usage import Usage
 from streamhik.files.scratch import Array, Shelf
 from streamhik.options import Options
@@ -18,7 +19,7 @@ from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import keep_freed_memory, return_freed_memory, room_under_limit
-from streamhik.runtime.threads import Threads
+from streamhik.runtime.threads import ONE_THREAD, Threads
 from streamhik.solvers.averaged_pass import AveragedPass
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
@@ -27,6 +28,7 @@ from streamhik.solvers.streaming.memory_plan import (
     MemoryPlan,
     Shapes,
     dictionary_bytes,
+    packing_within,
     paging,
     reading,
     require_room,
@@ -87,30 +89,40 @@ class Shard:
         Rows with a key from the `horizon` on are no misfits, whatever their values.
         """
         expected, options = encoding.expected, self._options
-        encoder = Encoder(encoding.pipeline, sort=expected.nnz >= LONG_ROW * expected.rows)
+        encoder = Encoder(encoding.pipeline)
         census = Census(self.source.name, options.regression)
         self._labels: list[list[Array]] = []
         self._sides: list[list[Array | None]] = []  # each block's weights and keys
-        self._waiting: list[tuple[Array, int]] = []
-        if paged:
-            self._pages = Pages(paging(self._budget, expected), options.scratch, options.seed)
         for_labels = self._shelf(self._budget.limits.labels)
-        for_words = self._shelf(self._budget.limits.spool)
+        fixed = 0
+
+        def finished() -> Iterator[tuple[np.ndarray, Extent, int]]:
+            """Each block's plain rows, and how many flags there are by then."""
+            nonlocal census, fixed
+            for encoded, found, labels, sides in self._map(
+                partial(self._encoded, encoder, horizon), "encode", encoding.pipeline.block_nnz
+            ):
+                census += found
+                words = encoder.finish(encoded)
+                fixed = self._require_room(sum(encoder.sizes), census.given.longest)
+                self._labels.append(list(map(for_labels.keep, labels)))
+                self._sides.append([x if x is None else for_labels.keep(x) for x in sides])
+                yield words, found.extent, encoder.sizes[1]
+
         return_freed_memory()
-        for encoded, found, labels, sides in self._map(
-            partial(self._encoded, encoder, horizon), "encode", encoding.pipeline.block_nnz
-        ):
-            census += found
-            words = encoder.finish(encoded)
-            fixed = self._require_room(sum(encoder.sizes), census.given.longest)
-            self._labels.append(list(map(for_labels.keep, labels)))
-            self._sides.append([None if each is None else for_labels.keep(each) for each in sides])
-            if paged:
-                self._pages.append(words, beside=fixed + self.spooled)
-            else:
-                self._waiting.append((for_words.keep(words), found.extent.rows))
         if paged:
+            ids = encoding.pipeline.ids
+            packing = packing_within(self._budget, expected, ids.width)
+            pack = Packer(ids, packing)
+            layout = paging(self._budget, expected)
+            self._pages = Pages(layout, packing, options.scratch, options.seed)
+            packers = reading(self._budget, self._threads)[0] if packing.stripes else ONE_THREAD
+            for words in packers.map(lambda rows: pack(*rows), finished()):
+                self._pages.append(words, beside=fixed + self.spooled)
             self._pages.close()
+        else:
+            for_words = self._shelf(self._budget.limits.spool)
+            self._waiting = [(for_words.keep(words), each.rows) for words, each, _ in finished()]
         new = encoder.found()
         self._ids = None if paged else encoding.pipeline.ids + new
         encoding.pipeline.release()
@@ -152,9 +164,20 @@ class Shard:
                 renumber(words := kept[:].copy(), cells, own)
                 yield words, rows
 
-        self._hands = deal(renumbered(), self.annotations, first, shards, size)
+        pack = Packer(ids, self._dealt_packing)
+
+        def packed(words: np.ndarray, rows: int) -> np.ndarray:
+            extent = Extent(rows, len(words), self.plan.extent.longest)
+            return pack(words, extent, len(ids.flags))
+
+        self._hands = deal(renumbered(), packed, self.annotations, first, shards, size)
         if taking:
             self._dealt = Dealt(shards, self._shelf(self._budget.limits.spool))
+
+    @property
+    def _dealt_packing(self) -> Packing:
+        """In one stripe, since each shard has one thread."""
+        return packing_for(0, self.plan.pipeline.ids.width)
 
     def deal(self) -> list[Hand]:
         return next(self._hands)
@@ -170,8 +193,8 @@ class Shard:
         annotations = self.annotations
         if dealt := self._dealt:
             held = self._budget.limits.spool
-            layout = paging(self._budget, dealt.extent(plan.extent.longest))
-            self._pages = Pages(layout, options.scratch, options.seed)
+            layout = paging(self._budget, dealt.extent(plan.extent))
+            self._pages = Pages(layout, self._dealt_packing, options.scratch, options.seed)
             for words in dealt.words():
                 self._pages.append(words, beside=2 * held)
             self._pages.close()
@@ -187,6 +210,8 @@ class Shard:
             fixed=plan.pipeline.nbytes,
             offsets=plan.targets.is_shifted or bool(plan.prior),
             threads=self._threads.count,
+            packed=self._pages.nbytes * bool(self._pages.packing.stripes),
+            striped=self._pages.packing.stripes > 1,
         )
         memory_plan = MemoryPlan.of(self._budget.less(held), shapes)
         return_freed_memory()
