@@ -29,7 +29,8 @@ if int(limit):
 start = time.perf_counter()
 _, status, usage = os.wait4(os.posix_spawnp(command[0], command, os.environ), 0)
 with open(report, "w") as file:
-    print(time.perf_counter() - start, usage.ru_maxrss * 1024, file=file)
+    moved = open("/proc/self/io").read().split()  # which takes in a child's, once it has ended
+    print(time.perf_counter() - start, usage.ru_maxrss * 1024, moved[1], moved[3], file=file)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
 
@@ -39,6 +40,8 @@ class Run(NamedTuple):
     peak_bytes: int
     stdout: str
     stopped: bool = False  # at its cap
+    read_bytes: int = 0  # from any file, whether the page cache had it or not
+    written_bytes: int = 0
 
 
 class CommandFailed(RuntimeError):
@@ -51,8 +54,9 @@ def run(
     data_limit: int = 0,
     cap: float = 0,
     env: Mapping[str, str] | None = None,
+    root: Path = ROOT,
 ) -> Run:
-    """Run `command` from the repository's root, under an RLIMIT_DATA of `data_limit` bytes if set.
+    """Run `command` from a checkout's `root`, under an RLIMIT_DATA of `data_limit` bytes if set.
 
     The peak is the larger of the kernel's exact figure for the largest process, and the sampled
     sum over the process tree. With a `cap`, the command is stopped after so many seconds.
@@ -63,8 +67,8 @@ def run(
     with tempfile.NamedTemporaryFile("r") as report:
         launcher = subprocess.Popen(
             [sys.executable, "-S", "-c", _LAUNCHER, report.name, str(data_limit), *words],
-            cwd=ROOT,
-            env={**os.environ, **(env or {})},
+            cwd=root,
+            env={**os.environ, "PYTHONPATH": str(root), **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -78,8 +82,8 @@ def run(
         stopped = bool(cap) and launcher.returncode == _TIMED_OUT
         if launcher.returncode and not stopped:
             raise CommandFailed(f"{' '.join(words)} failed:\n{(stderr or stdout)[-2000:]}")
-        seconds, peak = report.read().split()
-    return Run(float(seconds), max(int(peak), *sums), stdout, stopped)
+        seconds, peak, *moved = report.read().split()
+    return Run(float(seconds), max(int(peak), *sums), stdout, stopped, *map(int, moved))
 
 
 def _sample(launcher: int, done: threading.Event, sums: list[int]) -> None:

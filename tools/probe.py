@@ -14,7 +14,7 @@ import psutil
 
 from streamhik.options import Options
 from streamhik.runtime import progress
-from tools.harness import Run, run
+from tools.harness import ROOT, Run, run
 
 
 class Stages(NamedTuple):
@@ -30,12 +30,21 @@ class Stages(NamedTuple):
 
 
 def probe(
-    data: Path, folder: Path, *, fits: int = 1, evict: bool = False, data_limit: int = 0, **options
+    data: Path,
+    folder: Path,
+    *,
+    fits: int = 1,
+    evict: bool = False,
+    data_limit: int = 0,
+    root: Path = ROOT,
+    threads: int | None = None,
+    **options,
 ) -> tuple[Run, list[Stages]]:
     """Fit `fits` times, with scratch data in `folder`, and leave `folder`/model."""
-    job = json.dumps([str(data), str(folder), fits, evict, options])
     env = {"OPENBLAS_NUM_THREADS": "1"}  # as the command sets it
-    result = run([sys.executable, "-m", __name__, job], data_limit=data_limit, env=env)
+    env |= {"OMP_NUM_THREADS": str(threads)} if threads else {}
+    job = json.dumps([str(data), str(folder), fits, evict, options])
+    result = run([sys.executable, "-m", __name__, job], data_limit=data_limit, env=env, root=root)
     return result, [Stages(*json.loads(line)) for line in result.stdout.splitlines()]
 
 

@@ -33,6 +33,7 @@ class Session:
     smoke: bool
     only: tuple[str, ...] = ()
     cap: float = 0  # seconds for a run of a peer, if set
+    beside: Path | None = None  # another checkout, whose runs alternate with ours
 
     @property
     def publishing(self) -> bool:

@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import click
 
@@ -50,6 +51,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "batches": serving.batches,
     "webspam": scale.webspam,
     "tall": scale.tall,
+    "streamed": scale.streamed,
     "passes": scale.passes,
     "rows": scale.many_rows,
     "limits": limits.main,
@@ -77,6 +79,7 @@ SELF_CONTAINED = (
     "interactions",
     "reasons",
 )
+_COMPARED = ("webspam", "tall", "streamed")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")
@@ -107,6 +110,11 @@ SELF_CONTAINED = (
     default=0,
     help="Seconds after which text, clicks and crosses stop a peer.",
 )
+@click.option(
+    "--beside",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help=f"A checkout of another commit, to run in turn with ours in {', '.join(_COMPARED)}.",
+)
 def benchmark(
     parts: tuple[str, ...],
     runs: int,
@@ -116,12 +124,15 @@ def benchmark(
     self_contained: bool,
     only: tuple[str, ...],
     cap: float,
+    beside: Path | None,
 ) -> None:
     if self_contained:
         parts += SELF_CONTAINED
     if (only or cap) and not {"text", "clicks", "crosses"} & set(parts or PARTS):
         raise click.UsageError("--only and --cap are for the parts text, clicks and crosses")
-    session = Session(runs, budget, peers=not ours, smoke=smoke, only=only, cap=cap)
+    if beside and not set(_COMPARED) & set(parts or PARTS):
+        raise click.UsageError(f"--beside is for the parts {', '.join(_COMPARED)}")
+    session = Session(runs, budget, peers=not ours, smoke=smoke, only=only, cap=cap, beside=beside)
     failed = []
     for part in parts or PARTS:
         print(f"\n## {part}", flush=True)

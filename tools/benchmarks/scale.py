@@ -1,13 +1,15 @@
-"""Sets that are larger than their memory budget: synthetic stores, and a9a many times over."""
+"""Sets that are larger than their memory budget: the seconds, and the bytes that they move."""
 
 from collections.abc import Sequence
 from functools import partial
 from json import loads
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
+from typing import NamedTuple
 
 import streamhik
-from tools.corpora.real import repeated
+from tools.corpora.clicks import HELD_OUT, SIZES, click_table
+from tools.corpora.real import repeated, windows
 from tools.corpora.synthetic import (
     SHORT,
     SHORT_TENTH,
@@ -17,7 +19,7 @@ from tools.corpora.synthetic import (
     Shape,
     synthetic,
 )
-from tools.harness import Run, table, warm
+from tools.harness import ROOT, Run, table, warm
 from tools.probe import Stages, probe
 from tools.session import (
     LIMIT_400MB,
@@ -30,25 +32,45 @@ from tools.session import (
     work_folder,
 )
 
-HEADER = ["Synthetic set", "Seconds", "Sample", "Encode", "Solve", "Passes", "Gap"]
-HEADER += ["ns a non-zero a pass", "GB read from disk", "Peak MB", "Accuracy, %", "Runs"]
+HEADER = ["Data", "Page cache", "Seconds", "Encode", "Solve", "Passes", "Gap", "GB of input"]
+HEADER += ["GB read", "GB written", "Peak MB", "Accuracy, %", "Runs"]
 
 _OUTCOME = ["Seconds", "Passes", "Gap", "Peak MB"]
-_DATA_LIMIT = 1 << 30
+_CLICKS = {"train": SIZES["tenth"], "test": HELD_OUT // 10}
 _LIBLINEAR_BYTES = 16  # for each non-zero
 
 
+class Case(NamedTuple):
+    title: str
+    train: Path
+    test: Path
+    megabytes: int  # of the budget; `RLIMIT_DATA` is as many MiB
+    cold: bool = False
+    loss: str = "squared_hinge"
+
+
 def webspam(session: Session) -> None:
-    cases = {
-        "a tenth of the rows, page cache warm": (WEBSPAM_TENTH, {}),
-        "all rows, page cache warm": (WEBSPAM, {}),
-        "all rows, evicted before each stage and pass": (WEBSPAM, {"evict": True}),
-    }
-    session.publish("webspam", _measure(session, cases))
+    case = _synthetic(session, WEBSPAM)
+    tenth = _synthetic(session, WEBSPAM_TENTH)._replace(title="a tenth of it")
+    found = _measure(session, [case._replace(cold=True), case, tenth])
+    session.publish("webspam", f"{_size_of(case.train)}\n\n{found}")
 
 
 def tall(session: Session) -> None:
-    session.publish("tall", _measure(session, {"tall": (TALL, {})}))
+    case = _synthetic(session, TALL)
+    session.publish("tall", f"{_size_of(case.train)}\n\n{_measure(session, [case])}")
+
+
+def streamed(session: Session) -> None:
+    trigram, lines = session.dataset("trigram"), session.dataset("lines")
+    wide = Case("Windows", windows(trigram.stride), trigram.text("test"), 400)
+    clicks = [click_table(split, session.rows(rows)) for split, rows in _CLICKS.items()]
+    cases = [wide._replace(cold=True), wide]
+    cases += [
+        Case(data.title, *map(data.text, ("train", "test")), 400) for data in (trigram, lines)
+    ]
+    cases.append(Case("Click log", *clicks, 600, loss="logistic"))
+    session.publish("streamed", f"{_size_of(wide.train)}\n\n{_measure(session, cases)}")
 
 
 def passes(session: Session) -> None:
@@ -95,40 +117,56 @@ def _outcome(runs: Sequence[Run]) -> list:
     return [f"{seconds(runs):.1f}", report["passes"], f"{report['gap']:.1e}", megabytes(runs)]
 
 
-def _measure(session: Session, cases: dict[str, tuple[Shape, dict]]) -> str:
-    stores = {
-        name: synthetic(shape.first(session.rows(shape.rows)) if session.smoke else shape)
-        for name, (shape, _) in cases.items()
-    }
-    rows = []
-    with work_folder() as folder:
+def _synthetic(session: Session, shape: Shape) -> Case:
+    stores = synthetic(shape.first(session.rows(shape.rows)) if session.smoke else shape)
+    return Case(shape.name.capitalize(), *stores, 1000)
 
-        def attempt(name: str) -> tuple[Run, Stages, float]:
-            (train, test), options = stores[name], cases[name][1]
-            if not options.get("evict"):
-                warm(train)
-            run, (fit,) = probe(train, folder, memory="1GB", data_limit=_DATA_LIMIT, **options)
-            return run, fit, accuracy_of(folder / "model", test)
 
-        _, small = next(iter(stores.values()))
-        probe(small, folder, max_passes=3, memory="400MB")  # compiles, if that is still to do
-        results = session.repeat({name: partial(attempt, name) for name in cases})
-    for name, found in results.items():
-        runs, stages, accuracies = zip(*found, strict=True)
-        store = streamhik.open_store(stores[name][0])
-        rows.append([name, *_figures(runs, stages, store.nnz), percent(accuracies[0]), len(runs)])
+def _size_of(path: Path) -> str:
+    store = streamhik.open_store(path)
     return (
-        f"The set has {store.shape[0]:,} rows, {stages[0].table_shape[0]:,} ids in use among "
-        f"{store.shape[1]:,}, and {store.nnz:,} non-zeros. LIBLINEAR would need "
-        f"{_LIBLINEAR_BYTES * store.nnz / 1e9:.1f} GB for them, and was not run.\n\n"
-        + table(HEADER, rows)
+        f"The first set has {store.shape[0]:,} rows and {store.nnz:,} non-zeros. LIBLINEAR would"
+        f" need {_LIBLINEAR_BYTES * store.nnz / 1e9:.1f} GB for them, and was not run."
     )
 
 
-def _figures(runs: Sequence[Run], fits: Sequence[Stages], nnz: int) -> list:
+def _measure(session: Session, cases: Sequence[Case]) -> str:
+    """Our table. That of the checkout beside us is only printed."""
+    rows: dict[Path, list] = {root: [] for root in (ROOT, session.beside) if root}
+    with work_folder() as folder:
+
+        def attempt(case: Case, root: Path) -> tuple[Run, Stages]:
+            if not case.cold:
+                warm(case.train)
+            budget = {"memory": f"{case.megabytes}MB", "data_limit": case.megabytes << 20}
+            how = {"evict": case.cold, "root": root, "loss": case.loss}
+            run, (fit,) = probe(case.train, folder, **budget, **how)
+            return run, fit
+
+        for case in cases:
+            for root in rows:  # compiles, if that is still to do
+                probe(case.test, folder, max_passes=3, memory="400MB", root=root, loss=case.loss)
+            jobs = {str(root): partial(attempt, case, root) for root in reversed(rows)}
+            results = session.repeat(jobs)
+            accuracy = percent(accuracy_of(folder / "model", case.test))
+            for root, found in rows.items():
+                runs, fits = zip(*results[str(root)], strict=True)
+                found.append([*_figures(case, runs, fits), accuracy * (root == ROOT), len(runs)])
+    if session.beside:
+        print(f"Beside it:\n\n{table(HEADER, rows[session.beside])}\n")
+    return table(HEADER, rows[ROOT])
+
+
+def _figures(case: Case, runs: Sequence[Run], fits: Sequence[Stages]) -> list:
     certificate = fits[0].certificate
-    stages = [median(getattr(fit, stage) for fit in fits) for stage in Stages._fields[:3]]
-    per_pass = median(mean(fit.passes) for fit in fits) / nnz
-    times = [f"{value:.1f}" for value in (seconds(runs), *stages)]
-    solved = [certificate["passes"], f"{certificate['gap']:.1e}", f"{per_pass * 1e9:.2f}"]
-    return [*times, *solved, f"{fits[0].disk_bytes / 1e9:.1f}", megabytes(runs)]
+    stages = [median(fit.encode for fit in fits), median(fit.solve for fit in fits)]
+    size = sum(path.stat().st_size for path in [case.train, *case.train.rglob("*")])
+    return [
+        case.title,
+        "evicted" if case.cold else "warm",
+        *(f"{value:.1f}" for value in (seconds(runs), *stages)),
+        certificate["passes"],
+        f"{certificate['gap']:.1e}",
+        *(f"{value / 1e9:.2f}" for value in (size, runs[-1].read_bytes, runs[-1].written_bytes)),
+        megabytes(runs),
+    ]

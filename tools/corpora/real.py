@@ -4,11 +4,14 @@ import gzip
 import lzma
 import tarfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from numba import njit
 
+import streamhik
 from tools.corpora.cache import PUBLIC_DATA, cached, require_disk
 from tools.corpora.svmtext import Rows, write_text
 
@@ -40,6 +43,19 @@ def repeated(name: str, copies: int) -> Path:
     """The training file of one of `NAMES`, `copies` times over."""
     once = corpus(name)[0]
     return cached(f"{name}{copies}.svm", lambda path: path.write_bytes(once.read_bytes() * copies))
+
+
+def windows(stride: int = 1) -> Path:
+    """A store of the trigram corpus's training files, in pieces that overlap by three quarters."""
+
+    def blocks() -> Iterator[tuple[sp.csr_matrix, np.ndarray]]:
+        rows = islice(_trigram_rows("train", _PIECE // 4), 0, None, stride)
+        while batch := list(islice(rows, 1000)):
+            _, ids, values, labels = zip(*batch, strict=True)
+            parts = np.concatenate(values), np.concatenate(ids), np.cumsum([0, *map(len, ids)])
+            yield sp.csr_matrix(parts, (len(batch), 1 + 2**24), np.float32), np.concatenate(labels)
+
+    return cached(f"windows{stride}.zarr", lambda path: streamhik.write_store(path, blocks()))
 
 
 def _build(name: str, split: str, path: Path) -> None:
@@ -78,11 +94,11 @@ def long_lines(source: np.ndarray) -> list[bytes]:
     return [line for line in lines if len(line) >= _SHORTEST_LINE]
 
 
-def _trigram_rows(split: str) -> Iterator[Rows]:
+def _trigram_rows(split: str, step: int = _PIECE) -> Iterator[Rows]:
     """A row is a piece of a C file, scaled to unit length."""
     counts = np.zeros(1 << 24, np.uint16)
     for source, label in c_files(split):
-        for start in range(0, len(source) - _SHORTEST_PIECE + 1, _PIECE):
+        for start in range(0, len(source) - _SHORTEST_PIECE + 1, step):
             trigrams = np.sort(_count_trigrams(source[start : start + _PIECE], counts))
             values = counts[trigrams].astype(np.float64)
             counts[trigrams] = 0
