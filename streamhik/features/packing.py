@@ -209,7 +209,7 @@ def _sort(
 ) -> None:
     """A counting sort, which leaves where each bucket `ends`.
 
-    In loops of their own, no step waits for the address of the last one's write. That halves the time.
+    Separate loops take half the time, since no step then waits for the last one's write.
     """
     for bucket in range(len(ends)):
         ends[bucket] = 0

@@ -1,5 +1,6 @@
 """Sets that are larger than their memory budget: the seconds, and the bytes that they move."""
 
+import sys
 from collections.abc import Sequence
 from functools import partial
 from json import loads
@@ -145,13 +146,15 @@ def _measure(session: Session, cases: Sequence[Case]) -> str:
 
         for case in cases:
             for root in rows:  # compiles, if that is still to do
-                probe(case.test, folder, max_passes=3, memory="400MB", root=root, loss=case.loss)
+                memory = f"{case.megabytes}MB"
+                probe(case.test, folder, max_passes=1, memory=memory, root=root, loss=case.loss)
             jobs = {str(root): partial(attempt, case, root) for root in reversed(rows)}
             results = session.repeat(jobs)
             accuracy = percent(accuracy_of(folder / "model", case.test))
             for root, found in rows.items():
                 runs, fits = zip(*results[str(root)], strict=True)
                 found.append([*_figures(case, runs, fits), accuracy * (root == ROOT), len(runs)])
+                print(*found[-1], sep=" | ", file=sys.stderr)
     if session.beside:
         print(f"Beside it:\n\n{table(HEADER, rows[session.beside])}\n")
     return table(HEADER, rows[ROOT])
