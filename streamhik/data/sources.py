@@ -35,7 +35,7 @@ from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
 from streamhik.files.inputs import InputFile, PlainCopy, expand, locate, require_no_log
-from streamhik.files.scratch import Shelf
+from streamhik.files.scratch import ScratchSpace
 from streamhik.runtime.errors import StreamhikError, warn
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
@@ -100,7 +100,7 @@ def validation_source(training: Source, data: object, y: object, scratch: str | 
         )
     if not source.paths and source.size is None:  # a pipe
         blocks = (reader.read() for reader in source.readers(_BLOCK_NNZ))
-        source = Spool.of(source, blocks, Shelf(0, scratch))
+        source = Spool.of(source, blocks, ScratchSpace(0, scratch))
     if schema.labels == "strings" and (first := next(training.readers(_BLOCK_NNZ), None)):
         source = respelled(source, np.unique(np.asarray(first.read().labelled().labels)))
     elif schema.labels == "numbers":

@@ -8,14 +8,14 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
-from streamhik.files.scratch import Shelf
+from streamhik.files.scratch import ScratchSpace
 
 
 class Spool:
     seekable = True
 
     def __init__(self, like: Source, blocks: Sequence[Block]) -> None:
-        """The blocks' arrays may be on a shelf. `like` is where they came from."""
+        """The blocks' arrays may be on a scratch_space. `like` is where they came from."""
         self.name = like.name
         self.schema = like.schema._replace(reader_bytes=0)
         self.paths: list[str] = []
@@ -24,9 +24,11 @@ class Spool:
         self.size = self._firsts[-1]
 
     @classmethod
-    def of(cls, source: Source, blocks: Iterable[Block], shelf: Shelf) -> "Spool":
+    def of(cls, source: Source, blocks: Iterable[Block], scratch_space: ScratchSpace) -> "Spool":
         def shelved(block: Block) -> Block:
-            return Block._make(None if array is None else shelf.keep(array) for array in block)
+            return Block._make(
+                None if array is None else scratch_space.keep(array) for array in block
+            )
 
         return cls(source, [shelved(block) for block in blocks if block.rows])
 

@@ -12,7 +12,7 @@ from streamhik.features.dictionary import Dictionary, WithLookup
 from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
 from streamhik.features.levels.shared import SharedLevels, padded_width
-from streamhik.features.steps import Facts, Step, kinds
+from streamhik.features.steps import FitContext, Step, kinds
 from streamhik.files.archive import Archive, require
 from streamhik.options import MAX_LEVELS
 
@@ -147,18 +147,18 @@ class Pipeline:
 
 
 def fit_steps(
-    sample: Block, facts: Facts, earlier: Pipeline | None
+    sample: Block, context: FitContext, earlier: Pipeline | None
 ) -> tuple[tuple[Step, ...], Block]:
     """The steps that this data needs, with an earlier model's; and the sample after them."""
     step: Step | None
     old = {step.number: step for step in earlier.steps} if earlier else {}
     steps: list[Step] = []
     for number, kind in kinds().items():
-        facts = facts._replace(steps=tuple(steps))
+        context = context._replace(steps=tuple(steps))
         if number in old:
-            step = old[number].updated(sample, facts)
+            step = old[number].updated(sample, context)
         else:
-            step = kind.fit(sample, facts) if earlier is None or kind.joins_updates else None
+            step = kind.fit(sample, context) if earlier is None or kind.joins_updates else None
         if step:
             steps.append(step)
             sample = step(sample)

@@ -185,7 +185,7 @@ class ScratchArray:
 Array = np.ndarray | ScratchArray
 
 
-class Shelf:
+class ScratchSpace:
     """Keeps arrays as they are until they take `limit` bytes, and further ones in one file."""
 
     def __init__(self, limit: int, folder: str | None) -> None:

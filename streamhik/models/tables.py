@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.features.ids import Cells
-from streamhik.files.scratch import Array, Shelf
+from streamhik.files.scratch import Array, ScratchSpace
 from streamhik.models.bands import MOST_PROBLEMS, Band, UsedRows
 
 _LARGEST_BAND = 48 << 20
@@ -78,7 +78,7 @@ class TablesWriter:
     """Takes tables in any order. Past `limit` bytes, its bands go to scratch disk."""
 
     def __init__(self, limit: int, scratch: str | None) -> None:
-        self._shelf, self._limit = Shelf(limit // 2, scratch), limit // 2
+        self._scratch_space, self._limit = ScratchSpace(limit // 2, scratch), limit // 2
         self._bands: list[list[Array]] = []
         self._waiting: list[UsedRows] = []
         self._problems: list[np.ndarray] = []
@@ -98,7 +98,7 @@ class TablesWriter:
 
     def _finish_band(self) -> None:
         band, self._waiting = Band.of(self._waiting, self._shape[0]), []
-        self._bands.append(list(map(self._shelf.keep, band)))
+        self._bands.append(list(map(self._scratch_space.keep, band)))
         self._problems.append(band.problems)
         self._sizes.append(band.nbytes)
 

@@ -16,7 +16,7 @@ from streamhik.solvers.problem import (
     COST,
     DIAGONAL,
     MARGIN,
-    Step,
+    SweepSettings,
     measure_margins,
     sum_alphas,
 )
@@ -129,7 +129,7 @@ class AveragedPass:
             found.loss = method.objective(rows.numbers, states)[0]
         seed = int(np.random.SeedSequence([*self._seed, key, number]).generate_state(1)[0])
         tables = self.copies[key][shard] if len(self.copies[key]) else start.tables
-        step = Step(start.slack, start.scale, seed)
+        step = SweepSettings(start.slack, start.scale, seed)
         swept = method.sweep(rows, states, tables, self._kernel, step, Team())
         if start.summing:
             sum_alphas(rows, states, self._sums[key][shard], self._space.kernel)

@@ -52,7 +52,7 @@ class Problem:
         return relative_gap(self.primal, self.dual)
 
 
-class Step(NamedTuple):
+class SweepSettings(NamedTuple):
     """How a sweep goes."""
 
     slack: float  # it skips the rows that clear the margin by this much

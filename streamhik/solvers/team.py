@@ -33,7 +33,7 @@ _give_way: Any = types.ExternalFunction(
 )
 
 
-class Member(NamedTuple):
+class Teammate(NamedTuple):
     number: int
     sums: np.ndarray  # of each of its stripes
     posts: np.ndarray  # (2, members, _POST): a stamp and the sums, for even and for odd exchanges
@@ -62,12 +62,12 @@ class Team:
     def __exit__(self, *_: object) -> None:
         self._stop[0] = 1
 
-    def run(self, work: Callable[[Member], R], stripes: int, rows: int) -> R:
+    def run(self, work: Callable[[Teammate], R], stripes: int, rows: int) -> R:
         """Have every member do the work, on so many rows. Returns the first one's result."""
         threads = self.threads if perf_counter() > self._retry else min(self.threads, self._most)
         each = -(-stripes // (threads if stripes * rows >= _LEAST_STRIPES else 1))
         if each == stripes:
-            result = work(Member(0, np.empty(each), self._own_posts, self._stop))
+            result = work(Teammate(0, np.empty(each), self._own_posts, self._stop))
             self._retry = self._retry if self._retry < math.inf else 0.0
         else:
             result = self._together(work, -(-stripes // each), each)
@@ -75,14 +75,14 @@ class Team:
             raise CancelledError
         return result
 
-    def _together(self, work: Callable[[Member], R], size: int, each: int) -> R:
+    def _together(self, work: Callable[[Teammate], R], size: int, each: int) -> R:
         assert self._pool
         posts = aligned_zeros((2, size, _POST), float)
 
         def take_part(number: int) -> tuple[R, float, float]:
             """Its result, its seconds, and those in which it had no core."""
             start, used = perf_counter(), thread_time()
-            result = work(Member(number, aligned_zeros((each,), float), posts, self._stop))
+            result = work(Teammate(number, aligned_zeros((each,), float), posts, self._stop))
             seconds = perf_counter() - start
             return result, seconds, seconds - (thread_time() - used)
 
@@ -114,7 +114,7 @@ class Team:
 
 
 @inlined
-def post(member: Member, exchange: int, tired: bool) -> None:
+def post(member: Teammate, exchange: int, tired: bool) -> None:
     """Show the others our sums. Exchanges count from 1, and a `tired` member ends the work."""
     own = member.posts[exchange & 1, member.number]
     for stripe in range(len(member.sums)):
@@ -123,7 +123,7 @@ def post(member: Member, exchange: int, tired: bool) -> None:
 
 
 @inlined
-def total(member: Member, exchange: int) -> tuple[float, bool, bool]:
+def total(member: Teammate, exchange: int) -> tuple[float, bool, bool]:
     """The sum of all posts, whether the work ends with this row, and whether we stalled."""
     found, ends, spins = 0.0, False, 0
     for number in range(member.posts.shape[1]):

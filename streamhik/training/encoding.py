@@ -20,7 +20,7 @@ from streamhik.features.levels.shared import (
     usual,
 )
 from streamhik.features.pipeline import Levels, Pipeline, fit_steps
-from streamhik.features.steps import Facts
+from streamhik.features.steps import FitContext
 from streamhik.features.steps.crosses import Crosses
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
@@ -57,9 +57,9 @@ class Encoding:
         return by_rule * self.chosen
 
 
-def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
-    options = facts.options
-    steps, block = fit_steps(sample.values(), facts._replace(rows=sample.rows), None)
+def plan_encoding(sample: Sample, context: FitContext) -> Encoding:
+    options = context.options
+    steps, block = fit_steps(sample.values(), context._replace(rows=sample.rows), None)
     rows = max(block.rows, 1)
     values, counts = np.unique(_numbers(block), return_counts=True)
     values, counts = values[values != 0], counts[values != 0]
@@ -71,7 +71,7 @@ def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
         sample.curves or _features_expected(block.indices, block.rows, sample.rows),
     )
     shared = fit_shared(options.quantizer, count, values, counts, rows)
-    by_rank = varied and _wants_own_levels(block, facts, shared)
+    by_rank = varied and _wants_own_levels(block, context, shared)
     levels: Levels = shared
     matrix, gamma = _kernel_on(levels, options)
     level_counts = np.bincount(shared.assign(values) - DROPPED, counts, len(matrix) + 1)[1:]
@@ -81,7 +81,7 @@ def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
     flag = in_own_units / level_counts.sum()
 
     if by_rank:
-        levels, count = _own_levels(block, sample, options, facts.room)
+        levels, count = _own_levels(block, sample, options, context.room)
         # Two rows that differ in a category are as far apart as a column's ends.
         middle = ((count - 1) // 2 + 1) / count
         matrix, gamma = _kernel_on(
@@ -114,11 +114,11 @@ def plan_encoding(sample: Sample, facts: Facts) -> Encoding:
     )
 
 
-def continue_encoding(sample: Sample, facts: Facts, model: Model) -> Encoding:
+def continue_encoding(sample: Sample, context: FitContext, model: Model) -> Encoding:
     """The model's steps, levels and kernel, on its features and the new ones."""
-    old, options = model.pipeline, facts.options
-    facts = facts._replace(known=model.terms().features)
-    steps, block = fit_steps(sample.values(), facts, old)
+    old, options = model.pipeline, context.options
+    context = context._replace(known=model.terms().features)
+    steps, block = fit_steps(sample.values(), context, old)
     rows = max(block.rows, 1)
     matrix = _kernel_on(old.levels, options)[0] if model.matrix is None else model.matrix
     flag = model.flag or float(model.level_shares @ np.diag(matrix))
@@ -210,12 +210,12 @@ def _bias_share(options: Options, rows: float) -> float:
     )
 
 
-def _wants_own_levels(sample: Block, facts: Facts, shared: SharedLevels) -> bool:
-    if facts.columns and facts.columns.texts:
-        return facts.options.match_features != "no"
-    if not facts.options.may_match:
-        return facts.options.match_features == "yes"
-    return facts.is_table or shared_levels_fail(sample, shared)
+def _wants_own_levels(sample: Block, context: FitContext, shared: SharedLevels) -> bool:
+    if context.columns and context.columns.texts:
+        return context.options.match_features != "no"
+    if not context.options.may_match:
+        return context.options.match_features == "yes"
+    return context.is_table or shared_levels_fail(sample, shared)
 
 
 def _numbers(block: Block) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from streamhik.data.blocks import Source
 from streamhik.data.names.spelling import respelled
 from streamhik.features.levels.shared import NOTABLE, default_count
-from streamhik.features.steps import Facts
+from streamhik.features.steps import FitContext
 from streamhik.files.scratch import ScratchArray
 from streamhik.models.model import Model
 from streamhik.options import Options
@@ -166,15 +166,15 @@ def _encode(
     needs_usage = options.scale_features if model else options.scales_by_feature
     horizon = choosers.horizon if choosers else None
     usage = shards.usage(horizon) if needs_usage else None
-    facts = Facts(options, shards.source.schema.columns, usage, room=shards.budget.spare)
+    context = FitContext(options, shards.source.schema.columns, usage, room=shards.budget.spare)
     sample = shards.sample().before(horizon)
     failures: list[str] = []
     for _ in range(_READS):
         if model:
-            encoding = continue_encoding(sample, facts, model)
+            encoding = continue_encoding(sample, context, model)
         else:
             draw = partial(_trials, sample, weights, shards, choosers, judges)
-            encoding, failures = choose(sample, facts, draw, needs_C)
+            encoding, failures = choose(sample, context, draw, needs_C)
         census = shards.encode(encoding, horizon)
         assert census.new is not None and encoding.options.levels
         curves = len(encoding.pipeline.ids.curves) + len(census.new.curves)

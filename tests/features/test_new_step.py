@@ -24,7 +24,7 @@ def row_length(monkeypatch):
         least: np.ndarray
 
         @classmethod
-        def fit(cls, sample, facts):
+        def fit(cls, sample, context):
             return cls(np.diff(sample.indptr).min(keepdims=True))
 
         def __call__(self, block):

@@ -7,7 +7,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamhik
 from streamhik.data.sources import as_source
-from streamhik.files.scratch import ScratchArray, Shelf
+from streamhik.files.scratch import ScratchArray, ScratchSpace
 from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import parse_memory
@@ -108,12 +108,12 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, goal):
 def test_scratch_arrays_give_back_what_they_got():
     parts = [np.arange(n * 3.0).reshape(n, 3) for n in range(9)]
     for limit in (0, 500, 10**6):
-        shelf, grown = Shelf(limit, None), ScratchArray(float, (0, 3), limit)
-        kept = list(map(shelf.keep, parts))
+        scratch_space, grown = ScratchSpace(limit, None), ScratchArray(float, (0, 3), limit)
+        kept = list(map(scratch_space.keep, parts))
         for part in parts:
             grown.append(part)
         np.testing.assert_equal([array[:] for array in kept], parts)
-        assert shelf.held_bytes <= limit and (grown.held is None) == (limit < 10**6)
+        assert scratch_space.held_bytes <= limit and (grown.held is None) == (limit < 10**6)
         np.testing.assert_array_equal(grown.hold(), np.concatenate(parts))
     array, values = ScratchArray(np.int16, (10, 2), 0), np.arange(10, dtype=np.int16).reshape(5, 2)
     array.scatter(np.array([7, 1]), np.array([2, 3]), values)

@@ -38,13 +38,13 @@ def page(model: MultiKernel) -> str:
     kernels = []
     for view, summary in enumerate(calibration.summaries):
         counted = "entries" if summary.exact else "sampled entries"
-        facts = (
+        context = (
             f"{calibration.kernels[view]}; weight {model.weights[view]:.3f}; {summary.count:,} "
             f"{counted} from {summary.min:.4g} to {summary.max:.4g}; "
             f"rank error at most {summary.rank_error:.1e}"
         )
         kernels.append(
-            f"<h3>{escape(_title(calibration, view))}</h3><p class=note>{escape(facts)}</p>"
+            f"<h3>{escape(_title(calibration, view))}</h3><p class=note>{escape(context)}</p>"
             f"<div class=pair>{_figure('before', before[view], _range([before[view]]))}"
             f"{_figure('after', after[view], ranges[view])}</div>"
         )

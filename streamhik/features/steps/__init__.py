@@ -21,7 +21,7 @@ from streamhik.options import Options
 _KINDS: dict[int, type["Step"]] = {}
 
 
-class Facts(NamedTuple):
+class FitContext(NamedTuple):
     """What a step may know beside the sample."""
 
     options: Options
@@ -51,14 +51,14 @@ class Step(WithLookup):
         _KINDS[cls.number] = cls
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+    def fit(cls, sample: Block, context: FitContext) -> Self | None:
         """None if the step has nothing to do. The sample has been through the earlier steps."""
         raise NotImplementedError
 
     def __call__(self, block: Block) -> Block:
         raise NotImplementedError
 
-    def updated(self, sample: Block, facts: Facts) -> Self:
+    def updated(self, sample: Block, context: FitContext) -> Self:
         """For new rows that go on from a model. Its old features must keep their meaning."""
         return self
 

@@ -11,7 +11,7 @@ from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import FitContext, Step
 
 _VALUE_BITS = 42  # of a payload; the rest number the column
 _LARGEST = 2 ** (_VALUE_BITS - 1)
@@ -28,22 +28,22 @@ class Codes(Step):
     features: np.ndarray  # int64
 
     @classmethod
-    def candidates(cls, sample: Block, facts: Facts) -> np.ndarray:
-        if not (facts.columns and facts.is_table and facts.options.may_match):
+    def candidates(cls, sample: Block, context: FitContext) -> np.ndarray:
+        if not (context.columns and context.is_table and context.options.may_match):
             return np.empty(0, np.int64)
-        features = np.array(facts.columns.plain_numbers[:_MOST_COLUMNS], np.int64)
+        features = np.array(context.columns.plain_numbers[:_MOST_COLUMNS], np.int64)
         owners, values, _ = Distinct.of(sample, features)
         distinct = np.bincount(owners, minlength=len(features))
         others = np.bincount(owners, ~_are_codes(values), len(features))
         return features[(others == 0) & (distinct > _FEW_VALUES) & (2 * distinct < sample.rows)]
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> Self | None:
+    def fit(cls, sample: Block, context: FitContext) -> Self | None:
         """Takes the columns where rows with one value err alike."""
-        if facts.judged is None:
+        if context.judged is None:
             return None
-        candidates = cls.candidates(sample, facts)
-        sample, residuals = facts.judged
+        candidates = cls.candidates(sample, context)
+        sample, residuals = context.judged
         rows = np.repeat(np.arange(sample.rows), np.diff(sample.indptr))
         chosen = []
         for feature in candidates:

@@ -22,7 +22,7 @@ from streamhik.features.crossing.cross import (
 )
 from streamhik.features.crossing.variables import BINS, MOST_CATEGORIES, Variables
 from streamhik.features.ids import Kind, kinds_of, maker_and_payload
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import FitContext, Step
 from streamhik.features.steps.codes import Codes
 from streamhik.options import MAX_CROSSES
 from streamhik.runtime.compiler import compiled, u64
@@ -61,7 +61,7 @@ class Crosses(Step):
     gain: float | None = None  # the share of the held-out loss that they took off
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> None:
+    def fit(cls, sample: Block, context: FitContext) -> None:
         """Trials choose them, once the levels are known."""
 
     @classmethod
@@ -74,10 +74,10 @@ class Crosses(Step):
             grids, heights, own.numbers, own.edges, own.ranks, own.members, own.offsets, own.labels
         )
 
-    def updated(self, sample: Block, facts: Facts) -> Self:
+    def updated(self, sample: Block, context: FitContext) -> Self:
         """New categories get cells of their own. That changes the old cells' ids: see `renamed`."""
-        codes = next((step for step in facts.steps if isinstance(step, Codes)), None)
-        variables = self.variables.with_members(crossable(sample, codes, facts.columns)[1])
+        codes = next((step for step in context.steps if isinstance(step, Codes)), None)
+        variables = self.variables.with_members(crossable(sample, codes, context.columns)[1])
         if any(prod(_shape(cross, variables)) >> CELL_BITS for cross in self.crosses):
             raise StreamhikError("a cross has no room for these rows' new categories; train afresh")
         return replace(self, members=variables.members, offsets=variables.offsets)

@@ -15,7 +15,7 @@ from streamhik.data.words.ids import FIRST_HASHED
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import FitContext, Step
 
 _AT_ONCE = 1 << 18  # features; a few very long rows have millions
 
@@ -28,15 +28,15 @@ class Missing(Step):
     medians: np.ndarray
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> Self:
-        return cls(np.empty(0, np.int64), np.empty(0)).updated(sample, facts)
+    def fit(cls, sample: Block, context: FitContext) -> Self:
+        return cls(np.empty(0, np.int64), np.empty(0)).updated(sample, context)
 
-    def updated(self, sample: Block, facts: Facts) -> Self:
+    def updated(self, sample: Block, context: FitContext) -> Self:
         counts = Dictionary()
         counts.add(sample.indices)
         ids, rows = counts.items()
         dense = np.setdiff1d(
-            ids[(2 * rows > sample.rows) & (ids >= 0) & (ids < FIRST_HASHED)], facts.known
+            ids[(2 * rows > sample.rows) & (ids >= 0) & (ids < FIRST_HASHED)], context.known
         )
         features, medians = self.features, self.medians
         for some in slices(len(dense), _AT_ONCE):

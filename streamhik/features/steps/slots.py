@@ -9,7 +9,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT, Dictionary, expected_keys
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import FitContext, Step
 from streamhik.runtime.compiler import compiled, u64
 
 _CATEGORY_BYTES, _WORD_BYTES = 110, 320  # in the dictionary and the solver's tables
@@ -25,17 +25,17 @@ class Slots(Step):
     slots: np.ndarray  # int64: how many each column has, by an id's high bits; 0 if it needs none
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> Self | None:
-        if not (facts.columns and facts.is_table and sample.rows):
+    def fit(cls, sample: Block, context: FitContext) -> Self | None:
+        if not (context.columns and context.is_table and sample.rows):
             return None
         ids, counts = np.unique(sample.indices[sample.indices >= FIRST_HASHED], return_counts=True)
         columns = ids.astype(np.int64) >> HASH_BITS
-        growth = facts.rows / sample.rows
-        expected = np.zeros(len(facts.columns.names) + 1)
+        growth = context.rows / sample.rows
+        expected = np.zeros(len(context.columns.names) + 1)
         for column in np.unique(columns):
             expected[column] = expected_keys(counts[columns == column], growth)
-        has_words = bool(facts.columns.texts)
-        room = facts.room // (_WORD_BYTES if has_words else _CATEGORY_BYTES)
+        has_words = bool(context.columns.texts)
+        room = context.room // (_WORD_BYTES if has_words else _CATEGORY_BYTES)
         room = min(1 << room.bit_length() >> 1, _MOST_WORDS if has_words else room)
         if expected.sum() <= _FULL * room:
             return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.features.dictionary import ABSENT, Dictionary
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import FitContext, Step
 from streamhik.features.usage import Usage, magnitude_bits
 from streamhik.options import Options
 from streamhik.runtime.compiler import compiled
@@ -27,10 +27,10 @@ class Weighting(Step):
     unseen: float = 1.0  # the divisor of other features
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> Self | None:
-        options = facts.options
-        if facts.usage:
-            return cls._of(facts.usage, options)
+    def fit(cls, sample: Block, context: FitContext) -> Self | None:
+        options = context.options
+        if context.usage:
+            return cls._of(context.usage, options)
         if options.scale_rows or options.tf in ("sqrt", "log"):
             return cls(options.scale_rows, tf=options.tf)
         return None
@@ -48,12 +48,12 @@ class Weighting(Step):
         by_feature = np.maximum(divisors, _FLOAT32.smallest_subnormal).astype(np.float32)
         return cls(options.scale_rows, ids, by_feature, options.tf, unseen)
 
-    def updated(self, sample: Block, facts: Facts) -> Self:
+    def updated(self, sample: Block, context: FitContext) -> Self:
         """Old features keep their divisors. A new one gets its peak, and an unseen one's idf."""
-        if self.features is None or facts.usage is None:
+        if self.features is None or context.usage is None:
             return self
-        peaks = self._of(facts.usage, replace(facts.options, idf=None))
-        fresh = np.setdiff1d(facts.usage.peaks.items()[0], self.features)
+        peaks = self._of(context.usage, replace(context.options, idf=None))
+        fresh = np.setdiff1d(context.usage.peaks.items()[0], self.features)
         divisors = self.divisors(self.features), peaks.divisors(fresh) * np.float32(self.unseen)
         features = np.concatenate([self.features, fresh])
         return replace(self, features=features, by_feature=np.concatenate(divisors))

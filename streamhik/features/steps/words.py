@@ -11,7 +11,7 @@ from streamhik.data.blocks import Block
 from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import Kind
-from streamhik.features.steps import Facts, Step
+from streamhik.features.steps import FitContext, Step
 from streamhik.runtime.compiler import as_float, compiled, u64
 from streamhik.runtime.errors import StreamhikError
 
@@ -31,14 +31,16 @@ class Words(Step):
     damps: bool  # unless the user has weighed the counts already
 
     @classmethod
-    def fit(cls, sample: Block, facts: Facts) -> Self | None:
-        if not (facts.columns and facts.columns.texts):
+    def fit(cls, sample: Block, context: FitContext) -> Self | None:
+        if not (context.columns and context.columns.texts):
             return None
-        if len(facts.columns.texts) > MAX_TEXTS:
+        if len(context.columns.texts) > MAX_TEXTS:
             raise StreamhikError(f"more than {MAX_TEXTS} columns of text, the limit")
-        columns = np.array([facts.columns.names.index(name) + 1 for name in facts.columns.texts])
-        options = facts.options
-        power = 1 if facts.columns.grams else 2  # in long texts, common words need more damping
+        columns = np.array(
+            [context.columns.names.index(name) + 1 for name in context.columns.texts]
+        )
+        options = context.options
+        power = 1 if context.columns.grams else 2  # in long texts, common words need more damping
         power *= options.idf is None
         words = sample.indices[np.isin(sample.indices.astype(np.int64) >> HASH_BITS, columns)]
         ids, counts = np.unique(words.astype(np.int64), return_counts=True)
@@ -49,9 +51,9 @@ class Words(Step):
             columns, ids, weights[:-1].astype(np.float32), float(weights[-1]), not options.tf
         )
 
-    def updated(self, sample: Block, facts: Facts) -> Self:
+    def updated(self, sample: Block, context: FitContext) -> Self:
         """Old columns keep their weights, and a new one gets those of this sample."""
-        if not (new := self.fit(sample, facts)):
+        if not (new := self.fit(sample, context)):
             return self
         columns = np.setdiff1d(new.columns, self.columns)
         own = np.isin(new.features >> HASH_BITS, columns)

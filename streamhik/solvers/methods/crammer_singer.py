@@ -18,7 +18,7 @@ from streamhik.solvers.problem import (
     DIAGONAL,
     MARGIN,
     NO_LOSSES,
-    Step,
+    SweepSettings,
     Swept,
     look_ahead,
     score,
@@ -36,7 +36,7 @@ class CrammerSinger:
         states: np.ndarray,
         tables: np.ndarray,
         kernel: AnyKernel,
-        step: Step,
+        step: SweepSettings,
         _: Team,
     ) -> Swept:
         """On the caller's thread alone."""
@@ -108,7 +108,7 @@ def _sweep(
     states: np.ndarray,
     tables: np.ndarray,
     kernel: AnyKernel,
-    how: Step,
+    how: SweepSettings,
     order: np.ndarray,
     heights: np.ndarray,
     unpacker: Unpacker | None,

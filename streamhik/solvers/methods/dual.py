@@ -15,14 +15,14 @@ from streamhik.solvers.problem import (
     DIAGONAL,
     MARGIN,
     NO_LOSSES,
-    Step,
+    SweepSettings,
     Swept,
     look_ahead,
     sign,
     target_of,
 )
 from streamhik.solvers.spaces import AnyKernel
-from streamhik.solvers.team import MOST_STALLS, Member, Team, post, total
+from streamhik.solvers.team import MOST_STALLS, Team, Teammate, post, total
 
 _FETCHED = 64  # cells of a coming row; in longer ones the processor looks ahead by itself
 _HELD = 3  # rows that are unpacked at a time: the one in hand, and the next two
@@ -40,7 +40,7 @@ class Dual(NamedTuple):
         states: np.ndarray,
         tables: np.ndarray,
         kernel: AnyKernel,
-        step: Step,
+        step: SweepSettings,
         team: Team,
     ) -> Swept:
         """Visit the rows in random order."""
@@ -49,7 +49,7 @@ class Dual(NamedTuple):
         shuffle(order, step.seed)
         stripes = max(rows.packing.stripes, 1)
 
-        def work(turns: np.ndarray, sums: Sums, member: Member) -> tuple[int, Sums]:
+        def work(turns: np.ndarray, sums: Sums, member: Teammate) -> tuple[int, Sums]:
             room = Unpacker.of(rows, member.number, member.team_size, _HELD)
             turns = turns[: _ALONE // stripes] if member.team_size < min(stripes, 2) else turns
             given = rows, states, tables[0], kernel, self.loss, step.scale
@@ -106,7 +106,7 @@ def _sweep(
     order: np.ndarray,
     sums: Sums,
     room: Unpacker | None,
-    member: Member,
+    member: Teammate,
 ) -> tuple[int, Sums]:
     """One member's part. It may end early, and returns how many rows it has visited.
 

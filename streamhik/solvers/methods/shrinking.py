@@ -17,7 +17,7 @@ from streamhik.runtime.progress import Bar, stage
 from streamhik.runtime.threads import Pool
 from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.passes import Passes, Patience
-from streamhik.solvers.problem import Problem, Step, Swept, slack_after
+from streamhik.solvers.problem import Problem, SweepSettings, Swept, slack_after
 from streamhik.solvers.reads import Totals, read_frozen
 from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.working_set import WorkingSet
@@ -145,7 +145,7 @@ class Shrinking:
         return sweeps
 
     def _sweep(self, run: _Run, block: Batch, slack: float) -> Swept:
-        problem, step = run.problem, Step(slack, 1.0, int(run.rng.integers(2**63)))
+        problem, step = run.problem, SweepSettings(slack, 1.0, int(run.rng.integers(2**63)))
         run.team.threads = max(self._rows.threads.count // len(self._runs), 1)
         states, kernel = block.states[problem.key], self._space.kernel
         swept = self._rows.method.sweep(block.rows, states, problem.tables, kernel, step, run.team)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamhik.features.cells import Extent, find_rows
 from streamhik.features.packing import SLACK
-from streamhik.files.scratch import Array, Shelf
+from streamhik.files.scratch import Array, ScratchSpace
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.streaming.pages import copy_rows
 
@@ -65,8 +65,8 @@ def deal(
 class Dealt:
     """The hands that a shard gets, put back into the order of the input."""
 
-    def __init__(self, shards: int, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, shards: int, scratch_space: ScratchSpace) -> None:
+        self._scratch_space = scratch_space
         self._words: list[list[Array]] = [[] for _ in range(shards)]
         self._notes: list[list[list[Array]]] = [[] for _ in range(shards)]
         self._rows = self._labels = 0
@@ -76,8 +76,8 @@ class Dealt:
         for words, notes, (cells, codes, *rest) in zip(
             self._words, self._notes, hands, strict=True
         ):
-            words.append(self._shelf.keep(cells))
-            notes.append(list(map(self._shelf.keep, [codes, *rest])))
+            words.append(self._scratch_space.keep(cells))
+            notes.append(list(map(self._scratch_space.keep, [codes, *rest])))
             self._rows += len(rest[0]) - 1 if len(rest) == 3 else len(codes)  # 3: with offsets
             self._labels += len(codes)
 

@@ -13,7 +13,7 @@ from streamhik.features.cells import Extent, Packing
 from streamhik.features.encoder import Encoded, Encoder, renumber
 from streamhik.features.packing import Packer, packing_for
 from streamhik.features.usage import Usage
-from streamhik.files.scratch import Array, Shelf
+from streamhik.files.scratch import Array, ScratchSpace
 from streamhik.options import Options
 from streamhik.runtime.budget import MB, Budget
 from streamhik.runtime.errors import StreamhikError
@@ -60,9 +60,11 @@ class Shard:
     def spool(self, numbered: bool = False) -> None:
         """Keep the rows of a source that cannot seek, or with `numbered` not to a row's number."""
         if not self.source.seekable or (numbered and self.source.schema.width is None):
-            shelf = self._shelf(min(self._budget.limits.spool, _MOST_SPOOLED))
-            self.source = Spool.of(self.source, self._map(lambda block: block, "read"), shelf)
-            self.spooled = shelf.held_bytes
+            scratch_space = self._scratch_space(min(self._budget.limits.spool, _MOST_SPOOLED))
+            self.source = Spool.of(
+                self.source, self._map(lambda block: block, "read"), scratch_space
+            )
+            self.spooled = scratch_space.held_bytes
             return_freed_memory()
 
     def usage(self, horizon: float | None) -> Usage:
@@ -93,7 +95,7 @@ class Shard:
         census = Census(self.source.name, options.regression)
         self._labels: list[list[Array]] = []
         self._sides: list[list[Array | None]] = []  # each block's weights and keys
-        for_labels = self._shelf(self._budget.limits.labels)
+        for_labels = self._scratch_space(self._budget.limits.labels)
         fixed = 0
 
         def finished() -> Iterator[tuple[np.ndarray, Extent, int]]:
@@ -121,7 +123,7 @@ class Shard:
                 self._pages.append(words, beside=fixed + self.spooled)
             self._pages.close()
         else:
-            for_words = self._shelf(self._budget.limits.spool)
+            for_words = self._scratch_space(self._budget.limits.spool)
             self._waiting = [(for_words.keep(words), each.rows) for words, each, _ in finished()]
         new = encoder.found()
         self._ids = None if paged else encoding.pipeline.ids + new
@@ -172,7 +174,7 @@ class Shard:
 
         self._hands = deal(renumbered(), packed, self.annotations, first, shards, size)
         if taking:
-            self._dealt = Dealt(shards, self._shelf(self._budget.limits.spool))
+            self._dealt = Dealt(shards, self._scratch_space(self._budget.limits.spool))
 
     @property
     def _dealt_packing(self) -> Packing:
@@ -265,5 +267,5 @@ class Shard:
         require_room(self._budget, fixed, least, longest, "for the start of this data")
         return fixed
 
-    def _shelf(self, limit: int) -> Shelf:
-        return Shelf(limit, self._options.scratch)
+    def _scratch_space(self, limit: int) -> ScratchSpace:
+        return ScratchSpace(limit, self._options.scratch)

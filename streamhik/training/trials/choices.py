@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from streamhik.features.steps import Facts
+from streamhik.features.steps import FitContext
 from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.crosses import Crosses
 from streamhik.files.scratch import ScratchError
@@ -20,26 +20,26 @@ TRIAL_ROWS = 60_000
 _FEW_ROWS = 40  # on which held-out rows tell nothing
 
 
-def trials_choose_C(facts: Facts) -> bool:
+def trials_choose_C(context: FitContext) -> bool:
     """The rule suits the hinge losses on sparse rows. For others it is often far too small."""
-    options = facts.options
+    options = context.options
     return _C_is_open(options) and (
-        options.regression or options.loss == "logistic" or facts.is_table
+        options.regression or options.loss == "logistic" or context.is_table
     )
 
 
 def choose(
-    sample: Sample, facts: Facts, draw: Callable[[], Trials], needs_C: bool
+    sample: Sample, context: FitContext, draw: Callable[[], Trials], needs_C: bool
 ) -> tuple[Encoding, list[str]]:
     """Returns the encoding, and a warning for each trial that failed.
 
     `draw` may read all rows, so it is called only if there is something to choose.
     """
-    options = facts.options
-    encoding = plan_encoding(sample, facts)
-    by_rule = not trials_choose_C(facts)
+    options = context.options
+    encoding = plan_encoding(sample, context)
+    by_rule = not trials_choose_C(context)
     chooses_C = needs_C and _C_is_open(options)
-    may_be_codes = facts.is_table and len(Codes.candidates(sample.values(), facts))
+    may_be_codes = context.is_table and len(Codes.candidates(sample.values(), context))
     tries = (chooses_C and not by_rule) or may_be_codes or options.most_crosses
     failures: list[str] = []
     if not (tries or options.named_crosses):
@@ -52,17 +52,17 @@ def choose(
             best = trials.run(encoding)
             if may_be_codes:
                 judged = trials.values(), best.residuals
-                coded = plan_encoding(sample, facts._replace(judged=judged))
+                coded = plan_encoding(sample, context._replace(judged=judged))
                 if coded.pipeline.step(Codes) and (trial := trials.run(coded)).beats(best):
                     encoding, best = coded, trial
     if options.named_crosses and trials.rows.size:
-        encoding = add_named_crosses(encoding, trials, facts.columns)
+        encoding = add_named_crosses(encoding, trials, context.columns)
         if chooses_C and trials.rows.size >= _FEW_ROWS:
             with _trying("choose", failures):
                 best = trials.run(encoding)
     elif best and options.most_crosses:
         with _trying("crosses", failures):
-            encoding, best = search_crosses(encoding, best, trials, facts.columns)
+            encoding, best = search_crosses(encoding, best, trials, context.columns)
     if best and chooses_C and (not by_rule or encoding.pipeline.step(Crosses)):
         encoding = replace(encoding, chosen=best.factor / trials.unit)
     return replace(encoding, held_out=best is not None and not failures), failures

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks, slices
-from streamhik.features.steps import Facts
+from streamhik.features.steps import FitContext
 from streamhik.features.steps.codes import Codes
 from streamhik.files.scratch import ScratchArray
 from streamhik.options import Options
@@ -114,10 +114,10 @@ def _scores(
     A trial may place a shared range of C, since that changes no score at any one value.
     """
     forward = source.schema.looks_forward
-    facts = Facts(options, source.schema.columns)
-    own_C = task.scores_default and trials_choose_C(facts)
+    context = FitContext(options, source.schema.columns)
+    own_C = task.scores_default and trials_choose_C(context)
     apart = forward or options.most_crosses or (own_C and not ranking)
-    if not apart and (ranking or not facts.is_table):
+    if not apart and (ranking or not context.is_table):
         return train(source, options, executor, task, weights, reserved)
     require_labels(source)
     taken = reserved + source.schema.nbytes
@@ -130,7 +130,7 @@ def _scores(
             shard.spool()
             source, executor = shard.source, executor.local
             reserved += shard.spooled
-        apart = apart or _may_have_codes(source, facts, reserved, executor)
+        apart = apart or _may_have_codes(source, context, reserved, executor)
     if not apart:
         return train(source, options, executor, task, weights, reserved)
     rows, own, parts, rule = _dealt(source, options, executor, task.folds, weights, reserved)
@@ -146,11 +146,11 @@ def _scores(
     return found
 
 
-def _may_have_codes(source: Source, facts: Facts, reserved: int, executor: Executor) -> bool:
-    budget = Budget(facts.options.memory, reserved + source.schema.nbytes)
-    with closing(Shards(source, facts.options, budget, executor)) as shards:
+def _may_have_codes(source: Source, context: FitContext, reserved: int, executor: Executor) -> bool:
+    budget = Budget(context.options.memory, reserved + source.schema.nbytes)
+    with closing(Shards(source, context.options, budget, executor)) as shards:
         shards.open()
-        return bool(len(Codes.candidates(shards.sample().values(), facts)))
+        return bool(len(Codes.candidates(shards.sample().values(), context)))
 
 
 def _dealt(
