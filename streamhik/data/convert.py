@@ -9,7 +9,7 @@ from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.libsvm.text import TextSource
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.matching import matched
-from streamhik.data.names.selection import Column, ColumnList
+from streamhik.data.names.selection import ColumnList, ColumnName
 from streamhik.data.sources import as_source
 from streamhik.data.store import layout
 from streamhik.data.store.parts import write_on_cluster
@@ -30,7 +30,7 @@ def convert(
     *,
     multilabel: bool = False,
     overwrite: bool = False,
-    label: Column | None = None,
+    label: ColumnName | None = None,
     layer: str | None = None,
     ignore: ColumnList = None,
     categorical: ColumnList = None,

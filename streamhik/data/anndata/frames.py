@@ -13,7 +13,7 @@ from streamhik.data.anndata.bands import Banded
 from streamhik.data.labels import plain_labels
 
 
-class Column(NamedTuple):
+class Annotation(NamedTuple):
     values: Any  # read by slices
     categories: np.ndarray | None = None  # if the values are codes
     mask: Any = None  # in a nullable column, which values are missing
@@ -43,17 +43,17 @@ class Frame:
             self.index = text_of(self._node.attrs.get("_index", "_index"))
             self.names = list(map(text_of, self._node.attrs.get("column-order", [])))
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> Annotation:
         if is_array(self._node):
             categories = self._root.get(f"uns/{name}_categories")
-            return Column(_Field(Banded(self._node), name), _categories(categories))
+            return Annotation(_Field(Banded(self._node), name), _categories(categories))
         node = self._node[name]
         if is_array(node):
             pointer = node.attrs.get("categories")
-            return Column(Banded(node), _categories(self._node[pointer] if pointer else None))
+            return Annotation(Banded(node), _categories(self._node[pointer] if pointer else None))
         if "codes" in node:
-            return Column(Banded(node["codes"]), _categories(node["categories"]))
-        return Column(Banded(node["values"]), mask=Banded(node["mask"]))
+            return Annotation(Banded(node["codes"]), _categories(node["categories"]))
+        return Annotation(Banded(node["values"]), mask=Banded(node["mask"]))
 
 
 def is_array(node: Any) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.anndata.frames import Column, as_text
+from streamhik.data.anndata.frames import Annotation, as_text
 from streamhik.data.anndata.stores import AnnDataStore, chosen_label, chosen_layer, columns_of
 from streamhik.data.blocks import Source
 from streamhik.data.labels import as_labels, named, plain_labels
@@ -40,7 +40,7 @@ def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
         return matrix_source(matrix, labels, columns, unlabelled, selection.predicting)
     if labels[1] is not None:
         raise StreamhikError("a backed AnnData takes one label a row; use to_memory() for several")
-    column = None if labels[0] is None else Column(labels[0], mask=unlabelled)
+    column = None if labels[0] is None else Annotation(labels[0], mask=unlabelled)
     return AnnDataStore(_NAME, node, columns, column, None, selection.predicting)
 
 

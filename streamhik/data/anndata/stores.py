@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.anndata.bands import Banded
-from streamhik.data.anndata.frames import Column, Frame, is_array, text_of
+from streamhik.data.anndata.frames import Annotation, Frame, is_array, text_of
 from streamhik.data.blocks import Block, Schema
 from streamhik.data.labels import if_any
 from streamhik.data.matrix import as_matrix, clean_csr, dense_to_csr
@@ -88,8 +88,8 @@ class AnnDataStore(Store):
         name: str,
         matrix: Any,
         columns: Columns | None,
-        labels: Column | None,
-        row_names: Column | None,
+        labels: Annotation | None,
+        row_names: Annotation | None,
         clips: bool,
     ) -> None:
         """`matrix` is a dense array, or the group of a CSR matrix."""
@@ -179,7 +179,7 @@ class AnnDataStore(Store):
     def _read_labels(self, start: int, stop: int) -> StoredLabels:
         with _reading(self.name, "the labels"):
             if self._labels is not None and self._labels.dtype.kind in "OST":
-                labels, missing = Column(self._labels).texts(slice(start, stop)), None
+                labels, missing = Annotation(self._labels).texts(slice(start, stop)), None
             else:
                 labels, _, missing = super()._read_labels(start, stop)  # type: ignore[assignment]
             if self._mask is not None:

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
 
-Column = str | int
-ColumnList = Column | Iterable[Column] | None
+ColumnName = str | int
+ColumnList = ColumnName | Iterable[ColumnName] | None
 
 DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
 ROLES = ("weight", "time", "group")  # that a column may have, beside being the label
@@ -41,7 +41,7 @@ class NoSuchLabel(StreamhikError):
 @dataclass(frozen=True)
 class Selection:
     multilabel: bool = False
-    label: Column | None = None
+    label: ColumnName | None = None
     layer: str | None = None
     ignore: ColumnList = None
     categorical: ColumnList = None
@@ -53,9 +53,9 @@ class Selection:
     encoding: str | None = None
     header: bool | None = None
     missing: str | Iterable[str] | None = None
-    weight: Column | None = None
-    time: Column | None = None
-    group: Column | None = None
+    weight: ColumnName | None = None
+    time: ColumnName | None = None
+    group: ColumnName | None = None
     row_names: bool = False
     keep: ColumnList = None  # columns that blocks carry along as they are
     like: Columns | None = None  # a model's, to which the rows are matched
@@ -73,7 +73,7 @@ class Selection:
 
     def __post_init__(self) -> None:
         for role in ROLES:
-            if not isinstance(given := getattr(self, role), Column | None):
+            if not isinstance(given := getattr(self, role), ColumnName | None):
                 raise StreamhikError(f"--{role} names one column, and is no {type(given).__name__}")
         if self.time is not None and self.group is not None:
             raise StreamhikError(ONE_WAY)

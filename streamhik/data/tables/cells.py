@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -46,7 +46,7 @@ class Coded(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Words:
+class Strings:
     """Arrow's cells become Python's strings only if `texts` is asked for."""
 
     cells: Coded | Any  # or Arrow's strings, without nulls
@@ -57,7 +57,7 @@ class Words:
     def __len__(self) -> int:
         return len(self.cells.codes if isinstance(self.cells, Coded) else self.cells)
 
-    def __getitem__(self, rows: slice) -> "Words":
+    def __getitem__(self, rows: slice) -> "Strings":
         if not isinstance(self.cells, Coded):
             return replace(self, cells=self.cells[rows])
         used, codes = np.unique(self.codes[rows], return_inverse=True)
@@ -119,16 +119,16 @@ class Words:
         return counts
 
 
-Cells = np.ndarray | Words  # numbers are float64, with NaN for an empty cell
+Column = np.ndarray | Strings  # numbers are float64, with NaN for an empty cell
 
 
 def missing_in(dialect: Mapping[str, Any]) -> tuple[str, ...]:
     return ("", *dialect["missing"]) if "missing" in dialect else MISSING
 
 
-def with_missing(cells: Cells, missing: tuple[str, ...], dated: bool = False) -> Cells:
+def with_missing(cells: Column, missing: tuple[str, ...], dated: bool = False) -> Column:
     """The cells, of which these texts are missing. One such as -999 matches by its value."""
-    if isinstance(cells, Words):
+    if isinstance(cells, Strings):
         return replace(cells, missing=missing)
     gaps = [] if dated else _numbers_among(missing)
     return np.where(np.isin(cells, gaps), np.nan, cells) if gaps else cells
@@ -147,6 +147,14 @@ def arrow_numbers(array: Any, dtype: type, count: int) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
 
 
+class Piece(NamedTuple):
+    """A run of a table's rows, which any thread may read, in any order and as often as needed."""
+
+    read: Callable[[], list[Column]]  # the wanted columns
+    size: int  # its share of the table's size
+    place: Callable[[int], str]  # such as "sales.csv, line 12", for a row of this piece
+
+
 class Table(Protocol):
     name: str
     paths: list[str]
@@ -157,10 +165,10 @@ class Table(Protocol):
     categorical: Collection[str]  # the columns whose type says that they are categories
     typed: bool  # whether its cells have types and nulls, and are not all text
     missing: tuple[str, ...]  # the texts that stand for no value
-    size: int | None  # in rows
+    size: int | None  # in bytes for a CSV file, and otherwise in rows
     reader_bytes: int
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         """Of the columns at these positions. A file gives those at `~position` untouched, last."""
 
     def split(self, rows: int) -> list["Table"]: ...
@@ -196,8 +204,8 @@ def number_of(text: str, decimal: str) -> float | None:
     return _TRUTHS.get(text.lower())
 
 
-def numbers_of(cells: Cells, column: str) -> np.ndarray:
-    if not isinstance(cells, Words):
+def numbers_of(cells: Column, column: str) -> np.ndarray:
+    if not isinstance(cells, Strings):
         return cells
     texts = cells.cleaned()
     numbers = [np.nan if text is None else number_of(text, cells.decimal) for text in texts]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Words, arrow_numbers
+from streamhik.data.tables.cells import DAY_SECONDS, Column, Strings, arrow_numbers
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
 READER_BYTES, COLUMN_BYTES = 90 << 20, 128 << 10
@@ -71,13 +71,13 @@ def selected(column: str, kind: str, as_words: bool) -> str:
     return f"coalesce({number}, 'NaN'::DOUBLE)"
 
 
-def batches_of(connection: Any, query: str, rows: int) -> Iterator[list[Cells]]:
+def batches_of(connection: Any, query: str, rows: int) -> Iterator[list[Column]]:
     import pyarrow
 
     for batch in connection.sql(query).to_arrow_reader(rows):
         yield [
             arrow_numbers(column, np.float64, len(column))
             if pyarrow.types.is_floating(column.type)
-            else Words(column)
+            else Strings(column)
             for column in batch.columns
         ]

@@ -12,8 +12,8 @@ from streamhik.data.tables.cells import (
     NO_NUMBER,
     WEEKDAY,
     BadCell,
-    Cells,
-    Words,
+    Column,
+    Strings,
 )
 from streamhik.data.tables.database import Unreadable, batches_of, connected, literal
 from streamhik.runtime.errors import StreamhikError
@@ -48,9 +48,9 @@ _LONGEST = 100
 _EARLIEST = "TIMESTAMPTZ '0999-12-31'"
 
 
-def days_of(cells: Cells, formats: Formats, column: str) -> np.ndarray:
+def days_of(cells: Column, formats: Formats, column: str) -> np.ndarray:
     """NaN is an empty cell."""
-    if not isinstance(cells, Words):
+    if not isinstance(cells, Strings):
         return cells
     texts = [None if text in NO_NUMBER else text for text in cells.cleaned()]
     days = parsed([text or "" for text in texts], formats)
@@ -111,7 +111,7 @@ class DateTally:
         readings = self._told + ([] if known else list(_DETECTED))
         self._seen = {each: {part: set[int]() for part in DATE_PARTS} for each in readings}
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Column) -> None:
         failures = []
         agreed = None
         for formats in sorted(self._seen, key=bool):  # where EITHER fits, both orders give the same

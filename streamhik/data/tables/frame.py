@@ -10,10 +10,10 @@ from streamhik.data.names.columns import Columns
 from streamhik.data.tables.cells import (
     DAY_SECONDS,
     MISSING,
-    Cells,
     Coded,
+    Column,
+    Strings,
     Table,
-    Words,
     with_missing,
 )
 from streamhik.data.tables.row_numbers import LEAST_COUNTED, rise
@@ -37,7 +37,7 @@ class FrameTable:
             if dtype.name.startswith(("category", "dictionary"))
         }
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         for part in self._parts():
             columns = [
                 (
@@ -85,10 +85,10 @@ class TextTable(FrameTable):
     def __len__(self) -> int:
         return len(self._texts)
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         for start in range(0, len(self), rows):
             texts = self._texts[start : start + rows]
-            yield [Words(Coded(np.arange(len(texts)), texts))]
+            yield [Strings(Coded(np.arange(len(texts)), texts))]
 
 
 def are_texts(X: Any) -> bool:
@@ -117,11 +117,11 @@ def _may_count_rows(frame: Any) -> bool:
     return bool((rise(head) | rise(-head)).any())
 
 
-def _words(column: Any) -> Words:
+def _words(column: Any) -> Strings:
     if column.dtype.name == "halffloat[pyarrow]":  # which Arrow cannot factorize
         column = column.astype("float32[pyarrow]")
     codes, distinct = column.factorize()
-    return Words(Coded(codes, list(map(str, distinct))))
+    return Strings(Coded(codes, list(map(str, distinct))))
 
 
 def _numbers(column: Any) -> np.ndarray:

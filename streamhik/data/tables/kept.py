@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from streamhik.data.tables.cells import Words
+from streamhik.data.tables.cells import Strings
 from streamhik.runtime.errors import StreamhikError
 
 _BUFFER_BYTES = 1 << 18  # without a buffer, Arrow holds a column's whole group of rows
@@ -41,9 +41,9 @@ class KeptColumns:
             batches = reader.iter_batches(rows, range(first, len(sizes)), leaves, use_threads=False)
             self._columns.append(_Column(batches, start - sum(sizes[:first]), pool))
 
-    def next(self, rows: int) -> list[Words]:
+    def next(self, rows: int) -> list[Strings]:
         return [
-            Words(column.next(rows), metadata=field.metadata)
+            Strings(column.next(rows), metadata=field.metadata)
             for column, field in zip(self._columns, self._fields, strict=True)
         ]
 

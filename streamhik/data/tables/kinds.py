@@ -15,9 +15,9 @@ from streamhik.data.tables.cells import (
     DATE,
     DRESSED,
     NO_NUMBER,
-    Cells,
+    Column,
+    Strings,
     Table,
-    Words,
     number_of,
 )
 from streamhik.data.tables.dates import parsed
@@ -39,18 +39,18 @@ _WITH_UNIT = re.compile(r"[-+]?[\d.,]*\d ?([^\d\s.,][^\d\s]{0,9})")
 
 
 @dataclass
-class Sample:
+class ColumnSample:
     """A column's first cells or, if those are empty, the first that are not."""
 
     texts: Counter[str] = field(default_factory=Counter)  # unless its tables know its type
     decimal: str = "."
     filled: bool = False
-    head: Cells | None = None
+    head: Column | None = None
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Column) -> None:
         if self.head is None:
             self.head = cells
-        if isinstance(cells, Words):
+        if isinstance(cells, Strings):
             counts = cells.counts()
             self.texts.update(counts)
             self.decimal = cells.decimal
@@ -61,7 +61,7 @@ class Sample:
 
 def batches_by_name(
     tables: Sequence[Table], as_words: Mapping[str, bool], rows: int
-) -> Iterator[tuple[int, list[Cells]]]:
+) -> Iterator[tuple[int, list[Column]]]:
     """Each with the number of its first row in its table."""
     for table in tables if as_words else ():
         place = {name: at for at, name in enumerate(table.headers)}
@@ -75,9 +75,9 @@ def batches_by_name(
 
 def samples_of(
     tables: Sequence[Table], as_words: Mapping[str, bool], width: int = 1
-) -> dict[str, Sample]:
+) -> dict[str, ColumnSample]:
     """The more columns are sampled, or the more the `width` says are parsed, the fewer rows."""
-    samples = {name: Sample() for name in as_words}
+    samples = {name: ColumnSample() for name in as_words}
     size = min(max(_SAMPLE_CELLS // max(len(samples), width), _LEAST_ROWS), _SAMPLE_ROWS)
     rows = 0
     read = 0
@@ -100,8 +100,8 @@ def samples_of(
     return samples
 
 
-def bytes_in(batch: list[Cells]) -> int:
-    return sum(int(cells.sizes().sum()) for cells in batch if isinstance(cells, Words))
+def bytes_in(batch: list[Column]) -> int:
+    return sum(int(cells.sizes().sum()) for cells in batch if isinstance(cells, Strings))
 
 
 def is_text(counts: Counter[str]) -> bool:

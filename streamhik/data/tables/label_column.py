@@ -22,12 +22,12 @@ from streamhik.data.names.spelling import TRUTHS, meaning
 from streamhik.data.tables.cells import (
     NO_NUMBER,
     BadCell,
-    Cells,
+    Column,
+    Strings,
     Table,
-    Words,
     look_like_numbers,
 )
-from streamhik.data.tables.kinds import Sample, batches_by_name, kind_of, samples_of
+from streamhik.data.tables.kinds import ColumnSample, batches_by_name, kind_of, samples_of
 from streamhik.data.tables.survey import marked, resolved
 from streamhik.runtime.errors import StreamhikError
 
@@ -47,9 +47,9 @@ class LabelColumn(NamedTuple):
     def as_words(self) -> bool:
         return self.kind in ("words", "wide")
 
-    def of_words(self, cells: Cells) -> tuple[np.ndarray, np.ndarray | None]:
+    def of_words(self, cells: Column) -> tuple[np.ndarray, np.ndarray | None]:
         """The labels, and which rows have none."""
-        assert isinstance(cells, Words)
+        assert isinstance(cells, Strings)
         missing = tuple({*cells.missing} - self.kept)
         if self.kind == "wide":
             missing += NO_NUMBER
@@ -129,13 +129,13 @@ def _spellings(texts: set[str]) -> list[str]:
     return list({meaning(text): text for text in longest_last}.values())
 
 
-def _has_versions(tables: Sequence[Table], name: str, sample: Sample) -> bool:
+def _has_versions(tables: Sequence[Table], name: str, sample: ColumnSample) -> bool:
     """Classes with a fraction are rare, so all rows are read, in case they are sorted."""
     if sample.decimal != "." or not may_be_classes(sample.texts):
         return False
     counts = Counter[str]()
     for _, (cells,) in batches_by_name(tables, {name: True}, _BATCH_ROWS):
-        assert isinstance(cells, Words)
+        assert isinstance(cells, Strings)
         counts.update(cells.counts())
         if len(counts) > _MOST_VERSIONS:
             return False

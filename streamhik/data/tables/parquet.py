@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any
 
 from streamhik.data.tables import database
-from streamhik.data.tables.cells import DAY_SECONDS, Cells, Table, Words, with_missing
+from streamhik.data.tables.cells import DAY_SECONDS, Column, Strings, Table, with_missing
 from streamhik.data.tables.database import call, connected
 from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.data.tables.partitions import rows_in
@@ -60,7 +60,7 @@ class _TypedTable(ABC):
             if pyarrow.types.is_duration(kind) and self._types[at] == "BIGINT"
         }
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         fields = ", ".join(self._field(at, words) for at, words in as_words.items())
         with connected(self.name) as connection:
             query = f"SELECT {fields} FROM {self._rows(connection)}"
@@ -111,7 +111,7 @@ class ParquetTable(_TypedTable):
         pages = min(_PAGE_BYTES * len(types), 2 * max(groups, default=0))
         self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(types) + pages
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         from streamhik.data.tables.kept import KeptColumns
 
         start, kept = 0, None
@@ -121,13 +121,13 @@ class ParquetTable(_TypedTable):
             if kept:
                 batch[-len(positions) :] = kept.next(rows_in(batch))
             for at, cells in zip(as_words, batch, strict=True):
-                if at >= 0 and isinstance(cells, Words):
+                if at >= 0 and isinstance(cells, Strings):
                     self._require_short(cells, self.headers[at], start)
             yield batch
             start += rows_in(batch)
         self._copy.file.require_unchanged()
 
-    def _require_short(self, cells: Words, column: str, start: int) -> None:
+    def _require_short(self, cells: Strings, column: str, start: int) -> None:
         if (long := cells.sizes() > MAX_ROW_BYTES).any():
             raise StreamhikError(
                 f"{self.name}, {self.place(start + int(long.argmax()))}: the cell in {column!r}"

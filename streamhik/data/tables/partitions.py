@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from streamhik.data.names.selection import ROLES, Selection, as_list
-from streamhik.data.tables.cells import Cells, Coded, Table, Words
+from streamhik.data.tables.cells import Coded, Column, Strings, Table
 from streamhik.files.inputs import PARTITION
 
 _EMPTY = "__HIVE_DEFAULT_PARTITION__"
@@ -62,14 +62,14 @@ class _Partitioned:
     def dated(self) -> list[bool]:
         return self.inner.dated + [False] * len(self._values)
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
         constants |= {~at: value for at, value in constants.items()}
         own = {at: words for at, words in as_words.items() if at not in constants}
         for count, batch in self._counted(own, rows):
             cells = dict(zip(own, batch, strict=False))
             cells |= {
-                at: Words(Coded(np.zeros(count, np.int32), [constants[at]]), self.missing)
+                at: Strings(Coded(np.zeros(count, np.int32), [constants[at]]), self.missing)
                 for at in constants
             }
             yield [cells[at] for at in as_words]
@@ -77,11 +77,11 @@ class _Partitioned:
     def split(self, rows: int) -> list[Table]:
         return [partitioned(part, self._values) for part in self.inner.split(rows)]
 
-    def _counted(self, own: Mapping[int, bool], rows: int) -> Iterator[tuple[int, list[Cells]]]:
+    def _counted(self, own: Mapping[int, bool], rows: int) -> Iterator[tuple[int, list[Column]]]:
         if not own and (size := self.inner.size) is not None:
             return ((min(rows, size - start), []) for start in range(0, size, rows))
         return ((rows_in(batch), batch) for batch in self.inner.batches(own or {0: True}, rows))
 
 
-def rows_in(batch: list[Cells]) -> int:
+def rows_in(batch: list[Column]) -> int:
     return len(batch[0])

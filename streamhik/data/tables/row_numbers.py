@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamhik.data.labels import FIRST_WIDE
-from streamhik.data.tables.cells import Cells, numbers_of
+from streamhik.data.tables.cells import Column, numbers_of
 
 LEAST_COUNTED = 20  # rows, for their order to be no accident
 
@@ -37,7 +37,7 @@ class RowNumbers:
         """Whether it counts the rows from 0 or 1, or is in order and has the name of an id."""
         return self.in_order and (self._counts or _names_an_id(self._column))
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Column) -> None:
         numbers = numbers_of(cells, self._column)
         self._gaps += int(np.isnan(numbers).sum())
         numbers = numbers[~np.isnan(numbers)]

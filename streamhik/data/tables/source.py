@@ -16,7 +16,7 @@ from streamhik.data.names.matching import excused, require_distinct, require_ove
 from streamhik.data.names.novelty import NewValues
 from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
-from streamhik.data.tables.cells import BadCell, Cells, Table, Words, numbers_of, placed
+from streamhik.data.tables.cells import BadCell, Column, Strings, Table, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
 from streamhik.data.tables.label_column import LabelColumn, label_column
 from streamhik.data.tables.partitions import as_written, rows_in
@@ -185,7 +185,7 @@ class TableSource:
         if self._new and self._last:
             self._new.report()
 
-    def _arranged(self, batch: list[Cells]) -> list[Cells]:
+    def _arranged(self, batch: list[Column]) -> list[Column]:
         """The features, the roles, of which one may be a feature again, and last any label."""
         cells = dict(zip(self._wanted, batch, strict=False))
         roles = [cells[at] for at in self._roles.values()]
@@ -202,7 +202,7 @@ class TableSource:
         )
         return pyarrow.RecordBatch.from_arrays([each.array for each in columns], schema=schema)
 
-    def _with_ids(self, batch: list[Cells]) -> list[Cells]:
+    def _with_ids(self, batch: list[Column]) -> list[Column]:
         """In place of the categories' words, where -1 is an empty cell or a new value.
 
         Those that are hashed are left for the threads.
@@ -210,7 +210,7 @@ class TableSource:
         for at, name in enumerate(self._names):
             if index := self._columns.categories.get(name):
                 cells = batch[at]
-                assert isinstance(cells, Words)
+                assert isinstance(cells, Strings)
                 if name in self._columns.hashed:
                     if self._new:
                         self._new.add_hashed(name, cells.array, cells.missing)
@@ -222,10 +222,10 @@ class TableSource:
                 batch[at] = np.array(ids, np.int32)[cells.codes]
         return batch
 
-    def _pieces(self, batch: list[Cells], nnz: int) -> Iterator[list[Cells]]:
+    def _pieces(self, batch: list[Column], nnz: int) -> Iterator[list[Column]]:
         """A block's labels all take the room of its longest, and its texts differ in size."""
         labels = batch[-1]
-        worded = self._label is not None and isinstance(labels, Words)
+        worded = self._label is not None and isinstance(labels, Strings)
         longest = int(labels.sizes().max(initial=0)) if worded else 0  # type: ignore[union-attr]
         costs = np.full(rows_in(batch), float(label_cost(longest)))
         for name, cells in self._texts(batch):
@@ -248,7 +248,7 @@ class TableSource:
             part._new = None
         return parts
 
-    def _block(self, batch: list[Cells], start: int, rows: int) -> Block:
+    def _block(self, batch: list[Column], start: int, rows: int) -> Block:
         hashed = self._columns.hashed
         number = start // max(rows, 1)  # of the block, about
         naming = self._reading.naming and (number < _NAMED_BLOCKS or number % _NAMED_BLOCKS == 0)
@@ -288,10 +288,10 @@ class TableSource:
             block = block.beside(words)
         return block
 
-    def _texts(self, batch: list[Cells]) -> Iterator[tuple[str, Words]]:
+    def _texts(self, batch: list[Column]) -> Iterator[tuple[str, Strings]]:
         for name, cells in zip(self._names, batch, strict=False):
             if name in self._columns.texts:
-                assert isinstance(cells, Words)
+                assert isinstance(cells, Strings)
                 yield name, cells
 
     def _cost(self, name: str, size: int | np.ndarray) -> np.ndarray:
@@ -299,7 +299,7 @@ class TableSource:
         return np.multiply(size, 1.25 if name in self._columns.grams else 0.25)
 
     def _features(
-        self, batch: list[Cells], naming: bool
+        self, batch: list[Column], naming: bool
     ) -> Iterator[tuple[int | np.ndarray, np.ndarray]]:
         """The ids and values that each column gives the rows."""
         columns = self._columns
@@ -307,7 +307,7 @@ class TableSource:
             if name in columns.texts:
                 continue
             if name in columns.values:
-                if isinstance(cells, Words):
+                if isinstance(cells, Strings):
                     from streamhik.data.names import entries
 
                     cells = entries.categories(columns, name, cells.array, cells.missing, naming)
@@ -320,7 +320,7 @@ class TableSource:
                 for part in columns.dates[name].parts:
                     yield columns.numbers[name, part], parts[part]
 
-    def _labels(self, cells: Cells, start: int, rows: int) -> tuple[np.ndarray | None, ...]:
+    def _labels(self, cells: Column, start: int, rows: int) -> tuple[np.ndarray | None, ...]:
         if self._label is None:
             return slice_labels(*self._reading.y, start, start + rows)
         if self._label.as_words:
@@ -330,7 +330,7 @@ class TableSource:
             labels, absent = self._label.of_numbers(numbers)
         return labels, None, absent
 
-    def _weights(self, cells: Cells, skipped: np.ndarray | None) -> np.ndarray:
+    def _weights(self, cells: Column, skipped: np.ndarray | None) -> np.ndarray:
         weights = self._filled(cells, "weight", "a number, 0 or more", skipped)
         if (bad := (weights < 0) | (weights > _LARGEST)).any():
             name = self._reading.roles["weight"]
@@ -338,13 +338,13 @@ class TableSource:
             raise BadCell(int(bad.argmax()), f"{cause}, and must be from 0 to {_LARGEST:.2g}")
         return weights.astype(np.float32)
 
-    def _times(self, cells: Cells, skipped: np.ndarray | None) -> np.ndarray:
+    def _times(self, cells: Column, skipped: np.ndarray | None) -> np.ndarray:
         return self._filled(
             cells, "time", "a number, or a date such as --date-format gives", skipped
         )
 
     def _filled(
-        self, cells: Cells, role: str, meant: str, skipped: np.ndarray | None
+        self, cells: Column, role: str, meant: str, skipped: np.ndarray | None
     ) -> np.ndarray:
         """A role's numbers. Only the rows that are `skipped`, for lack of a label, may lack one."""
         name = self._reading.roles[role]
@@ -358,7 +358,7 @@ class TableSource:
             raise BadCell(int(np.isnan(numbers).argmax()), cause)
         return numbers
 
-    def _numbers(self, cells: Cells, name: str, largest: float, clip: bool) -> np.ndarray:
+    def _numbers(self, cells: Column, name: str, largest: float, clip: bool) -> np.ndarray:
         formats = self._reading.formats.get(name)
         numbers = numbers_of(cells, name) if formats is None else days_of(cells, formats, name)
         if clip:
@@ -369,11 +369,11 @@ class TableSource:
         return numbers
 
 
-def _groups(cells: Cells) -> np.ndarray:
+def _groups(cells: Column) -> np.ndarray:
     """A hash of each, whatever its spelling. The empty cells are one group."""
     from streamhik.data.words.unlisted import HashedIndex
 
-    assert isinstance(cells, Words)
+    assert isinstance(cells, Strings)
     return HashedIndex({}, 0).find(cells.array).astype(float)
 
 

@@ -21,11 +21,11 @@ from streamhik.data.names.selection import (
     as_list,
     position,
 )
-from streamhik.data.tables.cells import BadCell, Table, Words, placed
+from streamhik.data.tables.cells import BadCell, Strings, Table, placed
 from streamhik.data.tables.dates import DateTally, Formats
 from streamhik.data.tables.frame import FrameTable
 from streamhik.data.tables.kinds import (
-    Sample,
+    ColumnSample,
     batches_by_name,
     is_text,
     kind_of,
@@ -68,7 +68,7 @@ class _Counted:
                 return
             self.rows += rows_in(batch) * in_head
             for name, cells in zip(names, batch, strict=True):
-                assert isinstance(cells, Words)
+                assert isinstance(cells, Strings)
                 if name in later:
                     (self.counts if in_head else later)[name].update(cells.counts())
             while sum(map(len, later.values())) > _MOST_LISTED:
@@ -268,13 +268,15 @@ def marked(tables: Iterable[Table], marks: str) -> set[str]:
     return {name for name, mark in pairs if mark}
 
 
-def _samples(tables: Sequence[Table], names: list[str], selection: Selection) -> dict[str, Sample]:
+def _samples(
+    tables: Sequence[Table], names: list[str], selection: Selection
+) -> dict[str, ColumnSample]:
     textual = marked(tables, "textual")
     of_digits = bool(re.fullmatch("(%[YymdHMSj])+", selection.date_format or ""))
     return samples_of(tables, {name: of_digits or name in textual for name in names})
 
 
-def _suggested(sample: Sample, dated: bool, numeric: bool, selection: Selection) -> Kind:
+def _suggested(sample: ColumnSample, dated: bool, numeric: bool, selection: Selection) -> Kind:
     if not (sample.filled or numeric or selection.partial):
         return "empty"
     kind = "date" if dated else kind_of(sample.texts, sample.decimal, selection.date_format)
@@ -283,7 +285,7 @@ def _suggested(sample: Sample, dated: bool, numeric: bool, selection: Selection)
     return "number" if numeric else "text" if is_text(sample.texts) else kind
 
 
-def _starts_in_order(sample: Sample) -> bool:
+def _starts_in_order(sample: ColumnSample) -> bool:
     if sample.head is None:
         return False
     tally = RowNumbers("")
@@ -300,7 +302,7 @@ def _labels(tables: Sequence[Table], label: str | None, y: LabelArrays) -> Itera
         yield from np.array_split(y[0], len(y[0]) // _BATCH_CELLS + 1)
     if label is not None and all(label in table.headers for table in tables):
         for _, (cells,) in batches_by_name(tables, {label: True}, _BATCH_CELLS):
-            assert isinstance(cells, Words)
+            assert isinstance(cells, Strings)
             yield np.array(cells.cleaned(), object)[cells.codes]
 
 

@@ -16,9 +16,9 @@ from streamhik.data.tables.cells import (
     NO_MARK,
     NO_NUMBER,
     THOUSANDS,
-    Cells,
+    Column,
+    Strings,
     Table,
-    Words,
     missing_in,
     not_a_number,
     with_missing,
@@ -74,7 +74,7 @@ class DelimitedTable:
         if "missing" not in given and not selection.like and label is not None:
             self._warn_of_lost_class({*cells[label]} if self.textual[label] else set())
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Cells]]:
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         untouched = [f"c{~at}" for at in as_words if at < 0]
         as_words = {at: words for at, words in as_words.items() if at >= 0}
         words = [as_words.get(at, True) or textual for at, textual in enumerate(self.textual)]
@@ -112,7 +112,7 @@ class DelimitedTable:
         fields: Iterable[str],
         options: dict[str, Any],
         rows: int,
-    ) -> Iterator[list[Cells]]:
+    ) -> Iterator[list[Column]]:
         sizes = {"max_line_size": min(room, MAX_ROW_BYTES), "buffer_size": 2 * room}
         # DuckDB holds 2,048 rows at a time, however long they are, so a query gets only so much.
         most = _QUERY_BYTES + database.COLUMN_BYTES // 2 * len(self._types)
@@ -127,7 +127,7 @@ class DelimitedTable:
                         for batch in database.batches_of(connection, query, rows):
                             yield [
                                 replace(cells, missing=self.missing, decimal=self._decimal)
-                                if isinstance(cells, Words)
+                                if isinstance(cells, Strings)
                                 else with_missing(cells, self.missing)
                                 for cells in batch
                             ]
