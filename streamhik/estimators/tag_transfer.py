@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from streamhik.calibration.learning import tags as jec
-from streamhik.calibration.views.layout import Layout
+from streamhik.calibration.views.layout import ViewSchema
 from streamhik.calibration.views.sets import as_views, labels_of, paired
 from streamhik.data.views import PathOptions, View
 from streamhik.estimators.fitting import seed_of
@@ -192,7 +192,7 @@ class TagTransfer(BaseEstimator):
     def _views(self, views: object) -> list[View]:
         check_is_fitted(self)
         options = PathOptions(self.n_jobs, multilabel=True)
-        return Layout.of(self.tagger_.views).open(views, options)
+        return ViewSchema.of(self.tagger_.views).open(views, options)
 
     def _transfer(self, views: object) -> sp.csr_array:
         _, neighbours = self.kneighbors(views)

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram
 from streamhik.calibration.learning import combination, memory_plan
-from streamhik.calibration.views.layout import Layout
+from streamhik.calibration.views.layout import ViewSchema
 from tests.calibration.reference import labelled_views
 from tests.commands import invoke, write_text
 
@@ -124,7 +124,7 @@ def test_a_calibration_without_medians_takes_a_gap_for_zero():
     model = MultiKernelClassifier("rbf").fit(FRAME + 1, Y)
     stored = model.model_.layout.stored()
     del stored["medians"]
-    model.model_ = replace(model.model_, layout=Layout.restore(["X"], stored))
+    model.model_ = replace(model.model_, layout=ViewSchema.restore(["X"], stored))
     scores = [model.decision_function(FRAME[:9].assign(c1=cell)) for cell in (np.nan, 0)]
     assert_allclose(*scores, atol=1e-4)
 

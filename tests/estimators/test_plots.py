@@ -9,7 +9,7 @@ from matplotlib import pyplot
 
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError, load
 from streamhik.estimators import plots
-from streamhik.estimators.plots.units import Dates, Numbers, log_ticks
+from streamhik.estimators.plots.units import Days, Numbers, log_ticks
 from streamhik.models.metrics.ranking import Ranking
 from tests.commands import histograms
 
@@ -155,7 +155,7 @@ def test_ticks_are_few_and_distinct_at_any_scale():
     ]
     assert 2 <= len(log_ticks(-1e30, 1e30, 1e-30)) <= 5
     for days in (0.01, 0.5, 20, 400, 3e6):
-        names = Dates().names(Dates().ticks(19_000, 19_000 + days, whole=False))
+        names = Days().names(Days().ticks(19_000, 19_000 + days, whole=False))
         assert 2 <= len(set(names)) == len(names) <= 6
 
 

@@ -13,10 +13,10 @@ from streamhik.calibration.learning.comparison import Comparison
 from streamhik.calibration.learning.embedding import Embedding
 from streamhik.calibration.learning.landmarks import Landmarks, Projection
 from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
-from streamhik.calibration.matching.maps import Map, Matching, Weighting
+from streamhik.calibration.matching.maps import Map, Matching, Scaling
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.templates import Calibration
-from streamhik.calibration.views.layout import Layout
+from streamhik.calibration.views.layout import ViewSchema
 from streamhik.data.indexed import ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.matrix import is_sparse
 from streamhik.files.archive import Archive, open_archive, require, write_archive
@@ -99,7 +99,7 @@ def load(path: PathLike) -> MultiKernel:
         return MultiKernel(
             Settings(**header["settings"]),
             Options.restore({"class_weight": None, **header["options"]}),
-            Layout.restore(calibration.names, header.get("layout", bare)),
+            ViewSchema.restore(calibration.names, header.get("layout", bare)),
             calibration,
             weights,
             float(header["negative_share"]),
@@ -138,7 +138,7 @@ def fields(model: MultiKernel) -> dict[str, Any]:
 
 
 def _map_fields(mapping: Map, arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Any]:
-    if isinstance(mapping, Weighting):
+    if isinstance(mapping, Scaling):
         return {"factor": mapping.factor}
     arrays[f"{prefix}map_knots"], arrays[f"{prefix}map_outputs"] = mapping.knots, mapping.outputs
     return {}
@@ -147,7 +147,7 @@ def _map_fields(mapping: Map, arrays: dict[str, np.ndarray], prefix: str) -> dic
 def _map(view: dict[str, Any], archive: Archive, prefix: str) -> Map:
     if "factor" in view:
         require(np.isfinite(view["factor"]), "a factor is not finite")
-        return Weighting(view["factor"])
+        return Scaling(view["factor"])
     knots = archive.numbers(f"{prefix}map_knots", np.float32)
     require(len(knots) and (knots[1:] > knots[:-1]).all(), "the knots do not rise")
     return Matching(knots, archive.numbers(f"{prefix}map_outputs", np.float32, len(knots), 3))

@@ -27,7 +27,7 @@ from streamhik.calibration.matching import templates
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.tallies import summarize_matrix
 from streamhik.calibration.matching.templates import Calibration, average, checked_template
-from streamhik.calibration.views.layout import Layout
+from streamhik.calibration.views.layout import ViewSchema
 from streamhik.data.views import View, require_visible
 from streamhik.files.archive import Archive
 from streamhik.options import Options, flag
@@ -161,7 +161,7 @@ def fit(
     return MultiKernel(
         settings,
         options,
-        Layout.of(views),
+        ViewSchema.of(views),
         calibration,
         shares,
         negative,

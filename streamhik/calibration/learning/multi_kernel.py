@@ -13,7 +13,7 @@ from streamhik.calibration.learning.classifier import Classifier
 from streamhik.calibration.learning.comparison import Comparison
 from streamhik.calibration.learning.embedding import Embedding, map_rows
 from streamhik.calibration.matching.templates import Calibration
-from streamhik.calibration.views.layout import Layout
+from streamhik.calibration.views.layout import ViewSchema
 from streamhik.data.views import View, require_visible
 from streamhik.models.metrics.rule import Rule
 from streamhik.options import Options
@@ -45,7 +45,7 @@ class Settings:
 class MultiKernel:
     settings: Settings
     options: Options
-    layout: Layout
+    layout: ViewSchema
     calibration: Calibration
     weights: np.ndarray  # of the calibrated kernels; they sum to 1
     negative_share: float

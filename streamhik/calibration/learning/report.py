@@ -6,7 +6,7 @@ from html import escape
 import numpy as np
 
 from streamhik.calibration.learning.multi_kernel import MultiKernel
-from streamhik.calibration.matching.maps import Weighting
+from streamhik.calibration.matching.maps import Scaling
 from streamhik.calibration.matching.templates import Calibration, Template
 
 _RANKS = (np.arange(100_000) + 0.5) / 100_000
@@ -33,7 +33,7 @@ def page(model: MultiKernel) -> str:
     before = [summary.quantile(_RANKS) for summary in calibration.summaries]
     after = [mapping(values) for mapping, values in zip(calibration.maps, before, strict=True)]
     ranges, shared = [_range(after)] * len(after), "one horizontal axis"
-    if isinstance(calibration.maps[0], Weighting):
+    if isinstance(calibration.maps[0], Scaling):
         ranges, shared = _equally_wide(after), "one scale, each from its own lowest values"
     kernels = []
     for view, summary in enumerate(calibration.summaries):

@@ -48,7 +48,7 @@ class Matching:
 
 
 @dataclass(frozen=True)
-class Weighting:
+class Scaling:
     """The plain alternative to matching."""
 
     factor: float
@@ -57,4 +57,4 @@ class Weighting:
         return np.multiply(values, self.factor, dtype=float).astype(np.float32)
 
 
-Map = Matching | Weighting
+Map = Matching | Scaling

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.calibration.gram.kernels import Kernel
 from streamhik.calibration.gram.matrices import Computed, Stored, combine
-from streamhik.calibration.matching.maps import Map, Matching, Weighting
+from streamhik.calibration.matching.maps import Map, Matching, Scaling
 from streamhik.calibration.matching.summary import Summary
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
@@ -102,8 +102,8 @@ def average(blocks: Sequence[np.ndarray], maps: Sequence[Map]) -> np.ndarray:
 
 def _maps(template: Template, summaries: list[Summary], units: Sequence[float]) -> list[Map]:
     if template == "none":
-        return [Weighting(1.0) for _ in summaries]
+        return [Scaling(1.0) for _ in summaries]
     if template == "scaled":
-        return [Weighting(1 / unit if unit > 0 else 0.0) for unit in units]
+        return [Scaling(1 / unit if unit > 0 else 0.0) for unit in units]
     targets = [summaries[template]] if isinstance(template, int) else summaries
     return [Matching.between(summary, targets) for summary in summaries]

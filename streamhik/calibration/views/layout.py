@@ -17,7 +17,7 @@ _UNLIKE = 1.25  # a ratio of widths that unseen ids are unlikely to explain
 
 
 @dataclass(frozen=True)
-class Layout:
+class ViewSchema:
     """One entry for each kernel. The first files have only the names."""
 
     names: list[str]
@@ -27,7 +27,7 @@ class Layout:
     picks: list[slice | np.ndarray] | None = None  # if all views are columns of one matrix
 
     @classmethod
-    def of(cls, views: list[View]) -> "Layout":
+    def of(cls, views: list[View]) -> "ViewSchema":
         picks = [view.picked for view in views if view.picked is not None]
         widths = [view.data.shape[1] for view in views]
         columns = [view.columns for view in views]
@@ -83,7 +83,7 @@ class Layout:
         }
 
     @classmethod
-    def restore(cls, names: list[str], stored: dict[str, Any]) -> "Layout":
+    def restore(cls, names: list[str], stored: dict[str, Any]) -> "ViewSchema":
         columns = [Columns.restore(each) if each else None for each in stored["columns"]]
         picks = stored["picks"] and [
             _ids(range(ids["start"], ids["stop"]) if isinstance(ids, dict) else ids, width, None)

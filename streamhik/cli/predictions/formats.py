@@ -63,4 +63,4 @@ def format_for(
     table = TableColumns(rule, asked, model, for_spreadsheets=suffix in _DELIMITERS)
     if suffix in _DELIMITERS:
         return tables.Delimited(table, _DELIMITERS[suffix])
-    return tables.Cells(table, data) if suffix == "h5ad" else tables.Parquet(table)
+    return tables.AnnDataCopy(table, data) if suffix == "h5ad" else tables.Parquet(table)

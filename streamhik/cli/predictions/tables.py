@@ -90,7 +90,7 @@ class Parquet(_Table):
             yield write
 
 
-class Cells(_Table):
+class AnnDataCopy(_Table):
     def __init__(self, columns: TableColumns, data: Sequence[str]) -> None:
         super().__init__(columns)
         if len(data) != 1 or kind_of(data[0]) != HDF5:

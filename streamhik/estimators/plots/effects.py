@@ -20,7 +20,7 @@ _MOST_BARS = 12
 _NO_ROWS = 1e-6  # what rounding leaves of the shares
 
 
-class Bar(NamedTuple):
+class Effect(NamedTuple):
     name: str
     share: float  # of the training rows
     effects: np.ndarray  # for each problem
@@ -28,12 +28,12 @@ class Bar(NamedTuple):
 
 class Bars(NamedTuple):
     name: str
-    bars: list[Bar]
-    rest: Bar | None = None
+    bars: list[Effect]
+    rest: Effect | None = None
     are_words: bool = False
 
 
-class Curve(NamedTuple):
+class EffectCurve(NamedTuple):
     name: str
     units: Units
     bounds: np.ndarray  # of the intervals
@@ -41,7 +41,7 @@ class Curve(NamedTuple):
     shares: np.ndarray
     effects: np.ndarray  # (intervals, problems)
     is_counted: bool  # with shared levels, only the share of zeros is the column's own
-    missing: Bar | None
+    missing: Effect | None
     codes: dict[int, np.ndarray]  # the effects of the values that have a flag too
 
     @property
@@ -65,7 +65,7 @@ class HeatMap(NamedTuple):
     effects: np.ndarray  # (first side, second side, problems)
 
 
-Panel = Bars | Curve | HeatMap
+Panel = Bars | EffectCurve | HeatMap
 
 
 class Effects:
@@ -153,7 +153,7 @@ class Effects:
         none = sum(self._term(member).at(0) for member in shown) - mean
         bars = [bar._replace(effects=bar.effects + none) for bar in bars]
         rest = _rest(bars)
-        return Bars(name, bars, Bar("missing", rest.share, none) if rest and is_all else rest)
+        return Bars(name, bars, Effect("missing", rest.share, none) if rest and is_all else rest)
 
     def _panel(
         self, column: int, members: np.ndarray, spreads: np.ndarray, mean: np.ndarray
@@ -170,16 +170,16 @@ class Effects:
         if np.sum(spreads[coded] ** 2) > np.sum(spreads[members == column] ** 2):
             # The values differ more than their order explains, so they are drawn as categories.
             shares = [self._flag(member).share for member in members[coded][:_MOST_BARS]]
-            bars = [*map(Bar, map(str, curve.codes), shares, curve.codes.values())]
+            bars = [*map(Effect, map(str, curve.codes), shares, curve.codes.values())]
         elif curve.is_discrete and len(curve.values) <= 2:
             names = (name.replace("\n", " ") for name in curve.units.names(curve.values))
-            bars = [*map(Bar, names, curve.shares, curve.effects)]
+            bars = [*map(Effect, names, curve.shares, curve.effects)]
         else:
             return curve
         bars += [curve.missing] if curve.missing else []
         return Bars(curve.name, bars, _rest(bars) if coded.any() else None)
 
-    def _curve(self, term: Term, coded: np.ndarray, mean: np.ndarray) -> Curve:
+    def _curve(self, term: Term, coded: np.ndarray, mean: np.ndarray) -> EffectCurve:
         pipeline = self._model.pipeline
         shares = term.shares.copy()
         missing = None
@@ -189,7 +189,7 @@ class Effects:
                 term.feature, step.medians[step.features == term.feature]
             ).sum()
             _, share, effects = self._flag(gap)
-            missing = Bar("missing", share, effects + term.at(median) - mean)
+            missing = Effect("missing", share, effects + term.at(median) - mean)
             at = term.edges.searchsorted(median, "right")
             shares[at] = max(shares[at] - share, 0)  # the gaps were counted there
         codes = {}
@@ -205,7 +205,7 @@ class Effects:
             )
         ends = np.where(np.isfinite(ends), ends, term.values[[0, -1]])  # old files have no range
         bounds = np.concatenate([ends[:1], term.edges, ends[1:]]).clip(*ends)
-        return Curve(
+        return EffectCurve(
             self._terms.in_words(term.feature),
             units_of(self._model.columns, term.feature),
             bounds,
@@ -237,12 +237,12 @@ class Effects:
                 marks = values
         return Side(name, units=units_of(self._model.columns, feature), marks=marks)
 
-    def _flag(self, feature: int, column: str = "") -> Bar:
+    def _flag(self, feature: int, column: str = "") -> Effect:
         """What it adds on average in the rows that have it, beyond what it adds in the others."""
         term = self._term(feature)
         shares = term.shares * (term.values != 0)
         present = shares @ term.scores / (shares.sum() or 1)
-        return Bar(self._member_name(feature, column), shares.sum(), present - term.at(0))
+        return Effect(self._member_name(feature, column), shares.sum(), present - term.at(0))
 
     def _member_name(self, feature: int, column: str) -> str:
         name = self._terms.in_words(int(feature)).removeprefix(column)
@@ -254,11 +254,11 @@ class Effects:
         return term
 
 
-def _rest(bars: list[Bar]) -> Bar | None:
+def _rest(bars: list[Effect]) -> Effect | None:
     """The rows without a bar. Over all rows, the effects cancel."""
     share = 1 - sum(bar.share for bar in bars)
     if share < _NO_ROWS:
         return None
-    return Bar(
+    return Effect(
         "all others", share, -np.sum([bar.share * bar.effects for bar in bars], axis=0) / share
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.estimators.explanation import class_scores, scored_classes
 from streamhik.estimators.plots.canvas import MOST_CLASSES, legend, new_figure, shortened, write
-from streamhik.estimators.plots.effects import Bars, Curve, Effects, HeatMap, Panel
+from streamhik.estimators.plots.effects import Bars, EffectCurve, Effects, HeatMap, Panel
 from streamhik.estimators.plots.panels import draw_bars, draw_curve, draw_heat_map
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
@@ -63,8 +63,8 @@ def _drawn(model: Model, panels: list[Panel], labels: list[Any]) -> "Figure":
     for place, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
         title = [shortened(panel.name, _LONGEST_TITLE)]
-        if isinstance(panel, Curve):
-            draw_curve(axes, panel, picked, *extent(Curve))
+        if isinstance(panel, EffectCurve):
+            draw_curve(axes, panel, picked, *extent(EffectCurve))
             write(axes.yaxis.label, meaning, fontsize="small")
         elif isinstance(panel, Bars):
             draw_bars(axes, panel, picked, *extent(Bars))
@@ -97,7 +97,7 @@ def _shown(panel: Panel) -> np.ndarray:
 
 def _notes(panels: list[Panel]) -> Iterator[str]:
     yield "An effect of 0 is the average training row's."
-    if any(isinstance(panel, Curve) and panel.is_counted for panel in panels):
+    if any(isinstance(panel, EffectCurve) and panel.is_counted for panel in panels):
         yield "Grey bars show where the rows lie."
     bars = [panel for panel in panels if isinstance(panel, Bars)]
     if bars:

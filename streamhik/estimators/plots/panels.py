@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from streamhik.estimators.plots.canvas import GREY, set_ticks, shortened, write
-from streamhik.estimators.plots.effects import Bars, Curve, HeatMap, Side
+from streamhik.estimators.plots.effects import Bars, EffectCurve, HeatMap, Side
 from streamhik.estimators.plots.units import Numbers, log_ticks, number, percent
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ _MOST_JOINED = 12
 _LONGEST_NAME = 24
 
 
-def draw_curve(axes: "Axes", curve: Curve, picked: Picked, least: float, most: float) -> None:
+def draw_curve(axes: "Axes", curve: EffectCurve, picked: Picked, least: float, most: float) -> None:
     """The effects' axis runs from `least` to `most`, with the histogram below that."""
     low, high = curve.bounds[[0, -1]]
     if linear_below := _linear_below(curve):
@@ -96,7 +96,7 @@ def draw_curve(axes: "Axes", curve: Curve, picked: Picked, least: float, most: f
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _linear_below(curve: Curve) -> float:
+def _linear_below(curve: EffectCurve) -> float:
     """The power of ten from which the axis is logarithmic, or 0 if no long tail calls for that."""
     others = (curve.values != 0) & (curve.shares > 0)
     if not (isinstance(curve.units, Numbers) and others.any()):
@@ -112,7 +112,7 @@ def _linear_below(curve: Curve) -> float:
     return float(10 ** np.floor(np.log10(small)))
 
 
-def _histogram(curve: Curve, bounds: np.ndarray) -> np.ndarray:
+def _histogram(curve: EffectCurve, bounds: np.ndarray) -> np.ndarray:
     """In equal bins from 0 to 1, with each interval's rows spread evenly over it."""
     below = np.interp(np.arange(1, _BINS) / _BINS, bounds, np.append(0, curve.shares.cumsum()))
     return np.diff(below, prepend=0, append=curve.shares.sum())

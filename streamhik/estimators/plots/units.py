@@ -29,7 +29,7 @@ class Numbers(NamedTuple):
         return [number(round(float(v), int(n))) for v, n in zip(values, digits, strict=True)]
 
 
-class Dates(NamedTuple):
+class Days(NamedTuple):
     """As days since 1970."""
 
     def ticks(self, low: float, high: float, whole: bool) -> np.ndarray:
@@ -63,7 +63,7 @@ class Named(NamedTuple):
         return [self.words[int(place)] for place in np.ceil(values).clip(0, len(self.words) - 1)]
 
 
-Units = Numbers | Dates | Named
+Units = Numbers | Days | Named
 
 
 def units_of(columns: Columns | None, feature: int) -> Units:
@@ -73,7 +73,7 @@ def units_of(columns: Columns | None, feature: int) -> Units:
     if name not in columns.dates:
         return Numbers()
     parts: dict[str | None, Units] = {
-        None: Dates(),
+        None: Days(),
         "month": Named([*calendar.month_abbr], 2),
         "weekday": Named(["", *calendar.day_abbr]),
         "hour": Named([f"{hour}:00" for hour in range(24)], 6),
