@@ -1,6 +1,7 @@
 """A data frame of pandas or Dask as a table."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from streamhik.data.tables.cells import (
     MISSING,
     Coded,
     Column,
+    Piece,
     Strings,
     Table,
     with_missing,
@@ -21,6 +23,7 @@ from streamhik.data.tables.row_numbers import LEAST_COUNTED, rise
 
 class FrameTable:
     name, headerless, reader_bytes, typed = "X", False, 0, True
+    seekable = True
     missing: tuple[str, ...] = MISSING
     categorical: Collection[str] = ()
 
@@ -37,21 +40,21 @@ class FrameTable:
             if dtype.name.startswith(("category", "dictionary"))
         }
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        before = 0  # the rows of the earlier parts
         for part in self._parts():
             columns = [
-                (
-                    part.iloc[:, at],
-                    _words if words or self.textual[at] else _numbers,
-                    self.dated[at],
-                )
-                for at, words in as_words.items()
+                (part.iloc[:, at].array, as_strings or self.textual[at], self.dated[at])
+                for at, as_strings in wanted.items()
             ]
-            for start in range(0, len(part), rows):
-                yield [
-                    with_missing(read(column.iloc[start : start + rows]), self.missing, dated)
-                    for column, read, dated in columns
-                ]
+            for first in range(max(start - before, 0), len(part), rows):
+                read = partial(_read, columns, slice(first, first + rows), self.missing)
+                place = partial(row_place, self.name, before + first)
+                yield Piece(read, min(rows, len(part) - first), place)
+            before += len(part)
+
+    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
+        return (piece.read() for piece in self.pieces(as_words, rows))
 
     def _parts(self) -> Iterator[Any]:
         yield self._frame
@@ -66,12 +69,14 @@ class FrameTable:
 class DaskFrameTable(FrameTable):
     """Computes one partition at a time."""
 
+    seekable = False
+
     def _parts(self) -> Iterator[Any]:
         return map(compute_here, self._frame.partitions)
 
 
 class TextTable(FrameTable):
-    """Strings, as the one column of a table. It has the name that a model's column has."""
+    """A list of strings as a table of one column, which takes the name of the model's."""
 
     def __init__(self, texts: Any, like: Columns | None) -> None:
         self._texts = [text if isinstance(text, str) else "" for text in texts]
@@ -85,14 +90,20 @@ class TextTable(FrameTable):
     def __len__(self) -> int:
         return len(self._texts)
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        for start in range(0, len(self), rows):
-            texts = self._texts[start : start + rows]
-            yield [Strings(Coded(np.arange(len(texts)), texts))]
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        for first in range(start, len(self), rows):
+            texts = self._texts[first : first + rows]
+            place = partial(row_place, self.name, first)
+            yield Piece(partial(_only_column, texts), len(texts), place)
+
+
+def row_place(name: str, start: int, row: int) -> str:
+    """Says where a row of the piece that begins at `start` is, in a table without lines."""
+    return f"{name}, row {start + row}"
 
 
 def are_texts(X: Any) -> bool:
-    """Whether it is a list, array or Series of strings, of which some may be missing."""
+    """Whether `X` is a list, array or Series of strings, of which some may be missing."""
     if not (isinstance(X, list | tuple) or getattr(X, "ndim", 0) == 1):
         return False
     if getattr(getattr(X, "dtype", None), "kind", "O") not in "OUT":
@@ -103,7 +114,7 @@ def are_texts(X: Any) -> bool:
 
 
 def is_plain(frame: Any) -> bool:
-    """Whether it holds only numbers, and so is a matrix."""
+    """Whether the frame has only numbers, no gaps and no row numbers, and so is a matrix."""
     kinds = {dtype.kind for dtype in frame.dtypes}
     if not kinds <= set("biufc") or any(cells.hasnans for _, cells in frame.items()):
         return False
@@ -117,7 +128,20 @@ def _may_count_rows(frame: Any) -> bool:
     return bool((rise(head) | rise(-head)).any())
 
 
-def _words(column: Any) -> Strings:
+def _only_column(texts: list[str]) -> list[Column]:
+    return [Strings(Coded(np.arange(len(texts)), texts))]
+
+
+def _read(
+    columns: list[tuple[Any, bool, bool]], rows: slice, missing: tuple[str, ...]
+) -> list[Column]:
+    return [
+        with_missing((_strings if as_strings else _numbers)(array[rows]), missing, dated)
+        for array, as_strings, dated in columns
+    ]
+
+
+def _strings(column: Any) -> Strings:
     if column.dtype.name == "halffloat[pyarrow]":  # which Arrow cannot factorize
         column = column.astype("float32[pyarrow]")
     codes, distinct = column.factorize()
@@ -125,10 +149,11 @@ def _words(column: Any) -> Strings:
 
 
 def _numbers(column: Any) -> np.ndarray:
+    """Dates and durations are numbers of days."""
     if column.dtype.kind not in "mM":
         return column.to_numpy(float, na_value=np.nan)
     if hasattr(column.dtype, "pyarrow_dtype"):  # pandas cannot convert its dates beside a null
-        times = column.array.__arrow_array__().to_numpy()
+        times = column.__arrow_array__().to_numpy()
         spans = times if column.dtype.kind == "m" else times - np.datetime64(0, "s")
     elif column.dtype.kind == "m":
         spans = column.to_numpy("m8[us]", na_value=np.timedelta64("NaT"))

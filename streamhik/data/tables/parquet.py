@@ -1,48 +1,47 @@
-"""Parquet files and Arrow tables, which carry their columns' types."""
+"""Parquet files and Arrow tables, which carry their columns' types.
+
+Arrow is optional, so the modules that need it are imported where they are used.
+"""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from typing import Any
 
-from streamhik.data.tables import database
-from streamhik.data.tables.cells import DAY_SECONDS, Column, Strings, Table, with_missing
-from streamhik.data.tables.database import call, connected
+from streamhik.data.tables.cells import Column, Piece, Strings, Table, with_missing
 from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
-from streamhik.data.tables.partitions import rows_in
+from streamhik.data.tables.frame import row_place
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
-from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.errors import StreamhikError, missing_extra
 
 START = b"PAR1"
-_WORDS = ("VARCHAR", "ENUM", "UUID", "BLOB", "JSON")
+_LIBRARY_BYTES, _COLUMN_BYTES = 50 << 20, 80 << 10
 _PAGE_BYTES = 2 << 20  # of each column at a time
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # of pandas, and of Dask
-_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
-class _TypedTable(ABC):
-    """Queries call the columns c0, c1 and so on, since DuckDB does not tell `a` from `A`."""
-
-    name: str
+class _TypedTable:
+    headerless, typed, seekable = False, True, True
     size: int | None
-    missing: tuple[str, ...]
-    headerless = False
-    typed = True
 
-    @abstractmethod
-    def _rows(self, connection: Any) -> str:
-        """What follows FROM."""
+    def __init__(
+        self, name: str, schema: Any, missing: tuple[str, ...], intervals: Collection[int] = ()
+    ) -> None:
+        """`intervals` are the positions of Parquet's intervals, which Arrow takes for bytes."""
+        from pyarrow import types
 
-    def _describe(self, schema: Any, types: list[Any]) -> None:
-        """From Arrow's schema and DuckDB's types."""
-        import pyarrow
+        from streamhik.data.tables.arrow import is_dated, is_textual
 
+        self.name, self.missing = name, missing
+        self._schema, self._intervals = schema, intervals
         self.headers = ["" if _UNNAMED_INDEX.fullmatch(name) else name for name in schema.names]
-        self._types = list(map(str, types))
-        self.textual = [kind.startswith(_WORDS) for kind in self._types]
-        self.dated = [kind.startswith(("DATE", "TIMESTAMP")) for kind in self._types]
+        self.textual = [
+            is_textual(kind) and at not in intervals for at, kind in enumerate(schema.types)
+        ]
+        self.dated = list(map(is_dated, schema.types))
         # Parquet keeps only a dictionary of strings as such, but pandas notes its categories.
         try:
             notes = (schema.pandas_metadata or {}).get("columns", ())
@@ -50,88 +49,144 @@ class _TypedTable(ABC):
         except (ValueError, KeyError, TypeError, AttributeError):
             raise StreamhikError(f"{self.name}: pandas' notes on its columns are damaged") from None
         self.categorical: Collection[str] = {
-            *(field.name for field in schema if pyarrow.types.is_dictionary(field.type)),
+            *(field.name for field in schema if types.is_dictionary(field.type)),
             *noted,
-        }
-        # Parquet has no durations: they are whole numbers, whose unit only Arrow's schema tells.
-        self._ticks_a_day = {
-            at: DAY_SECONDS * _TICKS_A_SECOND[kind.unit]
-            for at, kind in enumerate(schema.types)
-            if pyarrow.types.is_duration(kind) and self._types[at] == "BIGINT"
         }
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        fields = ", ".join(self._field(at, words) for at, words in as_words.items())
-        with connected(self.name) as connection:
-            query = f"SELECT {fields} FROM {self._rows(connection)}"
-            for batch in database.batches_of(connection, query, rows):
-                yield [
-                    cells if at < 0 else with_missing(cells, self.missing, self.dated[at])
-                    for at, cells in zip(as_words, batch, strict=True)
-                ]
+        return (piece.read() for piece in self.pieces(as_words, rows))  # type: ignore[attr-defined]
 
-    def _field(self, at: int, as_words: bool) -> str:
-        if at < 0:
-            return "''"  # holds the place of a kept column, which Arrow reads
-        if (kind := self._types[at]).endswith("]") or kind.startswith(("STRUCT", "MAP")):
+    def _column(self, at: int, as_strings: bool, chunks: Any) -> Column:
+        from pyarrow import types
+
+        from streamhik.data.tables import arrow
+
+        if types.is_nested(arrow.value_type(chunks.type)):
             raise StreamhikError(
                 f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
                 " each a column, or name it in --ignore"
             )
-        column = f"(c{at} / {self._ticks_a_day[at]})" if at in self._ticks_a_day else f"c{at}"
-        return database.selected(column, kind, as_words or self.textual[at])
+        array = arrow.decoded(chunks)
+        if at in self._intervals:
+            array = arrow.from_numpy(arrow.interval_days(array))
+        if as_strings or self.textual[at]:
+            return Strings(arrow.as_strings(array), self.missing)
+        return with_missing(arrow.as_numbers(array), self.missing, self.dated[at])
+
+
+class ArrowTable(_TypedTable):
+    reader_bytes = 0
+
+    def __init__(self, table: Any, missing: tuple[str, ...]) -> None:
+        from pyarrow import Table as Whole
+
+        super().__init__("X", table.schema, missing)
+        table = table if isinstance(table, Whole) else Whole.from_batches([table])
+        self._table, self.size, self.paths = table, len(table), list[str]()
+
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        for first in range(start, len(self._table), rows):
+            part = self._table.slice(first, rows)
+            place = partial(row_place, self.name, first)
+            yield Piece(partial(self._read, wanted, part), len(part), place)
+
+    def _read(self, wanted: Mapping[int, bool], part: Any) -> list[Column]:
+        return [self._column(at, as_strings, part[at]) for at, as_strings in wanted.items()]
+
+    def split(self, rows: int) -> list[Table]:
+        return [self]
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
 
 
 class ParquetTable(_TypedTable):
-    def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
-        self.missing = missing
-        self._copy = plain
-        self._start = 0
-        self.name = plain.file.name
-        self.paths = [] if is_stream(plain.file.url) else [plain.file.url]
-        with connected(self.name) as connection:
-            from pyarrow import ArrowException, parquet, system_memory_pool
+    """`pieces` decodes the pages, which must be done in order, and each piece converts its rows.
 
-            reader = parquet.ParquetReader(system_memory_pool())
-            try:
-                reader.open(plain.path)
-            except ArrowException as error:
-                raise database.Unreadable(self.name, str(error)) from None
-            if (count := len(reader.schema_arrow)) > MAX_COLUMNS:
-                raise StreamhikError(
-                    f"{self.name} has {count:,} columns, and the limit is {MAX_COLUMNS:,}; wider"
-                    " data can be LIBSVM text or AnnData"
-                )
-            types = connection.sql(f"FROM {self._call()}").types
-        self._describe(reader.schema_arrow, types)
-        footer = reader.metadata
-        self.size = footer.num_rows
+    Pieces at scattered starts are cheap if the starts rise, since the last cursor is used again.
+    """
+
+    def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
+        name = plain.file.name
+        try:
+            from streamhik.data.tables.row_groups import leaves_of, open_parquet
+        except ImportError:
+            raise missing_extra("tables", f"reading {name}") from None
+        with _reading(name):
+            reader = open_parquet(plain.path)
+            schema, footer = reader.schema_arrow, reader.metadata
+        if len(schema) > MAX_COLUMNS:
+            raise StreamhikError(
+                f"{name} has {len(schema):,} columns, and the limit is {MAX_COLUMNS:,}; wider"
+                " data can be LIBSVM text or AnnData"
+            )
+        intervals = {
+            at
+            for at, leaves in enumerate(leaves_of(schema))
+            if any(footer.schema.column(n).converted_type == "INTERVAL" for n in leaves)
+        }
+        super().__init__(name, schema, missing, intervals)
+        self._copy, self._start, self.size = plain, 0, footer.num_rows
+        self._idle: dict[tuple[int, ...], Any] = {}  # at most one cursor, by its positions
+        self.paths = [] if is_stream(plain.file.url) else [plain.file.url]
         groups = (footer.row_group(n).total_byte_size for n in range(footer.num_row_groups))
         # A page is held both compressed and not, and is never larger than its group of rows.
-        pages = min(_PAGE_BYTES * len(types), 2 * max(groups, default=0))
-        self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(types) + pages
+        pages = min(_PAGE_BYTES * len(schema), 2 * max(groups, default=0))
+        self.reader_bytes = _LIBRARY_BYTES + _COLUMN_BYTES * len(schema) + pages
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        from streamhik.data.tables.kept import KeptColumns
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": {}}
 
-        start, kept = 0, None
-        if positions := [~at for at in as_words if at < 0]:
-            kept = KeptColumns(self._copy.path, self.name, positions, self._start, rows)
-        for batch in super().batches(as_words, rows):
-            if kept:
-                batch[-len(positions) :] = kept.next(rows_in(batch))
-            for at, cells in zip(as_words, batch, strict=True):
-                if at >= 0 and isinstance(cells, Strings):
-                    self._require_short(cells, self.headers[at], start)
-            yield batch
-            start += rows_in(batch)
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        from streamhik.data.tables.row_groups import Cursor
+
+        positions = tuple(sorted({max(at, ~at) for at in wanted}))
+        row, stop = self._start + start, self._start + (self.size or 0)
+        while row < stop:
+            with _reading(self.name):
+                # While it reads, a cursor is out of the reach of other threads.
+                cursor = self._idle.pop(positions, None)
+                self._idle.clear()
+                cursor = cursor or Cursor(self._copy.path, self._schema, positions)
+                count, found = cursor.read(row, min(rows, stop - row))
+            place = partial(row_place, self.name, row)
+            row += count
+            if row < stop:
+                self._idle[positions] = cursor
+            del cursor
+            yield Piece(partial(self._read, wanted, found, place), count, place)
         self._copy.file.require_unchanged()
 
-    def _require_short(self, cells: Strings, column: str, start: int) -> None:
-        if (long := cells.sizes() > MAX_ROW_BYTES).any():
+    def _read(
+        self, wanted: Mapping[int, bool], found: Mapping[int, Any], place: Callable[[int], str]
+    ) -> list[Column]:
+        with _reading(self.name):
+            for chunks in found.values():
+                chunks.validate(full=True)  # since Arrow decodes text that is not UTF-8 too
+            columns = {
+                at: self._kept(~at, found[~at]) if at < 0 else self._column(at, each, found[at])
+                for at, each in wanted.items()
+            }
+        for at, column in columns.items():
+            if at >= 0 and isinstance(column, Strings):
+                self._require_short(column, self.headers[at], place)
+        return [*columns.values()]
+
+    def _kept(self, at: int, chunks: Any) -> Strings:
+        from streamhik.data.tables.arrow import POOL
+
+        if at in self._intervals:
             raise StreamhikError(
-                f"{self.name}, {self.place(start + int(long.argmax()))}: the cell in {column!r}"
-                f" passes the limit of {MAX_ROW_BYTES:,} bytes"
+                f"--keep: {self.name} has intervals in {self.headers[at]!r}, which cannot be"
+                " written"
+            )
+        return Strings(chunks.combine_chunks(POOL), metadata=self._schema.field(at).metadata)
+
+    def _require_short(self, column: Strings, name: str, place: Callable[[int], str]) -> None:
+        if (long := column.sizes() > MAX_ROW_BYTES).any():
+            raise StreamhikError(
+                f"{place(int(long.argmax()))}: the cell in {name!r} passes the limit of"
+                f" {MAX_ROW_BYTES:,} bytes"
             )
 
     def split(self, rows: int) -> list[Table]:
@@ -146,51 +201,15 @@ class ParquetTable(_TypedTable):
     def place(self, row: int) -> str:
         return f"row {self._start + row}"
 
-    def _rows(self, connection: Any) -> str:
-        names = ", ".join(_aliases(len(self._types)))
-        last = self._start + (self.size or 0) - 1
-        return f"{self._call()} t({names}) WHERE file_row_number BETWEEN {self._start} AND {last}"
 
-    def _call(self) -> str:
-        return call("read_parquet", self._copy.path, hive_partitioning=False)
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """Names the file in Arrow's errors."""
+    from pyarrow import ArrowException
 
-
-class ArrowTable(_TypedTable):
-    name = "X"
-    reader_bytes = database.READER_BYTES
-
-    def __init__(self, table: Any, missing: tuple[str, ...]) -> None:
-        import pyarrow
-
-        self.missing = missing
-        self._table = pyarrow.table([*map(_readable, table.columns)], _aliases(table.num_columns))
-        self.paths: list[str] = []
-        self.size = len(table)
-        with connected(self.name) as connection:
-            self._describe(table.schema, connection.from_arrow(self._table).types)
-
-    def split(self, rows: int) -> list[Table]:
-        return [self]
-
-    def place(self, row: int) -> str:
-        return f"row {row}"
-
-    def _rows(self, connection: Any) -> str:
-        connection.register("t", self._table)
-        return "t"
-
-
-def _readable(column: Any) -> Any:
-    """DuckDB takes neither Arrow's narrowest floats nor its widest decimals."""
-    import pyarrow.compute
-
-    kind, pool = column.type, pyarrow.system_memory_pool()
-    if pyarrow.types.is_float16(kind):
-        return pyarrow.compute.cast(column, pyarrow.float32(), memory_pool=pool)
-    if pyarrow.types.is_decimal256(kind):
-        return pyarrow.compute.cast(column, pyarrow.string(), memory_pool=pool)
-    return column
-
-
-def _aliases(count: int) -> list[str]:
-    return [f"c{at}" for at in range(count)]
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (ArrowException, OSError, UnicodeDecodeError) as error:
+        raise StreamhikError(f"{name}: {' '.join(str(error).split())}") from None

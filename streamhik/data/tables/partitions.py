@@ -1,20 +1,24 @@
 """Columns that are written in the names of folders, as `shop=north/` is."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 
 from streamhik.data.names.selection import ROLES, Selection, as_list
-from streamhik.data.tables.cells import Coded, Column, Strings, Table
+from streamhik.data.tables.cells import Coded, Column, Piece, Strings, Table
 from streamhik.files.inputs import PARTITION
 
 _EMPTY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partition_of(name: str, inputs: Sequence[str], selection: Selection) -> dict[str, str]:
-    """A folder that all `inputs` spell out only says where they are, unless it is asked for."""
+    """The columns and values that the folders above the file `name` give it.
+
+    A folder that all `inputs` spell out gives none, unless an option or the model names its column.
+    """
     asked = {name for flag in ("label", *ROLES) for name in as_list(getattr(selection, flag))}
     if like := selection.like:
         asked |= {*like.names, *as_list(like.label)}
@@ -27,13 +31,13 @@ def partition_of(name: str, inputs: Sequence[str], selection: Selection) -> dict
 
 
 def partitioned(table: Table, values: Mapping[str, str]) -> Table:
-    """Some writers keep the columns in the file too."""
+    """The table with these constant columns, except those that its file has too."""
     more = {column: value for column, value in values.items() if column not in table.headers}
     return _Partitioned(table, more) if more else table  # type: ignore[return-value]
 
 
 def as_written(table: Table) -> Table:
-    """With only the file's own columns, which are those that have numbers."""
+    """The table with only its file's own columns, which a user may also give by number."""
     return table.inner if isinstance(table, _Partitioned) else table
 
 
@@ -61,6 +65,24 @@ class _Partitioned:
     @property
     def dated(self) -> list[bool]:
         return self.inner.dated + [False] * len(self._values)
+
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
+        constants |= {~at: value for at, value in constants.items()}
+        own = {at: as_strings for at, as_strings in wanted.items() if at not in constants}
+        if not (own or self.inner.typed):  # only reading a column of CSV counts its rows
+            own = {0: True}
+
+        def read(piece: Piece) -> list[Column]:
+            batch = piece.read()
+            zeros = np.zeros(rows_in(batch) if own else piece.size, np.int32)
+            columns = dict(zip(own, batch, strict=True))
+            for at in constants.keys() & wanted:
+                columns[at] = Strings(Coded(zeros, [constants[at]]), self.missing)
+            return [columns[at] for at in wanted]
+
+        for piece in self.inner.pieces(own, rows, start):
+            yield piece._replace(read=partial(read, piece))
 
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
         constants = dict(enumerate(self._values.values(), len(self.inner.headers)))

@@ -1,0 +1,119 @@
+"""Reading some columns of a Parquet file from any row on, in bounded memory.
+
+Arrow decodes a group of rows only from its start, so a cursor skips the rows before those it wants.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from streamhik.data.tables.arrow import POOL, is_bytes, stored_type
+
+_BUFFER_BYTES = 1 << 16  # without a buffer, Arrow holds a column's whole group of rows
+_STEP_BYTES = 2 << 20  # that are decoded at a time, and that the texts of a piece may take
+_TEXT_STEP_ROWS = 256  # are few, since the footer does not tell where the long texts are
+
+
+def open_parquet(path: str) -> Any:
+    reader = parquet.ParquetReader(POOL)
+    reader.open(
+        path,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Spark's year 9999 would overflow in nanoseconds
+        arrow_extensions_enabled=True,
+    )
+    return reader
+
+
+def leaves_of(schema: Any) -> list[range]:
+    """Parquet stores a nested column as several plain ones. These are their numbers, by column."""
+
+    def count(kind: Any) -> int:
+        kind = stored_type(kind)
+        return sum(count(kind.field(n).type) for n in range(kind.num_fields)) or 1
+
+    starts = [0, *accumulate(map(count, schema.types))]
+    return list(map(range, starts, starts[1:]))
+
+
+class Cursor:
+    """Reads the columns at some positions. Moving on costs only the rows that are passed."""
+
+    def __init__(self, path: str, schema: Any, positions: Sequence[int]) -> None:
+        self._parts = []
+        for texts in (True, False):  # the texts come first, and decide how many rows fit
+            own = [at for at in positions if is_bytes(schema.field(at).type) == texts]
+            self._parts += [_Columns(path, own, texts)] if own else []
+
+    def read(self, start: int, rows: int) -> tuple[int, dict[int, Any]]:
+        """How many of these rows fit in a piece, and their chunked arrays by position."""
+        found: dict[int, Any] = {}
+        for part in self._parts:
+            table = pa.Table.from_batches(part.read(start, rows))
+            found.update(zip(part.positions, table.columns, strict=True))
+            rows = len(table)
+        return rows, found
+
+
+class _Columns:
+    """Columns that are decoded together, in steps of the same number of rows."""
+
+    def __init__(self, path: str, positions: list[int], are_texts: bool) -> None:
+        self.positions, self._are_texts = positions, are_texts
+        self._reader = open_parquet(path)  # whose size of a batch holds for all that it reads
+        leaves = leaves_of(self._reader.schema_arrow)
+        self._leaves = [leaf for at in positions for leaf in leaves[at]]
+        footer = self._reader.metadata
+        self._groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
+        self._starts = [0, *accumulate(group.num_rows for group in self._groups)]
+        self._restart(0)
+
+    def read(self, start: int, rows: int) -> list[Any]:
+        """Gives so many rows or, of long texts, fewer."""
+        group = bisect_right(self._starts, start) - 1
+        if not self._starts[group] <= self._row <= start:
+            self._restart(group)
+        while self._row < start:
+            self._advance(start - self._row)
+        batches, room = [], _STEP_BYTES
+        while (count := start + rows - self._row) and room > 0:
+            if self._are_texts:
+                count = min(count, len(self._decoded()))
+                while (size := self._decoded()[:count].nbytes) > _STEP_BYTES and count > 1:
+                    count //= 2
+                room -= size
+            batches.append(self._advance(count))
+        return batches
+
+    def _restart(self, group: int) -> None:
+        self._steps = _steps(self._reader, self._groups, group, self._leaves, self._are_texts)
+        self._row = self._starts[group]
+        self._rest: Any = ()
+
+    def _decoded(self) -> Any:
+        """The rows of the current step that are still to be given."""
+        while not len(self._rest):
+            self._rest = next(self._steps)
+        return self._rest
+
+    def _advance(self, rows: int) -> Any:
+        batch = self._decoded()[:rows]
+        self._rest = self._rest[len(batch) :] if rows < len(self._rest) else ()
+        self._row += len(batch)
+        return batch
+
+
+def _steps(
+    reader: Any, groups: list[Any], first: int, leaves: list[int], are_texts: bool
+) -> Iterator[Any]:
+    for number, group in enumerate(groups[first:], first):
+        sizes = (group.column(leaf).total_uncompressed_size for leaf in leaves)
+        rows = _STEP_BYTES // sum(8 + size // max(group.num_rows, 1) for size in sizes) + 1
+        rows = min(rows, _TEXT_STEP_ROWS) if are_texts else rows
+        yield from reader.iter_batches(rows, [number], leaves, use_threads=False)
+    raise pa.ArrowInvalid("the Parquet file has fewer rows than its footer says")
