@@ -421,5 +421,4 @@ class AdditiveEstimator(CertifiedEstimator):
 
 
 def _all_terms(reasons: Reasons, problem: int | None, model: Model, block: Block) -> np.ndarray:
-    best = model.scores(block).argmax(axis=1)
-    return reasons.all(block, best if problem is None else np.full_like(best, problem))
+    return reasons.all(block, problem)

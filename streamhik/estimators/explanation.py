@@ -1,7 +1,7 @@
 """What a model learned, by feature. A score is the intercept plus one curve's value a feature."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from streamhik.data.blocks import Block, Source
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
+from streamhik.models.reasons import Contributions, Reasons
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.printable import printable
 
@@ -18,12 +19,12 @@ def scored_classes(model: Model) -> np.ndarray:
     return model.classes[-len(model.intercepts) :]
 
 
-def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
-    """Of `scores` with a column a problem, those that speak for the class `label`."""
+def problem_of(model: Model, label: Any) -> tuple[int, int]:
+    """Return the problem that scores this class, and its sign: -1 for the smaller of two."""
     if model.rule.regression:
         if label is not None:
             raise StreamhikError("a regression model has no classes to choose from")
-        return scores[..., 0]
+        return 0, 1
     names = [label_text(each) for each in model.classes]
     if label_text(label) not in names:
         some = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
@@ -32,31 +33,54 @@ def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
         )
     index = names.index(label_text(label))
     if len(names) == len(model.intercepts):
-        return scores[..., index]
-    return scores[..., 0] if index else -scores[..., 0]
+        return index, 1
+    return 0, 1 if index else -1
+
+
+def problems_of(model: Model, label: Any) -> list[int]:
+    """Return the one problem of this class, or all problems if no class is given."""
+    return [*range(len(model.intercepts))] if label is None else [problem_of(model, label)[0]]
+
+
+def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
+    """Pick a class's scores from an array whose last axis is the problems."""
+    problem, sign = problem_of(model, label)
+    return sign * scores[..., problem]
 
 
 def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, float]]:
     """The `n` most influential feature ids with their influence, on one class or on any."""
     if n < 0:
         raise StreamhikError(f"the number of features must be 0 or more, not {n}")
-    problems = np.arange(len(model.intercepts))
-    if label is not None:
-        problems = np.abs([class_scores(model, problems, label)])
     terms = model.terms()
-    return _largest(terms.features, reduce(np.maximum, map(terms.influence, problems.tolist())), n)
+    influences = map(terms.influence, problems_of(model, label))
+    return _largest(terms.features, reduce(np.maximum, influences), n)
 
 
 def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, float, list[Any]]:
-    """The class (by default the row's best), its intercept, and what each feature adds to that."""
+    """Return the class (by default the row's best), its intercept, and what each feature adds."""
+    levelled = model.pipeline.levelled(row)
+    cells = model.pipeline.ids(levelled)
     if label is None and not model.rule.regression:
-        scores = model.scores(row)[0]
-        label = max(model.classes, key=lambda each: float(class_scores(model, scores, each)))
-    _, features, scores = model.terms().of_entries(row)
-    features, places = np.unique(features, return_inverse=True)
-    terms = np.bincount(places, class_scores(model, scores, label), len(features))
-    intercept = float(class_scores(model, model.intercepts, label))
-    return label, intercept, _largest(features, terms, len(terms))
+        scores = model.tables.scores(cells, model.intercepts)
+        label = model.classes[model.rule.best(scores, 1).item()]
+    problem, sign = problem_of(model, label)
+    features, places = np.unique(model.terms().features_of(levelled.keys), return_inverse=True)
+    added = sign * model.tables.entry_scores(cells, np.array([problem]))
+    terms = np.bincount(places, added, len(features))
+    return label, sign * float(model.intercepts[problem]), _largest(features, terms, len(terms))
+
+
+def all_contributions(model: Model, label: Any, stacked: Callable[..., Any]) -> Contributions:
+    """Split every row's score into reasons. `stacked` applies a function to all blocks."""
+    problem, sign = (None, 1) if label is None else problem_of(model, label)
+    reasons = Reasons(model)
+    found = sign * stacked(partial(_of_block, reasons, problem))
+    return Contributions(reasons.names(), found[:, 1:], found[:, 0])
+
+
+def _of_block(reasons: Reasons, problem: int | None, model: Model, block: Block) -> np.ndarray:
+    return reasons.all(block, problem)
 
 
 def spelled_row(

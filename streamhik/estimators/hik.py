@@ -124,7 +124,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         if top is not None:
             best = self._stacked(partial(_best, top), X, **reading)
             return self._model.classes[best]
-        decided = self._stacked(_decide, X, **reading)
+        decided = self._stacked(Model.decide, X, **reading)
         if self._model.multilabel:
             return self._widened(decided.astype(int), absent=0)
         return self.classes_[decided]
@@ -170,7 +170,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         if y is None:
             right = self._stacked(_right, X, **reading)
         else:
-            decided = self._stacked(_decide, X, **reading)
+            decided = self._stacked(Model.decide, X, **reading)
             y = inputs.checked_labels(y, self._model.multilabel)
             labels, indptr = as_labels(y, len(decided))
             if inputs.indicator_width(y) == len(self.classes_):
@@ -204,10 +204,6 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         self.intercept_ = self._widened(model.intercepts, absent=-1)
 
 
-def _decide(model: Model, block: Block) -> np.ndarray:
-    return model.rule.decide(model.scores(block))
-
-
 def _best(top: int, model: Model, block: Block) -> np.ndarray:
     return model.rule.best(model.scores(block), model.rule.with_top(top).top)
 
@@ -219,7 +215,7 @@ def _probabilities(model: Model, block: Block) -> np.ndarray:
 def _right(model: Model, block: Block) -> np.ndarray:
     if block.labels is None:
         raise StreamhikError("score needs y, because X has no labels of its own")
-    right = _matches(model.rule, _decide(model, block), block.labels, block.label_indptr)
+    right = _matches(model.rule, model.decide(block), block.labels, block.label_indptr)
     return right if block.unlabelled is None else np.where(block.unlabelled, np.nan, right)
 
 

@@ -81,7 +81,7 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         ndarray
             One number a row.
         """
-        return self._stacked(_predicted, X, **reading)
+        return self._stacked(Model.decide, X, **reading)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **reading: Any) -> float:
         """Measure R^2.
@@ -115,14 +115,10 @@ class HIKRegressor(RegressorMixin, AdditiveEstimator):
         return column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
 
 
-def _predicted(model: Model, block: Block) -> np.ndarray:
-    return model.rule.decide(model.scores(block))
-
-
 def _beside_target(model: Model, block: Block) -> np.ndarray:
     if block.labels is None or block.label_indptr is not None:
         raise StreamhikError("score needs y, because X has no numeric target of its own")
     known = slice(None) if block.unlabelled is None else ~block.unlabelled
     targets = np.full(block.rows, np.nan)
     targets[known] = as_targets(block.labels[known])
-    return np.column_stack([targets, _predicted(model, block)])
+    return np.column_stack([targets, model.decide(block)])

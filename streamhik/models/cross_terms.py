@@ -7,13 +7,14 @@ import numpy as np
 
 from streamhik.features.crossing.cross import CELL_BITS, NONE, Cross
 from streamhik.features.crossing.variables import BINS
-from streamhik.features.ids import FLAG, Levelled, maker_and_payload
+from streamhik.features.ids import FLAG, maker_and_payload
 from streamhik.features.pipeline import Pipeline
 from streamhik.features.steps.crosses import Crosses
-from streamhik.models.tables import Tables
 
 _MOST_SHOWN = 20  # categories, the commonest
 _DRAWS = 64
+
+Lookup = Callable[[np.ndarray, np.ndarray], np.ndarray]  # gives the scores of keys at levels
 
 
 class Dimension(NamedTuple):
@@ -62,7 +63,7 @@ class CrossTerm(NamedTuple):
 
 
 def cross_term(
-    feature: int, pipeline: Pipeline, tables: Tables, name_of: Callable[[int], str]
+    feature: int, pipeline: Pipeline, lookup: Lookup, name_of: Callable[[int], str]
 ) -> CrossTerm:
     step = pipeline.step(Crosses)
     assert step
@@ -77,12 +78,12 @@ def cross_term(
             dimensions.append(Dimension(name, own, edges, np.empty(0, np.int64)))
         else:
             dimensions.append(Dimension(name, None, np.empty(0), variables.members_of(variable)))
-    grids = list(_grids(step, columns, pipeline, tables))
+    grids = list(_grids(step, columns, pipeline, lookup))
     return CrossTerm(feature, step.name(payload, name_of), dimensions, grids)
 
 
 def _grids(
-    step: Crosses, columns: tuple[int, ...], pipeline: Pipeline, tables: Tables
+    step: Crosses, columns: tuple[int, ...], pipeline: Pipeline, lookup: Lookup
 ) -> Iterator[Grid]:
     keys = pipeline.ids.keys
     keys = keys[(keys < 0) & (maker_and_payload(keys)[0] == Crosses.number)]
@@ -99,9 +100,8 @@ def _grids(
         levels = np.full(len(ids), FLAG, np.int32)
         if pipeline.own and cross.curve != NONE:
             levels = pipeline.own.levels_of_weights(values)
-        alone = Levelled(np.arange(len(ids) + 1), ids, levels)
         indices = (cells[own, None] * BINS + np.arange(len(heights))).ravel()
-        yield Grid(_parts(step, cross), indices, tables.scores(pipeline.ids(alone), 0.0))
+        yield Grid(_parts(step, cross), indices, lookup(ids, levels))
 
 
 def _parts(step: Crosses, cross: Cross) -> list[np.ndarray]:

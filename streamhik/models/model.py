@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
 from streamhik.features.dictionary import ABSENT
+from streamhik.features.ids import Cells
 from streamhik.features.pipeline import Pipeline
 from streamhik.features.steps.crosses import Crosses
 from streamhik.features.steps.slots import Slots
@@ -17,6 +18,14 @@ from streamhik.models.tables import Tables
 from streamhik.models.terms import Terms
 from streamhik.options import Options
 from streamhik.solvers.certificate import Certificate
+
+
+class Scored(NamedTuple):
+    """The scores of some rows, with what they were made from. A calibration has only the scores."""
+
+    scores: np.ndarray  # (rows, problems)
+    block: Block | None = None
+    cells: Cells | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +51,16 @@ class Model:
     one_class: bool = False  # whether training saw it give every row the same; not saved
 
     def scores(self, block: Block) -> np.ndarray:
-        """(rows, problems) decision values."""
-        return self.tables.scores(self.pipeline(block), self.intercepts)
+        """Return the decision values, with a column for each problem."""
+        return self.scored(block).scores
+
+    def scored(self, block: Block) -> Scored:
+        """Score the rows, and keep their cells, so that explaining them need not encode again."""
+        cells = self.pipeline(block)
+        return Scored(self.tables.scores(cells, self.intercepts), block, cells)
+
+    def decide(self, block: Block) -> np.ndarray:
+        return self.rule.decide(self.scores(block))
 
     @cached_property
     def rule(self) -> Rule:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT
 from streamhik.features.ids import FIRST_FLAG, Cells
-from streamhik.models.model import Model
+from streamhik.models.model import Model, Scored
 from streamhik.runtime.compiler import compiled, u64
 
 _KEPT_MEANS = 1 << 21  # over all problems
@@ -45,30 +44,27 @@ class Reasons:
         self._of_keys = self._of_terms[terms.of_keys()].astype(np.int32)
         self._averages: dict[int, _Average] = {}
 
-    def name(self, reason: int) -> Any:
-        columns = self._model.columns
-        if columns and reason >= FIRST_HASHED:
-            return "column " * bool(columns.headerless) + columns.names[(reason >> HASH_BITS) - 1]
-        return self._model.terms().name(reason)
-
     def names(self) -> list[Any]:
-        return list(map(self.name, self.ids.tolist()))
+        return list(map(self._model.terms().column_name, self.ids.tolist()))
 
-    def all(self, block: Block, problems: np.ndarray) -> np.ndarray:
-        """Each row's baseline in its problem, and then every contribution."""
-        indptr, reasons, scores = self._entries(block, problems)
+    def all(self, block: Block, problem: int | None) -> np.ndarray:
+        """Return each row's baseline and then every contribution, by default to its best score."""
+        scores, _, cells = self._model.scored(block)
+        problems = scores.argmax(axis=1) if problem is None else np.full(block.rows, problem)
+        indptr, reasons, scores = self._entries(cells, problems)
         values = np.zeros((block.rows, 1 + len(self.ids)))
-        for problem in np.unique(problems).tolist():
-            means = self._average(problem).means
-            baseline = self._model.intercepts[problem] + means.sum()
-            values[problems == problem] = np.append(baseline, -means)
+        for each in np.unique(problems).tolist():
+            means = self._average(each).means
+            baseline = self._model.intercepts[each] + means.sum()
+            values[problems == each] = np.append(baseline, -means)
         np.add.at(values, (np.arange(block.rows).repeat(np.diff(indptr)), 1 + reasons), scores)
         return values
 
-    def largest(self, block: Block, problems: np.ndarray, count: int) -> Largest:
-        """In each row's problem. `count` is at most the number of reasons."""
-        entries = self._entries(block, problems)
-        shape = block.rows, count
+    def largest(self, scored: Scored, count: int) -> Largest:
+        """Find the `count` largest reasons for each row's best score. There must be as many."""
+        problems = scored.scores.argmax(axis=1)
+        entries = self._entries(scored.cells, problems)
+        shape = len(problems), count
         found = Largest(
             np.empty(shape, np.int32), np.empty(shape, np.float32), np.empty(shape, bool)
         )
@@ -78,15 +74,12 @@ class Reasons:
             _rank(rows, *entries, self._average(problem), sums, seen, found)
         return found
 
-    def _entries(self, block: Block, problems: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The rows' offsets, and each entry's reason, or -1, and score."""
-        cells = self._model.pipeline(block)
+    def _entries(self, cells: Cells | None, problems: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Return the rows' offsets, each entry's reason (-1 if it has none), and its score."""
+        assert cells
         reasons = np.empty(len(cells.firsts), np.int32)
         _find_reasons(cells, self._of_keys, len(self._model.pipeline.ids.curves), reasons)
-        scores = np.zeros(len(reasons), np.float32)
-        for band in self._model.tables.bands():
-            band.set_entries(cells, problems, scores)
-        return cells.indptr, reasons, scores
+        return cells.indptr, reasons, self._model.tables.entry_scores(cells, problems)
 
     def _average(self, problem: int) -> _Average:
         if (found := self._averages.get(problem)) is None:

@@ -62,6 +62,13 @@ class Tables:
             band.add_scores(cells, scores)
         return scores
 
+    def entry_scores(self, cells: Cells, problems: np.ndarray) -> np.ndarray:
+        """Return what each entry adds to its row's score, in that row's one of `problems`."""
+        scores = np.zeros(len(cells.firsts), np.float32)
+        for band in self.bands():
+            band.set_entries(cells, problems, scores)
+        return scores
+
     def hold(self, bands: Sequence[Band] | None = None) -> None:
         """Keep all bands in memory from now on."""
         if not self.is_held:

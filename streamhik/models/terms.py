@@ -1,4 +1,9 @@
-"""A model as a sum of terms, one for each feature. Explanations, plots and exports read this."""
+"""A model as a sum of terms, one for each feature. Explanations, plots and exports read this.
+
+Terms are grouped at two levels. A term's *owner* is what `--reasons` lists: a number with its
+flags, a column of categories, a cross or a word. Its *column* is what a plot draws, which is the
+same except that all words of a text go together.
+"""
 
 from collections.abc import Mapping
 from functools import cached_property, partial
@@ -6,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns, made_unique
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
@@ -16,6 +20,7 @@ from streamhik.features.pipeline import Pipeline
 from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.crosses import Crosses
 from streamhik.features.steps.missing import Missing
+from streamhik.features.steps.words import Words
 from streamhik.models.cross_terms import CrossTerm, cross_term
 from streamhik.models.tables import Tables
 from streamhik.runtime.errors import StreamhikError
@@ -33,6 +38,11 @@ class Term(NamedTuple):
     shares: np.ndarray  # of the training rows
     scores: np.ndarray  # (intervals, problems)
     is_flag: bool = False  # then any value but 0 adds the second scores
+
+    @classmethod
+    def zero(cls, feature: int, problems: int) -> "Term":
+        """Return the term of a number that was 0 or missing in every training row."""
+        return cls(feature, feature, np.empty(0), np.zeros(1), np.ones(1), np.zeros((1, problems)))
 
     @property
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
@@ -68,7 +78,7 @@ class Terms:
                 f"feature {self.name(feature)!r} did not occur in the training data"
             )
         if feature < 0 and maker_and_payload(feature)[0] == Crosses.number:
-            return cross_term(feature, self._pipeline, self._tables, self.in_words)
+            return cross_term(feature, self._pipeline, self._scores, self.in_words)
         if feature in own.features:
             number = int(np.flatnonzero(own.features == feature)[0])
             span = slice(own.offsets[number], own.offsets[number + 1])
@@ -109,6 +119,13 @@ class Terms:
         name = self.name(feature, words)
         return name if isinstance(name, str) else f"feature {name}"
 
+    def column_name(self, column: int) -> str | int:
+        """Name an owner or a column, as `owners` and `columns` identify them."""
+        columns = self._columns
+        if columns and column >= FIRST_HASHED:
+            return "column " * bool(columns.headerless) + columns.names[(column >> HASH_BITS) - 1]
+        return self.name(column)
+
     @property
     def crosses(self) -> list[str | int]:
         """Their names."""
@@ -148,20 +165,34 @@ class Terms:
         owners[listed] = columns.owners[owners[listed]]
         return np.where(owners >= FIRST_HASHED, owners & -FIRST_HASHED, owners)
 
-    def of_entries(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each row its entries: offsets, features and (entries, problems) scores.
+    def as_read(self, features: np.ndarray) -> np.ndarray:
+        """Give words the hashed ids that they were read with, which tell their columns."""
+        read = features.copy()
+        if words := self._pipeline.step(Words):
+            makers, payloads = maker_and_payload(features)
+            own = makers == Words.number
+            read[own] = words.hashed(payloads[own])
+        return read
 
-        The crosses of one set of columns are several entries of one feature.
-        """
-        rows = self._pipeline.levelled(block)
-        numbers = self._numbers.get(rows.keys)
-        features = np.where(numbers == ABSENT, rows.keys, np.append(self._own.features, 0)[numbers])
-        return rows.indptr, self._pipeline.terms_of(features), self._scores(rows.keys, rows.levels)
+    def columns(self, features: np.ndarray) -> np.ndarray:
+        """Return each feature's owner, or for a word its column of text."""
+        return self.owners(self.as_read(features))
+
+    def features_of(self, keys: np.ndarray) -> np.ndarray:
+        """Return the feature whose term each key adds to, also for keys that the table lacks."""
+        numbers = self._numbers.get(keys)
+        features = np.where(numbers == ABSENT, keys, np.append(self._own.features, 0)[numbers])
+        return self._pipeline.terms_of(features)
+
+    def median(self, feature: int) -> float:
+        """Return the value that fills this number's gaps, in the user's units."""
+        step = self._pipeline.step(Missing)
+        medians = step.medians[step.features == feature] if step else np.empty(0)
+        return float(self._pipeline.undone(feature, medians).sum())
 
     def influence(self, problem: int) -> np.ndarray:
         """The standard deviation of each feature's term over the training rows."""
-        mean, square = self.moments(problem, 1, 2)
-        return np.sqrt(np.maximum(square - mean**2, 0))
+        return deviations(*self.moments(problem, 1, 2))
 
     def moments(self, problem: int, *powers: int) -> list[np.ndarray]:
         """The mean of these powers of each feature's term over the training rows.
@@ -203,3 +234,8 @@ class Terms:
     def _term(self, feature: int, edges: np.ndarray, values: np.ndarray, *rest: np.ndarray) -> Term:
         edges, values = (self._pipeline.undone(feature, each) for each in (edges, values))
         return Term(feature, self.name(feature), edges, values, *rest)  # type: ignore[arg-type]
+
+
+def deviations(means: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """Return standard deviations, from the first two moments."""
+    return np.sqrt(np.maximum(squares - means**2, 0))

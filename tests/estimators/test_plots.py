@@ -143,7 +143,7 @@ def test_the_reliability_plot_shows_its_counts():
     X, y = histograms(classes=2)
     model = HIKClassifier(loss="logistic", C=0.01).fit(X, y)
     ranking = Ranking.of(model.decision_function(X)[:, None], y[:, None] == 1)
-    below = plots.judged(model._model, ranking, "reliability").axes[1]
+    below = plots.evaluation(model._model, ranking, "reliability").axes[1]
     counts = np.histogram(model.predict_proba(X)[:, 1], 10, (0, 1))[0]
     assert [text.get_text() for text in below.texts] == list(map(str, counts))
 

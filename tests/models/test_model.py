@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from streamhik.data.sources import as_source
+from streamhik.estimators.explanation import contributions
 from streamhik.files.archive import open_archive, write_archive
 from streamhik.models.model_file import read_model, write_model
 from streamhik.runtime.errors import StreamhikError
@@ -39,13 +40,16 @@ def test_format_version_1_still_opens():
 
 def test_contributions_and_curves_add_up_to_the_scores(model):
     X, _ = counts(rows=1, seed=2, signed=True)
-    _, features, terms = model.terms().of_entries(next(as_source(X).readers(100)).read())
-    np.testing.assert_allclose(terms.sum(axis=0) + model.intercepts, scores(model, X)[0])
-    for feature, expected in zip(features, terms, strict=True):
-        term = model.terms()[feature]
-        interval = term.edges.searchsorted(X[0, feature], "right")
-        np.testing.assert_allclose(term.scores[interval], expected)
-        assert term.values[interval] == pytest.approx(X[0, feature])
+    row = next(as_source(X).readers(100)).read()
+    for problem, label in enumerate(model.classes):
+        _, intercept, terms = contributions(model, row, label)
+        total = intercept + sum(added for _, added in terms)
+        assert total == pytest.approx(scores(model, X)[0, problem])
+        for feature, added in terms:
+            term = model.terms()[feature]
+            interval = term.edges.searchsorted(X[0, feature], "right")
+            assert term.scores[interval, problem] == pytest.approx(added)
+            assert term.values[interval] == pytest.approx(X[0, feature])
 
 
 def test_the_feature_that_decides_the_label_is_the_most_influential():

@@ -58,7 +58,7 @@ def explain(
     overwrite: bool,
     layer: str | None,
     threads: int | None,
-    **judging: str | None,
+    **flags: str | None,
 ) -> Result:
     """List the features that matter most to MODEL, or to its score for one row of DATA."""
     from streamhik.estimators import explanation, plots
@@ -68,21 +68,21 @@ def explain(
     from streamhik.models.scoring import open_for, scoring_map, tally_block
     from streamhik.runtime.executor import choose_threads
 
-    dialect = dialect_flags(judging)
+    dialect = dialect_flags(flags)
     if data is None and dialect:
         raise click.UsageError(f"--{next(iter(dialect))} needs DATA")
     if data is None and (row, layer) != (None, None):
         raise click.UsageError(f"--{'layer' if row is None else 'row'} needs DATA")
-    judged = {flag[5:].replace("_", "-"): file for flag, file in judging.items() if file}
-    if judged and data is None:
-        raise click.UsageError(f"--plot-{next(iter(judged))} needs DATA with labels")
-    if column is not None and not judged:
+    test_plots = {flag[5:].replace("_", "-"): file for flag, file in flags.items() if file}
+    if test_plots and data is None:
+        raise click.UsageError(f"--plot-{next(iter(test_plots))} needs DATA with labels")
+    if column is not None and not test_plots:
         raise click.UsageError("--label is for the plots of test rows; --class chooses a class")
-    _check_plots([*filter(None, [plot_curves, plot_gap, *judged.values()])], data, overwrite)
+    _check_plots([*filter(None, [plot_curves, plot_gap, *test_plots.values()])], data, overwrite)
     model = read_model(path)
-    if judged and model.rule.regression:
-        raise StreamhikError(f"--plot-{next(iter(judged))} needs a model of classes")
-    if "reliability" in judged and not model.rule.logistic:
+    if test_plots and model.rule.regression:
+        raise StreamhikError(f"--plot-{next(iter(test_plots))} needs a model of classes")
+    if "reliability" in test_plots and not model.rule.logistic:
         raise StreamhikError(f"--plot-reliability needs {NEEDS_LOGISTIC}")
     if label is not None and model.classes.dtype.kind in "iuf":
         with suppress(ValueError):  # then the message lists the classes
@@ -90,13 +90,13 @@ def explain(
     fields: dict[str, Any] = {}
     words: dict[int, str] = {}
     os.environ["MPLBACKEND"] = "agg"  # files only, even where there is a screen
-    if judged:
+    if test_plots:
         source = open_for(model, data, label=column, layer=layer, **dialect)
         hits = reduce(add, scoring_map(tally_block, model, source, choose_threads(threads)))
         assert isinstance(hits, Hits)
-        for kind, file in judged.items():
-            _save(plots.judged(model, hits.ranking, kind, label), file)
-    if data is None or (judged and row is None):
+        for kind, file in test_plots.items():
+            _save(plots.evaluation(model, hits.ranking, kind, label), file)
+    if data is None or (test_plots and row is None):
         heading, listed = "influence", explanation.top_features(model, top, label)
     else:
         opened = partial(open_for, model, data, layer=layer, **dialect)

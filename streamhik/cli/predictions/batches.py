@@ -9,7 +9,7 @@ from streamhik.cli.predictions.formats import Format
 from streamhik.data.blocks import Block
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.metrics.tally import Tally, tally_of
-from streamhik.models.model import Model
+from streamhik.models.model import Model, Scored
 
 
 class ScoredBlock(NamedTuple):
@@ -20,15 +20,13 @@ class ScoredBlock(NamedTuple):
 
 
 def batch_of_block(form: Format, model: Model, block: Block) -> ScoredBlock:
-    scores = model.scores(block)
+    scores, _, _ = scored = model.scored(block)
     known = slice(None) if block.unlabelled is None else ~block.unlabelled
     tally = None
     if block.labels is not None and len(scores[known]):
         weights = None if block.weights is None else block.weights[known]
         tally = tally_of(form.rule, scores[known], block.labels[known], block.label_indptr, weights)
-    return ScoredBlock(
-        form.content(scores, block), len(scores), _some_answers(form.rule, scores), tally
-    )
+    return ScoredBlock(form.content(scored), len(scores), _some_answers(form.rule, scores), tally)
 
 
 def batches_of_scores(
@@ -40,7 +38,7 @@ def batches_of_scores(
             own, labels = np.split(labels, [len(scores)])
             tally = tally_of(form.rule, scores, own, None)
         yield ScoredBlock(
-            form.content(scores, None), len(scores), _some_answers(form.rule, scores), tally
+            form.content(Scored(scores)), len(scores), _some_answers(form.rule, scores), tally
         )
 
 

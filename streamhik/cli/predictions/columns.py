@@ -10,10 +10,9 @@ from streamhik.cli.predictions.arrays import no_formula, numbers
 from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
 from streamhik.cli.predictions.reason_text import ReasonText
-from streamhik.data.blocks import Block
 from streamhik.data.words.unlisted import strings, taken
 from streamhik.models.metrics.rule import Rule, label_text
-from streamhik.models.model import Model
+from streamhik.models.model import Model, Scored
 from streamhik.runtime.errors import StreamhikError
 
 
@@ -36,15 +35,15 @@ class TableColumns:
             whole = (classes == np.rint(classes)).all() and (np.abs(classes) < 2**63).all()
             self._classes = numbers(classes.astype(np.int64 if whole else float))
 
-    def __call__(self, scores: np.ndarray, block: Block | None) -> Any:
+    def __call__(self, scored: Scored) -> Any:
         """As an Arrow batch."""
-        columns, metadata = {}, {}
+        block, columns, metadata = scored.block, {}, {}
         if block is not None and block.row_names is not None:
             columns["row_name"] = strings(block.row_names.tolist())
         if block is not None and block.kept is not None:
             columns |= zip(block.kept.schema.names, block.kept.columns, strict=True)
             metadata = {field.name: field.metadata for field in block.kept.schema}
-        for name, column in self._own(scores, block):
+        for name, column in self._own(scored):
             if name in columns:
                 raise StreamhikError(f"--keep: the predictions have a column {name!r} of their own")
             columns[name] = column
@@ -54,8 +53,8 @@ class TableColumns:
         )
         return pa.RecordBatch.from_arrays([*columns.values()], schema=schema)
 
-    def _own(self, scores: np.ndarray, block: Block | None) -> Iterator[tuple[str, Any]]:
-        rule = self.rule
+    def _own(self, scored: Scored) -> Iterator[tuple[str, Any]]:
+        rule, scores = self.rule, scored.scores
         if rule.regression:
             yield "prediction", numbers(rule.decide(scores))
         elif rule.top or rule.multilabel:
@@ -69,7 +68,7 @@ class TableColumns:
                 shared = values.shape[1] < len(labels)  # by two classes
                 names = [kind] if shared else [f"{kind}_{label}" for label in labels]
                 yield from zip(names, map(numbers, values.T), strict=True)
-        if self._reasons and block is not None:
-            for place, (texts, values) in enumerate(self._reasons(block, scores), 1):
+        if self._reasons:
+            for place, (texts, values) in enumerate(self._reasons(scored), 1):
                 yield f"reason_{place}", texts
                 yield f"contribution_{place}", numbers(values)

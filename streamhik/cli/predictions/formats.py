@@ -6,14 +6,12 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import click
-import numpy as np
 
 from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
-from streamhik.data.blocks import Block
 from streamhik.files.compression import compression_of
 from streamhik.models.metrics.rule import Rule
-from streamhik.models.model import Model
+from streamhik.models.model import Model, Scored
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
 _DELIMITERS = {"csv": ",", "tsv": "\t", "tab": "\t"}
@@ -27,7 +25,7 @@ _OTHERS = (
 class Format(Protocol):
     rule: Rule
 
-    def content(self, scores: np.ndarray, block: Block | None) -> Any:
+    def content(self, scored: Scored) -> Any:
         """Of some rows. Any thread or worker may make it."""
 
     def writing(self, output: str) -> AbstractContextManager[Callable[[Any], None]]:

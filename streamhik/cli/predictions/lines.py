@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from streamhik.data.blocks import Block
 from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file
 from streamhik.files.paths import is_stream
 from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.models.model import Scored
 from streamhik.runtime.printable import UNPRINTABLE, printable
 
 _ODD_NAME = re.compile(r'^["#]')
@@ -29,7 +29,8 @@ class Lines:
         names = [label_text(label) for label in rule.classes]
         self._names = np.array([_quoted(name, ambiguous) for name in names], object)
 
-    def content(self, scores: np.ndarray, block: Block | None) -> bytes:
+    def content(self, scored: Scored) -> bytes:
+        scores, block, _ = scored
         if self.rule.regression:
             text = "%.12g\n" * len(scores) % tuple(self.rule.decide(scores).tolist())
         else:

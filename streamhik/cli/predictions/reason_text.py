@@ -12,7 +12,7 @@ from streamhik.data.words.unlisted import strings, taken
 from streamhik.features.crossing.cross import CELL_BITS
 from streamhik.features.ids import maker_and_payload
 from streamhik.features.steps.crosses import Crosses
-from streamhik.models.model import Model
+from streamhik.models.model import Model, Scored
 from streamhik.models.reasons import Reasons
 from streamhik.runtime.compiler import compiled, u64
 from streamhik.runtime.errors import StreamhikError
@@ -28,6 +28,7 @@ class ReasonText:
         if count > MAX_REASONS:
             raise StreamhikError(f"--reasons is at most {MAX_REASONS:,}")
         self._model = model
+        self._terms = model.terms()
         self._safe = safe
         self._reasons = Reasons(model)
         self._count = min(count, len(self._reasons.ids))
@@ -35,12 +36,12 @@ class ReasonText:
         self._dates = [columns.numbers[name, None] for name in columns.dates] if columns else []
         self._crosses, self._crossed = self._columns_of_crosses()
 
-    def __call__(self, block: Block, scores: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    def __call__(self, scored: Scored) -> Iterator[tuple[Any, np.ndarray]]:
         """For each place, the rows' texts and contributions, to each one's best score."""
-        if not self._count:
+        if not self._count or (block := scored.block) is None:
             return
-        found = self._reasons.largest(block, scores.argmax(axis=1), self._count)
-        owners = self._model.terms().owners(block.indices)
+        found = self._reasons.largest(scored, self._count)
+        owners = self._terms.owners(block.indices)
         for reasons, values, present in zip(*(array.T for array in found), strict=True):
             ids = self._reasons.ids[reasons]
             crosses = np.flatnonzero(np.isin(ids, self._crosses))
@@ -75,7 +76,7 @@ class ReasonText:
         details[is_date] = np.floor(values[is_date])
 
         distinct, of_number = np.unique(ids[is_number], return_inverse=True)
-        names = strings([start(f"{self._reasons.name(each)}=") for each in distinct.tolist()])
+        names = strings([start(f"{self._terms.column_name(each)}=") for each in distinct.tolist()])
         numbers = joined(taken(names, of_number), as_text(values[is_number]))
         others = np.flatnonzero(~is_number)
         keys = np.unique(ids[others], return_inverse=True)[1] << 33 | is_date[others] * 1 << 32
@@ -90,16 +91,14 @@ class ReasonText:
         return taken(stacked(numbers, spelled), places)
 
     def _spelled(self, reason: int, detail: int, is_date: bool) -> str:
-        name = self._reasons.name(reason)
+        name = str(self._terms.column_name(reason))
         if is_date:
             return f"{name}={np.datetime64(detail, 'D')}"
         if reason < 0:
             return name if detail else f"{name} (absent)"
         if reason < FIRST_HASHED or not self._model.columns:
             return f"{name} is missing"
-        return (
-            f"{name} is new or missing" if detail == _NONE else self._model.terms().in_words(detail)
-        )
+        return f"{name} is new or missing" if detail == _NONE else self._terms.in_words(detail)
 
     def _columns_of_crosses(self) -> tuple[np.ndarray, np.ndarray]:
         """The crosses' rising ids, and for each the reasons that its columns are."""
@@ -111,7 +110,7 @@ class ReasonText:
         members = (
             variables.members_of(v)[0] for v in range(len(step.numbers), len(variables.sizes))
         )
-        owners = self._model.terms().owners(np.array([*step.numbers, *members], np.int64))
+        owners = self._terms.owners(np.array([*step.numbers, *members], np.int64))
         sets = [
             step.crosses[number].variables for number in maker_and_payload(crosses)[1] >> CELL_BITS
         ]

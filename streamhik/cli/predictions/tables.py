@@ -14,12 +14,12 @@ import pyarrow.csv
 
 from streamhik.cli.predictions.arrays import POOL, for_text
 from streamhik.cli.predictions.columns import TableColumns
-from streamhik.data.blocks import Block
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file
 from streamhik.files.paths import absolute, filesystem, reaching
 from streamhik.files.temporary import TemporaryFolder
+from streamhik.models.model import Scored
 from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
 _OUR_COLUMN = (
@@ -32,8 +32,8 @@ class _Table:
         self._columns = columns
         self.rule = columns.rule
 
-    def content(self, scores: np.ndarray, block: Block | None) -> Any:
-        return self._columns(scores, block)
+    def content(self, scored: Scored) -> Any:
+        return self._columns(scored)
 
 
 class Delimited(_Table):
@@ -41,9 +41,9 @@ class Delimited(_Table):
         super().__init__(columns)
         self._delimiter = delimiter
 
-    def content(self, scores: np.ndarray, block: Block | None) -> tuple[bytes, bytes]:
+    def content(self, scored: Scored) -> tuple[bytes, bytes]:
         """The header and the rows."""
-        batch = self._columns(scores, block)
+        batch = self._columns(scored)
         columns = [*map(for_text, batch.schema, batch.columns)]
         batch = pa.RecordBatch.from_arrays(columns, batch.schema.names)
         return self._text(batch[:0], header=True), self._text(batch, header=False)

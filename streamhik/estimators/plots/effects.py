@@ -11,10 +11,9 @@ from streamhik.estimators.plots.units import Units, units_of
 from streamhik.features.ids import Kind, maker_and_payload
 from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.missing import Missing
-from streamhik.features.steps.words import Words
 from streamhik.models.cross_terms import CrossTerm, Dimension
 from streamhik.models.model import Model
-from streamhik.models.terms import Term
+from streamhik.models.terms import Term, deviations
 
 _MOST_BARS = 12
 _NO_ROWS = 1e-6  # what rounding leaves of the shares
@@ -74,30 +73,20 @@ class Effects:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._terms = model.terms()
-        self._categorical: dict[int, str] = {}
-        self._texts: dict[int, str] = {}
-        features = self._as_read(self._terms.features)
+        self._categorical: set[int] = set()
+        self._texts: set[int] = set()
+        features = self._terms.as_read(self._terms.features)
         self._owners = self._terms.owners(features)
         self._is_named = np.ones(len(features), bool)
         if columns := model.columns:
-            prefix = "column " * bool(columns.headerless)
-            self._categorical = {columns.first_hashed(n): prefix + n for n in columns.values}
-            self._texts = {columns.first_hashed(n): prefix + n for n in columns.texts}
+            self._categorical = set(map(columns.first_hashed, columns.values))
+            self._texts = set(map(columns.first_hashed, columns.texts))
             for name, names in columns.hashed.items():
                 first = columns.first_hashed(name)
                 own = (self._owners == first) & (features >= FIRST_HASHED)
                 self._is_named[own] = np.isin(
                     features[own] - first, [n[0] for n in names.commonest()]
                 )
-
-    def _as_read(self, features: np.ndarray) -> np.ndarray:
-        """Words get their hashed ids back, and so belong to their column."""
-        read = features.copy()
-        if words := self._model.pipeline.step(Words):
-            makers, payloads = maker_and_payload(features)
-            own = makers == Words.number
-            read[own] = words.hashed(payloads[own])
-        return read
 
     def strongest(self, count: int, problems: Iterable[int]) -> list[int]:
         """The columns whose effects vary most in any of these problems, by the named features."""
@@ -117,20 +106,24 @@ class Effects:
 
     def find(self, name: str | int) -> int:
         """A column of categories or of text, or else a feature."""
-        named = (self._categorical | self._texts).items()
-        found = [column for column, each in named if each == name]
+        found = [c for c in self._categorical | self._texts if self._terms.column_name(c) == name]
         return found[0] if found else self._terms.find(name)
 
     def panels(self, features: Sequence[int], problems: Sequence[int]) -> list[Panel]:
         """For the column of each of these features or columns. Those features get a bar."""
         wanted = np.array(features, np.int64)
-        columns = list(dict.fromkeys(self._terms.owners(self._as_read(wanted)).tolist()))
+        columns = list(dict.fromkeys(self._terms.columns(wanted).tolist()))
         kept = np.flatnonzero(np.isin(self._owners, columns))
         owners = self._owners[kept]
         members = self._terms.features[kept]
-        all_problems = range(len(self._model.intercepts))
-        means = np.column_stack([self._terms.moments(each, 1)[0][kept] for each in all_problems])
-        spreads = reduce(np.maximum, (self._terms.influence(each)[kept] for each in problems))
+        means, squares = np.stack(
+            [
+                [moment[kept] for moment in self._terms.moments(problem, 1, 2)]
+                for problem in range(len(self._model.intercepts))
+            ],
+            axis=-1,
+        )
+        spreads = deviations(means, squares)[:, problems].max(axis=1)
         order = np.lexsort((-spreads, ~np.isin(members, wanted)))
         panels = []
         for column in columns:
@@ -145,7 +138,7 @@ class Effects:
         return panels
 
     def _bars(self, column: int, shown: np.ndarray, is_all: bool, mean: np.ndarray) -> Panel:
-        name = (self._categorical | self._texts)[column]
+        name = str(self._terms.column_name(column))
         bars = [self._flag(member, name) for member in shown]
         if column in self._texts:  # a row has many words, so each is measured from its own mean
             bars = [bar._replace(effects=bar.effects * (1 - bar.share)) for bar in bars]
@@ -158,11 +151,8 @@ class Effects:
     def _panel(
         self, column: int, members: np.ndarray, spreads: np.ndarray, mean: np.ndarray
     ) -> Panel:
-        if len(members) and column not in members:  # its only values are 0 and gaps
-            shape = np.empty(0), np.zeros(1), np.ones(1), np.zeros((1, len(mean)))
-            term: Term | CrossTerm = Term(column, column, *shape)
-        else:
-            term = self._terms[column]
+        only_gaps = len(members) and column not in members
+        term = Term.zero(column, len(mean)) if only_gaps else self._terms[column]
         if isinstance(term, CrossTerm):
             return self._heat_map(term, mean)
         coded = maker_and_payload(members)[0] == Codes.number
@@ -184,10 +174,8 @@ class Effects:
         shares = term.shares.copy()
         missing = None
         gap = int(Missing.ids(np.array(term.feature), Kind.FLAG))
-        if (step := pipeline.step(Missing)) and term.feature >= 0 and gap in self._terms.features:
-            median = pipeline.undone(
-                term.feature, step.medians[step.features == term.feature]
-            ).sum()
+        if term.feature >= 0 and gap in self._terms.features:
+            median = self._terms.median(term.feature)
             _, share, effects = self._flag(gap)
             missing = Effect("missing", share, effects + term.at(median) - mean)
             at = term.edges.searchsorted(median, "right")

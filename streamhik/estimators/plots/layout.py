@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhik.estimators.explanation import class_scores, scored_classes
+from streamhik.estimators.explanation import class_scores, problems_of, scored_classes
 from streamhik.estimators.plots.canvas import MOST_CLASSES, legend, new_figure, shortened, write
 from streamhik.estimators.plots.effects import Bars, EffectCurve, Effects, HeatMap, Panel
 from streamhik.estimators.plots.panels import draw_bars, draw_curve, draw_heat_map
@@ -29,15 +29,13 @@ def curves(
     It is for one class, or for those that they move most.
     """
     effects = Effects(model)
-    problems = np.arange(len(model.intercepts))
-    if label is not None:
-        problems = np.abs([class_scores(model, problems, label)])
+    problems = problems_of(model, label)
     if features is None:
-        features = effects.strongest(top, problems.tolist())
+        features = effects.strongest(top, problems)
     ids = list(map(effects.find, features))
     if not ids:
         raise StreamhikError("there is no feature to plot")
-    panels = effects.panels(ids, problems.tolist())
+    panels = effects.panels(ids, problems)
     labels = [label]
     if label is None and not model.rule.regression:
         reach = np.max([np.abs(_shown(panel)).max(axis=0) for panel in panels], axis=0)

@@ -52,8 +52,6 @@ class _Describer:
         # Undoing the weighting would round the edges, so the terms are read without it.
         steps = tuple(step for step in model.pipeline.steps if step is not self._weighting)
         self._terms = replace(model, pipeline=replace(model.pipeline, steps=steps)).terms()
-        gaps = model.pipeline.step(Missing)
-        self._medians = dict(zip(gaps.features.tolist(), gaps.medians, strict=True)) if gaps else {}
         self._missing = ("", *columns.dialect.get("missing", MISSING[1:]))
         self._spellings = spellings(columns, self._missing)
         self._spelled = {
@@ -86,7 +84,8 @@ class _Describer:
             else:
                 groups[self._code(feature)[0]].append(term)
         for feature in sorted({*numbers, *gaps}):
-            self._add_number(feature, numbers.get(feature), gaps.get(feature, 0))
+            term = numbers.get(feature) or Term.zero(feature, len(self._intercepts))
+            self._add_number(term, gaps.get(feature, 0))
         for terms in groups.values():
             self._add_group(terms)
         columns = self._columns
@@ -121,10 +120,10 @@ class _Describer:
                 " which lists more values"
             )
 
-    def _add_number(self, feature: int, term: Term | None, of_gap: np.ndarray | float) -> None:
-        edges, scores = term.steps if term else (np.empty(0), 0 * self._intercepts[None])
-        of_median = scores[edges.searchsorted(self._medians.get(feature, 0), "right")]
-        coder = self._added(Bins(feature, edges, np.arange(len(edges) + 2)))
+    def _add_number(self, term: Term, of_gap: np.ndarray | float) -> None:
+        edges, scores = term.steps
+        of_median = term.at(self._terms.median(term.feature))
+        coder = self._added(Bins(term.feature, edges, np.arange(len(edges) + 2)))
         self._singles.append(Single(coder, np.vstack([scores, of_median + of_gap])))
 
     def _add_group(self, terms: list[Term]) -> None:
@@ -154,7 +153,7 @@ class _Describer:
         if feature < 0:  # whether a number is missing
             codes = edges.searchsorted([0, 1], "right")
             return Bins(maker_and_payload(feature)[1], np.empty(0), codes)
-        of_median = edges.searchsorted(self._medians.get(feature, 0), "right")
+        of_median = edges.searchsorted(self._terms.median(feature), "right")
         return Bins(feature, edges, np.append(np.arange(len(edges) + 1), of_median))
 
     def _members(self, features: list[int], column: str = "") -> Bins | Categories:

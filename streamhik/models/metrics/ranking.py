@@ -18,6 +18,10 @@ class Curve(NamedTuple):
     positives: np.ndarray
     negatives: np.ndarray
 
+    def flipped(self) -> "Curve":
+        """Return the curve of the other class, where two share one score."""
+        return Curve(self.column, -self.scores[::-1], self.negatives[::-1], self.positives[::-1])
+
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """The rates of false and of true positives."""
         false, true = (

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhik.estimators.explanation import class_scores, scored_classes
+from streamhik.estimators.explanation import problem_of, scored_classes
 from streamhik.estimators.plots.canvas import GREY, MOST_CLASSES, legend, new_figure
 from streamhik.models.metrics.ranking import Curve, Ranking
 from streamhik.models.metrics.rule import label_text
@@ -16,22 +16,19 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def judged(model: Model, ranking: Ranking, kind: str, label: Any = None) -> "Figure":
+def evaluation(model: Model, ranking: Ranking, kind: str, label: Any = None) -> "Figure":
     """The "roc", "precision-recall" or "reliability" curve of one class, or of the commonest."""
     found = list(ranking.curves())
     if label is not None:
-        column = abs(class_scores(model, np.arange(len(model.intercepts)), label))
-        found = [curve for curve in found if curve.column == column]
+        problem, sign = problem_of(model, label)
+        found = [
+            curve if sign > 0 else curve.flipped() for curve in found if curve.column == problem
+        ]
     if not found:
         raise StreamhikError("these curves need rows that have the class, and rows that do not")
     found = sorted(found, key=lambda curve: -curve.positives.sum())[:MOST_CLASSES]
-    names = [label_text(each) for each in scored_classes(model)[[curve.column for curve in found]]]
-    if label is not None and names != [label_text(label)]:  # the smaller of two classes
-        _, scores, positives, negatives = found[0]
-        found, names = (
-            [Curve(0, -scores[::-1], negatives[::-1], positives[::-1])],
-            [label_text(label)],
-        )
+    classes = scored_classes(model)[[curve.column for curve in found]] if label is None else [label]
+    names = list(map(label_text, classes))
     figure = new_figure(6.4, 5 if kind == "reliability" else 3.8)
     axes = figure.add_subplot(4, 1, (1, 3)) if kind == "reliability" else figure.add_subplot()
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
