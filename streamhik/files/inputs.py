@@ -143,17 +143,17 @@ class PlainCopy:
     """A local path to a file's content, for a library that needs one. Each process has its own."""
 
     def __init__(self, file: InputFile, scratch: str | None) -> None:
-        self.file, self._scratch = file, scratch
+        self.file, self.scratch = file, scratch
         self.is_direct = file.seekable and not is_url(file.url)
 
     def __reduce__(self) -> tuple[type["PlainCopy"], tuple[InputFile, str | None]]:
-        return PlainCopy, (self.file, self._scratch)
+        return PlainCopy, (self.file, self.scratch)
 
     @cached_property
     def path(self) -> str:
         if self.is_direct:
             return self.file.url
-        self._temporary = TemporaryPath(self._scratch)
+        self._temporary = TemporaryPath(self.scratch)
         path = self._temporary.path
         with naming(self._temporary.folder), open(path, "wb") as copy, self.file.stream() as stream:
             copy.writelines(iter(lambda: stream.read(1 << 20), b""))

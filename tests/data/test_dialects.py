@@ -82,14 +82,14 @@ def table_of(path):
 
 def numbers_in(tables):
     """Of the first column."""
-    return [n for table in tables for batch in table.batches({0: False}, 99) for n in batch[0]]
+    return [n for t in tables for piece in t.pieces({0: False}, 9999) for n in piece.read()[0]]
 
 
 @pytest.mark.parametrize(
     ("size", "line"), [(3, "u" * 999 + "\n"), (31, "u" * 1000)], ids=["lines", "line"]
 )
 def test_long_rows_are_read_and_later_lines_keep_their_numbers(file, monkeypatch, size, line):
-    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 2)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", 2)
     content = f'a,y\n1,u\n2,"{line * 1000 * size}"\n' + "3,v\n" * 70_000
     assert numbers_in([table_of(file(content))]) == [1, 2] + [3] * 70_000
     if size == 3:
@@ -99,7 +99,7 @@ def test_long_rows_are_read_and_later_lines_keep_their_numbers(file, monkeypatch
 
 @pytest.mark.parametrize("cell", ["u" * 1000, "u" * 999 + "\n"], ids=["one line", "open quote"])
 def test_a_row_past_the_limit_is_refused(file, monkeypatch, cell):
-    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 2)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", 2)
     path = file("a,y\n" + "1,u\n" * 140_000 + '2,"' + cell * 33_000)
     with pytest.raises(StreamhikError, match=r"line 140002: .*limit of 32,000,000 bytes"):
         numbers_in([table_of(path)])
@@ -113,12 +113,12 @@ def test_parts_of_a_file_have_each_row_once_and_know_their_lines(file, monkeypat
     rows = [f"{n},{rng.choice(cells)}{rng.choice(ends)}" for n in range(60)]
     content = "\ufeff" * (seed % 2) + "a,y\n" + "".join(rows)
     monkeypatch.setattr(text, "_BLOCK", 30)
-    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 9)
-    parts = table_of(file(content)).split(20)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", 9)
+    parts = table_of(file(content)).split(9)
     assert len(parts) > 3
     assert numbers_in(parts) == [*range(60)]
     with pytest.raises(StreamhikError, match=f"line {len(content.splitlines()) + 1}: .*more cells"):
-        numbers_in(table_of(file(content + "1,2,3")).split(20)[-1:])
+        numbers_in(table_of(file(content + "1,2,3")).split(9)[-1:])
 
 
 def test_a_first_row_with_one_cell_filled_is_no_title(file):
@@ -172,7 +172,7 @@ def test_other_data_refuses_the_flags(file, tmp_path, flags):
 def test_late_times_keep_their_hour_and_offset_in_any_zone(file, monkeypatch):
     late = "1970-01-02 12:00:00\n1970-01-02T12:00:00+06:00\n"
     path = file(("day\n" + "1970-01-02\n" * 21_000 + late).replace("\n", ",1\n"))
-    monkeypatch.setenv("TZ", "Asia/Tokyo")  # which DuckDB reads once in a process
+    monkeypatch.setenv("TZ", "Asia/Tokyo")  # which is read once in a process
     script = f"""from streamhik.data.sources import as_source
 *_, last = as_source({str(path)!r}, header=True, ignore=[2]).readers(1 << 20)
 block = last.read()
@@ -200,7 +200,7 @@ def test_every_row_is_read_or_the_file_is_refused_at_the_uneven_one(file, monkey
         wider = rng.random() < 0.5
         for row in rows[uneven : rng.choice([uneven + 1, None]) if wider else uneven + 1]:
             row[:] = ["7", *row] if wider else row[:-1]
-        monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", uneven + seed % 5)
+        monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", uneven + seed % 5)
     monkeypatch.setattr(text, "_BLOCK", 200)
     content = rng.choice(["", "\ufeff"])
     if rng.random() < 0.7:

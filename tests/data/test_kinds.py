@@ -25,7 +25,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def short_sample(monkeypatch):
-    monkeypatch.setattr("streamhik.data.tables.delimited.table._SAMPLE_ROWS", 30)
+    monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", 30)
     monkeypatch.setattr("streamhik.data.tables.kinds._SAMPLE_ROWS", 30)
     monkeypatch.setattr("streamhik.data.tables.survey._BATCH_CELLS", 30)
 

@@ -100,7 +100,7 @@ class _Partitioned:
         return [partitioned(part, self._values) for part in self.inner.split(rows)]
 
     def _counted(self, own: Mapping[int, bool], rows: int) -> Iterator[tuple[int, list[Column]]]:
-        if not own and (size := self.inner.size) is not None:
+        if not own and self.inner.typed and (size := self.inner.size) is not None:
             return ((min(rows, size - start), []) for start in range(0, size, rows))
         return ((rows_in(batch), batch) for batch in self.inner.batches(own or {0: True}, rows))
 

@@ -14,7 +14,7 @@ _TIME = re.compile(r"\d\d?:\d\d.*")
 
 
 def find_header(text: DelimitedText, rows: Sequence[Row], selection: Selection) -> int | None:
-    """Its index in `rows`. A title is skipped only above a header, where it cannot be a row."""
+    """Returns the header's index in `rows`. Only above a header can a line be a mere title."""
     given = selection.dialect.get("header")
     if given is False:
         return None
@@ -29,7 +29,7 @@ def find_header(text: DelimitedText, rows: Sequence[Row], selection: Selection) 
         found = _stands_out(first, columns, selection)
         if found is None:
             raise text.error(
-                rows[at].line, "this may be a header or a row; give --header or --no-header"
+                rows[at].start, "this may be a header or a row; give --header or --no-header"
             )
         if found:
             return at
@@ -37,7 +37,7 @@ def find_header(text: DelimitedText, rows: Sequence[Row], selection: Selection) 
 
 
 def _titles(rows: Sequence[Row], width: int) -> int:
-    """How many of the first rows are a comment or a phrase, which one comma or so may cut."""
+    """Counts the first rows that are comments or phrases. One phrase may hold the delimiter."""
     cut = 0
 
     def is_title(row: Row) -> bool:
@@ -91,7 +91,7 @@ def _stands_out(first: list[str], columns: list[set[str]], selection: Selection)
 
 
 def _rise(cells: list[str]) -> bool:
-    """As years or wavelengths do."""
+    """Whether the cells are rising numbers, as years or wavelengths in a header are."""
     numbers = [float(cell) for cell in cells if re.fullmatch(r"\d+(\.\d+)?", cell)]
     return len(numbers) == len(cells) > 2 and numbers == sorted(set(numbers))
 

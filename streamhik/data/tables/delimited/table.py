@@ -1,219 +1,224 @@
-"""CSV and TSV files, whose cells DuckDB parses."""
+"""CSV and TSV files, which are cut at row starts into pieces that Arrow parses."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
-from dataclasses import replace
-from itertools import chain, groupby, islice
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from streamhik.data.labels import is_padded
 from streamhik.data.names.columns import listed
 from streamhik.data.names.selection import Selection, as_list, position
-from streamhik.data.tables import database
 from streamhik.data.tables.cells import (
     MISSING,
     NO_MARK,
     NO_NUMBER,
-    THOUSANDS,
     Column,
+    Piece,
     Strings,
     Table,
+    arrow_numbers,
     missing_in,
-    not_a_number,
     with_missing,
 )
-from streamhik.data.tables.database import call, connected
-from streamhik.data.tables.delimited.decimals import NUMBER, decimal_of, may_be_lists
+from streamhik.data.tables.delimited.dialect import NUMBER, decimal_of, may_be_lists
 from streamhik.data.tables.delimited.header import find_header
-from streamhik.data.tables.delimited.text import (
-    MAX_ROW_BYTES,
-    TOO_LONG,
-    UNCLOSED,
-    DelimitedText,
-    Piece,
-    Row,
-    piped,
-)
+from streamhik.data.tables.delimited.text import DelimitedText, Row, TidyRows
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
-from streamhik.runtime.errors import StreamhikError, warn
+from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
-_FIXED = {"quote": '"', "escape": '"', "comment": "", "header": False, "skip": 0}
-_FIXED["parallel"] = False  # or it guesses where rows start, and errs in cells of many lines
-_NAN = "'NaN'::DOUBLE"
-_USUAL_ROOM, _QUERY_BYTES = 2 << 20, 10 << 20
-_SAMPLE_CELLS, _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 1 << 17, 20_000, 4 << 20
+_PIECE_BYTES = 2 << 20
+_READER_BYTES, _COLUMN_BYTES = 56 << 20, 16 << 10
+_HEAD_CELLS, _HEAD_ROWS, _HEAD_BYTES = 1 << 17, 20_000, 4 << 20
 
 
 class DelimitedTable:
-    size: int | None = None
+    """The first rows show the header, the decimal mark, and which columns have plain numbers."""
+
     categorical: Collection[str] = ()
     typed = False
+    seekable = True
 
     def __init__(self, copy: PlainCopy, selection: Selection) -> None:
-        self._copy, self.name = copy, copy.file.name
+        self.name = copy.file.name
+        try:
+            import pyarrow.csv  # noqa: F401
+        except ImportError:
+            raise missing_extra("tables", f"reading {self.name}") from None
         self.paths = [] if is_stream(copy.file.url) else [copy.file.url]
         given = selection.dialect
         self._text = DelimitedText(copy, given.get("delimiter"), given.get("encoding"))
-        rows = self._past_header(self._sample(), selection)
+        rows = self._past_header(self._head(), selection)
+        self._stop = self._text.size
+        self.size: int | None = self._stop - self._start
         self.missing = missing_in(given)
         # A blank may follow each delimiter.
         self._gaps = [pad + text for text in (*self.missing, *NO_NUMBER) for pad in ("", " ")]
         cells = [[row.cells[at] for row in rows] for at in range(len(self.headers))]
-        gaps = set(self._gaps)
-        columns = [[cell for cell in dict.fromkeys(each) if cell not in gaps] for each in cells]
+        columns = [[cell.strip(" ") for cell in set(each).difference(self._gaps)] for each in cells]
         self._decimal = given.get("decimal") or decimal_of(columns, self._text.delimiter)
         label = _label_position(self.headers, selection)
         if label is not None and self._decimal == "," and "decimal" not in given:
             self._require_single_labels(rows, columns, label, selection)
-        self._types = ["DOUBLE" if self._holds_numbers(each) else "VARCHAR" for each in columns]
-        self.textual = [kind == "VARCHAR" for kind in self._types]
-        self.dated = [False] * len(self._types)
-        self.reader_bytes = database.READER_BYTES + database.COLUMN_BYTES * len(self._types)
+        self.textual = [not self._holds_numbers(each) for each in columns]
+        self.dated = [False] * len(columns)
+        self.reader_bytes = _READER_BYTES + _COLUMN_BYTES * len(columns)
         if "missing" not in given and not selection.like and label is not None:
             self._warn_of_lost_class({*cells[label]} if self.textual[label] else set())
 
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        """A piece gives a column of numbers as strings if Arrow cannot read one of its cells."""
+        size = min(rows * self._row_bytes, _PIECE_BYTES)
+        for first, stop in self._ranges(size, self._start + start):
+            read = partial(self._read, wanted, first, stop)
+            yield Piece(read, stop - first, partial(self._place, first, stop))
+
     def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        untouched = [f"c{~at}" for at in as_words if at < 0]
-        as_words = {at: words for at, words in as_words.items() if at >= 0}
-        words = [as_words.get(at, True) or textual for at, textual in enumerate(self.textual)]
-        types = {f"c{at}": "VARCHAR" if words[at] else t for at, t in enumerate(self._types)}
-        fields = {at: database.selected(f"c{at}", self._types[at], words[at]) for at in as_words}
-        gaps = self._gaps
-        # "None" is a word, and `nullstr` is for all columns.
-        if untouched or self._decimal == NO_MARK or any(words[at] for at in as_words):
-            # Each is compared with every cell, so only the user's, which may be numbers, are given.
-            given = ("",) if self.missing == MISSING else self.missing
-            gaps = [""] if untouched else [gap for gap in gaps if gap.strip() in given]
-            for at in as_words:
-                if types[f"c{at}"] == "DOUBLE":
-                    types[f"c{at}"] = "VARCHAR"
-                    fields[at] = _number(f"c{at}", self._decimal, self.missing)
-                    if untouched and len(given) > 1:
-                        gap = f"list_contains({database.literal(given)}, trim(c{at}))"
-                        fields[at] = f"CASE WHEN {gap} THEN {_NAN} ELSE {fields[at]} END"
-        options: dict[str, Any] = {
-            "columns": types,
-            "delim": self._text.delimiter,
-            "decimal_separator": self._decimal.replace(NO_MARK, "."),
-            "nullstr": [gap for gap in gaps if self._text.delimiter not in gap],
-            "auto_detect": False,
-        }
-        # Buffers hold the longest row, so long rows have a query of their own.
-        for room, pieces in groupby(self._text.pieces(self._start), _room):
-            yield from self._parsed(pieces, room, [*fields.values(), *untouched], options, rows)
-        self._copy.file.require_unchanged()
-
-    def _parsed(
-        self,
-        pieces: Iterator[Piece],
-        room: int,
-        fields: Iterable[str],
-        options: dict[str, Any],
-        rows: int,
-    ) -> Iterator[list[Column]]:
-        sizes = {"max_line_size": min(room, MAX_ROW_BYTES), "buffer_size": 2 * room}
-        # DuckDB holds 2,048 rows at a time, however long they are, so a query gets only so much.
-        most = _QUERY_BYTES + database.COLUMN_BYTES // 2 * len(self._types)
-        line = self._start
-        try:
-            with connected(self.name, len(self._types), 8 * (room - _USUAL_ROOM)) as connection:
-                for first in pieces:
-                    line = first.line
-                    with piped(_up_to(most, chain([first], pieces))) as path:
-                        source = call("read_csv", path, **options, **_FIXED, **sizes)
-                        query = f"SELECT {', '.join(fields)} FROM {source}"
-                        for batch in database.batches_of(connection, query, rows):
-                            yield [
-                                replace(cells, missing=self.missing, decimal=self._decimal)
-                                if isinstance(cells, Strings)
-                                else with_missing(cells, self.missing)
-                                for cells in batch
-                            ]
-        except database.Unreadable as error:
-            raise self._explained(error, line) from None
-
-    def split(self, rows: int) -> list[Table]:
-        parts: list[Table] = []
-        for start, text in self._text.split(self._start, rows).items():
-            parts.append(part := copy(self))
-            part._start = start
-            part._text = text
-        return parts
+        return (piece.read() for piece in self.pieces(as_words, rows))
 
     def place(self, row: int) -> str:
-        rows = (each for each in self._text.rows(self._start) if each.cells or not self.headers[1:])
-        return f"line {next(islice(rows, row, None)).line}"
-
-    def _sample(self) -> list[Row]:
-        rows = []
-        cells = characters = 0
-        for row in self._text.rows():
-            rows += [row] if row.cells else []
-            cells += len(row.cells)
-            characters += sum(map(len, row.cells))
-            enough = cells > _SAMPLE_CELLS or characters > _SAMPLE_CHARACTERS
-            if len(rows) >= (5 if enough else _SAMPLE_ROWS):
+        for piece in self.pieces({0: True}, _PIECE_BYTES):
+            if row < (rows := len(piece.read()[0])):
                 break
-        if not rows:
+            row -= rows
+        return piece.place(row).rpartition(", ")[2]
+
+    def split(self, rows: int) -> list[Table]:
+        if not self._text.is_direct:  # Each worker would have to copy the whole file.
+            return [self]
+        parts: list[Table] = []
+        for start, stop in self._ranges(rows * self._row_bytes, self._start):
+            parts.append(part := copy(self))
+            part._start, part._stop, part.size = start, stop, stop - start
+        return parts or [self]
+
+    def _ranges(self, size: int, start: int) -> Iterator[tuple[int, int]]:
+        """Cuts the rows from the byte `start` on into runs of about `size` bytes."""
+        start = self._text.row_start(start, self._start)
+        while start < self._stop:
+            stop = self._text.row_start(min(start + max(size, 1), self._stop), start)
+            yield start, stop
+            start = stop
+
+    def _read(self, wanted: Mapping[int, bool], start: int, stop: int) -> list[Column]:
+        from pyarrow import ArrowInvalid
+
+        text = self._text.decodable(start, stop)
+        self._text.file.require_unchanged()
+        if self._text.may_be_tidy(text):
+            with suppress(ArrowInvalid):
+                return self._parsed(text, wanted)
+        tidy = self._text.tidy(text, start, len(self.headers))
+        self._require_even(tidy)
+        try:
+            return self._parsed(tidy.text, wanted)
+        except ArrowInvalid:
+            return self._parsed(tidy.text, dict.fromkeys(wanted, True))
+
+    def _parsed(self, text: bytes | np.ndarray, wanted: Mapping[int, bool]) -> list[Column]:
+        """Columns that are kept untouched are parsed apart, since they may be numbers too."""
+        used = {at: strings or self.textual[at] for at, strings in wanted.items() if at >= 0}
+        kept = {~at: True for at in wanted if at < 0}
+        return [column for each in (used, kept) if each for column in self._columns(text, each)]
+
+    def _columns(self, text: bytes | np.ndarray, as_strings: Mapping[int, bool]) -> list[Column]:
+        import pyarrow as pa
+        from pyarrow import csv
+
+        pool = pa.system_memory_pool()  # Arrow's own would reserve a gigabyte
+        # A thread of Arrow's may be the last to hold the buffer, and cannot free Python's at exit.
+        buffer = pa.allocate_buffer(len(text), pool)
+        np.frombuffer(buffer, np.uint8)[:] = np.frombuffer(text, np.uint8)
+        names = [*map(str, range(len(self.headers)))]
+        types = {names[at]: pa.string() if yes else pa.float64() for at, yes in as_strings.items()}
+        table = csv.read_csv(
+            pa.BufferReader(buffer),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            csv.ParseOptions(
+                delimiter=self._text.tidy_delimiter,
+                quote_char=False,
+                escape_char='"',
+                newlines_in_values=True,
+                ignore_empty_lines=len(names) > 1,
+            ),
+            csv.ConvertOptions(
+                column_types=types,
+                include_columns=[*types],
+                null_values=self._gaps,
+                check_utf8=False,
+                # Where the mark is not known, a number with a point must be judged as a string.
+                decimal_point=self._decimal.replace(NO_MARK, "\r"),
+            ),
+            pool,
+        )
+        arrays = (column.combine_chunks(pool) for column in table.columns)
+        return [
+            Strings(array, self.missing, self._decimal)
+            if strings
+            else with_missing(_numbers(array), self.missing)
+            for array, strings in zip(arrays, as_strings.values(), strict=True)
+        ]
+
+    def _place(self, start: int, stop: int, row: int) -> str:
+        """In a table of one column, a blank line is a row."""
+        _, starts, widths = self._text.tidy(self._text.read(start, stop), start, len(self.headers))
+        return self._text.place(int((starts[widths != 0] if self.headers[1:] else starts)[row]))
+
+    def _head(self) -> list[Row]:
+        rows = []
+        cells = filled = 0
+        for row in self._text.rows():
+            rows.append(row)
+            cells += len(row.cells)
+            filled += bool(row.cells)
+            enough = cells > _HEAD_CELLS or row.start > _HEAD_BYTES
+            if filled >= (5 if enough else _HEAD_ROWS):
+                break
+        if not filled:
             raise StreamhikError(f"{self.name} is empty: it has no rows")
         return rows
 
-    def _past_header(self, rows: list[Row], selection: Selection) -> list[Row]:
+    def _past_header(self, head: list[Row], selection: Selection) -> list[Row]:
+        """Finds the columns' names and where their rows start, and returns those of the head."""
+        rows = [row for row in head if row.cells]
         at = find_header(self._text, rows, selection)
         self.headerless = at is None
         if at is None:
             self.headers = [str(n + 1) for n in range(len(rows[0].cells))]
-            self._start = rows[0].line
+            below = rows
         else:
-            line, names = rows[at]
-            self.headers = [name.strip() for name in names]
-            self._start = line + 1 + sum(name.count("\n") for name in names)
+            self.headers = [name.strip() for name in rows[at].cells]
+            below = [row for row in (rows if self.headers[1:] else head) if row > rows[at]]
             rows = rows[at + 1 :]
-        for row in rows:
-            self._require_width(row)
+        self._start = below[0].start if below else self._text.size
+        stop = self._text.row_start(head[-1].start + 1, head[-1].start)
+        self._row_bytes = -((self._start - stop) // max(len(below), 1))
+        text = self._text.read(self._start, max(stop, self._start))
+        self._require_even(self._text.tidy(text, self._start, len(self.headers)))
         return rows
 
-    def _require_width(self, row: Row) -> None:
+    def _require_even(self, rows: TidyRows) -> None:
+        """Refuses the first row that has the wrong number of cells, or is badly quoted."""
         width = len(self.headers)
-        if len(row.cells) < width or any(row.cells[width:]):
-            more = "more" if len(row.cells) > width else "fewer"
+        for at in np.flatnonzero((rows.widths != width) & (rows.widths != 0))[:1]:
+            start, cells = int(rows.starts[at]), rows.widths[at]
+            if cells < 0:
+                raise self._text.error(start, "a quoted cell does not end where its quotes do")
             raise self._text.error(
-                row.line,
-                f"the row has {more} cells than the table's {width} columns; mend it, look for an"
-                f" open quote, or give --delimiter if that is not {self._text.delimiter!r}",
+                start,
+                f"the row has {'more' if cells > width else 'fewer'} cells than the table's {width}"
+                " columns; mend it, look for an open quote, or give --delimiter if that is not"
+                f" {self._text.delimiter!r}",
             )
 
-    def _explained(self, error: database.Unreadable, start: int) -> StreamhikError:
-        """DuckDB's line is a count of rows and empty lines, however many lines a row has."""
-        if cell := re.search(r"no number in c(\d+): (\w*)", error.report):
-            at = int(cell[1])
-            text = bytes.fromhex(cell[2]).decode().strip()
-            rows = self._text.rows(start)
-            lines = (row.line for row in rows if row.cells[at:] and row.cells[at].strip() == text)
-            cause = not_a_number(text, self.headers[at], self._decimal)
-            return self._text.error(next(lines, start), cause)
-        count = re.search(r"CSV Error on Line: (\d+)", error.report)
-        row = count and next(islice(self._text.rows(start), int(count[1]) - 1, None), None)
-        if not row:
-            return error
-        if "Maximum line size" in error.report:
-            return self._text.error(row.line, TOO_LONG)
-        if "unterminated quote" in error.report:
-            return self._text.error(row.line, UNCLOSED)
-        self._require_width(row)
-        if column := re.search(r'converting column "c(\d+)"', error.report):
-            at = int(column[1])
-            cause = not_a_number(row.cells[at], self.headers[at], self._decimal)
-            return self._text.error(row.line, cause)
-        return self._text.error(row.line, error.cause)
-
     def _holds_numbers(self, column: list[str]) -> bool:
-        """Whether DuckDB may parse it. Other columns are read as words, whatever they mean."""
+        """Whether Arrow may parse it as numbers. Other columns are read as strings."""
         if self._decimal == ",":
             column = [cell.replace(".", "!").replace(",", ".") for cell in column]
-        plain = all(NUMBER.fullmatch(cell) and not is_padded(cell.strip()) for cell in column)
+        plain = all(NUMBER.fullmatch(cell) and not is_padded(cell) for cell in column)
         return plain and bool(column)
 
     def _require_single_labels(
@@ -231,7 +236,7 @@ class DelimitedTable:
         if alone and may_be_lists([row.cells[at] for row in rows], delimiter):
             row = next(row for row in rows if "," in row.cells[at])
             raise self._text.error(
-                row.line,
+                row.start,
                 f"the label {row.cells[at][:40]!r} may be a number or several labels, which a table"
                 " cannot have; give --decimal ',' for a number, or name the column in"
                 " --categorical for one class",
@@ -251,29 +256,10 @@ def _label_position(headers: list[str], selection: Selection) -> int | None:
     return None if label is None else position(headers, str(label))
 
 
-def _room(piece: Piece) -> int:
-    """In bytes, and in few steps, since each change starts a query."""
-    room = _USUAL_ROOM
-    while room < min(len(piece.text), MAX_ROW_BYTES):
-        room *= 4
-    return room
-
-
-def _up_to(size: int, pieces: Iterator[Piece]) -> Iterator[bytes]:
-    for piece in pieces:
-        yield piece.text
-        if (size := size - len(piece.text)) <= 0:
-            break
-
-
-def _number(column: str, decimal: str, missing: tuple[str, ...]) -> str:
-    """As SQL, from a column of text."""
-    text = f"replace(replace({column}, '.', '!'), ',', '.')" if decimal == "," else column
-    if decimal == NO_MARK:
-        grouped = f"regexp_full_match(trim({column}), {database.literal(THOUSANDS.pattern)})"
-        text = f"CASE WHEN contains({column}, '.') AND {grouped} THEN NULL ELSE {column} END"
-    gaps = database.literal((*missing, *NO_NUMBER))
-    gap = f"list_contains({gaps}, trim({column}))"
-    refusal = f"error('no number in {column}: ' || hex({column}))"
-    other = f"CASE WHEN {column} IS NULL THEN {_NAN} WHEN {gap} THEN {_NAN} ELSE {refusal} END"
-    return f"coalesce(try_cast({text} AS DOUBLE), {other})"
+def _numbers(array: Any) -> np.ndarray:
+    """Returns Arrow's floats with NaN for each null."""
+    numbers = arrow_numbers(array, np.float64, len(array))
+    if not array.null_count:
+        return numbers
+    bits = np.frombuffer(array.buffers()[0], np.uint8)
+    return np.where(np.unpackbits(bits, count=len(array), bitorder="little"), numbers, np.nan)
