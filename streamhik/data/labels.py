@@ -19,10 +19,11 @@ LabelArrays = tuple[np.ndarray | None, np.ndarray | None]  # a block's `labels` 
 
 INEXACT = "whole labels past 2^53 would be rounded; give all labels one integer type"
 FIRST_WIDE = 2**53  # from here on, a float64 does not keep whole numbers apart
+TRUTHS = {"true": 1, "false": 0}
 _FEW_CLASSES = 20
 _WHOLE = re.compile(r"[-+]?\d+")
 FRACTION = re.compile(r"\d+\.(\d*[1-9]\d*)")
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -111,7 +112,7 @@ def label_cost(characters: int) -> int:
 def as_targets(labels: np.ndarray) -> np.ndarray:
     """For regression, to which a code such as 01 or 3.10 is a number."""
     for text in dict.fromkeys(labels.tolist()) if labels.dtype.kind == "U" else ():
-        if not _NUMBER.fullmatch(text):
+        if not NUMBER.fullmatch(text):
             raise StreamhikError(
                 f"regression needs one number a row as its target, not {text[:40]!r}"
             )
@@ -195,7 +196,7 @@ def read_labels(path: str) -> np.ndarray:
     lines = [line.strip() for line in text_lines(path)]
     while lines and not lines[-1]:
         lines.pop()
-    numeric = [bool(_NUMBER.fullmatch(line)) for line in lines]
+    numeric = [bool(NUMBER.fullmatch(line)) for line in lines]
     are_numbers = 2 * sum(numeric) > len(lines)
     for number, (line, is_number) in enumerate(zip(lines, numeric, strict=True), 1):
         if not line or (are_numbers and not is_number):

@@ -1,6 +1,5 @@
 """One label in its several spellings: True, TRUE, 1, 1.0 and 01."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from decimal import Decimal
@@ -10,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
-from streamhik.data.labels import FRACTION, sort_sets
+from streamhik.data.labels import FRACTION, NUMBER, TRUTHS, sort_sets
 from streamhik.runtime.errors import StreamhikError
-
-TRUTHS = {"true": Decimal(1), "false": Decimal(0)}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 
 
 def label_text(label: Any) -> str:
-    """A label as a person writes it: 1, not 1.0."""
+    """Returns a label as a person writes it: 1, not 1.0."""
     if isinstance(label, float | np.floating) and float(label).is_integer():
         return str(int(label))
     return str(label)
 
 
-def meaning(text: str) -> Decimal | str:
-    """What is equal for all spellings of a label."""
-    return Decimal(text) if _NUMBER.fullmatch(text) else TRUTHS.get(text.lower(), text)
+def meaning(text: str) -> Decimal | int | str:
+    """Returns a value that is equal for all spellings of a label."""
+    number = NUMBER.fullmatch(text)
+    if number and len((number[2] or "").lstrip("eE+-")) <= 3:  # 12e45678 is an id
+        return Decimal(text)
+    return TRUTHS.get(text.lower(), text)
 
 
 class ClassIndex:
@@ -40,7 +39,7 @@ class ClassIndex:
         self._words = any(isinstance(label, str) for label in classes)
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
-        """Each label's index among the classes, or -1."""
+        """Returns each label's index among the classes, or -1."""
         distinct, inverse = np.unique(labels, return_inverse=True)
         return np.array([self._code(label) for label in distinct], int)[inverse]
 
@@ -53,7 +52,7 @@ class ClassIndex:
 
 
 def respelled(source: Source, classes: np.ndarray) -> Source:
-    """The source with its labels as `classes` has them. Numbers have only one spelling."""
+    """Returns the source with its labels spelled as in `classes`. Numbers need no change."""
     has_words = source.schema.labels == "strings" or classes.dtype.kind == "U"
     return _Respelled(source, classes) if source.schema.labels and has_words else source
 

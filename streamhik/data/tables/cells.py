@@ -11,6 +11,7 @@ from unicodedata import normalize
 
 import numpy as np
 
+from streamhik.data.labels import NUMBER, TRUTHS
 from streamhik.runtime.errors import StreamhikError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
@@ -20,9 +21,8 @@ DAY_SECONDS = 86_400
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # or a number with three decimals
 NO_MARK = "?"  # the decimal mark of a file that shows none: a point, but not that of 1.200
 
-_TRUTHS = {"true": 1.0, "false": 0.0}
 _WHOLE = re.compile(r"-?\d+\.0")  # as pandas writes whole numbers in a column with gaps
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?inf(inity)?", re.IGNORECASE)
+_NUMBER = re.compile(rf"{NUMBER.pattern}|[-+]?inf(inity)?", re.IGNORECASE)
 _CLOCK = re.compile(r"(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
 _SWAPPED_MARKS = str.maketrans(",.", ".,")
 _GROUPED = r"\d{1,3}([.,'\u2019\s]\d{3})+|\d\d?(,\d\d)+,\d{3}"
@@ -85,8 +85,7 @@ class Strings:
         """Of each cell, in bytes or in characters."""
         if isinstance(self.cells, Coded):
             return np.array([*map(len, self.texts), 0])[self.codes]
-        kind = np.int64 if str(self.cells.type) == "large_string" else np.int32
-        return np.diff(arrow_numbers(self.cells, kind, len(self) + 1))
+        return np.diff(_offsets(self.cells))
 
     @cached_property
     def _coded(self) -> Coded:
@@ -184,12 +183,12 @@ class BadCell(Exception):
 
 
 @contextmanager
-def placed(table: Table, start: int) -> Iterator[None]:
-    """Says where a bad cell is, in a batch that starts at this row."""
+def placed(place: Callable[[int], str]) -> Iterator[None]:
+    """Turns a bad cell into an error that says where it is, by the `place` of its piece."""
     try:
         yield
     except BadCell as cell:
-        raise StreamhikError(f"{table.name}, {table.place(start + cell.row)}: {cell}") from None
+        raise StreamhikError(f"{place(cell.row)}: {cell}") from None
 
 
 def number_of(text: str, decimal: str) -> float | None:
@@ -201,12 +200,62 @@ def number_of(text: str, decimal: str) -> float | None:
     if clock := _CLOCK.fullmatch(text):
         hour = int(clock[1]) % 12 + 12 * (clock[4] in "pP") if clock[4] else int(clock[1])
         return (3600 * hour + 60 * int(clock[2]) + float(clock[3] or 0)) / DAY_SECONDS
-    return _TRUTHS.get(text.lower())
+    return TRUTHS.get(text.lower())
+
+
+def plain_numbers(cells: Strings) -> np.ndarray | None:
+    """Converts Arrow's strings at once, if each is missing or a plain number.
+
+    Anything else gives None, also a code such as 007, and is left to `number_of`.
+    """
+    if isinstance(cells.cells, Coded):
+        return None
+    import pyarrow.compute as arrow
+    from pyarrow import ArrowInvalid, system_memory_pool
+
+    pool = system_memory_pool()
+    gaps = arrow.is_in(cells.cells, _gaps(cells.missing), memory_pool=pool)
+    filled = arrow.invert(gaps, memory_pool=pool)
+    texts = arrow.filter(cells.cells, filled, memory_pool=pool)
+    numbers = np.full(len(cells), np.nan)
+    if not len(texts):
+        return numbers
+    written = np.frombuffer(texts.buffers()[2], np.uint8)
+    offsets = _offsets(texts)
+    if cells.decimal != "." and ord(".") in written:
+        return None
+    zeros = offsets[:-1][(written[offsets[:-1]] == ord("0")) & (np.diff(offsets) > 1)]
+    if np.any(written[zeros + 1] - ord("0") < 10):
+        return None
+    if cells.decimal == ",":
+        texts = arrow.replace_substring(texts, ",", ".", memory_pool=pool)
+    try:
+        found = arrow_numbers(arrow.cast(texts, "double", memory_pool=pool), float, len(texts))
+    except ArrowInvalid:
+        return None
+    bits = np.frombuffer(filled.buffers()[1], np.uint8)
+    numbers[np.unpackbits(bits, count=len(cells), bitorder="little").view(bool)] = found
+    return None if np.isnan(found).any() else np.asarray(with_missing(numbers, cells.missing))
+
+
+@cache
+def _gaps(missing: tuple[str, ...]) -> Any:
+    from streamhik.data.words.unlisted import strings
+
+    return strings(["", *missing, *NO_NUMBER])
+
+
+def _offsets(strings: Any) -> np.ndarray:
+    kind = np.int64 if str(strings.type) == "large_string" else np.int32
+    return arrow_numbers(strings, kind, len(strings) + 1)
 
 
 def numbers_of(cells: Column, column: str) -> np.ndarray:
+    """Returns the cells as numbers, and raises `BadCell` for the first that is none."""
     if not isinstance(cells, Strings):
         return cells
+    if (plain := plain_numbers(cells)) is not None:
+        return plain
     texts = cells.cleaned()
     numbers = [np.nan if text is None else number_of(text, cells.decimal) for text in texts]
     if cells.decimal == NO_MARK:
@@ -225,7 +274,7 @@ def look_like_numbers(texts: set[str], dates_too: bool) -> bool:
     texts = texts.difference(NO_NUMBER)
     count = sum(
         bool(_NUMBER.fullmatch(text) or DRESSED.fullmatch(text))
-        or (dates_too and bool(DATE.fullmatch(text) or text.lower() in _TRUTHS))
+        or (dates_too and bool(DATE.fullmatch(text) or text.lower() in TRUTHS))
         for text in texts
     )
     return 2 * count > len(texts)

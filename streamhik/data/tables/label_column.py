@@ -9,6 +9,7 @@ import numpy as np
 
 from streamhik.data.labels import (
     FIRST_WIDE,
+    TRUTHS,
     are_versions,
     fit_float64,
     if_any,
@@ -18,7 +19,7 @@ from streamhik.data.labels import (
     may_be_classes,
 )
 from streamhik.data.names.selection import Selection
-from streamhik.data.names.spelling import TRUTHS, meaning
+from streamhik.data.names.spelling import meaning
 from streamhik.data.tables.cells import (
     NO_NUMBER,
     BadCell,

@@ -260,7 +260,7 @@ class TableSource:
             }
         ids = np.zeros((rows, self._entries), np.int64 if hashed else np.int32)
         values = np.zeros(ids.shape)
-        with placed(self._table, start):
+        with placed(lambda row: f"{self.name}, {self._table.place(start + row)}"):
             for at, (feature, column) in enumerate(self._features(batch, naming)):
                 ids[:, at] = feature
                 values[:, at] = column

@@ -359,7 +359,7 @@ def _read(tables: Sequence[Table], tallies: Mapping[str, _Tally]) -> int:
         batches = batches_by_name([table], as_words, _BATCH_CELLS // len(tallies) + 1)
         with progress.stage("columns", table.size) as bar:
             for start, batch in batches:
-                with placed(table, start):
+                with placed(lambda row: f"{table.name}, {table.place(start + row)}"):  # noqa: B023
                     for tally, cells in zip(tallies.values(), batch, strict=True):
                         tally.add(cells)
                 rows += (count := rows_in(batch))
