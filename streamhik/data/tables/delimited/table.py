@@ -154,7 +154,7 @@ class DelimitedTable:
             ),
             pool,
         )
-        arrays = (column.combine_chunks(pool) for column in table.columns)
+        arrays = (pa.concat_arrays(column.chunks, pool) for column in table.columns)
         return [
             Strings(array, self.missing, self._decimal)
             if strings
