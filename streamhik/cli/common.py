@@ -82,7 +82,7 @@ def job_options(command: Callable[..., Result]) -> Callable[..., None]:
 
 
 def checkpoint_folder(model: str, scratch: str | None) -> str:
-    """A local folder that a later run for the same model finds again."""
+    """Name a local folder that a later run for the same model will find again."""
     import hashlib
     import tempfile
 
@@ -100,7 +100,7 @@ def warn_if_short(certificate: Certificate, options: Options) -> None:
 
 
 def aligned(rows: list[tuple[str, Any]]) -> str:
-    """Names and values in two columns."""
+    """Lay names and values out in two columns."""
     width = max(len(name) for name, _ in rows)
     return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
 
@@ -140,6 +140,6 @@ def _leave_ctrl_c_to_the_client() -> None:
 
 
 def warn_of_one_class(rows: str, logistic: bool = False) -> None:
-    """Class weights would bend a logistic model's probabilities, so they are no advice for it."""
+    """Warn that all rows get one class. Class weights would bend a logistic model's odds."""
     first = "ask for --probabilities" if logistic else "train with --class-weight balanced"
     warn(f"every {rows} gets the same class; {first}, or predict with another --threshold")

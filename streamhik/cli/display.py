@@ -33,7 +33,7 @@ class _Stage(Bar):
         self._changed(self)
 
     def status(self) -> str:
-        """How far it is, how fast it goes and how long it has to go."""
+        """Say how far the stage is, how fast it goes and how long it has to go."""
         from tqdm import tqdm
 
         meter = partial(tqdm.format_meter, elapsed=monotonic() - self._started)
@@ -70,7 +70,7 @@ def _lines(name: str, total: int | None) -> Iterator[Bar]:
 
 
 class _Bars:
-    """A bar for each open stage. A finished one leaves the same line as in a log."""
+    """Shows a bar for each open stage. A finished stage leaves the same line as in a log."""
 
     def __init__(self) -> None:
         from rich.console import Console

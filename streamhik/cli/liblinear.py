@@ -42,7 +42,7 @@ FLAGS = [
 def translated(
     kind: int | None, label_weights: tuple[tuple[str, str], ...], typed: dict[str, Any]
 ) -> dict[str, Any]:
-    """The options that were `typed`, and those that `-s` and `-w` stand for."""
+    """Merge the `typed` options with those that `-s` and `-w` stand for."""
     if label_weights and "class_weight" in typed:
         raise click.UsageError("give -w or --class-weight, not both")
     if label_weights:

@@ -56,8 +56,8 @@ def streamhik() -> None:
     click.get_current_context().with_resource(naming_flags())
 
 
-class _Forgiving:
-    """A full or closed stderr loses the progress and the warnings, and never the work."""
+class _BestEffortStream:
+    """Wraps stderr so that a full or closed one loses only messages, and never the work."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -76,7 +76,7 @@ class _Forgiving:
 
 
 def main() -> None:
-    sys.stderr = _Forgiving(sys.stderr or open(os.devnull, "w"))  # noqa: SIM115
+    sys.stderr = _BestEffortStream(sys.stderr or open(os.devnull, "w"))  # noqa: SIM115
     warnings.showwarning = _show_warning
     # Searching numba's many objects for cycles, at import and at exit, is a third of a short run.
     gc.set_threshold(50_000)

@@ -82,11 +82,11 @@ def dialect_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """Take them out of a command's, and keep those that were given."""
+    """Remove the dialect's flags from a command's `flags`, and return those that were given."""
     return {name: value for name in DIALECT_FLAGS if (value := flags.pop(name)) is not None}
 
 
 def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """Take them out of a command's."""
+    """Remove the flags that say how DATA is read from a command's `flags`, and return them."""
     names = ("label", "ignore", "categorical", "numeric", "text", "layer", *DIALECT_FLAGS)
     return {name: flags.pop(name) for name in names}

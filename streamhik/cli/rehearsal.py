@@ -29,7 +29,7 @@ _MODULES = tuple(f"streamhik.solvers.{name}" for name in ("methods", "problem", 
 
 
 def compile_ahead(options: Options, threads: int) -> None:
-    """A budget that the user has named leaves no room for the second process."""
+    """On a first run, start a process that compiles the solver, unless --memory is given."""
     if not kernel_cache.is_empty(copy_rows):
         return
     if progress.is_shown():

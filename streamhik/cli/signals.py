@@ -11,7 +11,7 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 class Stopped(BaseException):
-    """Unlike KeyboardInterrupt, no library catches it to print something of its own."""
+    """Raised on a signal. Libraries catch KeyboardInterrupt to print things, but not this."""
 
     def __init__(self, signum: int) -> None:
         self.signum = signum

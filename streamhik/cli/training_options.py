@@ -25,7 +25,7 @@ _WEIGHTS_A_PIECE = 1 << 16
 
 
 def option_flag(name: str) -> Any:
-    """The flag for the option of that name."""
+    """Make the command-line flag for the option of this name."""
     option = TABLE[name]
     check = option.check
     return click.option(
@@ -124,7 +124,7 @@ def open_flags(
 
 
 def given_flags() -> set[str]:
-    """The parameters that the user typed, even at their defaults."""
+    """Return the parameters that the user typed, even at their defaults."""
     context = click.get_current_context()
     sources = {name: context.get_parameter_source(name) for name in context.params}
     return {name for name, source in sources.items() if source != ParameterSource.DEFAULT}
@@ -151,7 +151,7 @@ def class_weights(text: str | None, of_words: bool) -> dict[Any, float] | str | 
 
 
 def weight_pieces(path: str) -> Iterator["np.ndarray"]:
-    """The first is read at once, so that a wrong path is refused before the rows are read."""
+    """Read weights in pieces: the first at once, to refuse a wrong path before any row is read."""
     import numpy as np
 
     weights = _weights_in(path)

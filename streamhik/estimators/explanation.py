@@ -15,7 +15,7 @@ from streamhik.runtime.printable import printable
 
 
 def scored_classes(model: Model) -> np.ndarray:
-    """The class that each column of scores speaks for. Two classes share the larger one's."""
+    """Return the class of each column of scores. Two classes share the larger one's column."""
     return model.classes[-len(model.intercepts) :]
 
 
@@ -49,7 +49,7 @@ def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
 
 
 def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, float]]:
-    """The `n` most influential feature ids with their influence, on one class or on any."""
+    """Return the `n` most influential features' ids and influences, on one class or on any."""
     if n < 0:
         raise StreamhikError(f"the number of features must be 0 or more, not {n}")
     terms = model.terms()
@@ -86,7 +86,7 @@ def _of_block(reasons: Reasons, problem: int | None, model: Model, block: Block)
 def spelled_row(
     model: Model, opened: Callable[..., Source], index: int
 ) -> tuple[Block, dict[int, str]]:
-    """A row of the source that `opened` gives, and its own words for its hashed ids."""
+    """Read one row of the source that `opened` gives, with the words behind its hashed ids."""
     if not (model.columns and model.columns.hashed):
         return row_of(opened(), index), {}
     from streamhik.data.names.entries import spelled
@@ -100,14 +100,12 @@ def spelled_row(
 
 
 def row_of(source: Source, index: int) -> Block:
-    """Row `index`, counted from 0, as a block of its own."""
+    """Read row `index`, counted from 0, as a block of its own."""
     passed = 0
     for reader in source.readers(1 << 20):
         block = reader.read()
         if 0 <= index - passed < block.rows:
-            start, stop = block.indptr[index - passed : index - passed + 2]
-            indptr = np.array([0, stop - start], np.int64)
-            return Block(indptr, block.indices[start:stop], block.data[start:stop])
+            return block.between(index - passed, index - passed + 1)
         passed += block.rows
     raise StreamhikError(f"{source.name} has {passed} rows, counted from 0: no row {index}")
 

@@ -20,7 +20,7 @@ _AHEAD = 16
 
 
 class UsedRows(NamedTuple):
-    """Of one problem's table."""
+    """The rows of one problem's table that are not all zero."""
 
     problem: int
     rows: np.ndarray
@@ -56,7 +56,7 @@ class Band(NamedTuple):
 
     @classmethod
     def restore(cls, stored: dict[str, np.ndarray], features: int, levels: int) -> "Band":
-        """Raises ValueError unless the kernels can index with the arrays."""
+        """Rebuild a stored band. Raise ValueError unless the kernels can index with its arrays."""
         problems, counts, spans, columns, values = (stored[name] for name in STORED)
         if [stored[name].dtype for name in STORED] != list(STORED.values()):
             raise ValueError("a band has the wrong types")
@@ -87,7 +87,7 @@ class Band(NamedTuple):
         _add_scores(self, cells, np.empty(len(self.problems)), scores)
 
     def set_entries(self, cells: Cells, problems: np.ndarray, scores: np.ndarray) -> None:
-        """Each entry's score in its row's problem, where this band has that."""
+        """Fill in each entry's score, for the rows whose one of `problems` is in this band."""
         columns = np.full(max(problems.max(initial=0), self.problems.max()) + 1, -1)
         columns[self.problems] = np.arange(len(self.problems))
         _set_entries(self, cells, columns[problems], scores)
@@ -108,7 +108,7 @@ STORED = {
 
 
 def _places(counts: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """With the number of columns and of values."""
+    """Lay a band out, and return its places with the number of its columns and of its values."""
     places = np.empty((len(counts), 4), np.uint32)
     columns, values = _place(counts, spans, places)
     return places, columns, values
@@ -161,14 +161,14 @@ def _fill(band: Band, column: int, rows: np.ndarray, values: np.ndarray, done: n
 
 @inlined
 def _span(places: np.ndarray, row: int) -> tuple[int, int]:
-    """A feature's lowest and highest stored level."""
+    """Return a feature's lowest and highest stored level."""
     span = int(np.int64(places[row, _SPAN]))  # or numba would mix signs, and compute in floats
     return span & 0xFFFF, span >> 16
 
 
 @inlined
 def _run(places: np.ndarray, row: int, level: int) -> int:
-    """Where a feature's values for a level start."""
+    """Return where a feature's values for a level start."""
     low, high = _span(places, row)
     return u64(places[row, _FIRST] + (min(max(level, low), high) - low) * places[row, _COUNT])
 

@@ -31,7 +31,7 @@ class Dimension(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """A row's index is the sum of `parts[d][code]` over the dimensions."""
+    """The scores of one cross. A row's index is the sum of its dimensions' `parts[d][code]`."""
 
     parts: list[np.ndarray]
     indices: np.ndarray  # rising; any other adds nothing
@@ -45,7 +45,7 @@ class CrossTerm(NamedTuple):
     grids: list[Grid]  # whose scores add up
 
     def scores_at(self, *codes: np.ndarray) -> np.ndarray:
-        """For the codes of each dimension, which are broadcast together. The problems come last."""
+        """Look up the dimensions' codes, which are broadcast. The last axis is the problems."""
         total = np.zeros(1)
         for parts, indices, scores in self.grids:
             index = sum(part[code] for part, code in zip(parts, codes, strict=True))
@@ -54,7 +54,7 @@ class CrossTerm(NamedTuple):
         return total
 
     def pair(self) -> tuple[list[Dimension], np.ndarray]:
-        """The first two dimensions and their scores, as a mean over codes of any others."""
+        """Return the first two dimensions and their scores, averaged over any other dimensions."""
         sizes = [min(d.size, _MOST_SHOWN if d.feature is None else BINS) for d in self.dimensions]
         rng = np.random.default_rng(0)
         others = [rng.integers(size, size=_DRAWS) for size in sizes[2:]]

@@ -69,11 +69,11 @@ class Model:
         )
 
     def knows(self, features: np.ndarray) -> np.ndarray:
-        """Which of these flags training saw."""
+        """Tell which of these flags training saw."""
         return self.pipeline.ids.lookup.get(features) != ABSENT
 
     def terms(self) -> Terms:
-        """What each feature adds to the intercepts."""
+        """Return the model as a sum of terms, one for each feature."""
         return self._terms
 
     @cached_property

@@ -47,7 +47,7 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
 
 
 def read_model(path: PathLike, room: int = _AMPLE) -> Model:
-    """If its tables take more than `room` bytes, they stay on disk."""
+    """Read a model. If its tables take more than `room` bytes, they stay on disk."""
     with _opened(path) as archive:
         return _read(archive, absolute(path), room)
 

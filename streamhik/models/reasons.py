@@ -24,7 +24,7 @@ class Contributions(NamedTuple):
 
 
 class Largest(NamedTuple):
-    """Each is (rows, places), with the largest first."""
+    """Each row's largest reasons, in arrays of shape (rows, places), with the largest first."""
 
     reasons: np.ndarray
     contributions: np.ndarray
@@ -112,7 +112,10 @@ def _rank(
     seen: np.ndarray,
     found: Largest,
 ) -> None:
-    """`seen` is one more than the last row that had a reason, and negative once it is ranked."""
+    """Fill `found` with the largest reasons of these rows.
+
+    `seen` holds one more than the last row that had a reason, negated once that is ranked.
+    """
     count = found.reasons.shape[1]
     for row in rows:
         own = reasons[indptr[row] : indptr[row + 1]]

@@ -32,7 +32,7 @@ _SCORE_BYTES = 160  # as a number, as text and in the metrics
 
 
 def open_for(model: Model, data: object, **selected: Any) -> Source:
-    """The data, with the ids that the model has for its features."""
+    """Open the data so that its features get the ids that the model has for them."""
     return as_source(
         data,
         multilabel=model.multilabel,
@@ -55,7 +55,7 @@ def _room_for_tables(budget: Budget | None) -> int:
 def plan_scoring(
     model: Model, source: Source, budget: Budget | None, executor: Executor
 ) -> tuple[Executor, Budget | None]:
-    """Hold the tables if they fit, or else each thread reads them, a band at a time.
+    """Hold the tables in memory if they fit. Otherwise each thread reads a band at a time.
 
     Returns the threads that there is room for, and what is left for the rows.
     """
@@ -111,14 +111,14 @@ def scoring_map(
 def _in_slices(
     function: Callable[[Model, Block], R], model: Model, rows: int, all_now: bool, block: Block
 ) -> tuple[int, list[R], list[Block]]:
-    """The rows, the first results, and the slices that must wait until those are used."""
+    """Cut a block up. Return its number of rows, the first results, and the slices left to do."""
     parts = [block.between(a, min(a + rows, block.rows)) for a in range(0, block.rows, rows)]
     now = len(parts) if all_now else 1
     return block.rows, [function(model, part) for part in parts[:now]], parts[now:]
 
 
 def few_rows(X: Any, model: Model) -> Block | None:
-    """A small CSR matrix or array as a block, in microseconds. None leaves X to the full checks."""
+    """Turn a small CSR matrix or array into a block, or return None if it needs the full checks."""
     kind = "dense" if type(X) is np.ndarray else is_sparse(X) and X.format
     if kind not in ("csr", "dense") or len(shape := X.shape) != 2 or shape[1] != model.n_columns:
         return None
@@ -147,7 +147,7 @@ def tally_block(model: Model, block: Block) -> Tally:
 
 @compiled
 def _is_clean(indptr: np.ndarray, ids: np.ndarray, values: np.ndarray, width: int) -> bool:
-    """Whether the rows keep a block's promises."""
+    """Tell whether the offsets, ids and values are all as a block requires."""
     if len(indptr) < 2 or indptr[0] != 0 or not indptr[-1] == len(ids) == len(values):
         return False
     for i in range(len(indptr) - 1):

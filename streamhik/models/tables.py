@@ -14,7 +14,7 @@ _LARGEST_BAND = 48 << 20
 
 
 class Tables:
-    """Like a list with a float32 (rows, levels) array for each problem."""
+    """A sequence with a float32 array of shape (rows, levels) for each problem."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Tables:
         levels: int,
         paths: Sequence[str] = (),
     ) -> None:
-        """Each band has `problems` and `sizes` bytes. `read` gets one, from `paths` if any."""
+        """`read(k)` gives band k, which has `problems[k]` and `sizes[k]` bytes, from `paths`."""
         self._read, self.sizes, self._levels, self.paths = read, sizes, levels, paths
         self._places = {
             problem: (band, column)
@@ -48,14 +48,14 @@ class Tables:
 
     @property
     def nbytes(self) -> int:
-        """That they take in memory while they are read in turn."""
+        """The memory that the bands take while they are read in turn."""
         return sum(self.sizes) if self.is_held else 2 * max(self.sizes)
 
     def bands(self) -> Iterator[Band]:
         return map(self._read, range(len(self.sizes)))
 
     def scores(self, cells: Cells, start: np.ndarray | float) -> np.ndarray:
-        """(rows, problems): `start`, plus the entry of each cell."""
+        """Add each row's entries to `start`, and return a column for each problem."""
         scores = np.empty((len(cells.indptr) - 1, len(self)))
         scores[:] = start
         for band in self.bands():
@@ -82,7 +82,7 @@ class Tables:
 
 
 class TablesWriter:
-    """Takes tables in any order. Past `limit` bytes, its bands go to scratch disk."""
+    """Gathers tables, in any order, into bands. Past `limit` bytes, those go to scratch disk."""
 
     def __init__(self, limit: int, scratch: str | None) -> None:
         self._scratch_space, self._limit = ScratchSpace(limit // 2, scratch), limit // 2

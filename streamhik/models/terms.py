@@ -46,7 +46,7 @@ class Term(NamedTuple):
 
     @property
     def steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The edges and scores for any value, also where a flag's is not 1."""
+        """The edges and scores, with a flag's extended to values other than 0 and 1."""
         return (_AROUND_ZERO, self.scores[[1, 0, 1]]) if self.is_flag else (self.edges, self.scores)
 
     def at(self, value: float) -> np.ndarray:
@@ -103,7 +103,7 @@ class Terms:
         return self._term(feature, edges, values, shares, scores)
 
     def name(self, feature: int, words: Mapping[int, str] | None = None) -> str | int:
-        """No two are the same. A feature without a name goes by its id.
+        """Return a feature's name, which is unique, or its id if it has none.
 
         `words` are a row's own for its hashed ids, which the model may have no names for.
         """
@@ -128,13 +128,13 @@ class Terms:
 
     @property
     def crosses(self) -> list[str | int]:
-        """Their names."""
+        """The names of the crosses."""
         derived = self.features[self.features < 0]
         own = derived[maker_and_payload(derived)[0] == Crosses.number]
         return [self.name(feature) for feature in own[::-1].tolist()]
 
     def find(self, name: str | int) -> int:
-        """The id of the feature with this name or id."""
+        """Return the id of the feature with this name or id."""
         if not isinstance(name, str):
             return int(name)
         if name in self._names:
@@ -147,7 +147,7 @@ class Terms:
         raise StreamhikError(f"no feature is named {name!r}")
 
     def owners(self, features: np.ndarray) -> np.ndarray:
-        """A flag for a gap or a code belongs to its number, and a category to its column.
+        """Map each flag of a gap or a code to its number, and each category to its column.
 
         Such a column goes by its first hashed id. All other features are their own.
         """
@@ -191,11 +191,11 @@ class Terms:
         return float(self._pipeline.undone(feature, medians).sum())
 
     def influence(self, problem: int) -> np.ndarray:
-        """The standard deviation of each feature's term over the training rows."""
+        """Return the standard deviation of each feature's term over the training rows."""
         return deviations(*self.moments(problem, 1, 2))
 
     def moments(self, problem: int, *powers: int) -> list[np.ndarray]:
-        """The mean of these powers of each feature's term over the training rows.
+        """Return the means of these powers of each feature's term over the training rows.
 
         With shared levels, it takes all features' values to be spread alike over them.
         """
@@ -216,14 +216,14 @@ class Terms:
         return list(map(moment, powers))
 
     def of_keys(self) -> np.ndarray:
-        """For each of the table's keys, its place in `features`."""
+        """Return, for each of the table's keys, the place of its term in `features`."""
         places = self._numbers.get(self._pipeline.ids.keys).astype(np.int64)
         places[self._plain] = len(self._own.features) + self._terms
         return places
 
     @cached_property
     def _numbers(self) -> Dictionary:
-        """Of the features with their own levels, by each of their keys."""
+        """Maps each key of a feature with its own levels to that feature's place among those."""
         keys, firsts = np.unique(self._own.keys, return_index=True)
         return Dictionary.of(keys, self._own.owners()[firsts])
 

@@ -41,7 +41,7 @@ def upgraded_pipeline(archive: Archive, options: Options) -> Pipeline:
 
 
 def _own_levels(archive: Archive, values: np.ndarray, ids: Ids) -> OwnLevels:
-    """Each feature gets an interval for zero, which also takes a sign that it never had."""
+    """Convert the old ranks. Each feature gains an interval for zero and for any unseen sign."""
     offsets = archive.numbers("ranks/offsets", np.int64, len(ids) + 1)
     require(offsets[0] == 0 and (np.diff(offsets) >= 0).all(), "the offsets do not rise")
     count = int(offsets[-1])

@@ -21,18 +21,18 @@ X, Y = histograms(classes=6, noise=0.3)
 
 
 @pytest.mark.parametrize("limit", [0, 1 << 30])
-def test_sparse_tables_lose_nothing(limit, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_PROBLEMS", 4)
+def test_sparse_tables_lose_nothing(limit):
+    count = 2 * tables.MOST_PROBLEMS + 1  # which takes three bands
     rng = np.random.default_rng(0)
-    steps = rng.normal(size=(9, 50, 8)) * (rng.random((9, 50, 8)) < 0.1)
+    steps = rng.normal(size=(count, 50, 8)) * (rng.random((count, 50, 8)) < 0.1)
     dense, writer = steps.cumsum(axis=2).astype(np.float32), tables.TablesWriter(limit, None)
-    for problem in rng.permutation(9).tolist():
+    for problem in rng.permutation(count).tolist():
         writer.add(problem, dense[problem])
     kept = writer.close()
     np.testing.assert_array_equal(list(kept), dense)
     rows, levels = rng.integers([[50], [8]], size=(2, 60), dtype=np.int32)
     found = kept.scores(Cells(np.arange(0, 61, 10), 8 * rows, levels, 0, 3), 0.0)
-    np.testing.assert_allclose(found.T, dense[:, rows, levels].reshape(9, 6, 10).sum(2), atol=1e-5)
+    np.testing.assert_allclose(found.T, dense[:, rows, levels].reshape(-1, 6, 10).sum(2), atol=1e-5)
 
 
 def test_tables_that_do_not_fit_are_read_from_the_file(tmp_path, monkeypatch):

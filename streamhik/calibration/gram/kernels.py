@@ -35,7 +35,7 @@ _PAIRS_A_CALL = 128
 
 @dataclass(frozen=True)
 class Kernel:
-    """`gamma=None` on an exponential stands for 1 / mean distance, which the data must give."""
+    """A kernel or a distance. An exponential without `gamma` takes 1 / the data's mean distance."""
 
     name: str
     gamma: float | None = None
@@ -45,7 +45,7 @@ class Kernel:
 
     @staticmethod
     def parse(spec: object, **parameters: object) -> "Kernel":
-        """From a callable, a name, or a name with parameters such as "poly:degree=3:coef0=0"."""
+        """Read a callable, a name, or a name with parameters such as "poly:degree=3:coef0=0"."""
         if isinstance(spec, Kernel):
             return spec
         given = {key: value for key, value in parameters.items() if value is not None}
@@ -62,7 +62,7 @@ class Kernel:
         return Kernel(name, function=function, **numbers)
 
     def __str__(self) -> str:
-        """What `parse` reads back."""
+        """Spell the kernel so that `parse` reads it back."""
         keys = [key for key in _parameters_of(self.name) if getattr(self, key) is not None]
         return ":".join([self.name, *(f"{key}={getattr(self, key)!r}" for key in keys)])
 
@@ -81,7 +81,7 @@ class Kernel:
         return Kernel(_EXPONENTIALS[self.name]) if needed else None
 
     def block(self, left: FloatRows, right: FloatRows) -> np.ndarray:
-        """The float32 values between every left row and every right row."""
+        """Compute the float32 values between every left row and every right row."""
         if self.function:
             return self.finish(self._call(left, right))
         out = np.empty((left.shape[0], right.shape[0]), np.float32)
@@ -94,7 +94,7 @@ class Kernel:
         return out
 
     def pairs(self, left: FloatRows, right: FloatRows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-        """The float32 values between `left[i]` and `right[j]`."""
+        """Compute the float32 values between `left[i]` and `right[j]`."""
         if self.function:
             if left.shape[0] * right.shape[0] <= min(_PAIRS_A_CALL * len(i), 1 << 24):
                 return self.block(left, right)[i, j]
@@ -108,7 +108,7 @@ class Kernel:
         return self.finish(values)
 
     def finish(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """From sums or distances to the kernel, rounded once so that noise splits no ties."""
+        """Turn sums or distances into the kernel, rounding once so that noise splits no ties."""
         with np.errstate(over="ignore", invalid="ignore"):
             if self.name == "poly":
                 values = ((self.gamma or 1.0) * values + self.coef0) ** self.degree
@@ -155,7 +155,7 @@ class Kernel:
 
 
 def name_of(spec: object) -> str:
-    """A kernel's name without its parameters, whether or not there is such a kernel."""
+    """Return a kernel's name without its parameters, whether or not there is such a kernel."""
     name = str(spec).lower().partition(":")[0].strip()
     return _ALIASES.get(name, name)
 

@@ -81,7 +81,7 @@ def gram(
 
 
 def precomputed(K: object, name: str, n_jobs: int | None) -> Computed | Stored:
-    """The recipe of a Gram matrix that the user computed."""
+    """Return the recipe of a Gram matrix that the user computed."""
     view = as_view(K, name, PathOptions(n_jobs))
     return recipe(Kernel("precomputed"), view, None, choose_executor(n_jobs))
 
@@ -89,7 +89,7 @@ def precomputed(K: object, name: str, n_jobs: int | None) -> Computed | Stored:
 def as_dask(
     matrix: Matrix, executor: Executor, chunks: int | tuple[int, ...] | None = None
 ) -> "da.Array":
-    """One symbolic layer over the recipe, so the graph holds nothing for each block."""
+    """Wrap a recipe in a Dask array of one symbolic layer, whose graph does not grow with it."""
     import dask.array as da
 
     require_visible(matrix.views, executor)
@@ -101,7 +101,7 @@ def as_dask(
 
 
 class _Recipe:
-    """What Dask takes for an array. A process measures the mean distances when it first must."""
+    """Lets Dask slice a recipe like an array. Each process measures mean distances on first use."""
 
     ndim, dtype = 2, np.dtype(np.float32)
 
@@ -123,7 +123,7 @@ _recipes: WeakValueDictionary[str, _Recipe] = WeakValueDictionary()  # by their 
 
 @cache
 def _with_gamma() -> Any:
-    """Dask's array, with a `gamma` that is measured when it is asked for."""
+    """Make a subclass of Dask's array whose `gamma` is measured when it is asked for."""
     import dask.array as da
 
     def gamma(array: Any) -> float | None:
@@ -148,14 +148,14 @@ def mapped(K: object, mapping: Elementwise, n_jobs: int | None) -> "np.ndarray |
 
 
 def entries(block: FloatRows) -> np.ndarray:
-    """A block of the user's Gram matrix, as finite float32 values."""
+    """Return a block of the user's Gram matrix as finite float32 values."""
     values = dense(block)
     require_finite(values, "the Gram matrix")
     return values if values.dtype == np.float32 else Kernel("precomputed").finish(values)
 
 
 def recipe_of(array: "da.Array") -> Matrix | None:
-    """The recipe behind an unchanged result of `as_dask`."""
+    """Return the recipe behind an unchanged result of `as_dask`, or None."""
     recipe = _recipes.get(array.name)
     return recipe.matrix if recipe else None
 

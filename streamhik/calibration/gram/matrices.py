@@ -185,7 +185,7 @@ def combine(
 
 
 def tiles(matrix: Matrix, chunks: tuple[int, int], mirror: bool = True) -> Iterator[Tile]:
-    """The blocks to visit: all of them, or the upper triangle of a symmetric matrix."""
+    """Yield the blocks to visit: all of them, or the upper triangle of a symmetric matrix."""
     mirrored = mirror and matrix.symmetric and chunks[0] == chunks[1]
     for rows in slices(matrix.shape[0], chunks[0]):
         for columns in slices(matrix.shape[1], chunks[1]):
@@ -194,7 +194,7 @@ def tiles(matrix: Matrix, chunks: tuple[int, int], mirror: bool = True) -> Itera
 
 
 def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Independent uniform pairs. They depend on the shape alone, so not on any chunking."""
+    """Draw independent uniform pairs, which depend on the shape but not on any chunking."""
     random = np.random.default_rng(seed)
     dtype = np.uint32 if max(shape) < 2**32 else np.uint64
     i, j = (random.integers(length, size=count, dtype=dtype) for length in shape)
@@ -202,7 +202,7 @@ def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarra
 
 
 def sample(matrix: Matrix, count: int, seed: int, executor: Executor) -> np.ndarray:
-    """The entries at `count` random pairs, sorted. A task has the pairs of one region.
+    """Compute the entries at `count` random pairs, sorted. A task has the pairs of one region.
 
     It holds only the rows that they need. So however many rows there are, a grid of about
     sqrt(count / panel) regions a side is fine enough, and the data is read that often at most.
@@ -252,7 +252,7 @@ def _at(matrix: Matrix, width: int, batch: tuple[int, int, np.ndarray]) -> np.nd
 
 
 def _needed(view: View, span: slice, places: np.ndarray) -> tuple[FloatRows, np.ndarray]:
-    """Rows of the span that include those at `places`, and where those are among them."""
+    """Read at least the span's rows at `places`, and return them with those rows' new places."""
     if span.stop - span.start <= view.rows_holding(view.room):
         return view.read(span), places
     distinct, places = np.unique(places, return_inverse=True)
@@ -275,7 +275,7 @@ def _total(matrix: Matrix, tile: Tile) -> float:
 
 
 def _side(rows: int) -> int:
-    """Larger blocks for more rows: a million rows make 245 x 245 blocks of 64 MB."""
+    """Choose a block's side, larger for more rows: a million make 245 x 245 blocks of 64 MB."""
     return 2048 if rows <= 1 << 17 else 4096
 
 

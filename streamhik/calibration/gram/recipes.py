@@ -26,7 +26,7 @@ def recipe(kernel: Kernel, left: View, right: View | None, executor: Executor) -
 
 
 def against_training(kernel: Kernel, view: View, rows: int, serials: np.ndarray | None) -> Stored:
-    """A precomputed matrix with one column for each of `rows` training rows."""
+    """Open a precomputed matrix that has one column for each of `rows` training rows."""
     width = view.shape[1] - view.is_store
     if width != rows and not (view.is_store and width < rows):  # text may leave zeros out
         raise StreamhikError(
@@ -52,7 +52,7 @@ def require_square(shape: tuple[int, ...], name: str) -> None:
 
 
 def _serials(view: View, executor: Executor) -> np.ndarray:
-    """LIBSVM's precomputed form: `0:s` says that this training row's column is id s."""
+    """Read LIBSVM's serial numbers: `0:s` says that this training row's column is id s."""
     every = np.arange(view.shape[0])
     serials = dense(view.take(every, np.array([0]), executor)).ravel()
     if not np.array_equal(np.sort(serials), every + 1):

@@ -57,7 +57,7 @@ def cross_sums(term: int, left: FloatRows, right: FloatRows) -> Iterator[tuple[s
 def pair_sums(
     term: int, left: FloatRows, right: FloatRows, i: np.ndarray, j: np.ndarray
 ) -> np.ndarray:
-    """The sums between `left[i]` and `right[j]`."""
+    """Compute the sums between `left[i]` and `right[j]`."""
     left, right = _alike(term, left, right, _DENSE_PAIRS_ABOVE)
     i, j, out = np.asarray(i, np.int64), np.asarray(j, np.int64), np.empty(len(i))
     if is_sparse(left):
@@ -77,7 +77,7 @@ def self_sums(term: int, rows: FloatRows) -> np.ndarray:
 def _alike(
     term: int, left: FloatRows, right: FloatRows, dense_above: float
 ) -> tuple[FloatRows, FloatRows]:
-    """Both sides dense or both sparse, whichever is faster, and without negative values."""
+    """Make both sides dense or both sparse, whichever is faster, and split negative values off."""
     sides = (left, right)
     width = max(rows.shape[1] for rows in sides)
     density = [_count_nonzero(rows) / max(1, rows.shape[0] * width) for rows in sides]
@@ -118,7 +118,7 @@ def _bare(rows: sp.csr_array) -> _Csr:
 
 
 def _transposed_panels(rows: np.ndarray) -> np.ndarray:
-    """(panels, features, lanes): one feature of a panel's rows fills one cache line."""
+    """Rearrange rows as (panels, features, lanes), so a panel's feature is one cache line."""
     shape = (-(-len(rows) // _LANES), rows.shape[1], _LANES)
     panels = aligned_zeros(shape, float)
     whole = len(rows) // _LANES
@@ -138,7 +138,7 @@ def _term(term: int, a: float, b: float) -> float:
 
 @cast(Any, intrinsic)(prefer_literal=True)
 def _tile(typing: Any, term: Any, left: Any, panel: Any, out: Any, column: Any) -> Any:
-    """`out[:4, column:column + 8]` from four left rows and a panel, summed in registers.
+    """Fill `out[:4, column:column + 8]` from four left rows and a panel, summing in registers.
 
     numba's own loops would store each sum after each feature. LLVM splits these portable vectors
     into whatever the processor has.
@@ -195,7 +195,7 @@ def _dense_cross(
 
 
 def _inverted(left: sp.csr_array, right: sp.csr_array) -> tuple[_Csr, _Csr]:
-    """`left` by row and `right` by feature, renumbered so that no size depends on the largest id.
+    """Index `left` by row and `right` by feature, renumbered so no size depends on the ids.
 
     Number 0 stands for all the features that `right` lacks.
     """

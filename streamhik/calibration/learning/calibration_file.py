@@ -111,7 +111,7 @@ def load(path: PathLike) -> MultiKernel:
 
 
 def fields(model: MultiKernel) -> dict[str, Any]:
-    """What `calibrate` and `info` print."""
+    """Describe a calibration, as `calibrate` and `info` print it."""
     calibration, classifier = model.calibration, model.classifier
     described = {
         "rows": calibration.rows,

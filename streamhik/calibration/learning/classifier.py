@@ -41,7 +41,7 @@ class Classifier:
     def scores(
         self, parts: Sequence[Matrix], views: list[View], executor: Executor
     ) -> Iterator[np.ndarray]:
-        """Decision values, block after block: one column for two classes, else one a class."""
+        """Yield decision values by block: one column for two classes, or else one a class."""
         task = partial(_scores, parts, self.coefficients, self.intercepts)
         return map_rows(task, rows_a_task(parts), views, "predicting", executor)
 
@@ -57,7 +57,7 @@ def train(
     executor: Executor,
     checkpoint: Checkpoint | None,
 ) -> tuple[Classifier, np.ndarray]:
-    """The classifier and the kernels' weights, which are equal unless MKL's `p` is given."""
+    """Fit the classifier, and the kernels' weights, which are equal unless MKL's `p` is given."""
     count, projections, widths = len(views), embedding.projections, embedding.widths
     theta, weights = np.ones(1) if p is None else mkl.equal_weights(count, p), np.ones(count)
 

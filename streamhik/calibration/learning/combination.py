@@ -47,7 +47,7 @@ _PERMUTED_ROWS = 1 << 16
 
 @dataclass(frozen=True)
 class Job:
-    """What is asked for, beside the settings that a calibration keeps."""
+    """How one run of a calibration is to go. Unlike `Settings`, none of this is saved."""
 
     maps_only: bool = False
     compare: bool = False  # even if the template is given
@@ -128,17 +128,17 @@ def fit(
         sample = drawn[: comparison.ROWS]
         samples, units = _among(grams, shuffled[: len(sample)]), _units(grams, views)
         own = None if labelled.weights is None else labelled.weights[sample]
-        judge = partial(cross_validate, labelled.codes[sample], own, options)
-        rest = samples, units, judge, executor
+        evaluate = partial(cross_validate, labelled.codes[sample], own, options)
+        rest = samples, units, evaluate, executor
         calibration, outcomes = templates.calibrate(matrices, summaries, template, *rest)
         compared = None
         if comparing:
             tried = dict.fromkeys(
                 ["scaled", template if template not in ("scaled", "none") else "mean", template]
             )
-            outcomes = outcomes or templates.judged(list(tried), summaries, *rest)
+            outcomes = outcomes or templates.evaluated(list(tried), summaries, *rest)
             compared = Comparison.of(
-                outcomes, [*executor.map(judge, samples)], calibration.template
+                outcomes, [*executor.map(evaluate, samples)], calibration.template
             )
         del samples, rest
 
@@ -223,7 +223,7 @@ def _restored(archive: Archive) -> Summary:
 
 
 def _draw(rows: int, count: int, seed: int) -> np.ndarray:
-    """Distinct rows in random order."""
+    """Draw `count` distinct rows, in random order."""
     random = np.random.default_rng(seed)
     return (
         random.permutation(rows)[:count]
@@ -243,7 +243,7 @@ def _landmarks(
     settings: Settings,
     most: int,
 ) -> tuple[int, float]:
-    """How many to take, and the share of the kernel's variance that they leave out."""
+    """Choose how many landmarks to take, and measure the share of variance that they leave out."""
     if most == calibration.rows:
         return most, 0.0
     for count in dict.fromkeys([most if settings.landmarks else min(USUAL_LANDMARKS, most), most]):

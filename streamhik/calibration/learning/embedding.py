@@ -20,7 +20,7 @@ BLOCK_VALUES = 1 << 19  # kernel values against the landmarks, in one task
 
 @dataclass(frozen=True)
 class Embedding:
-    """The average of the kernels has one projection. Learned weights need one for each."""
+    """The landmarks with their projections: one for averaged kernels, or else one a kernel."""
 
     landmarks: list[Landmarks]
     projections: list[Projection]  # the first files have none
@@ -33,7 +33,7 @@ class Embedding:
         among: list[np.ndarray],
         each: bool,
     ) -> "Embedding":
-        """`among` holds each kernel between the landmarks."""
+        """Project `each` kernel, or their average. `among` has the kernels between landmarks."""
         maps = calibration.maps
         kernels = map(lambda f, K: f(K), maps, among) if each else [average(among, maps)]
         extrapolates = len(among[0]) < calibration.rows
@@ -44,7 +44,7 @@ class Embedding:
         return [projection.basis.shape[1] for projection in self.projections]
 
     def beside(self, calibration: Calibration, views: list[View]) -> list[Combined]:
-        """Each view's calibrated kernel against the landmarks."""
+        """Return each view's calibrated kernel against the landmarks."""
         each = zip(self.landmarks, calibration.kernels, views, calibration.maps, strict=True)
         return [
             Combined([marks.against(kernel, view, calibration.rows)], [mapping], [1])
@@ -54,7 +54,7 @@ class Embedding:
     def features(
         self, calibration: Calibration, views: list[View], weights: Sequence[float]
     ) -> tuple[Callable[..., np.ndarray], int]:
-        """A function of a span of rows, and a good length for one. Each projection has a weight."""
+        """Return a function from a span of rows to its features, and a good length of span."""
         groups = self.beside(calibration, views)
         if len(self.projections) < len(groups):
             parts = [group.parts[0] for group in groups]

@@ -29,7 +29,7 @@ class Landmarks:
     def take(
         matrix: Computed | Stored, chosen: np.ndarray, executor: Executor
     ) -> tuple["Landmarks", np.ndarray]:
-        """The landmarks, and the kernel among them."""
+        """Read the chosen rows as landmarks, and compute the kernel among them."""
         if isinstance(matrix, Computed):
             rows = matrix.right.take(chosen, None, executor)
             return Landmarks(chosen, rows), matrix.kernel.block(rows, rows)
@@ -42,7 +42,7 @@ class Landmarks:
         return Landmarks(self.chosen[at], rows, serials)
 
     def against(self, kernel: Kernel, view: View, training_rows: int) -> Computed | Stored:
-        """The kernel between the rows of `view` and the landmarks."""
+        """Return the kernel between the rows of `view` and the landmarks."""
         if self.rows is not None:
             return Computed(kernel, view, as_view(self.rows, "the training rows"))
         whole = against_training(kernel, view, training_rows, None)
@@ -53,7 +53,7 @@ class Landmarks:
 
 @dataclass(frozen=True)
 class Projection:
-    """`(K(X, L) - centre) @ basis`: rows whose dot products are the centred kernel."""
+    """Maps kernel values to `(K(X, L) - centre) @ basis`, whose dot products are the centred K."""
 
     centre: np.ndarray
     basis: np.ndarray  # (landmarks, features)
@@ -61,7 +61,7 @@ class Projection:
 
     @staticmethod
     def of(among: np.ndarray, extrapolates: bool) -> "Projection":
-        """`extrapolates` says that rows other than the landmarks will be trained on."""
+        """Decompose the landmarks' kernel. With `extrapolates`, other rows are trained on too."""
         values, vectors = np.linalg.eigh(_centred(among))
         noise = _noise(among)
         kept = values > noise
@@ -78,12 +78,12 @@ class Projection:
 
 
 def spread(among: np.ndarray) -> float:
-    """The mean diagonal less the mean entry: the rows' variance in the kernel's space."""
+    """Return the rows' variance in the kernel's space: the mean diagonal less the mean entry."""
     return float(among.diagonal().mean(dtype=float) - among.mean(dtype=float))
 
 
 def left_out_share(among: np.ndarray) -> float:
-    """How much of other rows' variance in the kernel's space lies outside the landmarks' span.
+    """Estimate the share of other rows' variance that lies outside the landmarks' span.
 
     `among` is in random order, and its last tenth stands in for other rows.
     """
@@ -97,7 +97,7 @@ def left_out_share(among: np.ndarray) -> float:
 
 
 def negative_share(among: np.ndarray) -> float:
-    """How much of the centred spectrum's magnitude is negative, and so left out of training."""
+    """Return the negative share of the centred spectrum, which training leaves out."""
     values = np.linalg.eigvalsh(_centred(among))
     negative = np.abs(values[values < -_noise(among)]).sum()
     return float(negative / np.abs(values).sum()) if negative else 0.0
@@ -112,5 +112,5 @@ def _centred(among: np.ndarray) -> np.ndarray:
 
 
 def _noise(among: np.ndarray) -> float:
-    """The largest eigenvalue that rounding the entries to float32 is likely to cause."""
+    """Return the largest eigenvalue that rounding the entries to float32 is likely to cause."""
     return 2 * _ROUNDING * float(np.abs(among).max()) * len(among) ** 0.5

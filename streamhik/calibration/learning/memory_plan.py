@@ -25,7 +25,7 @@ _LEAST_TASK, _LEAST_SOLVER = 32 * MB, 24 * MB
 
 
 class CalibrationMemoryPlan:
-    """It comes from sizes alone, so the same budget gives the same calibration."""
+    """Shares a budget out by sizes alone, so the same budget gives the same calibration."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class CalibrationMemoryPlan:
             self.landmarks = max(self.landmarks * 9 // 10, least)
 
     def workers(self, executor: Executor) -> Executor:
-        """No more threads than have room for a task, which may also be a fold's spectrum."""
+        """Keep only as many threads as have room for a task, such as a fold's spectrum."""
         if isinstance(executor, Cluster):
             return executor
         rest = self._budget.spare - self._held(self.landmarks) - self._solver(self.landmarks)
@@ -75,7 +75,7 @@ class CalibrationMemoryPlan:
         return self._budget.less(self._held(len(embedding.landmarks[0].chosen)))
 
     def _held(self, landmarks: int) -> int:
-        """Their rows, the kernels among them, and the projections."""
+        """Return the bytes of the landmarks' rows, the kernels among them and the projections."""
         values = landmarks * sum(view.row_values for view in self._views)
         return int(12 * values) + landmarks**2 * (4 * len(self._views) + 8 * self._projections)
 
@@ -84,7 +84,7 @@ class CalibrationMemoryPlan:
         return int(_VALUE_BYTES * values) + _ENTRY_BYTES * BLOCK_VALUES
 
     def _solver(self, landmarks: int) -> int:
-        """Its tables, its blocks of rows, and the directory of their pages."""
+        """Return the bytes of the solver's tables, blocks of rows and directory of pages."""
         columns = landmarks * self._projections
         paging = paging_bytes(4 * columns * self._views[0].shape[0]) * self._training
         return _LEAST_SOLVER + _TABLE_BYTES * self._classes * columns + paging
@@ -110,7 +110,7 @@ def for_scoring(
 
 
 def within(views: list[View], spare: int, executor: Executor) -> list[View]:
-    """The views, whose tasks together then hold about `spare` bytes at most."""
+    """Limit the views' reads, so that all tasks together hold about `spare` bytes at most."""
     tasks = 1 if isinstance(executor, Cluster) else executor.count
     room = min(spare // tasks // _VALUE_BYTES, ROOM)
     own = {id(view): replace(view, room=room) for view in views}

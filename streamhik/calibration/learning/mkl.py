@@ -32,7 +32,7 @@ def learn_weights(
     tol: float,
     saved: Checkpoint | None,
 ) -> tuple[LinearFit, np.ndarray]:
-    """The fit and its theta. `widths` are the blocks' columns, and the bias feature must be 1."""
+    """Return the fit and theta. `widths` counts each kernel's columns. The bias feature is 1."""
     block_of = np.repeat(np.arange(len(widths)), widths)
     theta, gap, passes = equal_weights(len(widths), p), 1.0, 0
     history: list[tuple[int, float]] = []

@@ -101,7 +101,7 @@ class MultiKernel:
         return self.embedding.features(self.calibration, views, weights)
 
     def _warn_if_unlike(self, parts: list[Combined], views: list[View], executor: Executor) -> None:
-        """Views of one width and without names can be told apart only by their values."""
+        """Warn of values unlike training's: the only sign that two unnamed views were swapped."""
         blocks = executor.map(_first_rows, [part.parts[0] for part in parts])
         for view, block, summary in zip(views, blocks, self.calibration.summaries, strict=True):
             low, high = summary.quantile([_RARE, 1 - _RARE]).astype(np.float32)

@@ -140,7 +140,7 @@ def _range(samples: Sequence[np.ndarray]) -> tuple[float, float]:
 
 
 def _equally_wide(samples: Sequence[np.ndarray]) -> list[tuple[float, float]]:
-    """Scaling leaves kernels far apart, which is no matter to an SVM but empties a shared axis."""
+    """Give each kernel its own range of one width, since scaled kernels may lie far apart."""
     ranges = [_range([values]) for values in samples]
     width = max(high - low for low, high in ranges)
     return [(low, low + width) for low, _ in ranges]

@@ -64,7 +64,7 @@ class Tagger:
     def nearest(
         self, views: list[View], count: int, executor: Executor
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and numbers of each row's nearest training rows. Ties go to the first."""
+        """Find each row's nearest training rows, as distances and numbers. Ties go to the first."""
         each = zip(self.calibration.kernels, views, self.views, strict=True)
         parts = [recipe(*arguments, executor) for arguments in each]
         distances = Combined(parts, self.calibration.maps, [1] * len(parts))
@@ -82,7 +82,7 @@ class Tagger:
 
 
 def transfer(tags: sp.csr_array, neighbours: np.ndarray, count: int) -> sp.csr_array:
-    """Up to `count` tags a row. Each row of a result lists them in the order that they were given.
+    """Give each row up to `count` of its neighbours' tags, listed in the order of choice.
 
     The nearest neighbour's tags come first, by training frequency. The other neighbours' follow,
     by their co-occurrence with those times their frequency among the neighbours.
@@ -109,7 +109,7 @@ def transfer(tags: sp.csr_array, neighbours: np.ndarray, count: int) -> sp.csr_a
 
 
 def evaluate(true: sp.csr_array, given: sp.csr_array) -> dict[str, float]:
-    """Precision and recall averaged over the tags that occur in `true`, and how many were found."""
+    """Average precision and recall over the tags in `true`, and count the tags ever found."""
     wanted, offered, right = (marks.sum(axis=0) for marks in (true, given, true.multiply(given)))
     occurs = wanted > 0
     if not occurs.any():
@@ -131,7 +131,7 @@ def _tags_of(tags: sp.csr_array, row: int) -> np.ndarray:
 
 
 def _smallest_keys(block: np.ndarray, first_column: int, count: int) -> np.ndarray:
-    """One integer holds a distance and its column, so any chunking breaks ties alike."""
+    """Find each row's least distances, packed with their columns so that ties break alike."""
     columns = np.arange(first_column, first_column + block.shape[1])
     last = min(count, block.shape[1]) - 1
     strips = (

@@ -13,7 +13,7 @@ from streamhik.runtime.errors import StreamhikError
 
 @dataclass(frozen=True, eq=False)
 class Matching:
-    """Rising and piecewise linear. It jumps at a knot where either distribution has ties."""
+    """A rising, piecewise linear map, which jumps at a knot where either distribution has ties."""
 
     knots: np.ndarray  # float32, rising
     outputs: np.ndarray  # (knots, 3) float32: just before each knot, at it, and just after it
@@ -49,7 +49,7 @@ class Matching:
 
 @dataclass(frozen=True)
 class Scaling:
-    """The plain alternative to matching."""
+    """Multiplies a kernel by a constant, as the plain alternative to matching."""
 
     factor: float
 

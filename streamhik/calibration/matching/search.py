@@ -16,7 +16,7 @@ _Guide = tuple[np.ndarray, np.ndarray, int, int]
 
 
 def order_keys(values: np.ndarray) -> np.ndarray:
-    """int64 keys that sort like the float32 `values`, with both zeros as 0."""
+    """Return int64 keys that sort like the float32 `values`, with both zeros as 0."""
     bits = values.view(np.int32).astype(np.int64)
     return np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
 
@@ -26,7 +26,7 @@ def from_order_keys(keys: np.ndarray) -> np.ndarray:
 
 
 def count(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """How many values lie below knot 0, at it, between it and knot 1, ..., above the last."""
+    """Count the values below knot 0, at it, between it and knot 1, ..., and above the last."""
     values = _flat(values)
     counts = np.zeros(2 * len(knots) + 2, np.int64)
     _count(values.view(np.int32), _guide(knots, len(values)), counts, *_work())

@@ -139,30 +139,13 @@ class Summary:
         return Summary(knots, _counts(*cumulative), float(error), self.exact and other.exact)
 
     def rebinned(self, bins: int) -> "Summary":
-        """The same entries, known only by their counts in equal-width bins.
-
-        Parameters
-        ----------
-        bins : int
-            How many bins lie between `min` and `max`.
-
-        Returns
-        -------
-        Summary
-            A new one, whose rank error covers the fullest bin.
-        """
+        """Keep only the counts in equal-width bins. The rank error then covers the fullest bin."""
         knots = np.unique(np.linspace(self.min, self.max, bins + 1).astype(np.float32))
         counts = _counts(*self._cumulative(knots))
         return Summary(knots, counts, min(1.0, largest_gap(counts) + self.rank_error), self.exact)
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
-        """The points between which the quantile function is linear.
-
-        Returns
-        -------
-        ranks, values : ndarray of shape (2 * knots,)
-            Each knot's ranks just before and just after it, and its value at both.
-        """
+        """Return the ranks and values between which the quantile function is linear."""
         return np.append(0, np.cumsum(self.counts)) / self.count, self.knots.repeat(2).astype(float)
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = True) -> None:
@@ -195,38 +178,15 @@ class Summary:
             return Summary.restore(archive.header, archive.array)
 
     def describe(self) -> dict[str, Any]:
-        """What `streamhik info` prints.
-
-        Returns
-        -------
-        dict
-            `count`, `min`, `max`, `rank_error` and `exact`.
-        """
+        """Return what `streamhik info` prints."""
         return {"count": self.count, "min": self.min, "max": self.max} | self.fields()
 
     def fields(self) -> dict[str, Any]:
-        """What a file's header holds of this summary.
-
-        Returns
-        -------
-        dict
-            `rank_error` and `exact`.
-        """
+        """Return what a file's header holds of this summary."""
         return {"rank_error": self.rank_error, "exact": self.exact}
 
     def arrays(self, prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-        """What a file holds of this summary as arrays.
-
-        Parameters
-        ----------
-        prefix : str, default ""
-            Goes before each array's name.
-
-        Returns
-        -------
-        iterator of (str, ndarray)
-            The knots and the counts, with their names.
-        """
+        """Yield the arrays that a file holds of this summary, with their names."""
         yield f"{prefix}knots", self.knots
         yield f"{prefix}counts", self.counts
 
@@ -234,22 +194,7 @@ class Summary:
     def restore(
         fields: dict[str, Any], array: Callable[[str], np.ndarray], prefix: str = ""
     ) -> "Summary":
-        """The summary that gave these `fields` and `arrays`.
-
-        Parameters
-        ----------
-        fields : dict
-            As `fields` gave them.
-        array : callable
-            Gives an array by its name.
-        prefix : str, default ""
-            Goes before each array's name.
-
-        Returns
-        -------
-        Summary
-            As it was saved.
-        """
+        """Rebuild and check a summary from its `fields`, and its `arrays` by name."""
         knots, counts = array(f"{prefix}knots"), array(f"{prefix}counts")
         require(knots.dtype == np.float32 and counts.dtype == np.int64, "a summary has wrong types")
         require(
@@ -265,7 +210,7 @@ class Summary:
         return Summary(knots, counts, fields["rank_error"], fields["exact"])
 
     def _cumulative(self, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """How many entries are below each value, and how many are at most it."""
+        """Return how many entries are below each value, and how many are at most it."""
         with np.errstate(over="ignore"):
             values = np.asarray(values, np.float32).astype(float)
         if np.isnan(values).any():
@@ -283,14 +228,14 @@ class Summary:
 def from_cumulative(
     knots: np.ndarray, below: np.ndarray, through: np.ndarray, sampling_error: float | None = None
 ) -> Summary:
-    """From the number of entries below each knot and at most each. The rank error follows."""
+    """Make a summary from how many entries lie below each knot, and how many at or below it."""
     counts = _counts(below, through)
     error = min(1.0, largest_gap(counts) + (sampling_error or 0))
     return Summary(knots, counts, error, exact=sampling_error is None)
 
 
 def largest_gap(counts: np.ndarray) -> float:
-    """The largest share of entries between two knots, where their places are unknown."""
+    """Return the largest share of entries between two knots, where their places are unknown."""
     return float(counts[1::2].max(initial=0) / counts.sum())
 
 

@@ -41,7 +41,7 @@ def summarize_matrix(
     chunks: tuple[int, int] | None = None,
     most_pairs: int = SAMPLED_PAIRS,
 ) -> Summary:
-    """Unless `pairs` are given, a sample has `most_pairs`."""
+    """Summarise a recipe's entries. A sample has `pairs` of them, or by default `most_pairs`."""
     if exact is None and pairs is None and matrix.pair_cost:
         exact = math.prod(matrix.shape) <= (1 + matrix.symmetric) * matrix.pair_cost * SAMPLED_PAIRS
     pairs = most_pairs if pairs is None and exact is False else pairs
@@ -55,7 +55,7 @@ def summarize_matrix(
 def summarize_array(
     array: "da.Array", exact: bool | None, pairs: int | None, seed: int, threads: Threads
 ) -> Summary:
-    """A Dask array that has no recipe runs in its own graph, where its blocks may share work."""
+    """Summarise a Dask array that has no recipe, in its own graph, where blocks may share work."""
     array = with_known_chunks(array)
     if array.size == 0:
         raise StreamhikError(f"the Gram matrix has shape {array.shape}; expected some entries")
@@ -71,7 +71,10 @@ def _summary(
     exact: bool | None,
     pairs: int | None,
 ) -> Summary:
-    """`sample(n)` gives n sorted entries, or all for None. `count(grid)` tallies all entries."""
+    """Summarise `size` entries, exactly or by a sample.
+
+    `sample(n)` gives n sorted entries, or all for None. `count(grid)` tallies all entries.
+    """
     if pairs is not None and (exact or not isinstance(pairs, Integral) or pairs < 1):
         raise StreamhikError(f"pairs must be a positive whole number without exact, not {pairs!r}")
     if exact is None:
@@ -92,7 +95,7 @@ def _summary(
 
 
 def _knots(ordered: np.ndarray, count: int) -> np.ndarray:
-    """Equal masses, and geometric ones in the tails, where ranks are close and values are not."""
+    """Place knots at equal masses, and geometrically in the tails, where values lie far apart."""
     last = len(ordered) - 1
     tail = np.geomspace(1, max(1, _TAIL * last), _TAIL_KNOTS).clip(max=last)
     at = np.concatenate([np.linspace(0, last, count), tail, last - tail])
@@ -100,7 +103,7 @@ def _knots(ordered: np.ndarray, count: int) -> np.ndarray:
 
 
 def _end_ranks(side: int) -> np.ndarray:
-    """Ranks from either end that are too fine for a sample to find.
+    """Return ranks from either end that are too fine for a sample to find.
 
     They crowd at the outliers, and `side` entries in: there a template jumps to its diagonal.
     """
@@ -178,7 +181,7 @@ def _sample_matrix(matrix: Matrix, seed: int, executor: Executor, count: int | N
 def _count_matrix(
     matrix: Matrix, chunks: tuple[int, int], executor: Executor, grid: _Grid
 ) -> _Tally:
-    """Tasks merge runs of blocks and we merge theirs, so a scheduler sees few tasks at a time."""
+    """Tally all entries. Each task merges a run of blocks, so that a scheduler sees few tasks."""
     blocks = math.prod(
         -(-length // step) for length, step in zip(matrix.shape, chunks, strict=True)
     )
@@ -202,7 +205,7 @@ def _pick(block: FloatRows, i: np.ndarray, j: np.ndarray) -> np.ndarray:
 
 
 def _delayed_blocks(array: "da.Array") -> np.ndarray:
-    """As `to_delayed`, which arrays lack under query planning."""
+    """Do what `to_delayed` does, which arrays lack under query planning."""
     from dask.core import flatten
     from dask.delayed import Delayed
 

@@ -54,10 +54,12 @@ def calibrate(
     template: Template,
     samples: Sequence[np.ndarray],
     units: Sequence[float],
-    judge: Callable[[np.ndarray], np.ndarray],
+    evaluate: Callable[[np.ndarray], np.ndarray],
     executor: Executor,
 ) -> tuple[Calibration, Outcomes]:
-    """`samples` are the matrices on some training rows, and `judge` rates a combination of them.
+    """Fit a map for each kernel, after choosing the template if that is "cv".
+
+    `samples` are the matrices on some training rows, and `evaluate` scores a combination of them.
 
     Plain scaling divides each matrix by its unit.
     """
@@ -69,7 +71,7 @@ def calibrate(
         if not varied:
             raise StreamhikError("every kernel is constant; expected rows that differ")
         candidates: list[Template] = ["scaled", "mean", *varied]  # ties go to the plainest
-        outcomes = judged(candidates, summaries, samples, units, judge, executor)
+        outcomes = evaluated(candidates, summaries, samples, units, evaluate, executor)
         template = max(outcomes, key=lambda candidate: outcomes[candidate].mean())
     names, kernels = [m.views[0].name for m in matrices], [m.kernel for m in matrices]
     scores = {candidate: float(each.mean()) for candidate, each in outcomes.items()}
@@ -77,16 +79,16 @@ def calibrate(
     return Calibration(names, kernels, rows, summaries, template, scores, maps), outcomes
 
 
-def judged(
+def evaluated(
     candidates: Sequence[Template],
     summaries: list[Summary],
     samples: Sequence[np.ndarray],
     units: Sequence[float],
-    judge: Callable[[np.ndarray], np.ndarray],
+    evaluate: Callable[[np.ndarray], np.ndarray],
     executor: Executor,
 ) -> Outcomes:
     def rate(candidate: Template) -> np.ndarray:
-        return judge(average(samples, _maps(candidate, summaries, units)))
+        return evaluate(average(samples, _maps(candidate, summaries, units)))
 
     outcomes = {}
     with progress.stage("choosing the template", len(candidates)) as bar:

@@ -18,7 +18,7 @@ _UNLIKE = 1.25  # a ratio of widths that unseen ids are unlikely to explain
 
 @dataclass(frozen=True)
 class ViewSchema:
-    """One entry for each kernel. The first files have only the names."""
+    """Each training view's name, width, columns and medians. The oldest files have only names."""
 
     names: list[str]
     widths: list[int | None]
@@ -35,7 +35,7 @@ class ViewSchema:
         return cls([view.name for view in views], widths, columns, medians, picks or None)
 
     def open(self, views: Any, options: PathOptions) -> list[View]:
-        """A view of new rows for each kernel, whose gaps are filled as in training."""
+        """Open a view of new rows for each kernel, with its gaps filled as in training."""
         each = zip(self._open(views, options), self.medians, strict=True)
         return [replace(view, medians=medians) for view, medians in each]
 
@@ -96,14 +96,17 @@ class ViewSchema:
         return cls(names, stored["widths"], columns, medians, picks)
 
     def _check_order(self, views: list[View]) -> None:
-        """A store's width is only its largest id, so two must each be nearer to the other's."""
+        """Refuse two views whose names or widths show that they have changed places.
 
-        def misfit(view: int, place: int) -> float:
+        A store's width is only its largest id, so each must be nearer to the other's.
+        """
+
+        def distance(view: int, place: int) -> float:
             return abs(np.log((views[view].shape[1] + 1) / ((self.widths[place] or 0) + 1)))
 
         for a, b in combinations(range(len(views)), 2):
             named = [views[b].name, views[a].name] == [self.names[a], self.names[b]]
-            own, crossed = misfit(a, a) + misfit(b, b), misfit(a, b) + misfit(b, a)
+            own, crossed = distance(a, a) + distance(b, b), distance(a, b) + distance(b, a)
             sized = crossed == 0 < own or own > 2 * (crossed + np.log(_UNLIKE))
             stores = views[a].is_store or views[b].is_store
             if (named and self.names[a] != self.names[b]) or (
@@ -117,7 +120,7 @@ class ViewSchema:
 
 
 def split_columns(views: list[View], columns: Any) -> list[View]:
-    """The views that `columns=` makes of one matrix."""
+    """Cut one matrix into the views that `columns=` lists."""
     if len(views) > 1:
         raise StreamhikError(f"columns= divides one matrix, but {len(views)} views were given")
     if isinstance(columns, str) or not np.iterable(columns) or not len(columns := [*columns]):
@@ -132,7 +135,7 @@ def _picked(whole: View, ids: slice | np.ndarray, name: str) -> View:
 
 
 def _ids(given: Any, width: int, columns: Columns | None) -> slice | np.ndarray:
-    """Of a slice, numbers, a mask or names. A column of categories stands for all its features."""
+    """Resolve a slice, numbers, a mask or names. A column of categories gives all its features."""
     if isinstance(given, slice):
         given = range(width)[given]
     if isinstance(given, range) and given.step == 1 and 0 <= given.start < given.stop <= width:

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def named_views(views: Any) -> list[tuple[str, Any]]:
-    """Several views of the same rows, as a list or a dict, or a single one."""
+    """Name each of the views, which come as a list, as a dict, or as a single one."""
     if isinstance(views, Mapping):
         named = [(str(name), data) for name, data in views.items()]
     elif getattr(views, "ndim", 0) == 3 or (
@@ -34,7 +34,7 @@ def named_views(views: Any) -> list[tuple[str, Any]]:
 
 
 def unpacked(views: Any, options: PathOptions) -> Any:
-    """One .npz file of several matrices stands for a dict of them."""
+    """Open a single .npz file of several matrices as a dict of views. Pass others through."""
     only = views[0] if isinstance(views, list | tuple) and len(views) == 1 else views
     if not is_npz(only) or options.dialect:  # which is refused when the view is opened
         return views
@@ -45,7 +45,7 @@ def unpacked(views: Any, options: PathOptions) -> Any:
 
 
 def as_views(views: Any, options: PathOptions, likes: Sequence[Columns | None] = ()) -> list[View]:
-    """`likes` has the names that each view had in training. One view is enough to hold labels."""
+    """Open the views, matching their columns to training's `likes`. Only one needs labels."""
     views = unpacked(views, options)
     opened: dict[object, View] = {}  # a view given twice is converted and sent once
     result, refusals = [], []
@@ -76,7 +76,7 @@ def listed(specs: Any) -> list[Any]:
 
 
 def paired(specs: Any, views: list[T]) -> tuple[list[Any], list[T]]:
-    """As many kernels as views. A single one of either serves all of the other."""
+    """Return as many kernels as views, repeating a single one of either."""
     if not (specs := listed(specs)):
         raise StreamhikError("expected at least one kernel")
     if len(specs) == 1:
@@ -87,7 +87,7 @@ def paired(specs: Any, views: list[T]) -> tuple[list[Any], list[T]]:
 
 
 def labels_of(views: list[View], y: object = None, multilabel: bool = False) -> LabelArrays:
-    """The labels `y`, or else those that the views hold, which must agree."""
+    """Return the labels `y`, or else those that the views hold, which must agree."""
     rows = views[0].shape[0]
     if isinstance(y, str | os.PathLike):
         y = read_labels(os.fspath(y))

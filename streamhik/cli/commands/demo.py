@@ -51,7 +51,7 @@ def _write_corpus() -> None:
 
 
 def _pieces(library: str) -> Iterator[tuple[int, bytes]]:
-    """Pieces of a library's files, each with its file's number, from all over the library."""
+    """Cut pieces from all over a library's files, each with its file's number."""
     spec = find_spec(library)
     if spec is None or spec.origin is None:
         raise StreamhikError(f"the demo reads the source of {library}, which is not installed")

@@ -21,7 +21,7 @@ def info(path: str, verify: bool, threads: int | None) -> Result:
 
 
 def _describe(path: str, verify: bool, threads: int | None) -> dict[str, object]:
-    """All but a store are checked in full by being loaded."""
+    """Load what is at `path`, and describe it. Loading checks all but a store in full."""
     from streamhik.files.archive import STORE_KINDS, kind_of
     from streamhik.files.paths import absolute, filesystem
 

@@ -23,12 +23,12 @@ def numbers(values: np.ndarray) -> Any:
 
 
 def as_text(values: np.ndarray) -> Any:
-    """With the fewest digits that tell each from its neighbours."""
+    """Spell numbers with the fewest digits that read back the same."""
     return pc.cast(numbers(values), pa.large_string(), memory_pool=POOL)
 
 
 def joined(*columns: Any) -> Any:
-    """Row by row."""
+    """Concatenate arrays of strings row by row."""
     return pc.binary_join_element_wise(*columns, strings([""])[0], memory_pool=POOL)
 
 
@@ -37,7 +37,7 @@ def stacked(*arrays: Any) -> Any:
 
 
 def for_text(field: Any, column: Any) -> Any:
-    """A kept column, spelled out where Arrow's CSV would have only its stored numbers or bytes."""
+    """Spell out a kept column for which Arrow's CSV would write only stored numbers or bytes."""
     if pa.types.is_duration(column.type):
         digits = _DIGITS[column.type.unit]
         ticks = column.view(pa.int64()).to_pylist()
@@ -53,7 +53,7 @@ def for_text(field: Any, column: Any) -> Any:
 
 
 def _clock(ticks: int, digits: int) -> str:
-    """A duration as hours, minutes and seconds, which pandas, SQL and spreadsheets all read."""
+    """Spell durations as hours, minutes and seconds, which pandas, SQL and spreadsheets read."""
     seconds, fraction = divmod(abs(ticks), 10**digits)
     minutes, seconds = divmod(seconds, 60)
     text = f"{'-' * (ticks < 0)}{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
@@ -61,5 +61,5 @@ def _clock(ticks: int, digits: int) -> str:
 
 
 def no_formula(text: str) -> str:
-    """With an apostrophe before what a spreadsheet would compute."""
+    """Put an apostrophe before a text that a spreadsheet would compute."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBERS.fullmatch(text) else text

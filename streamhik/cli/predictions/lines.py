@@ -18,7 +18,7 @@ _ODD_NAME = re.compile(r'^["#]')
 
 
 class Lines:
-    """One line a row: its label, labels or value, and then any "scores" or "probabilities"."""
+    """Writes a line for each row: its label, labels or value, then any scores or probabilities."""
 
     def __init__(self, rule: Rule, columns: str | None) -> None:
         self.rule = rule
@@ -59,7 +59,7 @@ class Lines:
             yield write
 
     def answers(self, scores: np.ndarray) -> list[str]:
-        """Each row's label, or its labels with commas between them."""
+        """Spell each row's label, or its labels with commas between them."""
         if self.rule.top:
             return list(map(",".join, self._names[self.rule.best(scores, self.rule.top)].tolist()))
         decided = self.rule.decide(scores)

@@ -24,7 +24,7 @@ _LAST_DAY = 2_900_000  # of the year 9999
 
 class ReasonText:
     def __init__(self, model: Model, count: int, safe: Callable[[str], str]) -> None:
-        """`safe` keeps a text from being a formula."""
+        """Spell each row's `count` largest reasons. `safe` keeps a text from being a formula."""
         if count > MAX_REASONS:
             raise StreamhikError(f"--reasons is at most {MAX_REASONS:,}")
         self._model = model
@@ -37,7 +37,7 @@ class ReasonText:
         self._crosses, self._crossed = self._columns_of_crosses()
 
     def __call__(self, scored: Scored) -> Iterator[tuple[Any, np.ndarray]]:
-        """For each place, the rows' texts and contributions, to each one's best score."""
+        """Yield the rows' texts and contributions: for their first reasons, then the second, ..."""
         if not self._count or (block := scored.block) is None:
             return
         found = self._reasons.largest(scored, self._count)
@@ -65,7 +65,7 @@ class ReasonText:
         present: np.ndarray,
         start: Callable[[str], str],
     ) -> Any:
-        """Arrow spells the numbers. Python spells each distinct one of the other values."""
+        """Spell a reason for each row: numbers by Arrow, and other distinct values by Python."""
         entries = np.empty(len(rows), np.int64)
         _find(block.indptr, owners, rows, ids, entries)
         values = np.append(block.data, block.data.dtype.type(0))[entries]
@@ -101,7 +101,7 @@ class ReasonText:
         return f"{name} is new or missing" if detail == _NONE else self._terms.in_words(detail)
 
     def _columns_of_crosses(self) -> tuple[np.ndarray, np.ndarray]:
-        """The crosses' rising ids, and for each the reasons that its columns are."""
+        """Return the crosses' rising ids, and for each the owners of its columns."""
         ids, step = self._reasons.ids, self._model.pipeline.step(Crosses)
         if not step:
             return ids[:0], np.empty((0, 1), np.int64)
@@ -125,7 +125,7 @@ class ReasonText:
 def _find(
     indptr: np.ndarray, owners: np.ndarray, rows: np.ndarray, wanted: np.ndarray, found: np.ndarray
 ) -> None:
-    """The entry of each row that has the wanted owner, or -1."""
+    """Fill `found` with the entry of each row that has the wanted owner, or with -1."""
     for i in range(len(rows)):
         entry = -1
         for j in range(indptr[rows[i]], indptr[rows[i] + 1]):

@@ -32,7 +32,7 @@ PERCENTAGES = (
 
 
 def summary(rule: Rule, rows: int, total: Tally | None, weight: str | None = None) -> Result:
-    """`weight` is the column that the rows were weighted by."""
+    """Report the predictions' metrics. `weight` names the column that weighted the rows."""
     if total and not total.weight:
         warn(f"every weight in column {weight!r} is zero, so there are no metrics")
         return Result({"rows": rows}, f"Predicted {rows:,} rows")

@@ -30,13 +30,13 @@ def write(place: "Text", *lines: str, **style: Any) -> None:
 
 
 def set_ticks(axis: "Axis", places: ArrayLike, names: Iterable[str], **style: Any) -> None:
-    """Users' names come `shortened`."""
+    """Label an axis at these places. Pass users' names through `shortened` first."""
     axis.set_ticks(places, list(names), parse_math=False, fontsize="small", **style)
     axis.set_ticks([], minor=True)
 
 
 def legend(figure: "Figure", names: list[str]) -> None:
-    """The k-th class has the k-th colour."""
+    """Add a legend in which the k-th class has the k-th colour."""
     from matplotlib.lines import Line2D
 
     lines = [Line2D([], [], color=f"C{k}") for k in range(len(names))]
@@ -46,6 +46,6 @@ def legend(figure: "Figure", names: list[str]) -> None:
 
 
 def shortened(text: str, most: int) -> str:
-    """Printable, and cut in the middle, since similar names often differ at their ends."""
+    """Make a name printable, and cut it in the middle, since similar names differ at their ends."""
     text = printable(text)
     return text if len(text) <= most else f"{text[: most - 8]}…{text[-7:]}"

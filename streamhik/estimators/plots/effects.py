@@ -49,7 +49,7 @@ class EffectCurve(NamedTuple):
 
 
 class Side(NamedTuple):
-    """Of a heat map. A number has its units, and each bin's one value or else the bins' edges."""
+    """An axis of a heat map. A number's `marks` are its bins' only values, or else their edges."""
 
     name: str
     categories: Sequence[str] = ()
@@ -68,7 +68,7 @@ Panel = Bars | EffectCurve | HeatMap
 
 
 class Effects:
-    """A column goes by the id of its number or its cross, or else by its first hashed id."""
+    """Gathers a model's terms into panels, one for each column as `Terms.columns` gives them."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
@@ -89,7 +89,7 @@ class Effects:
                 )
 
     def strongest(self, count: int, problems: Iterable[int]) -> list[int]:
-        """The columns whose effects vary most in any of these problems, by the named features."""
+        """Return the columns whose named features' effects vary most in any of these problems."""
         columns, places = np.unique(self._owners[self._is_named], return_inverse=True)
         exclusive = np.isin(columns, [*self._categorical])
 
@@ -105,12 +105,12 @@ class Effects:
         return columns[np.argsort(-largest, kind="stable")[:count]].tolist()
 
     def find(self, name: str | int) -> int:
-        """A column of categories or of text, or else a feature."""
+        """Return the id of the categories or text with this name, or else of the feature."""
         found = [c for c in self._categorical | self._texts if self._terms.column_name(c) == name]
         return found[0] if found else self._terms.find(name)
 
     def panels(self, features: Sequence[int], problems: Sequence[int]) -> list[Panel]:
-        """For the column of each of these features or columns. Those features get a bar."""
+        """Make a panel for each of these features' columns. Those features get a bar."""
         wanted = np.array(features, np.int64)
         columns = list(dict.fromkeys(self._terms.columns(wanted).tolist()))
         kept = np.flatnonzero(np.isin(self._owners, columns))
@@ -226,7 +226,7 @@ class Effects:
         return Side(name, units=units_of(self._model.columns, feature), marks=marks)
 
     def _flag(self, feature: int, column: str = "") -> Effect:
-        """What it adds on average in the rows that have it, beyond what it adds in the others."""
+        """Return what a feature adds on average to the rows that have it, beyond the other rows."""
         term = self._term(feature)
         shares = term.shares * (term.values != 0)
         present = shares @ term.scores / (shares.sum() or 1)
@@ -243,7 +243,7 @@ class Effects:
 
 
 def _rest(bars: list[Effect]) -> Effect | None:
-    """The rows without a bar. Over all rows, the effects cancel."""
+    """Return the effect of the rows without a bar, given that all rows' effects cancel."""
     share = 1 - sum(bar.share for bar in bars)
     if share < _NO_ROWS:
         return None

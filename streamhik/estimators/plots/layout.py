@@ -24,9 +24,9 @@ _LONGEST_TITLE = 40
 def curves(
     model: Model, features: Sequence[str | int] | None, label: Any = None, top: int = 6
 ) -> "Figure":
-    """The columns of these features, or the `top` most influential.
+    """Draw the effects of these features' columns, or of the `top` most influential.
 
-    It is for one class, or for those that they move most.
+    They are drawn for the class `label`, or else for the classes that they move most.
     """
     effects = Effects(model)
     problems = problems_of(model, label)
@@ -84,7 +84,7 @@ def _drawn(model: Model, panels: list[Panel], labels: list[Any]) -> "Figure":
 
 
 def _shown(panel: Panel) -> np.ndarray:
-    """(points, problems)."""
+    """Return all effects that a panel draws, with a column for each problem."""
     if isinstance(panel, Bars):
         return np.array([bar.effects for bar in [*panel.bars, panel.rest] if bar])
     if isinstance(panel, HeatMap):

@@ -26,7 +26,7 @@ _LONGEST_NAME = 24
 
 
 def draw_curve(axes: "Axes", curve: EffectCurve, picked: Picked, least: float, most: float) -> None:
-    """The effects' axis runs from `least` to `most`, with the histogram below that."""
+    """Draw a number's effects on an axis from `least` to `most`, with its histogram below."""
     low, high = curve.bounds[[0, -1]]
     if linear_below := _linear_below(curve):
         axes.set_xscale("symlog", linthresh=linear_below, linscale=0.7)
@@ -97,7 +97,7 @@ def draw_curve(axes: "Axes", curve: EffectCurve, picked: Picked, least: float, m
 
 
 def _linear_below(curve: EffectCurve) -> float:
-    """The power of ten from which the axis is logarithmic, or 0 if no long tail calls for that."""
+    """Return the power of ten from which the axis is logarithmic, or 0 without a long tail."""
     others = (curve.values != 0) & (curve.shares > 0)
     if not (isinstance(curve.units, Numbers) and others.any()):
         return 0
@@ -113,7 +113,7 @@ def _linear_below(curve: EffectCurve) -> float:
 
 
 def _histogram(curve: EffectCurve, bounds: np.ndarray) -> np.ndarray:
-    """In equal bins from 0 to 1, with each interval's rows spread evenly over it."""
+    """Spread each interval's rows evenly over it, and count them in equal bins from 0 to 1."""
     below = np.interp(np.arange(1, _BINS) / _BINS, bounds, np.append(0, curve.shares.cumsum()))
     return np.diff(below, prepend=0, append=curve.shares.sum())
 
@@ -151,7 +151,7 @@ def draw_bars(axes: "Axes", panel: Bars, picked: Picked, least: float, most: flo
 
 
 def draw_heat_map(axes: "Axes", panel: HeatMap, effects: np.ndarray, meaning: str) -> None:
-    """Each bin is as wide as the next, as it has about as many rows."""
+    """Draw a cross's effects. All bins are drawn equally wide, as they have about equal rows."""
     sides = panel.sides
     if len(sides[0].categories) > len(sides[1].categories):  # names read best across
         sides = sides[::-1]

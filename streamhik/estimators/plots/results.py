@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def evaluation(model: Model, ranking: Ranking, kind: str, label: Any = None) -> "Figure":
-    """The "roc", "precision-recall" or "reliability" curve of one class, or of the commonest."""
+    """Draw the "roc", "precision-recall" or "reliability" curve of a class, or the commonest."""
     found = list(ranking.curves())
     if label is not None:
         problem, sign = problem_of(model, label)
@@ -51,7 +51,7 @@ def evaluation(model: Model, ranking: Ranking, kind: str, label: Any = None) -> 
 
 
 def _reliability(axes: "Axes", below: "Axes", found: list[Curve]) -> None:
-    """Under each point are the rows that it rests on."""
+    """Draw true against predicted probabilities, with each point's number of rows below it."""
     for k, curve in enumerate(found):
         stated, true, rows = curve.reliability()
         axes.plot(stated, true, marker="o", markersize=4)

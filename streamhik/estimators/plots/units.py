@@ -21,7 +21,7 @@ class Numbers(NamedTuple):
         return np.asarray(locator.tick_values(low, high))
 
     def names(self, values: np.ndarray) -> list[str]:
-        """With no more digits than tell each from its neighbours."""
+        """Write the values with no more digits than tell each from its neighbours."""
         gaps = np.diff(values, prepend=-np.inf, append=np.inf)
         nearest = np.minimum(gaps[1:], gaps[:-1])
         nearest = np.where(np.isfinite(nearest) & (nearest > 0), nearest, np.abs(values) + 1e-30)
@@ -30,7 +30,7 @@ class Numbers(NamedTuple):
 
 
 class Days(NamedTuple):
-    """As days since 1970."""
+    """Dates, whose values are days since 1970."""
 
     def ticks(self, low: float, high: float, whole: bool) -> np.ndarray:
         ends = _moments(np.array([low, high]))
@@ -82,7 +82,7 @@ def units_of(columns: Columns | None, feature: int) -> Units:
 
 
 def log_ticks(low: float, high: float, least: float) -> np.ndarray:
-    """Zero, and round numbers from the power of ten `least` on."""
+    """Place ticks at zero, and at round numbers from the power of ten `least` on."""
     powers = least * 10.0 ** np.arange(np.log10(max(-low, high) / least) + 1)
     choices = [np.outer(powers, firsts).ravel() for firsts in ([1, 2, 5], [1, 3], [1])]
     for sizes in [*choices, *(powers[step // 2 :: step] for step in range(2, len(powers)))]:
@@ -94,7 +94,7 @@ def log_ticks(low: float, high: float, least: float) -> np.ndarray:
 
 
 def number(value: float) -> str:
-    """Years have no comma."""
+    """Write a number, with commas only from 10,000 on, so that years have none."""
     return format(value + 0.0, ",.13g" if abs(value) >= 10_000 else ".13g")
 
 

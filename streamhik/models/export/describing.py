@@ -127,7 +127,7 @@ class _Describer:
         self._singles.append(Single(coder, np.vstack([scores, of_median + of_gap])))
 
     def _add_group(self, terms: list[Term]) -> None:
-        """A row has at most one of these features."""
+        """Add the terms of features of which a row has at most one, as a single lookup."""
         features = np.array([term.feature for term in terms])
         ones = np.ones(len(terms))
         values = np.where(features < 0, ones, self._weighted(features, ones))
@@ -157,7 +157,7 @@ class _Describer:
         return Bins(feature, edges, np.append(np.arange(len(edges) + 1), of_median))
 
     def _members(self, features: list[int], column: str = "") -> Bins | Categories:
-        """Gives the k-th of one column's categories, or of its whole numbers, code k + 1."""
+        """Make a coder that gives the k-th of a column's categories or whole numbers code k + 1."""
         if not features:
             if column in self._spellings:
                 return Categories(column, {}, {})
@@ -183,7 +183,7 @@ class _Describer:
         return len(self._coders) - 1
 
     def _for_raw_values(self, coders: list[Bins | Categories]) -> list[Bins | Categories]:
-        """Each edge becomes the least float64 that reaches it once it is rounded and weighted.
+        """Move each edge to the least float64 that reaches it after rounding and weighting.
 
         So a format needs no float32, and still agrees with us on every value.
         """
@@ -202,7 +202,7 @@ class _Describer:
         return [c._replace(edges=next(raw)) if isinstance(c, Bins) else c for c in coders]
 
     def _weighted(self, features: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """What the levels see of these values, each in a row of its own."""
+        """Round and weight these values as prediction does, each in a row of its own."""
         rounded = exact_values(values.clip(-_LARGEST, _LARGEST))
         if not self._weighting:
             return rounded
@@ -213,5 +213,5 @@ class _Describer:
 
 
 def _of_bits(ranks: np.ndarray) -> np.ndarray:
-    """Rising whole numbers give rising floats."""
+    """Map whole numbers to float64 values in the same order, so that those can be bisected."""
     return np.copysign(np.abs(ranks).view(float), ranks)

@@ -89,7 +89,7 @@ class _Graph:
         return model
 
     def _op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """An input is a value's name, or else a constant."""
+        """Add a node, and return its output's name. Inputs that are not names become constants."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = f"{self._prefix}{len(self._nodes)}"
         self._nodes.append(helper.make_node(kind, names, [output], **attributes))
@@ -101,7 +101,7 @@ class _Graph:
         return name
 
     def _zeros(self, like: str) -> str:
-        """Whole numbers, (rows, 1)."""
+        """Return a column of integer zeros with as many rows as `like`."""
         shape = self._op("Concat", self._op("Shape", like, end=1), [1], axis=0)
         return self._op("Expand", 0, shape)
 
@@ -118,7 +118,7 @@ class _Graph:
         return value
 
     def _scaled(self, values: str, weighting: Weighting) -> str:
-        """As `Weighting` does it, rounding to float32 after each step."""
+        """Scale the rows as `Weighting` does, rounding to float32 after each step."""
         op = self._op
 
         def rounded(values: str) -> str:
@@ -143,7 +143,7 @@ class _Graph:
         return rounded(op("Div", values, op("Where", op("Greater", length, 0.0), length, 1.0)))
 
     def _terms(self) -> Iterator[str]:
-        """Each is (rows, problems)."""
+        """Yield the values that add up to the scores, each of shape (rows, problems)."""
         by_depth: dict[int, list[tuple[Bins, np.ndarray]]] = defaultdict(list)
         for number, scores in self._formula.singles:
             coder = self._formula.coders[number]
@@ -161,7 +161,7 @@ class _Graph:
         return self._op("ReduceSum", self._op("Gather", scores, places), [1], keepdims=0)
 
     def _intervals(self, bins: Sequence[Bins]) -> str:
-        """(rows, bins): places among all their codes, by a binary search of equal depth."""
+        """Find each row's place in all these coders' codes, by binary searches of one depth."""
         op = self._op
         depth = _depth(bins[0])
         edges = np.full((len(bins), 1 << depth), np.nan)  # which no value reaches
@@ -180,7 +180,7 @@ class _Graph:
         return op("Where", op("IsNaN", values), ends - 1, op("Add", at, ends - sizes - starts))
 
     def _code(self, number: int) -> str:
-        """(rows, 1)."""
+        """Return the column of codes that this coder gives the rows."""
         if number not in self._codes:
             coder = self._formula.coders[number]
             if isinstance(coder, Bins):
@@ -200,7 +200,7 @@ class _Graph:
         )
 
     def _matched(self, column: str, codes: Mapping[str, int], flags: str) -> str:
-        """The code of the pattern that matches, or 0.
+        """Return the code of the pattern that matches each cell, or 0.
 
         Only patterns can pass over case and blanks. One is made for each bit of the code.
         """
@@ -236,7 +236,7 @@ class _Graph:
         return self._summed(np.insert(scores, 0, 0, axis=0), place)
 
     def _outputs(self, scores: str) -> Iterator[tuple[str, str, int, list[int]]]:
-        """Each one's name, value and type, and its shape for one row."""
+        """Yield each output's name, value and type, and its shape for one row."""
         op = self._op
         rule = self._formula.rule
         count = len(rule.classes)

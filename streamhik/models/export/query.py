@@ -53,7 +53,7 @@ def written(formula: Formula) -> bytes:
 
 
 class _Query:
-    """Each stage is a common table expression, which adds columns to those of the one before."""
+    """Builds the query in stages: common table expressions that each add columns to the last."""
 
     def __init__(self, formula: Formula) -> None:
         self._formula = formula
@@ -111,7 +111,7 @@ class _Query:
         return self._column(3, value)
 
     def _bins(self, bins: Bins, results: Sequence[str]) -> str:
-        """`results` has one for each code."""
+        """Return SQL that gives `results[code]` for the number's code."""
         value = self._number(bins.feature)
         *found, of_gap = (results[code] for code in bins.codes)
         steps = _steps(value, list(map(double, bins.edges)), found)
@@ -137,7 +137,7 @@ class _Query:
         return self._column(4, f"CAST({code} AS BIGINT)")
 
     def _single(self, single: Single) -> list[str]:
-        """What it adds to each problem."""
+        """Return, for each problem, SQL for what this column adds to its score."""
         coder = self._formula.coders[single.coder]
         if len(single.scores) > _LISTED:
             codes = np.arange(len(single.scores))
@@ -154,7 +154,7 @@ class _Query:
         return self._packed(index, indices, scores)
 
     def _packed(self, index: str, indices: np.ndarray, scores: np.ndarray) -> list[str]:
-        """The scores of up to `BINS` indices in a row are one string of equal fields."""
+        """Look scores up in strings, each of which holds `BINS` indices in fields of one width."""
         largest = float(np.abs(scores).max()) or 1
         decimals = _DECIMALS + max(-int(np.log10(largest)), 0)
         width = len(f"{-largest:.{decimals}f}")
@@ -173,7 +173,7 @@ class _Query:
         ]
 
     def _choice(self, stage: int, value: str, texts: Mapping[str, str] | Mapping[int, str]) -> str:
-        """The text for this value, or NULL. One that is shorter than others may run on."""
+        """Return SQL for this value's text, or NULL. Other characters may follow a short text."""
         pairs = sorted(texts.items())
         keys = [string(key) if isinstance(key, str) else str(key) for key, _ in pairs]
         if len(pairs) <= _LISTED:
@@ -242,7 +242,7 @@ def _case(conditions: Sequence[str], results: Sequence[str]) -> str:
 
 
 def _steps(value: str, edges: Sequence[str], results: Sequence[str]) -> str:
-    """`results[k]` for a value with k edges at or below it."""
+    """Return SQL that gives `results[k]` for a value with k edges at or below it."""
     ends = np.cumsum([len(list(run)) for _, run in groupby(results)]) - 1
     below = [f"{value} < {edges[end]}" for end in ends[:-1]]
     results = [results[end] for end in ends]

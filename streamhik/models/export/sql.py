@@ -16,24 +16,24 @@ def identifier(name: str) -> str:
 
 @lru_cache
 def string(text: str) -> str:
-    """A carriage return is escaped, since reading the query as a text file would change it."""
+    """Quote a text. Carriage returns are escaped, since reading the query may change them."""
     if "\r" in _checked(text):
         return f"({string(json.dumps(text, ensure_ascii=False))} ->> '$')"
     return exp.Literal.string(text).sql("sqlite")
 
 
 def strings(texts: Iterable[str]) -> str:
-    """The list that follows IN."""
+    """Quote the texts as the list that follows IN."""
     return f"({', '.join(map(string, dict.fromkeys(texts)))})"
 
 
 def double(number: float) -> str:
-    """With an exponent, which DuckDB needs to read a double; and a digit to spare, for SQLite."""
+    """Write a double with an exponent, which DuckDB needs, and a digit to spare, for SQLite."""
     return f"{number:.17e}"
 
 
 def failure(message: str) -> str:
-    """An error that quotes the message: a bad JSON path in SQLite, and a bad number in DuckDB."""
+    """Return SQL that fails with this message, as a bad JSON path (SQLite) or number (DuckDB)."""
     path = f"coalesce(CAST(json_extract('0', {string(message)}) AS TEXT), '')"
     return f"CAST({string(message)} || {path} AS DOUBLE)"
 

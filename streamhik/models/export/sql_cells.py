@@ -27,7 +27,7 @@ _ISO_TIME = "[ T][0-2][0-9]:[0-5][0-9]"
 
 
 def number(column: str, formula: Formula) -> str:
-    """The cell as a double, or NULL if it is missing."""
+    """Read the cell as a double, or as NULL if it is missing."""
     cell = _cell(column)
     raw = f"CAST({cell} AS TEXT)"
     text = pointed = _trimmed(cell)
@@ -49,7 +49,7 @@ def number(column: str, formula: Formula) -> str:
 
 
 def category(column: str, formula: Formula) -> str:
-    """The cell's text, which is empty if it is missing."""
+    """Read the cell's text, which is empty if it is missing."""
     cell = _cell(column)
     raw = f"CAST({cell} AS TEXT)"
     accepted = _is_text(cell)
@@ -65,7 +65,7 @@ def category(column: str, formula: Formula) -> str:
 
 
 def date_text(column: str, formula: Formula) -> str:
-    """The cell's text, or NULL if it is missing. Both engines spell a typed date as ISO does."""
+    """Read the cell's text, or NULL if it is missing. Both engines give typed dates as ISO."""
     cell = _cell(column)
     text = _trimmed(cell)
     year_is_first = all(each.startswith("%Y") for each in formula.date_formats[column])
@@ -75,7 +75,7 @@ def date_text(column: str, formula: Formula) -> str:
 
 
 def iso_text(text: str, column: str, formula: Formula) -> str:
-    """A date of digits in the model's order becomes an ISO date. Other text stays as it is."""
+    """Turn a date of digits in the model's order into an ISO date, and leave other text alone."""
     whens = []
     for layout in _layouts(column, formula.date_formats[column]):
         pattern = re.sub("[ymd]", "[0-9]", layout.replace("/", "[./-]"))
@@ -96,7 +96,7 @@ def iso_text(text: str, column: str, formula: Formula) -> str:
 
 
 def days(text: str, column: str) -> str:
-    """The days since 1970 of an ISO date, in UTC."""
+    """Turn an ISO date into days since 1970, in UTC."""
 
     def field(source: str, start: int, length: int = 2) -> str:
         return f"CAST('0' || substr({source}, {start}, {length}) AS DOUBLE)"
@@ -144,7 +144,7 @@ def days(text: str, column: str) -> str:
 
 
 def _layouts(column: str, formats: tuple[str, ...]) -> Iterator[str]:
-    """The ways to write a day in digits, such as d/mm/yyyy, where a slash is any separator."""
+    """Yield the ways to write a day in digits, such as d/mm/yyyy. A slash is any separator."""
     form = formats[0].replace("%-", "%") if formats else ""
     if re.match(r"%Y\W*%d", form):
         raise StreamhikError(
@@ -162,7 +162,7 @@ def _layouts(column: str, formats: tuple[str, ...]) -> Iterator[str]:
 
 
 def _is_number(text: str) -> str:
-    """SQLite would cast any text to some number."""
+    """Test whether the text is a number, since SQLite would cast any text to one."""
     exponent = f"rtrim(ltrim({text}, '+-.{_DIGITS}'), '{_DIGITS}')"
     return (
         f"ltrim({text}, '+-.') GLOB '[0-9]*' AND {text} GLOB '*[0-9.]'"
@@ -185,7 +185,7 @@ def _needs_text(column: str) -> str:
 
 
 def _cell(column: str) -> str:
-    """Without its table, SQLite would take the name of an absent column for a string."""
+    """Name a column with its table, or SQLite would take an absent column's name for a string."""
     return f"{identifier('input')}.{identifier(column)}"
 
 

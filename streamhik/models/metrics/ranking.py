@@ -11,7 +11,7 @@ _CLASS_SHIFT = 33
 
 
 class Curve(NamedTuple):
-    """One class's scores, falling, with how many rows at each are of the class, and are not."""
+    """One class's scores, falling, and how many rows at each score have and lack the class."""
 
     column: int
     scores: np.ndarray
@@ -23,7 +23,7 @@ class Curve(NamedTuple):
         return Curve(self.column, -self.scores[::-1], self.negatives[::-1], self.positives[::-1])
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rates of false and of true positives."""
+        """Return the rates of false and of true positives."""
         false, true = (
             np.cumsum(np.append(0, n)) / n.sum() for n in (self.negatives, self.positives)
         )
@@ -34,7 +34,7 @@ class Curve(NamedTuple):
         return found / np.cumsum(self.positives + self.negatives), found / found[-1]
 
     def reliability(self, bins: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For log odds: each bin's mean probability, its share of the class, and its rows."""
+        """Bin log odds, and return each bin's mean probability, share of the class and rows."""
         chances, rows = np.exp(-np.logaddexp(0, -self.scores)), self.positives + self.negatives
         place = np.minimum(chances * bins, bins - 1).astype(int)
         sizes, stated, true = (
@@ -87,7 +87,7 @@ class Ranking:
             dropped += 1
 
     def curves(self) -> Iterator[Curve]:
-        """Of the classes that some rows have and some lack."""
+        """Yield the curve of each class that some rows have and some lack."""
         bounds = self.keys.searchsorted(np.arange(self.columns + 1) << _CLASS_SHIFT)
         for column in range(self.columns):
             span = slice(bounds[column], bounds[column + 1])
@@ -104,7 +104,7 @@ class Ranking:
 
 
 def ranking_bytes(columns: int) -> int:
-    """While two are added."""
+    """Return the most memory that adding two rankings takes."""
     return 48 * _bins(columns)
 
 

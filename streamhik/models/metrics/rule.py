@@ -35,7 +35,7 @@ class Rule:
         return len(self.classes) > 2 and not self.multilabel
 
     def with_threshold(self, threshold: float) -> "Rule":
-        """`threshold` is a probability if the model gives those, and otherwise a score."""
+        """Set the threshold, which is a probability for a logistic model and otherwise a score."""
         if self.regression or self.exclusive:
             raise StreamhikError("a threshold needs a model of two classes, or a multi-label one")
         if not (0 < threshold < 1 if self.logistic else np.isfinite(threshold)):
@@ -52,11 +52,11 @@ class Rule:
         return replace(self, top=min(int(top), len(self.classes)))
 
     def by_class(self, scores: np.ndarray) -> np.ndarray:
-        """A column a class, even where two share one."""
+        """Give each class a column of scores, also where two classes share one problem."""
         return scores if self.multilabel or self.exclusive else np.hstack([-scores, scores])
 
     def best(self, scores: np.ndarray, count: int) -> np.ndarray:
-        """The indices of each row's best classes, best first. Ties go to the first."""
+        """Return the indices of each row's best classes, best first. Ties go to the first class."""
         left, rows = self.by_class(scores).copy(), np.arange(len(scores))
         if count > _FEW_PLACES:
             return np.argsort(-left, axis=1, kind="stable")[:, :count]
@@ -67,7 +67,7 @@ class Rule:
         return best
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        """Each row's class index; for multi-label, whether it has each class; or its value."""
+        """Return each row's class index, its value in regression, or a mask of its labels."""
         if self.regression:
             return scores[:, 0] if self.floor is None else np.maximum(scores[:, 0], self.floor)
         if self.multilabel:
@@ -79,12 +79,12 @@ class Rule:
         )
 
     def log_probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """A column a class. Competing classes are normalised, as in LIBLINEAR."""
+        """Return a column for each class. Competing classes are normalised, as in LIBLINEAR."""
         logs = -np.logaddexp(0, -self.by_class(scores))
         return logs - np.logaddexp.reduce(logs, axis=1, keepdims=True) if self.exclusive else logs
 
     def shown(self, scores: np.ndarray, probabilities: bool) -> np.ndarray:
-        """The scores or probabilities that go with an answer: with `top`, those of its classes."""
+        """Return the scores or probabilities to write: with `top`, only the best classes'."""
         values = np.exp(self.log_probabilities(scores)) if probabilities else scores
         if not self.top:
             return values
@@ -92,11 +92,11 @@ class Rule:
         return np.take_along_axis(values, self.best(scores, self.top), axis=1)
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
-        """Each label's index in `classes`, or -1."""
+        """Return each label's index in `classes`, or -1."""
         return self._index.codes(labels)
 
     def unmatched(self, label: str) -> str:
-        """What to say if no label is a class: this one, beside the class most like it."""
+        """Word the warning that no label is a class, showing this one beside the nearest class."""
         names = [label_text(each)[:_SHOWN] for each in self.classes]
         (closest,) = get_close_matches(label[:_SHOWN], names, 1, 0)
         return (

@@ -18,7 +18,7 @@ _LEAST_LOG = float(np.log(np.finfo(float).eps))  # of a probability, as in sciki
 
 @dataclass(frozen=True)
 class Errors:
-    """Of a regression."""
+    """The sums from which a regression's metrics follow."""
 
     rows: int
     weight: float  # of them all, by which the others are weighted
@@ -57,7 +57,10 @@ class Errors:
 
 @dataclass(frozen=True)
 class Hits:
-    """Of a classification. With weights, only `rows` and `unknown` are plain counts."""
+    """The sums from which a classifier's metrics follow.
+
+    With weights, only `rows` and `unknown` are plain counts.
+    """
 
     multilabel: bool
     rows: int
@@ -81,7 +84,7 @@ class Hits:
         names: frozenset[str] = frozenset(),
         weights: Weights = None,
     ) -> "Hits":
-        """`truth` marks each row's classes, and `unknown` counts its other labels."""
+        """Tally rows. `truth` marks each one's classes, and `unknown` counts its other labels."""
         chosen = marks(rule, rule.decide(scores))
         at_top = None
         if rule.top or rule.multilabel:
@@ -135,7 +138,7 @@ class Hits:
         return _share(self.by_class[2], self.by_class[0])
 
     def metrics(self) -> dict[str, float]:
-        """Those that apply. An unknown label is one more class, which is never found."""
+        """Compute the metrics that apply. An unknown label is one more class, never predicted."""
         (given, predicted, both), others = self.by_class, len(self.unknown_names)
         found = {"accuracy": self.right / self.weight}
         if self.multilabel:
@@ -185,7 +188,7 @@ def tally_of(
 def truth_of(
     rule: Rule, codes: np.ndarray, indptr: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which classes each row has, and how many labels that are none, as a code of -1 says."""
+    """Return a mask of each row's classes, and its number of unknown labels (code -1)."""
     count = len(codes) if indptr is None else len(indptr) - 1
     rows = np.arange(count) if indptr is None else np.repeat(np.arange(count), np.diff(indptr))
     truth = np.zeros((count, len(rule.classes)), bool)
@@ -194,7 +197,7 @@ def truth_of(
 
 
 def _at_top(rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-    """Each row's, as in the Extreme Classification Repository. A row without labels scores 0."""
+    """Return each row's precisions and nDCGs, as the Extreme Classification Repository does."""
     found = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
     gains, given = 1 / np.log2(np.arange(PLACES[-1]) + 2), truth.sum(axis=1) + unknown
     ideals = [np.cumsum(gains)[np.clip(given, 1, k) - 1] for k in PLACES]
@@ -204,7 +207,7 @@ def _at_top(rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarr
 
 
 def _summed(values: np.ndarray, weights: Weights) -> Any:
-    """Over the rows."""
+    """Sum over the rows, by their weights if they have any."""
     return values.sum(axis=0) if weights is None else weights.astype(float) @ values
 
 
