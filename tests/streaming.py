@@ -7,7 +7,7 @@ from streamhik.runtime import budget
 from streamhik.runtime.budget import RUNTIME, Budget, Limits, TooSmall
 from streamhik.solvers.streaming import memory_plan
 from streamhik.solvers.streaming.memory_plan import MemoryPlan
-from streamhik.training import plan
+from streamhik.training import problems
 
 REAL_PLAN = MemoryPlan.of
 
@@ -70,8 +70,8 @@ def stream(monkeypatch):
         monkeypatch.setattr(MemoryPlan, "of", within_a_tiny_budget)
         monkeypatch.setattr(budget, "Limits", OnDisk)
         if tall:
-            monkeypatch.setattr(plan, "_FEW_ROWS", 0)
-            monkeypatch.setattr(plan, "_TALL", 0)
+            monkeypatch.setattr(problems, "_FEW_ROWS", 0)
+            monkeypatch.setattr(problems, "_TALL", 0)
 
     yield stream
     assert not unused, "no fit was streamed"

@@ -33,7 +33,7 @@ from streamhik.solvers.labels.annotations import Weights
 from streamhik.training.fit import Fit
 from streamhik.training.prior import Start, continued_options
 from streamhik.training.train import train, warn_if_none_held_out
-from streamhik.training.tuning import tune
+from streamhik.training.trials.tuning import tune
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

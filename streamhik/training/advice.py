@@ -23,7 +23,7 @@ from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, dictiona
 from streamhik.training.encoding import RANKING_BYTES
 from streamhik.training.placement.placements import RESULT_BYTES
 from streamhik.training.placement.shards import SAMPLE_NNZ
-from streamhik.training.plan import is_tall
+from streamhik.training.problems import is_tall
 
 _BLOCK_NNZ = 1 << 17
 _REGISTER_BITS = 16

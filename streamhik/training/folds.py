@@ -19,7 +19,7 @@ from streamhik.solvers.problem import MARGIN
 from streamhik.solvers.solver import Solver
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import Shards
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 
 MAX_FOLDS = 2**16 - 1
 LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
@@ -100,18 +100,18 @@ class CrossValidation:
             self.alone = (fold, self.folds) if alone else None
             yield fold
 
-    def begin(self, plan: Plan, shards: Shards) -> Work:
-        self._Cs = self._Cs or [plan.C * step for step in _AROUND_DEFAULT]
-        Cs = [plan.C] if self.scores_default else self._Cs
-        self.plan = plan
+    def begin(self, posed: ProblemSet, shards: Shards) -> Work:
+        self._Cs = self._Cs or [posed.C * step for step in _AROUND_DEFAULT]
+        Cs = [posed.C] if self.scores_default else self._Cs
+        self.posed = posed
         self._forward = shards.source.schema.looks_forward
-        metric = metric_for(self._metric, plan.options, plan.targets.multilabel)
+        metric = metric_for(self._metric, posed.options, posed.targets.multilabel)
         self._found = self._found or Validation(
             Cs, np.full((len(Cs), self.folds), np.nan), metric, [True] * len(Cs)
         )
         weighted = shards.source.schema.weighted
         solve = partial(_solve, Cs, metric, weighted, shards.budget.limits.finished)
-        problems = plan.targets.problems
+        problems = posed.targets.problems
         keys = range(self._only.start * problems, self._only.stop * problems)
         return Work(keys, solve, problems, len(Cs), self.folds)
 
@@ -149,20 +149,20 @@ def _solve(
     metric: str,
     weighted: bool,
     limit: int,
-    plan: Plan,
+    posed: ProblemSet,
     solver: Solver,
     keys: Sequence[int],
 ) -> Attempt[_Judged]:
     """Key k is problem `k % problems` without fold `k // problems`."""
-    problems = plan.targets.problems
+    problems = posed.targets.problems
     rows = solver.rows
     short: set[tuple[int, int]] = set()
     for group in solver.groups(keys):
-        solving = [plan.problem(key) for key in group]
+        solving = [posed.problem(key) for key in group]
         ending = [key // problems for key in group if key % problems == problems - 1]
         unfinished = [key for key in keys if key // problems >= group[0] // problems]
         for step, C in enumerate(Cs):
-            solver.solve(solving, plan.space, replace(plan.options, C=C))
+            solver.solve(solving, posed.space, replace(posed.options, C=C))
             short |= {(step, p.key // problems) for p in solving if not p.converged}
             kept = rows.each(_keep_scores, group, step, len(Cs), limit)
             tallies = {

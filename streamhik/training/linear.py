@@ -29,7 +29,7 @@ from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, paging
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.placements import row_set
-from streamhik.training.plan import is_tall
+from streamhik.training.problems import is_tall
 
 SHARED_VALUES = 1 << 21  # fewer travel to the client sooner than tables would among the workers
 _STAGE = "landmark features"

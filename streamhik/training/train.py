@@ -1,4 +1,4 @@
-"""A whole fit: open, sample, plan, encode, solve, assemble. Cross-validation takes these too."""
+"""A whole fit: open, sample, posed, encode, solve, assemble. Cross-validation takes these too."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -25,11 +25,11 @@ from streamhik.training.encoding import Encoding, continue_encoding
 from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shard import Shard
 from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 from streamhik.training.prior import Start, require_same_labels
 from streamhik.training.sample import RandomRows, Sample
 from streamhik.training.trials.choices import TRIAL_ROWS, choose
-from streamhik.training.trials.splits import HELD, require_apart, used
+from streamhik.training.splits import HELD, require_apart, used
 from streamhik.training.trials.trial import Rows, Trials
 
 R = TypeVar("R", covariant=True)
@@ -52,7 +52,7 @@ class Task(Protocol[R]):
     def alone(self) -> tuple[int, int] | None:
         """As in `Shards.annotate`."""
 
-    def begin(self, plan: Plan, shards: Shards) -> Work: ...
+    def begin(self, posed: ProblemSet, shards: Shards) -> Work: ...
 
     def keep(self, result: Any) -> None:
         """Take the next of what `Work.solve` gives."""
@@ -95,13 +95,13 @@ def train(
             judges = validation_sample(source, validation, options, shards.budget, executor)
         shards.open()
         encoding, census, failures = _encode(shards, weights, model, task.needs_C, choosers, judges)
-        plan = Plan.of(encoding, census, shards.annotate(weights, start, task.alone), model)
+        posed = ProblemSet.of(encoding, census, shards.annotate(weights, start, task.alone), model)
         for failure in failures:  # only now, since what is wrong with all rows has been refused
             warn(failure)
         del census, judges
-        work = task.begin(plan, shards)
-        shards.place(plan, work)
-        for result in shards.solve(plan, work):
+        work = task.begin(posed, shards)
+        shards.place(posed, work)
+        for result in shards.solve(posed, work):
             task.keep(result)
             del result
     return task.assemble()

@@ -8,7 +8,7 @@ from streamhik.data.sources import as_source
 from streamhik.solvers import checkpoint
 from streamhik.solvers.sharding import Changes
 from streamhik.solvers.streaming import memory_plan
-from streamhik.training import plan
+from streamhik.training import problems
 from streamhik.training.fit import Fit
 from tests.reference import at_stage, gram, run, scores, solve_gram
 
@@ -16,7 +16,7 @@ from tests.reference import at_stage, gram, run, scores, solve_gram
 @pytest.fixture
 def rows(monkeypatch):
     """Counts whose features run from common to rare, taken for data that is worth sharding."""
-    monkeypatch.setattr(plan, "_FEW_ROWS", 0)
+    monkeypatch.setattr(problems, "_FEW_ROWS", 0)
     monkeypatch.setattr(memory_plan, "_SHARD_NNZ", 1)
     monkeypatch.setattr(memory_plan, "_MERGED_ENTRIES", 30)
     rng = np.random.default_rng(0)

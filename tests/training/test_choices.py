@@ -16,9 +16,9 @@ from streamhik.data.sources import as_source
 from streamhik.options import Options
 from streamhik.runtime import budget
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.training import sample, tuning
+from streamhik.training import sample
 from streamhik.training.placement import shards
-from streamhik.training.trials import choices
+from streamhik.training.trials import choices, tuning
 from tests.commands import histograms, invoke, write_text
 from tests.streaming import OnDisk
 

@@ -21,7 +21,7 @@ from streamhik.runtime.errors import warn
 from streamhik.runtime.printable import printable
 
 if TYPE_CHECKING:
-    from streamhik.training.tuning import Tuned
+    from streamhik.training.trials.tuning import Tuned
 
 
 @click.command()
@@ -72,7 +72,7 @@ def train(
     from streamhik.runtime.executor import choose_executor
     from streamhik.solvers import checkpoint
     from streamhik.training import train as training
-    from streamhik.training import tuning as search
+    from streamhik.training.trials import tuning as search
     from streamhik.training.fit import Fit
     from streamhik.training.prior import Start
 

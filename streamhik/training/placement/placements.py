@@ -16,7 +16,7 @@ from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import table_bytes
 from streamhik.training.placement.shard import Shard
 from streamhik.training.placement.spread import Provider, Spread
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 
 R = TypeVar("R")
 Attempt = Generator[R, None, Sequence[int] | None]  # yields results, and returns the keys left
@@ -28,7 +28,7 @@ class Work(NamedTuple):
     """The problems to solve. It is sent to workers, so it holds none of the results."""
 
     keys: Sequence[int]
-    solve: Callable[[Plan, Solver, Sequence[int]], Attempt[object]]  # for some of the keys
+    solve: Callable[[ProblemSet, Solver, Sequence[int]], Attempt[object]]  # for some of the keys
     unit: int = 1  # consecutive keys that one process must solve
     fits: int = 1  # of each problem
     folds: int = 0
@@ -52,12 +52,12 @@ def row_set(
     return Spread(providers, extent, tables, group, runs, (budget.limits.labels, scratch))
 
 
-def solve_on(rows: RowSet, plan: Plan, work: Work) -> Iterator[object]:
+def solve_on(rows: RowSet, posed: ProblemSet, work: Work) -> Iterator[object]:
     """The keys that a lost worker leaves unfinished are tried again."""
-    solver = Solver(rows, work.checkpoint, plan.targets.unit)
+    solver = Solver(rows, work.checkpoint, posed.targets.unit)
     keys: Sequence[int] | None = work.keys
     while keys:
-        keys = yield from work.solve(plan, solver, keys)
+        keys = yield from work.solve(posed, solver, keys)
 
 
 def solve_by_problem(copies: WorkerGroup, work: Work) -> Iterator[object]:
@@ -87,4 +87,4 @@ def _hold(provider: Provider, problems: int) -> tuple[int, list[slice]]:
 
 
 def _solve_all(shard: Shard, work: Work) -> list[object]:
-    return list(solve_on(Here(shard.rows), shard.plan, work))
+    return list(solve_on(Here(shard.rows), shard.posed, work))

@@ -38,7 +38,7 @@ from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.census import Census
 from streamhik.training.encoding import Encoding
 from streamhik.training.placement.dealing import Dealt, Hand, deal
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import RandomRows, Sample, draw_rows, draw_sample
 
 R = TypeVar("R")
@@ -150,13 +150,13 @@ class Shard:
             start += len(batch[-1]) - self.source.schema.multilabel
         del self._labels, self._sides, self.source  # with its spool
 
-    def learn(self, plan: Plan) -> None:
-        self.plan = plan
+    def learn(self, posed: ProblemSet) -> None:
+        self.posed = posed
 
     def start_dealing(self, first: int, shards: int, size: int, taking: bool) -> None:
         """Our rows are kept, for a shard that is lost to be dealt its rows again."""
         own = self._ids
-        ids = self.plan.pipeline.ids
+        ids = self.posed.pipeline.ids
         assert own is not None
         cells = ids.lookup.get(own.keys)
         ids.release()
@@ -169,7 +169,7 @@ class Shard:
         pack = Packer(ids, self._dealt_packing)
 
         def packed(words: np.ndarray, rows: int) -> np.ndarray:
-            extent = Extent(rows, len(words), self.plan.extent.longest)
+            extent = Extent(rows, len(words), self.posed.extent.longest)
             return pack(words, extent, len(ids.flags))
 
         self._hands = deal(renumbered(), packed, self.annotations, first, shards, size)
@@ -179,7 +179,7 @@ class Shard:
     @property
     def _dealt_packing(self) -> Packing:
         """In one stripe, since each shard has one thread."""
-        return packing_for(0, self.plan.pipeline.ids.width)
+        return packing_for(0, self.posed.pipeline.ids.width)
 
     def deal(self) -> list[Hand]:
         return next(self._hands)
@@ -190,12 +190,12 @@ class Shard:
 
     def hold(self, problems: int, held: int = 0) -> None:
         """Make room for as many of the problems as fit beside `held` bytes."""
-        plan = self.plan
-        options = plan.options
+        posed = self.posed
+        options = posed.options
         annotations = self.annotations
         if dealt := self._dealt:
             held = self._budget.limits.spool
-            layout = paging(self._budget, dealt.extent(plan.extent))
+            layout = paging(self._budget, dealt.extent(posed.extent))
             self._pages = Pages(layout, self._dealt_packing, options.scratch, options.seed)
             for words in dealt.words():
                 self._pages.append(words, beside=2 * held)
@@ -204,13 +204,13 @@ class Shard:
         shapes = Shapes(
             self._pages.extent,
             problems,
-            plan.targets.tables,
-            plan.space.size,
+            posed.targets.tables,
+            posed.space.size,
             options.solver,
-            tall=plan.is_tall,
+            tall=posed.is_tall,
             shared=bool(dealt),
-            fixed=plan.pipeline.nbytes,
-            offsets=plan.targets.is_shifted or bool(plan.prior),
+            fixed=posed.pipeline.nbytes,
+            offsets=posed.targets.is_shifted or bool(posed.prior),
             threads=self._threads.count,
             packed=self._pages.nbytes * bool(self._pages.packing.stripes),
             striped=self._pages.packing.stripes > 1,
@@ -220,8 +220,8 @@ class Shard:
         short = max(self._budget.spare - held - room_under_limit(), 0)
         working = max(memory_plan.working_bytes - short, memory_plan.working_bytes // 8)
         self._pages.settle(replace(memory_plan, working_bytes=working))
-        self.rows = HeldRows(self._pages, annotations, plan.targets, options, self._threads)
-        self.rows.centred = (plan.centre, plan.space) if plan.prior else None
+        self.rows = HeldRows(self._pages, annotations, posed.targets, options, self._threads)
+        self.rows.centred = (posed.centre, posed.space) if posed.prior else None
 
     def _encoded(
         self, encoder: Encoder, horizon: float | None, given: Block

@@ -45,7 +45,7 @@ from streamhik.training.placement.placements import (
     solve_on,
 )
 from streamhik.training.placement.shard import Shard
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 from streamhik.training.prior import Start
 from streamhik.training.sample import RandomRows, Sample
 
@@ -194,36 +194,36 @@ class Shards:
         weights, dealt = map(np.concatenate, zip(*parts, strict=True))
         return weights if len(weights) else None, dealt, rule
 
-    def place(self, plan: Plan, work: Work) -> None:
+    def place(self, posed: ProblemSet, work: Work) -> None:
         """Settle who solves what, and bring the rows there."""
         if not work.keys:
             return
         spread = False
         if isinstance(self._workers, WorkerGroup):
             units = len(work.keys) // work.unit
-            spread = len(self._workers) > units and plan.extent.nnz >= SHARED_NNZ
-            worthwhile = plan.extent.nnz * len(work.keys) * work.fits // SHARED_NNZ
+            spread = len(self._workers) > units and posed.extent.nnz >= SHARED_NNZ
+            worthwhile = posed.extent.nnz * len(work.keys) * work.fits // SHARED_NNZ
             copies = max(min(len(set(self._cluster.slots())), units, worthwhile), 1)
             if not spread and max(copies, len(self._workers)) > 1:
-                self._copy_to(copies, plan)
-            if plan.prior:
-                self._cluster.require_visible(plan.prior.model.tables.paths)
+                self._copy_to(copies, posed)
+            if posed.prior:
+                self._cluster.require_visible(posed.prior.model.tables.paths)
         if work.folds:
             self._deal_folds(work.folds, spread)
         workers = self._workers
-        workers.each(Shard.learn, lambda _: (plan,), keep="plan")
+        workers.each(Shard.learn, lambda _: (posed,), keep="plan")
         if isinstance(workers, WorkerGroup):
             if not spread:
                 return
             with workers.stage("deal"):
                 workers.prepare("deal", partial(self._deal, workers))
-        shape = len(work.keys), plan.targets.tables, plan.space.size
-        self._rows = row_set(workers, plan.extent, shape, self.budget, plan.options.scratch)
+        shape = len(work.keys), posed.targets.tables, posed.space.size
+        self._rows = row_set(workers, posed.extent, shape, self.budget, posed.options.scratch)
 
-    def solve(self, plan: Plan, work: Work) -> Iterator[object]:
+    def solve(self, posed: ProblemSet, work: Work) -> Iterator[object]:
         """The results of `work`, as they come."""
         if self._rows:
-            yield from solve_on(self._rows, plan, work)
+            yield from solve_on(self._rows, posed, work)
         elif work.keys and isinstance(self._workers, WorkerGroup):
             yield from solve_by_problem(self._workers, work)
 
@@ -235,11 +235,11 @@ class Shards:
             self._cluster, _on_worker, lambda n: (sources[n], *rest), len(sources)
         )
 
-    def _copy_to(self, count: int, plan: Plan) -> None:
+    def _copy_to(self, count: int, posed: ProblemSet) -> None:
         """Have `count` shards, of which each reads all rows."""
         self._workers.close()
         self._hire([self.source] * count)
-        encoding = replace(plan.encoding, pipeline=plan.pipeline)
+        encoding = replace(posed.encoding, pipeline=posed.pipeline)
         with self._workers.stage("encode"):
             self._workers.each(Shard.encode, lambda _: (encoding, True), keep="encode")
         self._outlines = [self._whole] * count

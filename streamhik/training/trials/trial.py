@@ -28,7 +28,7 @@ from streamhik.solvers.solver import Solver
 from streamhik.training.encoding import Encoding
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import Shards
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 from streamhik.training.prior import Start
 
 FOLDS = 4
@@ -74,7 +74,7 @@ class Rows(NamedTuple):
     runs: Sequence[Block]
     weights: np.ndarray | None  # times the runs' own
     held_by: HeldBy | None
-    horizon: float | None = None  # rows with a key from this on have no say in the plan
+    horizon: float | None = None  # rows with a key from this on have no say in the posed
 
     def spool(self, like: Source) -> Spool:
         spool = Spool(like, self.runs)
@@ -151,16 +151,16 @@ class Trials(NamedTuple):
             closing(Shards(self.rows, self.options, budget, self.threads)) as shards,
         ):
             census = shards.encode(encoding)
-            plan = Plan.of(encoding, census, shards.annotate(self.weights, Start()), None)
-            count = plan.targets.problems
+            posed = ProblemSet.of(encoding, census, shards.annotate(self.weights, Start()), None)
+            count = posed.targets.problems
             problems = range(0, count, -(-count // _MOST_PROBLEMS))
             folds = min(
-                -(-_HELD_OUT * FOLDS // (plan.extent.rows * len(problems))), most_folds, dealt
+                -(-_HELD_OUT * FOLDS // (posed.extent.rows * len(problems))), most_folds, dealt
             )
             keys = [fold * count + problem for fold in range(folds) for problem in problems]
             work = Work(keys, partial(_path, factors), folds=dealt)
-            shards.place(plan, work)
-            (trial,) = shards.solve(plan, work)
+            shards.place(posed, work)
+            (trial,) = shards.solve(posed, work)
         assert isinstance(trial, Trial)
         return trial
 
@@ -178,17 +178,17 @@ def fitting_folds(rows: Spool, wanted: int) -> int:
 
 
 def _path(
-    factors: Sequence[float], plan: Plan, solver: Solver, keys: Sequence[int]
+    factors: Sequence[float], posed: ProblemSet, solver: Solver, keys: Sequence[int]
 ) -> Attempt[Trial]:
     """Only the problems that fit together take part."""
     keys = keys[: solver.rows.group]
-    problems = [plan.problem(key) for key in keys]
-    tol = max(plan.options.tol, _CROSSED_TOL if plan.pipeline.step(Crosses) else _TOL)
+    problems = [posed.problem(key) for key in keys]
+    tol = max(posed.options.tol, _CROSSED_TOL if posed.pipeline.step(Crosses) else _TOL)
     best, residuals, negligible = None, {}, 0.0
     for factor in factors:
-        C = plan.C * factor
-        rough = replace(plan.options, C=C, tol=tol, max_passes=_MAX_PASSES)
-        converged = solver.solve(problems, plan.space, rough).converged
+        C = posed.C * factor
+        rough = replace(posed.options, C=C, tol=tol, max_passes=_MAX_PASSES)
+        converged = solver.solve(problems, posed.space, rough).converged
         (trial,) = solver.rows.each(_judged, keys, factor, C)
         residuals[factor] = trial.residuals
         if best is None:
@@ -200,20 +200,20 @@ def _path(
         elif factor == 1:  # no worse, so the rule stands
             best = trial
     assert best
-    if plan.options.most_crosses and not plan.pipeline.step(Crosses):
+    if posed.options.most_crosses and not posed.pipeline.step(Crosses):
         # A model that fits rare categories closely leaves too little in their rows to go by.
         looser = residuals[max((f for f in residuals if f < best.factor), default=best.factor)]
-        best = _with_influence(best._replace(residuals=looser), plan, problems)
+        best = _with_influence(best._replace(residuals=looser), posed, problems)
     yield best
     return None
 
 
-def _with_influence(trial: Trial, plan: Plan, problems: Sequence[Problem]) -> Trial:
+def _with_influence(trial: Trial, posed: ProblemSet, problems: Sequence[Problem]) -> Trial:
     writer = TablesWriter(1 << 62, None)
-    tables = [table for p in problems if p.key < plan.targets.problems for table in p.tables]
+    tables = [table for p in problems if p.key < posed.targets.problems for table in p.tables]
     for number, table in enumerate(tables):
-        writer.add(number, plan.space.as_rows(table)[:, : plan.pipeline.shape[1]])
-    terms = Terms(plan.pipeline, writer.close(), plan.encoding.level_shares, None)
+        writer.add(number, posed.space.as_rows(table)[:, : posed.pipeline.shape[1]])
+    terms = Terms(posed.pipeline, writer.close(), posed.encoding.level_shares, None)
     strengths = sum(terms.influence(number) ** 2 for number in range(len(tables)))
     return trial._replace(features=terms.features, strengths=np.asarray(strengths))
 

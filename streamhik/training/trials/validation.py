@@ -26,11 +26,11 @@ from streamhik.training.folds import CrossValidation, Validation
 from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shard import Shard
 from streamhik.training.placement.shards import SAMPLE_NNZ, Shards, one_in
-from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import ROW_COST
 from streamhik.training.train import train
 from streamhik.training.trials.choices import trials_choose_C
-from streamhik.training.trials.splits import Split, uses_of, with_validation
+from streamhik.training.splits import MarkedSource, uses_of, with_validation
 from streamhik.training.trials.trial import Rows
 
 # From the rows' labels and keys, each split's rows to train on and to score.
@@ -90,7 +90,7 @@ def validate_splits(
     found = []
     for split in splitter(y, np.concatenate(keys) if source.schema.held_by else None):
         task = CrossValidation(Cs, None, metric)
-        marked = Split(source, uses_of(*split, rows))
+        marked = MarkedSource(source, uses_of(*split, rows))
         found.append(_scores(marked, options, executor, task, weights, reserved + shard.spooled))
         Cs = found[0].Cs
     if not found:
@@ -190,9 +190,9 @@ class _Dealing:
     def __init__(self, folds: int) -> None:
         self._folds = folds
 
-    def begin(self, plan: Plan, shards: Shards) -> Work:
+    def begin(self, posed: ProblemSet, shards: Shards) -> Work:
         most = min(SAMPLE_NNZ, shards.budget.limits.sample_nnz)
-        step = -(-(plan.extent.nnz + ROW_COST * plan.extent.rows) // most)
+        step = -(-(posed.extent.nnz + ROW_COST * posed.extent.rows) // most)
         dealt = shards.dealt(self._folds, step)
         runs, start = [], 0
         for block in _map(Block.labelled, shards.source, shards.budget, shards.threads):

@@ -23,7 +23,7 @@ _TALL, _FEW_ROWS = 4, 30_000  # rows for each feature, and in all
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProblemSet:
     """It holds nothing for each row, so it is small enough to send to workers."""
 
     encoding: Encoding
@@ -37,7 +37,7 @@ class Plan:
     @classmethod
     def of(
         cls, encoding: Encoding, census: Census, targets: Targets, model: Model | None
-    ) -> "Plan":
+    ) -> "ProblemSet":
         assert census.new is not None
         rows = census.extent.rows
         ids = encoding.pipeline.ids + census.new.scaled(1 / rows)

@@ -264,7 +264,7 @@ def _judge(
         if not choice or isinstance(error, ScratchError):
             raise
         return error  # as when its levels do not fit the budget
-    plan, sign = task.plan, -1 if found.metric in LOWER_IS_BETTER else 1
-    density = float(plan.pipeline.ids.frequencies.sum()) / max(len(plan.pipeline.ids), 1)
+    posed, sign = task.posed, -1 if found.metric in LOWER_IS_BETTER else 1
+    density = float(posed.pipeline.ids.frequencies.sum()) / max(len(posed.pipeline.ids), 1)
     scores = sign * found.scores[0, folds]
-    return _Trial(choice, scores, plan.options, bool(plan.pipeline.own), density, found.metric)
+    return _Trial(choice, scores, posed.options, bool(posed.pipeline.own), density, found.metric)

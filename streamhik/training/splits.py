@@ -13,7 +13,7 @@ from streamhik.runtime.errors import StreamhikError
 HELD = -1  # a row's use. Any other is how many times it is trained on.
 
 
-class Split:
+class MarkedSource:
     """The key of a row is 1 if it is held out, and otherwise 0."""
 
     def __init__(self, source: Source, uses: int | np.ndarray) -> None:
@@ -35,7 +35,7 @@ class Split:
         parts: list[Source] = []
         start = 0
         for part in self._source.split(nnz):
-            parts.append(Split(part, self._span(start, part.size or 0)))
+            parts.append(MarkedSource(part, self._span(start, part.size or 0)))
             start += part.size or 0
         return parts
 
@@ -54,7 +54,7 @@ def require_apart(source: Source, validation: Source) -> None:
 def with_validation(source: Source, validation: Source) -> Source:
     require_apart(source, validation)
     name = f"{source.name} and {validation.name}"
-    both = Chain([Split(source, 1), Split(validation, HELD)], name)
+    both = Chain([MarkedSource(source, 1), MarkedSource(validation, HELD)], name)
     apart = bool(source.paths) != bool(validation.paths)  # workers cannot read one of them
     both.schema = both.schema._replace(stays_here=source.schema.stays_here or apart)
     return both
