@@ -20,9 +20,9 @@ from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.classes import MAX_CLASSES
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, dictionary_bytes
-from streamhik.training.encoding import RANKING_BYTES
 from streamhik.training.placement.placements import RESULT_BYTES
 from streamhik.training.placement.shards import SAMPLE_NNZ
+from streamhik.training.plan import RANKING_BYTES
 from streamhik.training.problems import is_tall
 
 _BLOCK_NNZ = 1 << 17

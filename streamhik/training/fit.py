@@ -46,7 +46,7 @@ class Fit:
 
     def begin(self, posed: ProblemSet, shards: Shards) -> Work:
         self._plan = posed
-        self.held_out = posed.encoding.held_out
+        self.held_out = posed.plan.held_out
         self._schema = shards.source.schema
         saved = None
         self._from_files = bool(shards.source.paths) or self._schema.width is None
@@ -54,7 +54,9 @@ class Fit:
         if self._folder:
             fingerprint = {"data": shards.fingerprint(), **posed.fingerprint(shards.options)}
             columns = self._schema.columns
-            layout = Layout(posed.layout(), posed.is_as_format_2, bool(columns and columns.is_table))
+            layout = Layout(
+                posed.layout(), posed.is_as_format_2, bool(columns and columns.is_table)
+            )
             saved = Checkpoint(self._folder, fingerprint, self._resume, layout)
         self._saved = None  # what is finished is not saved again
         keys = []
@@ -96,14 +98,14 @@ class Fit:
             pipeline=posed.pipeline,
             tables=self._tables.close(),
             intercepts=np.array([self._intercepts[n] for n in sorted(self._intercepts)]),
-            level_shares=posed.encoding.level_shares,
+            level_shares=posed.plan.level_shares,
             options=replace(posed.options, memory=None, scratch=None),
             certificate=Certificate.join(self._certificates),
             method=", ".join(sorted(self._methods - {""})) or None,
             columns=columns,
             any_width=(self._from_files or bool(earlier and earlier.any_width)) and not columns,
             indicator_width=_indicator_width(earlier, posed.targets.classes),
-            matrix=posed.encoding.matrix,
+            matrix=posed.plan.matrix,
             flag=posed.space.flag,
             floor=posed.targets.floor,
             rows=posed.extent.rows + (earlier.rows if earlier else 0),

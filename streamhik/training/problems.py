@@ -1,4 +1,4 @@
-"""The encoding, with what the read of all rows has added: the problems that are to be solved."""
+"""The plan, with what the read of all rows has added: the problems that are to be solved."""
 
 import zlib
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.problem import Problem
 from streamhik.solvers.spaces import LevelSpace
 from streamhik.training.census import Census
-from streamhik.training.encoding import Encoding
+from streamhik.training.plan import Plan
 from streamhik.training.prior import Prior
 
 _TALL, _FEW_ROWS = 4, 30_000  # rows for each feature, and in all
@@ -26,7 +26,7 @@ _TALL, _FEW_ROWS = 4, 30_000  # rows for each feature, and in all
 class ProblemSet:
     """It holds nothing for each row, so it is small enough to send to workers."""
 
-    encoding: Encoding
+    plan: Plan
     pipeline: Pipeline  # with every feature that the rows have
     extent: Extent
     space: LevelSpace
@@ -35,12 +35,10 @@ class ProblemSet:
     prior: Prior | None  # the model that the fit goes on from
 
     @classmethod
-    def of(
-        cls, encoding: Encoding, census: Census, targets: Targets, model: Model | None
-    ) -> "ProblemSet":
+    def of(cls, plan: Plan, census: Census, targets: Targets, model: Model | None) -> "ProblemSet":
         assert census.new is not None
         rows = census.extent.rows
-        ids = encoding.pipeline.ids + census.new.scaled(1 / rows)
+        ids = plan.pipeline.ids + census.new.scaled(1 / rows)
         if ids.entries > MAX_CELLS:
             raise StreamhikError(
                 f"{len(ids):,} features at {ids.width} levels pass the limit of {MAX_CELLS:,}"
@@ -57,23 +55,23 @@ class ProblemSet:
             targets = replace(targets, odds=None, floor=targets.floor if model.floor == 0 else None)
             if targets.mean is not None:
                 targets = replace(targets, mean=float(model.intercepts[0]))
-        options = encoding.options
+        options = plan.options
         space = LevelSpace(
-            matrix=np.pad(encoding.matrix, (0, ids.width - len(encoding.matrix))),
+            matrix=np.pad(plan.matrix, (0, ids.width - len(plan.matrix))),
             curves=len(ids.curves),
-            flag=encoding.flag,
+            flag=plan.flag,
             offset=ids.offset,
             bias=max(options.bias or 0.0, 0.0),
-            mean_diagonal=encoding.typical,
+            mean_diagonal=plan.typical,
         ).counted(ids.firsts + ids.offset, counts, rows)
-        pipeline = replace(encoding.pipeline, ids=ids)
+        pipeline = replace(plan.pipeline, ids=ids)
         return cls(
-            encoding,
+            plan,
             pipeline,
             census.extent,
             space,
             targets,
-            replace(options, C=float(options.C or targets.unit * encoding.default_C)),
+            replace(options, C=float(options.C or targets.unit * plan.default_C)),
             Prior.of(model, targets, pipeline) if model else None,
         )
 
@@ -94,7 +92,7 @@ class ProblemSet:
     @property
     def is_as_format_2(self) -> bool:
         """Whether older checkpoints have the same problems, and lay their tables out alike."""
-        return self.encoding.as_format_2 and self.encoding.chosen == 1 and self.targets.odds is None
+        return self.plan.as_format_2 and self.plan.chosen == 1 and self.targets.odds is None
 
     def problem(self, key: int) -> Problem:
         return Problem.zeros(key, self.targets.tables, self.space.size)

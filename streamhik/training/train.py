@@ -21,15 +21,15 @@ from streamhik.solvers.labels.annotations import Weights, checked_weights
 from streamhik.solvers.labels.classes import require_labels
 from streamhik.training.advice import advising
 from streamhik.training.census import Census
-from streamhik.training.encoding import Encoding, continue_encoding
 from streamhik.training.placement.placements import Work
 from streamhik.training.placement.shard import Shard
 from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
-from streamhik.training.problems import ProblemSet
+from streamhik.training.plan import Plan, continued_plan
 from streamhik.training.prior import Start, require_same_labels
+from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import RandomRows, Sample
-from streamhik.training.trials.choices import TRIAL_ROWS, choose
 from streamhik.training.splits import HELD, require_apart, used
+from streamhik.training.trials.choices import TRIAL_ROWS, choose
 from streamhik.training.trials.trial import Rows, Trials
 
 R = TypeVar("R", covariant=True)
@@ -94,8 +94,8 @@ def train(
         if validation:
             judges = validation_sample(source, validation, options, shards.budget, executor)
         shards.open()
-        encoding, census, failures = _encode(shards, weights, model, task.needs_C, choosers, judges)
-        posed = ProblemSet.of(encoding, census, shards.annotate(weights, start, task.alone), model)
+        plan, census, failures = _encode(shards, weights, model, task.needs_C, choosers, judges)
+        posed = ProblemSet.of(plan, census, shards.annotate(weights, start, task.alone), model)
         for failure in failures:  # only now, since what is wrong with all rows has been refused
             warn(failure)
         del census, judges
@@ -157,7 +157,7 @@ def _encode(
     needs_C: bool,
     choosers: Rows | None,
     judges: Sample | None,
-) -> tuple[Encoding, Census, list[str]]:
+) -> tuple[Plan, Census, list[str]]:
     """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one.
 
     It also returns the warnings of trials that failed.
@@ -171,17 +171,17 @@ def _encode(
     failures: list[str] = []
     for _ in range(_READS):
         if model:
-            encoding = continue_encoding(sample, context, model)
+            plan = continued_plan(sample, context, model)
         else:
             draw = partial(_trials, sample, weights, shards, choosers, judges)
-            encoding, failures = choose(sample, context, draw, needs_C)
-        census = shards.encode(encoding, horizon)
-        assert census.new is not None and encoding.options.levels
-        curves = len(encoding.pipeline.ids.curves) + len(census.new.curves)
-        fitting = default_count(options.quantizer, curves, bool(encoding.pipeline.own))
-        too_fine = not options.levels and encoding.options.levels > fitting
+            plan, failures = choose(sample, context, draw, needs_C)
+        census = shards.encode(plan, horizon)
+        assert census.new is not None and plan.options.levels
+        curves = len(plan.pipeline.ids.curves) + len(census.new.curves)
+        fitting = default_count(options.quantizer, curves, bool(plan.pipeline.own))
+        too_fine = not options.levels and plan.options.levels > fitting
         if sample.is_whole or (census.misfits < NOTABLE and not too_fine):
-            return encoding, census, failures
+            return plan, census, failures
         sample = replace(sample, curves=curves)
         for examples in census.examples:  # about their share, but enough to get levels
             share = sum(run.rows for run in sample.runs) / census.extent.rows
@@ -193,4 +193,4 @@ def _encode(
             f"{census.name}: {census.misfits:,} rows have values unlike those of {_READS} samples,"
             " and are rounded to the nearest that those had"
         )
-    return encoding, census, failures
+    return plan, census, failures

@@ -36,8 +36,8 @@ from streamhik.solvers.streaming.memory_plan import (
 )
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.census import Census
-from streamhik.training.encoding import Encoding
 from streamhik.training.placement.dealing import Dealt, Hand, deal
+from streamhik.training.plan import Plan
 from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import RandomRows, Sample, draw_rows, draw_sample
 
@@ -85,13 +85,13 @@ class Shard:
             self.source, share, self._options.seed, workers or threads, nnz, self._admit
         )
 
-    def encode(self, encoding: Encoding, paged: bool, horizon: float | None = None) -> Census:
+    def encode(self, plan: Plan, paged: bool, horizon: float | None = None) -> Census:
         """The one read. Rows that are not `paged` wait to be dealt among the shards.
 
         Rows with a key from the `horizon` on are no misfits, whatever their values.
         """
-        expected, options = encoding.expected, self._options
-        encoder = Encoder(encoding.pipeline)
+        expected, options = plan.expected, self._options
+        encoder = Encoder(plan.pipeline)
         census = Census(self.source.name, options.regression)
         self._labels: list[list[Array]] = []
         self._sides: list[list[Array | None]] = []  # each block's weights and keys
@@ -102,7 +102,7 @@ class Shard:
             """Each block's plain rows, and how many flags there are by then."""
             nonlocal census, fixed
             for encoded, found, labels, sides in self._map(
-                partial(self._encoded, encoder, horizon), "encode", encoding.pipeline.block_nnz
+                partial(self._encoded, encoder, horizon), "encode", plan.pipeline.block_nnz
             ):
                 census += found
                 words = encoder.finish(encoded)
@@ -113,7 +113,7 @@ class Shard:
 
         return_freed_memory()
         if paged:
-            ids = encoding.pipeline.ids
+            ids = plan.pipeline.ids
             packing = packing_within(self._budget, expected, ids.width)
             pack = Packer(ids, packing)
             layout = paging(self._budget, expected)
@@ -126,8 +126,8 @@ class Shard:
             for_words = self._scratch_space(self._budget.limits.spool)
             self._waiting = [(for_words.keep(words), each.rows) for words, each, _ in finished()]
         new = encoder.found()
-        self._ids = None if paged else encoding.pipeline.ids + new
-        encoding.pipeline.release()
+        self._ids = None if paged else plan.pipeline.ids + new
+        plan.pipeline.release()
         self._census = census.outline()
         return replace(census, new=new)
 

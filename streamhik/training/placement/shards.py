@@ -35,7 +35,6 @@ from streamhik.solvers.labels.targets import Targets, starts_from_odds
 from streamhik.solvers.row_set import RowSet
 from streamhik.solvers.streaming.memory_plan import reading
 from streamhik.training.census import Census
-from streamhik.training.encoding import Encoding
 from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.placements import (
     Work,
@@ -45,8 +44,9 @@ from streamhik.training.placement.placements import (
     solve_on,
 )
 from streamhik.training.placement.shard import Shard
-from streamhik.training.problems import ProblemSet
+from streamhik.training.plan import Plan
 from streamhik.training.prior import Start
+from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import RandomRows, Sample
 
 R = TypeVar("R")
@@ -107,9 +107,9 @@ class Shards:
             return shard.draw(share, self._cluster)
         return RandomRows.joined(self._workers.each(Shard.draw, lambda _: (share,)))
 
-    def encode(self, encoding: Encoding, horizon: float | None = None) -> Census:
+    def encode(self, plan: Plan, horizon: float | None = None) -> Census:
         """A lone shard keeps its rows. Several wait until it is known who solves what."""
-        asked = encoding, len(self._workers) == 1, horizon
+        asked = plan, len(self._workers) == 1, horizon
         with self._workers.stage("encode"):
             parts = self._workers.each(Shard.encode, lambda _: asked, keep="encode")
         if (columns := self.source.schema.columns) and columns.hashed:
@@ -239,9 +239,9 @@ class Shards:
         """Have `count` shards, of which each reads all rows."""
         self._workers.close()
         self._hire([self.source] * count)
-        encoding = replace(posed.encoding, pipeline=posed.pipeline)
+        plan = replace(posed.plan, pipeline=posed.pipeline)
         with self._workers.stage("encode"):
-            self._workers.each(Shard.encode, lambda _: (encoding, True), keep="encode")
+            self._workers.each(Shard.encode, lambda _: (plan, True), keep="encode")
         self._outlines = [self._whole] * count
         self._label(copies=True)
 

@@ -11,7 +11,7 @@ from streamhik.files.scratch import ScratchError
 from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
-from streamhik.training.encoding import Encoding, plan_encoding
+from streamhik.training.plan import Plan, new_plan
 from streamhik.training.sample import Sample
 from streamhik.training.trials.crossing import add_named_crosses, search_crosses
 from streamhik.training.trials.trial import Trials
@@ -30,42 +30,42 @@ def trials_choose_C(context: FitContext) -> bool:
 
 def choose(
     sample: Sample, context: FitContext, draw: Callable[[], Trials], needs_C: bool
-) -> tuple[Encoding, list[str]]:
-    """Returns the encoding, and a warning for each trial that failed.
+) -> tuple[Plan, list[str]]:
+    """Returns the plan, and a warning for each trial that failed.
 
     `draw` may read all rows, so it is called only if there is something to choose.
     """
     options = context.options
-    encoding = plan_encoding(sample, context)
+    plan = new_plan(sample, context)
     by_rule = not trials_choose_C(context)
     chooses_C = needs_C and _C_is_open(options)
     may_be_codes = context.is_table and len(Codes.candidates(sample.values(), context))
     tries = (chooses_C and not by_rule) or may_be_codes or options.most_crosses
     failures: list[str] = []
     if not (tries or options.named_crosses):
-        return encoding, failures
+        return plan, failures
     trials = draw()
     trials = trials.thinned(_most_rows(trials))
     best = None
     if tries and trials.rows.size >= _FEW_ROWS:
         with _trying("choose", failures):
-            best = trials.run(encoding)
+            best = trials.run(plan)
             if may_be_codes:
                 judged = trials.values(), best.residuals
-                coded = plan_encoding(sample, context._replace(judged=judged))
+                coded = new_plan(sample, context._replace(judged=judged))
                 if coded.pipeline.step(Codes) and (trial := trials.run(coded)).beats(best):
-                    encoding, best = coded, trial
+                    plan, best = coded, trial
     if options.named_crosses and trials.rows.size:
-        encoding = add_named_crosses(encoding, trials, context.columns)
+        plan = add_named_crosses(plan, trials, context.columns)
         if chooses_C and trials.rows.size >= _FEW_ROWS:
             with _trying("choose", failures):
-                best = trials.run(encoding)
+                best = trials.run(plan)
     elif best and options.most_crosses:
         with _trying("crosses", failures):
-            encoding, best = search_crosses(encoding, best, trials, context.columns)
-    if best and chooses_C and (not by_rule or encoding.pipeline.step(Crosses)):
-        encoding = replace(encoding, chosen=best.factor / trials.unit)
-    return replace(encoding, held_out=best is not None and not failures), failures
+            plan, best = search_crosses(plan, best, trials, context.columns)
+    if best and chooses_C and (not by_rule or plan.pipeline.step(Crosses)):
+        plan = replace(plan, chosen=best.factor / trials.unit)
+    return replace(plan, held_out=best is not None and not failures), failures
 
 
 def _C_is_open(options: Options) -> bool:

@@ -13,7 +13,7 @@ from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.crosses import Crosses, crossable
 from streamhik.options import MAX_CROSSES
 from streamhik.runtime.errors import StreamhikError
-from streamhik.training.encoding import Encoding, with_crosses
+from streamhik.training.plan import Plan, with_crosses
 from streamhik.training.trials.trial import Trial, Trials
 
 _ROUND = 30  # crosses
@@ -24,10 +24,10 @@ _CELL_BYTES = 28  # for each entry of a table
 
 
 def search_crosses(
-    encoding: Encoding, best: Trial, trials: Trials, columns: Columns | None
-) -> tuple[Encoding, Trial]:
+    plan: Plan, best: Trial, trials: Trials, columns: Columns | None
+) -> tuple[Plan, Trial]:
     """`best` is the trial without crosses."""
-    options, pipeline = trials.options, encoding.pipeline
+    options, pipeline = trials.options, plan.pipeline
     sample = pipeline.values(trials.values())
     numbers, categories = crossable(sample, pipeline.step(Codes), columns)
     variables = _most_telling(sample, numbers, categories, best)
@@ -35,7 +35,7 @@ def search_crosses(
     search = Search(variables, codes, options.seed, trials.threads, curves=bool(pipeline.own))
     # All rows fill more cells than the sample does.
     room = trials.budget.limits.crosses // (_CELL_BYTES * pipeline.ids.width)
-    plain, first, chosen = encoding, best, list[Cross]()
+    plain, first, chosen = plan, best, list[Cross]()
     while len(chosen) < options.most_crosses and len(variables.sizes) > 1:
         count = min(_ROUND, options.most_crosses - len(chosen))
         more, cells = search.more(best.residuals[best.trained], count, room)
@@ -53,17 +53,17 @@ def search_crosses(
             if not trial.beats(trials.run(plain, [as_weak], most_folds=1)):
                 break
         is_last = len(more) < count or trial.gain_over(best) < _LEAST_GAIN
-        encoding, best, chosen, room = crossed, trial, chosen + more, room - cells
+        plan, best, chosen, room = crossed, trial, chosen + more, room - cells
         if is_last:
             break
-    if step := encoding.pipeline.step(Crosses):
+    if step := plan.pipeline.step(Crosses):
         judged = (*pipeline.steps, replace(step, gain=best.gain_over(first)))
-        encoding = replace(encoding, pipeline=replace(encoding.pipeline, steps=judged))
-    return encoding, best
+        plan = replace(plan, pipeline=replace(plan.pipeline, steps=judged))
+    return plan, best
 
 
-def add_named_crosses(encoding: Encoding, trials: Trials, columns: Columns | None) -> Encoding:
-    pipeline, named = encoding.pipeline, trials.options.named_crosses
+def add_named_crosses(plan: Plan, trials: Trials, columns: Columns | None) -> Plan:
+    pipeline, named = plan.pipeline, trials.options.named_crosses
     sample = pipeline.values(trials.values())
     numbers, categories = crossable(sample, pipeline.step(Codes), columns, least_rows=1)
     ids = {_name(feature, columns): feature for feature in numbers.tolist() if feature >= 0}
@@ -90,7 +90,7 @@ def add_named_crosses(encoding: Encoding, trials: Trials, columns: Columns | Non
             crosses.append(cross)
     if len(crosses) > MAX_CROSSES:
         raise StreamhikError(f"--crosses makes more than {MAX_CROSSES} curves, the limit")
-    return with_crosses(encoding, Crosses.of(variables, crosses), sample)
+    return with_crosses(plan, Crosses.of(variables, crosses), sample)
 
 
 def _name(feature: int, columns: Columns | None) -> str:

@@ -25,11 +25,11 @@ from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels import parts
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem
 from streamhik.solvers.solver import Solver
-from streamhik.training.encoding import Encoding
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import Shards
-from streamhik.training.problems import ProblemSet
+from streamhik.training.plan import Plan
 from streamhik.training.prior import Start
+from streamhik.training.problems import ProblemSet
 
 FOLDS = 4
 _HELD_OUT = 8000  # rows, times the problems, that tell enough
@@ -42,7 +42,7 @@ _NEGLIGIBLE = 1e-4  # of the loss at the smallest C; on separable rows the loss 
 
 
 class Trial(NamedTuple):
-    factor: float  # on the encoding's C
+    factor: float  # on the plan's C
     trained: np.ndarray  # the rows that have residuals
     losses: np.ndarray  # of each row, when it was held out; NaN if it never was
     residuals: np.ndarray  # (rows, problems): the loss's negative slope; 0 where held out
@@ -131,18 +131,16 @@ class Trials(NamedTuple):
         return Block.joined([Block(*run[:3]) for run in self.rows.blocks])
 
     def run(
-        self, encoding: Encoding, factors: Sequence[float] = _FACTORS, most_folds: int = FOLDS
+        self, plan: Plan, factors: Sequence[float] = _FACTORS, most_folds: int = FOLDS
     ) -> Trial:
         """The best of the rising factors on C, each started from the last. A given C stays."""
         with suppress(TooSmall):
-            return self._run(self.budget, encoding, factors, most_folds)
-        return self._run(self.whole_budget, encoding, factors, most_folds)
+            return self._run(self.budget, plan, factors, most_folds)
+        return self._run(self.whole_budget, plan, factors, most_folds)
 
-    def _run(
-        self, budget: Budget, encoding: Encoding, factors: Sequence[float], most_folds: int
-    ) -> Trial:
+    def _run(self, budget: Budget, plan: Plan, factors: Sequence[float], most_folds: int) -> Trial:
         factors = factors if self.options.C is None else [1.0]
-        encoding = replace(encoding, chosen=1 / self.unit)
+        plan = replace(plan, chosen=1 / self.unit)
         if not (dealt := fitting_folds(self.rows, FOLDS)):
             raise StreamhikError("the sample has no rows to hold out")
         with (
@@ -150,8 +148,8 @@ class Trials(NamedTuple):
             warnings.catch_warnings(action="ignore"),  # the fit itself will say it
             closing(Shards(self.rows, self.options, budget, self.threads)) as shards,
         ):
-            census = shards.encode(encoding)
-            posed = ProblemSet.of(encoding, census, shards.annotate(self.weights, Start()), None)
+            census = shards.encode(plan)
+            posed = ProblemSet.of(plan, census, shards.annotate(self.weights, Start()), None)
             count = posed.targets.problems
             problems = range(0, count, -(-count // _MOST_PROBLEMS))
             folds = min(
@@ -213,7 +211,7 @@ def _with_influence(trial: Trial, posed: ProblemSet, problems: Sequence[Problem]
     tables = [table for p in problems if p.key < posed.targets.problems for table in p.tables]
     for number, table in enumerate(tables):
         writer.add(number, posed.space.as_rows(table)[:, : posed.pipeline.shape[1]])
-    terms = Terms(posed.pipeline, writer.close(), posed.encoding.level_shares, None)
+    terms = Terms(posed.pipeline, writer.close(), posed.plan.level_shares, None)
     strengths = sum(terms.influence(number) ** 2 for number in range(len(tables)))
     return trial._replace(features=terms.features, strengths=np.asarray(strengths))
 

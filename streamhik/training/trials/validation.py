@@ -28,9 +28,9 @@ from streamhik.training.placement.shard import Shard
 from streamhik.training.placement.shards import SAMPLE_NNZ, Shards, one_in
 from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import ROW_COST
+from streamhik.training.splits import MarkedSource, uses_of, with_validation
 from streamhik.training.train import train
 from streamhik.training.trials.choices import trials_choose_C
-from streamhik.training.splits import MarkedSource, uses_of, with_validation
 from streamhik.training.trials.trial import Rows
 
 # From the rows' labels and keys, each split's rows to train on and to score.

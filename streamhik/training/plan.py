@@ -37,7 +37,7 @@ _EXACT_VALUES = 4096  # beyond which checkpoints of formats 1 and 2 had rounded 
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Plan:
     """It holds nothing for each row, so it is small enough to send to workers."""
 
     pipeline: Pipeline
@@ -57,7 +57,7 @@ class Encoding:
         return by_rule * self.chosen
 
 
-def plan_encoding(sample: Sample, context: FitContext) -> Encoding:
+def new_plan(sample: Sample, context: FitContext) -> Plan:
     options = context.options
     steps, block = fit_steps(sample.values(), context._replace(rows=sample.rows), None)
     rows = max(block.rows, 1)
@@ -102,7 +102,7 @@ def plan_encoding(sample: Sample, context: FitContext) -> Encoding:
     bias = bias if options.bias is None else options.bias
     kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
     plain = len(values) <= _EXACT_VALUES and usual(values, counts, rows).all()
-    return Encoding(
+    return Plan(
         Pipeline(steps, levels, ids),
         matrix,
         flag,
@@ -114,7 +114,7 @@ def plan_encoding(sample: Sample, context: FitContext) -> Encoding:
     )
 
 
-def continue_encoding(sample: Sample, context: FitContext, model: Model) -> Encoding:
+def continued_plan(sample: Sample, context: FitContext, model: Model) -> Plan:
     """The model's steps, levels and kernel, on its features and the new ones."""
     old, options = model.pipeline, context.options
     context = context._replace(known=model.terms().features)
@@ -141,7 +141,7 @@ def continue_encoding(sample: Sample, context: FitContext, model: Model) -> Enco
     ids = known.scaled(0) + Ids.busiest_first(levelled, known.width).scaled(1 / rows)
     pipeline = Pipeline(steps, levels, ids)
     expected = _expected(levelled, sample)
-    return Encoding(pipeline, matrix, flag, shares, typical, options, expected)
+    return Plan(pipeline, matrix, flag, shares, typical, options, expected)
 
 
 def _more_shared_levels(
@@ -159,19 +159,19 @@ def _more_shared_levels(
     return levels, mirrored + mirrored[::-1, ::-1]
 
 
-def with_crosses(encoding: Encoding, crosses: Crosses, sample: Block) -> Encoding:
+def with_crosses(plan: Plan, crosses: Crosses, sample: Block) -> Plan:
     """The levels and the kernel stay. `sample` has been through the earlier steps."""
-    old = encoding.pipeline
+    old = plan.pipeline
     sample = sample.where(np.arange(sample.rows) % -(-sample.rows // _CROSSED_ROWS) == 0)
     levelled = old.levels(crosses(sample))
-    level_counts, flags = _tally(levelled, len(encoding.matrix))
-    typical = (float(level_counts @ np.diag(encoding.matrix)) + flags * encoding.flag) / sample.rows
+    level_counts, flags = _tally(levelled, len(plan.matrix))
+    typical = (float(level_counts @ np.diag(plan.matrix)) + flags * plan.flag) / sample.rows
     ids = old.ids + Ids.busiest_first(levelled, old.ids.width).only_new(old.ids).scaled(
         1 / sample.rows
     )
-    rows, nnz, longest = encoding.expected
+    rows, nnz, longest = plan.expected
     return replace(
-        encoding,
+        plan,
         pipeline=Pipeline((*old.steps, crosses), old.levels, ids),
         typical=typical,
         expected=Extent(rows, nnz + crosses.added * rows, longest + crosses.added),
