@@ -184,6 +184,12 @@ class Schema(NamedTuple):
     stays_here: bool = False  # it is a file that the user has open, which cannot be sent
     weighted: bool = False  # whether a column says how much each row counts, in scores too
     held_by: HeldBy | None = None  # by default, any rows are held out
+    sized_in_bytes: bool = False  # as a CSV file is, and any source without a width
+
+    @property
+    def sized_in_rows(self) -> bool:
+        """Whether `Source.size` counts rows, so that a row can be found by its number."""
+        return self.width is not None and not self.sized_in_bytes
 
     @property
     def looks_forward(self) -> bool:

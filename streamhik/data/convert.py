@@ -8,7 +8,7 @@ from functools import partial
 from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.libsvm.text import TextSource
 from streamhik.data.names.columns import Columns
-from streamhik.data.names.matching import matched
+from streamhik.data.names.matching import with_ids_of
 from streamhik.data.names.selection import ColumnList, ColumnName
 from streamhik.data.sources import as_source
 from streamhik.data.store import layout
@@ -197,7 +197,7 @@ def write_store(
                 if not named:
                     named.append(found)
                 elif named[0] and found and {*found.keys} <= {*named[0].keys}:
-                    source = matched(source, named[0])
+                    source = with_ids_of(source, named[0])
                 elif any(each and (each.values or each.texts) for each in (found, named[0])):
                     raise StreamhikError(
                         "a block has categories that the first lacks; give one data frame, or"

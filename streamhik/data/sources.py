@@ -21,7 +21,7 @@ from streamhik.data.matrix import (
     matrix_source,
 )
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.matching import excused, grown, listed_in, matched, united
+from streamhik.data.names.matching import excused, grown, listed_in, united, with_ids_of
 from streamhik.data.names.selection import DIALECT, ONE_WAY, TABLE_FLAGS, Selection, as_list
 from streamhik.data.names.spelling import respelled
 from streamhik.data.names.weights import weighted_by
@@ -74,7 +74,7 @@ def as_source(
         source = weighted_by(source, str(like.weight))
     if selection.growing and selection.like and source.schema.columns:
         return grown(source, selection.like, excused(selection))
-    return matched(source, selection.like, excused(selection)) if "like" in selected else source
+    return with_ids_of(source, selection.like, excused(selection)) if "like" in selected else source
 
 
 def validation_source(training: Source, data: object, y: object, scratch: str | None) -> Source:
@@ -185,7 +185,7 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     if len(stores) == 1:
         return stores[0]
     parts = (
-        [matched(s, selection.like, excused(selection)) for s in stores]
+        [with_ids_of(s, selection.like, excused(selection)) for s in stores]
         if selection.like and not selection.growing
         else united(stores)
     )

@@ -17,7 +17,7 @@ class Spool:
     def __init__(self, like: Source, blocks: Sequence[Block]) -> None:
         """The blocks' arrays may be on a scratch_space. `like` is where they came from."""
         self.name = like.name
-        self.schema = like.schema._replace(reader_bytes=0)
+        self.schema = like.schema._replace(reader_bytes=0, sized_in_bytes=False)
         self.paths: list[str] = []
         self.blocks = blocks
         self._firsts = list(accumulate((block.rows for block in blocks), initial=0))

@@ -11,15 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from streamhik.data.blocks import Source
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask, is_frame
-from streamhik.data.names.selection import DIALECT, Selection
+from streamhik.data.names.selection import DIALECT, ReadOptions
 from streamhik.data.sources import is_stored, validation_source
 from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
-_SET_BY_US = {"like", "growing", "partial", "predicting", "live", "row_names", "keep", "scratch"}
-_SET_BY_US |= {"classes", "knows", "last_cells", "training", "weighing"}
-READING = [field.name for field in fields(Selection) if field.name not in _SET_BY_US]
+READING = [field.name for field in fields(ReadOptions)]
 
 
 def checked_reading(reading: dict[str, Any], known: Sequence[str] = READING) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import is_numbered
 from streamhik.features.dictionary import Dictionary, WithLookup
 from streamhik.features.ids import MAX_CELLS, Cells, Ids, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
@@ -71,9 +71,8 @@ class Pipeline:
 
     def largest_id(self, named: bool) -> int:
         """Of the source's features that training saw, or -1. Hashed values do not count."""
-        below = FIRST_HASHED if named else 2**63 - 1
         keys = np.append(self.ids.keys, self.own.features) if self.own else self.ids.keys
-        return int(keys[keys < below].max(initial=-1))
+        return int((keys[is_numbered(keys)] if named else keys).max(initial=-1))
 
     @property
     def shape(self) -> tuple[int, int]:

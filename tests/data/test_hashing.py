@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.words import hashing
-from streamhik.data.words.hashing import hash_cells, hash_words, spell_words
+from streamhik.data.words.hashing import hash_categories, hash_words, spell_words
 from streamhik.data.words.ids import FIRST_HASHED
-from streamhik.data.words.unlisted import HashedIndex
 
 ALPHABETS = [
     "abAB",
@@ -110,20 +110,23 @@ def test_nothing_gives_no_tokens(cells):
     array = pa.array(cells, pa.string())
     assert hash_words(array, True).indptr.tolist() == [0] * (len(cells) + 1)
     assert spell_words(array, True, np.array([1 << 30])) == [""]
-    assert len(hash_cells(array)) == len(cells)
+    assert len(hash_categories(array)[0]) == len(cells)
 
 
-def test_cells_share_a_hash_only_if_they_are_equal():
-    cells = [f"{n:x}" for n in range(100_000)] + ["A", "a ", "a\0", "é", ""]
-    hashes = hash_cells(pa.array(cells))
+def test_cells_share_a_spelling_s_hash_only_if_they_are_equal():
+    cells = [f"{n:x}" for n in range(100_000)] + ["A", "01", "a\0", "é", ""]
+    hashes = hash_categories(pa.array(cells))[1]
     assert len(set(hashes)) == len(cells)
     assert ((hashes >= 1 << 24) & (hashes < FIRST_HASHED)).all()
     sliced = pa.array(["x", "é", None], pa.large_string())[1:]
-    assert hash_cells(sliced).tolist() == hashes[-2:].tolist()
+    assert hash_categories(sliced)[1].tolist() == hashes[-2:].tolist()
 
 
 def test_hashes_are_those_that_saved_models_hold():
-    assert hash_cells(pa.array(["é"])).tolist() == [11318354994953]
+    cells = ["Red", " É", "007.0", "-0.0", "0", "Straße", "\u00b4x", "\uff10\uff17"]
+    hashes = hash_categories(pa.array(cells))[0].tolist()
+    assert hashes[:4] == [106430754734408, 64980110938932, 69962239654900, 129901733508139]
+    assert hashes[4:] == [24569281750367, 77442876920265, 119518429963378, 69962239654900]
     cat, *others = hash_words(pa.array(["Cat 猫"]), True).hashes.tolist()
     assert cat == 36584568392795
     assert others == [93542761726481, 132123338582520, 35337762720723, 136831462071221]
@@ -137,7 +140,7 @@ def test_a_slice_has_the_words_of_its_cells():
 
 
 def test_a_hashed_category_matches_in_any_spelling():
-    index = HashedIndex({"Paris": 0, "Aa": 1, "AA": 2, "7": 3, "Élan": 4}, 1 << 47)
+    index = CategoryIndex({"Paris": 0, "Aa": 1, "AA": 2, "7": 3, "Élan": 4}, 1)
     cells = ["paris", " PARIS", "Aa", "AA", "007", "7.0", "éLAN", "NA", "", "na", "Na", "x", "X "]
     ids = index.find(pa.array(cells), ("", "NA")).tolist()
     assert ids[:9] == [0, 0, 1, 2, 3, 3, 4, -1, -1]

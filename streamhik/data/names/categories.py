@@ -1,42 +1,81 @@
 """One category in its several spellings: Red, RED and red, or 02134 and 2134."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from functools import cached_property
-from unicodedata import normalize
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from streamhik.data.words.ids import hashed_id
+from streamhik.data.words.unlisted import strings
 
 _COMMON_ROWS = 5
 _COMMON_SHARE = 0.02  # of the rows that have the value in any spelling
 
 
 class CategoryIndex:
-    """Finds a cell's id: of the value spelled like it, or else of the only one that is alike."""
+    """Finds the ids of a column's cells by their hashes.
 
-    def __init__(self, ids: Mapping[str, int]) -> None:
-        self._ids = ids
+    A cell gets the id of the listed value that is spelled like it, or else of the only one that
+    is the same category. Any other cell gets a hashed id.
+    """
 
-    def find(self, text: str) -> int:
-        """A new value gives -1."""
-        return self._ids[text] if text in self._ids else self._alike.get(loose(text), -1)
+    def __init__(self, listed: Mapping[str, int], column: int) -> None:
+        """`listed` has the id of each value, and `column` is the column's number, from 1."""
+        self._column = column
+        ids = np.array([*listed.values()], np.int64)
+        hashes, spellings = hashes_of(strings([*listed]))
+        hashes, places, counts = np.unique(hashes, return_index=True, return_counts=True)
+        alone = places[counts == 1]
+        self._hashes, self._ids = hashes[counts == 1], ids[alone]
+        # Values that are one category, and yet are listed apart, go by their own spelling.
+        self._spellings, places = np.unique(np.delete(spellings, alone), return_index=True)
+        self._spelled_ids = np.delete(ids, alone)[places]
 
-    @cached_property
-    def _alike(self) -> dict[str, int]:
-        ids: dict[str, int] = {}
-        for text, number in self._ids.items():
-            key = loose(text)
-            ids[key] = -1 if key in ids else number
+    def find(self, cells: Any, missing: Sequence[str] = ("",)) -> np.ndarray:
+        """The id of each of Arrow's strings, or -1 for a missing one."""
+        from streamhik.data.words.hashing import look_up
+
+        hashes, spellings = hashes_of(cells)
+        ids = self.of_hashes(hashes)
+        look_up(self._spellings, self._spelled_ids, spellings, ids)
+        look_up(*_missing_ids(tuple(missing)), spellings, ids)
+        return ids
+
+    def of_hashes(self, hashes: np.ndarray) -> np.ndarray:
+        """The ids of the categories that have these hashes."""
+        from streamhik.data.words.hashing import look_up
+
+        ids = hashes | hashed_id(self._column)
+        look_up(self._hashes, self._ids, hashes, ids)
         return ids
 
 
+def hashes_of(cells: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each of Arrow's strings, a hash of its category and one of its spelling."""
+    from streamhik.data.words.hashing import hash_categories
+
+    return hash_categories(cells)
+
+
+@cache
+def _missing_ids(missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    spellings = np.unique(hashes_of(strings(missing))[1])
+    return spellings, np.full(len(spellings), -1)
+
+
 def merged(counts: Counter[str]) -> Counter[str]:
-    """Each value under its commonest spelling. Two common ones, such as Aa and AA, stay apart."""
-    variants = defaultdict(list)
-    for text in counts:
-        if (key := _folded(text)) != text:
-            variants[key].append(text)
+    """Count each category under its commonest spelling.
+
+    Two common spellings, such as Aa and AA, stay apart, and so do codes such as 07 and 7.
+    """
+    spellings = defaultdict(list)
+    for text, hashed in zip(counts, hashes_of(strings([*counts]))[0].tolist(), strict=True):
+        if not text.isdecimal():
+            spellings[hashed].append(text)
     values = counts.copy()
-    for key, texts in variants.items():
-        texts += [key] * (key in counts)
+    for texts in (texts for texts in spellings.values() if len(texts) > 1):
         total = sum(counts[text] for text in texts)
         common = max(_COMMON_ROWS, _COMMON_SHARE * total)
         if sum(counts[text] >= common for text in texts) < 2:
@@ -44,13 +83,3 @@ def merged(counts: Counter[str]) -> Counter[str]:
                 del values[text]
             values[max(sorted(texts), key=counts.__getitem__)] = total
     return values
-
-
-def _folded(text: str) -> str:
-    folded = normalize("NFKC", text).casefold()
-    return text if folded == text else folded  # which saves a copy
-
-
-def loose(text: str) -> str:
-    """A spreadsheet drops a code's leading zeros."""
-    return (text.lstrip("0") or "0") if text.isdecimal() else _folded(text)

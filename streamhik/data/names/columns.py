@@ -3,16 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.frequent import FrequentNames
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
-
-if TYPE_CHECKING:
-    from streamhik.data.words.unlisted import HashedIndex
+from streamhik.data.words.ids import column_of, hash_of, hashed_id, is_hashed
 
 NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
 DATE_PARTS = ("month", "weekday", "hour")
@@ -35,6 +32,8 @@ _STORED_IF_ANY = (
 
 
 class Dates(NamedTuple):
+    """How a column's dates are written, and which of their parts are features."""
+
     formats: tuple[str, ...]  # none, if no cell needed the order of day and month
     constant: dict[str, int]  # the parts that are the same in all rows, and so are no features
 
@@ -92,7 +91,7 @@ class Columns:
 
     @cached_property
     def keys(self) -> list[Key]:
-        """Of each feature."""
+        """The column and the value that each feature stands for, in the order of their ids."""
         added = set(self.added)
         values: dict[str, Sequence[str | None]] = {**self.values}
         values |= {name: [None, *dates.parts] for name, dates in self.dates.items()}
@@ -113,22 +112,23 @@ class Columns:
 
     @cached_property
     def categories(self) -> dict[str, CategoryIndex]:
-        return {name: CategoryIndex(each) for name, each in self._listed.items()}
+        return {name: CategoryIndex(ids, self.number(name)) for name, ids in self.listed.items()}
 
-    @cached_property
-    def hashed_categories(self) -> dict[str, "HashedIndex"]:
-        from streamhik.data.words.unlisted import HashedIndex
+    def usable(self, name: str, ids: np.ndarray) -> np.ndarray:
+        """The ids of a column's categories. If it hashes none, one that is not listed gives -1."""
+        return ids if name in self.hashed else np.where(is_hashed(ids), -1, ids)
 
-        listed = self._listed.items()
-        return {name: HashedIndex(ids, self.first_hashed(name)) for name, ids in listed}
+    def number(self, name: str) -> int:
+        """The column's number, from 1, which its hashed ids carry."""
+        return self.names.index(name) + 1
 
     def first_hashed(self, name: str) -> int:
-        return (self.names.index(name) + 1) << HASH_BITS
+        """The lowest of the column's hashed ids, which stands for the column as a whole."""
+        return hashed_id(self.number(name))
 
     def hashed_name(self, feature: int, spelled: str | None = None) -> str:
         """What a hashed id is called. One without a name goes by its hash."""
-        number, hashed = divmod(feature, FIRST_HASHED)
-        name = self.names[number - 1]
+        name, hashed = self.names[column_of(feature) - 1], int(hash_of(feature))
         if name in self.hashed:
             spelled = self.hashed[name].get(hashed) or spelled
         column = "column " * bool(self.headerless) + name
@@ -137,7 +137,8 @@ class Columns:
         return f"{column}: {spelled}" if name in self.texts else f"{column}={spelled}"
 
     @cached_property
-    def _listed(self) -> dict[str, dict[str, int]]:
+    def listed(self) -> dict[str, dict[str, int]]:
+        """For each column of categories, the ids of the values that it lists."""
         ids: dict[str, dict[str, int]] = {name: {} for name in self.values}
         for n, (name, value) in enumerate(self.keys):
             if value and name in ids:
@@ -177,7 +178,7 @@ class Columns:
     @property
     def id_limit(self) -> int:
         """All ids are below it."""
-        return (len(self.names) + 1) << HASH_BITS if self.hashed else self.width
+        return hashed_id(len(self.names) + 1) if self.hashed else self.width
 
     def stored(self) -> dict[str, Any]:
         hashed = {name: [each.most, each.commonest()] for name, each in self.hashed.items()}

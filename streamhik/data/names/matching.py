@@ -1,27 +1,29 @@
 """Gives a source the ids that a model, or another source, has for the same names."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Source
+from streamhik.data.blocks import Block, Source
+from streamhik.data.chain import Mapped
 from streamhik.data.indexed import ids_rise
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, Dates, Key, listed
 from streamhik.data.names.frequent import LEAST_ROWS
-from streamhik.data.names.novelty import NewValues
+from streamhik.data.names.novelty import report_new_values
 from streamhik.data.names.selection import Selection, as_list
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import column_of, hash_of, is_hashed
+from streamhik.data.words.unlisted import strings
 from streamhik.runtime.errors import StreamhikError, warn
 
 _SAMPLE_NNZ = 1 << 18
 
 
-def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = ()) -> Source:
+def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str] = ()) -> Source:
     """The source with a model's ids. Where either has no names, ids are taken as they are."""
     found = source.schema.columns
     if wanted is None or found is None:
@@ -35,10 +37,10 @@ def matched(source: Source, wanted: Columns | None, ignored: Collection[str] = (
     if not ignored and _alike(found, wanted):
         return source
     require_overlap(found.names, wanted, source.name, ignored, found.origin)
-    renumbered = Renumbered.of(source, wanted, ignored)
+    source_with_ids = _renumbered(source, wanted, ignored)
     if found is not wanted:  # a table that is read as the model's reports its own
         _report_new_values(source, wanted, ignored)
-    return renumbered
+    return source_with_ids
 
 
 def _alike(one: Columns, other: Columns) -> bool:
@@ -48,19 +50,19 @@ def _alike(one: Columns, other: Columns) -> bool:
 
 
 def _report_new_values(source: Source, wanted: Columns, ignored: Collection[str]) -> None:
-    """Judged by the first rows."""
+    """Warn if the first rows of a store have many categories that the model lacks."""
     found = source.schema.columns
     assert found
     names = found.values.keys() & wanted.novelty.keys() - {*ignored, *wanted.hashed, *found.hashed}
     if not names or not (reader := next(source.readers(_SAMPLE_NNZ), None)):
         return
-    new = NewValues(wanted, source.name, None)
+    sample = {name: Counter[str]() for name in sorted(names)}
     ids = reader.read().indices
     for number, rows in zip(*np.unique(ids[ids < found.width], return_counts=True), strict=True):
         name, value = found.keys[number]
         if value and name in names:
-            new.add(name, [(value, wanted.categories[name].find(value), int(rows))])
-    new.report()
+            sample[name][value] = int(rows)
+    report_new_values(source.name, sample, wanted)
 
 
 def listed_in(selection: Selection) -> set[str]:
@@ -115,7 +117,7 @@ def united(sources: Sequence[Source]) -> list[Source]:
     for source, columns in zip(sources, named, strict=True):
         if lacking := len(whole.names) - len(set(columns.names)):
             warn(f"{source.name} lacks {lacking:,} of the inputs' {len(whole.names):,} features")
-    return [Renumbered.of(source, whole) for source in sources]
+    return [_renumbered(source, whole) for source in sources]
 
 
 def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
@@ -142,10 +144,10 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
     ignored_now = tuple(sorted({*known.ignored, *found.ignored}.difference(whole.names)))
     whole = replace(whole, weight=found.weight or known.weight, ignored=ignored_now)
     for name in known.hashed.keys() & known.values.keys() & found.values.keys():
-        ids = _listed_ids(found, whole, name).tolist()
+        ids = whole.categories[name].find(strings(found.values[name])).tolist()
         pairs = zip(ids, found.values[name], strict=True)
         whole.hashed[name].update(
-            (n % FIRST_HASHED, value, LEAST_ROWS) for n, value in pairs if n >= FIRST_HASHED
+            (hash_of(n), text, LEAST_ROWS) for n, text in pairs if is_hashed(n)
         )
 
     def renamed(keys: Sequence[Key]) -> list[Key]:
@@ -153,14 +155,7 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
 
     old = set(renamed(known.keys))
     added = (*renamed(known.added), *(key for key in whole.keys if key not in old))
-    return Renumbered.of(source, replace(whole, added=added), ignored)
-
-
-def _listed_ids(found: Columns, wanted: Columns, name: str) -> np.ndarray:
-    """Of the values that `found` lists, in a column that `wanted` hashes."""
-    from streamhik.data.words.unlisted import strings
-
-    return wanted.hashed_categories[name].find(strings(found.values[name]))
+    return _renumbered(source, replace(whole, added=added), ignored)
 
 
 def _union(named: Sequence[Columns]) -> Columns:
@@ -195,8 +190,8 @@ def _union(named: Sequence[Columns]) -> Columns:
 def _all_values(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
     values = list(lists[0])
     for more in lists[1:]:
-        index = CategoryIndex(dict.fromkeys(values, 0))
-        values += [value for value in more if index.find(value) < 0]
+        ids = CategoryIndex(dict.fromkeys(values, 0), 1).find(strings(more))
+        values += compress(more, is_hashed(ids))
     return tuple(sorted(values))
 
 
@@ -255,94 +250,63 @@ def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) 
     )
 
 
-class Renumbered:
-    def __init__(
-        self,
-        source: Source,
-        ids: np.ndarray,
-        columns: Columns,
-        fillers: Sequence[Filler] = (),
-        used: Collection[str] = (),
-    ) -> None:
-        """`ids` has the new id of each feature of `source`, or -1 to leave it out.
+def _renumbered(source: Source, wanted: Columns, ignored: Collection[str] = ()) -> Source:
+    """The source with the ids of `wanted`, and without the features that those lack."""
+    found = source.schema.columns
+    assert found
+    shared = set(found.names) & set(wanted.names)
+    require_distinct(found.names, shared, source.name)
+    require_distinct(wanted.names, shared, "the training data")
+    used = shared - {*ignored, *wanted.unused}
+    for name in sorted(used):
+        _require_same_kind(name, found, wanted, source.name)
+    ids = np.array([wanted.numbers.get(key, -1) if key[0] in used else -1 for key in found.keys])
+    for name in used & wanted.values.keys() & found.values.keys():
+        own = found.listed[name]
+        ids[[*own.values()]] = wanted.usable(name, wanted.categories[name].find(strings([*own])))
+    ids = ids.astype(np.int64 if found.hashed or wanted.hashed else np.int32)
+    renumber = _Renumbering(found, wanted, used, ids, _fillers(found, wanted, ignored))
+    return Mapped(source, renumber, source.schema._replace(width=wanted.width, columns=wanted))
 
-        The hashed ids of the `used` columns are kept.
-        """
-        self._used = used
-        self._source, self._ids, self._columns = source, ids, columns
-        self._fillers = fillers
-        self.name, self.paths, self.size = source.name, source.paths, source.size
-        self.seekable = source.seekable
-        self.schema = source.schema._replace(width=columns.width, columns=columns)
 
-    @classmethod
-    def of(cls, source: Source, wanted: Columns, ignored: Collection[str] = ()) -> "Renumbered":
-        found = source.schema.columns
-        assert found
-        shared = set(found.names) & set(wanted.names)
-        require_distinct(found.names, shared, source.name)
-        require_distinct(wanted.names, shared, "the training data")
-        used = shared - {*ignored, *wanted.unused}
-        for name in sorted(used):
-            _require_same_kind(name, found, wanted, source.name)
+class _Renumbering(NamedTuple):
+    """Takes a block from the ids of `found` to those of `wanted`."""
 
-        def new_id(name: str, value: str | None) -> int:
-            if name not in used:
-                return -1
-            if value and name in wanted.values:
-                return wanted.categories[name].find(value)
-            return wanted.numbers.get((name, value), -1)
+    found: Columns
+    wanted: Columns
+    used: Collection[str]  # the columns that are kept
+    ids: np.ndarray  # the new one for each that is not hashed, or -1 to leave it out
+    fillers: Sequence[Filler]
 
-        hashes = found.hashed or wanted.hashed
-        ids = np.array([new_id(*key) for key in found.keys], np.int64 if hashes else np.int32)
-        for name in used & wanted.hashed.keys() & found.values.keys():
-            places = [found.categories[name].find(value) for value in found.values[name]]
-            known = np.array(places, int) >= 0
-            ids[np.array(places, int)[known]] = _listed_ids(found, wanted, name)[known]
-        return cls(source, ids, wanted, _fillers(found, wanted, ignored), used)
-
-    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
-        for reader in self._source.readers(nnz, start):
-            yield reader._replace(read=partial(self._read, reader))
-
-    def split(self, nnz: int) -> list[Source]:
-        parts = self._source.split(nnz)
-        return [
-            Renumbered(part, self._ids, self._columns, self._fillers, self._used) for part in parts
-        ]
-
-    def _read(self, reader: Reader) -> Block:
-        block = reader.read()
+    def __call__(self, block: Block) -> Block:
         ids = self._new_ids(block.indices)
         kept = ids >= 0
         indptr = np.append(0, np.cumsum(kept))[block.indptr]
         block = block._replace(indptr=indptr, indices=ids[kept], data=block.data[kept])
-        if self._fillers:
+        if self.fillers:
             block = self._filled(block)
         if ids_rise(block.indptr, block.indices):
             return block
         return block.sorted()
 
     def _new_ids(self, old: np.ndarray) -> np.ndarray:
-        found = self._source.schema.columns
-        wanted = self._columns
-        if not (found and found.hashed):
-            return self._ids[old]
-        numbers = old.astype(np.int64) >> HASH_BITS
+        found, wanted = self.found, self.wanted
+        if not found.hashed:
+            return self.ids[old]
+        numbers = column_of(old.astype(np.int64))
         ids = np.full(len(old), -1)
-        ids[numbers == 0] = self._ids[old[numbers == 0]]
-        for name in filter(self._used.__contains__, found.hashed):
-            own = numbers == found.first_hashed(name) >> HASH_BITS
-            hashes = old[own].astype(np.int64) % FIRST_HASHED
+        ids[numbers == 0] = self.ids[old[numbers == 0]]
+        for name in filter(self.used.__contains__, found.hashed):
+            own = numbers == found.number(name)
+            hashes = hash_of(old[own])
             if name in wanted.texts:
-                ids[own] = wanted.first_hashed(name) | hashes
-                continue
-            new = wanted.hashed_categories[name].of_hashes(hashes)
-            ids[own] = new if name in wanted.hashed else np.where(new < FIRST_HASHED, new, -1)
+                ids[own] = hashes | wanted.first_hashed(name)
+            else:
+                ids[own] = wanted.usable(name, wanted.categories[name].of_hashes(hashes))
         return ids
 
     def _filled(self, block: Block) -> Block:
-        ids, constants, dates = map(np.array, zip(*self._fillers, strict=True))
+        ids, constants, dates = map(np.array, zip(*self.fillers, strict=True))
         values = np.tile(constants.astype(block.data.dtype), (block.rows, 1))
         gaps = np.isnan(block.data)
         rows = _rows_of(block)[gaps]
@@ -354,5 +318,5 @@ class Renumbered:
 
 
 def _rows_of(block: Block) -> np.ndarray:
-    """Each entry's."""
+    """The row of each entry."""
     return np.repeat(np.arange(block.rows), np.diff(block.indptr))

@@ -1,4 +1,4 @@
-"""What a user says about how to read the data."""
+"""How data is read: what the user asked for, and what the caller needs of the rows."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -39,7 +39,9 @@ class NoSuchLabel(StreamhikError):
 
 
 @dataclass(frozen=True)
-class Selection:
+class ReadOptions:
+    """What the user asked for, by the flags of a command or the keywords of `fit`."""
+
     multilabel: bool = False
     label: ColumnName | None = None
     layer: str | None = None
@@ -56,20 +58,6 @@ class Selection:
     weight: ColumnName | None = None
     time: ColumnName | None = None
     group: ColumnName | None = None
-    row_names: bool = False
-    keep: ColumnList = None  # columns that blocks carry along as they are
-    like: Columns | None = None  # a model's, to which the rows are matched
-    classes: Any = None  # the array of that model's, unless it is for regression
-    growing: bool = False  # whether features that the model lacks are added to its own
-    knows: Callable[[Any], Any] | None = None  # which of some hashed ids that model has
-    last_cells: dict[str, Any] | None = None  # gets the hashed columns of each block that is read
-    training: bool = False  # then only the first rows' categories are listed, to save a read
-    predicting: bool = False  # then infinity takes the outermost level
-    partial: bool = False  # whether other rows follow, so that these cannot show a column useless
-    live: bool = False  # whether a pipe's rows are given as they arrive
-    scratch: str | None = None
-    # To judge a model, its column of weights is read: if the rows have labels, or in any case.
-    weighing: Literal["labelled", "all"] | None = None
 
     def __post_init__(self) -> None:
         for role in ROLES:
@@ -77,6 +65,29 @@ class Selection:
                 raise StreamhikError(f"--{role} names one column, and is no {type(given).__name__}")
         if self.time is not None and self.group is not None:
             raise StreamhikError(ONE_WAY)
+
+
+@dataclass(frozen=True)
+class Selection(ReadOptions):
+    """The user's options, and what the caller needs of the rows, which no user sets."""
+
+    # The model whose ids and labels the rows get:
+    like: Columns | None = None  # its columns
+    classes: Any = None  # the array of its classes, unless it is for regression
+    knows: Callable[[Any], Any] | None = None  # tells which of some hashed ids it has
+    growing: bool = False  # whether features that it lacks are added to its own
+    # To judge it, its column of weights is read: if the rows have labels, or in any case.
+    weighing: Literal["labelled", "all"] | None = None
+    # What the rows are read for:
+    training: bool = False  # then only a sample's categories are listed, to save a read
+    predicting: bool = False  # then infinity takes the outermost level
+    partial: bool = False  # whether other rows follow, so that these cannot show a column useless
+    live: bool = False  # whether a pipe's rows are given as they arrive
+    scratch: str | None = None
+    # What blocks carry along:
+    row_names: bool = False
+    keep: ColumnList = None  # columns, as they are
+    last_cells: dict[str, Any] | None = None  # gets the hashed columns of each block that is read
 
     def needs_weights(self, labelled: bool) -> bool:
         """Whether the model has a column of weights that these rows should have too."""

@@ -1,6 +1,7 @@
 """A table's rows as blocks."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import pairwise
@@ -11,12 +12,14 @@ import numpy as np
 from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import LabelArrays, label_cost, slice_labels
+from streamhik.data.names import entries
+from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, require_distinct, require_overlap
-from streamhik.data.names.novelty import NewValues
+from streamhik.data.names.novelty import report_new_values
 from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
-from streamhik.data.tables.cells import BadCell, Column, Strings, Table, numbers_of, placed
+from streamhik.data.tables.cells import BadCell, Column, Piece, Strings, Table, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
 from streamhik.data.tables.label_column import LabelColumn, label_column
 from streamhik.data.tables.partitions import as_written, rows_in
@@ -30,7 +33,9 @@ from streamhik.data.tables.survey import (
 from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
-_SAMPLE_CELLS = 1 << 18
+_SAMPLE_CELLS = 1 << 17
+_SAMPLE_PIECES = 8
+_LONG_LABEL = 128  # characters
 _KEPT_COST = 2  # of a cell, in entries
 _NAMED_BLOCKS = 8  # the first so many name their frequent values, and then one in so many
 
@@ -41,10 +46,9 @@ class Reading(NamedTuple):
     columns: Columns
     ignored: Collection[str]
     formats: Mapping[str, Formats]  # of the columns that are read as dates
-    clips: bool  # whether a value that is too large takes the largest, and is not refused
+    settled: bool  # whether the columns are a model's: huge values are clipped, and none named
     label: LabelColumn | None  # without which the labels are `y`
     y: LabelArrays
-    naming: bool  # whether the names of frequent hashed values are gathered
     last_cells: dict[str, Any] | None
     roles: Mapping[str, str]  # the column for each
     kept: Sequence[str] = ()
@@ -71,14 +75,15 @@ def table_source(
     roles = roles_in(tables, selection)
     others = named if label and not label.as_words else None, roles.get("time")
     formats = date_formats(tables, columns, others, selection)
-    keeps = selection.keeps_columns
+    settled, kept = selection.keeps_columns, _kept(tables, selection)
     reading = Reading(
-        columns, ignored, formats, keeps, label, y, not keeps, selection.last_cells, roles
+        columns, ignored, formats, settled, label, y, selection.last_cells, roles, kept
     )
-    reading = reading._replace(kept=_kept(tables, selection))
     name = name_of([table.name for table in tables])
-    new = NewValues(columns, name, selection.knows) if keeps and columns.novelty else None
-    source = Chain([TableSource(each, reading, new, each is tables[-1]) for each in tables], name)
+    source = Chain([TableSource(table, reading) for table in tables], name)
+    if settled:
+        judged = [name for name in columns.novelty if name in columns.values.keys() - ignored]
+        report_new_values(source.name, _sampled(tables, judged), columns, selection.knows)
     if label and label.spellings:
         return respelled(source, np.array(label.spellings))
     return source
@@ -118,15 +123,32 @@ def _require_same_numbers(table: Table, columns: Columns) -> None:
     )
 
 
-class TableSource:
-    seekable = False
+def _sampled(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Counter[str]]:
+    """How often each value of these columns occurs, in a few pieces from all over the tables."""
+    counts = {name: Counter[str]() for name in names}
+    for table in tables[:: len(tables) // _SAMPLE_PIECES + 1]:
+        wanted = {table.headers.index(name): True for name in names if name in table.headers}
+        rows = _SAMPLE_CELLS // _SAMPLE_PIECES // len(table.headers) + 1
+        count = max(_SAMPLE_PIECES // len(tables), 1) if table.seekable else 1
+        start = 0
+        for number in range(count if wanted else 0):
+            start = max(start, number * (table.size or 0) // count)
+            if not (piece := next(table.pieces(wanted, rows, start), None)):
+                break
+            start += piece.size
+            for at, cells in zip(wanted, piece.read(), strict=True):
+                counts[table.headers[at]] += _strings(cells).counts()
+    return counts
 
-    def __init__(self, table: Table, reading: Reading, new: NewValues | None, last: bool) -> None:
-        """`new` is shared among a source's tables, of which the `last` reports."""
+
+class TableSource:
+    """Each piece of a table becomes a block on the thread that reads it."""
+
+    def __init__(self, table: Table, reading: Reading) -> None:
         self._table = table
         self._reading = reading
-        self._new = new
-        self._last = last
+        self._early_blocks = _NAMED_BLOCKS
+        self.seekable = table.seekable
         self._columns = columns = reading.columns
         self._label = reading.label
         label = reading.label.name if reading.label else None
@@ -142,15 +164,25 @@ class TableSource:
                 raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
         as_words = {*columns.values, *columns.texts, *reading.formats.keys() - dated}
         self._wanted = {place[name]: name in as_words for name in self._names}
-        self._roles = {role: place[name] for role, name in reading.roles.items()}
         for role, name in reading.roles.items():
             self._wanted[place[name]] = role == "group" or name in as_words
         if self._label:
             self._wanted[place[self._label.name]] = self._label.as_words or label in as_words
         self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
-        self._entries = len(self._wanted) + sum(len(d.parts) for d in columns.dates.values())
-        self._row_cost = self._entries + sum(
-            int(self._cost(name, length)) for name, length in columns.lengths.items()
+        self._read = [table.headers[at] for at in self._wanted]
+        self._wanted |= {~place[name]: True for name in reading.kept}
+        self._texts = [name for name in self._names if name in columns.texts]
+        self._categories = [name for name in self._names if name in columns.values]
+        self._features = np.array([n for name in self._names for n in self._ids_of(name)], np.int64)
+        # A block's labels all take the room of its longest.
+        worded = [self._label.name] if self._label and self._label.as_words else []
+        labels = (text for counts in _sampled([table], worded).values() for text in counts)
+        self._long_labels = any(len(text) > _LONG_LABEL for text in labels)
+        self._row_cost = (
+            len(self._features)
+            + _KEPT_COST * len(reading.kept)
+            + 1
+            + sum(int(self._cost(name, length)) for name, length in columns.lengths.items())
         )
         y = reading.y
         words = y[0] is not None and y[0].dtype.kind == "U"
@@ -161,35 +193,109 @@ class TableSource:
             y[1] is not None,
             columns,
             table.reader_bytes,
-            weighted="weight" in self._roles,
+            weighted="weight" in reading.roles,
+            sized_in_bytes=not table.typed,
             held_by="time"
-            if "time" in self._roles
+            if "time" in reading.roles
             else "group"
-            if "group" in self._roles
+            if "group" in reading.roles
             else None,
         )
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
-        kept = {~self._table.headers.index(name): True for name in self._reading.kept}
-        most = nnz // 2 // (self._row_cost + _KEPT_COST * len(kept)) + 1
-        for batch in self._table.batches(self._wanted | kept, most):
-            untouched = self._as_arrow(batch[len(self._wanted) :])
-            for piece in self._pieces(self._with_ids(self._arranged(batch)), nnz):
-                rows = rows_in(piece)
-                read = partial(self._block, piece, start, rows)
-                if kept:
-                    read = partial(_with_kept, read, untouched[:rows])
-                    untouched = untouched[rows:]
-                yield Reader(read, rows)
-                start += rows
-        if self._new and self._last:
-            self._new.report()
+        pieces = self._table.pieces(self._wanted, nnz // 2 // self._row_cost + 1, start)
+        if self._texts or self._long_labels:
+            pieces = (part for piece in pieces for part in self._by_cost(piece, nnz))
+        for number, piece in enumerate(pieces):
+            naming = number < self._early_blocks or number % _NAMED_BLOCKS == 0
+            yield Reader(partial(self._block, piece, start, naming), piece.size)
+            start += piece.size
 
-    def _arranged(self, batch: list[Column]) -> list[Column]:
-        """The features, the roles, of which one may be a feature again, and last any label."""
-        cells = dict(zip(self._wanted, batch, strict=False))
-        roles = [cells[at] for at in self._roles.values()]
-        return [*batch[: len(self._names)], *roles, batch[len(self._wanted) - 1]]
+    def split(self, nnz: int) -> list[Source]:
+        parts: list[Source] = []
+        for table in self._table.split(nnz // self._row_cost + 1):
+            part = copy(self)
+            part._table, part.size = table, table.size
+            part._early_blocks = 0 if parts else _NAMED_BLOCKS
+            parts.append(part)
+        return parts
+
+    def _by_cost(self, piece: Piece, nnz: int) -> Iterator[Piece]:
+        """Cut a piece whose rows may differ widely in size, which only its cells can show."""
+        batch = piece.read()
+        cells = dict(zip(self._read, batch, strict=False))
+        labels = cells[self._label.name] if self._label else None
+        longest = int(labels.sizes().max(initial=0)) if isinstance(labels, Strings) else 0
+        costs = np.full(rows := rows_in(batch), float(label_cost(longest)))
+        for name in self._texts:
+            costs += self._cost(name, _strings(cells[name]).sizes())
+        cuts = np.flatnonzero(np.diff((costs.cumsum() - costs) // nnz)) + 1
+        for first, stop in pairwise([0, *cuts.tolist(), rows]):
+            yield Piece(
+                partial(list, [column[first:stop] for column in batch] if len(cuts) else batch),
+                piece.size * stop // rows - piece.size * first // rows if rows else piece.size,
+                lambda row, first=first: piece.place(first + row),  # type: ignore[misc]
+            )
+
+    def _block(self, piece: Piece, start: int, naming: bool) -> Block:
+        """`start` is the piece's first row, if the table is in memory, and so may have `y`."""
+        reading, columns = self._reading, self._columns
+        batch = piece.read()
+        cells, rows = dict(zip(self._read, batch, strict=False)), rows_in(batch)
+        if reading.last_cells is not None:
+            reading.last_cells.update({n: cells[n] for n in self._names if n in columns.hashed})
+        names = None if reading.settled else naming
+        with placed(piece.place):
+            block = self._entries(cells, rows, names)
+            labels = self._labels(cells, start, rows)
+            skipped = labels[2] if labels[2:] else None
+            weights, keys = self._weights(cells, skipped), self._keys(cells, skipped)
+        for name in self._texts:
+            block = block.beside(
+                entries.word_counts(columns, name, _strings(cells[name]).array, names)
+            )
+        kept = self._as_arrow(batch[len(self._read) :])
+        return Block(*block[:3], *labels)._replace(kept=kept, weights=weights, keys=keys)
+
+    def _ids_of(self, name: str) -> list[int]:
+        """The ids of a column's numbers, or -1 for its category."""
+        columns = self._columns
+        if name in columns.values or name in columns.texts:
+            return [-1] * (name in columns.values)
+        parts = columns.dates[name].parts if name in columns.dates else []
+        return [columns.numbers[name, part] for part in (None, *parts)]
+
+    def _entries(self, cells: Mapping[str, Column], rows: int, naming: bool | None) -> Block:
+        """The rows' numbers and categories."""
+        columns = self._columns
+        categories = np.empty((len(self._categories), rows), np.int64)
+        for ids, name in zip(categories, self._categories, strict=True):
+            each = _strings(cells[name])
+            ids[:] = entries.category_ids(columns, name, each.array, each.missing, naming)
+        numbers = np.empty((len(self._features) - len(categories), rows))
+        for values, found in zip(numbers, self._numbers_in(cells), strict=True):
+            values[:] = found
+        if columns.untyped:
+            numbers[np.isnan(numbers)] = 0
+        block = entries.as_rows(self._features, numbers, categories)
+        if (huge := np.abs(block.data) > _LARGEST).any() and not self._reading.settled:
+            entry = huge.argmax()
+            row = int(block.indptr.searchsorted(entry, "right")) - 1
+            raise BadCell(row, _too_large(columns.keys[block.indices[entry]][0], _LARGEST))
+        block.data[huge] = np.copysign(_LARGEST, block.data[huge])
+        ids = block.indices if columns.hashed else block.indices.astype(np.int32)
+        block = Block(block.indptr, ids, exact_values(block.data))
+        return block.sorted() if columns.added else block  # whose ids are out of the columns' order
+
+    def _numbers_in(self, cells: Mapping[str, Column]) -> Iterator[np.ndarray]:
+        """The values of each feature that is a number, a date or a part of one."""
+        columns = self._columns
+        for name in self._names:
+            if (name, None) in columns.numbers:
+                yield (numbers := self._numbers(cells[name], name))
+            if name in columns.dates:
+                parts = parts_of(numbers.clip(-_LARGEST, _LARGEST))
+                yield from (parts[part] for part in columns.dates[name].parts)
 
     def _as_arrow(self, columns: list[Any]) -> Any:
         if not columns:
@@ -202,155 +308,52 @@ class TableSource:
         )
         return pyarrow.RecordBatch.from_arrays([each.array for each in columns], schema=schema)
 
-    def _with_ids(self, batch: list[Column]) -> list[Column]:
-        """In place of the categories' words, where -1 is an empty cell or a new value.
-
-        Those that are hashed are left for the threads.
-        """
-        for at, name in enumerate(self._names):
-            if index := self._columns.categories.get(name):
-                cells = batch[at]
-                assert isinstance(cells, Strings)
-                if name in self._columns.hashed:
-                    if self._new:
-                        self._new.add_hashed(name, cells.array, cells.missing)
-                    continue
-                texts = cells.cleaned()
-                ids = [index.find(text) if text else -1 for text in texts]
-                if self._new:
-                    self._new.add(name, zip(texts, ids, cells.rows_of_each(), strict=True))
-                batch[at] = np.array(ids, np.int32)[cells.codes]
-        return batch
-
-    def _pieces(self, batch: list[Column], nnz: int) -> Iterator[list[Column]]:
-        """A block's labels all take the room of its longest, and its texts differ in size."""
-        labels = batch[-1]
-        worded = self._label is not None and isinstance(labels, Strings)
-        longest = int(labels.sizes().max(initial=0)) if worded else 0  # type: ignore[union-attr]
-        costs = np.full(rows_in(batch), float(label_cost(longest)))
-        for name, cells in self._texts(batch):
-            costs += self._cost(name, cells.sizes())
-        starts = np.flatnonzero(np.diff((costs.cumsum() - costs) // nnz)) + 1
-        if not len(starts):
-            yield batch
-            return
-        for start, stop in pairwise([0, *starts.tolist(), len(costs)]):
-            yield [cells[start:stop] for cells in batch]
-
-    def split(self, nnz: int) -> list[Source]:
-        if self._new and self._last:  # a worker's warning reaches nobody, so judge by a sample
-            next(self.readers(_SAMPLE_CELLS), None)
-            self._new.report()
-        parts: list[Source] = []
-        for table in self._table.split(nnz // self._row_cost + 1):
-            parts.append(part := copy(self))
-            part._table, part.size = table, table.size
-            part._new = None
-        return parts
-
-    def _block(self, batch: list[Column], start: int, rows: int) -> Block:
-        hashed = self._columns.hashed
-        number = start // max(rows, 1)  # of the block, about
-        naming = self._reading.naming and (number < _NAMED_BLOCKS or number % _NAMED_BLOCKS == 0)
-        if (last := self._reading.last_cells) is not None:
-            last |= {
-                name: cells
-                for name, cells in zip(self._names, batch, strict=False)
-                if name in hashed
-            }
-        ids = np.zeros((rows, self._entries), np.int64 if hashed else np.int32)
-        values = np.zeros(ids.shape)
-        with placed(lambda row: f"{self.name}, {self._table.place(start + row)}"):
-            for at, (feature, column) in enumerate(self._features(batch, naming)):
-                ids[:, at] = feature
-                values[:, at] = column
-            labels = self._labels(batch[-1], start, rows)
-            roles = dict(zip(self._roles, batch[len(self._names) :], strict=False))
-            skipped = labels[2] if labels[2:] else None
-            weights = self._weights(roles["weight"], skipped) if "weight" in roles else None
-            keys = self._times(roles["time"], skipped) if "time" in roles else None
-        if "group" in roles:
-            keys = _groups(roles["group"])
-        if self._columns.added:  # their ids are out of the columns' order
-            order = ids.argsort(axis=1)
-            ids = np.take_along_axis(ids, order, 1)
-            values = np.take_along_axis(values, order, 1)
-        if self._columns.untyped:
-            values[np.isnan(values)] = 0
-        values = exact_values(values)
-        kept = values != 0
-        indptr = np.append(0, np.cumsum(np.count_nonzero(kept, axis=1)))
-        block = Block(indptr, ids[kept], values[kept], *labels)._replace(weights=weights, keys=keys)
-        for name, cells in self._texts(batch):
-            from streamhik.data.names import entries
-
-            words = entries.words(self._columns, name, cells.array, naming)
-            block = block.beside(words)
-        return block
-
-    def _texts(self, batch: list[Column]) -> Iterator[tuple[str, Strings]]:
-        for name, cells in zip(self._names, batch, strict=False):
-            if name in self._columns.texts:
-                assert isinstance(cells, Strings)
-                yield name, cells
-
     def _cost(self, name: str, size: int | np.ndarray) -> np.ndarray:
         """About how many entries a text of this size gives, at most."""
         return np.multiply(size, 1.25 if name in self._columns.grams else 0.25)
 
-    def _features(
-        self, batch: list[Column], naming: bool
-    ) -> Iterator[tuple[int | np.ndarray, np.ndarray]]:
-        """The ids and values that each column gives the rows."""
-        columns = self._columns
-        for name, cells in zip(self._names, batch, strict=False):
-            if name in columns.texts:
-                continue
-            if name in columns.values:
-                if isinstance(cells, Strings):
-                    from streamhik.data.names import entries
-
-                    cells = entries.categories(columns, name, cells.array, cells.missing, naming)
-                yield cells, cells >= 0
-                continue
-            numbers = self._numbers(cells, name, _LARGEST, clip=self._reading.clips)
-            yield columns.numbers[name, None], numbers
-            if name in columns.dates:
-                parts = parts_of(numbers)
-                for part in columns.dates[name].parts:
-                    yield columns.numbers[name, part], parts[part]
-
-    def _labels(self, cells: Column, start: int, rows: int) -> tuple[np.ndarray | None, ...]:
-        if self._label is None:
+    def _labels(
+        self, cells: Mapping[str, Column], start: int, rows: int
+    ) -> tuple[np.ndarray | None, ...]:
+        """The block's `labels`, `label_indptr` and, if a column has them, `unlabelled`."""
+        if (label := self._label) is None:
             return slice_labels(*self._reading.y, start, start + rows)
-        if self._label.as_words:
-            labels, absent = self._label.of_words(cells)
+        if label.as_words:
+            labels, absent = label.of_words(cells[label.name])
         else:
-            numbers = self._numbers(cells, self._label.name, float(np.finfo(float).max), clip=False)
-            labels, absent = self._label.of_numbers(numbers)
+            numbers = self._numbers(cells[label.name], label.name)
+            if (huge := np.isinf(numbers)).any():
+                raise BadCell(int(huge.argmax()), _too_large(label.name, np.finfo(float).max))
+            labels, absent = label.of_numbers(numbers)
         return labels, None, absent
 
-    def _weights(self, cells: Column, skipped: np.ndarray | None) -> np.ndarray:
+    def _weights(
+        self, cells: Mapping[str, Column], skipped: np.ndarray | None
+    ) -> np.ndarray | None:
+        if (name := self._reading.roles.get("weight")) is None:
+            return None
         weights = self._filled(cells, "weight", "a number, 0 or more", skipped)
         if (bad := (weights < 0) | (weights > _LARGEST)).any():
-            name = self._reading.roles["weight"]
             cause = f"the weight in column {name!r} is {weights[bad][0]:g}"
             raise BadCell(int(bad.argmax()), f"{cause}, and must be from 0 to {_LARGEST:.2g}")
         return weights.astype(np.float32)
 
-    def _times(self, cells: Column, skipped: np.ndarray | None) -> np.ndarray:
-        return self._filled(
-            cells, "time", "a number, or a date such as --date-format gives", skipped
-        )
+    def _keys(self, cells: Mapping[str, Column], skipped: np.ndarray | None) -> np.ndarray | None:
+        """Each row's time, or its group's hash in any spelling. The empty cells are one group."""
+        roles = self._reading.roles
+        if "group" in roles:
+            return CategoryIndex({}, 0).find(_strings(cells[roles["group"]]).array).astype(float)
+        meant = "a number, or a date such as --date-format gives"
+        return self._filled(cells, "time", meant, skipped) if "time" in roles else None
 
     def _filled(
-        self, cells: Column, role: str, meant: str, skipped: np.ndarray | None
+        self, cells: Mapping[str, Column], role: str, meant: str, skipped: np.ndarray | None
     ) -> np.ndarray:
         """A role's numbers. Only the rows that are `skipped`, for lack of a label, may lack one."""
         name = self._reading.roles[role]
         cause = f"each row needs a {role} in column {name!r}: {meant}"
         try:
-            numbers = self._numbers(cells, name, np.inf, clip=False)
+            numbers = self._numbers(cells[name], name)
         except BadCell as cell:
             raise BadCell(cell.row, cause) from None
         numbers = np.where(False if skipped is None else skipped, 0.0, numbers)
@@ -358,24 +361,15 @@ class TableSource:
             raise BadCell(int(np.isnan(numbers).argmax()), cause)
         return numbers
 
-    def _numbers(self, cells: Column, name: str, largest: float, clip: bool) -> np.ndarray:
+    def _numbers(self, cells: Column, name: str) -> np.ndarray:
         formats = self._reading.formats.get(name)
-        numbers = numbers_of(cells, name) if formats is None else days_of(cells, formats, name)
-        if clip:
-            return numbers.clip(-largest, largest)
-        if (huge := np.abs(numbers) > largest).any():
-            cause = f"column {name!r} has infinity, or a value past the limit of {largest:.2g}"
-            raise BadCell(int(huge.argmax()), cause)
-        return numbers
+        return numbers_of(cells, name) if formats is None else days_of(cells, formats, name)
 
 
-def _groups(cells: Column) -> np.ndarray:
-    """A hash of each, whatever its spelling. The empty cells are one group."""
-    from streamhik.data.words.unlisted import HashedIndex
-
+def _strings(cells: Column) -> Strings:
     assert isinstance(cells, Strings)
-    return HashedIndex({}, 0).find(cells.array).astype(float)
+    return cells
 
 
-def _with_kept(read: Callable[[], Block], kept: Any) -> Block:
-    return read()._replace(kept=kept)
+def _too_large(column: str, largest: float) -> str:
+    return f"column {column!r} has infinity, or a value past the limit of {largest:.2g}"

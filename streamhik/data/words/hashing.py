@@ -4,13 +4,14 @@ Models store these hashes, so neither the arithmetic nor the kinds of characters
 """
 
 import unicodedata
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamhik.data.words.ids import HASH_BITS
+from streamhik.data.words.unlisted import taken
 from streamhik.runtime.compiler import compiled, inlined, mix, u64
 
 FIRST_HASH = 1 << 24
@@ -19,7 +20,7 @@ LONGEST_NAME = 60
 _SEED = 0x243F6A8885A308D3
 _FACTOR = 0x2545F4914F6CDD1D
 _EDGE = ord(" ")  # marks a word's ends in its grams
-_POINT, _ZERO, _NINE = b".09"
+_MINUS, _POINT, _ZERO, _CAPITAL_A = b"-.0A"
 
 # A blank parts words. A sign is a word by itself. A word in an unspaced script always has grams.
 LETTER, UNSPACED, SIGN, BLANK = range(4)
@@ -67,23 +68,24 @@ class _Tally(NamedTuple):
     slots: np.ndarray
 
 
-def hash_cells(array: pa.Array) -> np.ndarray:
-    """The hash of each cell's exact text. A null is an empty cell."""
-    return hash_and_judge(array)[0]
+def hash_categories(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """For each cell, a hash of its category and one of its spelling. A null is an empty cell.
 
-
-def hash_and_judge(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Also whether each is plain: ASCII without outer blanks, a code's zeros or a final `.0`."""
-    hashes = np.empty(len(array), np.int64)
-    plain = np.empty(len(array), bool)
-    _hash_cells(*_buffers(_filled(array)), hashes, plain)
-    return hashes, plain
-
-
-def ascii_lowered(array: pa.Array) -> pa.Array:
-    pool = pa.system_memory_pool()
-    # Arrow's `ascii_lower` reads past the end of a slice that has been cast, so it gets a copy.
-    return pc.ascii_lower(_filled(pa.concat_arrays([array], pool)), memory_pool=pool)
+    Neither depends on outer blanks, composed accents, or the `.0` that pandas gives a whole number
+    in a column with gaps. The first does not depend on case or on a code's leading zeros either.
+    """
+    hashes, spellings, beyond_ascii = _hashed(array, trim=True)
+    if len(rows := np.flatnonzero(beyond_ascii)):
+        # Unicode's rules are slow, so only the distinct cells that need them take them.
+        coded = _arrow("dictionary_encode", taken(array, rows))
+        codes = np.frombuffer(coded.indices.buffers()[1], np.int32, len(rows))
+        cells = _arrow("utf8_trim_whitespace", coded.dictionary)
+        cells = _arrow("replace_substring_regex", cells, r"^(-?\d+)\.0$", r"\1")
+        spellings[rows] = _hashed(_arrow("utf8_normalize", cells, "NFD"), trim=False)[1][codes]
+        # The way to lower case leads through capitals, as a final sigma has none of its own.
+        cells = _arrow("utf8_lower", _arrow("utf8_upper", _arrow("utf8_normalize", cells, "NFKD")))
+        hashes[rows] = _hashed(_arrow("replace_substring", cells, "ß", "ss"), trim=False)[0][codes]
+    return hashes, spellings
 
 
 def hash_words(array: pa.Array, grams: bool) -> Tokens:
@@ -108,11 +110,17 @@ def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
 
 
 def places_in(rising: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """Of each hash, or -1."""
+    """The place of each hash among the rising ones, or -1."""
     places = np.full(len(hashes), -1)
-    if len(rising):
-        _find(rising, hashes, places)
+    look_up(rising, np.arange(len(rising)), hashes, places)
     return places
+
+
+def _hashed(array: pa.Array, trim: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    hashes, spellings = np.empty((2, len(array)), np.int64)
+    beyond_ascii = np.empty(len(array), bool)
+    _hash_cells(*_buffers(_filled(array)), trim, hashes, spellings, beyond_ascii)
+    return hashes, spellings, beyond_ascii
 
 
 def _spell(text: np.ndarray, start: int, stop: int, before: int, after: int) -> str:
@@ -127,26 +135,26 @@ def _spell(text: np.ndarray, start: int, stop: int, before: int, after: int) -> 
     return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 1] + "…"
 
 
+def _arrow(function: str, *arguments: Any) -> pa.Array:
+    pool = pa.system_memory_pool()  # Arrow's own would reserve a gigabyte
+    return getattr(pc, function)(*arguments, memory_pool=pool)
+
+
 def _filled(array: pa.Array) -> pa.Array:
-    pool = pa.system_memory_pool()
-    array = pc.cast(array, pa.large_string(), memory_pool=pool)
-    if array.null_count:
-        return pc.coalesce(array, pa.scalar("", array.type), memory_pool=pool)
-    return array
+    array = _arrow("cast", array, pa.large_string())
+    return _arrow("coalesce", array, pa.scalar("", array.type)) if array.null_count else array
 
 
 def _folded(array: pa.Array) -> pa.Array:
-    """In lower case and NFKD, since Arrow's versions differ on the composed forms."""
-    pool = pa.system_memory_pool()
-    array = ascii_lowered(array)
+    """The cells in lower case and NFKD, since Arrow's versions differ on the composed forms."""
+    # Arrow's `ascii_lower` reads past the end of a slice that has been cast, so it gets a copy.
+    array = _arrow("ascii_lower", _filled(pa.concat_arrays([array], pa.system_memory_pool())))
     # Unicode's rules are slow, so only the cells that need them take them.
-    wide = pc.invert(pc.string_is_ascii(array, memory_pool=pool), memory_pool=pool)
+    wide = _arrow("invert", _arrow("string_is_ascii", array))
     if not wide.true_count:
         return array
-    cells = pc.filter(array, wide, memory_pool=pool)
-    cells = pc.utf8_normalize(cells, "NFKD", memory_pool=pool)
-    cells = pc.utf8_lower(cells, memory_pool=pool)
-    return pc.replace_with_mask(array, wide, cells, memory_pool=pool)
+    cells = _arrow("utf8_normalize", _arrow("filter", array, wide), "NFKD")
+    return _arrow("replace_with_mask", array, wide, _arrow("utf8_lower", cells))
 
 
 def _buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -196,31 +204,64 @@ def _finish(state: int) -> int:
     return int(bits + FIRST_HASH if bits < FIRST_HASH else bits)
 
 
+@inlined
+def _is_blank(byte: int) -> bool:
+    return byte <= _EDGE and (byte >= 0x1C or 0x09 <= byte <= 0x0D)
+
+
+@inlined
+def _trimmed(text: np.ndarray, start: int, stop: int) -> tuple[int, int]:
+    """A cell's bytes without its outer blanks, and without the `.0` of a whole number."""
+    while start < stop and _is_blank(text[u64(start)]):
+        start += 1
+    while start < stop and _is_blank(text[u64(stop - 1)]):
+        stop -= 1
+    if stop - start > 2 and text[u64(stop - 2)] == _POINT and text[u64(stop - 1)] == _ZERO:
+        first = start + (text[u64(start)] == _MINUS)
+        if 0 < _digits(text, first, stop - 2) == stop - 2 - first:
+            stop -= 2
+    return start, stop
+
+
 @compiled
 def _hash_cells(
-    offsets: np.ndarray, text: np.ndarray, hashes: np.ndarray, plain: np.ndarray
+    offsets: np.ndarray,
+    text: np.ndarray,
+    trim: bool,
+    hashes: np.ndarray,
+    spellings: np.ndarray,
+    beyond_ascii: np.ndarray,
 ) -> None:
     for cell in range(len(hashes)):
-        own = text[offsets[cell] : offsets[cell + 1]]
-        state = u64(_SEED)
-        highest = 0
-        for byte in own:
-            state = _step(state, byte)
-            highest = max(highest, byte)
-        hashes[cell] = _finish(state)
-        plain[cell] = False
-        if len(own):
-            padded = (own[0] == _ZERO) & (highest <= _NINE)
-            pointed = len(own) > 1 and (own[-2] == _POINT) & (own[-1] == _ZERO)
-            plain[cell] = (highest < 0x80) & (min(own[0], own[-1]) > _EDGE) & ~(padded | pointed)
+        start, stop = offsets[cell], offsets[cell + 1]
+        if trim:
+            start, stop = _trimmed(text, start, stop)
+        category = spelling = u64(_SEED)
+        padded = start < stop and text[u64(start)] == _ZERO
+        if padded and _digits(text, start, stop) == stop - start:
+            while start < stop and text[u64(start)] == _ZERO:
+                spelling = _step(spelling, _ZERO)
+                start += 1
+        bits = 0
+        for at in range(start, stop):
+            byte = np.int64(text[u64(at)])
+            spelling = _step(spelling, byte)
+            category = _step(category, byte | (u64(byte - _CAPITAL_A) < u64(26)) << 5)
+            bits |= byte
+        hashes[cell] = _finish(category)
+        spellings[cell] = _finish(spelling)
+        beyond_ascii[cell] = bits >= 0x80
 
 
 @compiled
-def _find(rising: np.ndarray, hashes: np.ndarray, places: np.ndarray) -> None:
-    """Hashes are evenly spread, so a few guesses come nearer than many halvings."""
+def look_up(rising: np.ndarray, values: np.ndarray, hashes: np.ndarray, found: np.ndarray) -> None:
+    """Where a hash is among the rising ones, set `found` to its value, and leave it otherwise.
+
+    Hashes are evenly spread, so a few guesses come nearer than many halvings.
+    """
     last = len(rising) - 1
     density = len(rising) / 2.0**HASH_BITS
-    for i in range(len(hashes)):
+    for i in range(len(hashes) if len(rising) else 0):
         wanted = hashes[i]
         at = min(max(int(wanted * density), 0), last)
         for _ in range(2):
@@ -230,7 +271,7 @@ def _find(rising: np.ndarray, hashes: np.ndarray, places: np.ndarray) -> None:
         while at > 0 and rising[u64(at)] > wanted:
             at -= 1
         if rising[u64(at)] == wanted:
-            places[i] = at
+            found[i] = values[u64(at)]
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import is_numbered
 from streamhik.features.dictionary import ABSENT
 from streamhik.features.levels.ranks import Intervals, last_reached
 from streamhik.features.levels.shared import COMMON, FAR
@@ -45,7 +45,7 @@ class Coverage(NamedTuple):
         exact = common & is_discrete[owners]
         lows[exact] = highs[exact] = found.most[exact]
         zeros = first + np.maximum(np.bincount(owners, found.edges <= 0, count).astype(int) - 1, 0)
-        needed = ((lows[zeros] > 0) | (highs[zeros] < 0)) & _have_ranges(features)
+        needed = ((lows[zeros] > 0) | (highs[zeros] < 0)) & is_numbered(features)
         ours = offsets, found.edges, lows, highs, needed
         return cls(*map(np.append, ours, (len(owners) + 1, 0.0, 1.0, 1.0, False)))
 
@@ -53,13 +53,8 @@ class Coverage(NamedTuple):
         """The rows with a value that is not covered. `numbers` are each entry's feature's."""
         marks = np.zeros(block.rows, bool)
         own = Coverage(*(np.require(array, requirements="W") for array in self))
-        _mark(own, block.indptr, numbers, _have_ranges(block.indices), block.data, marks)
+        _mark(own, block.indptr, numbers, is_numbered(block.indices), block.data, marks)
         return np.flatnonzero(marks)
-
-
-def _have_ranges(features: np.ndarray) -> np.ndarray:
-    """Hashed values and most of the steps' features have no range to leave."""
-    return (features >= 0) & (features < FIRST_HASHED)
 
 
 @compiled

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import column_of, is_hashed, is_numbered
 from streamhik.features.crossing.cross import (
     CELL_BITS,
     COARSE,
@@ -176,9 +176,9 @@ def crossable(
     if columns:
         place = {name: at for at, name in enumerate(columns.names)}
         listed_in = [place[name] if name in columns.values else -1 for name, _ in columns.keys]
-        small = (ids >= 0) & (ids < FIRST_HASHED)
+        small = is_numbered(ids)
         owners[small] = np.array(listed_in)[ids[small]]
-        owners[ids >= FIRST_HASHED] = (ids[ids >= FIRST_HASHED] >> HASH_BITS) - 1
+        owners[is_hashed(ids)] = column_of(ids[is_hashed(ids)]) - 1
         if codes:
             makers, payloads = maker_and_payload(ids)
             own = (ids < 0) & (makers == Codes.number)

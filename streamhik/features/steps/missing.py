@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block, slices
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import is_numbered
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
@@ -35,9 +35,7 @@ class Missing(Step):
         counts = Dictionary()
         counts.add(sample.indices)
         ids, rows = counts.items()
-        dense = np.setdiff1d(
-            ids[(2 * rows > sample.rows) & (ids >= 0) & (ids < FIRST_HASHED)], context.known
-        )
+        dense = np.setdiff1d(ids[(2 * rows > sample.rows) & is_numbered(ids)], context.known)
         features, medians = self.features, self.medians
         for some in slices(len(dense), _AT_ONCE):
             found = Distinct.of(sample, dense[some])

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import column_of, hashed_id, is_hashed
 from streamhik.features.dictionary import ABSENT, Dictionary, expected_keys
 from streamhik.features.steps import FitContext, Step
-from streamhik.runtime.compiler import compiled, u64
+from streamhik.runtime.compiler import compiled, inlined, u64
 
 _CATEGORY_BYTES, _WORD_BYTES = 110, 320  # in the dictionary and the solver's tables
 _MOST_WORDS = 1 << 20  # rarer ones teach little, and push the table out of the cache
@@ -28,8 +28,8 @@ class Slots(Step):
     def fit(cls, sample: Block, context: FitContext) -> Self | None:
         if not (context.columns and context.is_table and sample.rows):
             return None
-        ids, counts = np.unique(sample.indices[sample.indices >= FIRST_HASHED], return_counts=True)
-        columns = ids.astype(np.int64) >> HASH_BITS
+        ids, counts = np.unique(sample.indices[is_hashed(sample.indices)], return_counts=True)
+        columns = column_of(ids.astype(np.int64))
         growth = context.rows / sample.rows
         expected = np.zeros(len(context.columns.names) + 1)
         for column in np.unique(columns):
@@ -60,12 +60,15 @@ class Slots(Step):
         return Dictionary.of(self.frequent, np.zeros(len(self.frequent), np.int64))
 
 
+_column_of, _hashed_id = inlined(column_of), inlined(hashed_id)
+
+
 @compiled
 def _share(ids: np.ndarray, found: np.ndarray, slots: np.ndarray) -> None:
     """A slot is a hash so small that no value has it."""
     for j in range(len(ids)):
-        column = ids[j] >> HASH_BITS
+        column = _column_of(ids[j])
         count = slots[min(u64(column), u64(len(slots) - 1))]
         shares = (found[j] == ABSENT) & (u64(column - 1) < u64(len(slots) - 1)) & (count != 0)
         slot = (ids[j] & 0xFFFFFFFF) * count >> 32
-        ids[j] ^= (ids[j] ^ (column << HASH_BITS | slot)) & -np.int64(shares)  # without a branch
+        ids[j] ^= (ids[j] ^ _hashed_id(column, slot)) & -np.int64(shares)  # without a branch

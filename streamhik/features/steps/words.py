@@ -8,14 +8,14 @@ from typing import Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import column_of, hash_of, hashed_id
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.steps import FitContext, Step
-from streamhik.runtime.compiler import as_float, compiled, u64
+from streamhik.runtime.compiler import as_float, compiled, inlined, u64
 from streamhik.runtime.errors import StreamhikError
 
-MAX_TEXTS = 1 << 54 - HASH_BITS
+MAX_TEXTS = column_of(1 << 54)
 _DAMPED = (1 + np.log(np.maximum(np.arange(256), 1))).astype(np.float32)  # of small counts
 
 
@@ -42,7 +42,7 @@ class Words(Step):
         options = context.options
         power = 1 if context.columns.grams else 2  # in long texts, common words need more damping
         power *= options.idf is None
-        words = sample.indices[np.isin(sample.indices.astype(np.int64) >> HASH_BITS, columns)]
+        words = sample.indices[np.isin(column_of(sample.indices.astype(np.int64)), columns)]
         ids, counts = np.unique(words.astype(np.int64), return_counts=True)
         # A word of one row weighs as an unseen one, or training rows would differ from new ones.
         ids, counts = ids[counts > 1], counts[counts > 1]
@@ -56,7 +56,7 @@ class Words(Step):
         if not (new := self.fit(sample, context)):
             return self
         columns = np.setdiff1d(new.columns, self.columns)
-        own = np.isin(new.features >> HASH_BITS, columns)
+        own = np.isin(column_of(new.features), columns)
         # All columns share the weight of an unseen word. Their sums of 1 undo this factor.
         weights = new.weights[own] * np.float32(self.unseen / new.unseen)
         return replace(
@@ -83,15 +83,17 @@ class Words(Step):
 
     def hashed(self, payloads: np.ndarray) -> np.ndarray:
         """The ids that these words were read with."""
-        numbers, hashes = np.divmod(payloads, FIRST_HASHED)
-        return self.columns[numbers] << HASH_BITS | hashes
+        return hashed_id(self.columns[column_of(payloads)], hash_of(payloads))
 
     @cached_property
     def lookup(self) -> tuple[Dictionary, np.ndarray]:
         """The weights' bits; and by an id's high bits, the new id of its hash 0, or else 0."""
         firsts = np.zeros(self.columns.max() + 1, np.int64)
-        firsts[self.columns] = self.ids(np.arange(len(self.columns)) << HASH_BITS, Kind.WEIGHT)
+        firsts[self.columns] = self.ids(hashed_id(np.arange(len(self.columns))), Kind.WEIGHT)
         return Dictionary.of(self.features, self.weights.view(np.int32).astype(np.int64)), firsts
+
+
+_column_of, _hash_of = inlined(column_of), inlined(hash_of)
 
 
 @compiled
@@ -108,8 +110,8 @@ def _weigh(
     for i in range(len(indptr) - 1):
         start = stop = indptr[i]
         while (start := stop) < indptr[i + 1]:
-            column = ids[start] >> HASH_BITS
-            while stop < indptr[i + 1] and ids[u64(stop)] >> HASH_BITS == column:
+            column = _column_of(ids[start])
+            while stop < indptr[i + 1] and _column_of(ids[u64(stop)]) == column:
                 stop += 1
             if not (0 < column < len(firsts) and firsts[column]):
                 continue
@@ -123,6 +125,6 @@ def _weigh(
                     unseen if weights[j] == ABSENT else as_float(np.uint32(weights[j]))
                 )
                 total += values[j]
-                ids[j] = firsts[column] - (ids[j] & FIRST_HASHED - 1)
+                ids[j] = firsts[column] - _hash_of(ids[j])
             for j in range(u64(start), u64(stop)):
                 values[j] /= total

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from unicodedata import normalize
 
-from streamhik.data.names.categories import loose
+from streamhik.data.names.categories import hashes_of
 from streamhik.data.names.columns import Columns
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import is_hashed
+from streamhik.data.words.unlisted import strings
 from streamhik.models.export.formula import Categories
 
 _CASES = (str, str.lower, str.upper, str.title, str.capitalize)
@@ -18,12 +19,9 @@ _INTEGER = re.compile(r"(\d+|-[1-9]\d*)(\.0)?")
 
 def spellings(columns: Columns, missing: Sequence[str]) -> dict[str, Categories]:
     """For each column of categories. The codes are the features' ids, or -1 for a gap."""
-    listed: dict[str, dict[str, int]] = {name: {} for name in columns.values}
-    for feature, (name, value) in enumerate(columns.keys):
-        if value and name in listed:
-            listed[name][value] = feature
     return {
-        name: _of_column(name, ids, _named(columns, name), missing) for name, ids in listed.items()
+        name: _of_column(name, ids, _named(columns, name), missing)
+        for name, ids in columns.listed.items()
     }
 
 
@@ -48,35 +46,42 @@ def _named(columns: Columns, name: str) -> dict[str, int]:
     """The hashed values whose whole names the model has."""
     if name not in columns.hashed:
         return {}
-    from streamhik.data.words.unlisted import strings
-
     texts = [text for _, text, _ in columns.hashed[name].commonest()]
-    ids = columns.hashed_categories[name].find(strings(texts)).tolist() if texts else []
+    ids = columns.categories[name].find(strings(texts)).tolist()
     pairs = zip(texts, ids, strict=True)
-    return {re.sub(r"^(-?\d+)\.0$", r"\1", text): n for text, n in pairs if n >= FIRST_HASHED}
+    return {re.sub(r"^(-?\d+)\.0$", r"\1", text): n for text, n in pairs if is_hashed(n)}
 
 
 def _of_column(
     name: str, listed: Mapping[str, int], named: Mapping[str, int], missing: Sequence[str]
 ) -> Categories:
-    alike = Counter(map(loose, listed))
-    alone = {text: n for text, n in listed.items() if alike[loose(text)] == 1} | dict(named)
+    cases = {text: _cases(text) for text in (*listed, *named)}
+    texts = [*cases, *missing, *(case for each in cases.values() for case in each)]
+    category = dict(zip(texts, hashes_of(strings(texts))[0].tolist(), strict=True))
+    alike = Counter(category[text] for text in listed)
+    alone = {text: n for text, n in listed.items() if alike[category[text]] == 1} | dict(named)
     # Engines differ on the case of letters beyond ASCII, so those are spelled out too.
     spelled_out = {
         text: n for text, n in {**listed, **named}.items() if not (text in alone and text.isascii())
     }
     exact = {form: n for text, n in spelled_out.items() for form in _forms(text)}
-    keys = set(map(loose, alone))
-    exact |= {text: -1 for text in missing if loose(text) in keys and text not in listed}
-    cased = {form: n for text, n in alone.items() for each in _cases(text) for form in _forms(each)}
+    known = {category[text] for text in alone}
+    exact |= {text: -1 for text in missing if category[text] in known and text not in listed}
+    cased = {
+        form: n
+        for text, n in alone.items()
+        for case in cases[text]
+        if category[case] == category[text]
+        for form in _forms(case)
+    }
     return Categories(name, exact, cased)
 
 
 def _cases(text: str) -> list[str]:
-    key = loose(text)
+    """What an engine may make of a cell that is like this text. Not all need be its category."""
     if text.isascii():
-        return [key]
-    return [key, *(case(text) for case in _CASES if loose(case(text)) == key)]
+        return [(text.lstrip("0") or "0") if text.isdecimal() else text.lower()]
+    return [normalize("NFKC", text).casefold(), *(case(text) for case in _CASES)]
 
 
 def _forms(text: str) -> list[str]:

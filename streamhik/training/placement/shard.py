@@ -59,7 +59,7 @@ class Shard:
 
     def spool(self, numbered: bool = False) -> None:
         """Keep the rows of a source that cannot seek, or with `numbered` not to a row's number."""
-        if not self.source.seekable or (numbered and self.source.schema.width is None):
+        if not self.source.seekable or (numbered and not self.source.schema.sized_in_rows):
             scratch_space = self._scratch_space(min(self._budget.limits.spool, _MOST_SPOOLED))
             self.source = Spool.of(
                 self.source, self._map(lambda block: block, "read"), scratch_space
