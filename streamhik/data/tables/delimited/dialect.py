@@ -1,7 +1,6 @@
 """Finds a file's delimiter and its decimal mark from its first rows."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,10 +8,9 @@ from io import StringIO
 from itertools import islice
 from typing import NamedTuple
 
-from streamhik.data.labels import is_whole, may_be_classes
+from streamhik.data.labels import NUMBER, is_whole, may_be_classes
 from streamhik.data.tables.cells import NO_MARK, THOUSANDS
 
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 1000
 

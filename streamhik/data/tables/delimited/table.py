@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.data.labels import is_padded
+from streamhik.data.labels import NUMBER, is_padded
 from streamhik.data.names.columns import listed
 from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.tables.cells import (
@@ -23,7 +23,7 @@ from streamhik.data.tables.cells import (
     missing_in,
     with_missing,
 )
-from streamhik.data.tables.delimited.dialect import NUMBER, decimal_of, may_be_lists
+from streamhik.data.tables.delimited.dialect import decimal_of, may_be_lists
 from streamhik.data.tables.delimited.header import find_header
 from streamhik.data.tables.delimited.text import DelimitedText, Row, TidyRows
 from streamhik.files.inputs import PlainCopy
@@ -56,9 +56,11 @@ class DelimitedTable:
         self.size: int | None = self._stop - self._start
         self.missing = missing_in(given)
         # A blank may follow each delimiter.
-        self._gaps = [pad + text for text in (*self.missing, *NO_NUMBER) for pad in ("", " ")]
-        cells = [[row.cells[at] for row in rows] for at in range(len(self.headers))]
-        columns = [[cell.strip(" ") for cell in set(each).difference(self._gaps)] for each in cells]
+        gaps = {pad + text for text in (*self.missing, *NO_NUMBER) for pad in ("", " ")}
+        cells = [{row.cells[at] for row in rows} for at in range(len(self.headers))]
+        # Each gap that Arrow knows takes time and memory in every column, so it gets those seen.
+        self._gaps = [*{""}.union(*(each & gaps for each in cells))]
+        columns = [[cell.strip(" ") for cell in each - gaps] for each in cells]
         self._decimal = given.get("decimal") or decimal_of(columns, self._text.delimiter)
         label = _label_position(self.headers, selection)
         if label is not None and self._decimal == "," and "decimal" not in given:
@@ -67,7 +69,7 @@ class DelimitedTable:
         self.dated = [False] * len(columns)
         self.reader_bytes = _READER_BYTES + _COLUMN_BYTES * len(columns)
         if "missing" not in given and not selection.like and label is not None:
-            self._warn_of_lost_class({*cells[label]} if self.textual[label] else set())
+            self._warn_of_lost_class(cells[label] if self.textual[label] else set())
 
     def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
         """A piece gives a column of numbers as strings if Arrow cannot read one of its cells."""

@@ -54,7 +54,7 @@ def _copy_rows(
     quoting = True
     while at < len(text):
         end, written, cells = _copy_row(text, at, out, size, syntax, width, quoting)
-        unsure = syntax.tidy_delimiter == _TAB and cells != syntax.usual_width
+        unsure = syntax.tidy_delimiter == _TAB and cells == BADLY_QUOTED
         if quoting and unsure and (whole or end < len(text)):
             quoting = False  # In TSV the quotes of such a row are text, so it is copied again.
             continue
@@ -110,12 +110,13 @@ def _copy_row(
         size += (byte == mark) | (byte == _QUOTE) | (byte == _FEED)
         out[u64(size)] = byte
         size += 1
+    faulty |= quoted or (is_tsv and quoting and (full_lines > 1 or cells != syntax.usual_width))
     if cells == 1 and blank:
         size, cells = row_start, 0
     elif cells > width and size - width_end == cells - width:
         size, cells = width_end, width
     out[u64(size)] = _FEED
-    return at, size + 1, BADLY_QUOTED if faulty or quoted or full_lines > 1 else cells
+    return at, size + 1, BADLY_QUOTED if faulty else cells
 
 
 @inlined
