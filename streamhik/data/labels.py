@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from io import BytesIO
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -95,13 +95,14 @@ def may_be_classes(counts: Counter[str]) -> bool:
     return len(counts) <= max(_FEW_CLASSES, counts.total() / 2)
 
 
-def are_versions(texts: Iterable[str]) -> bool:
-    """Whether a last zero means something, as that of 3.10 does beside 3.1 or 3.9.
+def are_versions(texts: Collection[str]) -> bool:
+    """Whether a last zero means something, as that of 3.10 does beside 3, 3.1 or 3.9.
 
     A program that writes numbers gives all of them such zeros, or none.
     """
     fractions = [found[1] for found in map(FRACTION.fullmatch, texts) if found]
-    return len({*map(len, fractions)}) > 1 and any(each.endswith("0") for each in fractions)
+    lengths = {*map(len, fractions), *(0 for text in texts if is_whole(text))}
+    return len(lengths) > 1 and any(each.endswith("0") for each in fractions)
 
 
 def label_cost(characters: int) -> int:

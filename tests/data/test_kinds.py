@@ -23,13 +23,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def short_sample(monkeypatch):
-    monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", 30)
-    monkeypatch.setattr("streamhik.data.tables.kinds._SAMPLE_ROWS", 30)
-    monkeypatch.setattr("streamhik.data.tables.survey._BATCH_CELLS", 30)
-
-
 def csv(name="a.csv", **columns):
     pd.DataFrame(columns).to_csv(name, index=False)
     return name
@@ -98,7 +91,7 @@ def test_numeric_overrides_the_sample():
         read(csv(a=[1]), numeric="a", categorical="a")
 
 
-def test_the_whole_column_corrects_the_sample(short_sample):
+def test_the_last_row_counts_as_the_first_does():
     path = csv(
         words=[""] * 99 + ["red"],
         count=[*range(99), 5],
@@ -166,7 +159,7 @@ def test_spellings_of_a_category_are_one_unless_two_are_common():
     assert columns_of(later, like=like, growing=True).keys == like.keys
 
 
-def test_many_new_values_get_a_warning_unless_training_had_as_many(short_sample):
+def test_many_new_values_get_a_warning_unless_training_had_as_many():
     like = columns_of(csv(c=["red", "blue"] * 50, user=[f"u{n}" for n in range(100)]))
     path = csv(c=["red"] * 60 + ["7"] * 40, user=[f"v{n}" for n in range(100)])
     for use in (

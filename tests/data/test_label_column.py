@@ -47,14 +47,22 @@ def test_wide_labels_stay_integers_from_every_table():
     assert read(csv([*WIDE, "NA"]))[1][:2] == WIDE
 
 
-def test_labels_below_the_first_rows_stay_apart_or_are_refused(monkeypatch):
-    monkeypatch.setattr("streamhik.data.tables.kinds._SAMPLE_ROWS", 16)
-    pd.DataFrame({"a": 1, "label": ["3.1"] * 30 + ["3.10"]}).to_csv("a.csv", index=False)
-    assert read("a.csv")[1][-2:] == ["3.1", "3.10"]
-    pd.DataFrame({"a": 1, "label": [1] * 30 + WIDE}).to_csv("b.csv", index=False)
-    with pytest.raises(StreamhikError, match=r"line 32: .*`categorical`"):
-        read("b.csv")
-    assert read("b.csv", categorical="label")[1][-1] == str(WIDE[1])
+@pytest.mark.parametrize("first", ["3.1", "3"])
+def test_labels_below_the_first_rows_stay_apart(first):
+    pd.DataFrame({"a": 1, "label": [first] * 20_000 + ["3.10"]}).to_csv("a.csv", index=False)
+    assert read("a.csv", nnz=1 << 16)[1][-2:] == [first, "3.10"]
+
+
+@pytest.mark.parametrize("rare", ["3.10", str(WIDE[1])])
+def test_a_label_that_a_large_tables_sample_misses_is_refused(rare):
+    labels = ["1"] * 12_345 + [rare] + ["2"] * 100_000
+    with open("a.csv", "w") as file:
+        print(*"abcdefghijklmnopqrst", "label", sep=",", file=file)
+        file.writelines("0," * 20 + f"{label}\n" for label in labels)
+    ignored = [*"bcdefghijklmnopqrst"]
+    with pytest.raises(StreamhikError, match=r"line 12347: .*`categorical`"):
+        convert("a.csv", "refused", ignore=ignored)
+    assert convert("a.csv", "store", ignore=ignored, categorical="label").labels[12_345] == rare
 
 
 def test_a_model_tells_how_later_labels_are_read():

@@ -1,11 +1,8 @@
-"""What a column is, from a sample of its cells."""
+"""What kind a column is, from the counts of its values. Their order plays no part."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 
 import numpy as np
 
@@ -17,17 +14,14 @@ from streamhik.data.tables.cells import (
     NO_NUMBER,
     Column,
     Strings,
-    Table,
     number_of,
+    plain_numbers,
 )
 from streamhik.data.tables.dates import parsed
-from streamhik.data.tables.partitions import rows_in
+from streamhik.data.tables.scan import SAMPLE_ROWS
 
-_SAMPLE_ROWS = 1 << 14
-_SAMPLE_CELLS = 1 << 18
-_SAMPLE_BYTES = 4 << 20
-_STEP_ROWS = 256  # since a cell may be a whole document
-_LEAST_ROWS = 16
+_MEAN_LENGTH = 256  # a longer value takes the room of several
+_LEAST_VARIED = 0.05  # of a sample's rows, which have another value than the commonest
 _LEAST_TEXTS = 30
 _SHORT_TEXT = 300  # characters
 _JUDGED_TEXTS = 500
@@ -39,78 +33,64 @@ _WITH_UNIT = re.compile(r"[-+]?[\d.,]*\d ?([^\d\s.,][^\d\s]{0,9})")
 
 
 @dataclass
-class ColumnSample:
-    """A column's first cells or, if those are empty, the first that are not."""
+class ValueCounts:
+    """Counts the values of a column of strings. Of numbers, it only notes that there are some."""
 
-    texts: Counter[str] = field(default_factory=Counter)  # unless its tables know its type
+    most: float  # distinct values, after which it needs no more rows
+    skips_numbers: bool = False  # until a piece has more than plain numbers, which saves time
+    texts: Counter[str] = field(default_factory=Counter)
+    rows: int = 0
     decimal: str = "."
-    filled: bool = False
-    head: Column | None = None
+    has_numbers: bool = False  # that are not in `texts`
+    is_full: bool = False
+    head: Column | None = None  # the first piece
+    _characters: int = 0
 
-    def add(self, cells: Column) -> None:
-        if self.head is None:
-            self.head = cells
-        if isinstance(cells, Strings):
-            counts = cells.counts()
-            self.texts.update(counts)
-            self.decimal = cells.decimal
-            self.filled |= any(text not in NO_NUMBER for text in counts)
-        else:
-            self.filled |= not np.isnan(cells).all()
+    def add(self, cells: Column) -> bool:
+        """Returns whether more rows would tell no more."""
+        self.head = cells if self.head is None else self.head
+        self.rows += len(cells)
+        if not isinstance(cells, Strings):
+            self.has_numbers |= not np.isnan(cells).all()
+            return self.has_numbers
+        self.decimal = cells.decimal
+        if self.skips_numbers:
+            numbers = plain_numbers(cells)
+            self.skips_numbers = numbers is not None
+            if numbers is not None and not np.isnan(numbers).all():
+                self.has_numbers = True
+                return False
+        counts = cells.counts()
+        self._characters += sum(len(text) for text in counts if text not in self.texts)
+        self.texts.update(counts)
+        self.is_full = max(len(self.texts), self._characters / _MEAN_LENGTH) > self.most
+        return self.is_full
 
+    @property
+    def has_texts(self) -> bool:
+        return any(text not in NO_NUMBER for text in self.texts)
 
-def batches_by_name(
-    tables: Sequence[Table], as_words: Mapping[str, bool], rows: int
-) -> Iterator[tuple[int, list[Column]]]:
-    """Each with the number of its first row in its table."""
-    for table in tables if as_words else ():
-        place = {name: at for at, name in enumerate(table.headers)}
-        wanted = {place[name]: words for name, words in as_words.items()}
-        start = 0
-        with closing(table.batches(wanted, rows)) as batches:  # type: ignore[type-var]
-            for batch in batches:
-                yield start, batch
-                start += rows_in(batch)
-
-
-def samples_of(
-    tables: Sequence[Table], as_words: Mapping[str, bool], width: int = 1
-) -> dict[str, ColumnSample]:
-    """The more columns are sampled, or the more the `width` says are parsed, the fewer rows."""
-    samples = {name: ColumnSample() for name in as_words}
-    size = min(max(_SAMPLE_CELLS // max(len(samples), width), _LEAST_ROWS), _SAMPLE_ROWS)
-    rows = 0
-    read = 0
-    for _, batch in batches_by_name(tables, as_words, min(size, _STEP_ROWS)):
-        for sample, cells in zip(samples.values(), batch, strict=True):
-            sample.add(cells)
-        rows += rows_in(batch)
-        read += bytes_in(batch)
-        if rows >= size or read >= _SAMPLE_BYTES:
-            break
-    else:
-        return samples
-    empty = {name: as_words[name] for name, sample in samples.items() if not sample.filled}
-    for _, batch in batches_by_name(tables, empty, size):
-        for name, cells in zip(empty, batch, strict=True):
-            if not samples[name].filled:
-                samples[name].add(cells)
-        if all(samples[name].filled for name in empty):
-            break
-    return samples
-
-
-def bytes_in(batch: list[Column]) -> int:
-    return sum(int(cells.sizes().sum()) for cells in batch if isinstance(cells, Strings))
+    def is_doubtful(self, kind: Kind, is_sample: bool) -> bool:
+        """Whether all rows must be counted, since they could show another kind than this one."""
+        if self.has_numbers:
+            return self.has_texts
+        if not is_sample or kind in ("date", "empty"):
+            return is_sample and kind == "empty"
+        texts = _spread(self.texts, _JUDGED_TEXTS)
+        numbers = sum(number_of(text, self.decimal) is not None for text in texts)
+        if kind == "number":
+            return numbers < len(texts)
+        varied = _varied_rows(self.texts)
+        if kind == "text":
+            return len(self.texts) < min(0.9 * varied, SAMPLE_ROWS / 3)
+        mostly_numbers = len(texts) > numbers > len(texts) / 2
+        return varied <= _LEAST_VARIED * self.rows or mostly_numbers or _are_phrases(self.texts)
 
 
 def is_text(counts: Counter[str]) -> bool:
     """Whether the cells are of several words, and repeat too seldom to be categories."""
-    if len(counts) < max(_LEAST_TEXTS, counts.total() / 3):
-        return False
-    texts = _judged(counts)
-    words = [len(text.split()) + len(_UNSPACED.findall(text)) for text in texts]
-    return 2 * sum(count >= _SEVERAL_WORDS for count in words) > len(texts)
+    enough = max(_LEAST_TEXTS, min(_varied_rows(counts), SAMPLE_ROWS) / 3)
+    return len(counts) >= enough and _are_phrases(counts)
 
 
 def mean_length(counts: Counter[str]) -> int:
@@ -118,20 +98,14 @@ def mean_length(counts: Counter[str]) -> int:
 
 
 def needs_grams(counts: Counter[str]) -> bool:
-    """Short texts have too few words to go by, and some scripts do not mark them."""
-    joined = "".join(_judged(counts))
+    """Whether words are too few to go by, as in short texts and in scripts without spaces."""
+    joined = "".join(text[:_SHORT_TEXT] for text in _spread(counts, _JUDGED_TEXTS))
     return mean_length(counts) <= _SHORT_TEXT or 10 * len(_UNSPACED.findall(joined)) > len(joined)
 
 
-def _judged(counts: Counter[str]) -> list[str]:
-    spread = islice(counts, 0, None, len(counts) // _JUDGED_TEXTS + 1)
-    return [text[:_SHORT_TEXT] for text in spread]
-
-
 def kind_of(counts: Counter[str], decimal: str, date_format: str | None) -> Kind:
-    """Of a column of text. Numbers with a fault stay numbers, to be refused at its line."""
-    spread = islice(counts, 0, None, len(counts) // _SAMPLE_ROWS + 1)
-    texts = [text for text in spread if text not in NO_NUMBER]
+    """Tells numbers, dates and categories apart. Numbers with a stray word are still numbers."""
+    texts = [text for text in _spread(counts, SAMPLE_ROWS) if text not in NO_NUMBER]
     words = [text for text in texts if number_of(text, decimal) is None]
     numbers = len(texts) - len(words)
     if 2 * sum(bool(DATE.fullmatch(word)) for word in words) > len(texts):
@@ -145,6 +119,23 @@ def kind_of(counts: Counter[str], decimal: str, date_format: str | None) -> Kind
     few = numbers <= _FEW_NUMBERS and counts.total() >= 2 * len(counts)
     many_words = len(words) >= min(numbers, max(len(texts) / 10, _SEVERAL_WORDS))
     return "categories" if few or many_words else "number"
+
+
+def _varied_rows(counts: Counter[str]) -> int:
+    """Counts the rows, but the commonest value only once, as it may just say "no comment"."""
+    return counts.total() - max(counts.values(), default=1) + 1
+
+
+def _are_phrases(counts: Counter[str]) -> bool:
+    """Whether most values have several words."""
+    texts = [text[:_SHORT_TEXT] for text in _spread(counts, _JUDGED_TEXTS)]
+    words = [len(text.split()) + len(_UNSPACED.findall(text)) for text in texts]
+    return 2 * sum(count >= _SEVERAL_WORDS for count in words) > len(texts)
+
+
+def _spread(counts: Counter[str], most: int) -> list[str]:
+    """Returns up to `most` of the values, whichever order they came in."""
+    return sorted(counts)[:: len(counts) // most + 1]
 
 
 def _fit(texts: list[str], has_words: bool, date_format: str) -> bool:

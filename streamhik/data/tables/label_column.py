@@ -1,6 +1,5 @@
 """How a table's labels are read, so that two classes never become one number."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from streamhik.data.labels import (
     FIRST_WIDE,
+    FRACTION,
     TRUTHS,
     are_versions,
     fit_float64,
@@ -27,30 +27,34 @@ from streamhik.data.tables.cells import (
     Strings,
     Table,
     look_like_numbers,
+    numbers_of,
 )
-from streamhik.data.tables.kinds import ColumnSample, batches_by_name, kind_of, samples_of
-from streamhik.data.tables.survey import marked, resolved
+from streamhik.data.tables.kinds import ValueCounts, kind_of
+from streamhik.data.tables.roles import resolved
+from streamhik.data.tables.scan import marked
 from streamhik.runtime.errors import StreamhikError
 
-_BATCH_ROWS = 1 << 16
-_MOST_VERSIONS = 1 << 14
 _ADVICE = "name the column in --categorical if it holds classes, or else in --numeric"
 
 
 class LabelColumn(NamedTuple):
     name: str
-    # Whole numbers are read as floats, which is quicker, unless the first rows show wide ones.
-    kind: Literal["words", "numbers", "whole", "wide"]
+    # "whole" numbers fit a float, and "wide" ones an int64. "codes" are whole numbers that repeat
+    # and are written out, so that a 3.10 among them can be noticed.
+    kind: Literal["words", "numbers", "whole", "codes", "wide"]
     kept: frozenset[str] = frozenset()  # the words that are classes, though they look missing
     spellings: Sequence[str] = ()  # one for each class, where a class may have several
 
     @property
     def as_words(self) -> bool:
-        return self.kind in ("words", "wide")
+        return self.kind in ("words", "codes", "wide")
 
     def of_words(self, cells: Column) -> tuple[np.ndarray, np.ndarray | None]:
-        """The labels, and which rows have none."""
+        """Returns the labels, and which rows have none."""
         assert isinstance(cells, Strings)
+        if self.kind == "codes":
+            self._refuse(np.array([*map(_ends_in_zero, cells.texts), False])[cells.codes])
+            return self.of_numbers(numbers_of(cells, self.name))
         missing = tuple({*cells.missing} - self.kept)
         if self.kind == "wide":
             missing += NO_NUMBER
@@ -62,8 +66,8 @@ class LabelColumn(NamedTuple):
         return np.array([int(text or 0) for text in texts], np.int64)[cells.codes], absent
 
     def of_numbers(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The labels, and which rows have none."""
-        if self.kind == "whole":
+        """Returns the labels, and which rows have none."""
+        if self.kind != "numbers":
             self._refuse(np.abs(numbers) >= FIRST_WIDE)
         return np.nan_to_num(numbers) + 0.0, if_any(np.isnan(numbers))
 
@@ -73,46 +77,58 @@ class LabelColumn(NamedTuple):
             raise BadCell(int(inexact.argmax()), f"{cause}; {_ADVICE}")
 
 
-def label_column(tables: Sequence[Table], name: str, selection: Selection) -> LabelColumn:
-    """Judges the column by the user's flags, the model's classes and its first cells."""
+def told_label(tables: Sequence[Table], name: str, selection: Selection) -> LabelColumn | None:
+    """Returns how to read the labels, if the flags, their type or the model's classes tell."""
     if bare := [table.name for table in tables if name not in table.headers]:
         raise StreamhikError(f"{bare[0]} lacks the column of labels, {name!r}")
     classes = selection.classes
-    kept = _kept(tables, selection)
     if name in resolved(tables[0], selection.categorical, "categorical"):
-        return LabelColumn(name, "words", kept)
+        return LabelColumn(name, "words", _kept(tables, selection))
     if name in {*resolved(tables[0], selection.numeric, "numeric"), *marked(tables, "dated")}:
         return LabelColumn(name, "numbers")
     if classes is not None and classes.dtype.kind == "U":
-        return LabelColumn(name, "words", kept)
+        return LabelColumn(name, "words", _kept(tables, selection))
     if classes is not None and not fit_float64(classes):
         return LabelColumn(name, "wide")
-    textual = name in marked(tables, "textual")
-    sample = samples_of(tables, {name: True}, 1 if textual else len(tables[0].headers))[name]
-    texts = {*sample.texts}
-    if not texts or kind_of(sample.texts, sample.decimal, None) == "date":
+    return None
+
+
+def judged_label(
+    tables: Sequence[Table], name: str, counts: ValueCounts, selection: Selection
+) -> LabelColumn:
+    """Returns how to read the labels, from the counts of their values."""
+    texts = {*counts.texts}
+    spelled = name in marked(tables, "textual") or not tables[0].typed
+    if not texts or kind_of(counts.texts, counts.decimal, None) == "date":
         return LabelColumn(name, "numbers")
-    if textual and (any(map(is_padded, texts)) or not look_like_numbers(texts, False)):
-        return LabelColumn(name, "words", kept, () if selection.like else _spellings(texts))
+    if spelled and (any(map(is_padded, texts)) or not look_like_numbers(texts, False)):
+        spellings = () if selection.like else _spellings(texts)
+        return LabelColumn(name, "words", _kept(tables, selection), spellings)
     texts.difference_update(NO_NUMBER)
     if any(map(is_wide, texts)):
         return LabelColumn(name, "wide" if all(map(_is_int64, texts)) else "words")
+    may_be_codes = spelled and _may_be_codes(counts)
     if all(map(is_whole, texts)):
-        return LabelColumn(name, "whole")
-    spelled = textual or not tables[0].typed
-    if spelled and _has_versions(tables, name, sample):
-        if selection.growing and classes is not None:
-            raise StreamhikError(
-                f"{tables[0].name}: column {name!r} has labels such as 3.10, which the model's"
-                " classes, being numbers, cannot tell from 3.1; train anew with the column in"
-                " --categorical, or name it in --numeric"
-            )
-        return LabelColumn(name, "words")
-    return LabelColumn(name, "numbers")
+        return LabelColumn(name, "codes" if may_be_codes and not selection.like else "whole")
+    if not (may_be_codes and are_versions(texts)):
+        return LabelColumn(name, "numbers")
+    if selection.growing and selection.classes is not None:
+        raise StreamhikError(
+            f"{tables[0].name}: column {name!r} has labels such as 3.10, which the model's"
+            " classes, being numbers, cannot tell from 3.1; train anew with the column in"
+            " --categorical, or name it in --numeric"
+        )
+    return LabelColumn(name, "words")
+
+
+def needs_all_labels(sample: ValueCounts) -> bool:
+    """Whether the sample has no label, or classes such as 3.1, beside which 3.10 may be rare."""
+    has_fractions = any(map(FRACTION.fullmatch, sample.texts))
+    return not sample.texts or (has_fractions and _may_be_codes(sample))
 
 
 def _kept(tables: Sequence[Table], selection: Selection) -> frozenset[str]:
-    """A table with types has nulls of its own, so it needs no word for a missing label."""
+    """Returns the words for a missing cell that are classes. A table with nulls needs none."""
     gaps = frozenset(tables[0].missing) - {""}
     if "missing" in selection.dialect:
         return frozenset()
@@ -123,24 +139,19 @@ def _kept(tables: Sequence[Table], selection: Selection) -> frozenset[str]:
 
 
 def _spellings(texts: set[str]) -> list[str]:
-    """One for each class, if all are true and false, or all codes such as 01."""
+    """Returns one spelling for each class, if all are true and false, or all codes such as 01."""
     if not (all(text.lower() in TRUTHS for text in texts) or all(map(str.isdecimal, texts))):
         return []
     longest_last = sorted(sorted(texts, reverse=True), key=len)
     return list({meaning(text): text for text in longest_last}.values())
 
 
-def _has_versions(tables: Sequence[Table], name: str, sample: ColumnSample) -> bool:
-    """Classes with a fraction are rare, so all rows are read, in case they are sorted."""
-    if sample.decimal != "." or not may_be_classes(sample.texts):
-        return False
-    counts = Counter[str]()
-    for _, (cells,) in batches_by_name(tables, {name: True}, _BATCH_ROWS):
-        assert isinstance(cells, Strings)
-        counts.update(cells.counts())
-        if len(counts) > _MOST_VERSIONS:
-            return False
-    return are_versions(counts)
+def _may_be_codes(counts: ValueCounts) -> bool:
+    return counts.decimal == "." and not counts.is_full and may_be_classes(counts.texts)
+
+
+def _ends_in_zero(text: str) -> bool:
+    return bool(FRACTION.fullmatch(text := text.strip())) and text.endswith("0")
 
 
 def _is_int64(text: str) -> bool:

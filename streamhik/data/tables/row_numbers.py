@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from streamhik.data.labels import FIRST_WIDE
-from streamhik.data.tables.cells import Column, numbers_of
+from streamhik.data.tables.cells import BadCell, Column, numbers_of
 
 LEAST_COUNTED = 20  # rows, for their order to be no accident
 
@@ -18,37 +18,43 @@ _MOST_LABELS = 1 << 16
 
 
 class RowNumbers:
-    """Whether a column's numbers are whole and only rise or only fall, as ids do."""
+    """Finds out whether a column's numbers are whole and only rise or only fall, as ids do."""
 
     def __init__(self, column: str) -> None:
         self._column = column
         self._last = np.zeros(0)
         self._first = 0
-        self._rows = 0
+        self.rows = 0
         self._gaps = 0  # as rows of bare delimiters leave
         self._counts = self._rises = self._falls = True
 
     @property
     def in_order(self) -> bool:
-        return (self._rises or self._falls) and 10 * self._gaps <= self._rows
+        return (self._rises or self._falls) and 10 * self._gaps <= self.rows
 
     @property
-    def holds(self) -> bool:
+    def is_id(self) -> bool:
         """Whether it counts the rows from 0 or 1, or is in order and has the name of an id."""
         return self.in_order and (self._counts or _names_an_id(self._column))
 
-    def add(self, cells: Column) -> None:
-        numbers = numbers_of(cells, self._column)
+    def add(self, cells: Column) -> bool:
+        """Returns whether the order is broken, so that more rows would tell no more."""
+        try:
+            numbers = numbers_of(cells, self._column)
+        except BadCell:  # which is refused when the rows are read
+            self._rises = self._falls = False
+            return True
         self._gaps += int(np.isnan(numbers).sum())
         numbers = numbers[~np.isnan(numbers)]
-        if len(numbers) and not self._rows:
+        if len(numbers) and not self.rows:
             self._first = int(numbers[0] == 1)
-        self._counts &= np.array_equal(numbers, self._first + self._rows + np.arange(len(numbers)))
-        self._rows += len(numbers)
+        self._counts &= np.array_equal(numbers, self._first + self.rows + np.arange(len(numbers)))
+        self.rows += len(numbers)
         numbers = np.append(self._last, numbers)
         self._rises &= bool(rise(numbers))
         self._falls &= bool(rise(-numbers))
         self._last = numbers[-1:]
+        return not (self._rises or self._falls)
 
 
 def rise(numbers: np.ndarray) -> np.ndarray:

@@ -21,15 +21,9 @@ from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import BadCell, Column, Piece, Strings, Table, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
-from streamhik.data.tables.label_column import LabelColumn, label_column
+from streamhik.data.tables.label_column import LabelColumn
 from streamhik.data.tables.partitions import as_written, rows_in
-from streamhik.data.tables.survey import (
-    date_formats,
-    ignored_in,
-    label_of,
-    roles_in,
-    survey,
-)
+from streamhik.data.tables.survey import survey
 from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -65,16 +59,9 @@ def table_source(
         if columns:
             _require_same_numbers(as_written(table), columns)
             require_overlap(table.headers, columns, table.name, excused(selection))
-    if not columns or selection.growing:
-        columns = survey(tables, selection, y)
-    named = label_of(tables[0], selection)
-    label = None if named is None else label_column(tables, named, selection)
-    ignored = ignored_in(tables[0], selection)
+    columns, label, formats, roles, ignored = survey(tables, selection, y)
     if ignored.issuperset(columns.names):
         raise StreamhikError("--ignore names all of the model's columns")
-    roles = roles_in(tables, selection)
-    others = named if label and not label.as_words else None, roles.get("time")
-    formats = date_formats(tables, columns, others, selection)
     settled, kept = selection.keeps_columns, _kept(tables, selection)
     reading = Reading(
         columns, ignored, formats, settled, label, y, selection.last_cells, roles, kept

@@ -1,0 +1,96 @@
+"""The reads that a survey makes: of a sample from all over the tables, or of whole columns."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from streamhik.data.tables.cells import Column, Piece, Strings, Table, placed
+from streamhik.runtime import progress
+
+# A tally is shown one column, piece by piece, until it returns True.
+Tally = Callable[[Column], bool | None]
+
+SAMPLE_ROWS = 1 << 14
+SAMPLE_CELLS = 1 << 18
+_SMALL_CELLS = 1 << 21  # a table of no more is its own sample
+_HELD_BYTES = 4 << 20  # of strings, in a sample or a piece
+_LEAST_ROWS = 16
+_MOST_PLACES = 128
+_MOST_ARRAYS = 1 << 12  # in a sample, since each column of each piece takes some time
+
+
+class Scan:
+    """Reads some columns of tables that have the same ones."""
+
+    def __init__(self, tables: Sequence[Table], names: Sequence[str]) -> None:
+        """The first rows of the columns `names` tell how many rows there are, and how long."""
+        self._tables = [table for table in tables if table.size != 0]
+        self._size = sum(table.size or 0 for table in tables)
+        self.rows = self._size  # about
+        self._most_rows = 2 * SAMPLE_ROWS  # at a time
+        for table in self._tables[:1] if names else ():
+            strings = marked([table], "textual").intersection(names)
+            wanted = _positions(table, dict.fromkeys(strings or names[:1], bool(strings)))
+            if first := next(table.pieces(wanted, _LEAST_ROWS), None):
+                with placed(first.place):
+                    columns = first.read()
+                rows = max(len(columns[0]), 1)
+                held = sum(int(each.sizes().sum()) for each in columns if isinstance(each, Strings))
+                self._most_rows = min(self._most_rows, _HELD_BYTES * rows // (held + 1) + 1)
+                self.rows = self._size * rows // max(first.size, 1)
+        is_small = self.rows * len(tables[0].headers) <= _SMALL_CELLS or self.rows <= _LEAST_ROWS
+        self.samples_all = is_small or not all(table.seekable for table in tables)
+
+    def sample(self, tallies: Mapping[str, Tally], as_strings: Collection[str]) -> None:
+        """Shows the tallies short runs of rows, spread evenly from the first row to the last."""
+        if self.samples_all or not tallies:
+            return self.read(tallies, as_strings)
+        rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(tallies), self._most_rows), _LEAST_ROWS)
+        places = max(min(_MOST_PLACES, _MOST_ARRAYS // len(tallies), rows // 8), 2)
+        last = self._size - max(self._size * (rows // places) // self.rows, 1)
+        starts = np.linspace(0, last, places).astype(np.int64)
+        waiting = dict(tallies)
+        for table in self._tables:
+            inside = starts[(starts >= 0) & (starts < table.size)]
+            starts = starts - (table.size or 0)
+            wanted = _positions(table, {name: name in as_strings for name in tallies})
+            for start in inside.tolist():
+                if waiting and (piece := next(table.pieces(wanted, rows // places, start), None)):
+                    _show(piece, tallies, waiting)
+
+    def read(self, tallies: Mapping[str, Tally], as_strings: Collection[str]) -> None:
+        """Shows the tallies all rows, in order."""
+        if not (waiting := dict(tallies)):
+            return
+        with progress.stage("columns", self._size) as bar:
+            for piece in self.pieces({name: name in as_strings for name in tallies}):
+                bar.advance(_show(piece, tallies, waiting), piece.size)
+                if not waiting:
+                    break
+
+    def pieces(self, as_strings: Mapping[str, bool]) -> Iterator[Piece]:
+        """Yields all pieces of these columns, each of which is read as strings or as numbers."""
+        rows = min(max(2 * SAMPLE_CELLS // len(as_strings), _LEAST_ROWS), self._most_rows)
+        for table in self._tables:
+            yield from table.pieces(_positions(table, as_strings), rows)
+
+
+def marked(tables: Iterable[Table], marks: str) -> set[str]:
+    """Returns the columns that are `textual`, or `dated`, in any of the tables."""
+    pairs = (pair for t in tables for pair in zip(t.headers, getattr(t, marks), strict=True))
+    return {name for name, mark in pairs if mark}
+
+
+def _positions(table: Table, as_strings: Mapping[str, bool]) -> dict[int, bool]:
+    positions = {name: at for at, name in enumerate(table.headers)}
+    return {positions[name]: each for name, each in as_strings.items()}
+
+
+def _show(piece: Piece, names: Iterable[str], waiting: dict[str, Tally]) -> int:
+    """Removes from `waiting` the tallies that have seen enough, and returns the count of rows."""
+    with placed(piece.place):
+        columns = piece.read()
+        for name, cells in zip(names, columns, strict=True):
+            if name in waiting and waiting[name](cells):
+                del waiting[name]
+    return len(columns[0])
