@@ -64,3 +64,10 @@ def contents(folder):
 
 def names_in(folder):
     return sorted(path.name for path in Path(folder).iterdir())
+
+
+def sample_only_the_ends(monkeypatch):
+    """Makes training list only the categories of a table's first and last eight rows."""
+    monkeypatch.setattr("streamhik.data.tables.scan._SMALL_CELLS", 0)
+    monkeypatch.setattr("streamhik.data.tables.scan.SAMPLE_ROWS", 16)
+    monkeypatch.setattr("streamhik.data.tables.survey.SAMPLE_CELLS", 0)

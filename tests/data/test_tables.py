@@ -76,7 +76,11 @@ def test_columns_by_number_where_there_is_no_header(tmp_path):
     [
         ('x,y\n"1,5",a\n"2,25",b\n', "line 2: '1,5'.*decimal comma"),
         ("x,y\n1,a\n2,b\n\n3O,a\n", "line 5: '3O' is not a number"),
-        pytest.param("x,y\n" + "1,a\n" * 30_000 + "3O,a\n", "line 30002: '3O'", id="late"),
+        pytest.param(
+            "x,y\n" + "".join(f"{n % 50},a\n" for n in range(30_000)) + "3O,a\n",
+            "line 30002: '3O'",
+            id="late",
+        ),
         ("x,y\n1,a\n2,b,c\n3,a\n4,b\n", "line 3: the row has more cells"),
         ("x,y\n1,a\n,\n\n2,b\ninf,b\n", "line 6: column 'x' has infinity"),
         ("x,y\n10 Aug 2024,a\n32 Aug 2024,b\n", "line 3: .*is no date"),
@@ -91,7 +95,7 @@ def test_errors_name_the_line_and_the_cause(tmp_path, content, cause):
 
 
 def test_without_the_extra_the_message_names_the_command(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(StreamhikError, match=r'pip install "streamhik\[tables\]"'):
         read(saved(tmp_path / "a.csv", CLEAN.encode()))
 

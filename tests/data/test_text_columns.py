@@ -1,4 +1,4 @@
-"""Columns of text, and of more categories than a table's first rows have."""
+"""Columns of text, and of more categories than a table's sample has."""
 
 import warnings
 
@@ -8,9 +8,8 @@ import pytest
 
 import streamhik
 from streamhik import HIKClassifier
-from streamhik.data.tables import survey
-from streamhik.data.tables.delimited.table import DelimitedTable
 from tests.commands import invoke
+from tests.data.helpers import sample_only_the_ends
 
 
 def messages(count, seed=0, cues=("refund", "delivery")):
@@ -31,8 +30,8 @@ def saved(frame, path):
 
 @pytest.fixture
 def clicks(tmp_path, monkeypatch):
-    """Sorted, so that the first rows lack most shops."""
-    monkeypatch.setattr(survey, "_HEAD_CELLS", 200)
+    """Sorted, so that the sample lacks most shops."""
+    sample_only_the_ends(monkeypatch)
     shops = np.repeat(np.arange(40), 25)
     frame = pd.DataFrame({"shop": [f"Shop{n}" for n in shops], "label": shops % 2})
     return saved(frame, tmp_path / "clicks.csv")
@@ -81,18 +80,9 @@ def test_text_goes_through_a_store(tmp_path):
     assert direct.decision_function(turned) == pytest.approx(expected, abs=1e-5)
 
 
-def test_later_categories_are_hashed_and_named_in_one_read(clicks, tmp_path, monkeypatch):
-    ends = []
-    batches = DelimitedTable.batches
-
-    def counted(*arguments):
-        yield from batches(*arguments)
-        ends.append(arguments[1])
-
-    monkeypatch.setattr(DelimitedTable, "batches", counted)
+def test_categories_that_the_sample_lacks_are_hashed_and_named(clicks, tmp_path):
     model = HIKClassifier().fit(clicks)
-    assert sum({0, 1} <= wanted.keys() for wanted in ends) == 1
-    assert len(model._model.columns.values["shop"]) == 8
+    assert model._model.columns.values["shop"] == ("Shop0", "Shop39")
     assert {*model.top_features(40)} == {f"shop=Shop{n}" for n in range(40)}
     shops = pd.DataFrame({"shop": [" SHOP0", "shop1 ", "SHOP38", " shop39"] * 50})
     with warnings.catch_warnings(action="error"):

@@ -72,9 +72,9 @@ def train(
     from streamhik.runtime.executor import choose_executor
     from streamhik.solvers import checkpoint
     from streamhik.training import train as training
-    from streamhik.training.trials import tuning as search
     from streamhik.training.fit import Fit
     from streamhik.training.prior import Start
+    from streamhik.training.trials import tuning as search
 
     if sum(map(bool, (folds, tune, earlier))) > 1:
         raise click.UsageError("give only one of -v, --tune and --from")
