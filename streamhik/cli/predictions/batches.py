@@ -12,32 +12,32 @@ from streamhik.models.metrics.tally import Tally, tally_of
 from streamhik.models.model import Model, Scored
 
 
-class ScoredBlock(NamedTuple):
+class Predictions(NamedTuple):
     content: Any  # for the format's writer
     rows: int
     answers: set[bytes]  # up to two different ones
     tally: Tally | None  # if the rows have labels
 
 
-def batch_of_block(form: Format, model: Model, block: Block) -> ScoredBlock:
+def batch_of_block(form: Format, model: Model, block: Block) -> Predictions:
     scores, _, _ = scored = model.scored(block)
     known = slice(None) if block.unlabelled is None else ~block.unlabelled
     tally = None
     if block.labels is not None and len(scores[known]):
         weights = None if block.weights is None else block.weights[known]
         tally = tally_of(form.rule, scores[known], block.labels[known], block.label_indptr, weights)
-    return ScoredBlock(form.content(scored), len(scores), _some_answers(form.rule, scores), tally)
+    return Predictions(form.content(scored), len(scores), _some_answers(form.rule, scores), tally)
 
 
 def batches_of_scores(
     form: Format, blocks: Iterable[np.ndarray], labels: np.ndarray | None
-) -> Generator[ScoredBlock, None, None]:
+) -> Generator[Predictions, None, None]:
     for scores in blocks:
         tally = None
         if labels is not None and len(scores):
             own, labels = np.split(labels, [len(scores)])
             tally = tally_of(form.rule, scores, own, None)
-        yield ScoredBlock(
+        yield Predictions(
             form.content(Scored(scores)), len(scores), _some_answers(form.rule, scores), tally
         )
 
