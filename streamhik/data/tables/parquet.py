@@ -4,6 +4,7 @@ Arrow is optional, so the modules that need it are imported where they are used.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
@@ -13,6 +14,7 @@ from typing import Any
 from streamhik.data.tables.cells import Column, Piece, Strings, Table, with_missing
 from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.data.tables.frame import row_place
+from streamhik.data.tables.pages import large_texts
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError, missing_extra
@@ -115,6 +117,7 @@ class ParquetTable(_TypedTable):
         with _reading(name):
             reader = open_parquet(plain.path)
             schema, footer = reader.schema_arrow, reader.metadata
+            self._large = large_texts(plain.path, footer)
         if len(schema) > MAX_COLUMNS:
             raise StreamhikError(
                 f"{name} has {len(schema):,} columns, and the limit is {MAX_COLUMNS:,}; wider"
@@ -132,6 +135,10 @@ class ParquetTable(_TypedTable):
         groups = (footer.row_group(n).total_byte_size for n in range(footer.num_row_groups))
         # A page is held both compressed and not, and is never larger than its group of rows.
         pages = min(_PAGE_BYTES * len(schema), 2 * max(groups, default=0))
+        of_group = Counter[int]()
+        for (group, _), each in self._large.items():
+            of_group[group] += max(each.held_bytes - _PAGE_BYTES, 0)
+        pages += max(of_group.values(), default=0)
         self.reader_bytes = _LIBRARY_BYTES + _COLUMN_BYTES * len(schema) + pages
 
     def __getstate__(self) -> dict[str, Any]:
@@ -147,7 +154,7 @@ class ParquetTable(_TypedTable):
                 # While it reads, a cursor is out of the reach of other threads.
                 cursor = self._idle.pop(positions, None)
                 self._idle.clear()
-                cursor = cursor or Cursor(self._copy.path, self._schema, positions)
+                cursor = cursor or Cursor(self._copy.path, self._schema, positions, self._large)
                 count, found = cursor.read(row, min(rows, stop - row))
             place = partial(row_place, self.name, row)
             row += count

@@ -4,7 +4,7 @@ Arrow decodes a group of rows only from its start, so a cursor skips the rows be
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -12,10 +12,13 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from streamhik.data.tables.arrow import POOL, is_bytes, stored_type
+from streamhik.data.tables.pages import Pages
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow holds a column's whole group of rows
 _STEP_BYTES = 2 << 20  # that are decoded at a time, and that the texts of a piece may take
-_TEXT_STEP_ROWS = 256  # are few, since the footer does not tell where the long texts are
+_TEXT_STEP_ROWS = 256  # at most, since a small dictionary may repeat a long text
+
+LargeTexts = Mapping[tuple[int, int], Pages]
 
 
 def open_parquet(path: str) -> Any:
@@ -44,11 +47,11 @@ def leaves_of(schema: Any) -> list[range]:
 class Cursor:
     """Reads the columns at some positions. Moving on costs only the rows that are passed."""
 
-    def __init__(self, path: str, schema: Any, positions: Sequence[int]) -> None:
+    def __init__(self, path: str, schema: Any, positions: Sequence[int], large: LargeTexts) -> None:
         self._parts = []
         for texts in (True, False):  # the texts come first, and decide how many rows fit
             own = [at for at in positions if is_bytes(schema.field(at).type) == texts]
-            self._parts += [_Columns(path, own, texts)] if own else []
+            self._parts += [_Columns(path, own, texts, large)] if own else []
 
     def read(self, start: int, rows: int) -> tuple[int, dict[int, Any]]:
         """How many of these rows fit in a piece, and their chunked arrays by position."""
@@ -63,14 +66,14 @@ class Cursor:
 class _Columns:
     """Columns that are decoded together, in steps of the same number of rows."""
 
-    def __init__(self, path: str, positions: list[int], are_texts: bool) -> None:
-        self.positions, self._are_texts = positions, are_texts
+    def __init__(self, path: str, positions: list[int], are_texts: bool, large: LargeTexts) -> None:
+        self.positions, self._are_texts, self._large = positions, are_texts, large
         self._reader = open_parquet(path)  # whose size of a batch holds for all that it reads
         leaves = leaves_of(self._reader.schema_arrow)
         self._leaves = [leaf for at in positions for leaf in leaves[at]]
         footer = self._reader.metadata
-        self._groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
-        self._starts = [0, *accumulate(group.num_rows for group in self._groups)]
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        self._starts = [0, *accumulate(group.num_rows for group in groups)]
         self._restart(0)
 
     def read(self, start: int, rows: int) -> list[Any]:
@@ -91,7 +94,7 @@ class _Columns:
         return batches
 
     def _restart(self, group: int) -> None:
-        self._steps = _steps(self._reader, self._groups, group, self._leaves, self._are_texts)
+        self._steps = _steps(self._reader, self._leaves, group, self._are_texts, self._large)
         self._row = self._starts[group]
         self._rest: Any = ()
 
@@ -109,11 +112,15 @@ class _Columns:
 
 
 def _steps(
-    reader: Any, groups: list[Any], first: int, leaves: list[int], are_texts: bool
+    reader: Any, leaves: list[int], first: int, are_texts: bool, large: LargeTexts
 ) -> Iterator[Any]:
-    for number, group in enumerate(groups[first:], first):
-        sizes = (group.column(leaf).total_uncompressed_size for leaf in leaves)
-        rows = _STEP_BYTES // sum(8 + size // max(group.num_rows, 1) for size in sizes) + 1
+    """Arrow's batches, from the start of the group `first` on."""
+    for number in range(first, reader.num_row_groups):
+        group, row_bytes = reader.metadata.row_group(number), 0
+        for leaf in leaves:
+            pages, size = large.get((number, leaf)), group.column(leaf).total_uncompressed_size
+            row_bytes += 8 + (pages.cell_bytes if pages else size // max(group.num_rows, 1))
+        rows = _STEP_BYTES // row_bytes + 1
         rows = min(rows, _TEXT_STEP_ROWS) if are_texts else rows
         yield from reader.iter_batches(rows, [number], leaves, use_threads=False)
     raise pa.ArrowInvalid("the Parquet file has fewer rows than its footer says")
