@@ -5,6 +5,7 @@ import pickle
 from datetime import datetime, timedelta
 
 import dask.dataframe as dd
+import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
@@ -86,12 +87,12 @@ def test_a_delta_table_is_refused(sales, pattern):
         read(sales / pattern)
 
 
-def test_columns_keep_names_that_duckdb_would_take_or_change(tmp_path):
-    columns = {"file_row_number": [7, 8, 9], "Label": [4, 5, 6], "label": [0, 1, 0]}
+def test_names_that_differ_only_in_case_are_two_columns(tmp_path):
+    columns = {"n": [7, 8, 9], "Label": [4, 5, 6], "label": [0, 1, 0]}
     pq.write_table(pa.table(columns), path := tmp_path / "a.parquet", row_group_size=2)
     expected = [{0: 7, 1: 4}, {0: 8, 1: 5}, {0: 9, 1: 6}], [0, 1, 0]
     assert read(path) == read(pa.table(columns), label="label") == expected
-    assert features(path) == ["file_row_number", "Label"]
+    assert features(path) == ["n", "Label"]
     assert [row for part in as_source(path).split(1) for row in read(part)[0]] == expected[0]
 
 
@@ -177,7 +178,7 @@ def test_a_column_of_distinct_values_is_not_listed(tmp_path):
     assert [*columns.hashed] == ["id"]
 
 
-def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
+def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"a": [1, 2], "note": ["x", "x" * 32_000_001]}), path)
     with pytest.raises(StreamhikError, match="row 1: the cell in 'note' passes the limit"):
@@ -185,6 +186,66 @@ def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
     assert read(path, ignore="note")[0] == [{0: 1}, {0: 2}]
     with pytest.raises(StreamhikError, match=r"cut: .*Parquet"):
         read(saved(tmp_path / "cut", path.read_bytes()[:-9]))
-    monkeypatch.setattr("streamhik.data.tables.parquet.MAX_COLUMNS", 1)
-    with pytest.raises(StreamhikError, match="has 2 columns, and the limit is 1"):
+    pq.write_table(pa.table(dict.fromkeys(map(str, range(40_001)), pa.nulls(0))), path)
+    with pytest.raises(StreamhikError, match="has 40,001 columns, and the limit is 40,000"):
         read(path)
+
+
+def test_text_that_is_not_utf8_is_refused(tmp_path):
+    pq.write_table(pa.table({"a": pa.array([b"caf\xe9"]).view(pa.string())}), tmp_path / "a")
+    with pytest.raises(StreamhikError, match=r"a: .*UTF8"):
+        read(tmp_path / "a")
+
+
+@pytest.mark.parametrize("repeated", [False, True], ids=["large page", "small dictionary"])
+def test_long_texts_after_short_ones_take_what_the_budget_counts(tmp_path, repeated):
+    short = [f"please refund order {n}" for n in range(2048)]
+    long = [f"{0 if repeated else n} " + "x" * 107_000 for n in range(600)]
+    pq.write_table(pa.table({"t": short + long}), path := tmp_path / "a.parquet")
+    source = as_source(path, like=as_source(pd.DataFrame({"t": short})).schema.columns)
+    pool = pa.system_memory_pool()
+    before = pool.bytes_allocated()
+    taken = [pool.bytes_allocated() - before for _ in source.readers(1 << 20)]
+    assert len(taken) > 20  # so that a block has a few MB of the 64
+    assert max(taken) < source.schema.reader_bytes - 20e6  # which Arrow's library takes
+
+
+def test_rows_are_found_from_any_start(tmp_path):
+    table = pa.table({"x": np.arange(1000) + 0.5, "shop": ["a", "b", "c", "d"] * 250})
+    pq.write_table(table, path := tmp_path / "a.parquet", row_group_size=300)
+    source = as_source(path)
+    for start in (0, 7, 290, 299, 300, 950, 5, 999, 600):
+        block = next(source.readers(200, start)).read()
+        rows = np.arange(start, start + block.rows)
+        np.testing.assert_array_equal(block.data[::2], rows + 0.5)
+        np.testing.assert_array_equal(block.indices[1::2], block.indices[1] - start % 4 + rows % 4)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "0.1::FLOAT, 16777216",
+        "12345678901.0::DOUBLE, 1e-5, 1e22, 2.5",
+        "1.50::DECIMAL(9, 2), -3",
+        "true, false",
+        "DATE '2023-01-31'",
+        "TIMESTAMP '2023-01-31 10:00:00', TIMESTAMP '2023-01-31 10:00:00.250'",
+        "TIME '10:20:00', TIME '10:20:00.5'",
+        "'\\xFF\\x00a'::BLOB",
+        "uuid '00000000-0000-0000-0000-00000000002a'",
+    ],
+)
+def test_typed_categories_are_spelled_as_earlier_models_know_them(tmp_path, values):
+    """Those were read by DuckDB."""
+    rows = duckdb.sql(f"SELECT unnest([{values}, NULL]) a")
+    rows.to_parquet(path := str(tmp_path / "a.parquet"))
+    texts = [text for (text,) in rows.select("a::VARCHAR").fetchall() if text]
+    expected = sorted(f"a={text.removesuffix('.0')}" for text in texts)
+    assert sorted(features(path, categorical="a")) == expected
+
+
+def test_intervals_are_days(tmp_path):
+    rows = duckdb.sql("SELECT unnest([INTERVAL '14 months 2 days 6 hours', NULL]) a")
+    rows.to_parquet(path := str(tmp_path / "a.parquet"))
+    for data in (path, rows):
+        np.testing.assert_equal(read(data)[0], [{0: 365.25 + 60 + 2.25}, {0: np.nan}])
