@@ -178,7 +178,7 @@ def test_a_column_of_distinct_values_is_not_listed(tmp_path):
     assert [*columns.hashed] == ["id"]
 
 
-def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path):
+def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"a": [1, 2], "note": ["x", "x" * 32_000_001]}), path)
     with pytest.raises(StreamhikError, match="row 1: the cell in 'note' passes the limit"):
@@ -186,8 +186,8 @@ def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path):
     assert read(path, ignore="note")[0] == [{0: 1}, {0: 2}]
     with pytest.raises(StreamhikError, match=r"cut: .*Parquet"):
         read(saved(tmp_path / "cut", path.read_bytes()[:-9]))
-    pq.write_table(pa.table(dict.fromkeys(map(str, range(40_001)), pa.nulls(0))), path)
-    with pytest.raises(StreamhikError, match="has 40,001 columns, and the limit is 40,000"):
+    monkeypatch.setattr("streamhik.data.tables.parquet.MAX_COLUMNS", 1)  # 40,001 take seconds
+    with pytest.raises(StreamhikError, match="has 2 columns, and the limit is 1"):
         read(path)
 
 

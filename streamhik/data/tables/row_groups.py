@@ -16,7 +16,7 @@ from streamhik.data.tables.pages import Pages
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow holds a column's whole group of rows
 _STEP_BYTES = 2 << 20  # that are decoded at a time, and that the texts of a piece may take
-_TEXT_STEP_ROWS = 256  # at most, since a small dictionary may repeat a long text
+_TEXT_STEP_ROWS = 128  # at most, since a small dictionary may repeat a long text
 
 LargeTexts = Mapping[tuple[int, int], Pages]
 
