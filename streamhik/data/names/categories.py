@@ -3,12 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamhik.data.words.ids import hashed_id
 from streamhik.data.words.unlisted import strings
+
+if TYPE_CHECKING:  # The kernels are imported late, since numba slows every command's start.
+    from streamhik.data.words.lookup import Lookup
 
 _COMMON_ROWS = 5
 _COMMON_SHARE = 0.02  # of the rows that have the value in any spelling
@@ -23,33 +26,28 @@ class CategoryIndex:
 
     def __init__(self, listed: Mapping[str, int], column: int) -> None:
         """`listed` has the id of each value, and `column` is the column's number, from 1."""
+        from streamhik.data.words.lookup import Lookup
+
         self._column = column
         ids = np.array([*listed.values()], np.int64)
         hashes, spellings = hashes_of(strings([*listed]))
-        hashes, places, counts = np.unique(hashes, return_index=True, return_counts=True)
-        alone = places[counts == 1]
-        self._hashes, self._ids = hashes[counts == 1], ids[alone]
+        _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        alone = counts[inverse] == 1
+        self._by_hash = Lookup(hashes[alone], ids[alone])
         # Values that are one category, and yet are listed apart, go by their own spelling.
-        self._spellings, places = np.unique(np.delete(spellings, alone), return_index=True)
-        self._spelled_ids = np.delete(ids, alone)[places]
+        self._by_spelling = None if alone.all() else Lookup(spellings[~alone], ids[~alone])
 
     def find(self, cells: Any, missing: Sequence[str] = ("",)) -> np.ndarray:
         """The id of each of Arrow's strings, or -1 for a missing one."""
-        from streamhik.data.words.hashing import look_up
-
         hashes, spellings = hashes_of(cells)
         ids = self.of_hashes(hashes)
-        look_up(self._spellings, self._spelled_ids, spellings, ids)
-        look_up(*_missing_ids(tuple(missing)), spellings, ids)
-        return ids
+        if self._by_spelling:
+            self._by_spelling.overwrite(spellings, ids)
+        return _gaps(tuple(missing)).overwrite(spellings, ids)
 
     def of_hashes(self, hashes: np.ndarray) -> np.ndarray:
         """The ids of the categories that have these hashes."""
-        from streamhik.data.words.hashing import look_up
-
-        ids = hashes | hashed_id(self._column)
-        look_up(self._hashes, self._ids, hashes, ids)
-        return ids
+        return self._by_hash.overwrite(hashes, hashes | hashed_id(self._column))
 
 
 def hashes_of(cells: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -60,9 +58,10 @@ def hashes_of(cells: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 @cache
-def _missing_ids(missing: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-    spellings = np.unique(hashes_of(strings(missing))[1])
-    return spellings, np.full(len(spellings), -1)
+def _gaps(missing: tuple[str, ...]) -> "Lookup":
+    from streamhik.data.words.lookup import Lookup
+
+    return Lookup(hashes_of(strings(missing))[1], np.full(len(missing), -1))
 
 
 def merged(counts: Counter[str]) -> Counter[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
 from streamhik.data.words.ids import column_of, hash_of, is_hashed
+from streamhik.data.words.lookup import places_in
 from streamhik.data.words.unlisted import taken
 from streamhik.runtime.compiler import compiled, u64
 
@@ -109,9 +110,7 @@ def _interleave(
 
 
 def _firsts(wanted: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """Where each of the rising `wanted` first is among `hashes`."""
-    from streamhik.data.words.hashing import places_in
-
+    """Where each of the distinct `wanted` first is among `hashes`."""
     places = places_in(wanted, hashes)
     found = np.flatnonzero(places >= 0)
     return found[np.unique(places[found], return_index=True)[1]]

@@ -22,7 +22,7 @@ class FrequentNames:
     def __init__(self, most: int, named: Iterable[Named] = ()) -> None:
         self.most = most
         self.is_full = False  # whether there have been more than `most`
-        self._hashes = np.empty(0, np.int64)  # rising
+        self._hashes = np.empty(0, np.int64)
         self._rows = np.empty(0, np.int64)
         self._names: dict[int, str] = {}
         self._least = LEAST_ROWS  # of a block, for a value to get in
@@ -46,7 +46,7 @@ class FrequentNames:
 
         With `rare_too` every value gets in under its whole name, for as long as all of them fit.
         """
-        from streamhik.data.words.hashing import places_in
+        from streamhik.data.words.lookup import places_in
 
         distinct, rows = np.unique(hashes, return_counts=True)
         with _LOCK:
@@ -72,15 +72,13 @@ class FrequentNames:
             self._names |= {each: str(name) for each, (name, _) in new.items()}
             hashes = np.append(self._hashes, np.array([*new], np.int64))
             rows = np.append(self._rows, np.array([rows for _, rows in new.values()], np.int64))
-            order = hashes.argsort()
-            self.is_full |= len(order) > self.most
-            if self.is_full:
-                order = order[rows[order] >= LEAST_ROWS]
-            if len(order) > 2 * self.most:
-                order = order[np.sort(np.argsort(-rows[order], kind="stable")[: self.most])]
-                self._least = int(rows[order].min()) + 1
-            self._hashes, self._rows = hashes[order], rows[order]
-            if len(order) < len(hashes):
+            self.is_full |= len(hashes) > self.most
+            kept = np.flatnonzero(rows >= LEAST_ROWS * self.is_full)
+            if len(kept) > 2 * self.most:
+                kept = kept[np.lexsort((hashes[kept], -rows[kept]))[: self.most]]
+                self._least = int(rows[kept].min()) + 1
+            self._hashes, self._rows = hashes[kept], rows[kept]
+            if len(kept) < len(hashes):
                 self._names = {each: self._names[each] for each in self._hashes.tolist()}
 
 

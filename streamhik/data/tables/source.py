@@ -12,7 +12,6 @@ import numpy as np
 from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import LabelArrays, label_cost, slice_labels
-from streamhik.data.names import entries
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.names.matching import excused, require_distinct, require_overlap
@@ -237,10 +236,6 @@ class TableSource:
             labels = self._labels(cells, start, rows)
             skipped = labels[2] if labels[2:] else None
             weights, keys = self._weights(cells, skipped), self._keys(cells, skipped)
-        for name in self._texts:
-            block = block.beside(
-                entries.word_counts(columns, name, _strings(cells[name]).array, names)
-            )
         kept = self._as_arrow(batch[len(self._read) :])
         return Block(*block[:3], *labels)._replace(kept=kept, weights=weights, keys=keys)
 
@@ -253,7 +248,9 @@ class TableSource:
         return [columns.numbers[name, part] for part in (None, *parts)]
 
     def _entries(self, cells: Mapping[str, Column], rows: int, naming: bool | None) -> Block:
-        """The rows' numbers and categories."""
+        """The rows' numbers, categories and words."""
+        from streamhik.data.names import entries
+
         columns = self._columns
         categories = np.empty((len(self._categories), rows), np.int64)
         for ids, name in zip(categories, self._categories, strict=True):
@@ -272,7 +269,12 @@ class TableSource:
         block.data[huge] = np.copysign(_LARGEST, block.data[huge])
         ids = block.indices if columns.hashed else block.indices.astype(np.int32)
         block = Block(block.indptr, ids, exact_values(block.data))
-        return block.sorted() if columns.added else block  # whose ids are out of the columns' order
+        if columns.added:  # whose ids are out of the columns' order
+            block = block.sorted()
+        for name in self._texts:
+            texts = _strings(cells[name]).array
+            block = block.beside(entries.word_counts(columns, name, texts, naming))
+        return block
 
     def _numbers_in(self, cells: Mapping[str, Column]) -> Iterator[np.ndarray]:
         """The values of each feature that is a number, a date or a part of one."""

@@ -109,13 +109,6 @@ def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
     return [_spell(text, *where[h]) if h in where else "" for h in np.asarray(hashes).tolist()]
 
 
-def places_in(rising: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """The place of each hash among the rising ones, or -1."""
-    places = np.full(len(hashes), -1)
-    look_up(rising, np.arange(len(rising)), hashes, places)
-    return places
-
-
 def _hashed(array: pa.Array, trim: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     hashes, spellings = np.empty((2, len(array)), np.int64)
     beyond_ascii = np.empty(len(array), bool)
@@ -251,27 +244,6 @@ def _hash_cells(
         hashes[cell] = _finish(category)
         spellings[cell] = _finish(spelling)
         beyond_ascii[cell] = bits >= 0x80
-
-
-@compiled
-def look_up(rising: np.ndarray, values: np.ndarray, hashes: np.ndarray, found: np.ndarray) -> None:
-    """Where a hash is among the rising ones, set `found` to its value, and leave it otherwise.
-
-    Hashes are evenly spread, so a few guesses come nearer than many halvings.
-    """
-    last = len(rising) - 1
-    density = len(rising) / 2.0**HASH_BITS
-    for i in range(len(hashes) if len(rising) else 0):
-        wanted = hashes[i]
-        at = min(max(int(wanted * density), 0), last)
-        for _ in range(2):
-            at = min(max(at + int((wanted - rising[u64(at)]) * density), 0), last)
-        while at < last and rising[u64(at)] < wanted:
-            at += 1
-        while at > 0 and rising[u64(at)] > wanted:
-            at -= 1
-        if rising[u64(at)] == wanted:
-            found[i] = values[u64(at)]
 
 
 @inlined
