@@ -32,6 +32,7 @@ from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
 _PIECE_BYTES = 2 << 20
 _READER_BYTES, _COLUMN_BYTES = 56 << 20, 16 << 10
+_TIDY_FORM = {"quote_char": False, "escape_char": '"', "newlines_in_values": True}
 _HEAD_CELLS, _HEAD_ROWS, _HEAD_BYTES = 1 << 17, 20_000, 4 << 20
 
 
@@ -110,7 +111,7 @@ class DelimitedTable:
 
         text = self._text.decodable(start, stop)
         self._text.file.require_unchanged()
-        if self._text.may_be_tidy(text):
+        if self._text.is_plain(text):
             with suppress(ArrowInvalid):
                 return self._parsed(text, wanted)
         tidy = self._text.tidy(text, start, len(self.headers))
@@ -127,6 +128,7 @@ class DelimitedTable:
         return [column for each in (used, kept) if each for column in self._columns(text, each)]
 
     def _columns(self, text: bytes | np.ndarray, as_strings: Mapping[int, bool]) -> list[Column]:
+        """Parses plain rows, which are bytes, or tidy ones, which are an array."""
         import pyarrow as pa
         from pyarrow import csv
 
@@ -141,10 +143,8 @@ class DelimitedTable:
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
             csv.ParseOptions(
                 delimiter=self._text.tidy_delimiter,
-                quote_char=False,
-                escape_char='"',
-                newlines_in_values=True,
                 ignore_empty_lines=len(names) > 1,
+                **({} if isinstance(text, bytes) else _TIDY_FORM),
             ),
             csv.ConvertOptions(
                 column_types=types,
@@ -220,7 +220,7 @@ class DelimitedTable:
         """Whether Arrow may parse it as numbers. Other columns are read as strings."""
         if self._decimal == ",":
             column = [cell.replace(".", "!").replace(",", ".") for cell in column]
-        plain = all(NUMBER.fullmatch(cell) and not is_padded(cell) for cell in column)
+        plain = all(map(NUMBER.fullmatch, column)) and not any(map(is_padded, column))
         return plain and bool(column)
 
     def _require_single_labels(

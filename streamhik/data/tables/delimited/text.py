@@ -81,9 +81,14 @@ class DelimitedText:
             raise self._undecodable(start + error.start) from None
         return text
 
-    def may_be_tidy(self, text: bytes) -> bool:
-        """Whether Arrow either reads these rows rightly as they are, or fails."""
-        return self.delimiter.isascii() and not self._backslashes and b'"' not in text
+    def is_plain(self, text: bytes) -> bool:
+        """Whether each line is a row, which Arrow either reads rightly as it is, or refuses."""
+        from streamhik.data.tables.delimited.tidying import is_plainly_quoted
+
+        if self._backslashes or not self.delimiter.isascii():
+            return False
+        array = np.frombuffer(text, np.uint8)
+        return b'"' not in text or is_plainly_quoted(array, ord(self.delimiter))
 
     def tidy(self, text: bytes, start: int, width: int = 1 << 62, whole: bool = True) -> TidyRows:
         """Tidies the text that was read at `start`, and drops empty cells past `width`."""
@@ -149,12 +154,12 @@ class DelimitedText:
         """Finds the first row that is not blank and is at least so far from the one at `start`."""
         for margin in _MARGINS:
             text = self.read(start, stop := start + distance + margin)
-            if b'"' in text:
+            if line := self._before_row.search(text, distance - 1):
+                if self.is_plain(text[: line.end()]):
+                    return start + line.end()
                 _, starts, widths = self.tidy(text, start, whole=stop >= self.size)
                 if len(later := starts[(starts >= start + distance) & (widths != 0)]):
                     return int(later[0])
-            elif found := self._before_row.search(text, distance - 1):
-                return start + found.end()
             if stop >= self.size:
                 return self.size
         raise self.error(

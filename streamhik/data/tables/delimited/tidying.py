@@ -1,8 +1,8 @@
-"""Rewrites rows of CSV and TSV, as people save them, in the one form that Arrow is given.
+"""Rewrites rows of CSV and TSV, as people save them, in a tidy form that Arrow cannot misread.
 
 In that form nothing is quoted, and each row ends in a line feed. A quote is the escape character:
 it stands before each delimiter, line feed or quote that belongs to a cell. Arrow's own quoting
-will not do, because it lets an open quote swallow the next rows in silence.
+serves only plain rows, because it lets an open quote swallow the next rows in silence.
 """
 
 from typing import NamedTuple
@@ -23,6 +23,22 @@ class Syntax(NamedTuple):
     tidy_delimiter: int  # the one byte that takes its place
     backslashes: bool  # whether a backslash escapes a quote
     usual_width: int  # by which a row of TSV shows whether its quotes are text
+
+
+@compiled
+def is_plainly_quoted(text: np.ndarray, delimiter: int) -> bool:
+    """Whether all quotes enclose whole cells of one line. Few branches make this quick."""
+    quoted = closed = faulty = False
+    may_open = True
+    for at in range(len(text)):
+        byte = text[u64(at)]
+        is_quote, is_break = byte == _QUOTE, (byte == _FEED) | (byte == _RETURN)
+        is_edge = is_quote | is_break | (byte == delimiter)
+        faulty |= (quoted & is_break) | (closed > is_edge) | (is_quote > (quoted | may_open))
+        closed = is_quote & quoted
+        quoted ^= is_quote
+        may_open = is_edge
+    return not (faulty or quoted)
 
 
 def tidied(
