@@ -21,7 +21,7 @@ READING = [field.name for field in fields(ReadOptions)]
 
 
 def checked_reading(reading: dict[str, Any], known: Sequence[str] = READING) -> dict[str, Any]:
-    """The keywords that say how X is read."""
+    """Refuse any keyword that does not say how X is read."""
     for name in reading:
         if name not in known:
             raise TypeError(f"unexpected keyword {name!r}; expected one of {', '.join(known)}")
@@ -29,12 +29,12 @@ def checked_reading(reading: dict[str, Any], known: Sequence[str] = READING) -> 
 
 
 def checked_for_scoring(reading: dict[str, Any]) -> dict[str, Any]:
-    """The kinds of the columns are the model's."""
+    """Refuse keywords that would change the columns' kinds, which the model has fixed."""
     return checked_reading(reading, ("label", "ignore", "layer", "date_format", *DIALECT))
 
 
 def checked_validation(training: Source, given: Any, scratch: str | None) -> Source | None:
-    """Data that brings its labels, or a pair of X and y."""
+    """Open validation data, which brings its own labels or is a pair of X and y."""
     if given is None:
         return None
     X, y = given, None
@@ -45,7 +45,7 @@ def checked_validation(training: Source, given: Any, scratch: str | None) -> Sou
 
 
 def checked_matrix(estimator: Any, X: Any) -> Any:
-    """X as CSR, a NumPy array or a Dask array. One that is already such is not copied.
+    """Return X as CSR, a NumPy array or a Dask array, without a copy if it is one already.
 
     Its values are checked block by block, as they are read.
     """
@@ -57,7 +57,7 @@ def checked_matrix(estimator: Any, X: Any) -> Any:
 
 
 def checked_labels(y: Any, multilabel: bool) -> Any:
-    """y as an array with one label a row, a 2-D 0/1 indicator, or a list of lists of labels."""
+    """Return y as an array of one label a row, a 0/1 indicator, or a list of lists of labels."""
     if _has_lists(y):
         return list(y)
     y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
@@ -68,7 +68,7 @@ def checked_labels(y: Any, multilabel: bool) -> Any:
 
 
 def indicator_width(y: Any) -> int | None:
-    """How many columns checked labels have, if they are an indicator."""
+    """Return the number of columns of checked labels, if they are an indicator."""
     return y.shape[1] if getattr(y, "ndim", 1) == 2 else None
 
 
@@ -82,14 +82,14 @@ def checked_weights(sample_weight: Any) -> np.ndarray | None:
 
 
 def with_labels(truth: np.ndarray) -> np.ndarray:
-    """Which rows count towards a score: those that are not NaN."""
+    """Tell which rows have a label, and so count towards a score. The others are NaN."""
     if np.isnan(truth).all():
         raise StreamhikError("no row has a label to compare with")
     return ~np.isnan(truth)
 
 
 def require_width(estimator: Any, model: Model, X: Any) -> None:
-    """A column is an id, so a matrix of another width may have every feature in the wrong place."""
+    """Refuse a matrix of another width, in which every feature may be in the wrong column."""
     found, expected = X.shape[1], model.n_columns
     if found == expected:
         return

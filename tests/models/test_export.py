@@ -15,6 +15,7 @@ from sklearn.datasets import load_svmlight_file
 import streamhik
 from streamhik import HIKClassifier, HIKRegressor, StreamhikError
 from tests.commands import histograms, invoke
+from tests.data.helpers import sample_only_the_ends
 
 ROUGH = {"C": 0.1, "tol": 0.3, "n_jobs": 1}
 OLD = Path(__file__).parent.parent / "fixtures" / "formats-2"
@@ -208,8 +209,10 @@ def test_many_columns_keep_within_sqlite_s_limits():
 
 @pytest.mark.filterwarnings("ignore:.*new to the model")
 def test_hashed_categories_agree_if_the_model_has_their_names(monkeypatch):
-    monkeypatch.setattr("streamhik.data.tables.survey._HEAD_CELLS", 1)
-    frame = pd.DataFrame({"c": ["a", "b"] * 100 + ["Late", "7.0", "É"] * 20, "x": [0, 1] * 130})
+    sample_only_the_ends(monkeypatch)
+    frame = pd.DataFrame(
+        {"c": ["a", "b"] * 50 + ["Late", "7.0", "É"] * 20 + ["a", "b"] * 50, "x": [0, 1] * 130}
+    )
     frame.assign(label=frame.c.str.len()).to_csv("rows.csv", index=False)
     model = HIKRegressor(**ROUGH, crosses="c*x").fit("rows.csv")
     assert len(model._model.columns.hashed["c"]) == 3
