@@ -115,6 +115,7 @@ def convert(
         encoding=encoding,
         header=header,
         missing=missing,
+        threads=executor.local,
     )
     # Words are numbered as they first appear, which only one writer can know.
     spread = isinstance(source, TextSource) and source.schema.labels != "strings"

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from streamhik.data.names.columns import Columns
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.threads import ONE_THREAD, Threads
 
 ColumnName = str | int
 ColumnList = ColumnName | Iterable[ColumnName] | None
@@ -84,6 +85,7 @@ class Selection(ReadOptions):
     partial: bool = False  # whether other rows follow, so that these cannot show a column useless
     live: bool = False  # whether a pipe's rows are given as they arrive
     scratch: str | None = None
+    threads: Threads = ONE_THREAD  # that read a table's columns, where all rows must be surveyed
     # What blocks carry along:
     row_names: bool = False
     keep: ColumnList = None  # columns, as they are
