@@ -10,8 +10,9 @@ from streamhik.data.sources import as_source
 from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.threads import Threads
-from streamhik.training.fit import Fit
+from streamhik.training.dataset import Dataset
 from streamhik.training.train import train
+from streamhik.training.trials.validation import validate
 
 # Each kernel on two non-negative numbers, from its definition.
 KERNELS = {
@@ -65,14 +66,22 @@ def solve_gram(K, signs, costs, loss):
     return -result.fun, K @ (result.x * signs)
 
 
-def run(source, goal=None, sample_weight=None, threads=2, **options):
-    return train(source, Options(**options), Threads(threads), goal or Fit(), sample_weight)
+def run(
+    source, sample_weight=None, threads=2, alphas=None, checkpoint=None, resume=False, **options
+):
+    data = Dataset.of(source, Options(**options), Threads(threads), sample_weight)
+    return train(data, alphas=alphas, checkpoint=checkpoint, resume=resume).model
+
+
+def validated(source, Cs, folds, sample_weight=None, threads=2, **options):
+    data = Dataset.of(source, Options(**options), Threads(threads), sample_weight)
+    return validate(data, Cs, folds)
 
 
 def fit(X, y, sample_weight=None, alphas=None, multilabel=False, **options):
     """On one thread unless told otherwise: more only slow tiny data down, and change nothing."""
     source = as_source(X, y, multilabel=multilabel)
-    return run(source, Fit(alphas), sample_weight, **{"tol": 1e-6, "threads": 1, **options})
+    return run(source, sample_weight, alphas=alphas, **{"tol": 1e-6, "threads": 1, **options})
 
 
 def at_stage(stage, action):

@@ -24,7 +24,7 @@ from streamhik.runtime.threads import ONE_THREAD
 from streamhik.runtime.worker_group import WorkerGroup
 from streamhik.solvers import checkpoint
 from streamhik.solvers.solver import Solver
-from streamhik.training.fit import Fit
+from streamhik.training.dataset import Dataset
 from streamhik.training.placement import shards, spread
 from streamhik.training.train import train
 from tests.commands import error_of, histograms, invoke, running, summary, wait_for_line, write_text
@@ -95,7 +95,7 @@ def test_data_on_s3(dask_cluster, s3, tmp_path):
 def large(monkeypatch):
     """Have the cluster treat small data as if it were large."""
     monkeypatch.setattr(shards, "SHARED_NNZ", 1)
-    monkeypatch.setattr(shards, "_HAND_WORDS", 3000)
+    monkeypatch.setattr(shards, "_PARCEL_WORDS", 3000)
     monkeypatch.setattr(spread, "FEWEST_MERGES", 2)
 
 
@@ -263,9 +263,10 @@ def test_a_checkpoint_goes_between_a_cluster_and_one_machine(dask_cluster, tmp_p
     source, options = as_source(write_parts(tmp_path, classes=2)), Options(C=0.02, tol=3e-4)
 
     def go(executor, stop=None):
-        goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=True)
+        folder = str(tmp_path / "checkpoint")
         with suppress(ZeroDivisionError), at_stage(f"pass {stop}", lambda: 1 / 0):
-            return train(source, options, executor, goal).certificate
+            data = Dataset.of(source, options, executor)
+            return train(data, checkpoint=folder, resume=True).model.certificate
 
     with Client(dask_cluster.address):
         cluster = choose_executor()
@@ -403,8 +404,8 @@ def test_regression_on_shared_rows_resumes_from_its_checkpoint(dask_cluster, tmp
         Client(dask_cluster.address),
         at_stage("pass 4", lambda: 1 / 0),
     ):
-        goal = Fit(checkpoint=str(tmp_path / "m.checkpoint"))
-        train(as_source(data), Options(regression=True), choose_executor(), goal)
+        rows = Dataset.of(as_source(data), Options(regression=True), choose_executor())
+        train(rows, checkpoint=str(tmp_path / "m.checkpoint"))
     resumed, fresh = invoke(*there, "--resume"), invoke(*there)
     assert resumed["method"] == "accelerated on 2 shards" and resumed["passes"] < fresh["passes"]
     assert resumed["dual"] <= alone["primal"] <= resumed["primal"]

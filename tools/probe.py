@@ -52,7 +52,7 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
     from streamhik.data.sources import as_source
     from streamhik.models.model_file import write_model
     from streamhik.runtime.executor import choose_executor
-    from streamhik.training.fit import Fit
+    from streamhik.training.dataset import Dataset
     from streamhik.training.train import train
 
     spans: dict[str, tuple[float, float]] = {}
@@ -67,7 +67,8 @@ def _fit(data: str, folder: str, evict: bool, options: dict) -> Stages:
 
     began = time.perf_counter()
     with progress.shown_by(timed):
-        model = train(as_source(data), Options(scratch=folder, **options), choose_executor(), Fit())
+        rows = Dataset.of(as_source(data), Options(scratch=folder, **options), choose_executor())
+        model = train(rows).model
     solve = time.perf_counter() - spans["encode"][1]
     write_model(model, os.path.join(folder, "model"), overwrite=True)
     took = {name: end - start for name, (start, end) in spans.items()}

@@ -56,7 +56,7 @@ def _rehearse(options: Options) -> None:
     pages.append(np.array([1, 0, 1, 1], np.uint32))
     pages.close()
     pages.settle(MemoryPlan.of(budget, replace(shapes, tall=options.solver != "primal")))
-    problem = Problem.zeros(0, targets.tables, space.size)
+    problem = Problem.zeros(targets.specs()[0], targets.tables, space.size)
     rows = HeldRows(pages, notes, targets, options, ONE_THREAD)
     Solver(Here(rows)).solve([problem], space, replace(options, C=1.0))
     writer = TablesWriter(budget.spare, None)

@@ -29,11 +29,9 @@ from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
-from streamhik.solvers.labels.annotations import Weights
-from streamhik.training.fit import Fit
+from streamhik.training.dataset import Dataset
 from streamhik.training.prior import Start, continued_options
-from streamhik.training.train import train, warn_if_none_held_out
-from streamhik.training.trials.tuning import tune
+from streamhik.training.train import train
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -372,37 +370,22 @@ class AdditiveEstimator(CertifiedEstimator):
         """`width` is that of an indicator y."""
         warm = self.warm_start and not start.model
         alphas = (getattr(self, "_alphas", None) or {}) if warm else None
-        weights: Weights = inputs.checked_weights(sample_weight)
+        weights = inputs.checked_weights(sample_weight)
         executor = choose_executor(self.n_jobs)
         options = asked = self._options()
         validation = inputs.checked_validation(source, validate, options.scratch)
-        tuned: dict[str, Any] = {}
+        chosen: dict[str, Any] = {}
         if start.model:
             # One that the last call gave, and this one does not, was set back to its default.
             options = replace(options, given=options.given | self._given)
             options = continued_options(start.model, options)
-            tuned = self.tuned_
-        elif self.tune:
-            source, weights, tuned, *_ = tune(
-                source, options, executor, weights, SCIKIT_LEARN_BYTES, validation
-            )
-            options = replace(options, **tuned)
-        goal = Fit(alphas)
-        model = train(
-            source,
-            options,
-            executor,
-            goal,
-            weights,
-            SCIKIT_LEARN_BYTES,
-            start,
-            validation=validation,
-        )
-        warn_if_none_held_out(source, validation, goal.held_out or (self.tune and not start.model))
+            chosen = self.tuned_
+        data = Dataset.of(source, options, executor, weights, validation, start, SCIKIT_LEARN_BYTES)
+        model, _, tuned = train(data, self.tune and not start.model, alphas)
         self._adopt(replace(model, indicator_width=width) if width else model)
         self._alphas = alphas
         self._given: frozenset[str] = asked.given
-        self.tuned_: dict[str, Any] = tuned
+        self.tuned_: dict[str, Any] = tuned.choice if tuned else chosen
 
     def _adopt(self, model: Model) -> None:
         self._model: Model = model

@@ -14,8 +14,8 @@ from streamhik.estimators.inputs import READING, checked_validation, checked_wei
 from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import choose_executor
-from streamhik.training.folds import CrossValidation, Validation, metric_for, stopped_short
-from streamhik.training.trials.validation import validate, validate_splits
+from streamhik.training.dataset import Dataset
+from streamhik.training.trials.validation import Validation, stopped_short, validate
 
 _FOLDS = 5
 
@@ -67,7 +67,7 @@ def cross_validate(
     reading = {name: parameters.pop(name) for name in READING if name in parameters}
     given = parameters.pop("validate", None)
     splits = hasattr(folds, "split") or isinstance(folds, Iterable)
-    if isinstance(folds, str | None):
+    if isinstance(folds, str | None) or callable(folds):
         raise StreamhikError(f"--folds must be a whole number or a splitter, not {folds!r}")
     if given is not None and (splits or folds != _FOLDS):
         raise StreamhikError("--validate is the one fold, so leave --folds out")
@@ -83,17 +83,10 @@ def cross_validate(
     source, _ = estimator._labelled_source(X, y, reading)
     Cs = (None if Cs is None else list(Cs)) or None
     options = estimator._options()
-    metric_for(metric, options, source.schema.multilabel)  # refused before any row is read
     weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
-    if splits:
-        splitter = partial(_splits, folds, groups)
-        found = validate_splits(
-            source, options, executor, splitter, Cs, metric, weights, SCIKIT_LEARN_BYTES
-        )
-    else:
-        validation = checked_validation(source, given, options.scratch)
-        goal = CrossValidation(Cs, None if validation else folds, metric)
-        found = validate(source, options, executor, goal, weights, SCIKIT_LEARN_BYTES, validation)
+    validation = checked_validation(source, given, options.scratch)
+    data = Dataset.of(source, options, executor, weights, validation, reserved=SCIKIT_LEARN_BYTES)
+    found = validate(data, Cs, partial(_splits, folds, groups) if splits else folds, metric)
     if short := stopped_short(found, options.tol):
         warn(short, ConvergenceWarning, stacklevel=2)
     return found

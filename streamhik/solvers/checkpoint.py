@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from streamhik.data.blocks import slices
 from streamhik.files.archive import Archive, open_archive, require, write_archive
 from streamhik.files.atomic import is_being_written
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.problem import Problem
+from streamhik.solvers.certificate import Certificate
+from streamhik.solvers.problem import Problem, ProblemSpec
 from streamhik.solvers.row_set import RowSet
 
 R = TypeVar("R")
@@ -26,18 +27,8 @@ _NUMBERS = ("loss", "alpha_sum", "primal", "dual")
 # A pass is saved once a second of work is at stake, or far more than the writing takes.
 _SECONDS, _SECONDS_A_BYTE, _WORK_A_SECOND = 1.0, 1 / 20e6, 30
 _LARGE = 20e6  # bytes, from which the time that writing took counts
-
-
 # Formats 1 and 2 record these even where they came from the data.
 _FROM_THE_DATA = ("C", "bias", "levels", "gamma", "match_features")
-
-
-class Layout(NamedTuple):
-    """What a table's entries stand for. Under another layout, only the alphas are of use."""
-
-    digest: int = 0
-    as_format_2: bool = True  # formats 1 and 2 have no digest
-    is_table: bool = False
 
 
 class Checkpoint:
@@ -46,9 +37,15 @@ class Checkpoint:
         folder: str,
         fingerprint: dict[str, Any],
         resume: bool,
-        layout: Layout = Layout(),  # noqa: B008
+        layout: int = 0,
+        is_table: bool = False,
     ) -> None:
+        """`layout` is a digest of what a table's entries stand for, or 0 if they are columns.
+
+        Of a checkpoint with another layout, only the alphas are of use.
+        """
         self._folder, self._fingerprint, self._layout = Path(folder), fingerprint, layout
+        self._is_table = is_table
         self._written = time.monotonic()
         self._pause = 0.0
         self._final: set[int] = set()
@@ -58,26 +55,30 @@ class Checkpoint:
             discard(folder)
         self._saved = {key: self._header(self._path(key)) for key in self._keys()}
 
-    def finished(self, key: int, shape: tuple[int, int]) -> Problem | None:
-        """The problem, if an earlier run solved it."""
-        if not self._saved.get(key, {}).get("converged"):
-            return None
-        with _opened(self._path(key)) as archive:
-            if not self._has_our_layout(archive):
-                return None
+    def is_finished(self, spec: ProblemSpec) -> bool:
+        """Tell whether an earlier run solved the problem."""
+        header = self._saved.get(spec.key, {})
+        return bool(header.get("converged") and header.get("layout") == self._layout)
+
+    def finished(
+        self, spec: ProblemSpec, shape: tuple[int, int], C: float
+    ) -> tuple[list[Problem], Certificate]:
+        """Load a problem that is finished, as a group of one with its certificate."""
+        with _opened(self._path(spec.key)) as archive:
             numbers: dict[str, Any] = {name: float(archive.header[name]) for name in _NUMBERS}
             require(np.isfinite([*numbers.values()]).all(), "an objective is not finite")
             method = str(archive.header.get("method", ""))
-            return Problem(key, _tables(archive, shape), converged=True, method=method, **numbers)
+            done = Problem(spec, _tables(archive, shape), converged=True, method=method, **numbers)
+        return [done], Certificate(C, 0, done.primal, done.dual, converged=True)
 
     def restore(self, problem: Problem, rows: RowSet) -> None:
         """Take up the problem where an earlier run left it. Its objectives are found anew."""
-        if self._saved.pop(problem.key, None) is None:
+        if (header := self._saved.pop(problem.key, None)) is None:
             return
         shape = problem.tables.shape
         with open_archive(self._path(problem.key), KIND, VERSION) as archive:
             with archive.checking_contents():
-                if self._has_our_layout(archive):
+                if header["layout"] == self._layout:
                     problem.tables[:], problem.begun = _tables(archive, shape), True
                     if archive.header.get("has_momentum"):
                         problem.momentum = archive.numbers("momentum", np.float32, 2, *shape)
@@ -111,7 +112,7 @@ class Checkpoint:
                 arrays = chain(arrays, ((f"alphas/{n}", piece) for n, piece in pieces))
             header = {name: getattr(problem, name) for name in (*_NUMBERS, "converged", "method")}
             header |= {"has_state": not problem.converged, "fingerprint": self._fingerprint}
-            header["layout"] = self._layout.digest
+            header["layout"] = self._layout
             header["has_momentum"] = problem.momentum is not None
             path = self._path(problem.key)  # one of thousands, which `discard` tidies at once
             self._folder.mkdir(parents=True, exist_ok=True)  # another run may have removed it
@@ -137,11 +138,6 @@ class Checkpoint:
         with _opened(path) as archive:
             return restore(archive)
 
-    def _has_our_layout(self, archive: Archive) -> bool:
-        if archive.version < 3:
-            return self._layout.as_format_2
-        return bool(archive.header["layout"] == self._layout.digest)
-
     def _keys(self) -> list[int]:
         stems = (
             path.stem.removeprefix("problem-") for path in self._folder.glob("problem-*.checkpoint")
@@ -152,13 +148,10 @@ class Checkpoint:
         return self._folder / f"problem-{key}.checkpoint"
 
     def _header(self, path: Path) -> dict[str, Any]:
+        """Load a header in today's format, and refuse one of other data or options."""
         with _opened(path) as archive:
-            stored = dict(archive.header["fingerprint"])
-        if archive.version < 3:
-            stored |= {name: None for name in _FROM_THE_DATA if self._fingerprint.get(name) is None}
-            # Those read a table's gaps and dates otherwise. Alphas alone are only a start.
-            if self._layout.is_table and not self._layout.as_format_2:
-                stored["data"] = self._fingerprint["data"]
+            header = archive.header if archive.version >= 3 else self._converted(archive.header)
+            stored = dict(header["fingerprint"])
         for name in self._fingerprint | stored:  # either may leave out what is at its default
             if stored.get(name) != self._fingerprint.get(name):
                 other = "other data" if name == "data" else f"other options ({name} differs)"
@@ -166,7 +159,15 @@ class Checkpoint:
                     f"the checkpoint in {self._folder} was made from {other};"
                     " run without --resume to start again"
                 )
-        return archive.header
+        return header
+
+    def _converted(self, header: dict[str, Any]) -> dict[str, Any]:
+        """Formats 1 and 2 do not record their layout, so a fit takes only their alphas."""
+        stored = dict(header["fingerprint"])
+        stored |= {name: None for name in _FROM_THE_DATA if self._fingerprint.get(name) is None}
+        if self._is_table:  # whose gaps and dates they read otherwise; alphas are only a start
+            stored["data"] = self._fingerprint["data"]
+        return header | {"fingerprint": stored, "layout": 0}
 
 
 def discard(folder: str) -> None:

@@ -19,7 +19,15 @@ from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.losses import loss_of
 from streamhik.solvers.methods.crammer_singer import CrammerSinger
 from streamhik.solvers.methods.dual import Dual
-from streamhik.solvers.problem import ALPHA, COST, DIAGONAL, MARGIN, TARGET, measure_margins
+from streamhik.solvers.problem import (
+    ALPHA,
+    COST,
+    DIAGONAL,
+    MARGIN,
+    TARGET,
+    ProblemSpec,
+    measure_margins,
+)
 from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.solvers.streaming.states import ScratchStates
@@ -52,33 +60,34 @@ class HeldRows:
         self.states: dict[int, np.ndarray | ScratchStates] = {}
         # The tables that each problem goes on from, if any, and their space.
         self.centred: tuple[Callable[[int], np.ndarray], Space] | None = None
-        self.held_out: Array | None = None  # cross-validation's scores,
-        self.scored: set[tuple[int, int]] = set()  # and the problems and Cs that they are of
+        self.held_out: Array | None = None  # the scores of rows that folds leave out
 
-    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+    def open(self, begun: dict[ProblemSpec, bool], C: float) -> dict[int, np.ndarray]:
         """Set the costs of these problems, and close all others. Those `begun` keep their alphas.
 
         A problem of cross-validation leaves its fold out. Returns the sum and count of its costs.
         """
-        self.states = {key: state for key, state in self.states.items() if begun.get(key)}
+        specs = {spec.key: spec for spec in begun}
+        kept = {spec.key for spec in begun if begun[spec]}
+        self.states = {key: state for key, state in self.states.items() if key in kept}
         return_freed_memory()
         targeted = self.targets.is_shifted or bool(self.centred)
         shape = (self.pages.extent.rows, self.targets.tables, TARGET + targeted)
-        for key in begun.keys() - self.states.keys():
+        for key in specs.keys() - self.states.keys():
             resident = self.pages.memory_plan.states_resident
             self.states[key] = (
                 aligned_zeros(shape, np.float32)
                 if resident
                 else ScratchStates(self.pages, *shape[1:], self.options.scratch)
             )
-        totals, notes = {key: np.zeros(2) for key in begun}, self.annotations
+        totals, notes = {key: np.zeros(2) for key in specs}, self.annotations
         for run in self.pages.runs:
             labels, order = notes.labels(run), self.pages.order(run)
             for key, state in self.states.items():
-                weights = notes.weights_of(run, key // self.targets.problems)
+                weights = notes.weights_of(run, specs[key].fold)
                 part = state[run]
                 for table in range(self.targets.tables):
-                    costs = self.targets.costs(key, table, C, labels) * weights
+                    costs = self.targets.costs(specs[key], table, C, labels) * weights
                     part[:, table, COST] = costs[order]
                 totals[key] += np.abs(costs).sum(dtype=float), np.count_nonzero(costs)
                 part[:, :, TARGET:] = 0
@@ -86,10 +95,10 @@ class HeldRows:
                     part[:, 0, TARGET] = (labels.codes - self.targets.mean)[order]
                     part[:, 0, MARGIN] = -part[:, 0, TARGET]  # under a table of zeros
                 elif self.targets.odds is not None:
-                    start = np.float32(self.targets.start(key))
+                    start = np.float32(self.targets.start(specs[key]))
                     part[:, 0, MARGIN] = np.where(part[:, 0, COST] < 0, -start, start)
                     part[:, 0, TARGET] = -part[:, 0, MARGIN]
-                if begun[key]:
+                if key in kept:
                     part[:, :, DIAGONAL] = 0  # the kernel may have changed too
                     self.method.make_feasible(part)
                 state[run] = part

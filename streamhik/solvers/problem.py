@@ -22,6 +22,15 @@ NO_LOSSES = np.empty(0)  # in place of an array for each row's loss
 _AHEAD = 4
 
 
+class ProblemSpec(NamedTuple):
+    """Which rows a problem trains on, and which of them are positive. It can go to workers."""
+
+    key: int  # its place among the problems of all folds; it also seeds the order of the rows
+    number: int  # its place among those of one model
+    positive: int | None  # the class of its positive rows; None in regression and Crammer-Singer
+    fold: int | None = None  # whose rows it leaves out
+
+
 @dataclass
 class Problem:
     """A binary problem has one table, and Crammer-Singer one a class.
@@ -29,7 +38,7 @@ class Problem:
     Its state, a float32 (rows, tables, fields) array, lies with the rows.
     """
 
-    key: int  # its place among all problems; it also seeds the order of the rows
+    spec: ProblemSpec
     tables: np.ndarray  # float32 (tables, size): the model
     loss: float = 0.0  # C times the summed loss
     alpha_sum: float = 0.0  # the dual objective without its norm
@@ -38,14 +47,16 @@ class Problem:
     converged: bool = False
     begun: bool = False  # whether some alpha may be other than 0
     method: str = ""
-    sides: np.ndarray | None = (
-        None  # for each table, the sign of all rows' scores, if they share one
-    )
+    sides: np.ndarray | None = None  # each table's sign, if all rows' scores share one
     momentum: np.ndarray | None = None  # acceleration's centre, and its last working tables
 
     @classmethod
-    def zeros(cls, key: int, tables: int, size: int) -> "Problem":
-        return cls(key, aligned_zeros((tables, size), np.float32))
+    def zeros(cls, spec: ProblemSpec, tables: int, size: int) -> "Problem":
+        return cls(spec, aligned_zeros((tables, size), np.float32))
+
+    @property
+    def key(self) -> int:
+        return self.spec.key
 
     @property
     def gap(self) -> float:

@@ -9,6 +9,7 @@ from streamhik.features.cells import Extent
 from streamhik.runtime.progress import Bar
 from streamhik.solvers.averaged_pass import AveragedPass, PassStart
 from streamhik.solvers.held import HeldRows
+from streamhik.solvers.problem import ProblemSpec
 from streamhik.solvers.reads import ByProblem, Totals, read_frozen
 from streamhik.solvers.sharding import Sharding
 from streamhik.solvers.spaces import Space
@@ -27,7 +28,7 @@ class RowSet(Protocol):
     def intact(self) -> bool:
         """False if some alphas have been reset since they were last opened or summed."""
 
-    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+    def open(self, begun: dict[ProblemSpec, bool], C: float) -> dict[int, np.ndarray]:
         """As `HeldRows.open`."""
 
     def alphas(self, key: int) -> Iterator[np.ndarray]:
@@ -62,7 +63,7 @@ class Here:
         share = np.inf if memory_plan.resident else memory_plan.working_bytes / rows.pages.nbytes
         self.working_rows = share * self.extent.rows
 
-    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+    def open(self, begun: dict[ProblemSpec, bool], C: float) -> dict[int, np.ndarray]:
         return self.rows.open(begun, C)
 
     def alphas(self, key: int) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ from streamhik.solvers.certificate import Certificate
 from streamhik.solvers.checkpoint import Checkpoint
 from streamhik.solvers.methods import accelerated, primal, shrinking
 from streamhik.solvers.passes import OUT_OF_RANGE, Passes
-from streamhik.solvers.problem import Problem
+from streamhik.solvers.problem import Problem, ProblemSpec
 from streamhik.solvers.row_set import Here, RowSet
 from streamhik.solvers.spaces import Space
 
@@ -28,12 +28,12 @@ class Solver:
         self._group = 1
         self.rows = rows
 
-    def groups(self, keys: Sequence[int]) -> Iterator[Sequence[int]]:
-        """The fewest groups that fit, of about equal size."""
-        count = -(-len(keys) // self.rows.group)  # none if no key is left
+    def groups(self, specs: Sequence[ProblemSpec]) -> Iterator[Sequence[ProblemSpec]]:
+        """Cut the problems into the fewest groups that fit, of about equal size."""
+        count = -(-len(specs) // self.rows.group)  # none if no problem is left
         for number in range(count):
             self._group = number + 1
-            yield keys[number * len(keys) // count : (number + 1) * len(keys) // count]
+            yield specs[number * len(specs) // count : (number + 1) * len(specs) // count]
 
     def solve(
         self,
@@ -47,7 +47,7 @@ class Solver:
         if not 1 / _EXTREME < options.C < _EXTREME:
             raise StreamhikError(f"with C = {options.C:.3g}, {OUT_OF_RANGE}")
         rows = self.rows
-        costs = rows.open({problem.key: problem.begun for problem in problems}, options.C)
+        costs = rows.open({problem.spec: problem.begun for problem in problems}, options.C)
         for problem in problems:
             problem.primal, problem.dual, problem.converged, problem.method = 0.0, 0.0, False, ""
             if alphas and problem.key in alphas:

@@ -7,24 +7,26 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Source, map_blocks
+from streamhik.data.blocks import Block, map_blocks
 from streamhik.features.cells import Extent
 from streamhik.features.ids import are_flags
 from streamhik.features.levels.scales import scales_differ
 from streamhik.features.levels.shared import default_count, padded_width
 from streamhik.models.model import Model
 from streamhik.options import MAX_LEVELS, Options
-from streamhik.runtime.budget import MB, Budget, TooSmall
+from streamhik.runtime.budget import MB, RUNTIME, Budget, TooSmall
 from streamhik.runtime.compiler import compiled, mix, trailing_zeros, u64
 from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.solvers.labels.classes import MAX_CLASSES
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, dictionary_bytes
+from streamhik.training.dataset import Dataset
 from streamhik.training.placement.placements import RESULT_BYTES
 from streamhik.training.placement.shards import SAMPLE_NNZ
 from streamhik.training.plan import RANKING_BYTES
 from streamhik.training.problems import is_tall
 
+ROOM_FOR_ROWS = 1.5  # times a fit's spare bytes, for a job that also holds some rows
 _BLOCK_NNZ = 1 << 17
 _REGISTER_BITS = 16
 _MARGIN = 1.03  # on the count of features: seven of its standard errors
@@ -70,17 +72,11 @@ class _Size:
 
 
 @contextmanager
-def advising(
-    source: Source,
-    options: Options,
-    reserved: int,
-    model: Model | None,
-    on_workers: bool,
-    room: float = 1.0,
-) -> Iterator[None]:
-    """A refusal comes at the first lack, and does not know of the later ones.
+def advising(data: Dataset, room: float = 1.0) -> Iterator[None]:
+    """Turn a refusal of the budget, which knows only the first lack, into a size that works.
 
-    The advice has `room` times the spare bytes that training needs.
+    The advice has `room` times the spare bytes that training needs. It takes a read of all rows,
+    since a sample misses the longest row, and misjudges how many features there are.
     """
     try:
         yield
@@ -88,7 +84,8 @@ def advising(
     except TooSmall as error:
         traceback.clear_frames(error.__traceback__)
         refusal = str(error)
-    budget, reader = Budget(options.memory, reserved), source.schema.reader_bytes
+    source, options, budget, model = data.source, data.options, data.budget, data.start.model
+    reader, on_workers = source.schema.reader_bytes, data.on_workers
     if source.schema.width is None and reader > max(budget.total // 2, _LARGE_READER):
         raise TooSmall(
             f"{source.name} has a zstd window of {format_memory(reader)}, so {refusal} beside what"
@@ -105,7 +102,7 @@ def advising(
     if any(_by_rank(size, options)):
         ranked = int(_MARGIN * len(size.varied if _is_as_given(options, model) else size.numbers))
         spare = max(spare, RANKING_BYTES * min(ranked, SAMPLE_NNZ))
-    while not _fits(Budget(budget.total - budget.spare + spare, reserved), shapes):
+    while not _fits(Budget(RUNTIME + spare), shapes):
         spare += max(spare // 50, MB)
     if room * spare > budget.spare:
         raise budget.too_small(int(room * spare), "for this data")
@@ -122,7 +119,7 @@ def _is_as_given(options: Options, model: Model | None) -> bool:
 
 
 def _shapes(size: _Size, options: Options, model: Model | None, on_workers: bool) -> Shapes:
-    """At least those that a fit will have."""
+    """Give shapes that are at least as large as a fit's will be."""
     known = len(model.pipeline.ids) if model else 0
     features = int(_MARGIN * len(size.features)) + known + 1
     fewest = int(len(size.features) / _MARGIN)

@@ -14,7 +14,7 @@ from streamhik.training.sample import costs_of
 
 _WORD = 2**64
 _NOTHING = Extent(0, 0, 0)
-_KEPT_MISFITS = 1 << 17  # in non-zeros
+_KEPT_EXAMPLES = 1 << 17  # in non-zeros
 
 
 @dataclass(frozen=True)
@@ -27,13 +27,13 @@ class Census:
     classes: np.ndarray | None = None  # in regression, the least target alone
     labels: int = 0  # how many the rows have in all
     unlabelled: int = 0  # rows that were left out
-    misfits: int = 0  # rows that the plan does not cover
+    uncovered: int = 0  # rows that the plan does not cover
     examples: tuple[Block, ...] = ()  # the first of those
     new: Ids | None = field(default=None)  # the features that the plan lacks, with their counts
 
     @classmethod
     def of(cls, name: str, regression: bool, block: Block, labels: Labels) -> "Census":
-        """Of labelled rows, before they are encoded."""
+        """Count labelled rows, before they are encoded."""
         given = Extent(block.rows, len(block.data), int(np.diff(block.indptr).max(initial=0)))
         bits = block.data.astype(np.float32, copy=False).view(np.uint32)
         digest = _digest(block.indptr, block.indices, bits)
@@ -60,7 +60,7 @@ class Census:
             classes=classes,
             labels=self.labels + later.labels,
             unlabelled=self.unlabelled + later.unlabelled,
-            misfits=self.misfits + later.misfits,
+            uncovered=self.uncovered + later.uncovered,
             examples=_first_rows(self.examples, later.examples),
             new=self.new + later.new if both else self.new,  # type: ignore[operator]
         )
@@ -74,11 +74,11 @@ class Census:
 
 
 def _first_rows(kept: tuple[Block, ...], more: tuple[Block, ...]) -> tuple[Block, ...]:
-    """As one block, up to the row that reaches the limit."""
-    if not more or (kept and costs_of(kept[0]).sum() >= _KEPT_MISFITS):
+    """Join the blocks, up to the row that reaches the limit."""
+    if not more or (kept and costs_of(kept[0]).sum() >= _KEPT_EXAMPLES):
         return kept
     block = Block.joined([*kept, *more])
-    rows = int(np.cumsum(costs_of(block)).searchsorted(_KEPT_MISFITS)) + 1
+    rows = int(np.cumsum(costs_of(block)).searchsorted(_KEPT_EXAMPLES)) + 1
     return (Block.joined([block.between(0, min(rows, block.rows))]),)
 
 

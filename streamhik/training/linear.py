@@ -1,6 +1,6 @@
 """The same streamed solvers for dense rows, such as a kernel's landmark features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -27,6 +27,7 @@ from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import DenseSpace
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, paging
 from streamhik.solvers.streaming.pages import Pages
+from streamhik.training.held_out import HeldOut, all_scores, score_held_out
 from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.placements import row_set
 from streamhik.training.problems import is_tall
@@ -45,6 +46,7 @@ class DenseRows(NamedTuple):
     classes: np.ndarray
     codes: np.ndarray
     weights: np.ndarray | None = None
+    folds: np.ndarray | None = None  # the one that holds each row out
 
     @classmethod
     def of(cls, X: np.ndarray, codes: np.ndarray, weights: np.ndarray | None = None) -> "DenseRows":
@@ -104,16 +106,15 @@ class LinearTrainer:
     ) -> LinearFit:
         """Solve for the kernel sum_j column_scale[j] x[j] x'[j], starting from the last fit."""
         options = replace(self._options, C=C, tol=tol or self._options.tol)
-        scale = np.ones(self._columns) if column_scale is None else np.asarray(column_scale, float)
-        bias = 1.0 if options.bias is None else max(options.bias, 0)
-        self._space = space = DenseSpace(scale, float(bias))
+        self._space = space = self._space_with(column_scale)
         shape = self.targets.tables, space.size
-        keys = range(self.targets.problems)
-        saved = self._checkpoint if len(keys) > 1 else None
-        solved = {key: done for key in keys if (done := saved and saved.finished(key, shape))}
-        certificates = [Certificate(C, 0, p.primal, p.dual, True) for p in solved.values()]
-        for group in self._solver.groups([key for key in keys if key not in solved]):
-            problems = [Problem.zeros(key, *shape) for key in group]
+        specs = self.targets.specs()
+        saved = self._checkpoint if len(specs) > 1 else None
+        earlier = [saved.finished(s, shape, C) for s in specs if saved and saved.is_finished(s)]
+        solved = {problem.key: problem for (problem,), _ in earlier}
+        certificates = [certificate for _, certificate in earlier]
+        for group in self._solver.groups([spec for spec in specs if spec.key not in solved]):
+            problems = [Problem.zeros(spec, *shape) for spec in group]
             for problem in problems:
                 problem.begun = problem.key in self._problems
             self._problems = {problem.key: problem for problem in problems}
@@ -121,11 +122,33 @@ class LinearTrainer:
             solved |= self._problems
             if saved:
                 saved.save(problems)
-        tables = np.concatenate([solved[key].tables for key in keys], dtype=np.float64)
+        tables = np.concatenate([solved[spec.key].tables for spec in specs], dtype=np.float64)
         loss = sum(p.loss for p in solved.values())
         certificate = Certificate.join(certificates)
-        intercepts = tables[:, -1] + [self.targets.start(key) for key in keys]
+        intercepts = tables[:, -1] + [self.targets.start(spec) for spec in specs]
         return LinearFit(tables[:, : self._columns], intercepts, certificate, loss)
+
+    def held_out(
+        self, folds: Sequence[int], Cs: Sequence[float]
+    ) -> Iterator[tuple[list[HeldOut], bool]]:
+        """For each C, give the scores of these folds' rows, and whether their fits converged."""
+        specs = [spec for fold in folds for spec in self.targets.specs(fold)]
+        space, tables = self._space_with(None), self.targets.tables
+        found = score_held_out(self._solver, space, self._options, specs, tables, Cs, all_scores)
+        batches: list[list[HeldOut]] = [[] for _ in Cs]
+        short = set()
+        for step, results, converged, _ in found:
+            batches[step] += [batch for (own,) in results.values() for batch in own]
+            short |= set() if converged else {step}
+            if folds[-1] in results:
+                yield batches[step], step not in short
+                batches[step] = []
+
+    def _space_with(self, column_scale: np.ndarray | None) -> DenseSpace:
+        scale = np.ones(self._columns) if column_scale is None else np.asarray(column_scale, float)
+        return DenseSpace(
+            scale, 1.0 if (bias := self._options.bias) is None else float(max(bias, 0))
+        )
 
     def dual_point(self) -> tuple[np.ndarray, np.ndarray, float]:
         """A joint problem's alphas: their signed sums of rows and of biases, and their own sum."""
@@ -151,6 +174,7 @@ class _DenseShard:
         notes = Annotations(given.classes, len(given.codes[own]), np.inf, None)
         notes.codes = given.codes[own].astype(np.int32)
         notes.weights = None if given.weights is None else given.weights[own].astype(np.float32)
+        notes.folds = None if given.folds is None else given.folds[own]
         extent = Extent(notes.rows, notes.rows * columns, columns)
         tables = self.targets.tables
         tall = is_tall(count, columns) and not self.targets.joint  # its corner needs a working set
@@ -169,6 +193,13 @@ class _DenseShard:
         pages.settle(memory_plan)
         return_freed_memory()
         self.rows = HeldRows(pages, notes, self.targets, self.options, self.executor.local)
+
+
+def folds_by_class(codes: np.ndarray, count: int) -> np.ndarray:
+    """Deal each class's rows to the folds in turn."""
+    folds = np.empty(len(codes), int)
+    folds[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % count
+    return folds
 
 
 def _on_worker(

@@ -17,7 +17,6 @@ from streamhik.features.levels.shared import (
     fit_levels,
     fit_shared,
     padded_width,
-    usual,
 )
 from streamhik.features.pipeline import Levels, Pipeline, fit_steps
 from streamhik.features.steps import FitContext
@@ -33,12 +32,11 @@ _UNIFORM_C = 0.001
 _WORD_LEVELS = 8
 _FREE_BIAS_ROWS = 1000
 _CROSSED_ROWS = 2000  # tell which cells of the crosses are busy
-_EXACT_VALUES = 4096  # beyond which checkpoints of formats 1 and 2 had rounded them
 
 
 @dataclass(frozen=True)
 class Plan:
-    """It holds nothing for each row, so it is small enough to send to workers."""
+    """How rows become cells. It holds nothing for each row, so it can be sent to workers."""
 
     pipeline: Pipeline
     matrix: np.ndarray  # the kernel on the levels
@@ -49,7 +47,6 @@ class Plan:
     expected: Extent  # of the encoded rows
     chosen: float = 1.0  # the factor on the default C that held-out rows chose
     held_out: bool = False  # whether any rows were, to choose something
-    as_format_2: bool = False  # whether the table is laid out as older checkpoints have it
 
     @property
     def default_C(self) -> float:
@@ -101,7 +98,6 @@ def new_plan(sample: Sample, context: FitContext) -> Plan:
     bias = (_bias_share(options, sample.rows) * typical) ** 0.5
     bias = bias if options.bias is None else options.bias
     kernel = options.kernel if isinstance(options.kernel, str) else CUSTOM
-    plain = len(values) <= _EXACT_VALUES and usual(values, counts, rows).all()
     return Plan(
         Pipeline(steps, levels, ids),
         matrix,
@@ -110,7 +106,6 @@ def new_plan(sample: Sample, context: FitContext) -> Plan:
         typical,
         replace(options, bias=float(bias), levels=count, kernel=kernel, gamma=gamma),
         _expected(levelled, sample),
-        as_format_2=bool(sample.is_whole and plain and not by_rank and not len(ids.flags)),
     )
 
 
@@ -147,7 +142,7 @@ def continued_plan(sample: Sample, context: FitContext, model: Model) -> Plan:
 def _more_shared_levels(
     old: SharedLevels, matrix: np.ndarray, sample: Block, options: Options
 ) -> tuple[SharedLevels, np.ndarray]:
-    """With their kernel. A model stores the user's own kernel only at its old levels."""
+    """Extend the levels and their kernel. A model has a custom kernel only at its old levels."""
     is_custom = options.kernel == CUSTOM
     levels = old.extended(sample, 0 if is_custom else options.levels or 0)
     if len(levels.values) == len(matrix):
@@ -175,12 +170,11 @@ def with_crosses(plan: Plan, crosses: Crosses, sample: Block) -> Plan:
         pipeline=Pipeline((*old.steps, crosses), old.levels, ids),
         typical=typical,
         expected=Extent(rows, nnz + crosses.added * rows, longest + crosses.added),
-        as_format_2=False,
     )
 
 
 def _own_levels(block: Block, sample: Sample, options: Options, room: int) -> tuple[OwnLevels, int]:
-    """With how many steps they were asked for."""
+    """Give each feature levels of its own, and tell how many were asked for."""
     is_word = kinds_of(block.indices) == Kind.WEIGHT
     numbers = curve_features(block)
     if RANKING_BYTES * len(numbers) > room:

@@ -44,7 +44,7 @@ class Start(NamedTuple):
 
 
 def continued_options(model: Model, options: Options) -> Options:
-    """The model's, but for those that are given and that an update may change."""
+    """Take the model's options, but for those that are given and that an update may change."""
     earlier = replace(model.options, match_features="yes" if model.pipeline.own else "no")
     if options.match_features == "auto":  # which is whatever the first rows decided
         options = replace(options, given=options.given - {"match_features"})
@@ -79,26 +79,26 @@ class Prior:
     intercepts: np.ndarray
     sources: np.ndarray  # for each new table, the number of its old one
     factors: np.ndarray  # on that; 0 for a new class
-    heirs: np.ndarray  # (2, n): the entries of new intervals, and of the old ones that had them
+    pieces: np.ndarray  # (2, n): the entries of new intervals, and of the old ones that had them
     levels: np.ndarray  # for each level, the old one whose scores it starts from, or DROPPED
 
     @classmethod
     def of(cls, model: Model, targets: Targets, pipeline: Pipeline) -> "Prior":
-        heirs, levels = _heirs(pipeline), _old_levels(model.pipeline, pipeline)
+        pieces, levels = _pieces(pipeline), _old_levels(model.pipeline, pipeline)
         count = targets.problems * targets.tables
         if targets.mean is not None:  # the intercept is taken off the target, as its mean was
-            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), heirs, levels)
+            return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), pieces, levels)
         classes = targets.classes[-count:]
         sources = np.searchsorted(model.classes, classes)
         factors = np.isin(classes, model.classes).astype(float)
         if len(model.classes) > len(model.intercepts):  # two classes shared a table
             factors *= np.where(sources, 1, -1) / (1 + targets.joint)
             sources[:] = 0
-        return cls(model, model.intercepts, sources, factors, heirs, levels)
+        return cls(model, model.intercepts, sources, factors, pieces, levels)
 
     @property
     def batches(self) -> int:
-        """With this one."""
+        """How many batches the model will have had, this one included."""
         return self.model.batches + 1
 
     def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
@@ -113,13 +113,13 @@ class Prior:
                 flags, curves = np.split(old, [ids.offset // ids.width])
                 table[space.offset - ids.offset : space.offset] = flags.ravel()
                 space.by_curve(table)[: len(curves), levels] = curves[:, self.levels[levels]]
-                table[self.heirs[0]] = table[self.heirs[1]]
+                table[self.pieces[0]] = table[self.pieces[1]]
                 table[-1] = self.intercepts[self.sources[number]]
                 table *= factor
         return tables
 
 
-def _heirs(pipeline: Pipeline) -> np.ndarray:
+def _pieces(pipeline: Pipeline) -> np.ndarray:
     if not (own := pipeline.own):
         return np.empty((2, 0), int)
     pairs = own.heirs[:, own.levels[own.heirs[1]] != DROPPED]

@@ -13,7 +13,6 @@ from streamhik.models.model import Model
 from streamhik.options import CUSTOM, Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.targets import Targets
-from streamhik.solvers.problem import Problem
 from streamhik.solvers.spaces import LevelSpace
 from streamhik.training.census import Census
 from streamhik.training.plan import Plan
@@ -24,7 +23,7 @@ _TALL, _FEW_ROWS = 4, 30_000  # rows for each feature, and in all
 
 @dataclass(frozen=True)
 class ProblemSet:
-    """It holds nothing for each row, so it is small enough to send to workers."""
+    """What all problems share. It holds nothing for each row, so it can be sent to workers."""
 
     plan: Plan
     pipeline: Pipeline  # with every feature that the rows have
@@ -89,13 +88,9 @@ class ProblemSet:
     def is_tall(self) -> bool:
         return is_tall(self.extent.rows, len(self.pipeline.ids)) and self.options.solver != "primal"
 
-    @property
-    def is_as_format_2(self) -> bool:
-        """Whether older checkpoints have the same problems, and lay their tables out alike."""
-        return self.plan.as_format_2 and self.plan.chosen == 1 and self.targets.odds is None
-
-    def problem(self, key: int) -> Problem:
-        return Problem.zeros(key, self.targets.tables, self.space.size)
+    def as_stored(self, table: np.ndarray) -> np.ndarray:
+        """View a solver's table as a model stores it, without its padding and intercept."""
+        return self.space.as_rows(table)[:, : self.pipeline.shape[1]]
 
     def fingerprint(self, given: Options) -> dict[str, Any]:
         """What the user asked for, beside the data. Only such a run resumes from a checkpoint."""

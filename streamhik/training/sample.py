@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,13 @@ from streamhik.files.scratch import ScratchArray
 from streamhik.runtime import progress
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import Threads
+from streamhik.solvers.labels.annotations import require_weight_a_row
 
 ROW_COST = 16  # in non-zeros
 _RUNS = 128
+_SCATTERED_RUNS = 512
+_THINNING = 8  # rows of a scattered run, for each that is kept
+MOST_SCATTERED = 1 / (4 * _THINNING)  # a larger share of the rows is drawn from a read of all
 _PLENTY = 1 << 21  # non-zeros; beyond these, the runs of larger data get half of what is allowed
 _CLEARLY = 4  # times the sample, from which data need not be read to see that it is larger
 
@@ -31,7 +36,7 @@ class Sample:
     share: float = 1.0  # about how much of the source the runs are
     # What a read has shown since:
     curves: int | None = None  # how many the source has
-    misfits: tuple[Block, ...] = ()  # rows that the plan did not cover
+    uncovered: tuple[Block, ...] = ()  # rows that the plan did not cover
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"]) -> "Sample":
@@ -42,12 +47,17 @@ class Sample:
 
     @property
     def nbytes(self) -> int:
-        return _nbytes(self.runs)
+        return nbytes_of(self.runs)
+
+    @property
+    def source_nnz(self) -> float:
+        """About how many non-zeros and rows the source has, which is how blocks are measured."""
+        return sum(len(run.data) + run.rows for run in self.runs) / self.share
 
     def values(self) -> Block:
         """The rows that have a label, without it."""
         runs = (Block(*run.labelled()[:3]) for run in self.runs)
-        return Block.joined([_NO_ROWS, *runs, *self.misfits])
+        return Block.joined([_NO_ROWS, *runs, *self.uncovered])
 
     def before(self, key: float | None) -> "Sample":
         if key is None:
@@ -63,7 +73,7 @@ class RandomRows(NamedTuple):
     """
 
     runs: Sequence[Block]
-    numbers: np.ndarray  # of those rows in the source, rising
+    numbers: np.ndarray  # of those rows among all that were read, rising
     read: int  # how many rows they were drawn from
 
     @classmethod
@@ -80,19 +90,21 @@ class RandomRows(NamedTuple):
             read += part.read
         return cls(runs, np.concatenate(numbers), read)
 
-    @property
-    def nbytes(self) -> int:
-        return _nbytes(self.runs) + self.numbers.nbytes
+    def in_one_run(self) -> "RandomRows":
+        return self._replace(runs=[Block.joined(self.runs)]) if self.runs else self
 
-    def weights(self, of_all: ScratchArray | None) -> np.ndarray | None:
-        """Theirs among those of all rows. A wrong number of weights is refused by the fit."""
-        if of_all is None or len(of_all) != self.read:
-            return None
+    def weighted(self, of_all: ScratchArray | None) -> Sequence[Block]:
+        """Give the runs, with their rows' weights multiplied by theirs among those of all rows."""
+        if of_all is None:
+            return self.runs
+        require_weight_a_row(of_all, self.read)
         weights = [np.empty(0, np.float32)]
         for rows in slices(self.read):
             first, stop = self.numbers.searchsorted([rows.start, rows.stop])
             weights.append(of_all[rows][self.numbers[first:stop] - rows.start])
-        return np.concatenate(weights)
+        each = np.split(np.concatenate(weights), np.cumsum([run.rows for run in self.runs]))
+        pairs = zip(self.runs, each, strict=False)
+        return [run._replace(weights=weights_of(run) * own) for run, own in pairs]
 
 
 _NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
@@ -101,7 +113,7 @@ _NO_ROWS = Block(np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, np.fl
 def draw_sample(
     source: Source, most: int, seed: int, threads: Threads, admit: Callable[[int], None]
 ) -> Sample:
-    """Of up to about `most` non-zeros, from a source that can seek. `admit` may refuse a long row.
+    """Sample about `most` non-zeros of a source that can seek. `admit` may refuse a long row.
 
     The first and the last run are the source's ends, where sorted data has its extremes.
     """
@@ -151,26 +163,61 @@ def draw_rows(
     return RandomRows.joined(drawn)
 
 
+def draw_scattered(
+    source: Source,
+    share: float,
+    source_nnz: float,
+    seed: int,
+    threads: Threads,
+    admit: Callable[[int], None],
+) -> RandomRows:
+    """Draw a small share of the rows of a source that can seek, without reading all of it.
+
+    The source is cut into equal stretches, and one short run of each is read. Only some of a run's
+    rows are kept, so that few of them are neighbours.
+    """
+    assert source.size
+    stretch = source.size / _SCATTERED_RUNS
+    nnz = int(_THINNING * share * source_nnz / _SCATTERED_RUNS)
+
+    def drawn(number: int) -> RandomRows:
+        rng = np.random.default_rng([seed, number])
+        start = int((number + rng.random() / 2) * stretch)
+        room = int((number + 1) * stretch) - start
+        for block, size in islice(_blocks(source, start, nnz, admit), bool(room)):
+            # A run that reaches into the next stretch is cut, so that no row is drawn twice.
+            block = block.between(0, min(block.rows, block.rows * room // max(size, 1)))
+            return _some(share * stretch / max(min(size, room), 1), rng, block)
+        return RandomRows.joined([])
+
+    with progress.stage("draw"):
+        return RandomRows.joined(threads.map(drawn, range(_SCATTERED_RUNS))).in_one_run()
+
+
 def _drawn_from(
     share: float, seed: int, nnz: int, admit: Callable[[int], None], numbered: tuple[int, Source]
 ) -> RandomRows:
     number, part = numbered
     rng = np.random.default_rng([seed, number])
+    blocks = _blocks(part, 0, nnz, admit)
+    return RandomRows.joined(_some(share, rng, block) for block, _ in blocks).in_one_run()
 
-    def some(block: Block) -> RandomRows:
-        kept = rng.random(block.rows) < share
-        if block.unlabelled is not None:
-            kept &= ~block.unlabelled
-        return RandomRows([block.where(kept)] if kept.any() else [], kept.nonzero()[0], block.rows)
 
-    rows = RandomRows.joined(some(block) for block, _ in _blocks(part, 0, nnz, admit))
-    return rows._replace(runs=[Block.joined(rows.runs)]) if rows.runs else rows
+def _some(share: float, rng: np.random.Generator, block: Block) -> RandomRows:
+    kept = rng.random(block.rows) < share
+    if block.unlabelled is not None:
+        kept &= ~block.unlabelled
+    return RandomRows([block.where(kept)] if kept.any() else [], kept.nonzero()[0], block.rows)
 
 
 def costs_of(block: Block) -> np.ndarray:
-    """Of each row, in non-zeros."""
+    """Give the memory that each row takes, counted in non-zeros."""
     letters = 0 if block.labels is None else block.labels.itemsize // 4
     return np.diff(block.indptr) + ROW_COST + label_cost(letters) - 1
+
+
+def weights_of(block: Block) -> np.ndarray:
+    return np.ones(block.rows, np.float32) if block.weights is None else block.weights
 
 
 class _Run(NamedTuple):
@@ -216,7 +263,7 @@ def _blocks(
         yield reader.read(), reader.size
 
 
-def _nbytes(blocks: Sequence[Block]) -> int:
+def nbytes_of(blocks: Sequence[Block]) -> int:
     return sum(array.nbytes for block in blocks for array in block if array is not None)
 
 

@@ -9,12 +9,13 @@ from streamhik.data.blocks import Block, Reader, Source
 from streamhik.data.chain import Chain
 from streamhik.files.paths import identity
 from streamhik.runtime.errors import StreamhikError
+from streamhik.training.sample import weights_of
 
 HELD = -1  # a row's use. Any other is how many times it is trained on.
 
 
 class MarkedSource:
-    """The key of a row is 1 if it is held out, and otherwise 0."""
+    """A source whose rows have the key 1 if they are held out, and otherwise 0."""
 
     def __init__(self, source: Source, uses: int | np.ndarray) -> None:
         """`uses` is for all rows, or for each of a source whose size is in rows."""
@@ -52,7 +53,6 @@ def require_apart(source: Source, validation: Source) -> None:
 
 
 def with_validation(source: Source, validation: Source) -> Source:
-    require_apart(source, validation)
     name = f"{source.name} and {validation.name}"
     both = Chain([MarkedSource(source, 1), MarkedSource(validation, HELD)], name)
     apart = bool(source.paths) != bool(validation.paths)  # workers cannot read one of them
@@ -61,7 +61,7 @@ def with_validation(source: Source, validation: Source) -> Source:
 
 
 def uses_of(train: object, test: object, rows: int) -> np.ndarray:
-    """From the indices or masks of one of a splitter's splits."""
+    """Give each row's use, from the indices or masks of one of a splitter's splits."""
     try:
         trained, tested = (np.arange(rows)[np.asarray(each)] for each in (train, test))
     except IndexError as error:
@@ -77,7 +77,7 @@ def used(block: Block, uses: int | np.ndarray) -> Block:
     each = np.broadcast_to(uses, block.rows)
     weights = np.abs(each).astype(np.float32)
     return block._replace(
-        weights=weights if block.weights is None else weights * block.weights,
+        weights=weights * weights_of(block),
         keys=(each == HELD).astype(float),
     )
 

@@ -1,196 +1,196 @@
-"""A whole fit: open, sample, posed, encode, solve, assemble. Cross-validation takes these too."""
+"""A whole fit: tune if asked, prepare the problems, solve them, and assemble the model."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Source
-from streamhik.data.names.spelling import respelled
-from streamhik.features.levels.shared import NOTABLE, default_count
-from streamhik.features.steps import FitContext
-from streamhik.files.scratch import ScratchArray
 from streamhik.models.model import Model
-from streamhik.options import Options
-from streamhik.runtime.budget import Budget
+from streamhik.models.tables import TablesWriter
 from streamhik.runtime.errors import StreamhikError, warn
-from streamhik.runtime.executor import Executor
-from streamhik.solvers.labels.annotations import Weights, checked_weights
-from streamhik.solvers.labels.classes import require_labels
+from streamhik.solvers.certificate import Certificate
+from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.solvers.passes import OUT_OF_RANGE
+from streamhik.solvers.problem import Problem, ProblemSpec
+from streamhik.solvers.reads import shared_sides
+from streamhik.solvers.solver import Alphas, Solver
+from streamhik.training import stages
 from streamhik.training.advice import advising
-from streamhik.training.census import Census
-from streamhik.training.placement.placements import Work
-from streamhik.training.placement.shard import Shard
-from streamhik.training.placement.shards import SAMPLE_NNZ, Shards
-from streamhik.training.plan import Plan, continued_plan
-from streamhik.training.prior import Start, require_same_labels
+from streamhik.training.dataset import Dataset
+from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.problems import ProblemSet
-from streamhik.training.sample import RandomRows, Sample
-from streamhik.training.splits import HELD, require_apart, used
-from streamhik.training.trials.choices import TRIAL_ROWS, choose
-from streamhik.training.trials.trial import Rows, Trials
+from streamhik.training.trials.choices import prepare
+from streamhik.training.trials.tuning import Tuned, choose_options
 
-R = TypeVar("R", covariant=True)
-
-_READS = 3  # at most, if the sample keeps proving wrong
+Solved = tuple[list[Problem], Certificate]
 
 
-class Task(Protocol[R]):
-    """What training is for: a `Fit`, or a `CrossValidation`."""
-
-    @property
-    def stays_here(self) -> bool:
-        """Whether it holds something that workers cannot reach."""
-
-    @property
-    def needs_C(self) -> bool:
-        """Whether the options' C is used, so that one must be chosen if it is not given."""
-
-    @property
-    def alone(self) -> tuple[int, int] | None:
-        """As in `Shards.annotate`."""
-
-    def begin(self, posed: ProblemSet, shards: Shards) -> Work: ...
-
-    def keep(self, result: Any) -> None:
-        """Take the next of what `Work.solve` gives."""
-
-    def assemble(self) -> R: ...
+class Trained(NamedTuple):
+    model: Model
+    held_out: bool  # whether held-out rows chose C, codes or crosses
+    tuned: Tuned | None
 
 
 def train(
-    source: Source,
-    options: Options,
-    executor: Executor,
-    task: Task[R],
-    sample_weight: Weights = None,
-    reserved: int = 0,
-    start: Start = Start(),  # noqa: B008
-    choosers: Rows | None = None,
-    validation: Source | None = None,
-) -> R:
-    """`reserved` bytes of the budget are the caller's.
+    data: Dataset,
+    tune: bool = False,
+    alphas: Alphas | None = None,
+    checkpoint: str | None = None,
+    resume: bool = False,
+) -> Trained:
+    """Train a model. It starts from `alphas` where they suit the data, and refills them.
 
-    Trials take `choosers`, or random rows. They are judged on `validation`, if there is one.
+    `checkpoint` is a folder, which is left for the caller to discard.
     """
-    require_labels(source)
-    if start.model and not options.regression:
-        source = respelled(source, start.model.classes)
-    if options.regression and source.schema.multilabel:
-        raise StreamhikError(f"{source.name}: regression needs one number a row as its target")
-    if model := start.model:
-        require_same_labels(source, model)
-    reserved += source.schema.nbytes + (model.tables.nbytes if model else 0)
-    if not source.paths or source.schema.stays_here or task.stays_here:  # workers cannot read
-        executor = executor.local
-    with (
-        advising(source, options, reserved, model, executor is not executor.local),
-        closing(Shards(source, options, Budget(options.memory, reserved), executor)) as shards,
-    ):
-        weights = checked_weights(sample_weight, shards.budget.limits.labels, options.scratch)
-        judges = None
-        if validation:
-            judges = validation_sample(source, validation, options, shards.budget, executor)
-        shards.open()
-        plan, census, failures = _encode(shards, weights, model, task.needs_C, choosers, judges)
-        posed = ProblemSet.of(plan, census, shards.annotate(weights, start, task.alone), model)
-        for failure in failures:  # only now, since what is wrong with all rows has been refused
-            warn(failure)
-        del census, judges
-        work = task.begin(posed, shards)
-        shards.place(posed, work)
-        for result in shards.solve(posed, work):
-            task.keep(result)
-            del result
-    return task.assemble()
-
-
-def validation_sample(
-    source: Source, validation: Source, options: Options, budget: Budget, executor: Executor
-) -> Sample:
-    require_apart(source, validation)
-    shard = Shard(validation, options, budget, executor.local)
-    shard.spool()
-    sample = shard.sample(min(SAMPLE_NNZ, budget.limits.sample_nnz) // 2)
-    if not sample.rows:
-        raise StreamhikError(f"{validation.name}: no row has a label to validate with")
-    return sample
-
-
-def warn_if_none_held_out(source: Source, validation: Source | None, held_out: bool) -> None:
-    if (flag := "validate" if validation else source.schema.held_by) and not held_out:
+    tuned = None
+    if tune:
+        data, tuned = choose_options(data)
+    if alphas is not None:  # workers cannot reach them
+        data = replace(data, executor=data.executor.local)
+    with advising(data), closing(data):
+        posed = prepare(data)
+        del data.sample
+        saved = _checkpoint(data, posed, checkpoint, resume) if checkpoint else None
+        specs, shape = posed.targets.specs(), (posed.targets.tables, posed.space.size)
+        left = [spec for spec in specs if not (saved and saved.is_finished(spec))]
+        earlier = (
+            saved.finished(spec, shape, posed.C)
+            for spec in specs
+            if saved and saved.is_finished(spec)
+        )
+        model = _assemble(data, posed, chain(earlier, _solve(data, posed, left, alphas, saved)))
+    flag = "validate" if data.validation else data.source.schema.held_by
+    if flag and not (tuned or posed.plan.held_out):
         warn(
             f"--{flag} held no rows out, since this fit chose nothing by them: C and the rest were"
             " given, are an earlier model's, or follow from a rule; cross-validation gives a score"
         )
+    return Trained(model, posed.plan.held_out, tuned)
 
 
-def _trials(
-    sample: Sample,
-    weights: ScratchArray | None,
-    shards: Shards,
-    choosers: Rows | None,
-    judges: Sample | None,
-) -> Trials:
-    """Data that is larger than its sample is read for their rows."""
-    if choosers:
-        return Trials.of(choosers, shards, sample.nbytes)
-    if sample.is_whole:
-        drawn = RandomRows.all_of(sample.runs)
-    else:
-        drawn = shards.draw(min(sample.share, TRIAL_ROWS / max(sample.rows, 1)))
-    own = drawn.weights(weights)
-    if not judges:
-        return Trials.of(Rows(drawn.runs, own, shards.source.schema.held_by), shards, sample.nbytes)
-    runs = [*(used(run, 1) for run in drawn.runs), *(used(run, HELD) for run in judges.runs)]
-    if own is not None:
-        own = np.append(own, np.ones(sum(run.rows for run in judges.runs), own.dtype))
-    return Trials.of(Rows(runs, own, "validate"), shards, sample.nbytes)
+def _checkpoint(data: Dataset, posed: ProblemSet, folder: str, resume: bool) -> Checkpoint:
+    fingerprint = {"data": data.shards.fingerprint(), **posed.fingerprint(data.options)}
+    columns = data.source.schema.columns
+    return Checkpoint(
+        folder, fingerprint, resume, posed.layout(), bool(columns and columns.is_table)
+    )
 
 
-def _encode(
-    shards: Shards,
-    weights: ScratchArray | None,
-    model: Model | None,
-    needs_C: bool,
-    choosers: Rows | None,
-    judges: Sample | None,
-) -> tuple[Plan, Census, list[str]]:
-    """Sample, plan and read. Rows that prove the plan wrong join the sample, for a new one.
+def _solve(
+    data: Dataset,
+    posed: ProblemSet,
+    specs: list[ProblemSpec],
+    alphas: Alphas | None,
+    saved: Checkpoint | None,
+) -> Iterator[Solved]:
+    size = 4 * posed.targets.tables * posed.space.size
+    work = Work(specs, partial(_solve_groups, alphas), result_bytes=size, checkpoint=saved)
+    for problems, certificate in stages.solve(data, posed, work):
+        if saved and problems[-1].spec != specs[-1]:  # after the last comes the model itself
+            saved.save(problems)
+        yield problems, certificate
+        del problems
 
-    It also returns the warnings of trials that failed.
-    """
-    options = shards.options
-    needs_usage = options.scale_features if model else options.scales_by_feature
-    horizon = choosers.horizon if choosers else None
-    usage = shards.usage(horizon) if needs_usage else None
-    context = FitContext(options, shards.source.schema.columns, usage, room=shards.budget.spare)
-    sample = shards.sample().before(horizon)
-    failures: list[str] = []
-    for _ in range(_READS):
-        if model:
-            plan = continued_plan(sample, context, model)
-        else:
-            draw = partial(_trials, sample, weights, shards, choosers, judges)
-            plan, failures = choose(sample, context, draw, needs_C)
-        census = shards.encode(plan, horizon)
-        assert census.new is not None and plan.options.levels
-        curves = len(plan.pipeline.ids.curves) + len(census.new.curves)
-        fitting = default_count(options.quantizer, curves, bool(plan.pipeline.own))
-        too_fine = not options.levels and plan.options.levels > fitting
-        if sample.is_whole or (census.misfits < NOTABLE and not too_fine):
-            return plan, census, failures
-        sample = replace(sample, curves=curves)
-        for examples in census.examples:  # about their share, but enough to get levels
-            share = sum(run.rows for run in sample.runs) / census.extent.rows
-            step = max(examples.rows // max(int(census.misfits * share), 2 * NOTABLE), 1)
-            some = examples.where(np.arange(examples.rows) % step == 0)
-            sample = replace(sample, misfits=(*sample.misfits, some))
-    if census.misfits >= NOTABLE:
-        warn(
-            f"{census.name}: {census.misfits:,} rows have values unlike those of {_READS} samples,"
-            " and are rounded to the nearest that those had"
-        )
-    return plan, census, failures
+
+def _solve_groups(
+    alphas: Alphas | None, posed: ProblemSet, solver: Solver, specs: Sequence[ProblemSpec]
+) -> Attempt[Solved]:
+    shape, options = (posed.extent.rows, posed.targets.tables), replace(posed.options, C=posed.C)
+    for group in solver.groups(specs):
+        problems = [Problem.zeros(spec, posed.targets.tables, posed.space.size) for spec in group]
+        starts = {key: each for key, each in (alphas or {}).items() if each.shape == shape}
+        certificate = solver.solve(problems, posed.space, options, starts)
+        if alphas is not None:
+            alphas |= {spec.key: np.concatenate([*solver.rows.alphas(spec.key)]) for spec in group}
+        # A logistic model of rare events rightly gives every row the common class.
+        if not options.regression and options.loss != "logistic":
+            _find_sides(problems, posed, solver)
+        yield problems, certificate
+        del problems
+    return None
+
+
+def _find_sides(problems: list[Problem], posed: ProblemSet, solver: Solver) -> None:
+    tables = {problem.key: problem.tables for problem in problems}
+    first, *others = solver.rows.each(shared_sides, posed.space, tables)
+    for problem in problems:
+        key = problem.key
+        if first and all(each and (each[key] == first[key]).all() for each in others):
+            problem.sides = first[key]
+
+
+def _assemble(data: Dataset, posed: ProblemSet, solved: Iterable[Solved]) -> Model:
+    """Take each group's tables as it comes, so that only one group is in memory."""
+    writer = TablesWriter(data.budget.limits.finished, posed.options.scratch)
+    intercepts, certificates, sides, methods = {}, [], [], set()
+    for problems, certificate in solved:
+        certificates.append(certificate)
+        sides += [problem.sides for problem in problems]
+        methods |= {problem.method for problem in problems}
+        intercepts |= _write_tables(posed, problems, writer)
+        del problems
+    data.close()
+    schema, earlier = data.source.schema, data.start.model
+    columns = schema.columns
+    width = schema.width or posed.pipeline.largest_id(bool(columns)) + 1
+    if earlier:
+        width, columns = max(width, earlier.n_columns), columns or earlier.columns
+        if columns and width > columns.width:
+            raise StreamhikError("the rows have features without names, unlike the model")
+    from_files = bool(data.source.paths) or schema.width is None
+    return Model(
+        classes=posed.targets.classes,
+        multilabel=posed.targets.multilabel,
+        n_columns=width,
+        pipeline=posed.pipeline,
+        tables=writer.close(),
+        intercepts=np.array([intercepts[number] for number in sorted(intercepts)]),
+        level_shares=posed.plan.level_shares,
+        options=replace(posed.options, memory=None, scratch=None),
+        certificate=Certificate.join(certificates),
+        method=", ".join(sorted(methods - {""})) or None,
+        columns=columns,
+        any_width=(from_files or bool(earlier and earlier.any_width)) and not columns,
+        indicator_width=_indicator_width(earlier, posed.targets.classes),
+        matrix=posed.plan.matrix,
+        flag=posed.space.flag,
+        floor=posed.targets.floor,
+        rows=posed.extent.rows + (earlier.rows if earlier else 0),
+        batches=posed.prior.batches if posed.prior else 1,
+        one_class=_gives_one_class(sides, posed.targets.multilabel),
+    )
+
+
+def _write_tables(
+    posed: ProblemSet, problems: list[Problem], writer: TablesWriter
+) -> dict[int, float]:
+    """Write the tables in their places in the model, and return their intercepts."""
+    intercepts = {}
+    for problem in problems:
+        tables = problem.tables + posed.centre(problem.key) if posed.prior else problem.tables
+        if posed.targets.joint and posed.targets.is_binary:  # a model has one table for both
+            tables = np.diff(tables, axis=0)
+        for number, table in enumerate(tables, problem.spec.number):
+            if not np.isfinite([table.min(), table.max()]).all():
+                raise StreamhikError(OUT_OF_RANGE)
+            writer.add(number, posed.as_stored(table))
+            intercepts[number] = float(table[-1]) + posed.targets.start(problem.spec)
+    return intercepts
+
+
+def _gives_one_class(sides: list[np.ndarray | None], multilabel: bool) -> bool:
+    known = [each for each in sides if each is not None]
+    if len(known) < len(sides):
+        return False
+    signs = np.concatenate(known)
+    return len(signs) == 1 or multilabel or (signs > 0).sum() == 1
+
+
+def _indicator_width(earlier: Model | None, classes: np.ndarray) -> int | None:
+    if earlier and earlier.indicator_width and classes.dtype.kind == "i" and classes[0] >= 0:
+        return max(earlier.indicator_width, int(classes[-1]) + 1)
+    return None

@@ -9,7 +9,6 @@ from streamhik.data.sources import as_source
 from streamhik.options import TABLE
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers import checkpoint
-from streamhik.training.fit import Fit
 from tests import reference
 from tests.commands import invoke
 from tests.reference import counts
@@ -30,8 +29,8 @@ def run(tmp_path, monkeypatch):
 
     def run(X, y, stop=None, resume=False, **options):
         with reference.at_stage(f"pass {stop}", interrupt) if stop else nullcontext():
-            goal = Fit(checkpoint=str(tmp_path / "checkpoint"), resume=resume)
-            return reference.run(as_source(X, y), goal, **usual | options).certificate
+            saving = {"checkpoint": str(tmp_path / "checkpoint"), "resume": resume}
+            return reference.run(as_source(X, y), **saving | usual | options).certificate
 
     return run
 

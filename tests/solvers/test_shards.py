@@ -9,7 +9,6 @@ from streamhik.solvers import checkpoint
 from streamhik.solvers.sharding import Changes
 from streamhik.solvers.streaming import memory_plan
 from streamhik.training import problems
-from streamhik.training.fit import Fit
 from tests.reference import at_stage, gram, run, scores, solve_gram
 
 
@@ -55,8 +54,8 @@ def test_a_checkpoint_resumes_on_another_number_of_threads(rows, tmp_path, monke
 
     whole = run(source, threads=2, tol=1e-4).certificate
     with pytest.raises(KeyboardInterrupt), at_stage("pass 9", stop):
-        run(source, Fit(checkpoint=str(tmp_path)), threads=4, tol=1e-4)
-    rest = run(source, Fit(checkpoint=str(tmp_path), resume=True), threads=2, tol=1e-4).certificate
+        run(source, checkpoint=str(tmp_path), threads=4, tol=1e-4)
+    rest = run(source, checkpoint=str(tmp_path), resume=True, threads=2, tol=1e-4).certificate
     assert rest.converged and rest.passes < whole.passes
     assert rest.primal == pytest.approx(whole.primal, rel=1e-4)
 

@@ -1,5 +1,6 @@
 import os
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +12,7 @@ from streamhik.files.scratch import ScratchArray, ScratchSpace
 from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import parse_memory
-from streamhik.training.fit import Fit
-from streamhik.training.folds import CrossValidation
-from tests.reference import counts, fit, run, scores, sparse_floats, stages
+from tests.reference import counts, fit, run, scores, sparse_floats, stages, validated
 from tests.streaming import cornered
 
 
@@ -98,8 +97,11 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, goal):
     def peak(copies):
         store = streamhik.write_store(tmp_path / f"{copies}.zarr", [(X, y)] * copies)
         weights = (np.full(len(y), 0.5) for _ in range(copies))
-        aim = Fit(checkpoint=str(tmp_path / "c")) if goal == "fit" else CrossValidation([0.1], 2)
-        return traced(lambda: run(store, aim, weights, tol=0.3, memory=RUNTIME + 40 * MB))[1]
+        job = partial(run, checkpoint=str(tmp_path / "c"))
+        job = job if goal == "fit" else partial(validated, Cs=[0.1], folds=2)
+        return traced(lambda: job(store, sample_weight=weights, tol=0.3, memory=RUNTIME + 40 * MB))[
+            1
+        ]
 
     fit(X[::30], y[::30], tol=0.1)  # loading the kernels is not the data's cost
     assert max(peak(1), peak(10)) < 40 * MB < 16 * 10 * len(y)

@@ -17,8 +17,9 @@ from streamhik.options import Options
 from streamhik.runtime import budget
 from streamhik.runtime.threads import ONE_THREAD
 from streamhik.training import sample
+from streamhik.training.dataset import Dataset
 from streamhik.training.placement import shards
-from streamhik.training.trials import choices, tuning
+from streamhik.training.trials import trial, tuning
 from tests.commands import histograms, invoke, write_text
 from tests.streaming import OnDisk
 
@@ -82,8 +83,8 @@ def test_rows_that_are_sorted_by_user_train_and_tune_as_shuffled_ones_do(small_s
     given = ["match_features", "tf", "idf", "scale_rows", "crosses", "kernel", "levels", "C"]
     fixed = Options(given=frozenset(given))
     in_order, shuffled = (
-        tuning.tune(as_source(X[rows], y[rows]), fixed, ONE_THREAD).candidates[0].scores.mean()
-        for rows in orders
+        tuning.choose_options(data)[1].candidates[0].scores.mean()
+        for data in (Dataset.of(as_source(X[rows], y[rows]), fixed, ONE_THREAD) for rows in orders)
     )
     assert in_order == pytest.approx(shuffled, abs=0.03) and shuffled > 0.7
 
@@ -107,7 +108,7 @@ def test_drawn_rows_keep_their_weights_on_threads_and_on_workers(
 
 
 def test_classes_that_take_turns_both_reach_the_trials(monkeypatch):
-    monkeypatch.setattr(choices, "TRIAL_ROWS", 300)
+    monkeypatch.setattr(trial, "TRIAL_ROWS", 300)
     X, y = histograms(600)
     mixed = np.random.default_rng(0).permutation(600)
     in_turns, shuffled = (

@@ -6,8 +6,7 @@ from streamhik.data.sources import as_source
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.classes import Labels
-from streamhik.training.folds import CrossValidation
-from tests.reference import counts, fit, run, scores
+from tests.reference import counts, fit, scores, validated
 from tests.streaming import cornered
 
 
@@ -25,7 +24,7 @@ def test_folds_are_stratified_and_seeded():
         assert np.ptp(np.bincount(folds[y == label], minlength=5)) <= 1
     assert (folds != stratified_folds(Labels.of(y, None), 5, seed=1)).any()
     with pytest.raises(StreamhikError, match="the largest has 103"):
-        run(as_source(np.ones((len(y), 1)), y), CrossValidation(None, 104))
+        validated(as_source(np.ones((len(y), 1)), y), None, 104)
 
 
 @pytest.mark.usefixtures("either_way")
@@ -35,7 +34,7 @@ def test_folds_are_stratified_and_seeded():
 def test_scores_equal_those_of_separate_fits(solver, classes):
     X, y = counts(classes=classes)
     options = {"solver": solver, "bias": 1, "tol": 1e-6, "threads": 1}
-    found = run(as_source(X, y), CrossValidation([0.1, 0.02], folds=3), **options)
+    found = validated(as_source(X, y), [0.1, 0.02], folds=3, **options)
     folds = stratified_folds(Labels.of(y, None), 3, seed=0)
     assert found.Cs == [0.02, 0.1] and all(found.converged)
     for (step, fold), score in np.ndenumerate(found.scores):
@@ -54,7 +53,7 @@ def test_several_labels_are_scored_by_micro_f1():
     X, _ = counts()
     tags = X[:, :3] + np.random.default_rng(0).normal(size=(240, 3)) > 1
     source = as_source(X, tags, multilabel=True)
-    found = run(source, CrossValidation([0.05], folds=2), bias=1, tol=1e-6)
+    found = validated(source, [0.05], folds=2, bias=1, tol=1e-6)
     block = next(source.readers(1 << 20)).read()
     held = stratified_folds(Labels.of(block.labels, block.label_indptr), 2, seed=0) == 0
     model = fit(X[~held], tags[~held], multilabel=True, C=0.05, bias=1)

@@ -12,7 +12,7 @@ from streamhik.models.metrics.rule import Rule
 from streamhik.options import Options
 from streamhik.runtime.budget import RUNTIME, Budget
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.training.linear import DenseRows, LinearTrainer
+from streamhik.training.linear import DenseRows, LinearTrainer, folds_by_class
 
 ROWS = 1000
 _FOLDS, _TOL = 3, 1e-2
@@ -69,9 +69,11 @@ class Comparison(NamedTuple):
 def cross_validate(
     codes: np.ndarray, weights: np.ndarray | None, options: Options, among: np.ndarray
 ) -> np.ndarray:
-    """Which held-out rows the exact SVM on this kernel gets right, times their weights."""
-    folds, right = np.empty(len(codes), int), np.zeros(len(codes))
-    folds[np.argsort(codes, kind="stable")] = np.arange(len(codes)) % _FOLDS
+    """Mark the held-out rows that the exact SVM on this kernel gets right, times their weights.
+
+    Each fold has features and classes of its own, so the folds cannot share their rows.
+    """
+    folds, right = folds_by_class(codes, _FOLDS), np.zeros(len(codes))
     quick = Options(bias=1.0, tol=_TOL, seed=options.seed, scratch=options.scratch)
     for fold in range(min(_FOLDS, len(codes))):
         fitted, held_out = folds != fold, folds == fold

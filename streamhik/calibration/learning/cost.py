@@ -1,7 +1,6 @@
 """C for the logistic loss, chosen on held-out rows. The usual one gives timid probabilities."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
@@ -14,14 +13,12 @@ from streamhik.runtime import progress
 from streamhik.runtime.budget import RUNTIME, Budget
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.training.linear import DenseRows, LinearTrainer
+from streamhik.training.held_out import FEW_ROWS, ROUGH_PASSES, ROUGH_TOL, CostSearch
+from streamhik.training.linear import DenseRows, LinearTrainer, folds_by_class
 
-_ROWS, _FEW_ROWS = 4000, 40  # on fewer, held-out rows tell nothing
-_VALUE_BYTES = 24  # the sample, the copies that its folds hold, and the tasks that make it
-_FOLDS = 4
-_TOL, _MAX_PASSES = 0.02, 30  # a rough solution ranks choices as an exact one does
+_ROWS, _FOLDS = 4000, 4
+_VALUE_BYTES = 24  # the sample, the copies that its trainer holds, and the tasks that make it
 _FACTORS = tuple(4.0**power for power in range(8))
-_GAIN = 0.002  # of the loss, that a larger C must bring
 
 
 def choose_C(
@@ -30,35 +27,27 @@ def choose_C(
     """Rise from `least`, each fit starting from the last, while the log loss of a sample falls."""
     most = min(_ROWS, budget.room_for(_VALUE_BYTES * rows.shape[1]))
     taken = _drawn(rows, most, options.seed)
-    if len(taken) < _FEW_ROWS:
+    if len(taken) < FEW_ROWS:
         return least
-    X, codes = _made(rows, taken, executor), rows.codes[taken]
-    weights = np.ones(len(taken)) if rows.weights is None else rows.weights[taken]
-    folds = np.empty(len(taken), int)
-    folds[np.argsort(codes, kind="stable")] = np.arange(len(taken)) % _FOLDS
-    rough = replace(options, tol=_TOL, max_passes=_MAX_PASSES)
-    rule = Rule(rows.classes, logistic=True)
-    best, lowest = least, np.inf
-    with ExitStack() as stack, progress.shown_by(None):
-        trainers = []
-        for fold in range(min(-(-most // len(taken)), _FOLDS)):  # one, if the sample is full
-            kept = folds != fold
-            fitted = DenseRows.of(X[kept], codes[kept], weights[kept])
-            fitted = fitted._replace(classes=rows.classes)
-            trainer = LinearTrainer(fitted, rough, ONE_THREAD, Budget(2 * RUNTIME))
-            trainers.append(stack.enter_context(trainer))
-        costs = weights * trainers[0].targets.own_weights[codes]
-        for factor in _FACTORS:
-            loss, converged = 0.0, True
-            for fold, trainer in enumerate(trainers):
-                fit, held = trainer.fit(least * factor), folds == fold
-                logs = rule.log_probabilities(X[held] @ fit.weights.T + fit.intercepts)
-                loss -= costs[held] @ logs[np.arange(len(logs)), codes[held]]
-                converged &= fit.certificate.converged
-            if not converged or loss >= lowest * (1 - _GAIN):
+    codes, weights = rows.codes[taken], None if rows.weights is None else rows.weights[taken]
+    sample = DenseRows.of(_made(rows, taken, executor), codes, weights)
+    sample = sample._replace(classes=rows.classes, folds=folds_by_class(codes, _FOLDS))
+    folds = range(min(-(-most // len(taken)), _FOLDS))  # one, if the sample is full
+    rough = replace(options, tol=ROUGH_TOL, max_passes=ROUGH_PASSES)
+    rule, search = Rule(rows.classes, logistic=True), CostSearch()
+    with (
+        progress.shown_by(None),
+        LinearTrainer(sample, rough, ONE_THREAD, Budget(2 * RUNTIME)) as trainer,
+    ):
+        scored = trainer.held_out(folds, [least * factor for factor in _FACTORS])
+        for factor, (batches, converged) in zip(_FACTORS, scored, strict=True):
+            loss = 0.0
+            for _, labels, own, scores in batches:
+                logs = rule.log_probabilities(scores)[np.arange(labels.rows), labels.codes]
+                loss -= (own * trainer.targets.own_weights[labels.codes]) @ logs
+            if not search.goes_on(factor, loss, converged):
                 break
-            best, lowest = least * factor, loss
-    return best
+    return least * search.factor
 
 
 def _drawn(rows: DenseRows, most: int, seed: int) -> np.ndarray:

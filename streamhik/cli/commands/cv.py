@@ -61,16 +61,14 @@ def validated(
 
     from streamhik.cli.predictions.summary import PERCENTAGES
     from streamhik.runtime.executor import choose_executor
-    from streamhik.training.folds import CrossValidation, metric_for, stopped_short
-    from streamhik.training.trials.validation import validate
+    from streamhik.training.dataset import Dataset
+    from streamhik.training.trials.validation import stopped_short, validate
 
     if flags["validate"] and "folds" in given_flags():
         raise click.UsageError("--validate is the one fold, so give cv no number of folds")
     executor = choose_executor(threads)
     source, options, weights, validation = open_flags(data, threads=executor.local.count, **flags)
-    metric = metric_for(metric, options, source.schema.multilabel)
-    goal = CrossValidation(Cs, None if validation else folds, metric)
-    found = validate(source, options, executor, goal, weights, validation=validation)
+    found = validate(Dataset.of(source, options, executor, weights, validation), Cs, folds, metric)
 
     if short := stopped_short(found, options.tol):
         warn(short)

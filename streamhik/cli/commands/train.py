@@ -72,9 +72,8 @@ def train(
     from streamhik.runtime.executor import choose_executor
     from streamhik.solvers import checkpoint
     from streamhik.training import train as training
-    from streamhik.training.fit import Fit
+    from streamhik.training.dataset import Dataset
     from streamhik.training.prior import Start
-    from streamhik.training.trials import tuning as search
 
     if sum(map(bool, (folds, tune, earlier))) > 1:
         raise click.UsageError("give only one of -v, --tune and --from")
@@ -98,16 +97,9 @@ def train(
         data, threads=executor.local.count, earlier=start.model, **flags
     )
     folder = checkpoint_folder(path, options.scratch)
-    tuned = search.tune(source, options, executor, weights, validation=validation) if tune else None
-    if tuned:
-        source = tuned.source
-        weights = tuned.weights
-        options = replace(options, **tuned.choice)
-    goal = Fit(checkpoint=folder, resume=resume)
-    model = training.train(
-        source, options, executor, goal, weights, start=start, validation=validation
-    )
-    training.warn_if_none_held_out(source, validation, tune or goal.held_out)
+    rows = Dataset.of(source, options, executor, weights, validation, start)
+    model, held_out, tuned = training.train(rows, tune, checkpoint=folder, resume=resume)
+    options = replace(options, **tuned.choice) if tuned else options
     write_model(model, path, overwrite)
     checkpoint.discard(folder)
 
@@ -124,7 +116,7 @@ def train(
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}
     if options.crosses and not earlier:
-        text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'], goal.held_out)}\n{text}"
+        text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'], held_out)}\n{text}"
     if slots := fields["shared_slots"]:
         text = f"Rare words and categories share {slots:,} slots.\n{text}"
     if tuned:
@@ -135,7 +127,7 @@ def train(
                 "flags": as_flags(choice),
                 "scores": [None if isnan(x) else x for x in scores.tolist()],
             }
-            for choice, scores in tuned.candidates
+            for choice, scores, *_ in tuned.candidates
         ]
         text = f"Tuned: {chosen or 'the defaults are as good as any that were tried'}\n{text}"
         text = f"{_candidates_table(tuned)}\n{text}"
@@ -153,7 +145,7 @@ def _candidates_table(tuned: "Tuned") -> str:
     rows = [[tuned.metric, f"mean of {folds} folds", "flags"]]
     if folds > 1:
         rows[0][0] += ", one fold"
-    for choice, scores in tuned.candidates:
+    for choice, scores, *_ in tuned.candidates:
         mean = f"{np.nanmean(scores):{form}}" if len(scores) == folds else "dropped"
         rows.append([f"{scores[0]:{form}}", mean, as_flags(choice) or "(the defaults)"])
     widths = [len(title) for title in rows[0]]

@@ -16,7 +16,7 @@ Weights = np.ndarray | ScratchArray | Iterator[np.ndarray] | None  # one a row, 
 
 
 class Annotations:
-    """All are in the order of the input, and are read by slices of rows."""
+    """The rows' labels, weights, keys and folds, in the order of the input."""
 
     def __init__(
         self,
@@ -80,14 +80,10 @@ class Annotations:
         )
 
     def pick(self, rows: slice, chosen: np.ndarray) -> list[np.ndarray]:
-        """Of the rows that a mask chooses: the codes, any offsets, the weights and the folds."""
-        labels = self.labels(rows)
+        """Give the marked rows' codes, offsets if there are any, weights and folds."""
+        labels = self.labels(rows).where(chosen)
         rest = [np.empty(0) if a is None else a[rows][chosen] for a in (self.weights, self.folds)]
-        if labels.indptr is None:
-            return [labels.codes[chosen], *rest]
-        counts = np.diff(labels.indptr)
-        indptr = np.cumsum(np.append(0, counts[chosen]))
-        return [labels.codes[np.repeat(chosen, counts)], indptr, *rest]
+        return [labels.codes, *([] if labels.indptr is None else [labels.indptr]), *rest]
 
     def gather(
         self, picked: Iterable[Sequence[np.ndarray]], count: int, like: "Annotations"

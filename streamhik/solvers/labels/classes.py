@@ -37,14 +37,20 @@ class Labels:
         return len(self.codes) if self.indptr is None else len(self.indptr) - 1
 
     def members(self, code: int) -> np.ndarray:
-        """Which rows have this class."""
+        """Mark the rows that have this class."""
         if self.indptr is None:
             return self.codes == code
         members = np.zeros(self.rows, bool)
-        members[np.searchsorted(self.indptr, np.flatnonzero(self.codes == code), "right") - 1] = (
-            True
-        )
+        members[self.indptr.searchsorted(np.flatnonzero(self.codes == code), "right") - 1] = True
         return members
+
+    def where(self, kept: np.ndarray) -> "Labels":
+        """Give the labels of the marked rows."""
+        if self.indptr is None:
+            return Labels(self.classes, self.codes[kept])
+        counts = np.diff(self.indptr)
+        indptr = np.cumsum(np.append(0, counts[kept]))
+        return Labels(self.classes, self.codes[np.repeat(kept, counts)], indptr)
 
 
 def join_classes(seen: np.ndarray | None, more: np.ndarray, name: str) -> np.ndarray:

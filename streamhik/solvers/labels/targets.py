@@ -9,6 +9,7 @@ import numpy as np
 from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import Labels
+from streamhik.solvers.problem import ProblemSpec
 
 _LEAST_SHARE = 1e-7  # of all rows
 _LARGEST_SPREAD = 1e30  # tables are float32
@@ -80,26 +81,28 @@ class Targets:
 
     @property
     def tables(self) -> int:
-        """In each problem."""
+        """How many tables each problem has."""
         return len(self.classes) if self.joint else 1
 
-    def start(self, key: int) -> float:
-        """What a problem's scores are measured from, since the penalty pulls them towards that."""
-        if self.odds is not None:
-            return float(self.odds[key % self.problems])
-        return self.mean or 0.0
+    def specs(self, fold: int | None = None) -> list[ProblemSpec]:
+        """List the problems of one model, which trains without the rows of `fold`."""
+        first = (fold or 0) * self.problems
+        if self.joint or self.mean is not None:
+            return [ProblemSpec(first, 0, None, fold)]
+        return [ProblemSpec(first + n, n, n + self.is_binary, fold) for n in range(self.problems)]
 
-    def costs(self, key: int, table: int, C: float, labels: Labels) -> np.ndarray:
-        """y times C times the class's weight, for each row."""
+    def start(self, spec: ProblemSpec) -> float:
+        """Give the score towards which the penalty pulls, and from which the table counts."""
+        return (self.mean or 0.0) if self.odds is None else float(self.odds[spec.number])
+
+    def costs(self, spec: ProblemSpec, table: int, C: float, labels: Labels) -> np.ndarray:
+        """Give y times C times the class's weight, for each row."""
         if self.mean is not None:
             return np.full(labels.rows, C, np.float32)
-        if self.joint:
+        if (code := spec.positive) is None:
             code, rest = table, self.own_weights[labels.codes]
-        elif self.is_binary:
-            code, rest = 1, self.own_weights[0]
         else:
-            code = key % self.problems
-            rest = self.rest_weights[code]
+            rest = self.own_weights[0] if self.is_binary else self.rest_weights[code]
         return np.where(
             labels.members(code), np.float32(C * self.own_weights[code]), np.float32(-C * rest)
         )

@@ -14,7 +14,7 @@ from streamhik.files.scratch import Array, ScratchSpace
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.streaming.pages import copy_rows
 
-Hand = list[np.ndarray]  # the words of some rows, and then their annotations
+Parcel = list[np.ndarray]  # the words of some rows, and then their annotations
 
 
 def owners(rows: slice, shards: int) -> np.ndarray:
@@ -33,8 +33,8 @@ def deal(
     first: int,
     shards: int,
     size: int,
-) -> Iterator[list[Hand]]:
-    """A hand for each shard from every `size` plain words. Our rows are counted from `first`."""
+) -> Iterator[list[Parcel]]:
+    """Make a parcel for each shard from every `size` plain words. Our rows count from `first`."""
     start = 0
     while True:
         batches, count, held = [], 0, 0
@@ -50,20 +50,20 @@ def deal(
         del batches
         words = pack(words[:-SLACK], count)
         find_rows(words, len(words), starts)
-        sizes, hands = np.diff(starts, append=len(words)), []
+        sizes, parcels = np.diff(starts, append=len(words)), []
         owner = owners(slice(first + start, first + start + count), shards)
         for shard in range(shards):
             chosen = owner == shard
             out = np.empty(sizes[chosen].sum(), np.uint32)
             copy_rows(words, starts[chosen], out)
-            hands.append([out, *annotations.pick(slice(start, start + count), chosen)])
+            parcels.append([out, *annotations.pick(slice(start, start + count), chosen)])
         del words
         start += count
-        yield hands
+        yield parcels
 
 
 class Dealt:
-    """The hands that a shard gets, put back into the order of the input."""
+    """The parcels that a shard gets, put back into the order of the input."""
 
     def __init__(self, shards: int, scratch_space: ScratchSpace) -> None:
         self._scratch_space = scratch_space
@@ -71,10 +71,10 @@ class Dealt:
         self._notes: list[list[list[Array]]] = [[] for _ in range(shards)]
         self._rows = self._labels = 0
 
-    def add(self, hands: Sequence[Hand]) -> None:
-        """One from each shard."""
+    def add(self, parcels: Sequence[Parcel]) -> None:
+        """Take one parcel from each shard."""
         for words, notes, (cells, codes, *rest) in zip(
-            self._words, self._notes, hands, strict=True
+            self._words, self._notes, parcels, strict=True
         ):
             words.append(self._scratch_space.keep(cells))
             notes.append(list(map(self._scratch_space.keep, [codes, *rest])))
@@ -86,14 +86,14 @@ class Dealt:
         return Extent(self._rows, whole.nnz * self._rows // whole.rows, whole.longest)
 
     def words(self) -> Iterator[np.ndarray]:
-        """For the only time."""
-        for hands in self._words:
-            while hands:
-                yield np.require(hands.pop(0)[:], requirements="W")
+        """Give the rows' words, and let go of them."""
+        for parcels in self._words:
+            while parcels:
+                yield np.require(parcels.pop(0)[:], requirements="W")
 
     def annotations(self, like: Annotations) -> Annotations:
         own = Annotations(like.classes, self._rows, *like.place, like.regression)
-        picked = ([array[:] for array in notes] for hands in self._notes for notes in hands)
+        picked = ([array[:] for array in notes] for parcels in self._notes for notes in parcels)
         own.gather(picked, self._labels, like)
         self._notes = []
         return own

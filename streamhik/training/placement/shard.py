@@ -36,10 +36,17 @@ from streamhik.solvers.streaming.memory_plan import (
 )
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.training.census import Census
-from streamhik.training.placement.dealing import Dealt, Hand, deal
+from streamhik.training.placement.dealing import Dealt, Parcel, deal
 from streamhik.training.plan import Plan
 from streamhik.training.problems import ProblemSet
-from streamhik.training.sample import RandomRows, Sample, draw_rows, draw_sample
+from streamhik.training.sample import (
+    MOST_SCATTERED,
+    RandomRows,
+    Sample,
+    draw_rows,
+    draw_sample,
+    draw_scattered,
+)
 
 R = TypeVar("R")
 
@@ -78,17 +85,20 @@ class Shard:
         threads = reading(self._budget, self._threads)[0]
         return draw_sample(self.source, most, self._options.seed, threads, self._admit)
 
-    def draw(self, share: float, workers: Executor | None = None) -> RandomRows:
-        """Read all rows, here or on the workers, and keep this share of them."""
+    def draw(
+        self, share: float, source_nnz: float | None = None, workers: Executor | None = None
+    ) -> RandomRows:
+        """Draw a share of the rows from scattered runs, or else from a read of all of them."""
         threads, nnz = reading(self._budget, self._threads)
-        return draw_rows(
-            self.source, share, self._options.seed, workers or threads, nnz, self._admit
-        )
+        seed = self._options.seed
+        if source_nnz and share < MOST_SCATTERED:
+            return draw_scattered(self.source, share, source_nnz, seed, threads, self._admit)
+        return draw_rows(self.source, share, seed, workers or threads, nnz, self._admit)
 
     def encode(self, plan: Plan, paged: bool, horizon: float | None = None) -> Census:
         """The one read. Rows that are not `paged` wait to be dealt among the shards.
 
-        Rows with a key from the `horizon` on are no misfits, whatever their values.
+        Rows with a key from the `horizon` on never count as uncovered by the plan.
         """
         expected, options = plan.expected, self._options
         encoder = Encoder(plan.pipeline)
@@ -172,7 +182,7 @@ class Shard:
             extent = Extent(rows, len(words), self.posed.extent.longest)
             return pack(words, extent, len(ids.flags))
 
-        self._hands = deal(renumbered(), packed, self.annotations, first, shards, size)
+        self._parcels = deal(renumbered(), packed, self.annotations, first, shards, size)
         if taking:
             self._dealt = Dealt(shards, self._scratch_space(self._budget.limits.spool))
 
@@ -181,12 +191,12 @@ class Shard:
         """In one stripe, since each shard has one thread."""
         return packing_for(0, self.posed.pipeline.ids.width)
 
-    def deal(self) -> list[Hand]:
-        return next(self._hands)
+    def deal(self) -> list[Parcel]:
+        return next(self._parcels)
 
-    def take(self, *hands: Hand) -> None:
+    def take(self, *parcels: Parcel) -> None:
         assert self._dealt
-        self._dealt.add(hands)
+        self._dealt.add(parcels)
 
     def hold(self, problems: int, held: int = 0) -> None:
         """Make room for as many of the problems as fit beside `held` bytes."""
@@ -235,13 +245,13 @@ class Shard:
         encoded = encoder(block)
         examples: tuple[Block, ...] = ()
         if len(encoded.misfits):
-            misfits = block.where(np.isin(np.arange(block.rows), encoded.misfits))
-            examples = (Block(*misfits.before(horizon)[:3]),)
+            uncovered = block.where(np.isin(np.arange(block.rows), encoded.misfits))
+            examples = (Block(*uncovered.before(horizon)[:3]),)
         census = replace(
             Census.of(self.source.name, regression, block, labels),
             extent=encoded.extent,
             unlabelled=given.rows - block.rows,
-            misfits=sum(each.rows for each in examples),
+            uncovered=sum(each.rows for each in examples),
             examples=examples,
         )
         codes = labels.codes.astype(

@@ -16,6 +16,7 @@ from streamhik.data.blocks import TASK_NNZ, Source, map_blocks, slices
 from streamhik.data.chain import Chain
 from streamhik.data.names.frequent import Named
 from streamhik.features.usage import Usage
+from streamhik.files.scratch import ScratchArray
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
@@ -24,7 +25,6 @@ from streamhik.runtime.threads import ONE_THREAD, Threads
 from streamhik.runtime.worker_group import LocalGroup, WorkerGroup
 from streamhik.solvers.labels.annotations import (
     Annotations,
-    Weights,
     checked_weights,
     of_labelled,
     require_weight_a_row,
@@ -55,10 +55,12 @@ R = TypeVar("R")
 SHARED_NNZ = 1 << 27
 SAMPLE_NNZ = 1 << 22
 _KEYS = 1 << 18  # that place the cuts between folds
-_HAND_WORDS = 1 << 24  # that a shard deals at a time
+_PARCEL_WORDS = 1 << 24  # that a shard deals at a time
 
 
 class Shards:
+    """All rows of a job: one shard in this process, or one on each of some workers."""
+
     def __init__(
         self, source: Source, options: Options, budget: Budget, executor: Executor
     ) -> None:
@@ -66,6 +68,7 @@ class Shards:
         self.budget = budget
         self.options = options
         self.threads = executor.local
+        self.sample_nnz = min(SAMPLE_NNZ, budget.limits.sample_nnz)
         budget.require()
         self._rows: RowSet | None = None  # unless the problems are shared out
         self._workers: WorkerGroup | LocalGroup
@@ -94,18 +97,27 @@ class Shards:
         with self._workers.stage("scale"):
             return Usage.merged(self._workers.each(Shard.usage, lambda _: (horizon,)))
 
-    def sample(self) -> Sample:
-        most = min(SAMPLE_NNZ, self.budget.limits.sample_nnz)
-        if self.source.seekable:  # here, so that a cluster gets the plan of one machine
-            return Shard(self.source, self.options, self.budget, self.threads).sample(most)
+    def spooled(self, numbered: bool) -> tuple[Source, int]:
+        """Give this process's rows as a source that can seek, and the memory that this takes."""
+        assert isinstance(self._workers, LocalGroup)
+        shard = self._workers.member
+        shard.spool(numbered)
+        return shard.source, shard.spooled
+
+    def sample(self, most: int | None = None) -> Sample:
+        """A source that can seek is sampled here, so that a cluster gets one machine's plan."""
+        most = most or self.sample_nnz
+        if self.source.seekable:
+            return self._whole_shard().sample(most)
         each = most // len(self._workers)
         return Sample.joined(self._workers.each(Shard.sample, lambda _: (each,)))
 
-    def draw(self, share: float) -> RandomRows:
-        if self.source.seekable and isinstance(self._workers, WorkerGroup):  # as one machine would
-            shard = Shard(self.source, self.options, self.budget, self.threads)
-            return shard.draw(share, self._cluster)
-        return RandomRows.joined(self._workers.each(Shard.draw, lambda _: (share,)))
+    def draw(self, share: float, source_nnz: float | None) -> RandomRows:
+        """Draw a share of the rows. If their size is given, a large source is read only in part."""
+        if not self.source.seekable:
+            return RandomRows.joined(self._workers.each(Shard.draw, lambda _: (share,)))
+        cluster = self._cluster if isinstance(self._workers, WorkerGroup) else None
+        return self._whole_shard().draw(share, source_nnz, cluster)
 
     def encode(self, plan: Plan, horizon: float | None = None) -> Census:
         """A lone shard keeps its rows. Several wait until it is known who solves what."""
@@ -122,12 +134,9 @@ class Shards:
         return census
 
     def annotate(
-        self, sample_weight: Weights, start: Start, alone: tuple[int, int] | None = None
+        self, weights: ScratchArray | None, start: Start, alone: tuple[int, int] | None = None
     ) -> Targets:
-        """Give the rows their labels and weights.
-
-        `alone` is a fold and the number of folds, if the targets may know only what it trains on.
-        """
+        """Give the rows their labels and weights, as `stages.pose` describes."""
         whole, options = self._whole, self.options
         if whole.unlabelled and not alone:  # an earlier read has told of a fold's
             count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
@@ -138,15 +147,14 @@ class Shards:
             classes = start.all_classes(classes, whole.name)
             unchecked |= len(classes) > 1
         self._classes = require_classes(classes, whole.extent.rows, unchecked, whole.name)
-        place = self.budget.limits.labels, options.scratch
-        self._weights = checked_weights(sample_weight, *place)
+        self._weights = weights
         if self._weights is not None:
             require_weight_a_row(self._weights, whole.extent.rows + whole.unlabelled)
         if whole.unlabelled and self._weights is not None:  # rare enough to cost another read
             threads, nnz = reading(self.budget, ONE_THREAD)
             gaps = map_blocks(attrgetter("rows", "unlabelled"), self.source, threads, "weigh", nnz)
             kept = of_labelled(self._weights, gaps)
-            self._weights = checked_weights(kept, *place)
+            self._weights = checked_weights(kept, self.budget.limits.labels, options.scratch)
         self._label()
         schema = self.source.schema
         fold = alone[0] if alone else None
@@ -194,15 +202,13 @@ class Shards:
         weights, dealt = map(np.concatenate, zip(*parts, strict=True))
         return weights if len(weights) else None, dealt, rule
 
-    def place(self, posed: ProblemSet, work: Work) -> None:
+    def place(self, posed: ProblemSet, work: Work[R]) -> None:
         """Settle who solves what, and bring the rows there."""
-        if not work.keys:
-            return
         spread = False
         if isinstance(self._workers, WorkerGroup):
-            units = len(work.keys) // work.unit
+            units = len(work.specs) // work.unit
             spread = len(self._workers) > units and posed.extent.nnz >= SHARED_NNZ
-            worthwhile = posed.extent.nnz * len(work.keys) * work.fits // SHARED_NNZ
+            worthwhile = posed.extent.nnz * len(work.specs) * work.fits // SHARED_NNZ
             copies = max(min(len(set(self._cluster.slots())), units, worthwhile), 1)
             if not spread and max(copies, len(self._workers)) > 1:
                 self._copy_to(copies, posed)
@@ -217,15 +223,18 @@ class Shards:
                 return
             with workers.stage("deal"):
                 workers.prepare("deal", partial(self._deal, workers))
-        shape = len(work.keys), posed.targets.tables, posed.space.size
+        shape = len(work.specs), posed.targets.tables, posed.space.size
         self._rows = row_set(workers, posed.extent, shape, self.budget, posed.options.scratch)
 
-    def solve(self, posed: ProblemSet, work: Work) -> Iterator[object]:
+    def solve(self, posed: ProblemSet, work: Work[R]) -> Iterator[R]:
         """The results of `work`, as they come."""
         if self._rows:
             yield from solve_on(self._rows, posed, work)
-        elif work.keys and isinstance(self._workers, WorkerGroup):
+        elif isinstance(self._workers, WorkerGroup):
             yield from solve_by_problem(self._workers, work)
+
+    def _whole_shard(self) -> Shard:
+        return Shard(self.source, self.options, self.budget, self.threads)
 
     def _hire(self, sources: Sequence[Source], portion: float = 1.0) -> None:
         """A lone shard gets as many threads as the cluster has on its machine."""
@@ -246,9 +255,9 @@ class Shards:
         self._label(copies=True)
 
     def _deal(self, workers: WorkerGroup, takers: Sequence[int]) -> None:
-        """Every shard deals its rows, hand by hand, straight to these shards' workers."""
+        """Every shard deals its rows, a parcel at a time, straight to these shards' workers."""
         everyone = range(len(workers))
-        size = min(self.budget.limits.sent_numbers, _HAND_WORDS)
+        size = min(self.budget.limits.sent_numbers, _PARCEL_WORDS)
         extents = [outline.extent for outline in self._outlines]
         firsts = list(accumulate((extent.rows for extent in extents), initial=0))
         workers.wait(
@@ -259,8 +268,10 @@ class Shards:
         )
         for _ in range(max(extent.words for extent in extents) // size + 1):
             dealt = [workers.start(n, Shard.deal) for n in everyone]
-            hands = {m: [workers.beside(n, getitem, dealt[n], m) for n in everyone] for m in takers}
-            workers.wait([workers.start(m, Shard.take, *hands[m]) for m in takers])
+            parcels = {
+                m: [workers.beside(n, getitem, dealt[n], m) for n in everyone] for m in takers
+            }
+            workers.wait([workers.start(m, Shard.take, *parcels[m]) for m in takers])
 
     def _label(self, copies: bool = False) -> None:
         outlines, weights = self._outlines, self._weights
@@ -312,7 +323,7 @@ class Shards:
 
 
 def _names_found(shard: Shard) -> dict[str, list[Named]]:
-    """Of the frequent hashed values, in the rows that it has read."""
+    """Give the names of the frequent hashed values in the rows that a shard has read."""
     columns = shard.source.schema.columns
     assert columns
     return {name: names.commonest() for name, names in columns.hashed.items()}

@@ -17,6 +17,7 @@ from streamhik.runtime.worker_group import Lost, WorkerGroup
 from streamhik.solvers.averaged_pass import AveragedPass, PassStart
 from streamhik.solvers.checkpoint import Recut
 from streamhik.solvers.held import HeldRows
+from streamhik.solvers.problem import ProblemSpec
 from streamhik.solvers.reads import ByProblem, Totals, read_frozen
 from streamhik.solvers.sharding import Changes, Sharding
 from streamhik.solvers.spaces import Space
@@ -74,10 +75,10 @@ class Spread:
     def intact(self) -> bool:
         return self._losses == self._workers.losses
 
-    def open(self, begun: dict[int, bool], C: float) -> dict[int, np.ndarray]:
+    def open(self, begun: dict[ProblemSpec, bool], C: float) -> dict[int, np.ndarray]:
         found = self._workers.each(_on_rows, lambda _: (HeldRows.open, begun, C), keep="open")
         self._losses = self._workers.losses  # what is begun will be summed again
-        return {key: np.sum([each[key] for each in found], axis=0) for key in begun}
+        return {key: np.sum([each[key] for each in found], axis=0) for key in found[0]}
 
     def alphas(self, key: int) -> Iterator[np.ndarray]:
         own = [

@@ -1,63 +1,124 @@
-"""What held-out rows of the sample decide: C, which whole numbers are codes, and crosses."""
+"""Prepares a dataset's problems. On the way, trials choose C, columns of codes, and crosses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
+
+from streamhik.features.levels.shared import NOTABLE, default_count
 from streamhik.features.steps import FitContext
 from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.crosses import Crosses
 from streamhik.files.scratch import ScratchError
 from streamhik.options import Options
 from streamhik.runtime import progress
-from streamhik.runtime.errors import StreamhikError
-from streamhik.training.plan import Plan, new_plan
+from streamhik.runtime.errors import StreamhikError, warn
+from streamhik.training import stages
+from streamhik.training.census import Census
+from streamhik.training.dataset import Dataset
+from streamhik.training.held_out import FEW_ROWS
+from streamhik.training.plan import Plan
+from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import Sample
 from streamhik.training.trials.crossing import add_named_crosses, search_crosses
 from streamhik.training.trials.trial import Trials
 
-TRIAL_ROWS = 60_000
-_FEW_ROWS = 40  # on which held-out rows tell nothing
+_READS = 3  # at most, if the sample keeps proving wrong
+
+
+def prepare(
+    data: Dataset,
+    needs_C: bool = True,
+    trial_rows: Dataset | None = None,
+    horizon: float | None = None,
+    alone: tuple[int, int] | None = None,
+) -> ProblemSet:
+    """Plan, encode and pose. Rows that prove the plan wrong join the sample, for a new plan.
+
+    The other arguments keep a fold's own rows from choosing what scores them. Trials then take only
+    `trial_rows`, and the plan only rows before the `horizon`. `alone` is as in `stages.pose`.
+    """
+    context, sample = data.context(horizon), data.sample.before(horizon)
+    for _ in range(_READS):
+        failures: list[str] = []
+        plan = stages.plan(sample, context, data.start.model)
+        if not data.start.model:
+            plan = _chosen(plan, data, sample, context, needs_C, trial_rows, failures)
+        census = stages.encode(data, plan, horizon)
+        if not (corrected := _corrected(sample, plan, census, data.options)):
+            break
+        sample = corrected
+    if not sample.is_whole and census.uncovered >= NOTABLE:
+        warn(
+            f"{census.name}: {census.uncovered:,} rows have values unlike those of {_READS}"
+            " samples, and are rounded to the nearest that those had"
+        )
+    posed = stages.pose(data, plan, census, alone)
+    for failure in failures:  # only now, since what is wrong with all rows has been refused
+        warn(failure)
+    return posed
 
 
 def trials_choose_C(context: FitContext) -> bool:
-    """The rule suits the hinge losses on sparse rows. For others it is often far too small."""
+    """The default C suits the hinge losses on sparse rows. For others it is often far too small."""
     options = context.options
     return _C_is_open(options) and (
         options.regression or options.loss == "logistic" or context.is_table
     )
 
 
-def choose(
-    sample: Sample, context: FitContext, draw: Callable[[], Trials], needs_C: bool
-) -> tuple[Plan, list[str]]:
-    """Returns the plan, and a warning for each trial that failed.
+def may_have_codes(sample: Sample, context: FitContext) -> bool:
+    """Tell whether some column's whole numbers may stand for categories."""
+    return context.is_table and bool(len(Codes.candidates(sample.values(), context)))
 
-    `draw` may read all rows, so it is called only if there is something to choose.
-    """
+
+def _corrected(sample: Sample, plan: Plan, census: Census, options: Options) -> Sample | None:
+    """Add to the sample what the read has shown, unless the plan was good enough."""
+    assert census.new is not None and plan.options.levels
+    curves = len(plan.pipeline.ids.curves) + len(census.new.curves)
+    fitting = default_count(options.quantizer, curves, bool(plan.pipeline.own))
+    too_fine = not options.levels and plan.options.levels > fitting
+    if sample.is_whole or (census.uncovered < NOTABLE and not too_fine):
+        return None
+    more = []
+    for examples in census.examples:  # about their share, but enough to get levels
+        share = sum(run.rows for run in sample.runs) / census.extent.rows
+        step = max(examples.rows // max(int(census.uncovered * share), 2 * NOTABLE), 1)
+        more.append(examples.where(np.arange(examples.rows) % step == 0))
+    return replace(sample, curves=curves, uncovered=(*sample.uncovered, *more))
+
+
+def _chosen(
+    plan: Plan,
+    data: Dataset,
+    sample: Sample,
+    context: FitContext,
+    needs_C: bool,
+    trial_rows: Dataset | None,
+    failures: list[str],
+) -> Plan:
+    """Improve the plan by trials. Each that fails adds a warning to `failures`."""
     options = context.options
-    plan = new_plan(sample, context)
     by_rule = not trials_choose_C(context)
     chooses_C = needs_C and _C_is_open(options)
-    may_be_codes = context.is_table and len(Codes.candidates(sample.values(), context))
+    may_be_codes = may_have_codes(sample, context)
     tries = (chooses_C and not by_rule) or may_be_codes or options.most_crosses
-    failures: list[str] = []
     if not (tries or options.named_crosses):
-        return plan, failures
-    trials = draw()
-    trials = trials.thinned(_most_rows(trials))
+        return plan
+    trials = Trials.of(data, sample, trial_rows)
     best = None
-    if tries and trials.rows.size >= _FEW_ROWS:
+    if tries and trials.data.rows.size >= FEW_ROWS:
         with _trying("choose", failures):
             best = trials.run(plan)
             if may_be_codes:
                 judged = trials.values(), best.residuals
-                coded = new_plan(sample, context._replace(judged=judged))
+                coded = stages.plan(sample, context._replace(judged=judged))
                 if coded.pipeline.step(Codes) and (trial := trials.run(coded)).beats(best):
                     plan, best = coded, trial
-    if options.named_crosses and trials.rows.size:
+    if options.named_crosses and trials.data.rows.size:
         plan = add_named_crosses(plan, trials, context.columns)
-        if chooses_C and trials.rows.size >= _FEW_ROWS:
+        if chooses_C and trials.data.rows.size >= FEW_ROWS:
             with _trying("choose", failures):
                 best = trials.run(plan)
     elif best and options.most_crosses:
@@ -65,20 +126,11 @@ def choose(
             plan, best = search_crosses(plan, best, trials, context.columns)
     if best and chooses_C and (not by_rule or plan.pipeline.step(Crosses)):
         plan = replace(plan, chosen=best.factor / trials.unit)
-    return replace(plan, held_out=best is not None and not failures), failures
+    return replace(plan, held_out=best is not None and not failures)
 
 
 def _C_is_open(options: Options) -> bool:
     return options.C is None and options.quantizer == "adaptive"
-
-
-def _most_rows(trials: Trials) -> int:
-    """That trials take, with their crosses."""
-    if not trials.options.crosses:
-        return TRIAL_ROWS
-    cells = sum(len(run.data) for run in trials.rows.blocks) / max(trials.rows.size, 1)
-    cells += trials.options.most_crosses + 2 * len(trials.options.named_crosses)
-    return int(min(TRIAL_ROWS, 4 * trials.budget.limits.sample_nnz / cells))
 
 
 @contextmanager

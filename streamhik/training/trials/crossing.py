@@ -27,14 +27,16 @@ def search_crosses(
     plan: Plan, best: Trial, trials: Trials, columns: Columns | None
 ) -> tuple[Plan, Trial]:
     """`best` is the trial without crosses."""
-    options, pipeline = trials.options, plan.pipeline
+    options, pipeline = trials.data.options, plan.pipeline
     sample = pipeline.values(trials.values())
     numbers, categories = crossable(sample, pipeline.step(Codes), columns)
     variables = _most_telling(sample, numbers, categories, best)
     codes = variables.codes(sample)[best.trained]
-    search = Search(variables, codes, options.seed, trials.threads, curves=bool(pipeline.own))
+    search = Search(
+        variables, codes, options.seed, trials.data.executor.local, curves=bool(pipeline.own)
+    )
     # All rows fill more cells than the sample does.
-    room = trials.budget.limits.crosses // (_CELL_BYTES * pipeline.ids.width)
+    room = trials.data.budget.limits.crosses // (_CELL_BYTES * pipeline.ids.width)
     plain, first, chosen = plan, best, list[Cross]()
     while len(chosen) < options.most_crosses and len(variables.sizes) > 1:
         count = min(_ROUND, options.most_crosses - len(chosen))
@@ -63,7 +65,7 @@ def search_crosses(
 
 
 def add_named_crosses(plan: Plan, trials: Trials, columns: Columns | None) -> Plan:
-    pipeline, named = plan.pipeline, trials.options.named_crosses
+    pipeline, named = plan.pipeline, trials.data.options.named_crosses
     sample = pipeline.values(trials.values())
     numbers, categories = crossable(sample, pipeline.step(Codes), columns, least_rows=1)
     ids = {_name(feature, columns): feature for feature in numbers.tolist() if feature >= 0}

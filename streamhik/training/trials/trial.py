@@ -1,8 +1,7 @@
-"""Rough fits to the sample, whose held-out rows choose C and judge what else is tried."""
+"""A trial is a rough fit to some random rows. Its held-out loss chooses C, and rates a plan."""
 
 import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -10,35 +9,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.blocks import Block, HeldBy, Source
-from streamhik.data.spool import Spool
+from streamhik.data.blocks import Block
 from streamhik.features.dictionary import Dictionary
 from streamhik.features.steps.crosses import Crosses
 from streamhik.models.tables import TablesWriter
 from streamhik.models.terms import Terms
-from streamhik.options import Options
 from streamhik.runtime import progress
 from streamhik.runtime.budget import Budget, TooSmall
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.threads import Threads
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels import parts
-from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem
+from streamhik.solvers.problem import ALPHA, COST, MARGIN, TARGET, Problem, ProblemSpec
 from streamhik.solvers.solver import Solver
+from streamhik.training import stages
+from streamhik.training.dataset import Dataset
+from streamhik.training.held_out import (
+    ROUGH_PASSES,
+    ROUGH_TOL,
+    CostSearch,
+    HeldOut,
+    advantage,
+    score_held_out,
+)
 from streamhik.training.placement.placements import Attempt, Work
-from streamhik.training.placement.shards import Shards
 from streamhik.training.plan import Plan
-from streamhik.training.prior import Start
 from streamhik.training.problems import ProblemSet
+from streamhik.training.sample import Sample, weights_of
+from streamhik.training.splits import HELD, used
 
-FOLDS = 4
+TRIAL_ROWS = 60_000
+_FOLDS = 4
 _HELD_OUT = 8000  # rows, times the problems, that tell enough
 _MOST_PROBLEMS = 16
-_TOL, _MAX_PASSES = 0.02, 30  # a rough solution ranks choices as an exact one does
 _CROSSED_TOL = 0.06  # since crosses gain far more than that leaves open
 _FACTORS = tuple(4.0**power for power in range(-2, 8))
-_GAIN = 0.002  # of the loss, that a larger C must bring
-_NEGLIGIBLE = 1e-4  # of the loss at the smallest C; on separable rows the loss falls for ever
 
 
 class Trial(NamedTuple):
@@ -50,189 +54,154 @@ class Trial(NamedTuple):
     features: np.ndarray = np.empty(0, np.int64)
     strengths: np.ndarray = np.empty(0)
 
-    @property
-    def loss(self) -> float:
-        return float(np.nanmean(self.losses))
-
     def influence(self, features: np.ndarray) -> np.ndarray:
         known = Dictionary.of(self.features, np.arange(len(self.features)))
         return np.append(self.strengths, 0)[known.get(features)]
 
     def gain_over(self, other: "Trial") -> float:
-        """The share of the other's loss that is gone, on the rows that both held out."""
+        """Give the share of the other's loss that is gone, on the rows that both held out."""
         both = ~np.isnan(other.losses - self.losses)
         return float(1 - self.losses[both].sum() / other.losses[both].sum())
 
     def beats(self, other: "Trial") -> bool:
-        """By more than the noise of the held-out rows."""
-        gains = other.losses - self.losses
-        gains = gains[~np.isnan(gains)]
-        return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
-
-
-class Rows(NamedTuple):
-    runs: Sequence[Block]
-    weights: np.ndarray | None  # times the runs' own
-    held_by: HeldBy | None
-    horizon: float | None = None  # rows with a key from this on have no say in the posed
-
-    def spool(self, like: Source) -> Spool:
-        spool = Spool(like, self.runs)
-        spool.schema = spool.schema._replace(held_by=self.held_by)
-        return spool
+        return advantage(self.losses, other.losses) > 1
 
 
 class Trials(NamedTuple):
-    rows: Spool
-    weights: np.ndarray | None
-    options: Options
-    budget: Budget
-    threads: Threads
+    """The rows on which plans are tried."""
+
+    data: Dataset  # with half of the fit's spare memory
     whole_budget: Budget  # all that the fit does not hold meanwhile, for a table that needs it
 
     @classmethod
-    def of(cls, rows: Rows, shards: Shards, sampled: int) -> "Trials":
-        """The fit's sample takes `sampled` bytes, and so may these rows and a thinned copy."""
-        budget = shards.budget
-        held = 3 * sampled + budget.limits.spool * (not shards.source.seekable)
-        whole = budget.less(min(held, budget.spare // 2))
-        spool = rows.spool(shards.source)
-        return cls(spool, rows.weights, shards.options, budget.share(0.5), shards.threads, whole)
+    def of(cls, data: Dataset, sample: Sample, given: Dataset | None) -> "Trials":
+        """Take the `given` rows, or else random ones and any validation data."""
+        held_by, held = (given or data).source.schema.held_by, list[Block]()
+        runs = given.rows.blocks if given else data.random_rows(sample, TRIAL_ROWS)
+        if data.validation:
+            runs, held_by = [used(run, 1) for run in runs], "validate"
+            held = [used(run, HELD) for run in data.validation_rows()]
+        half, most = data.budget.share(0.5), TRIAL_ROWS
+        if (options := data.options).crosses:
+            both = [*runs, *held]
+            cells = sum(len(run.data) for run in both) / max(sum(run.rows for run in both), 1)
+            cells += options.most_crosses + 2 * len(options.named_crosses)
+            most = int(min(most, 4 * half.limits.sample_nnz / cells))
+        rng = np.random.default_rng(options.seed)
+        runs = _thinned(runs, most, rng) + _thinned(held, most / (_FOLDS - 1), rng)
+        # The fit holds its sample, these rows and a thinned copy, and perhaps a copy of its source.
+        taken = 3 * sample.nbytes + data.budget.limits.spool * (not data.source.seekable)
+        whole = data.budget.less(min(taken, data.budget.spare // 2))
+        return cls(replace(data.subset(runs, held_by), budget=half), whole)
 
     @property
     def unit(self) -> float:
         """About the rows' mean weight, which multiplies C. The factors are on C without it."""
-        own = [
-            np.ones(run.rows) if run.weights is None else run.weights for run in self.rows.blocks
-        ]
-        weights = np.concatenate(own) * (1 if self.weights is None else self.weights)
+        weights = np.concatenate([weights_of(run) for run in self.data.rows.blocks])
         mean = weights[weights > 0].mean(dtype=float) if weights.any() else 1
         return float(4.0 ** np.trunc(np.log2(mean) / 2))
 
-    def thinned(self, most: int) -> "Trials":
-        """With up to about so many random rows, all of which have a label."""
-        runs, kept = [], []
-        rng = np.random.default_rng(self.options.seed)
-        sizes = Counter[bool]()  # validation rows may be far fewer, and are thinned on their own
-        for run in self.rows.blocks:
-            sizes[self._is_validation(run)] += run.rows
-        for run in self.rows.blocks:
-            apart = self._is_validation(run)
-            share = most / max(sizes[apart], 1) / (FOLDS - 1 if apart else 1)
-            marks = rng.random(run.rows) < share
-            kept.append(marks if run.unlabelled is None else marks & ~run.unlabelled)
-            runs.append(run if kept[-1].all() else run.where(kept[-1]))
-        weights = (
-            None if self.weights is None else self.weights[np.concatenate([[False], *kept])[1:]]
-        )
-        return self._replace(rows=Spool(self.rows, runs), weights=weights)
-
     def values(self) -> Block:
-        return Block.joined([Block(*run[:3]) for run in self.rows.blocks])
+        return Block.joined([Block(*run[:3]) for run in self.data.rows.blocks])
 
     def run(
-        self, plan: Plan, factors: Sequence[float] = _FACTORS, most_folds: int = FOLDS
+        self, plan: Plan, factors: Sequence[float] = _FACTORS, most_folds: int = _FOLDS
     ) -> Trial:
-        """The best of the rising factors on C, each started from the last. A given C stays."""
-        with suppress(TooSmall):
-            return self._run(self.budget, plan, factors, most_folds)
-        return self._run(self.whole_budget, plan, factors, most_folds)
-
-    def _run(self, budget: Budget, plan: Plan, factors: Sequence[float], most_folds: int) -> Trial:
-        factors = factors if self.options.C is None else [1.0]
+        """Find the best of the rising factors on C. A C that the user gave stays as it is."""
+        factors = factors if self.data.options.C is None else [1.0]
         plan = replace(plan, chosen=1 / self.unit)
-        if not (dealt := fitting_folds(self.rows, FOLDS)):
-            raise StreamhikError("the sample has no rows to hold out")
-        with (
-            progress.shown_by(None),
-            warnings.catch_warnings(action="ignore"),  # the fit itself will say it
-            closing(Shards(self.rows, self.options, budget, self.threads)) as shards,
-        ):
-            census = shards.encode(plan)
-            posed = ProblemSet.of(plan, census, shards.annotate(self.weights, Start()), None)
-            count = posed.targets.problems
-            problems = range(0, count, -(-count // _MOST_PROBLEMS))
-            folds = min(
-                -(-_HELD_OUT * FOLDS // (posed.extent.rows * len(problems))), most_folds, dealt
-            )
-            keys = [fold * count + problem for fold in range(folds) for problem in problems]
-            work = Work(keys, partial(_path, factors), folds=dealt)
-            shards.place(posed, work)
-            (trial,) = shards.solve(posed, work)
-        assert isinstance(trial, Trial)
-        return trial
-
-    def _is_validation(self, run: Block) -> bool:
-        return self.rows.schema.held_by == "validate" and bool(np.any(run.keys))
+        with suppress(TooSmall):
+            return _run(replace(self.data), plan, factors, most_folds)
+        return _run(replace(self.data, budget=self.whole_budget), plan, factors, most_folds)
 
 
-def fitting_folds(rows: Spool, wanted: int) -> int:
-    """Fewer if the rows have few times or groups, and 0 if they have only one."""
-    if not (held_by := rows.schema.held_by):
-        return wanted
-    keys = np.concatenate([np.empty(0), *(run.labelled().keys for run in rows.blocks)])
-    most = min(wanted, parts.most_folds(held_by, keys))
-    return most if most > (held_by == "group") else 0
+def _thinned(runs: Sequence[Block], most: float, rng: np.random.Generator) -> list[Block]:
+    """Keep up to about so many random rows, all of which have a label."""
+    share, kept = most / max(sum(run.rows for run in runs), 1), []
+    for run in runs:
+        marks = rng.random(run.rows) < share
+        marks = marks if run.unlabelled is None else marks & ~run.unlabelled
+        kept.append(run if marks.all() else run.where(marks))
+    return kept
 
 
-def _path(
-    factors: Sequence[float], posed: ProblemSet, solver: Solver, keys: Sequence[int]
+def _run(data: Dataset, plan: Plan, factors: Sequence[float], most_folds: int) -> Trial:
+    if not (dealt := data.most_folds(_FOLDS)):
+        raise StreamhikError("the sample has no rows to hold out")
+    # What is worth a warning here gets one from the fit itself.
+    with progress.shown_by(None), warnings.catch_warnings(action="ignore"), closing(data):
+        posed = stages.pose(data, plan, stages.encode(data, plan))
+        step = -(-posed.targets.problems // _MOST_PROBLEMS)
+        scores = posed.extent.rows * len(range(0, posed.targets.problems, step))
+        folds = min(-(-_HELD_OUT * _FOLDS // scores), most_folds, dealt)
+        specs = [spec for fold in range(folds) for spec in posed.targets.specs(fold)[::step]]
+        (trial,) = stages.solve(data, posed, Work(specs, partial(_follow_C, factors), folds=dealt))
+    return trial
+
+
+def _follow_C(
+    factors: Sequence[float], posed: ProblemSet, solver: Solver, specs: Sequence[ProblemSpec]
 ) -> Attempt[Trial]:
-    """Only the problems that fit together take part."""
-    keys = keys[: solver.rows.group]
-    problems = [posed.problem(key) for key in keys]
-    tol = max(posed.options.tol, _CROSSED_TOL if posed.pipeline.step(Crosses) else _TOL)
-    best, residuals, negligible = None, {}, 0.0
-    for factor in factors:
-        C = posed.C * factor
-        rough = replace(posed.options, C=C, tol=tol, max_passes=_MAX_PASSES)
-        converged = solver.solve(problems, posed.space, rough).converged
-        (trial,) = solver.rows.each(_judged, keys, factor, C)
-        residuals[factor] = trial.residuals
-        if best is None:
-            best, negligible = trial, _NEGLIGIBLE * trial.loss
-        elif converged and trial.loss < best.loss - max(_GAIN * best.loss, negligible):
-            best = trial
-        elif factor > 1 or trial.loss > best.loss * (1 + _GAIN):
+    """Only what fits together takes part, so that the search can stop at any C."""
+    first = [spec for spec in specs if spec.fold == 0][: solver.rows.group]
+    specs = specs[: solver.rows.group // len(first) * len(first)]
+    crossed = posed.pipeline.step(Crosses)
+    tol = max(posed.options.tol, _CROSSED_TOL if crossed else ROUGH_TOL)
+    rough = replace(posed.options, tol=tol, max_passes=ROUGH_PASSES)
+    Cs = [posed.C * factor for factor in factors]
+    search, trials = CostSearch(), {}
+    for step, results, converged, problems in score_held_out(
+        solver, posed.space, rough, specs, posed.targets.tables, Cs, partial(_losses, first)
+    ):
+        losses = np.fmax.reduce([each for (each,) in results.values()])
+        ((trained, residuals),) = solver.rows.each(_residuals, first, Cs[step])
+        trials[factors[step]] = Trial(factors[step], trained, losses, residuals)
+        latest = problems[: len(first)]
+        if not search.goes_on(factors[step], float(np.nanmean(losses)), converged):
             break
-        elif factor == 1:  # no worse, so the rule stands
-            best = trial
-    assert best
-    if posed.options.most_crosses and not posed.pipeline.step(Crosses):
+    best = trials[search.factor]
+    if posed.options.most_crosses and not crossed:
         # A model that fits rare categories closely leaves too little in their rows to go by.
-        looser = residuals[max((f for f in residuals if f < best.factor), default=best.factor)]
-        best = _with_influence(best._replace(residuals=looser), posed, problems)
+        looser = trials[max((f for f in trials if f < best.factor), default=best.factor)]
+        best = _with_influence(best._replace(residuals=looser.residuals), posed, latest)
     yield best
     return None
 
 
 def _with_influence(trial: Trial, posed: ProblemSet, problems: Sequence[Problem]) -> Trial:
     writer = TablesWriter(1 << 62, None)
-    tables = [table for p in problems if p.key < posed.targets.problems for table in p.tables]
+    tables = [table for problem in problems for table in problem.tables]
     for number, table in enumerate(tables):
-        writer.add(number, posed.space.as_rows(table)[:, : posed.pipeline.shape[1]])
+        writer.add(number, posed.as_stored(table))
     terms = Terms(posed.pipeline, writer.close(), posed.plan.level_shares, None)
     strengths = sum(terms.influence(number) ** 2 for number in range(len(tables)))
     return trial._replace(features=terms.features, strengths=np.asarray(strengths))
 
 
-def _judged(rows: HeldRows, keys: Sequence[int], factor: float, C: float) -> Trial:
-    """The solver has left each held-out row's scores, less its target, as its margins."""
-    targets, notes = rows.targets, rows.annotations
+def _losses(specs: Sequence[ProblemSpec], rows: HeldRows, batches: Iterator[HeldOut]) -> np.ndarray:
+    """Give each held-out row the loss that training minimises, and the other rows NaN."""
+    losses = np.full(rows.annotations.rows, np.nan)
+    for numbers, labels, weights, scores in batches:
+        if rows.annotations.regression:
+            scores = scores - labels.codes[:, None]
+        losses[numbers] = 0
+        for spec, own in zip(specs, np.hsplit(scores, len(specs)), strict=True):
+            costs = [rows.targets.costs(spec, n, 1.0, labels) for n in range(own.shape[1])]
+            states = np.zeros((*own.shape, TARGET), np.float32)
+            states[..., COST] = np.column_stack(costs) * weights[:, None]
+            states[..., MARGIN] = np.where(states[..., COST] < 0, -own, own)
+            losses[numbers] += rows.method.losses(states)
+    return losses
+
+
+def _residuals(
+    rows: HeldRows, specs: Sequence[ProblemSpec], C: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the rows that the first fold trains on, and give the residuals of its problems."""
+    notes, residuals = rows.annotations, []
     assert notes.folds is not None
-    everything = slice(0, notes.rows)
-    labels, folds = notes.labels(everything), notes.folds[:]
-    weights = 1 if notes.weights is None else notes.weights[:]
-    losses, judged, residuals = np.zeros(notes.rows), np.zeros(notes.rows, bool), []
-    for key in keys:
-        held = folds == key // targets.problems
-        states = np.concatenate([rows.column(key, run, slice(None)) for run in rows.pages.runs])
-        if key < targets.problems:
-            residuals.append(np.sign(states[..., COST]) * states[..., ALPHA] / np.float32(C))
-        costs = [targets.costs(key, n, 1.0, labels) * weights for n in range(targets.tables)]
-        states[..., COST] = np.column_stack(costs)
-        states[..., MARGIN] *= np.where(states[..., COST] < 0, -1, 1)
-        losses[held] += rows.method.losses(states[held])
-        judged |= held
-    trained = parts.trains_on(folds, 0, notes.forward)
-    return Trial(factor, trained, np.where(judged, losses, np.nan), np.hstack(residuals))
+    for spec in specs:
+        runs = [rows.column(spec.key, run, slice(None)) for run in rows.pages.runs]
+        states = np.concatenate(runs)
+        residuals.append(np.sign(states[..., COST]) * states[..., ALPHA] / np.float32(C))
+    return parts.trains_on(notes.folds[:], 0, notes.forward), np.hstack(residuals)

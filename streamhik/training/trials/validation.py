@@ -1,9 +1,11 @@
-"""Cross-validation in which no held-out row, and no later one, helps to make what scores it."""
+"""Cross-validation, in which no held-out row, and no later one, helps to make what scores it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import chain
+from numbers import Integral
 from operator import attrgetter
 from typing import Any
 
@@ -11,162 +13,101 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Source, map_blocks, slices
 from streamhik.features.steps import FitContext
-from streamhik.features.steps.codes import Codes
-from streamhik.files.scratch import ScratchArray
-from streamhik.options import Options
-from streamhik.runtime.budget import Budget
+from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
+from streamhik.models.metrics.tally import Errors, Hits, Tally, added, truth_of
+from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Options
 from streamhik.runtime.errors import StreamhikError
-from streamhik.runtime.executor import Executor
-from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
-from streamhik.solvers.labels.classes import require_labels
+from streamhik.solvers.held import HeldRows
+from streamhik.solvers.labels.annotations import checked_weights, require_weight_a_row
 from streamhik.solvers.labels.parts import Parts, Periods, trains_on
+from streamhik.solvers.problem import ProblemSpec
+from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import reading
-from streamhik.training.advice import advising
-from streamhik.training.folds import CrossValidation, Validation
-from streamhik.training.placement.placements import Work
-from streamhik.training.placement.shard import Shard
-from streamhik.training.placement.shards import SAMPLE_NNZ, Shards, one_in
+from streamhik.training import stages
+from streamhik.training.advice import ROOM_FOR_ROWS, advising
+from streamhik.training.dataset import Dataset
+from streamhik.training.held_out import HeldOut, Measured, score_held_out
+from streamhik.training.placement.placements import Attempt, Work
+from streamhik.training.placement.shards import one_in
 from streamhik.training.problems import ProblemSet
-from streamhik.training.sample import ROW_COST
+from streamhik.training.sample import ROW_COST, Sample, nbytes_of, weights_of
 from streamhik.training.splits import MarkedSource, uses_of, with_validation
-from streamhik.training.train import train
-from streamhik.training.trials.choices import trials_choose_C
-from streamhik.training.trials.trial import Rows
+from streamhik.training.trials.choices import may_have_codes, prepare, trials_choose_C
 
-# From the rows' labels and keys, each split's rows to train on and to score.
+# From the rows' labels and keys, it gives each split's rows to train on and to score.
 Splitter = Callable[[np.ndarray, np.ndarray | None], Iterable[tuple[Any, Any]]]
-_Dealt = tuple[Block, np.ndarray | None, np.ndarray, Parts | None]  # rows, and `Shards.dealt`
+
+MAX_FOLDS = 2**16 - 1
+LOWER_IS_BETTER = ("log_loss", "rmse", "mae")
+_AROUND_DEFAULT = (1 / 16, 1 / 4, 1, 4, 16)
+
+
+@dataclass(frozen=True)
+class Validation:
+    Cs: list[float]  # rising
+    scores: np.ndarray  # (Cs, folds)
+    metric: str
+    converged: list[bool]
+
+    @property
+    def best_C(self) -> float:
+        """The smallest of the values that score best."""
+        sign = -1 if self.metric in LOWER_IS_BETTER else 1
+        return self.Cs[int(np.argmax(sign * np.nanmean(self.scores, axis=1)))]
 
 
 def validate(
-    source: Source,
-    options: Options,
-    executor: Executor,
-    task: CrossValidation,
-    weights: Weights = None,
-    reserved: int = 0,
-    validation: Source | None = None,
-    ranking: bool = False,
+    data: Dataset, Cs: Sequence[float] | None, folds: int | Splitter, metric: str | None = None
 ) -> Validation:
-    """With `validation`, the task has one fold, which scores those rows.
+    """Score each C on each fold. If the dataset has validation data, that is the one fold.
 
-    If the scores are only for `ranking` options, the folds may share their codes and their C.
+    Without `Cs`, a range around the default is scored. An empty list scores the default itself.
     """
-    if validation:
-        require_labels(source)
-        budget = Budget(options.memory, reserved + source.schema.nbytes)
-        place = budget.limits.labels, options.scratch
-        if (given := checked_weights(weights, *place)) is not None:
-            pieces = map(given.__getitem__, slices(len(given)))
-            counts = _map(attrgetter("rows"), validation, budget, executor)
-            weights = checked_weights(chain(pieces, map(np.ones, counts)), *place)
-        source = with_validation(source, validation)
-    return _with_scores(_scores(source, options, executor, task, weights, reserved, ranking))
+    for C in Cs or ():
+        Options(C=C)  # refused before any row is read
+    Cs = None if Cs is None else sorted(set(map(float, Cs)))
+    metric = metric_for(metric, data.options, data.source.schema.multilabel)
+    if not (callable(folds) or (isinstance(folds, Integral) and 2 <= folds <= MAX_FOLDS)):
+        raise StreamhikError(f"--folds must be a whole number from 2 to {MAX_FOLDS}, not {folds!r}")
+    with advising(data, ROOM_FOR_ROWS):
+        if callable(folds):
+            return with_scores(_score_splits(data, Cs, folds, metric))
+        found, _ = score_folds(data, Cs, 1 if data.validation else folds, metric)
+    if data.source.schema.looks_forward:  # in the order of time, though fold 0 is the latest
+        found = replace(found, scores=found.scores[:, ::-1])
+    return with_scores(found)
 
 
-def validate_splits(
-    source: Source,
-    options: Options,
-    executor: Executor,
-    splitter: Splitter,
-    Cs: Sequence[float] | None,
-    metric: str | None,
-    weights: Weights = None,
-    reserved: int = 0,
-) -> Validation:
-    """Splits may overlap, so each has reads of its own. The first settles the values of C."""
-    require_labels(source)
-    budget = Budget(options.memory, reserved + source.schema.nbytes)
-    shard = Shard(source, options, budget, executor.local)
-    shard.spool(numbered=True)
-    source = shard.source
-    if not (rows := source.size):
-        raise StreamhikError(f"{source.name}: no rows to train on; the data is empty")
-    if (weights := checked_weights(weights, budget.limits.labels, options.scratch)) is not None:
-        require_weight_a_row(weights, rows)
-    pairs = _map(attrgetter("labels", "keys"), source, budget, executor)
-    labels, keys = zip(*pairs, strict=True)
-    y = np.zeros(rows) if source.schema.multilabel else np.concatenate(labels)
-    found = []
-    for split in splitter(y, np.concatenate(keys) if source.schema.held_by else None):
-        task = CrossValidation(Cs, None, metric)
-        marked = MarkedSource(source, uses_of(*split, rows))
-        found.append(_scores(marked, options, executor, task, weights, reserved + shard.spooled))
-        Cs = found[0].Cs
-    if not found:
-        raise StreamhikError("the splitter gives no splits")
-    converged = np.all([each.converged for each in found], axis=0).tolist()
-    scores = np.hstack([each.scores for each in found])
-    return _with_scores(replace(found[0], scores=scores, converged=converged))
+def score_folds(
+    data: Dataset, Cs: list[float] | None, folds: int, metric: str, only: range | None = None
+) -> tuple[Validation, ProblemSet]:
+    """Score the folds, and also return the problems that were solved last.
 
-
-def _scores(
-    source: Source,
-    options: Options,
-    executor: Executor,
-    task: CrossValidation,
-    weights: Weights,
-    reserved: int,
-    ranking: bool = False,
-) -> Validation:
-    """Folds share one read, unless they look forward, or labels choose what scores them.
-
-    A trial may place a shared range of C, since that changes no score at any one value.
+    With `only`, those folds serve to rank options, so they may share their codes and their C.
     """
-    forward = source.schema.looks_forward
-    context = FitContext(options, source.schema.columns)
-    own_C = task.scores_default and trials_choose_C(context)
-    apart = forward or options.most_crosses or (own_C and not ranking)
-    if not apart and (ranking or not context.is_table):
-        return train(source, options, executor, task, weights, reserved)
-    require_labels(source)
-    taken = reserved + source.schema.nbytes
-    with advising(source, options, taken, None, executor is not executor.local):
-        budget = Budget(options.memory, taken)
-        budget.require()
-        weights = checked_weights(weights, budget.limits.labels, options.scratch)
-        if not source.paths or executor is executor.local:  # to be parsed only once
-            shard = Shard(source, options, budget, executor.local)
-            shard.spool()
-            source, executor = shard.source, executor.local
-            reserved += shard.spooled
-        apart = apart or _may_have_codes(source, context, reserved, executor)
-    if not apart:
-        return train(source, options, executor, task, weights, reserved)
-    rows, own, parts, rule = _dealt(source, options, executor, task.folds, weights, reserved)
-    reserved += 2 * sum(array.nbytes for array in rows if array is not None)
-    # Among the rows that it trains on, a given split holds out any.
-    held_by = None if source.schema.held_by == "validate" else source.schema.held_by
-    for fold in task.each_fold(alone=forward):
-        trained = trains_on(parts, fold, forward) & (own is None or own > 0)
-        horizon = rule.start_of(fold) if isinstance(rule, Periods) else None
-        weighed = None if own is None else own[trained]
-        others = Rows([rows.where(trained)], weighed, held_by, horizon)
-        found = train(source, options, executor, task, weights, reserved, choosers=others)
-    return found
+    data = _with_validation_rows(data) if data.validation else replace(data)
+    found, limit = None, data.budget.limits.finished
+    with closing(_reads(data, Cs, folds, only)) as reads:
+        for data, posed, scored in reads:
+            tried = [posed.C * step for step in _AROUND_DEFAULT] if Cs is None else Cs or [posed.C]
+            tried = found.Cs if found and Cs is None else tried  # the first read places the range
+            found = found or Validation(
+                tried, np.full((len(tried), folds), np.nan), metric, [True] * len(tried)
+            )
+            specs = [spec for fold in scored for spec in posed.targets.specs(fold)]
+            solve = partial(_solve, tried, data.source.schema.weighted, limit)
+            work = Work(specs, solve, posed.targets.problems, len(tried), folds)
+            for step, tallies, converged, _ in stages.solve(data, posed, work):
+                found.converged[step] &= converged
+                for fold, parts in tallies.items():
+                    if tally := reduce(added, parts):
+                        found.scores[step, fold] = tally.metrics().get(metric, np.nan)
+    assert found
+    return found, posed
 
 
-def _may_have_codes(source: Source, context: FitContext, reserved: int, executor: Executor) -> bool:
-    budget = Budget(context.options.memory, reserved + source.schema.nbytes)
-    with closing(Shards(source, context.options, budget, executor)) as shards:
-        shards.open()
-        return bool(len(Codes.candidates(shards.sample().values(), context)))
-
-
-def _dealt(
-    source: Source,
-    options: Options,
-    executor: Executor,
-    folds: int,
-    weights: ScratchArray | None,
-    reserved: int,
-) -> _Dealt:
-    plain = replace(options, crosses=None)
-    nobody = Rows([], None, None)  # since nothing needs to be chosen yet
-    return train(source, plain, executor, _Dealing(folds), weights, reserved, choosers=nobody)
-
-
-def _with_scores(found: Validation) -> Validation:
+def with_scores(found: Validation) -> Validation:
+    """Refuse a result in which no fold could be scored."""
     if np.isnan(found.scores).all():
         ranks = found.metric in ("roc_auc", "average_precision")
         needed = "the rows of two classes" if ranks else "the labelled rows"
@@ -174,35 +115,143 @@ def _with_scores(found: Validation) -> Validation:
     return found
 
 
-def _map(
-    function: Callable[[Block], Any], source: Source, budget: Budget, executor: Executor
-) -> Iterator[Any]:
-    threads, nnz = reading(budget, executor.local)
+def stopped_short(found: Validation, tol: float) -> str | None:
+    """Word a warning for the values of C whose folds did not all reach `tol`, if there are any."""
+    short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
+    advice = f"stopped short of a gap of {tol:g}; raise --tol, or --max-passes if they ran out"
+    return f"C = {', '.join(short)} {advice}" if short else None
+
+
+def metric_for(metric: str | None, options: Options, multilabel: bool) -> str:
+    """Give the default metric, or the user's if it applies."""
+    if options.regression:
+        allowed: tuple[str, ...] = REGRESSION_METRICS
+    else:
+        left_out = "balanced_accuracy" if multilabel else "micro_f1"
+        allowed = tuple(name for name in CLASS_METRICS if name != left_out)
+    if metric is None:
+        return "micro_f1" if multilabel else allowed[0]
+    if metric not in allowed:
+        hint = "; it needs --regression" * (metric in REGRESSION_METRICS)
+        raise StreamhikError(f"--metric must be one of {', '.join(allowed)}, not {metric!r}{hint}")
+    if metric == "log_loss" and options.loss != "logistic":
+        raise StreamhikError(f"log_loss needs {NEEDS_LOGISTIC}")
+    return metric
+
+
+def _reads(
+    data: Dataset, Cs: list[float] | None, folds: int, only: range | None
+) -> Generator[tuple[Dataset, ProblemSet, range], None, None]:
+    """Encode the rows, and tell which folds that read serves.
+
+    Folds share one read, unless they look forward, or labels choose what scores them.
+    A trial may place a shared range of C, since that changes no score at any one value.
+    """
+    schema, scored = data.source.schema, only or range(folds)
+    context = FitContext(data.options, schema.columns)
+    with closing(data):
+        sample = data.sample
+        own_C = Cs == [] and trials_choose_C(context)
+        chooses = not only and (own_C or may_have_codes(sample, context))
+        if not (schema.looks_forward or data.options.most_crosses or chooses):
+            posed = prepare(data, needs_C=not Cs)
+            del data.sample, sample
+            yield data, posed, scored
+            return
+        data = data.rereadable()
+    with closing(data):
+        rows, parts, rule = _dealt_rows(data, sample, folds)
+    data = replace(data, budget=data.budget.less(sample.nbytes + 2 * nbytes_of([rows])))
+    data.sample = sample
+    # Among the rows that it trains on, a given split holds out any.
+    held_by = None if schema.held_by == "validate" else schema.held_by
+    for fold in scored:
+        trained = trains_on(parts, fold, schema.looks_forward) & (weights_of(rows) > 0)
+        others = data.subset([rows.where(trained)], held_by)
+        horizon = rule.start_of(fold) if isinstance(rule, Periods) else None
+        alone = (fold, folds) if schema.looks_forward else None
+        with closing(data):
+            yield data, prepare(data, not Cs, others, horizon, alone), range(fold, fold + 1)
+
+
+def _dealt_rows(
+    data: Dataset, sample: Sample, folds: int
+) -> tuple[Block, np.ndarray, Parts | None]:
+    """Take rows from all over the data, with their folds and any rule by which keys gave those."""
+    plan = stages.plan(sample, data.context())
+    extent = stages.pose(data, plan, stages.encode(data, plan)).extent
+    step = -(-(extent.nnz + ROW_COST * extent.rows) // data.shards.sample_nnz)
+    weights, parts, rule = data.shards.dealt(folds, step)
+    runs, start = [], 0
+    for block in _map(Block.labelled, data.source, data):
+        runs.append(block.where(one_in(step, slice(start, start + block.rows))))
+        start += block.rows
+    return Block.joined(runs)._replace(weights=weights), parts, rule
+
+
+def _with_validation_rows(data: Dataset) -> Dataset:
+    """Put the validation data after the training rows, marked as held out."""
+    assert data.validation
+    weights = data.weights
+    if weights is not None:
+        ones = map(np.ones, _map(attrgetter("rows"), data.validation, data))
+        pieces = chain(map(weights.__getitem__, slices(len(weights))), ones)
+        weights = checked_weights(pieces, data.budget.limits.labels, data.options.scratch)
+    both = with_validation(data.source, data.validation)
+    return replace(data, source=both, weights=weights, validation=None)
+
+
+def _score_splits(
+    data: Dataset, Cs: list[float] | None, splitter: Splitter, metric: str
+) -> Validation:
+    """Splits may overlap, so each has reads of its own. The first settles the values of C."""
+    data = replace(data.rereadable(numbered=True), executor=data.executor)
+    source = data.source
+    if not (rows := source.size):
+        raise StreamhikError(f"{source.name}: no rows to train on; the data is empty")
+    if data.weights is not None:
+        require_weight_a_row(data.weights, rows)
+    labels, keys = zip(*_map(attrgetter("labels", "keys"), source, data), strict=True)
+    y = np.zeros(rows) if source.schema.multilabel else np.concatenate(labels)
+    found = []
+    for split in splitter(y, np.concatenate(keys) if source.schema.held_by else None):
+        marked = replace(data, source=MarkedSource(source, uses_of(*split, rows)))
+        found.append(score_folds(marked, Cs, 1, metric)[0])
+        Cs = found[0].Cs
+    if not found:
+        raise StreamhikError("the splitter gives no splits")
+    converged = np.all([each.converged for each in found], axis=0).tolist()
+    return replace(found[0], scores=np.hstack([each.scores for each in found]), converged=converged)
+
+
+def _map(function: Callable[[Block], Any], source: Source, data: Dataset) -> Iterator[Any]:
+    threads, nnz = reading(data.budget, data.executor.local)
     return map_blocks(function, source, threads, "folds", nnz)
 
 
-class _Dealing:
-    """The task of finding rows from all over the data, with their weights and folds."""
+def _solve(
+    Cs: list[float],
+    weighted: bool,
+    limit: int,
+    posed: ProblemSet,
+    solver: Solver,
+    specs: Sequence[ProblemSpec],
+) -> Attempt[Measured]:
+    tables, measure = posed.targets.tables, partial(_tally, weighted)
+    return score_held_out(solver, posed.space, posed.options, specs, tables, Cs, measure, limit)
 
-    stays_here = needs_C = False
-    alone = None
 
-    def __init__(self, folds: int) -> None:
-        self._folds = folds
-
-    def begin(self, posed: ProblemSet, shards: Shards) -> Work:
-        most = min(SAMPLE_NNZ, shards.budget.limits.sample_nnz)
-        step = -(-(posed.extent.nnz + ROW_COST * posed.extent.rows) // most)
-        dealt = shards.dealt(self._folds, step)
-        runs, start = [], 0
-        for block in _map(Block.labelled, shards.source, shards.budget, shards.threads):
-            runs.append(block.where(one_in(step, slice(start, start + block.rows))))
-            start += block.rows
-        self._found = Block.joined(runs)._replace(weights=None), *dealt
-        return Work([], lambda *_: iter(()))  # type: ignore[arg-type,return-value]
-
-    def keep(self, result: Any) -> None:
-        """It solves nothing."""
-
-    def assemble(self) -> _Dealt:
-        return self._found
+def _tally(weighted: bool, rows: HeldRows, batches: Iterator[HeldOut]) -> Tally | None:
+    """Count what the metrics need. Rows count by weight only if the data has a column of them."""
+    targets, total = rows.targets, None
+    rule = Rule(targets.classes, targets.multilabel, rows.options.loss == "logistic")
+    for _, labels, weights, scores in batches:
+        counts = weights if weighted else None
+        if rule.regression:
+            predicted = scores[:, 0].clip(min=-np.inf if targets.floor is None else targets.floor)
+            total = added(total, Errors.of(predicted - labels.codes, labels.codes, counts))
+        else:
+            scores = np.diff(scores) if targets.joint and targets.is_binary else scores
+            truth, unknown = truth_of(rule, labels.codes, labels.indptr)
+            total = added(total, Hits.of(rule, scores, truth, unknown, weights=counts))
+    return total

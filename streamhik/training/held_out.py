@@ -1,0 +1,167 @@
+"""The one loop that scores held-out rows, and the rules that say what did better on them.
+
+A fold is a set of problems in which its own rows cost nothing, so no row is copied. The pass that
+certifies a solution scores those rows along with all others.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamhik.data.blocks import slices
+from streamhik.files.scratch import ScratchArray
+from streamhik.options import Options
+from streamhik.solvers.held import HeldRows
+from streamhik.solvers.labels.classes import Labels
+from streamhik.solvers.problem import MARGIN, Problem, ProblemSpec
+from streamhik.solvers.solver import Solver
+from streamhik.solvers.spaces import Space
+from streamhik.training.placement.placements import Attempt
+
+ROUGH_TOL, ROUGH_PASSES = 0.02, 30  # a rough solution ranks candidates as an exact one does
+FEW_ROWS = 40  # on fewer, held-out rows tell nothing
+_GAIN = 0.002  # of the loss, that a larger C must bring
+_NEGLIGIBLE = 1e-4  # of the loss at the smallest C; on separable rows the loss falls for ever
+_BATCH_SCORES = 1 << 16
+
+
+class HeldOut(NamedTuple):
+    """Some rows that a fold did not train on. A row of weight zero is as if it were absent."""
+
+    numbers: np.ndarray  # among the rows that this process holds
+    labels: Labels
+    weights: np.ndarray
+    scores: np.ndarray  # by row, and then by table of the fold's problems
+
+
+# It runs wherever rows are held, and reduces their scores to what the caller wants of them.
+Measure = Callable[[HeldRows, Iterator[HeldOut]], Any]
+
+
+class Measured(NamedTuple):
+    """The folds that have been finished at one value of C."""
+
+    step: int  # along the values of C
+    results: dict[int, list[Any]]  # for each fold, what the measure gave in each process
+    converged: bool
+    problems: list[Problem]  # that were solved last; emptied when the loop goes on to others
+
+
+def score_held_out(
+    solver: Solver,
+    space: Space,
+    options: Options,
+    specs: Sequence[ProblemSpec],
+    tables: int,
+    Cs: Sequence[float],
+    measure: Measure,
+    limit: float = np.inf,
+) -> Attempt[Measured]:
+    """Solve the folds' problems at each C, from the last solution, and measure their own rows.
+
+    `specs` are in the order of their folds. If the problems do not fit together, scores wait for
+    their fold's last problem, in `limit` bytes and then on scratch disk.
+    """
+    rows = solver.rows
+    numbers = sorted({spec.number for spec in specs})
+    waiting = len(Cs) if len(specs) > rows.group else 1
+    rows.each(_make_room, waiting * len(numbers) * tables, limit)
+    short: set[tuple[int, int | None]] = set()
+    for group in solver.groups(specs):
+        problems = [Problem.zeros(spec, tables, space.size) for spec in group]
+        ending = [spec.fold or 0 for spec in group if spec.number == numbers[-1]]
+        for step, C in enumerate(Cs):
+            solver.solve(problems, space, replace(options, C=C))
+            short |= {(step, p.spec.fold) for p in problems if not p.converged}
+            first = step % waiting * len(numbers)
+            places = {spec: (first + numbers.index(spec.number)) * tables for spec in group}
+            kept = all(rows.each(_keep_scores, places))
+            columns = range(first * tables, (first + len(numbers)) * tables)
+            results = {fold: rows.each(_measure, measure, fold, columns) for fold in ending}
+            if not (kept and rows.intact):  # a worker was lost, and its scores with it
+                return specs[specs.index(group[0]) // len(numbers) * len(numbers) :]
+            converged = not any((step, fold) in short for fold in ending)
+            yield Measured(step, results, converged, problems)
+        problems.clear()
+    return None
+
+
+def all_scores(rows: HeldRows, batches: Iterator[HeldOut]) -> list[HeldOut]:
+    """The measure that keeps every score, for rows that are few enough."""
+    return list(batches)
+
+
+def advantage(losses: np.ndarray, rival: np.ndarray) -> float:
+    """Tell by how many standard errors the losses are below the rival's on the same rows or folds.
+
+    NaN marks one that was not scored. A lone pair shows no noise, so any gain in it is infinite.
+    """
+    gains = rival - losses
+    gains = gains[~np.isnan(gains)]
+    if not gains.sum():
+        return 0.0
+    error = gains.std(ddof=1) / len(gains) ** 0.5 if len(gains) > 1 else 0.0
+    return float(gains.mean() / error if error else np.inf * gains.mean())
+
+
+@dataclass
+class CostSearch:
+    """Follows rising factors on the default C, for as long as the held-out loss falls."""
+
+    factor: float = np.nan  # the best so far
+    _loss: float = np.nan
+    _negligible: float = 0.0
+
+    def goes_on(self, factor: float, loss: float, converged: bool) -> bool:
+        """Take the next result, and tell whether a larger factor may still do better."""
+        if np.isnan(self.factor):
+            self.factor, self._loss, self._negligible = factor, loss, _NEGLIGIBLE * loss
+        elif converged and loss < self._loss - max(_GAIN * self._loss, self._negligible):
+            self.factor, self._loss = factor, loss
+        elif factor > 1 or loss > self._loss * (1 + _GAIN):
+            return False
+        elif factor == 1:  # the default is no worse, so it stands
+            self.factor, self._loss = factor, loss
+        return True
+
+
+def _make_room(rows: HeldRows, columns: int, limit: float) -> None:
+    """One array serves all folds, since each row is held out just once."""
+    shape = (columns * rows.annotations.rows,)
+    rows.held_out = ScratchArray(np.float32, shape, limit, rows.options.scratch)
+
+
+def _keep_scores(rows: HeldRows, places: dict[ProblemSpec, int]) -> bool:
+    """Copy each problem's held-out margins to its columns. A replaced worker has no room."""
+    notes = rows.annotations
+    if rows.held_out is None or notes.folds is None:
+        return False
+    for run in rows.pages.runs:
+        for spec, place in places.items():
+            held = notes.folds[run] == spec.fold
+            for column, margins in enumerate(rows.column(spec.key, run, MARGIN).T, place):
+                span = slice(column * notes.rows + run.start, column * notes.rows + run.stop)
+                rows.held_out[span] = np.where(held, margins, rows.held_out[span])
+    return True
+
+
+def _measure(rows: HeldRows, measure: Measure, fold: int, columns: range) -> Any:
+    return measure(rows, _batches(rows, fold, columns))
+
+
+def _batches(rows: HeldRows, fold: int, columns: range) -> Iterator[HeldOut]:
+    notes = rows.annotations
+    if rows.held_out is None or notes.folds is None:
+        return
+    firsts = np.array(columns) * notes.rows
+    for part in slices(notes.rows, max(_BATCH_SCORES // len(columns), 1)):
+        weights = notes.weights_of(part)
+        if (held := (notes.folds[part] == fold) & (weights > 0)).any():
+            labels = notes.labels(part).where(held)
+            margins = [rows.held_out[first + part.start : first + part.stop] for first in firsts]
+            scores = np.stack(margins, axis=1)[held].astype(float)
+            if notes.regression:  # where a margin is the error
+                scores += labels.codes[:, None]
+            yield HeldOut(part.start + held.nonzero()[0], labels, weights[held], scores)
