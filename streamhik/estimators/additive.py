@@ -23,7 +23,7 @@ from streamhik.models.cross_terms import CrossTerm
 from streamhik.models.export import export_model
 from streamhik.models.model import Model
 from streamhik.models.model_file import write_model
-from streamhik.models.reasons import Contributions, Reasons
+from streamhik.models.reasons import Contributions
 from streamhik.models.scoring import few_rows, open_for, plan_scoring, scoring_map
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
@@ -208,13 +208,8 @@ class AdditiveEstimator(CertifiedEstimator):
             For each row, the average training row's score.
         """
         check_is_fitted(self)
-        reasons, problem, sign = Reasons(self._model), None, 1
-        if label is not None:
-            numbers = np.arange(1, len(self._model.intercepts) + 1)
-            signed = int(explanation.class_scores(self._model, numbers, label))
-            problem, sign = abs(signed) - 1, np.sign(signed)
-        found = sign * self._stacked(partial(_all_terms, reasons, problem), X, **reading)
-        return Contributions(reasons.names(), found[:, 1:], found[:, 0])
+        stacked = partial(self._stacked, X=X, **reading)
+        return explanation.all_contributions(self._model, label, stacked)
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give a feature's curve from value to score.
@@ -401,7 +396,3 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         return scores[:, 0]
-
-
-def _all_terms(reasons: Reasons, problem: int | None, model: Model, block: Block) -> np.ndarray:
-    return reasons.all(block, problem)
