@@ -76,7 +76,7 @@ def advising(data: Dataset, room: float = 1.0) -> Iterator[None]:
     """Turn a refusal of the budget, which knows only the first lack, into a size that works.
 
     The advice has `room` times the spare bytes that training needs. It takes a read of all rows,
-    since a sample misses the longest row, and misjudges how many features there are.
+    since a sample may miss the longest row, and can count a third too few features.
     """
     try:
         yield

@@ -9,7 +9,9 @@ from sklearn.datasets import dump_svmlight_file
 from streamhik import write_store
 from streamhik.data.libsvm import text as libsvm
 from streamhik.data.sources import as_source
+from streamhik.options import Options
 from streamhik.runtime.threads import Threads
+from streamhik.training.dataset import Dataset
 from streamhik.training.placement import shards
 from streamhik.training.sample import costs_of, draw_sample
 from tests.commands import histograms, write_text
@@ -39,6 +41,22 @@ def test_a_sample_is_bounded_and_even_and_has_both_ends(tmp_path):
         np.testing.assert_array_equal(sample.values().data, X[rows].data)
     np.testing.assert_array_equal(found[1].values().data, found[2].values().data)
     assert drawn(as_source(X[:500], numbers[:500])).is_whole
+
+
+@pytest.mark.usefixtures("small_sample")
+def test_a_few_rows_of_a_large_file_are_drawn_evenly_without_reading_it_all(tmp_path):
+    path = tmp_path / "a.svm"  # whose later rows are longer
+    path.write_text("".join(f"{n} 1:1{' 2:1 3:1' * (n >= 50_000)}\n" for n in range(100_000)))
+    found = []
+    for threads in (1, 2):
+        data = Dataset.of(as_source(path), Options(regression=True), Threads(threads))
+        drawn = data.shards.draw(0.01, data.sample.source_nnz)
+        found.append(np.concatenate([run.labels for run in drawn.runs]))
+        assert drawn.read < 25_000
+    rows, gaps = found[0], np.diff(found[0])
+    np.testing.assert_array_equal(*found)
+    assert gaps.min() > 0 and (gaps == 1).mean() < 0.2
+    assert np.histogram(rows, 4, (0, 100_000))[0] == pytest.approx(250, rel=0.2)
 
 
 @pytest.mark.parametrize(
