@@ -16,7 +16,7 @@ _NAME = 40
 
 
 def column_kinds(model: "Model") -> dict[str, str]:
-    """By name. Only a table has any."""
+    """Returns the kind of each column by its name, if the model was trained on a table."""
     from streamhik.features.steps.codes import Codes
 
     columns = model.columns
@@ -28,7 +28,7 @@ def column_kinds(model: "Model") -> dict[str, str]:
 
 
 def kinds_table(kinds: dict[str, str]) -> str:
-    """A line for each kind, however many columns there are."""
+    """Returns one line for each kind, however many columns there are."""
     names = defaultdict(list)
     for name, kind in kinds.items():
         names[kind + " (left out)" * (kind in _LEFT_OUT)].append(printable(name[:_NAME]))

@@ -71,3 +71,4 @@ def sample_only_the_ends(monkeypatch):
     monkeypatch.setattr("streamhik.data.tables.scan._SMALL_CELLS", 0)
     monkeypatch.setattr("streamhik.data.tables.scan.SAMPLE_ROWS", 16)
     monkeypatch.setattr("streamhik.data.tables.survey.SAMPLE_CELLS", 0)
+    monkeypatch.setattr("streamhik.data.tables.survey._FEW_CATEGORIES", 0)

@@ -81,3 +81,11 @@ def test_numbers_below_many_dashes_are_no_categories(tmp_path):
     with pytest.raises(StreamhikError, match=r"line 2: '-' is not a number.*`missing`"):
         convert(path, tmp_path / "refused")
     assert as_source(path, missing="-").schema.columns.features == ["a", "b"]
+
+
+def test_training_lists_a_rare_category_that_the_sample_misses(tmp_path):
+    rows = ["a,b,a,b,a,b,a,b", "b,a,b,a,b,a,b,a"] * 140_000
+    rows[123_456] = "rare,b,a,b,a,b,a,b"
+    (path := tmp_path / "a.csv").write_text("\n".join(["c,d,e,f,g,h,i,label", *rows]))
+    found = as_source(path, training=True).schema.columns
+    assert found.values["c"] == ("a", "b", "rare") and not found.hashed

@@ -12,6 +12,7 @@ from unicodedata import normalize
 import numpy as np
 
 from streamhik.data.labels import NUMBER, TRUTHS
+from streamhik.data.words.unlisted import strings, taken
 from streamhik.runtime.errors import StreamhikError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
@@ -41,13 +42,15 @@ DATE = re.compile(
 
 
 class Coded(NamedTuple):
+    """Strings as pandas factorizes them."""
+
     codes: np.ndarray  # into `texts`; -1 where the cell is empty
     texts: list[str]
 
 
 @dataclass(frozen=True)
 class Strings:
-    """Arrow's cells become Python's strings only if `texts` is asked for."""
+    """A column of strings. Arrow's become Python's only if `texts` is asked for, and each once."""
 
     cells: Coded | Any  # or Arrow's strings, without nulls
     missing: tuple[str, ...] = MISSING
@@ -74,15 +77,13 @@ class Strings:
 
     @cached_property
     def array(self) -> Any:
-        """As Arrow's strings."""
+        """The cells as Arrow's strings."""
         if not isinstance(self.cells, Coded):
             return self.cells
-        from streamhik.data.words.unlisted import strings, taken
-
         return taken(strings([*self.texts, ""]), self.codes % (len(self.texts) + 1))
 
     def sizes(self) -> np.ndarray:
-        """Of each cell, in bytes or in characters."""
+        """Returns the length of each cell, in bytes or in characters."""
         if isinstance(self.cells, Coded):
             return np.array([*map(len, self.texts), 0])[self.codes]
         return np.diff(_offsets(self.cells))
@@ -91,30 +92,23 @@ class Strings:
     def _coded(self) -> Coded:
         if isinstance(self.cells, Coded):
             return self.cells
-        import pyarrow.compute
-
-        pool = pyarrow.system_memory_pool()  # Arrow's own would reserve a gigabyte
-        coded = pyarrow.compute.dictionary_encode(self.cells, memory_pool=pool)
+        coded = _arrow("dictionary_encode", self.cells)
         codes = arrow_numbers(coded.indices, np.int32, len(self))
         return Coded(codes, coded.dictionary.to_pylist())
 
     def cleaned(self) -> list[str | None]:
-        """The texts as values, where None is a missing one, and one more None for the code -1."""
+        """Returns the texts tidied, with None for a missing one and a last None for code -1."""
         stripped = [normalize("NFC", text.strip()) for text in self.texts]
         plain = [text[:-2] if _WHOLE.fullmatch(text) else text for text in stripped]
         return [None if text in self.missing else text for text in [*plain, ""]]
 
-    def rows_of_each(self) -> list[int]:
-        """In the order of `cleaned`."""
-        count = len(self.texts) + 1
-        return np.bincount(self.codes % count, minlength=count).tolist()
-
     def counts(self) -> Counter[str]:
-        """How many rows have each value."""
+        """Counts the rows that have each value."""
         counts: Counter[str] = Counter()
-        for text, rows in zip(self.cleaned(), self.rows_of_each(), strict=True):
-            if text and rows:
-                counts[text] += rows
+        rows = np.bincount(self.codes[self.codes >= 0]).tolist()
+        for text, count in zip(self.cleaned(), rows, strict=False):
+            if text and count:
+                counts[text] += count
         return counts
 
 
@@ -126,7 +120,7 @@ def missing_in(dialect: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def with_missing(cells: Column, missing: tuple[str, ...], dated: bool = False) -> Column:
-    """The cells, of which these texts are missing. One such as -999 matches by its value."""
+    """Marks these texts as missing. One such as -999 matches a number by its value."""
     if isinstance(cells, Strings):
         return replace(cells, missing=missing)
     gaps = [] if dated else _numbers_among(missing)
@@ -135,14 +129,14 @@ def with_missing(cells: Column, missing: tuple[str, ...], dated: bool = False) -
 
 @cache
 def _numbers_among(texts: tuple[str, ...]) -> list[float]:
-    """Each also as a column of float32 would have it."""
+    """Returns the numbers among the texts, each also as a column of float32 would have it."""
     numbers = [float(text) for text in texts if _NUMBER.fullmatch(text)]
     with np.errstate(over="ignore"):
         return numbers + np.array(numbers, np.float32).tolist()
 
 
 def arrow_numbers(array: Any, dtype: type, count: int) -> np.ndarray:
-    """Its values or, of strings, its offsets. `to_numpy` would import pandas."""
+    """Returns an Arrow array's values, or its strings' offsets. `to_numpy` would import pandas."""
     return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
 
 
@@ -155,31 +149,38 @@ class Piece(NamedTuple):
 
 
 class Table(Protocol):
+    """A file or a frame whose rows have named columns."""
+
     name: str
     paths: list[str]
     headers: list[str]  # numbers from 1, if the file has none
     headerless: bool
-    textual: list[bool]  # whether a column is read as words, unless it is asked for so anyway
+    textual: list[bool]  # whether a column is read as strings, even if numbers are asked for
     dated: list[bool]  # whether its type is a date or a moment, which is read as days since 1970
     categorical: Collection[str]  # the columns whose type says that they are categories
     typed: bool  # whether its cells have types and nulls, and are not all text
     missing: tuple[str, ...]  # the texts that stand for no value
     size: int | None  # in bytes for a CSV file, and otherwise in rows
+    seekable: bool  # whether it is safe and cheap to start in the middle
     reader_bytes: int
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        """Of the columns at these positions. A file gives those at `~position` untouched, last."""
+    def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
+        """Yields pieces of about so many rows, from `start` on, which is in the unit of `size`.
 
-    def split(self, rows: int) -> list["Table"]: ...
+        `wanted` says of the column at each position whether to read it as strings. A file gives
+        the columns at `~position` untouched, after the others.
+        """
 
-    def place(self, row: int) -> str:
-        """Where a row is, for a message."""
+    def split(self, rows: int) -> list["Table"]:
+        """Cuts the table into parts of about so many rows, for the workers of a cluster."""
 
 
 class BadCell(Exception):
+    """A cell cannot be read. `placed` adds where it is."""
+
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(cause)
-        self.row = row  # within its batch
+        self.row = row  # within its piece
 
 
 @contextmanager
@@ -192,7 +193,7 @@ def placed(place: Callable[[int], str]) -> Iterator[None]:
 
 
 def number_of(text: str, decimal: str) -> float | None:
-    """A time of day is a fraction of the day."""
+    """Returns the text's number, if it has one. A time of day is a fraction of the day."""
     if _NUMBER.fullmatch(pointed := text.translate(_SWAPPED_MARKS) if decimal == "," else text):
         return float(pointed)
     if text in NO_NUMBER:
@@ -210,44 +211,55 @@ def plain_numbers(cells: Strings) -> np.ndarray | None:
     """
     if isinstance(cells.cells, Coded):
         return None
-    import pyarrow.compute as arrow
-    from pyarrow import ArrowInvalid, system_memory_pool
+    import pyarrow
 
-    pool = system_memory_pool()
-    gaps = arrow.is_in(cells.cells, _gaps(cells.missing), memory_pool=pool)
-    filled = arrow.invert(gaps, memory_pool=pool)
-    texts = arrow.filter(cells.cells, filled, memory_pool=pool)
+    texts = cells.cells
+    filled: slice | np.ndarray = slice(None)
+    are_gaps, as_floats = _options(cells.missing)
+    if (gaps := _arrow("is_in", texts, options=are_gaps)).true_count:
+        texts = _arrow("filter", texts, _arrow("invert", gaps))
+        bits = np.frombuffer(gaps.buffers()[1], np.uint8)
+        filled = np.unpackbits(bits, count=len(cells), bitorder="little") == 0
     numbers = np.full(len(cells), np.nan)
     if not len(texts):
         return numbers
-    written = np.frombuffer(texts.buffers()[2], np.uint8)
     offsets = _offsets(texts)
-    if cells.decimal != "." and ord(".") in written:
+    written = np.frombuffer(texts.buffers()[2], np.uint8)
+    longer = offsets[:-1][offsets[1:] - offsets[:-1] > 1]
+    if ((written[longer] == ord("0")) & (written[longer + 1] - ord("0") < 10)).any():
         return None
-    zeros = offsets[:-1][(written[offsets[:-1]] == ord("0")) & (np.diff(offsets) > 1)]
-    if np.any(written[zeros + 1] - ord("0") < 10):
+    if cells.decimal != "." and ord(".") in written[offsets[0] : offsets[-1]]:
         return None
     if cells.decimal == ",":
-        texts = arrow.replace_substring(texts, ",", ".", memory_pool=pool)
+        comma = pyarrow.compute.ReplaceSubstringOptions(",", ".")
+        texts = _arrow("replace_substring", texts, options=comma)
     try:
-        found = arrow_numbers(arrow.cast(texts, "double", memory_pool=pool), float, len(texts))
-    except ArrowInvalid:
+        found = arrow_numbers(_arrow("cast", texts, options=as_floats), float, len(texts))
+    except pyarrow.ArrowInvalid:
         return None
-    bits = np.frombuffer(filled.buffers()[1], np.uint8)
-    numbers[np.unpackbits(bits, count=len(cells), bitorder="little").view(bool)] = found
+    numbers[filled] = found
     return None if np.isnan(found).any() else np.asarray(with_missing(numbers, cells.missing))
 
 
 @cache
-def _gaps(missing: tuple[str, ...]) -> Any:
-    from streamhik.data.words.unlisted import strings
+def _options(missing: tuple[str, ...]) -> tuple[Any, Any]:
+    """Returns Arrow's options to find gaps and to cast, which take longer to make than to use."""
+    import pyarrow.compute
 
-    return strings(["", *missing, *NO_NUMBER])
+    gaps = pyarrow.compute.SetLookupOptions(strings(["", *missing, *NO_NUMBER]))
+    return gaps, pyarrow.compute.CastOptions(pyarrow.float64())
 
 
-def _offsets(strings: Any) -> np.ndarray:
-    kind = np.int64 if str(strings.type) == "large_string" else np.int32
-    return arrow_numbers(strings, kind, len(strings) + 1)
+def _arrow(function: str, *arguments: Any, options: Any = None) -> Any:
+    import pyarrow.compute
+
+    pool = pyarrow.system_memory_pool()  # Arrow's own would reserve a gigabyte
+    return pyarrow.compute.call_function(function, arguments, options, pool)
+
+
+def _offsets(array: Any) -> np.ndarray:
+    kind = np.int64 if str(array.type) == "large_string" else np.int32
+    return arrow_numbers(array, kind, len(array) + 1)
 
 
 def numbers_of(cells: Column, column: str) -> np.ndarray:
@@ -270,7 +282,7 @@ def numbers_of(cells: Column, column: str) -> np.ndarray:
 
 
 def look_like_numbers(texts: set[str], dates_too: bool) -> bool:
-    """Whether most do, so that numbers in another spelling are refused and not made categories."""
+    """Whether most texts are numbers in any spelling, even in one that will be refused."""
     texts = texts.difference(NO_NUMBER)
     count = sum(
         bool(_NUMBER.fullmatch(text) or DRESSED.fullmatch(text))
@@ -281,6 +293,7 @@ def look_like_numbers(texts: set[str], dates_too: bool) -> bool:
 
 
 def not_a_number(text: str, column: str, decimal: str) -> str:
+    """Says why a cell of a column of numbers is refused, and what to do."""
     if decimal == NO_MARK and "." in text and THOUSANDS.fullmatch(text):
         return (
             f"{text!r} in column {column!r} may be {text.replace('.', '')} or {float(text):g}; give"

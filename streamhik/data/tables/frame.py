@@ -53,17 +53,11 @@ class FrameTable:
                 yield Piece(read, min(rows, len(part) - first), place)
             before += len(part)
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        return (piece.read() for piece in self.pieces(as_words, rows))
-
     def _parts(self) -> Iterator[Any]:
         yield self._frame
 
     def split(self, rows: int) -> list[Table]:
         return [self]
-
-    def place(self, row: int) -> str:
-        return f"row {row}"
 
 
 class DaskFrameTable(FrameTable):

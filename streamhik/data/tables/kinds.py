@@ -20,6 +20,7 @@ from streamhik.data.tables.cells import (
 from streamhik.data.tables.dates import parsed
 from streamhik.data.tables.scan import SAMPLE_ROWS
 
+_HEAD_ROWS = 64
 _MEAN_LENGTH = 256  # a longer value takes the room of several
 _LEAST_VARIED = 0.05  # of a sample's rows, which have another value than the commonest
 _LEAST_TEXTS = 30
@@ -43,23 +44,25 @@ class ValueCounts:
     decimal: str = "."
     has_numbers: bool = False  # that are not in `texts`
     is_full: bool = False
-    head: Column | None = None  # the first piece
+    head: Column | None = None  # the first cells
     _characters: int = 0
 
     def add(self, cells: Column) -> bool:
         """Returns whether more rows would tell no more."""
-        self.head = cells if self.head is None else self.head
         self.rows += len(cells)
-        if not isinstance(cells, Strings):
-            self.has_numbers |= not np.isnan(cells).all()
-            return self.has_numbers
-        self.decimal = cells.decimal
-        if self.skips_numbers:
+        numbers = None if isinstance(cells, Strings) else cells
+        if isinstance(cells, Strings) and self.skips_numbers:
             numbers = plain_numbers(cells)
             self.skips_numbers = numbers is not None
-            if numbers is not None and not np.isnan(numbers).all():
-                self.has_numbers = True
-                return False
+        if self.head is None:
+            self.head = cells[:_HEAD_ROWS] if numbers is None else numbers[:_HEAD_ROWS].copy()
+        is_filled = numbers is not None and not np.isnan(numbers).all()
+        self.has_numbers |= is_filled
+        if not isinstance(cells, Strings):
+            return self.has_numbers
+        self.decimal = cells.decimal
+        if is_filled:  # though a later piece may have words
+            return False
         counts = cells.counts()
         self._characters += sum(len(text) for text in counts if text not in self.texts)
         self.texts.update(counts)

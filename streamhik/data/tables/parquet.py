@@ -55,9 +55,6 @@ class _TypedTable:
             *noted,
         }
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        return (piece.read() for piece in self.pieces(as_words, rows))  # type: ignore[attr-defined]
-
     def _column(self, at: int, as_strings: bool, chunks: Any) -> Column:
         from pyarrow import types
 
@@ -97,9 +94,6 @@ class ArrowTable(_TypedTable):
 
     def split(self, rows: int) -> list[Table]:
         return [self]
-
-    def place(self, row: int) -> str:
-        return f"row {row}"
 
 
 class ParquetTable(_TypedTable):
@@ -204,9 +198,6 @@ class ParquetTable(_TypedTable):
             parts.append(part := copy(self))
             part._start, part.size = self._start + start, min(rows, self.size - start)
         return parts
-
-    def place(self, row: int) -> str:
-        return f"row {self._start + row}"
 
 
 @contextmanager

@@ -84,25 +84,8 @@ class _Partitioned:
         for piece in self.inner.pieces(own, rows, start):
             yield piece._replace(read=partial(read, piece))
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
-        constants |= {~at: value for at, value in constants.items()}
-        own = {at: words for at, words in as_words.items() if at not in constants}
-        for count, batch in self._counted(own, rows):
-            cells = dict(zip(own, batch, strict=False))
-            cells |= {
-                at: Strings(Coded(np.zeros(count, np.int32), [constants[at]]), self.missing)
-                for at in constants
-            }
-            yield [cells[at] for at in as_words]
-
     def split(self, rows: int) -> list[Table]:
         return [partitioned(part, self._values) for part in self.inner.split(rows)]
-
-    def _counted(self, own: Mapping[int, bool], rows: int) -> Iterator[tuple[int, list[Column]]]:
-        if not own and self.inner.typed and (size := self.inner.size) is not None:
-            return ((min(rows, size - start), []) for start in range(0, size, rows))
-        return ((rows_in(batch), batch) for batch in self.inner.batches(own or {0: True}, rows))
 
 
 def rows_in(batch: list[Column]) -> int:

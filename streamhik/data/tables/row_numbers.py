@@ -57,6 +57,12 @@ class RowNumbers:
         return not (self._rises or self._falls)
 
 
+def starts_in_order(head: Column) -> bool:
+    """Whether a column's first cells may be row numbers, so that the others are worth reading."""
+    has_fractions = isinstance(head, np.ndarray) and (head > np.floor(head)).any()
+    return not (has_fractions or RowNumbers("").add(head))
+
+
 def rise(numbers: np.ndarray) -> np.ndarray:
     """Whether each column is whole and rising. As floats, wide neighbours may be equal."""
     before, after = numbers[:-1], numbers[1:]

@@ -39,11 +39,12 @@ from streamhik.data.tables.roles import (
     roles_in,
     told_kinds,
 )
-from streamhik.data.tables.row_numbers import LEAST_COUNTED, RowNumbers, are_sorted
+from streamhik.data.tables.row_numbers import LEAST_COUNTED, RowNumbers, are_sorted, starts_in_order
 from streamhik.data.tables.scan import SAMPLE_CELLS, SAMPLE_ROWS, Scan, Tally, marked
 from streamhik.runtime.errors import StreamhikError, warn
 
 _MOST_LISTED = 1 << 16  # categories of all columns, beyond those of a sample's worth of cells
+_FEW_CATEGORIES = 1000  # of a column, in the sample
 _FEW_VALUES = 100
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
 
@@ -62,6 +63,8 @@ def survey(tables: Sequence[Table], selection: Selection, y: LabelArrays) -> Sur
 
 
 class _Surveyor:
+    """Holds what the user said of the tables, and what the reads so far have shown."""
+
     def __init__(self, tables: Sequence[Table], selection: Selection) -> None:
         self._tables, self._selection = tables, selection
         first = tables[0]
@@ -147,22 +150,18 @@ class _Surveyor:
 
     def _read(self, doubtful: list[str], kinds: Mapping[str, Kind]) -> None:
         """Reads all rows once: to count the `doubtful` columns, and for what these kinds need."""
-        selection = self._selection
         self._counts |= {name: ValueCounts(self._counts[name].most) for name in doubtful}
         self._whole.update(doubtful)
         tallies: dict[str, Tally] = {name: self._counts[name].add for name in doubtful}
         as_strings = self._as_strings.intersection(doubtful)
-        categories = [name for name, kind in kinds.items() if kind == "categories"]
-        is_cheap = self._scan.rows * len(categories) <= SAMPLE_CELLS
-        lists_all = is_cheap or not selection.training or isinstance(self._tables[0], FrameTable)
-        lists = _Lists([name for name in categories if lists_all and not self._is_listed(name)])
+        lists = _Lists(self._to_list([name for name in kinds if kinds[name] == "categories"]))
         for name, kind in kinds.items():
             if name in lists.counts:
                 tallies[name] = partial(lists.add, name)
                 as_strings.add(name)
             elif kind == "date":
                 known = self._like.dates[name].formats if name in self._like.dates else ()
-                self._dates[name] = DateTally(name, selection.date_format, known)
+                self._dates[name] = DateTally(name, self._selection.date_format, known)
                 tallies[name] = self._dates[name].add
                 as_strings |= {name} - self._dated
             elif kind == "number" and self._may_number_rows(name):
@@ -172,6 +171,19 @@ class _Surveyor:
         self._counts |= lists.counts
         self._whole.update(lists.counts)
 
+    def _to_list(self, names: list[str]) -> list[str]:
+        """Returns the columns of categories to count in all rows.
+
+        Training saves that read if the table is large and some column has many values, since
+        those would be hashed anyway.
+        """
+        are_few = all(len(self._counts[name].texts) <= _FEW_CATEGORIES for name in names)
+        is_cheap = self._scan.rows * len(names) <= SAMPLE_CELLS
+        is_cheap |= isinstance(self._tables[0], FrameTable)
+        if self._selection.training and not (are_few or is_cheap):
+            return []
+        return [name for name in names if not self._is_listed(name)]
+
     def _is_listed(self, name: str) -> bool:
         """Whether the counts have every value of the column."""
         return name in self._whole and not self._counts[name].is_full
@@ -180,7 +192,7 @@ class _Surveyor:
         is_meant = name in self._told or name in self._numeric or name == self._roles.get("time")
         if is_meant or self._selection.partial or (head := self._counts[name].head) is None:
             return False
-        return not RowNumbers(name).add(head)
+        return starts_in_order(head)
 
     def _row_numbers(self, kinds: Mapping[str, Kind], y: LabelArrays) -> dict[str, Kind]:
         """Finds the columns that only number the rows, and warns of others that may do so."""

@@ -79,16 +79,6 @@ class DelimitedTable:
             read = partial(self._read, wanted, first, stop)
             yield Piece(read, stop - first, partial(self._place, first, stop))
 
-    def batches(self, as_words: Mapping[int, bool], rows: int) -> Iterator[list[Column]]:
-        return (piece.read() for piece in self.pieces(as_words, rows))
-
-    def place(self, row: int) -> str:
-        for piece in self.pieces({0: True}, _PIECE_BYTES):
-            if row < (rows := len(piece.read()[0])):
-                break
-            row -= rows
-        return piece.place(row).rpartition(", ")[2]
-
     def split(self, rows: int) -> list[Table]:
         if not self._text.is_direct:  # Each worker would have to copy the whole file.
             return [self]
