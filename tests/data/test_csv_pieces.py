@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from streamhik import StreamhikError
 from streamhik.data.sources import as_source
 from tests.data.helpers import read, saved
 from tests.data.test_dialects import table_of
+from tests.training.test_promises import peak_of
 
 HEAD = 20_000  # rows that show a file's form
 
@@ -87,3 +89,16 @@ def test_a_read_ends_while_a_child_that_was_forked_during_it_lives(tmp_path):
     os.kill(child, signal.SIGKILL)
     assert count == rows
     assert os.WTERMSIG(os.waitpid(child, 0)[1]) == signal.SIGKILL
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in KiB only on Linux")
+def test_6000_columns_train_and_give_reasons_in_600_megabytes(tmp_path):
+    """The columns decide the memory, so few rows will do."""
+    X = np.random.default_rng(0).integers(100, size=(40, 6000)) / 4
+    header = ",".join([*(f"g{n}" for n in range(6000)), "label"])
+    data, model, out = (tmp_path / name for name in ("a.csv", "model", "out.csv"))
+    np.savetxt(data, np.c_[X, X[:, 0] > 12], "%g", ",", header=header, comments="")
+    for command in ["train", data, model], ["predict", data, model, out, "--reasons", 3]:
+        status, peak, said = peak_of(*command, "--memory", "600MB")
+        assert not status and peak <= 600e6, said
+    assert len(out.read_text().splitlines()) == 41
