@@ -102,3 +102,12 @@ def test_6000_columns_train_and_give_reasons_in_600_megabytes(tmp_path):
         status, peak, said = peak_of(*command, "--memory", "600MB")
         assert not status and peak <= 600e6, said
     assert len(out.read_text().splitlines()) == 41
+
+
+def test_a_file_that_is_cut_short_during_a_read_is_refused(tmp_path):
+    path = saved(tmp_path / "a.csv", b"x,y\n" + b"1.5,0\n" * 2000)
+    readers = as_source(path, label="y").readers(100)
+    next(readers).read()
+    saved(path, b"x,y\n")
+    with pytest.raises(StreamhikError, match="changed while it was being read"):
+        next(readers).read()

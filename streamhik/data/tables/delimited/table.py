@@ -100,7 +100,6 @@ class DelimitedTable:
         from pyarrow import ArrowInvalid
 
         text = self._text.decodable(start, stop)
-        self._text.file.require_unchanged()
         if self._text.is_plain(text):
             with suppress(ArrowInvalid):
                 return self._parsed(text, wanted)

@@ -42,7 +42,6 @@ class DelimitedText:
     """Places in the file are bytes. Lines are counted only for a message."""
 
     def __init__(self, copy: PlainCopy, delimiter: str | None, encoding: str | None) -> None:
-        self.file = copy.file
         self._copy = copy
         self._encoding = encoding or "UTF-8"
         self._is_utf8 = codecs.lookup(self._encoding).name in ("utf-8", "utf-8-sig")
@@ -69,7 +68,10 @@ class DelimitedText:
     def read(self, start: int, stop: int) -> bytes:
         with open(self._path, "rb") as file:
             file.seek(start)
-            return file.read(stop - start)
+            text = file.read(stop - start)
+        if self._copy.is_direct:  # A copy was checked when it was made.
+            self._copy.file.require_unchanged()
+        return text
 
     def decodable(self, start: int, stop: int) -> bytes:
         """Reads whole rows, and refuses them unless they are in the file's encoding."""
@@ -145,7 +147,7 @@ class DelimitedText:
                     block += more
                 line += block.count("\n") + block.count("\r") - block.count("\r\n")
                 at -= len(block)
-        return f"{self.file.name}, line {line}"
+        return f"{self._copy.file.name}, line {line}"
 
     def error(self, at: int, cause: str) -> StreamhikError:
         return StreamhikError(f"{self.place(at)}: {cause}")
