@@ -7,24 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamhik.data.tables.arrow import POOL, from_numpy
 from streamhik.data.words.unlisted import strings
 from streamhik.runtime.errors import StreamhikError
 
-POOL = pa.system_memory_pool()
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBERS = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?(,[-+]?[\d.]+)*", re.ASCII)
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # of a second, in each unit
 
 
-def numbers(values: np.ndarray) -> Any:
-    values = np.ascontiguousarray(values)
-    kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
-
-
 def as_text(values: np.ndarray) -> Any:
     """Spell numbers with the fewest digits that read back the same."""
-    return pc.cast(numbers(values), pa.large_string(), memory_pool=POOL)
+    return pc.cast(from_numpy(values), pa.large_string(), memory_pool=POOL)
 
 
 def joined(*columns: Any) -> Any:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from streamhik.cli.predictions.arrays import no_formula, numbers
+from streamhik.cli.predictions.arrays import no_formula
 from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
 from streamhik.cli.predictions.reason_text import ReasonText
+from streamhik.data.tables.arrow import from_numpy
 from streamhik.data.words.unlisted import strings, taken
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.models.model import Model, Scored
@@ -33,10 +34,10 @@ class TableColumns:
             self._classes = strings([self._safe(name) for name in self._names])
         else:
             whole = (classes == np.rint(classes)).all() and (np.abs(classes) < 2**63).all()
-            self._classes = numbers(classes.astype(np.int64 if whole else float))
+            self._classes = from_numpy(classes.astype(np.int64 if whole else float))
 
     def __call__(self, scored: Scored) -> Any:
-        """As an Arrow batch."""
+        """Returns the rows' names, kept columns and predictions as one of Arrow's batches."""
         block, columns, metadata = scored.block, {}, {}
         if block is not None and block.row_names is not None:
             columns["row_name"] = strings(block.row_names.tolist())
@@ -56,7 +57,7 @@ class TableColumns:
     def _own(self, scored: Scored) -> Iterator[tuple[str, Any]]:
         rule, scores = self.rule, scored.scores
         if rule.regression:
-            yield "prediction", numbers(rule.decide(scores))
+            yield "prediction", from_numpy(rule.decide(scores))
         elif rule.top or rule.multilabel:
             yield "prediction", strings([*map(self._safe, self._lines.answers(scores))])
         else:
@@ -67,8 +68,8 @@ class TableColumns:
                 values = rule.shown(scores, kind == "probability")
                 shared = values.shape[1] < len(labels)  # by two classes
                 names = [kind] if shared else [f"{kind}_{label}" for label in labels]
-                yield from zip(names, map(numbers, values.T), strict=True)
+                yield from zip(names, map(from_numpy, values.T), strict=True)
         if self._reasons:
             for place, (texts, values) in enumerate(self._reasons(scored), 1):
                 yield f"reason_{place}", texts
-                yield f"contribution_{place}", numbers(values)
+                yield f"contribution_{place}", from_numpy(values)

@@ -26,10 +26,10 @@ class Format(Protocol):
     rule: Rule
 
     def content(self, scored: Scored) -> Any:
-        """Of some rows. Any thread or worker may make it."""
+        """Turns scored rows into what the writer takes. Any thread or worker may call this."""
 
     def writing(self, output: str) -> AbstractContextManager[Callable[[Any], None]]:
-        """Takes the contents in order. The output appears only if all goes well."""
+        """Gives a writer, which takes the contents in order. A failure leaves no output."""
 
 
 def format_for(

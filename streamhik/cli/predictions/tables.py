@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamhik.cli.predictions.arrays import POOL, for_text
+from streamhik.cli.predictions.arrays import for_text
 from streamhik.cli.predictions.columns import TableColumns
+from streamhik.data.tables.arrow import POOL
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file
@@ -22,9 +23,8 @@ from streamhik.files.temporary import TemporaryFolder
 from streamhik.models.model import Scored
 from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
-_OUR_COLUMN = (
-    "written-by-streamhik"  # an attribute, which anndata drops when it saves the cells again
-)
+# This attribute marks our columns of `obs`. anndata drops it when it saves the cells again.
+_OUR_COLUMN = "written-by-streamhik"
 
 
 class _Table:
@@ -42,7 +42,7 @@ class Delimited(_Table):
         self._delimiter = delimiter
 
     def content(self, scored: Scored) -> tuple[bytes, bytes]:
-        """The header and the rows."""
+        """Returns the header and the rows as text, so that the writer has only to copy them."""
         batch = self._columns(scored)
         columns = [*map(for_text, batch.schema, batch.columns)]
         batch = pa.RecordBatch.from_arrays(columns, batch.schema.names)
@@ -148,7 +148,7 @@ def _annotate(obs: Any, added: dict[str, Any], batch: Any) -> None:
 
 
 def _free_keys(obs: Any, names: Iterable[str]) -> dict[str, str]:
-    """A key for each name, which no column of the user's has. HDF5 allows no slash in one."""
+    """Chooses for each name a key that no column of the user's has. HDF5 allows no slash."""
     taken = {key for key in obs if _OUR_COLUMN not in obs[key].attrs}
     keys = {}
     for name in sorted(names, key=lambda name: "/" in name):  # the others keep their own

@@ -26,6 +26,8 @@ _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")  # of pa
 
 
 class _TypedTable:
+    """A table whose columns Arrow's schema describes."""
+
     headerless, typed, seekable = False, True, True
     size: int | None
 
@@ -56,6 +58,7 @@ class _TypedTable:
         }
 
     def _column(self, at: int, as_strings: bool, chunks: Any) -> Column:
+        """Converts Arrow's chunked array of the column at this position."""
         from pyarrow import types
 
         from streamhik.data.tables import arrow
@@ -74,6 +77,8 @@ class _TypedTable:
 
 
 class ArrowTable(_TypedTable):
+    """A table or a batch of Arrow's, in memory."""
+
     reader_bytes = 0
 
     def __init__(self, table: Any, missing: tuple[str, ...]) -> None:
