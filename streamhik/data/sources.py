@@ -27,10 +27,10 @@ from streamhik.data.names.spelling import respelled
 from streamhik.data.names.weights import weighted_by
 from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
-from streamhik.data.tables import parquet
 from streamhik.data.tables.cells import Table, missing_in
 from streamhik.data.tables.delimited.table import DelimitedTable
 from streamhik.data.tables.frame import DaskFrameTable, FrameTable, TextTable, is_plain
+from streamhik.data.tables.parquet import table as parquet
 from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of

@@ -186,7 +186,7 @@ def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
     assert read(path, ignore="note")[0] == [{0: 1}, {0: 2}]
     with pytest.raises(StreamhikError, match=r"cut: .*Parquet"):
         read(saved(tmp_path / "cut", path.read_bytes()[:-9]))
-    monkeypatch.setattr("streamhik.data.tables.parquet.MAX_COLUMNS", 1)  # 40,001 take seconds
+    monkeypatch.setattr("streamhik.data.tables.parquet.table.MAX_COLUMNS", 1)  # 40,001 take seconds
     with pytest.raises(StreamhikError, match="has 2 columns, and the limit is 1"):
         read(path)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamhik.data.tables.arrow import POOL, from_numpy
+from streamhik.data.tables.arrow.arrays import POOL, from_numpy
 from streamhik.data.words.unlisted import strings
 from streamhik.runtime.errors import StreamhikError
 

@@ -10,7 +10,7 @@ from streamhik.cli.predictions.arrays import no_formula
 from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
 from streamhik.cli.predictions.reason_text import ReasonText
-from streamhik.data.tables.arrow import from_numpy
+from streamhik.data.tables.arrow.arrays import from_numpy
 from streamhik.data.words.unlisted import strings, taken
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.models.model import Model, Scored

@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from streamhik.cli.predictions.arrays import for_text
 from streamhik.cli.predictions.columns import TableColumns
-from streamhik.data.tables.arrow import POOL
+from streamhik.data.tables.arrow.arrays import POOL
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file

@@ -65,7 +65,7 @@ def parsed(texts: Sequence[str], formats: Formats) -> np.ndarray:
 
 def _parsed(cells: Strings, formats: Formats) -> tuple[np.ndarray, np.ndarray]:
     try:
-        from streamhik.data.tables.date_parser import parse
+        from streamhik.data.tables.arrow.date_parser import parse
     except ImportError:
         raise missing_extra("tables", "reading dates") from None
     return parse(cells.array, formats, (*cells.missing, *NO_NUMBER))

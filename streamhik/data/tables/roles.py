@@ -16,7 +16,7 @@ from streamhik.data.names.selection import (
 )
 from streamhik.data.tables.cells import Table
 from streamhik.data.tables.frame import FrameTable
-from streamhik.data.tables.parquet import ArrowTable
+from streamhik.data.tables.parquet.table import ArrowTable
 from streamhik.data.tables.partitions import as_written
 from streamhik.runtime.errors import StreamhikError, warn
 

@@ -14,7 +14,7 @@ from typing import Any
 from streamhik.data.tables.cells import Column, Piece, Strings, Table, with_missing
 from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.data.tables.frame import row_place
-from streamhik.data.tables.pages import large_texts
+from streamhik.data.tables.parquet.pages import large_texts
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
 from streamhik.runtime.errors import StreamhikError, missing_extra
@@ -37,7 +37,7 @@ class _TypedTable:
         """`intervals` are the positions of Parquet's intervals, which Arrow takes for bytes."""
         from pyarrow import types
 
-        from streamhik.data.tables.arrow import is_dated, is_textual
+        from streamhik.data.tables.arrow.arrays import is_dated, is_textual
 
         self.name, self.missing = name, missing
         self._schema, self._intervals = schema, intervals
@@ -61,19 +61,19 @@ class _TypedTable:
         """Converts Arrow's chunked array of the column at this position."""
         from pyarrow import types
 
-        from streamhik.data.tables import arrow
+        from streamhik.data.tables.arrow import arrays
 
-        if types.is_nested(arrow.value_type(chunks.type)):
+        if types.is_nested(arrays.value_type(chunks.type)):
             raise StreamhikError(
                 f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
                 " each a column, or name it in --ignore"
             )
-        array = arrow.decoded(chunks)
+        array = arrays.decoded(chunks)
         if at in self._intervals:
-            array = arrow.from_numpy(arrow.interval_days(array))
+            array = arrays.from_numpy(arrays.interval_days(array))
         if as_strings or self.textual[at]:
-            return Strings(arrow.as_strings(array), self.missing)
-        return with_missing(arrow.as_numbers(array), self.missing, self.dated[at])
+            return Strings(arrays.as_strings(array), self.missing)
+        return with_missing(arrays.as_numbers(array), self.missing, self.dated[at])
 
 
 class ArrowTable(_TypedTable):
@@ -110,7 +110,7 @@ class ParquetTable(_TypedTable):
     def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
         name = plain.file.name
         try:
-            from streamhik.data.tables.row_groups import leaves_of, open_parquet
+            from streamhik.data.tables.parquet.row_groups import leaves_of, open_parquet
         except ImportError:
             raise missing_extra("tables", f"reading {name}") from None
         with _reading(name):
@@ -144,7 +144,7 @@ class ParquetTable(_TypedTable):
         return {**vars(self), "_idle": {}}
 
     def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
-        from streamhik.data.tables.row_groups import Cursor
+        from streamhik.data.tables.parquet.row_groups import Cursor
 
         positions = tuple(sorted({max(at, ~at) for at in wanted}))
         row, stop = self._start + start, self._start + (self.size or 0)
@@ -179,7 +179,7 @@ class ParquetTable(_TypedTable):
         return [*columns.values()]
 
     def _kept(self, at: int, chunks: Any) -> Strings:
-        from streamhik.data.tables.arrow import POOL
+        from streamhik.data.tables.arrow.arrays import POOL
 
         if at in self._intervals:
             raise StreamhikError(

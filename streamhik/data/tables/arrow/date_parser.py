@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from streamhik.data.tables.arrow import POOL, as_numbers, cast, from_numpy
+from streamhik.data.tables.arrow.arrays import POOL, as_numbers, cast, from_numpy
 from streamhik.data.tables.cells import DAY_SECONDS, arrow_numbers
 from streamhik.data.words.unlisted import strings
 from streamhik.runtime.errors import StreamhikError

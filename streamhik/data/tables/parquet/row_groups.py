@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import parquet
 
-from streamhik.data.tables.arrow import POOL, is_bytes, stored_type
-from streamhik.data.tables.pages import Pages
+from streamhik.data.tables.arrow.arrays import POOL, is_bytes, stored_type
+from streamhik.data.tables.parquet.pages import Pages
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow holds a column's whole group of rows
 _STEP_BYTES = 2 << 20  # that are decoded at a time, and that the texts of a piece may take

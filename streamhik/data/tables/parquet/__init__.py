@@ -1,0 +1,1 @@
+"""Parquet files, and Arrow's tables in memory."""
