@@ -45,13 +45,13 @@ class Block(NamedTuple):
         return len(self.indptr) - 1
 
     def labelled(self) -> "Block":
-        """Without the rows whose label is missing."""
+        """The block without the rows whose label is missing."""
         if self.unlabelled is None or self.labels is None:
             return self
         return self.where(~self.unlabelled)
 
     def before(self, key: float | None) -> "Block":
-        """The labelled rows. With a key, only those that count, and whose own is lower."""
+        """The labelled rows. Given a key, only those with a lower one and a weight above 0."""
         rows = self.labelled()
         if key is None:
             return rows
@@ -78,7 +78,7 @@ class Block(NamedTuple):
         return Block(indptr - indptr[0], ids, data, *labels, *others)
 
     def without(self, entries: np.ndarray) -> "Block":
-        """Without the marked entries."""
+        """The block without the marked entries."""
         gone = np.flatnonzero(entries)
         ids, data = (np.delete(array, gone) for array in (self.indices, self.data))
         return self._replace(
@@ -86,7 +86,7 @@ class Block(NamedTuple):
         )
 
     def with_entries(self, rows: np.ndarray, ids: np.ndarray, values: np.ndarray) -> "Block":
-        """With these entries at the ends of their rising `rows`. Then the ids no longer rise."""
+        """Add entries at the ends of their rising `rows`. Then the ids no longer rise."""
         rows, ids, values = (array[values != 0] for array in (rows, ids, values))
         ends = self.indptr[rows + 1]
         return self._replace(
@@ -96,7 +96,7 @@ class Block(NamedTuple):
         )
 
     def beside(self, other: "Block") -> "Block":
-        """With the other's entries after its own in each row."""
+        """The block with the other's entries after its own in each row."""
         if not len(self.data):
             return self._replace(indptr=other.indptr, indices=other.indices, data=other.data)
         indptr = self.indptr + other.indptr
@@ -111,7 +111,7 @@ class Block(NamedTuple):
         return self._replace(indptr=indptr, indices=ids, data=data)
 
     def sorted(self) -> "Block":
-        """With ids that rise within each row."""
+        """The block with ids that rise within each row."""
         from scipy.sparse import csr_array
 
         shape = self.rows, int(self.indices.max(initial=0)) + 1
@@ -122,7 +122,7 @@ class Block(NamedTuple):
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
-        """Their rows and labels, in new arrays."""
+        """Copy the rows and labels of several blocks into one."""
         indptr, ids, data, labels, label_indptr = zip(*(b[:5] for b in blocks), strict=True)
         gaps = [np.zeros(b.rows, bool) if b.unlabelled is None else b.unlabelled for b in blocks]
         return cls(

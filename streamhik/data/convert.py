@@ -226,7 +226,7 @@ def _as_stored(source: Source, block: Block) -> Block:
 
 
 def _width_read(source: Source) -> int:
-    """Text tells its width only once all of it is read."""
+    """The width of a source that has been read, before which LIBSVM text has none."""
     if source.schema.columns:
         return source.schema.columns.id_limit
     return source.width if isinstance(source, TextSource) else source.schema.width or 0

@@ -78,7 +78,7 @@ def as_source(
 
 
 def validation_source(training: Source, data: object, y: object, scratch: str | None) -> Source:
-    """Rows to judge by, with the ids and labels of the training rows. They can be read again."""
+    """Open validation rows with the training rows' ids and labels, to be read repeatedly."""
     schema = training.schema
     if schema.held_by:
         raise StreamhikError(ONE_WAY)
@@ -127,7 +127,7 @@ def is_matrix(data: object, like: Columns | None) -> bool:
 
 
 def frame_columns(frame: Any) -> Columns | None:
-    """As in scikit-learn, only strings are names."""
+    """The names of a frame's columns if, as scikit-learn asks, they are all strings."""
     names = list(frame.schema.names if is_arrow(frame) else getattr(frame, "columns", ()))
     return Columns(tuple(names), "frame") if {*map(type, names)} == {str} else None
 
@@ -193,7 +193,7 @@ def _stored(items: list[Any], selection: Selection) -> Source:
 
 
 def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> Source:
-    """The first file that is not empty says what all are."""
+    """Open files as tables or as LIBSVM text, whichever the first that is not empty is."""
     first = next((file for file in files if file.head.strip()), files[0])
     if first.head.startswith(HDF5_START):
         raise StreamhikError(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data.names.columns import Columns, made_unique
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import column_of, hashed_id, is_hashed, is_numbered
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
@@ -107,7 +107,7 @@ class Terms:
 
         `words` are a row's own for its hashed ids, which the model may have no names for.
         """
-        if feature >= FIRST_HASHED and self._columns and self._columns.hashed:
+        if is_hashed(feature) and self._columns and self._columns.hashed:
             return self._columns.hashed_name(feature, (words or {}).get(feature))
         if feature >= 0:
             return self._names[feature] if feature < len(self._names) else feature
@@ -122,8 +122,8 @@ class Terms:
     def column_name(self, column: int) -> str | int:
         """Name an owner or a column, as `owners` and `columns` identify them."""
         columns = self._columns
-        if columns and column >= FIRST_HASHED:
-            return "column " * bool(columns.headerless) + columns.names[(column >> HASH_BITS) - 1]
+        if columns and is_hashed(column):
+            return "column " * bool(columns.headerless) + columns.names[column_of(column) - 1]
         return self.name(column)
 
     @property
@@ -139,9 +139,7 @@ class Terms:
             return int(name)
         if name in self._names:
             return self._names.index(name)
-        for feature in self.features[
-            (self.features < 0) | (self.features >= FIRST_HASHED)
-        ].tolist():
+        for feature in self.features[~is_numbered(self.features)].tolist():
             if self.name(feature) == name:
                 return int(feature)
         raise StreamhikError(f"no feature is named {name!r}")
@@ -163,7 +161,7 @@ class Terms:
             return owners
         listed = (owners >= 0) & (owners < len(columns.keys))
         owners[listed] = columns.owners[owners[listed]]
-        return np.where(owners >= FIRST_HASHED, owners & -FIRST_HASHED, owners)
+        return np.where(is_hashed(owners), hashed_id(column_of(owners)), owners)
 
     def as_read(self, features: np.ndarray) -> np.ndarray:
         """Give words the hashed ids that they were read with, which tell their columns."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamhik.cli.predictions.arrays import as_text, joined, stacked
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import is_hashed
 from streamhik.data.words.unlisted import strings, taken
 from streamhik.features.crossing.cross import CELL_BITS
 from streamhik.features.ids import maker_and_payload
@@ -69,7 +69,7 @@ class ReasonText:
         entries = np.empty(len(rows), np.int64)
         _find(block.indptr, owners, rows, ids, entries)
         values = np.append(block.data, block.data.dtype.type(0))[entries]
-        is_category = (ids >= FIRST_HASHED) & bool(self._model.columns)
+        is_category = is_hashed(ids) & bool(self._model.columns)
         is_date = np.isin(ids, self._dates) & (np.abs(values) < _LAST_DAY)
         is_number = ~(is_category | is_date | np.isnan(values)) & (ids >= 0)
         details = np.where(is_category, np.append(block.indices, _NONE)[entries], present[rows])
@@ -96,7 +96,7 @@ class ReasonText:
             return f"{name}={np.datetime64(detail, 'D')}"
         if reason < 0:
             return name if detail else f"{name} (absent)"
-        if reason < FIRST_HASHED or not self._model.columns:
+        if not is_hashed(reason) or not self._model.columns:
             return f"{name} is missing"
         return f"{name} is new or missing" if detail == _NONE else self._terms.in_words(detail)
 

@@ -31,7 +31,7 @@ _STORED_IF_ANY = (
 )
 
 
-class Dates(NamedTuple):
+class DateColumn(NamedTuple):
     """How a column's dates are written, and which of their parts are features."""
 
     formats: tuple[str, ...]  # none, if no cell needed the order of day and month
@@ -63,7 +63,7 @@ class Columns:
     dialect: dict[str, Any] = field(default_factory=dict)  # what the user said of a CSV's form
     # The features that updates have added. They come last, so that the others keep their ids.
     added: tuple[Key, ...] = ()
-    dates: dict[str, Dates] = field(default_factory=dict)
+    dates: dict[str, DateColumn] = field(default_factory=dict)
     unused: dict[str, Kind] = field(default_factory=dict)  # they have an id, but are never read
     numeric: tuple[str, ...] = ()  # what the user said are numbers
     texts: tuple[str, ...] = ()  # the columns whose cells are cut into words
@@ -199,7 +199,7 @@ class Columns:
         fields["values"] = {name: _texts(each) for name, each in dict(stored["values"]).items()}
         fields["added"] = tuple((name, value) for name, value in stored.get("added", ()))
         fields["dates"] = {
-            name: Dates(_texts(formats), dict(constant))
+            name: DateColumn(_texts(formats), dict(constant))
             for name, (formats, constant) in dict(stored.get("dates", {})).items()
         }
         columns = cls(**fields)

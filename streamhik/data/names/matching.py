@@ -12,7 +12,7 @@ from streamhik.data.blocks import Block, Source
 from streamhik.data.chain import Mapped
 from streamhik.data.indexed import ids_rise
 from streamhik.data.names.categories import CategoryIndex
-from streamhik.data.names.columns import Columns, Dates, Key, listed
+from streamhik.data.names.columns import Columns, DateColumn, Key, listed
 from streamhik.data.names.frequent import LEAST_ROWS
 from streamhik.data.names.novelty import report_new_values
 from streamhik.data.names.selection import Selection, as_list
@@ -24,7 +24,7 @@ _SAMPLE_NNZ = 1 << 18
 
 
 def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str] = ()) -> Source:
-    """The source with a model's ids. Where either has no names, ids are taken as they are."""
+    """Give the source a model's ids. Where either has no names, ids are taken as they are."""
     found = source.schema.columns
     if wanted is None or found is None:
         if found and (found.values or found.texts):
@@ -37,10 +37,10 @@ def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str]
     if not ignored and _alike(found, wanted):
         return source
     require_overlap(found.names, wanted, source.name, ignored, found.origin)
-    source_with_ids = _renumbered(source, wanted, ignored)
+    renumbered = _renumbered(source, wanted, ignored)
     if found is not wanted:  # a table that is read as the model's reports its own
         _report_new_values(source, wanted, ignored)
-    return source_with_ids
+    return renumbered
 
 
 def _alike(one: Columns, other: Columns) -> bool:
@@ -66,7 +66,7 @@ def _report_new_values(source: Source, wanted: Columns, ignored: Collection[str]
 
 
 def listed_in(selection: Selection) -> set[str]:
-    """Each entry of --ignore. Commas part them, except in the name of a model's column."""
+    """Split --ignore into names. Commas part them, except in the name of a model's column."""
     names = selection.like.names if selection.like else ()
     entries = set()
     for text in as_list(selection.ignore):
@@ -86,7 +86,7 @@ def require_overlap(
     ignored: Collection[str] = (),
     origin: str = "table",
 ) -> None:
-    """Any one of a table's columns may decide the answer. Panels of genes always differ."""
+    """Refuse a table that lacks a model's column. Genes may be lacking, since panels differ."""
     present = {*names, *ignored, *wanted.unused}
     count = len(wanted.names)
     missing = [each for each in wanted.names if each not in present]
@@ -159,7 +159,7 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
 
 
 def _union(named: Sequence[Columns]) -> Columns:
-    """A column's kind is that of the first in which it is not empty."""
+    """Join several sources' columns. Each has the kind of the first where it is not empty."""
     names = tuple(dict.fromkeys(name for columns in named for name in columns.names))
     whole = replace(named[0], names=names, values={}, dates={}, unused={}, novelty={})
     whole = replace(whole, lengths={}, hashed={})
@@ -195,10 +195,10 @@ def _all_values(lists: Sequence[Sequence[str]]) -> tuple[str, ...]:
     return tuple(sorted(values))
 
 
-def _all_dates(dates: Sequence[Dates]) -> Dates:
+def _all_dates(dates: Sequence[DateColumn]) -> DateColumn:
     formats = next((each.formats for each in dates if each.formats), ())
     common = set.intersection(*({*each.constant.items()} for each in dates))
-    return Dates(formats, dict(sorted(common)))
+    return DateColumn(formats, dict(sorted(common)))
 
 
 def require_distinct(names: Sequence[str], needed: Collection[str], name: str) -> None:

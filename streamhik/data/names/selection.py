@@ -133,7 +133,7 @@ class Selection(ReadOptions):
 
 
 def position(headers: Sequence[str], column: str) -> int | None:
-    """By name, by number from 1 or from the end, or by the one name that differs only in case."""
+    """Find a column by name, by number from 1 or from the end, or by name in another case."""
     if column in headers:
         return headers.index(column)
     if re.fullmatch(r"-?\d{1,9}", column) and 0 < abs(number := int(column)) <= len(headers):

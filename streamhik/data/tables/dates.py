@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamhik.data.names.columns import DATE_PARTS, Dates
+from streamhik.data.names.columns import DATE_PARTS, DateColumn
 from streamhik.data.tables.cells import (
     DAY_SECONDS,
     MONTH,
@@ -111,7 +111,7 @@ class DateTally:
         if not self._seen:
             raise max(failures, key=lambda failure: failure.row)
 
-    def dates(self, source: str) -> Dates:
+    def dates(self, source: str) -> DateColumn:
         formats = next(iter(self._seen))
         if formats == DAY_FIRST and formats not in self._told and MONTH_FIRST in self._seen:
             raise StreamhikError(
@@ -119,7 +119,9 @@ class DateTally:
                 " --date-format '%d/%m/%Y' or --date-format '%m/%d/%Y'"
             )
         seen = self._seen[formats].items()
-        return Dates(formats, {name: min(each, default=0) for name, each in seen if len(each) < 2})
+        return DateColumn(
+            formats, {name: min(each, default=0) for name, each in seen if len(each) < 2}
+        )
 
 
 def _zone_in(text: str, formats: Formats) -> str | None:

@@ -50,7 +50,7 @@ class Reading(NamedTuple):
 def table_source(
     tables: Sequence[Table], selection: Selection, y: LabelArrays = (None, None)
 ) -> Source:
-    """A model's columns are taken as they are. Other tables are surveyed for theirs."""
+    """Open tables as one source, with a model's columns or with those that a survey finds."""
     columns = selection.like
     for table in tables:
         needed = {*columns.names} if columns else {*table.headers} - {""}
@@ -93,7 +93,7 @@ def _kept(tables: Sequence[Table], selection: Selection) -> list[str]:
 
 
 def _require_same_numbers(table: Table, columns: Columns) -> None:
-    """Without names, only the count of columns can show that one is missing."""
+    """Check the count of a headerless table's columns, which alone shows that one is missing."""
     found, expected = len(table.headers), columns.headerless
     if not (table.headerless and expected) or found == expected:
         return

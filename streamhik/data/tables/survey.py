@@ -15,7 +15,7 @@ import numpy as np
 
 from streamhik.data.labels import LabelArrays
 from streamhik.data.names.categories import merged
-from streamhik.data.names.columns import Columns, Dates, Kind, listed
+from streamhik.data.names.columns import Columns, DateColumn, Kind, listed
 from streamhik.data.names.frequent import LEAST_ROWS, MOST_NAMES, FrequentNames
 from streamhik.data.names.novelty import expected_novelty
 from streamhik.data.names.selection import Selection
@@ -274,7 +274,7 @@ class _Surveyor:
         }
         return unlisted.union(unique if self._selection.training else ())
 
-    def _dates_of(self, tally: DateTally) -> Dates:
+    def _dates_of(self, tally: DateTally) -> DateColumn:
         dates = tally.dates(self._tables[0].name)
         # Any part of the dates may vary in rows that follow.
         return dates._replace(constant={}) if self._selection.partial else dates

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamhik.data.words.ids import FIRST_HASHED
+from streamhik.data.words.ids import is_hashed
 from streamhik.estimators.plots.units import Units, units_of
 from streamhik.features.ids import Kind, maker_and_payload
 from streamhik.features.steps.codes import Codes
@@ -83,7 +83,7 @@ class Effects:
             self._texts = set(map(columns.first_hashed, columns.texts))
             for name, names in columns.hashed.items():
                 first = columns.first_hashed(name)
-                own = (self._owners == first) & (features >= FIRST_HASHED)
+                own = (self._owners == first) & is_hashed(features)
                 self._is_named[own] = np.isin(
                     features[own] - first, [n[0] for n in names.commonest()]
                 )

@@ -40,7 +40,7 @@ class FitContext(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step(WithLookup):
-    """A model stores its fields, which are arrays or plain values."""
+    """One change to every block. A model stores its fields, which are arrays or plain values."""
 
     # From 2 to 127: its place among the steps. Stored models know it by this.
     number: ClassVar[int]
@@ -52,25 +52,25 @@ class Step(WithLookup):
 
     @classmethod
     def fit(cls, sample: Block, context: FitContext) -> Self | None:
-        """None if the step has nothing to do. The sample has been through the earlier steps."""
+        """Fit the step to a sample that has passed the earlier ones, or give None to skip it."""
         raise NotImplementedError
 
     def __call__(self, block: Block) -> Block:
         raise NotImplementedError
 
     def updated(self, sample: Block, context: FitContext) -> Self:
-        """For new rows that go on from a model. Its old features must keep their meaning."""
+        """Fit the step to an update's rows too. The model's features must keep their meaning."""
         return self
 
     def check(self) -> None:
         """Raise ValueError unless the fields, which came from a file, are safe to use."""
 
     def name(self, payload: int, name_of: Callable[[int], str]) -> str:
-        """What one of its own features is called."""
+        """Name one of the features that this step makes."""
         raise NotImplementedError
 
     def owners(self, payloads: np.ndarray) -> np.ndarray | None:
-        """If several of its own features make one term, the id of each one's term."""
+        """Give the id of each feature's term, if several of this step's features make one."""
         return None
 
     @property
@@ -79,17 +79,17 @@ class Step(WithLookup):
         return 0
 
     def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
-        """What values of a feature were before this step, as far as that can be told."""
+        """Take a feature's values back to what they were before this step, as far as possible."""
         return values
 
     @classmethod
     def ids(cls, payloads: np.ndarray, kind: Kind = Kind.NUMBER) -> np.ndarray:
-        """For its own features. A payload has 54 bits."""
+        """Give the ids of features that this step makes. A payload has 54 bits."""
         return derived_ids(cls.number, payloads, kind)
 
 
 def kinds() -> dict[int, type[Step]]:
-    """By their numbers, in order."""
+    """Find the classes of all steps, by their numbers and in that order."""
     for module in pkgutil.iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
     return dict(sorted(_KINDS.items()))

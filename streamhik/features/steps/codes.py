@@ -39,7 +39,7 @@ class Codes(Step):
 
     @classmethod
     def fit(cls, sample: Block, context: FitContext) -> Self | None:
-        """Takes the columns where rows with one value err alike."""
+        """Take as codes the columns in which rows with the same value have like residuals."""
         if context.judged is None:
             return None
         candidates = cls.candidates(sample, context)
@@ -67,7 +67,7 @@ class Codes(Step):
         return payloads >> _VALUE_BITS
 
     def code(self, payload: int) -> tuple[int, int]:
-        """The column's feature and the value."""
+        """Give the feature and the value that one of this step's flags stands for."""
         number, value = divmod(payload, 2**_VALUE_BITS)
         return int(self.features[number]), value - _LARGEST
 

@@ -62,7 +62,7 @@ class Crosses(Step):
 
     @classmethod
     def fit(cls, sample: Block, context: FitContext) -> None:
-        """Trials choose them, once the levels are known."""
+        """Choose no crosses here, since trials do that once the levels are known."""
 
     @classmethod
     def of(cls, variables: Variables, crosses: Sequence[Cross]) -> Self:

@@ -65,7 +65,7 @@ _column_of, _hashed_id = inlined(column_of), inlined(hashed_id)
 
 @compiled
 def _share(ids: np.ndarray, found: np.ndarray, slots: np.ndarray) -> None:
-    """A slot is a hash so small that no value has it."""
+    """Put each rare id into a slot of its column, which is a hash that no value has."""
     for j in range(len(ids)):
         column = _column_of(ids[j])
         count = slots[min(u64(column), u64(len(slots) - 1))]

@@ -82,12 +82,12 @@ class Words(Step):
         return name_of(int(self.hashed(np.array(payload))))
 
     def hashed(self, payloads: np.ndarray) -> np.ndarray:
-        """The ids that these words were read with."""
+        """Give the hashed ids that these words had before this step."""
         return hashed_id(self.columns[column_of(payloads)], hash_of(payloads))
 
     @cached_property
     def lookup(self) -> tuple[Dictionary, np.ndarray]:
-        """The weights' bits; and by an id's high bits, the new id of its hash 0, or else 0."""
+        """Each word's weight as bits, and each column's first new id, or 0 if it is no text."""
         firsts = np.zeros(self.columns.max() + 1, np.int64)
         firsts[self.columns] = self.ids(hashed_id(np.arange(len(self.columns))), Kind.WEIGHT)
         return Dictionary.of(self.features, self.weights.view(np.int32).astype(np.int64)), firsts
@@ -106,7 +106,7 @@ def _weigh(
     unseen: float,
     damps: bool,
 ) -> None:
-    """In place. A column's entries lie together in their row."""
+    """Weight and renumber the words in place. A column's entries lie together in their row."""
     for i in range(len(indptr) - 1):
         start = stop = indptr[i]
         while (start := stop) < indptr[i + 1]:

@@ -8,7 +8,7 @@ import numpy as np
 from streamhik.data.blocks import Block, exact_values
 from streamhik.data.names.columns import Columns, listed
 from streamhik.data.tables.cells import MISSING
-from streamhik.data.words.ids import FIRST_HASHED, HASH_BITS
+from streamhik.data.words.ids import column_of, is_hashed
 from streamhik.features.ids import maker_and_payload
 from streamhik.features.steps.codes import Codes
 from streamhik.features.steps.missing import Missing
@@ -111,8 +111,8 @@ class _Describer:
 
     def _require_names(self) -> None:
         features = self._terms.features
-        hashed = features[features >= FIRST_HASHED].tolist()
-        if places := sorted({each >> HASH_BITS for each in hashed if each not in self._spelled}):
+        hashed = features[is_hashed(features)].tolist()
+        if places := sorted({column_of(each) for each in hashed if each not in self._spelled}):
             names = listed(self._columns.names[place - 1] for place in places)
             raise StreamhikError(
                 f"the model knows the rare values of {names} only by their hashes, which cannot be"
