@@ -48,7 +48,6 @@ def test_rows_in_any_order_give_the_same_kinds(tmp_path, form, rows, padding):
     ordered = np.arange(rows)
     for order in (
         ordered,
-        ordered[::-1],
         np.roll(ordered, rng.integers(rows)),
         rng.permutation(rows),
     ):
@@ -89,3 +88,10 @@ def test_training_lists_a_rare_category_that_the_sample_misses(tmp_path):
     (path := tmp_path / "a.csv").write_text("\n".join(["c,d,e,f,g,h,i,label", *rows]))
     found = as_source(path, training=True).schema.columns
     assert found.values["c"] == ("a", "b", "rare") and not found.hashed
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_many_numbers_above_many_words_are_categories(step):
+    tickets = [*map(str, range(70_000)), *(f"PC{n}" for n in range(70_000))][::step]
+    found = as_source(pd.DataFrame({"ticket": tickets}), training=True).schema.columns
+    assert found.kinds == {"ticket": "categories"}

@@ -66,8 +66,9 @@ class ValueCounts:
         counts = cells.counts()
         self._characters += sum(len(text) for text in counts if text not in self.texts)
         self.texts.update(counts)
-        self.is_full = max(len(self.texts), self._characters / _MEAN_LENGTH) > self.most
-        return self.is_full
+        is_full = max(len(self.texts), self._characters / _MEAN_LENGTH) > self.most
+        self.is_full |= is_full
+        return is_full
 
     @property
     def has_texts(self) -> bool:

@@ -39,15 +39,16 @@ class Scan:
                 self._most_rows = min(self._most_rows, _HELD_BYTES * rows // (held + 1) + 1)
                 self.rows = self._size * rows // max(first.size, 1)
         is_small = self.rows * len(tables[0].headers) <= _SMALL_CELLS or self.rows <= _LEAST_ROWS
-        self.samples_all = is_small or not all(table.seekable for table in tables)
+        self.seekable = all(table.seekable for table in tables)
+        self.samples_all = is_small or not self.seekable
 
     def sample(self, tallies: Mapping[str, Tally], as_strings: Collection[str]) -> None:
         """Shows the tallies short runs of rows, spread evenly from the first row to the last."""
-        if self.samples_all or not tallies:
-            return self.read(tallies, as_strings)
+        if not tallies:
+            return
         rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(tallies), self._most_rows), _LEAST_ROWS)
         places = max(min(_MOST_PLACES, _MOST_ARRAYS // len(tallies), rows // 8), 2)
-        last = self._size - max(self._size * (rows // places) // self.rows, 1)
+        last = max(self._size - self._size * (rows // places) // self.rows, 0)
         starts = np.linspace(0, last, places).astype(np.int64)
         waiting = dict(tallies)
         for table in self._tables:

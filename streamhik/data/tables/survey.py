@@ -97,6 +97,7 @@ class _Surveyor:
         if label is not None and label not in self._whole and needs_all_labels(self._counts[label]):
             doubtful.append(label)
         self._read(doubtful, {name: kinds[name] for name in kinds if name not in doubtful})
+        self._look_further(doubtful)
         revised = {name: self._kind(name) for name in doubtful if name in kinds}
         self._read([], revised)
         kinds |= revised
@@ -126,8 +127,19 @@ class _Surveyor:
         most = max(min(SAMPLE_CELLS // (len(self._textual) + 1), SAMPLE_ROWS), _FEW_VALUES)
         self._counts = {name: ValueCounts(most, skips_numbers=True) for name in names}
         self._counts |= {name: ValueCounts(most) for name in spelled}
-        self._scan.sample({name: each.add for name, each in self._counts.items()}, self._as_strings)
         self._whole = {*names} if self._scan.samples_all else set()
+        read = self._scan.read if self._whole else self._scan.sample
+        read({name: each.add for name, each in self._counts.items()}, self._as_strings)
+        self._look_further(self._whole)
+
+    def _look_further(self, names: Iterable[str]) -> None:
+        """Adds a sample to the counts that the first rows filled, as later ones may differ."""
+        untold = {*self._names}.difference(self._told).intersection(names)
+        full = {name: self._counts[name] for name in untold if self._counts[name].is_full}
+        for each in full.values():
+            each.most = len(each.texts) + each.most
+        if self._scan.seekable:
+            self._scan.sample({name: each.add for name, each in full.items()}, self._as_strings)
 
     def _kind(self, name: str) -> Kind:
         if name in self._told:
