@@ -18,7 +18,7 @@ def test_rows_from_the_middle_are_those_that_a_whole_read_has_there(tmp_path, su
     frame = pd.DataFrame({"label": np.arange(3000), "c": rng.choice(["a", "b", ""], 3000), "x": x})
     getattr(frame, f"to_{suffix}")(path := tmp_path / f"rows.{suffix}", index=False)
     source = as_source(path)
-    assert source.seekable
+    assert source.seekable == (suffix == "csv")  # a fit copies Parquet, which seeks only forwards
     readers = list(source.readers(2000, source.size // 2))
     block = Block.joined([reader.read() for reader in readers[::-1]][::-1])
     assert len(readers) > 2

@@ -21,6 +21,7 @@ from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import BadCell, Column, Piece, Strings, Table, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
 from streamhik.data.tables.label_column import LabelColumn
+from streamhik.data.tables.parquet.table import ParquetTable
 from streamhik.data.tables.partitions import as_written, rows_in
 from streamhik.data.tables.survey import survey
 from streamhik.runtime.errors import StreamhikError, warn
@@ -134,7 +135,8 @@ class TableSource:
         self._table = table
         self._reading = reading
         self._early_blocks = _NAMED_BLOCKS
-        self.seekable = table.seekable
+        # Parquet seeks cheaply only forwards, and a fit's sample is drawn on several threads.
+        self.seekable = table.seekable and not isinstance(as_written(table), ParquetTable)
         self._columns = columns = reading.columns
         self._label = reading.label
         label = reading.label.name if reading.label else None
