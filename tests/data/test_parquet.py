@@ -227,6 +227,7 @@ def test_rows_are_found_from_any_start(tmp_path):
         "0.1::FLOAT, 16777216",
         "12345678901.0::DOUBLE, 1e-5, 1e22, 2.5",
         "1.50::DECIMAL(9, 2), -3",
+        "0.00000001::DECIMAL(12, 8), 0",
         "true, false",
         "DATE '2023-01-31'",
         "TIMESTAMP '2023-01-31 10:00:00', TIMESTAMP '2023-01-31 10:00:00.250'",

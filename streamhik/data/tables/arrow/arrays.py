@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -120,6 +121,8 @@ def as_strings(array: Any) -> Any:
     if types.is_timestamp(kind) or types.is_time(kind):
         without_zeros = r"^([^.]+)(?:(\.\d*[1-9])0*|\.0*)?$", r"\1\2+00" if zoned else r"\1\2"
         texts = pc.replace_substring_regex(texts, *without_zeros, memory_pool=POOL)
+    elif types.is_decimal(kind) and kind.scale > 6:  # Arrow gives the smallest an exponent
+        texts = _respelled(texts, lambda text: format(Decimal(text), "f"))
     elif types.is_floating(kind):  # Arrow gives other numbers an exponent than Python does
         unusual = pc.match_substring_regex(texts, r"e|^-?0\.0000", memory_pool=POOL)
         if pc.any(unusual, memory_pool=POOL).as_py():

@@ -24,12 +24,13 @@ class Pages(NamedTuple):
 def large_texts(path: str, footer: Any) -> dict[tuple[int, int], Pages]:
     """The pages of the large columns of text, by the numbers of their group and their leaf."""
     found = {}
+    columns = map(footer.schema.column, range(footer.num_columns))
+    texts = [leaf for leaf, column in enumerate(columns) if column.physical_type == "BYTE_ARRAY"]
     with open(path, "rb") as file:
         for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
-            for leaf in range(group.num_columns if group.total_byte_size > _LARGE_BYTES else 0):
-                chunk = group.column(leaf)
-                is_text = chunk.physical_type == "BYTE_ARRAY"
-                if is_text and chunk.total_uncompressed_size > _LARGE_BYTES:
+            # Ask for no more than is needed: `column` aborts the process if its entry is damaged.
+            for leaf in texts if group.total_byte_size > _LARGE_BYTES else ():
+                if (chunk := group.column(leaf)).total_uncompressed_size > _LARGE_BYTES:
                     with suppress(*_DAMAGE):  # Arrow reports it, if the column is read
                         found[number, leaf] = _pages(file, chunk)
     return found

@@ -116,10 +116,9 @@ def _steps(
 ) -> Iterator[Any]:
     """Arrow's batches, from the start of the group `first` on."""
     for number in range(first, reader.num_row_groups):
-        group, row_bytes = reader.metadata.row_group(number), 0
-        for leaf in leaves:
-            pages, size = large.get((number, leaf)), group.column(leaf).total_uncompressed_size
-            row_bytes += 8 + (pages.cell_bytes if pages else size // max(group.num_rows, 1))
+        group = reader.metadata.row_group(number)
+        texts = sum(large[number, leaf].cell_bytes for leaf in leaves if (number, leaf) in large)
+        row_bytes = 8 * len(leaves) + max(group.total_byte_size // max(group.num_rows, 1), texts)
         rows = _STEP_BYTES // row_bytes + 1
         rows = min(rows, _TEXT_STEP_ROWS) if are_texts else rows
         yield from reader.iter_batches(rows, [number], leaves, use_threads=False)

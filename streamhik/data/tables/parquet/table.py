@@ -117,17 +117,17 @@ class ParquetTable(_TypedTable):
             reader = open_parquet(plain.path)
             schema, footer = reader.schema_arrow, reader.metadata
             self._large = large_texts(plain.path, footer)
-        if len(schema) > MAX_COLUMNS:
-            raise StreamhikError(
-                f"{name} has {len(schema):,} columns, and the limit is {MAX_COLUMNS:,}; wider"
-                " data can be LIBSVM text or AnnData"
-            )
-        intervals = {
-            at
-            for at, leaves in enumerate(leaves_of(schema))
-            if any(footer.schema.column(n).converted_type == "INTERVAL" for n in leaves)
-        }
-        super().__init__(name, schema, missing, intervals)
+            if len(schema) > MAX_COLUMNS:
+                raise StreamhikError(
+                    f"{name} has {len(schema):,} columns, and the limit is {MAX_COLUMNS:,};"
+                    " wider data can be LIBSVM text or AnnData"
+                )
+            intervals = {
+                at
+                for at, leaves in enumerate(leaves_of(schema))
+                if any(footer.schema.column(n).converted_type == "INTERVAL" for n in leaves)
+            }
+            super().__init__(name, schema, missing, intervals)
         self._copy, self._start, self.size = plain, 0, footer.num_rows
         self._idle: dict[tuple[int, ...], Any] = {}  # at most one cursor, by its positions
         self.paths = [] if is_stream(plain.file.url) else [plain.file.url]
