@@ -68,7 +68,7 @@ def names_in(folder):
 
 def sample_only_the_ends(monkeypatch):
     """Makes training list only the categories of a table's first and last eight rows."""
-    monkeypatch.setattr("streamhik.data.tables.scan._SMALL_CELLS", 0)
-    monkeypatch.setattr("streamhik.data.tables.scan.SAMPLE_ROWS", 16)
-    monkeypatch.setattr("streamhik.data.tables.survey.SAMPLE_CELLS", 0)
-    monkeypatch.setattr("streamhik.data.tables.survey._FEW_CATEGORIES", 0)
+    monkeypatch.setattr("streamhik.data.tables.survey.scan._SMALL_CELLS", 0)
+    monkeypatch.setattr("streamhik.data.tables.survey.scan.SAMPLE_ROWS", 16)
+    monkeypatch.setattr("streamhik.data.tables.survey.surveyor.SAMPLE_CELLS", 0)
+    monkeypatch.setattr("streamhik.data.tables.survey.surveyor._FEW_CATEGORIES", 0)

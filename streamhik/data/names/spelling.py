@@ -1,14 +1,15 @@
 """One label in its several spellings: True, TRUE, 1, 1.0 and 01."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Source
+from streamhik.data.blocks import Block, Source
+from streamhik.data.chain import Mapped
 from streamhik.data.labels import FRACTION, NUMBER, TRUTHS, sort_sets
 from streamhik.runtime.errors import StreamhikError
 
@@ -53,47 +54,32 @@ class ClassIndex:
 
 def respelled(source: Source, classes: np.ndarray) -> Source:
     """Returns the source with its labels spelled as in `classes`. Numbers need no change."""
-    has_words = source.schema.labels == "strings" or classes.dtype.kind == "U"
-    return _Respelled(source, classes) if source.schema.labels and has_words else source
+    words = classes.dtype.kind == "U"
+    if not source.schema.labels or not (words or source.schema.labels == "strings"):
+        return source
+    schema = source.schema._replace(labels="strings" if words else "numbers")
+    return Mapped(source, partial(_respell, classes, ClassIndex(classes), source.name), schema)
 
 
-class _Respelled:
-    def __init__(self, source: Source, classes: np.ndarray) -> None:
-        self._source = source
-        self._classes = classes
-        self._index = ClassIndex(classes)
-        self._words = classes.dtype.kind == "U"
-        self.name, self.paths, self.size = source.name, source.paths, source.size
-        self.seekable = source.seekable
-        self.schema = source.schema._replace(labels="strings" if self._words else "numbers")
+def _respell(classes: np.ndarray, index: ClassIndex, source: str, block: Block) -> Block:
+    assert block.labels is not None
+    new = str if classes.dtype.kind == "U" else partial(_as_number, source=source)
+    distinct, inverse = np.unique(block.labels, return_inverse=True)
+    labels = [
+        classes[code] if code >= 0 else new(label_text(label))
+        for label, code in zip(distinct, index.codes(distinct), strict=True)
+    ]
+    spelled = np.array(labels or classes[:0])[inverse]
+    if block.label_indptr is None:
+        return block._replace(labels=spelled)
+    spelled, indptr = sort_sets(spelled, block.label_indptr)
+    return block._replace(labels=spelled, label_indptr=indptr)
 
-    def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
-        for reader in self._source.readers(nnz, start):
-            yield reader._replace(read=partial(self._read, reader))
 
-    def split(self, nnz: int) -> list[Source]:
-        return [_Respelled(part, self._classes) for part in self._source.split(nnz)]
-
-    def _read(self, reader: Reader) -> Block:
-        block = reader.read()
-        assert block.labels is not None
-        distinct, inverse = np.unique(block.labels, return_inverse=True)
-        labels = [
-            self._classes[code] if code >= 0 else self._new(label_text(label))
-            for label, code in zip(distinct, self._index.codes(distinct), strict=True)
-        ]
-        spelled = np.array(labels or self._classes[:0])[inverse]
-        if block.label_indptr is None:
-            return block._replace(labels=spelled)
-        spelled, indptr = sort_sets(spelled, block.label_indptr)
-        return block._replace(labels=spelled, label_indptr=indptr)
-
-    def _new(self, text: str) -> str | float:
-        if self._words:
-            return text
-        if isinstance(number := meaning(text or "0"), str):  # an empty one is marked as missing
-            raise StreamhikError(
-                f"{self.name}: its labels are not of the kind of the model's classes, which are"
-                f" numbers; it has {text[:40]!r}"
-            )
-        return float(number)
+def _as_number(text: str, source: str) -> float:
+    if isinstance(number := meaning(text or "0"), str):  # an empty one is marked as missing
+        raise StreamhikError(
+            f"{source}: its labels are not of the kind of the model's classes, which are"
+            f" numbers; it has {text[:40]!r}"
+        )
+    return float(number)

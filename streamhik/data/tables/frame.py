@@ -18,7 +18,7 @@ from streamhik.data.tables.cells import (
     Table,
     with_missing,
 )
-from streamhik.data.tables.row_numbers import LEAST_COUNTED, rise
+from streamhik.data.tables.survey.row_numbers import LEAST_COUNTED, rise
 
 
 class FrameTable:

@@ -20,10 +20,10 @@ from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import BadCell, Column, Piece, Strings, Table, numbers_of, placed
 from streamhik.data.tables.dates import Formats, days_of, parts_of
-from streamhik.data.tables.label_column import LabelColumn
 from streamhik.data.tables.parquet.table import ParquetTable
 from streamhik.data.tables.partitions import as_written, rows_in
-from streamhik.data.tables.survey import survey
+from streamhik.data.tables.survey.label_column import LabelColumn
+from streamhik.data.tables.survey.surveyor import survey
 from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)

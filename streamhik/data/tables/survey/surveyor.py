@@ -22,15 +22,21 @@ from streamhik.data.names.selection import Selection
 from streamhik.data.tables.cells import Column, Strings, Table
 from streamhik.data.tables.dates import DateTally, Formats
 from streamhik.data.tables.frame import FrameTable
-from streamhik.data.tables.kinds import ValueCounts, is_text, kind_of, mean_length, needs_grams
-from streamhik.data.tables.label_column import (
+from streamhik.data.tables.partitions import as_written
+from streamhik.data.tables.survey.kinds import (
+    ValueCounts,
+    is_text,
+    kind_of,
+    mean_length,
+    needs_grams,
+)
+from streamhik.data.tables.survey.label_column import (
     LabelColumn,
     judged_label,
     needs_all_labels,
     told_label,
 )
-from streamhik.data.tables.partitions import as_written
-from streamhik.data.tables.roles import (
+from streamhik.data.tables.survey.roles import (
     IN_MEMORY,
     features_in,
     ignored_in,
@@ -39,8 +45,13 @@ from streamhik.data.tables.roles import (
     roles_in,
     told_kinds,
 )
-from streamhik.data.tables.row_numbers import LEAST_COUNTED, RowNumbers, are_sorted, starts_in_order
-from streamhik.data.tables.scan import SAMPLE_CELLS, SAMPLE_ROWS, Scan, Tally, marked
+from streamhik.data.tables.survey.row_numbers import (
+    LEAST_COUNTED,
+    RowNumbers,
+    are_sorted,
+    starts_in_order,
+)
+from streamhik.data.tables.survey.scan import SAMPLE_CELLS, SAMPLE_ROWS, Scan, Tally, marked
 from streamhik.runtime.errors import StreamhikError, warn
 
 _MOST_LISTED = 1 << 16  # categories of all columns, beyond those of a sample's worth of cells
@@ -54,7 +65,7 @@ class Survey(NamedTuple):
     label: LabelColumn | None
     formats: Mapping[str, Formats]  # of each column that is read as dates
     roles: Mapping[str, str]  # the column of each role that has one
-    ignored: Collection[str]
+    ignored: set[str]
 
 
 def survey(tables: Sequence[Table], selection: Selection, y: LabelArrays) -> Survey:
@@ -121,7 +132,7 @@ class _Surveyor:
         names = [*dict.fromkeys([*names, *spelled, *self._other_dates()])]
         if re.fullmatch("(%[YymdHMSj])+", self._selection.date_format or ""):
             spelled += [name for name in names if name not in self._dated]
-        self._scan = Scan(self._tables, names or self._names)
+        self._scan = Scan(self._tables, names or self._names, self._selection.threads)
         typed = all(table.typed for table in self._tables)
         self._as_strings = {*spelled, *self._textual, *(() if typed else names)}
         most = max(min(SAMPLE_CELLS // (len(self._textual) + 1), SAMPLE_ROWS), _FEW_VALUES)

@@ -1,11 +1,14 @@
 """The reads that a survey makes: of a sample from all over the tables, or of whole columns."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
-from streamhik.data.tables.cells import Column, Piece, Strings, Table, placed
+from streamhik.data.tables.cells import Coded, Column, Piece, Strings, Table, placed
 from streamhik.runtime import progress
+from streamhik.runtime.threads import Threads
 
 # A tally is shown one column, piece by piece, until it returns True.
 Tally = Callable[[Column], bool | None]
@@ -22,9 +25,10 @@ _MOST_ARRAYS = 1 << 12  # in a sample, since each column of each piece takes som
 class Scan:
     """Reads some columns of tables that have the same ones."""
 
-    def __init__(self, tables: Sequence[Table], names: Sequence[str]) -> None:
+    def __init__(self, tables: Sequence[Table], names: Sequence[str], threads: Threads) -> None:
         """The first rows of the columns `names` tell how many rows there are, and how long."""
         self._tables = [table for table in tables if table.size != 0]
+        self._threads = threads
         self._size = sum(table.size or 0 for table in tables)
         self.rows = self._size  # about
         self._most_rows = 2 * SAMPLE_ROWS  # at a time
@@ -52,20 +56,26 @@ class Scan:
         starts = np.linspace(0, last, places).astype(np.int64)
         waiting = dict(tallies)
         for table in self._tables:
-            inside = starts[(starts >= 0) & (starts < table.size)]
+            inside = starts[(starts >= 0) & (starts < (table.size or 0))]
             starts = starts - (table.size or 0)
             wanted = _positions(table, {name: name in as_strings for name in tallies})
-            for start in inside.tolist():
-                if waiting and (piece := next(table.pieces(wanted, rows // places, start), None)):
-                    _show(piece, tallies, waiting)
+            found = (next(table.pieces(wanted, rows // places, n), None) for n in inside.tolist())
+            runs = [(piece.place, piece.read()) for piece in found if piece]
+            # The first run stays apart, since its rows follow each other.
+            for some in filter(None, (runs[:1], runs[1:])):
+                columns = zip(*(columns for _, columns in some), strict=True)
+                _show(some[0][0], [*map(_joined, columns)], tallies, waiting)
 
     def read(self, tallies: Mapping[str, Tally], as_strings: Collection[str]) -> None:
         """Shows the tallies all rows, in order."""
         if not (waiting := dict(tallies)):
             return
-        with progress.stage("columns", self._size) as bar:
-            for piece in self.pieces({name: name in as_strings for name in tallies}):
-                bar.advance(_show(piece, tallies, waiting), piece.size)
+        pieces = self.pieces({name: name in as_strings for name in tallies})
+        read = self._threads.map(lambda piece: (piece, piece.read()), pieces)
+        with progress.stage("columns", self._size) as bar, closing(read):
+            for piece, columns in read:
+                _show(piece.place, columns, tallies, waiting)
+                bar.advance(piece.size, len(columns[0]))
                 if not waiting:
                     break
 
@@ -87,11 +97,28 @@ def _positions(table: Table, as_strings: Mapping[str, bool]) -> dict[int, bool]:
     return {positions[name]: each for name, each in as_strings.items()}
 
 
-def _show(piece: Piece, names: Iterable[str], waiting: dict[str, Tally]) -> int:
-    """Removes from `waiting` the tallies that have seen enough, and returns the count of rows."""
-    with placed(piece.place):
-        columns = piece.read()
+def _joined(parts: Sequence[Column]) -> Column:
+    """Joins a column's runs, since a tally takes about as long for a short one as for all."""
+    runs = [part for part in parts if isinstance(part, Strings)]
+    if not runs:
+        return np.concatenate(parts)  # type: ignore[arg-type]
+    if isinstance(runs[0].cells, Coded):  # a frame's, which may be read without Arrow
+        texts = [text for run in runs for text in np.array([*run.texts, ""], object)[run.codes]]
+        return replace(runs[0], cells=Coded(np.arange(len(texts)), texts))
+    import pyarrow
+
+    joined = pyarrow.concat_arrays([run.cells for run in runs], pyarrow.system_memory_pool())
+    return replace(runs[0], cells=joined)
+
+
+def _show(
+    place: Callable[[int], str],
+    columns: Sequence[Column],
+    names: Iterable[str],
+    waiting: dict[str, Tally],
+) -> None:
+    """Removes from `waiting` the tallies that have seen enough."""
+    with placed(place):
         for name, cells in zip(names, columns, strict=True):
             if name in waiting and waiting[name](cells):
                 del waiting[name]
-    return len(columns[0])

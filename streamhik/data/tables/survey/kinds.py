@@ -18,7 +18,7 @@ from streamhik.data.tables.cells import (
     plain_numbers,
 )
 from streamhik.data.tables.dates import parsed
-from streamhik.data.tables.scan import SAMPLE_ROWS
+from streamhik.data.tables.survey.scan import SAMPLE_ROWS
 
 _HEAD_ROWS = 64
 _MEAN_LENGTH = 256  # a longer value takes the room of several

@@ -29,9 +29,9 @@ from streamhik.data.tables.cells import (
     look_like_numbers,
     numbers_of,
 )
-from streamhik.data.tables.kinds import ValueCounts, kind_of
-from streamhik.data.tables.roles import resolved
-from streamhik.data.tables.scan import marked
+from streamhik.data.tables.survey.kinds import ValueCounts, kind_of
+from streamhik.data.tables.survey.roles import resolved
+from streamhik.data.tables.survey.scan import marked
 from streamhik.runtime.errors import StreamhikError
 
 _ADVICE = "name the column in --categorical if it holds classes, or else in --numeric"
