@@ -66,7 +66,7 @@ class Census:
         )
 
     def outline(self) -> "Census":
-        """What tells whether another read found the same rows."""
+        """Keep only what tells whether another read found the same rows."""
         return replace(self, examples=(), new=None)
 
     def agrees_with(self, other: "Census") -> bool:

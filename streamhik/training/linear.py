@@ -158,7 +158,7 @@ class LinearTrainer:
 
 @dataclass
 class _DenseShard:
-    """A provider of rows. It reads all input, but makes only its own, which are spread evenly."""
+    """One process's dense rows. It reads all input, but makes only its even share of the rows."""
 
     given: DenseRows
     targets: Targets
@@ -205,7 +205,7 @@ def folds_by_class(codes: np.ndarray, count: int) -> np.ndarray:
 def _on_worker(
     rows: DenseRows, targets: Targets, options: Options, budget: Budget, shards: int, number: int
 ) -> _DenseShard:
-    """Half the budget, to leave room for the rows of a worker that dies."""
+    """Make a shard with half the budget, to leave room for the rows of a worker that dies."""
     from distributed import get_worker
 
     own = budget.on_worker(16 * rows.shape[0], 1.0)

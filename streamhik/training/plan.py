@@ -110,7 +110,7 @@ def new_plan(sample: Sample, context: FitContext) -> Plan:
 
 
 def continued_plan(sample: Sample, context: FitContext, model: Model) -> Plan:
-    """The model's steps, levels and kernel, on its features and the new ones."""
+    """Extend a model's steps, levels and kernel to the new rows' features."""
     old, options = model.pipeline, context.options
     context = context._replace(known=model.terms().features)
     steps, block = fit_steps(sample.values(), context, old)
@@ -155,7 +155,7 @@ def _more_shared_levels(
 
 
 def with_crosses(plan: Plan, crosses: Crosses, sample: Block) -> Plan:
-    """The levels and the kernel stay. `sample` has been through the earlier steps."""
+    """Add crosses, but keep the levels and kernel. `sample` has been through the earlier steps."""
     old = plan.pipeline
     sample = sample.where(np.arange(sample.rows) % -(-sample.rows // _CROSSED_ROWS) == 0)
     levelled = old.levels(crosses(sample))
@@ -213,7 +213,7 @@ def _wants_own_levels(sample: Block, context: FitContext, shared: SharedLevels) 
 
 
 def _numbers(block: Block) -> np.ndarray:
-    """The values that are no flags."""
+    """Give the values of the features that are not flags."""
     return block.data[~are_flags(block.indices)] if block.indices.itemsize > 4 else block.data
 
 
@@ -222,7 +222,7 @@ def _features_expected(ids: np.ndarray, sampled: int, rows: float) -> int:
 
 
 def _tally(rows: Levelled, levels: int) -> tuple[np.ndarray, int]:
-    """The cells at each level, and the flags."""
+    """Count the cells at each level, and the flags."""
     counts = np.zeros(levels - FLAG, np.int64)
     np.add.at(counts, rows.levels, 1)  # DROPPED and FLAG count from the end
     return counts[:levels], int(counts[FLAG])
@@ -234,7 +234,7 @@ def _expected(rows: Levelled, sample: Sample) -> Extent:
 
 
 def _kernel_on(levels: Levels, options: Options) -> tuple[np.ndarray, float | None]:
-    """The level matrix, and its gamma."""
+    """Compute the kernel between the levels, and give the gamma that it used."""
     values = levels.values / levels.unit
     if options.kernel == "ehik" and options.gamma is None:
         options = replace(options, gamma=1 / float(np.abs(values).max()))

@@ -102,7 +102,7 @@ class Prior:
         return self.model.batches + 1
 
     def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
-        """The `count` tables of a problem."""
+        """Lay the old model out as the `count` tables of a new problem."""
         ids = self.model.pipeline.ids
         levels = np.flatnonzero(self.levels != DROPPED)
         tables = np.zeros((count, space.size), np.float32)

@@ -55,7 +55,7 @@ class Sample:
         return sum(len(run.data) + run.rows for run in self.runs) / self.share
 
     def values(self) -> Block:
-        """The rows that have a label, without it."""
+        """Join the labelled rows into one block, without their labels."""
         runs = (Block(*run.labelled()[:3]) for run in self.runs)
         return Block.joined([_NO_ROWS, *runs, *self.uncovered])
 
@@ -226,7 +226,7 @@ class _Run(NamedTuple):
 
 
 def _whole(source: Source, most: int, admit: Callable[[int], None]) -> Sample | None:
-    """All rows, unless they are too many."""
+    """Read all rows, or give None if they are too many."""
     runs, cost = list[Block](), 0
     with closing(_blocks(source, 0, most // 8, admit)) as blocks:
         for block, _ in blocks:
@@ -238,7 +238,7 @@ def _whole(source: Source, most: int, admit: Callable[[int], None]) -> Sample | 
 
 
 def _run(source: Source, quota: int, admit: Callable[[int], None], start: int) -> _Run | None:
-    """The rows from `start` that reach the quota."""
+    """Read rows from `start` until they reach the quota."""
     parts, cost, size = [], 0, 0
     with closing(_blocks(source, start, quota, admit)) as blocks:
         for block, read in blocks:

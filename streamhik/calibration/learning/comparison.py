@@ -1,4 +1,4 @@
-"""Did it help? Each view alone, plain scaling and matching, on a sample of the training rows."""
+"""Compares each view alone, plain scaling and matching, on a sample of the training rows."""
 
 import math
 from collections.abc import Sequence
@@ -69,24 +69,22 @@ class Comparison(NamedTuple):
 def cross_validate(
     codes: np.ndarray, weights: np.ndarray | None, options: Options, among: np.ndarray
 ) -> np.ndarray:
-    """Mark the held-out rows that the exact SVM on this kernel gets right, times their weights.
-
-    Each fold has features and classes of its own, so the folds cannot share their rows.
-    """
+    """Mark the held-out rows that the exact SVM on this kernel gets right, times their weights."""
     folds, right = folds_by_class(codes, _FOLDS), np.zeros(len(codes))
+    classes, codes = np.unique(codes, return_inverse=True)
     quick = Options(bias=1.0, tol=_TOL, seed=options.seed, scratch=options.scratch)
-    for fold in range(min(_FOLDS, len(codes))):
-        fitted, held_out = folds != fold, folds == fold
-        present, local = np.unique(codes[fitted], return_inverse=True)
+    for fold in range(min(_FOLDS, len(codes))):  # each has features of its own
+        fitted = folds != fold
         projection = Projection.of(among[np.ix_(fitted, fitted)], extrapolates=False)
-        if len(present) < 2 or projection.spread == 0:
+        if len(np.unique(codes[fitted])) < 2 or projection.spread == 0:
             continue
         features = (projection(among[:, fitted]) / math.sqrt(projection.spread)).astype(np.float32)
-        rows = DenseRows.of(features[fitted], local, None if weights is None else weights[fitted])
+        rows = DenseRows.of(features, codes, weights)._replace(folds=folds)
+        C = options.C * projection.spread if options.C else 2.0
         with LinearTrainer(rows, quick, ONE_THREAD, Budget(2 * RUNTIME)) as trainer:
-            linear = trainer.fit(options.C * projection.spread if options.C else 2.0)
-        scores = features[held_out] @ linear.weights.T + linear.intercepts
-        right[held_out] = present[Rule(present).decide(scores)] == codes[held_out]
+            ((batches, _),) = trainer.held_out([fold], [C])
+        for numbers, labels, _, scores in batches:
+            right[numbers] = Rule(classes).decide(scores) == labels.codes
     return right if weights is None else right * weights / (weights.mean() or 1)
 
 

@@ -64,7 +64,7 @@ class Annotations:
         self.keys[start : start + len(keys)] = keys
 
     def weights_of(self, rows: slice, fold: int | None = None) -> np.ndarray:
-        """With `fold`, they are 0 for the rows that it does not train on."""
+        """Give the rows' weights, which are 0 for those that `fold` does not train on."""
         count = rows.stop - rows.start
         weights = np.ones(count, np.float32) if self.weights is None else self.weights[rows]
         if fold is None or self.folds is None:
@@ -105,7 +105,7 @@ class Annotations:
         self.label(batches(), count, like.indptr is not None)
 
     def mass(self, fold: int | None = None) -> np.ndarray:
-        """The summed weight of each class's rows, and then of all rows, that a fold trains on.
+        """Sum the weights of the rows that a fold trains on: for each class, and then for all.
 
         In regression, the classes give way to two weighted moments about the least target.
         """

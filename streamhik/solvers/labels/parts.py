@@ -20,7 +20,7 @@ class Periods(NamedTuple):
 
     @classmethod
     def of(cls, times: np.ndarray, folds: int) -> "Periods":
-        """Each with about as many of these times, and with at least one."""
+        """Cut the times into periods with about as many rows, and at least one time each."""
         distinct, counts = np.unique(times, return_counts=True)
         steps = np.arange(1, folds + 1)
         firsts = (counts.cumsum() - counts / 2).searchsorted(len(times) * steps / (folds + 1))
@@ -68,7 +68,7 @@ Parts = Periods | Groups
 
 
 def most_folds(held_by: HeldBy, keys: np.ndarray) -> int:
-    """That rows with these keys allow."""
+    """Give the most folds that rows with these keys allow."""
     return 1 if held_by == "validate" else len(np.unique(keys)) - (held_by == "time")
 
 

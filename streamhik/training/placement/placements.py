@@ -45,7 +45,7 @@ def row_set(
     budget: Budget,
     scratch: str | None,
 ) -> RowSet:
-    """Local, or by rows. `shape` is the problems, the tables of each, and their size."""
+    """Hold the rows here or on all workers. `shape` counts problems, their tables and entries."""
     problems, tables, size = shape
     groups, runs = zip(*providers.each(_hold, lambda _: (problems,), keep="hold"), strict=True)
     if isinstance(providers, LocalGroup):

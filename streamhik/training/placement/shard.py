@@ -1,4 +1,4 @@
-"""Consecutive rows in one process, from their one read to their solution."""
+"""A shard holds consecutive rows in one process, from their read to their solution."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -96,7 +96,7 @@ class Shard:
         return draw_rows(self.source, share, seed, workers or threads, nnz, self._admit)
 
     def encode(self, plan: Plan, paged: bool, horizon: float | None = None) -> Census:
-        """The one read. Rows that are not `paged` wait to be dealt among the shards.
+        """Read the rows into cells. Unless they are `paged`, they wait to be dealt to the shards.
 
         Rows with a key from the `horizon` on never count as uncovered by the plan.
         """
@@ -164,7 +164,7 @@ class Shard:
         self.posed = posed
 
     def start_dealing(self, first: int, shards: int, size: int, taking: bool) -> None:
-        """Our rows are kept, for a shard that is lost to be dealt its rows again."""
+        """Prepare to deal our rows. They are kept, so that a lost shard can get its rows again."""
         own = self._ids
         ids = self.posed.pipeline.ids
         assert own is not None
@@ -188,7 +188,7 @@ class Shard:
 
     @property
     def _dealt_packing(self) -> Packing:
-        """In one stripe, since each shard has one thread."""
+        """Dealt rows have one stripe, since each shard has one thread."""
         return packing_for(0, self.posed.pipeline.ids.width)
 
     def deal(self) -> list[Parcel]:
@@ -271,7 +271,7 @@ class Shard:
         self._require_room(0, longest)
 
     def _require_room(self, features: int, longest: int) -> int:
-        """For so many features, and a row of this length. Returns the bytes that they take now."""
+        """Refuse a budget too small for these features and this row. Returns their bytes so far."""
         fixed = dictionary_bytes(features, self._options)
         least = table_bytes(self._options.solver, features)
         require_room(self._budget, fixed, least, longest, "for the start of this data")

@@ -195,7 +195,7 @@ class Shards:
         return data.hexdigest()
 
     def dealt(self, folds: int, step: int) -> tuple[np.ndarray | None, np.ndarray, Parts | None]:
-        """The weights and folds of one row in each `step`, and any rule by which keys gave them."""
+        """Deal the folds. Give one row's weight and fold in each `step`, and the keys' rule."""
         rule = self._deal_folds(folds, spread=True)
         firsts = [*accumulate((each.extent.rows for each in self._outlines), initial=0)]
         parts = self._workers.each(_some_folds, lambda n: (firsts[n], step))
@@ -289,7 +289,7 @@ class Shards:
             self._workers.each(_on_annotations, partial(piece, rows), keep=rows.start)
 
     def _deal_folds(self, folds: int, spread: bool) -> Parts | None:
-        """Unless they are `spread`, each shard has all rows."""
+        """Give each row its fold. Unless the rows are `spread`, each shard has all of them."""
         if not (held_by := self.source.schema.held_by):
             self._stratify(folds, spread)
             return None
@@ -357,7 +357,7 @@ def _on_annotations(shard: Shard, method: Callable[..., R], *arguments: object) 
 def _on_worker(
     source: Source, options: Options, budget: Budget, portion: float, threads: dict[str, int]
 ) -> Shard:
-    """A shard within the user's budget and within its worker's limit."""
+    """Make a shard that keeps to the user's budget and to its worker's limit."""
     from distributed import get_worker
 
     worker = get_worker()

@@ -201,7 +201,7 @@ def _end(shard: Provider, sums: Sums) -> tuple[ByProblem, ByProblem, dict[int, T
 
 
 def _sweep(shard: Provider) -> dict[int, Changes]:
-    """Up to the next merge."""
+    """Sweep up to the next merge, and return what that changed."""
     read = shard.read
     with progress.stage("sweep") as bar, Pool(shard.rows.threads) as pool:
         list(read.sweeps(1, pool, bar))
@@ -211,7 +211,7 @@ def _sweep(shard: Provider) -> dict[int, Changes]:
 
 
 def _merge(shard: Provider, changes: dict[int, Changes]) -> None:
-    """As if this shard had made the changes of all."""
+    """Apply the changes of all shards, as if this one had made them."""
     for key, start in shard.read.starts.items():
         changes[key].apply(start.tables, shard.read.copies[key][0])
     with Pool(shard.rows.threads) as pool:

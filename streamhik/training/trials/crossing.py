@@ -26,7 +26,7 @@ _CELL_BYTES = 28  # for each entry of a table
 def search_crosses(
     plan: Plan, best: Trial, trials: Trials, columns: Columns | None
 ) -> tuple[Plan, Trial]:
-    """`best` is the trial without crosses."""
+    """Add crosses while they beat `best`, which starts as the trial without any."""
     options, pipeline = trials.data.options, plan.pipeline
     sample = pipeline.values(trials.values())
     numbers, categories = crossable(sample, pipeline.step(Codes), columns)
@@ -105,7 +105,7 @@ def _name(feature: int, columns: Columns | None) -> str:
 def _most_telling(
     sample: Block, numbers: np.ndarray, categories: dict[str, np.ndarray], trial: Trial
 ) -> Variables:
-    """Of many numbers, those that the labels depend on most, so that pairs stay few."""
+    """Keep the columns that the labels depend on most, so that their pairs stay few."""
     room = max(_MOST_VARIABLES - len(categories), _MOST_VARIABLES // 2)
     if len(numbers) > room:
         numbers = numbers[np.argsort(-trial.influence(numbers), kind="stable")[:room]]
