@@ -140,7 +140,7 @@ class Dataset:
         return most if most > (held_by == "group") else 0
 
     def rereadable(self, numbered: bool = False) -> "Dataset":
-        """Give a dataset that can be encoded again and again, though text is parsed only once.
+        """Give a dataset that can be encoded again, with a copy of a source that cannot seek.
 
         With `numbered`, the size of its source is its number of rows.
         """
