@@ -126,7 +126,8 @@ def _find_sides(problems: list[Problem], posed: ProblemSet, solver: Solver) -> N
 def _assemble(data: Dataset, posed: ProblemSet, solved: Iterable[Solved]) -> Model:
     """Take each group's tables as it comes, so that only one group is in memory."""
     writer = TablesWriter(data.budget.limits.finished, posed.options.scratch)
-    intercepts, certificates, sides, methods = {}, [], [], set()
+    intercepts: dict[int, float] = {}
+    certificates, sides, methods = [], [], set()
     for problems, certificate in solved:
         certificates.append(certificate)
         sides += [problem.sides for problem in problems]
