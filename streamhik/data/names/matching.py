@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import NamedTuple
 
@@ -269,7 +269,8 @@ def _renumbered(source: Source, wanted: Columns, ignored: Collection[str] = ()) 
     return Mapped(source, renumber, source.schema._replace(width=wanted.width, columns=wanted))
 
 
-class _Renumbering(NamedTuple):
+@dataclass(frozen=True)
+class _Renumbering:
     """Takes a block from the ids of `found` to those of `wanted`."""
 
     found: Columns

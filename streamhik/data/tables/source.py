@@ -194,8 +194,11 @@ class TableSource:
         pieces = self._table.pieces(self._wanted, nnz // 2 // self._row_cost + 1, start)
         if self._texts or self._long_labels:
             pieces = (part for piece in pieces for part in self._by_cost(piece, nnz))
+        # Rows from the middle are a sample, and a whole read will name their values.
+        is_named = not (start or self._reading.settled)
         for number, piece in enumerate(pieces):
-            naming = number < self._early_blocks or number % _NAMED_BLOCKS == 0
+            is_due = number < self._early_blocks or number % _NAMED_BLOCKS == 0
+            naming = is_due if is_named else None
             yield Reader(partial(self._block, piece, start, naming), piece.size)
             start += piece.size
 
@@ -225,16 +228,15 @@ class TableSource:
                 lambda row, first=first: piece.place(first + row),  # type: ignore[misc]
             )
 
-    def _block(self, piece: Piece, start: int, naming: bool) -> Block:
+    def _block(self, piece: Piece, start: int, naming: bool | None) -> Block:
         """`start` is the piece's first row, if the table is in memory, and so may have `y`."""
         reading, columns = self._reading, self._columns
         batch = piece.read()
         cells, rows = dict(zip(self._read, batch, strict=False)), rows_in(batch)
         if reading.last_cells is not None:
             reading.last_cells.update({n: cells[n] for n in self._names if n in columns.hashed})
-        names = None if reading.settled else naming
         with placed(piece.place):
-            block = self._entries(cells, rows, names)
+            block = self._entries(cells, rows, naming)
             labels = self._labels(cells, start, rows)
             skipped = labels[2] if labels[2:] else None
             weights, keys = self._weights(cells, skipped), self._keys(cells, skipped)

@@ -237,7 +237,7 @@ def _hash_cells(
                 start += 1
         bits = 0
         for at in range(start, stop):
-            byte = np.int64(text[u64(at)])
+            byte = int(np.int64(text[u64(at)]))
             spelling = _step(spelling, byte)
             category = _step(category, byte | (u64(byte - _CAPITAL_A) < u64(26)) << 5)
             bits |= byte

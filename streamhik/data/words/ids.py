@@ -34,4 +34,4 @@ def column_of(ids: Ids) -> Ids:
 
 
 def hash_of(ids: Ids) -> Ids:
-    return ids & np.int64(FIRST_HASHED - 1)
+    return ids & np.int64(FIRST_HASHED - 1)  # type: ignore[return-value]
