@@ -99,9 +99,8 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, goal):
         weights = (np.full(len(y), 0.5) for _ in range(copies))
         job = partial(run, checkpoint=str(tmp_path / "c"))
         job = job if goal == "fit" else partial(validated, Cs=[0.1], folds=2)
-        return traced(lambda: job(store, sample_weight=weights, tol=0.3, memory=RUNTIME + 40 * MB))[
-            1
-        ]
+        options = {"sample_weight": weights, "tol": 0.3, "memory": RUNTIME + 40 * MB}
+        return traced(lambda: job(store, **options))[1]
 
     fit(X[::30], y[::30], tol=0.1)  # loading the kernels is not the data's cost
     assert max(peak(1), peak(10)) < 40 * MB < 16 * 10 * len(y)
