@@ -46,21 +46,31 @@ class Scan:
         self.seekable = all(table.seekable for table in tables)
         self.samples_all = is_small or not self.seekable
 
-    def sample(self, tallies: Mapping[str, Tally], as_strings: Collection[str]) -> None:
-        """Shows the tallies short runs of rows, spread evenly from the first row to the last."""
+    def sample(
+        self, tallies: Mapping[str, Tally], as_strings: Collection[str], seen: int = 0
+    ) -> None:
+        """Shows the tallies short runs of rows, spread evenly from after the `seen` to the last.
+
+        No row is in two runs, since a value that is counted again would no longer look rare.
+        """
         if not tallies:
             return
         rows = max(min(SAMPLE_ROWS, SAMPLE_CELLS // len(tallies), self._most_rows), _LEAST_ROWS)
         places = max(min(_MOST_PLACES, _MOST_ARRAYS // len(tallies), rows // 8), 2)
         last = max(self._size - self._size * (rows // places) // self.rows, 0)
-        starts = np.linspace(0, last, places).astype(np.int64)
+        first = self._size * seen // self.rows
+        starts = np.linspace(first, max(first, last), places).astype(np.int64)
         waiting = dict(tallies)
         for table in self._tables:
             inside = starts[(starts >= 0) & (starts < (table.size or 0))]
             starts = starts - (table.size or 0)
             wanted = _positions(table, {name: name in as_strings for name in tallies})
-            found = (next(table.pieces(wanted, rows // places, n), None) for n in inside.tolist())
-            runs = [(piece.place, piece.read()) for piece in found if piece]
+            runs, end = [], 0
+            for start in inside.tolist():
+                start = max(start, end)
+                if piece := next(table.pieces(wanted, rows // places, start), None):
+                    runs.append((piece.place, piece.read()))
+                    end = start + piece.size
             # The first run stays apart, since its rows follow each other.
             for some in filter(None, (runs[:1], runs[1:])):
                 columns = zip(*(columns for _, columns in some), strict=True)

@@ -150,7 +150,9 @@ class _Surveyor:
         for each in full.values():
             each.most = len(each.texts) + each.most
         if self._scan.seekable:
-            self._scan.sample({name: each.add for name, each in full.items()}, self._as_strings)
+            seen = max((each.rows for each in full.values()), default=0)
+            tallies = {name: each.add for name, each in full.items()}
+            self._scan.sample(tallies, self._as_strings, seen)
 
     def _kind(self, name: str) -> Kind:
         if name in self._told:
