@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamhik.data.tables.arrow.arrays import POOL, from_numpy
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

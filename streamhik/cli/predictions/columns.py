@@ -11,7 +11,7 @@ from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.lines import Lines
 from streamhik.cli.predictions.reason_text import ReasonText
 from streamhik.data.tables.arrow.arrays import from_numpy
-from streamhik.data.words.unlisted import strings, taken
+from streamhik.data.words.strings import strings, taken
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.models.model import Model, Scored
 from streamhik.runtime.errors import StreamhikError

@@ -8,7 +8,7 @@ import numpy as np
 from streamhik.cli.predictions.arrays import as_text, joined, stacked
 from streamhik.data.blocks import Block
 from streamhik.data.words.ids import is_hashed
-from streamhik.data.words.unlisted import strings, taken
+from streamhik.data.words.strings import strings, taken
 from streamhik.features.crossing.cross import CELL_BITS
 from streamhik.features.ids import maker_and_payload
 from streamhik.features.steps.crosses import Crosses

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from streamhik.data.words.ids import hashed_id
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 
 if TYPE_CHECKING:  # The kernels are imported late, since numba slows every command's start.
     from streamhik.data.words.lookup import Lookup

@@ -9,7 +9,7 @@ from streamhik.data.blocks import Block
 from streamhik.data.names.columns import Columns
 from streamhik.data.words.ids import column_of, hash_of, is_hashed
 from streamhik.data.words.lookup import places_in
-from streamhik.data.words.unlisted import taken
+from streamhik.data.words.strings import taken
 from streamhik.runtime.compiler import compiled, u64
 
 # If more of a column's cells than this are new, its values are ids, and a rare one is not named.

@@ -17,7 +17,7 @@ from streamhik.data.names.frequent import LEAST_ROWS
 from streamhik.data.names.novelty import report_new_values
 from streamhik.data.names.selection import Selection, as_list
 from streamhik.data.words.ids import column_of, hash_of, is_hashed
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError, warn
 
 _SAMPLE_NNZ = 1 << 18

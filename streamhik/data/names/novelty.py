@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.data.names.columns import Columns
 from streamhik.data.words.ids import is_hashed
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import warn
 
 _LEAST_EXCESS = 0.1  # of the rows

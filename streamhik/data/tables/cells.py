@@ -12,7 +12,7 @@ from unicodedata import normalize
 import numpy as np
 
 from streamhik.data.labels import NUMBER, TRUTHS
-from streamhik.data.words.unlisted import strings, taken
+from streamhik.data.words.strings import strings, taken
 from streamhik.runtime.errors import StreamhikError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")

@@ -15,7 +15,7 @@ from streamhik.data.tables.cells import (
     Column,
     Strings,
 )
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError, missing_extra
 
 # Formats are written as for strptime. ISO dates and those with a month's name are always read too,

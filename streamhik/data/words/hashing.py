@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamhik.data.words.ids import HASH_BITS
-from streamhik.data.words.unlisted import taken
+from streamhik.data.words.strings import taken
 from streamhik.runtime.compiler import compiled, inlined, mix, u64
 
 FIRST_HASH = 1 << 24

@@ -8,7 +8,7 @@ from unicodedata import normalize
 from streamhik.data.names.categories import hashes_of
 from streamhik.data.names.columns import Columns
 from streamhik.data.words.ids import is_hashed
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 from streamhik.models.export.formula import Categories
 
 _CASES = (str, str.lower, str.upper, str.title, str.capitalize)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from streamhik.data.tables.cells import DAY_SECONDS, arrow_numbers
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 
 POOL = pa.system_memory_pool()  # Arrow's own would reserve a gigabyte
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from streamhik.data.tables.arrow.arrays import POOL, as_numbers, cast, from_numpy
 from streamhik.data.tables.cells import DAY_SECONDS, arrow_numbers
-from streamhik.data.words.unlisted import strings
+from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
