@@ -59,7 +59,7 @@ class Dictionary:
         return values
 
     def items(self) -> tuple[np.ndarray, np.ndarray]:
-        """Keys, rising, and their values."""
+        """Return the keys in rising order, and their values."""
         keys, values = self._unordered()
         order = np.argsort(keys)
         return keys[order], values[order]
@@ -111,7 +111,7 @@ def _homes() -> np.ndarray:
 
 @inlined
 def _find_homes(slots: np.ndarray, keys: np.ndarray, homes: np.ndarray) -> None:
-    """Where each key's search starts. On its own and in 32 bits, this loop is vectorised."""
+    """Find where each key's search starts. On its own and in 32 bits, this loop is vectorised."""
     shift = u64(33 - trailing_zeros(len(slots))) & u64(31)
     for j in range(len(keys)):
         folded = np.uint32(u64(keys[j]) + (u64(keys[j]) >> u64(32)) * u64(0x85EBCA6B))
@@ -169,7 +169,7 @@ def _get(slots: np.ndarray, keys: np.ndarray, homes: np.ndarray, values: np.ndar
 def _number(
     slots: np.ndarray, size: int, keys: np.ndarray, homes: np.ndarray, numbers: np.ndarray
 ) -> tuple[int, int]:
-    """Stops early, as `_add` does."""
+    """Number the keys until the table is half full. Returns the keys done and the new size."""
     for start in range(0, len(keys), _BATCH):
         batch = keys[start : start + _BATCH]
         _find_homes(slots, batch, homes)

@@ -25,7 +25,7 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Any thread may call it. One thread finishes the blocks in order, whatever their cuts."""
+    """Turns blocks into plain rows on any thread. One thread then finishes them in order."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
@@ -67,7 +67,7 @@ class Encoder:
         return len(ids.curves) + len(self._curves), len(ids.flags) + len(self._flags)
 
     def found(self) -> Ids:
-        """The new features. Their frequencies are counts."""
+        """Return the features that the plan lacked, with their counts as frequencies."""
         curves, flags = self._curves.hold(), self._flags.hold()
         counts = self._counts[:][self._numbers.get(np.append(curves, flags))]
         return Ids(curves, flags, counts.astype(np.float32), self._pipeline.ids.width)

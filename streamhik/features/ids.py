@@ -25,7 +25,7 @@ _VECTOR = 16  # entries
 
 
 class Kind(IntEnum):
-    """Of a feature that a step adds."""
+    """What a feature that a step adds stands for."""
 
     NUMBER = 0  # which gets levels as a column does
     WEIGHT = 1  # whose value, up to 1, is already what the kernel should see
@@ -59,7 +59,7 @@ class Ids(WithLookup):
 
     @classmethod
     def busiest_first(cls, rows: Levelled, width: int) -> "Ids":
-        """In tiers of falling frequency, which packs the busy rows of the table together.
+        """Order the features in tiers of falling frequency, so that the busy ones lie together.
 
         The frequencies are counts.
         """
@@ -100,12 +100,12 @@ class Ids(WithLookup):
         return np.append(curves, FIRST_FLAG - np.arange(len(self.flags)))
 
     def places(self, keys: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """In the table, for keys that it has."""
+        """Find the table's entries for these known keys at these levels."""
         cells = self.lookup.get(keys).astype(np.int64) + np.maximum(levels, 0)
         return (cells + self.offset) % 2**32
 
     def __add__(self, other: "Ids") -> "Ids":
-        """With the other's new keys after our own, and the sums of the frequencies."""
+        """Append the other's new keys, and add up the frequencies."""
         numbers = Dictionary.of(self.keys, np.arange(len(self))).get(other.keys)
         new = numbers == ABSENT
         frequencies = self.frequencies.copy()
@@ -120,7 +120,7 @@ class Ids(WithLookup):
         )
 
     def only_new(self, known: "Ids") -> "Ids":
-        """With a frequency of 0 for the known keys."""
+        """Set the frequency of the known keys to 0."""
         return replace(self, frequencies=self.frequencies * ~np.isin(self.keys, known.keys))
 
     def scaled(self, factor: float) -> "Ids":
@@ -132,7 +132,7 @@ class Ids(WithLookup):
 
 
 def derived_ids(maker: int, payloads: np.ndarray, kind: int = Kind.NUMBER) -> np.ndarray:
-    """Negative, so that no source has them."""
+    """Make the ids of a step's own features. They are negative, so that no source has them."""
     return ~(maker << _MAKER_SHIFT | kind << _KIND_SHIFT | payloads.astype(np.int64, copy=False))
 
 
@@ -141,7 +141,7 @@ def maker_and_payload(features: Any) -> tuple[Any, Any]:
 
 
 def kinds_of(features: np.ndarray) -> np.ndarray:
-    """A source's own features are numbers."""
+    """Tell each feature's `Kind`. A source's own features are numbers."""
     return np.where(features < 0, ~features.astype(np.int64, copy=False) >> _KIND_SHIFT & 3, 0)
 
 

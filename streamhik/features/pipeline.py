@@ -47,7 +47,7 @@ class Pipeline:
         return max(int(nnz * own / (own + added)), 1)
 
     def undone(self, feature: int, values: np.ndarray) -> np.ndarray:
-        """In the user's units, as far as that can be told."""
+        """Take a feature's values back to the user's units, as far as the steps allow."""
         for step in reversed(self.steps):
             values = step.undone(feature, values)
         return values
@@ -70,13 +70,13 @@ class Pipeline:
         return self.levels if isinstance(self.levels, OwnLevels) else None
 
     def largest_id(self, named: bool) -> int:
-        """Of the source's features that training saw, or -1. Hashed values do not count."""
+        """Return the largest id that training saw in the source, or -1. Hashes do not count."""
         keys = np.append(self.ids.keys, self.own.features) if self.own else self.ids.keys
         return int((keys[is_numbered(keys)] if named else keys).max(initial=-1))
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of a model's table. Flags fill whole rows; without them, the padding is left out."""
+        """The shape of a model's table. Without flags, which fill whole rows, it has no padding."""
         columns = self.ids.width if len(self.ids.flags) else len(self.levels.values)
         return self.ids.entries // self.ids.width, columns
 
@@ -86,7 +86,7 @@ class Pipeline:
 
     @property
     def lookup_bytes(self) -> int:
-        """Of the dictionaries that `prepare` builds."""
+        """The size of the dictionaries that `prepare` builds."""
         listed = [getattr(part, "features", None) for part in self._parts().values()]
         sizes = [len(self.ids), *(len(each) for each in listed if each is not None)]
         return sum(map(Dictionary.bytes_for, sizes))
@@ -101,7 +101,7 @@ class Pipeline:
             part.release()
 
     def header(self) -> dict[str, Any]:
-        """With `arrays`, what a model stores."""
+        """Give what a model stores beside the `arrays`."""
         parts = self._parts().items()
         return {
             "steps": [step.number for step in self.steps],

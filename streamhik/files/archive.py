@@ -115,7 +115,7 @@ def write_archive(
 def _read_back(
     target: BinaryIO, name: str, kind: str, read: Callable[["Archive"], object]
 ) -> Iterator[BinaryIO]:
-    """Where to write. An upload or a pipe cannot be read, so it gets a copy of a local file."""
+    """Give a file that can be read back. An upload or a pipe gets a copy of it afterwards."""
     is_local = not (is_stream(name) or is_url(absolute(name)))
     with nullcontext(target) if is_local else tempfile.TemporaryFile() as file:
         yield file
@@ -225,7 +225,7 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator[Archive]:
 
 
 def require(holds: object, otherwise: str) -> None:
-    """Within `Archive.checking_contents`."""
+    """Refuse a file unless this holds. Call it within `Archive.checking_contents`."""
     if not holds:
         raise ValueError(otherwise)
 

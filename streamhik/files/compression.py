@@ -51,7 +51,7 @@ def compression_of(url: str) -> str | None:
 
 
 def zstd_window(head: bytes) -> int:
-    """Of the frame that starts so (RFC 8878, section 3.1.1.1). No window outgrows its content."""
+    """Read a frame's window size (RFC 8878, section 3.1.1.1), which its content bounds."""
     try:
         content = zstd.get_frame_info(head).decompressed_size
     except zstd.ZstdError:  # reading it will name the fault

@@ -63,7 +63,7 @@ class InputFile:
 
     @property
     def suffix(self) -> str:
-        """Of the content's name, without that of a compression."""
+        """The suffix of the content's name, without that of a compression."""
         name = self._peeked[1].inner
         name = name.partition("?")[0] if name.startswith("http") else name
         stem, suffix = os.path.splitext(name.lower())
@@ -96,7 +96,7 @@ class InputFile:
 
     @property
     def window_bytes(self) -> int:
-        """Of the content, that decompressing it keeps in memory."""
+        """How much of the content decompressing it keeps in memory."""
         if compression_of(self.url) != "zstd" or is_stream(self.url):
             return 0
         with self.open() as raw:
@@ -261,7 +261,7 @@ def _above(name: str) -> list[str]:
 
 
 def text_lines(name: str) -> Iterator[str]:
-    """Of a small file, such as one of weights, from wherever data may come."""
+    """Read the lines of a small file, such as one of weights, from wherever data may come."""
     for file in locate(name):
         with file.stream() as stream:
             yield from TextIOWrapper(_Readable(stream.read), "utf-8-sig", "replace")  # type: ignore[type-var]

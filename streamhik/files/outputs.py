@@ -43,7 +43,7 @@ def check_output(output: str, inputs: Iterable[str | None], overwrite: bool = Tr
 
 @contextmanager
 def output_file(output: str, overwrite: bool = True) -> Iterator[BinaryIO]:
-    """As `atomic_file`, and then its record is written."""
+    """Write a file that is whole or absent, and then the record that marks it as ours."""
     with atomic_file(output, overwrite=overwrite) as file:
         if is_stream(output):
             yield file

@@ -73,7 +73,7 @@ def filesystem(url: str) -> tuple["AbstractFileSystem", str]:
 
 
 def storage_options(url: str) -> dict[str, Any]:
-    """For fsspec. aiohttp would otherwise send %2F as a slash, also after a redirect."""
+    """Give fsspec's options for a URL, without which aiohttp would send %2F as a slash."""
     if not url.startswith(_WEB):
         return {}
     return {"encoded": True, "client_kwargs": {"requote_redirect_url": False}}

@@ -65,7 +65,7 @@ class ScratchFile:
     def _seeking(
         self, call: Callable[[memoryview], int], _: int, parts: list[memoryview], at: int
     ) -> int:
-        """For Windows. Elsewhere it would be slower, and forked processes would share the place."""
+        """Seek, and then read or write, for Windows, which has no call that does both."""
         with self._lock:
             self._file.seek(at)
             return call(parts[0])
@@ -143,7 +143,7 @@ class ScratchArray:
                 self.held = np.empty((int(room), *self.shape[1:]), self.dtype)
 
     def grow(self, count: int) -> slice:
-        """The place for so many more."""
+        """Lengthen the array by so many entries, and return their place."""
         self.reserve(len(self) + count)
         self.shape = (len(self) + count, *self.shape[1:])
         return slice(len(self) - count, len(self))
@@ -158,7 +158,7 @@ class ScratchArray:
             self[0 : len(self)] = values
 
     def hold(self) -> np.ndarray:
-        """All of it, in memory from now on."""
+        """Return the whole array, and keep it in memory from now on."""
         if self.held is None:
             self.held = self[:]
             del self._file
@@ -175,7 +175,7 @@ class ScratchArray:
         return array
 
     def expect(self, starts: np.ndarray, counts: np.ndarray) -> None:
-        """These slices on disk will be gathered soon."""
+        """Tell the system that these slices on disk will be gathered soon."""
         self._file.expect(starts * self._stride, counts * self._stride)
 
     def scatter(self, starts: np.ndarray, counts: np.ndarray, values: np.ndarray) -> None:

@@ -17,7 +17,7 @@ _advise: Any = types.ExternalFunction(
 
 @compiled
 def move_spans(file: int, writes: bool, at: int, offsets: np.ndarray, sizes: np.ndarray) -> int:
-    """To or from the memory at this address. Returns how many went whole before one did not."""
+    """Read or write the spans at this address. Returns how many went whole."""
     for number in range(len(sizes)):
         size = sizes[number]
         if writes:

@@ -25,7 +25,7 @@ class TemporaryFolder:
 
 
 class TemporaryPath:
-    """Of a file for this process alone. On Linux it has no name, so it ends with the process."""
+    """The path of a private file. On Linux it has no name, so it ends with the process."""
 
     def __init__(self, parent: str | None) -> None:
         self.folder = parent or tempfile.gettempdir()

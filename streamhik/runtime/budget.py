@@ -16,7 +16,7 @@ _LEAST_SPARE = 32 * MB
 
 
 class TooSmall(StreamhikError):
-    """A budget is."""
+    """The memory budget is too small for the work."""
 
 
 class Limits:
@@ -56,7 +56,7 @@ class Limits:
 
 class Budget:
     def __init__(self, memory: int | str | None, reserved: int = 0) -> None:
-        """It may leave nothing spare. Whoever knows the work refuses it, with a size that works."""
+        """Accept any size. Only the caller knows the work, and so which size to advise."""
         self.total = parse_memory(memory, RUNTIME + reserved)
         self.named = memory is not None
         self._taken = RUNTIME + reserved
@@ -87,7 +87,7 @@ class Budget:
         return self.less(self.spare - max(int(portion * self.spare), _LEAST_SPARE))
 
     def on_worker(self, reserved: int, portion: float) -> "Budget":
-        """In a task: a portion of the user's budget, or of the worker's limit if that is less."""
+        """Give a task a portion of the user's budget, or of its worker's limit if that is less."""
         from distributed import get_worker
 
         worker, memory = get_worker(), self.total if self.named else None

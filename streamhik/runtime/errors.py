@@ -45,7 +45,7 @@ class StreamhikError(ValueError):
 
 
 def _rebuilt(kind: type[StreamhikError], message: str) -> StreamhikError:
-    """Without the subclass's `__init__`, which may take other arguments."""
+    """Make an error without its subclass's `__init__`, which may take other arguments."""
     error = kind.__new__(kind)
     StreamhikError.__init__(error, message)
     return error
@@ -62,7 +62,7 @@ def warn(message: str, category: type[Warning] = UserWarning, stacklevel: int = 
 
 @contextmanager
 def naming_flags() -> Iterator[None]:
-    """While a command runs, in all of its threads."""
+    """Have messages name flags and not keywords, in all threads, while a command runs."""
     global _in_command
     _in_command = True
     try:

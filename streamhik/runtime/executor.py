@@ -26,7 +26,7 @@ def choose_executor(n_jobs: int | None = None) -> Executor:
 
 
 def choose_threads(n_jobs: int | None = None) -> Threads:
-    """`n_jobs` counts as in joblib, where -1 is every core. By default, the caller's share."""
+    """Count threads as joblib does, where -1 is every core. The default is the caller's share."""
     cores = _cores()
     if n_jobs is not None:
         if not isinstance(n_jobs, Integral) or n_jobs == 0:
@@ -50,7 +50,7 @@ def _cores() -> int:
 
 
 def _leave_the_client_behind() -> None:
-    """Its connections and its thread are the parent's, so a forked child would wait for ever."""
+    """Forget the Dask client in a forked child, which would wait for ever on its connections."""
     with suppress(KeyError, ValueError):
         _inherited.append(sys.modules["distributed"].default_client())
 

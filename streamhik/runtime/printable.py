@@ -7,5 +7,5 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: str) -> str:
-    """With those characters as JSON escapes them."""
+    """Escape the characters that a terminal would act on, as JSON does."""
     return UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

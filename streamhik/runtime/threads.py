@@ -50,7 +50,7 @@ class Threads:
 
 
 class Pool(ThreadPoolExecutor):
-    """For many short rounds of tasks. With one thread, the caller does the work itself."""
+    """Threads for many short rounds of tasks. With only one, the caller does the work itself."""
 
     def __init__(self, threads: Threads) -> None:
         super().__init__(threads.count)

@@ -69,7 +69,7 @@ class WorkerGroup:
 
     @contextmanager
     def stage(self, name: str, total: int | None = None) -> Iterator[Bar]:
-        """Its bar hears of a member's progress while we wait for it."""
+        """Show a stage whose bar follows a member's progress while we wait for it."""
         with stage(name, total) as self._bar:
             yield self._bar
             self._bar.note("")

@@ -77,7 +77,7 @@ class AveragedPass:
             self.copies[key][:] = start.tables
 
     def run(self, bar: Bar) -> None:
-        """All of it, where no other process has rows."""
+        """Make the whole pass, when no other process has rows."""
         with Pool(self._rows.threads) as pool:
             for _ in self.sweeps(self._merges, pool, bar):
                 self.merge(pool)
@@ -102,7 +102,7 @@ class AveragedPass:
                 yield
 
     def merge(self, pool: Pool) -> None:
-        """In the average, the tables of the k-th merge count k times."""
+        """Merge the shards' copies. In the average, the k-th merge counts k times."""
         self._merged += 1
         share = 2 / (self._merged + 1)
         merge = self._sharding.merge

@@ -164,7 +164,7 @@ class HeldRows:
         at_once: int = 1,
         fields: Fields = Fields(),  # noqa: B008
     ) -> Iterator[list[Batch]]:
-        """So many blocks at a time. Meanwhile the last are stored, and the next are read."""
+        """Yield so many blocks at a time. Meanwhile the last are stored, and the next are read."""
         # Buffers that came and went would pile up in the heaps of the threads.
         rooms = [self.pages.room_for(drawn) for _ in range(2 * at_once)]
         on_disk = {key: s for key in keys if isinstance(s := self.states[key], ScratchStates)}

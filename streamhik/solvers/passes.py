@@ -37,7 +37,7 @@ class Passes:
         checkpoint: Checkpoint | None,
         rival: float = math.inf,
     ) -> None:
-        """`group` counts from 1. Another method would take about as long as `rival` passes."""
+        """Start counting for a group, from 1. Another method would take about `rival` passes."""
         self._rival = rival
         self.outrun = False  # whether it should take over
         self._problems, self._rows, self._tol = problems, rows, options.tol

@@ -29,10 +29,10 @@ class RowSet(Protocol):
         """False if some alphas have been reset since they were last opened or summed."""
 
     def open(self, begun: dict[ProblemSpec, bool], C: float) -> dict[int, np.ndarray]:
-        """As `HeldRows.open`."""
+        """Set these problems' costs, and close all others, as `HeldRows.open` does."""
 
     def alphas(self, key: int) -> Iterator[np.ndarray]:
-        """By row and table, in pieces, in the order of the input."""
+        """Yield a problem's alphas by row and table, in pieces, in the order of the input."""
 
     def set_alphas(self, key: int, alphas_of: Callable[[slice], np.ndarray]) -> None: ...
 
@@ -44,11 +44,11 @@ class RowSet(Protocol):
         """The mean tables and the totals, if the rows stay intact. `starts` get the last tables."""
 
     def each(self, function: Callable[..., R], *arguments: object) -> list[R]:
-        """`function(rows, *arguments)` wherever rows are held."""
+        """Call `function(rows, *arguments)` in each process that holds rows."""
 
 
 class Here:
-    """All rows are in this process."""
+    """The row set whose rows are all in this process."""
 
     intact = True
 

@@ -22,7 +22,7 @@ _add4 = vector_add(4)
 
 
 class Sharding(NamedTuple):
-    """For each `unit` entries of a table."""
+    """How shards step on each `unit` entries of a table."""
 
     touching: np.ndarray  # float32: how many shards change them between two merges
     damping: np.ndarray  # float32: a factor on the problem's
@@ -30,7 +30,7 @@ class Sharding(NamedTuple):
 
     @classmethod
     def of(cls, space: Space, shards: int, merges: int) -> "Sharding":
-        """`merges` is how many a pass has."""
+        """Work out the factors for so many shards, and so many merges in a pass."""
         if shards == 1 or space.counts is None:
             every = np.full(1, shards, np.float32)
             return cls(every, every, 1 << 62)
@@ -49,7 +49,7 @@ class Sharding(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """Of a copy, as they travel between workers: only the vectors that have changed."""
+    """The vectors of a shard's copy that have changed, as they travel between workers."""
 
     marks: np.ndarray  # a bit for each vector of the tables
     vectors: np.ndarray

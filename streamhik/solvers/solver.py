@@ -22,7 +22,7 @@ class Solver:
     def __init__(
         self, rows: RowSet, checkpoint: Checkpoint | None = None, unit: float = 1.0
     ) -> None:
-        """`unit` is a C of ordinary strength, over that of classification."""
+        """Solve on these rows. `unit` scales C where the loss has the target's units."""
         self._unit = unit
         self._checkpoint = checkpoint
         self._group = 1

@@ -35,7 +35,7 @@ class Search:
     def __init__(
         self, variables: Variables, codes: np.ndarray, seed: int, threads: Threads, curves: bool
     ) -> None:
-        """`codes` are those of the rows that have residuals. Without `curves`, all are flags."""
+        """Take the codes of the rows with residuals. Without `curves`, every cross is a flag."""
         self._curves = curves
         self._variables, self._threads = variables, threads
         self._codes = np.ascontiguousarray(codes.T)
@@ -43,7 +43,7 @@ class Search:
         self._grids: list[Grid] = []
 
     def more(self, residuals: np.ndarray, count: int, room: int) -> tuple[list[Cross], int]:
-        """Up to `count` further crosses with up to `room` cells, and how many cells they have."""
+        """Find up to `count` more crosses within `room` cells, and count their cells."""
         every = range(len(self._codes))
         axes = [self._coarse(v) for v in every]
         axes += [Axis(axis.variable) for axis in axes if axis.cuts is not None]
@@ -132,7 +132,7 @@ def _in_lanes(residuals: np.ndarray) -> np.ndarray:
 def _gain(
     cells: np.ndarray, codes: np.ndarray, width: int, lanes: np.ndarray, sums: np.ndarray
 ) -> tuple[float, int]:
-    """With how many cells are used. If they are more than the `sums`, they share those."""
+    """Return a candidate's gain and its number of cells, which share the `sums` if need be."""
     count, size = u64(lanes.shape[1]), u64(len(sums))
     flat = sums.reshape(-1)
     for at in range(len(flat)):

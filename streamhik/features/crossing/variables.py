@@ -55,14 +55,14 @@ class Variables(WithLookup):
         return str(self.labels[variable - len(self.numbers)])
 
     def only(self, kept: np.ndarray) -> Self:
-        """These rising variables."""
+        """Keep only these variables, whose numbers must rise."""
         numbers = kept[kept < len(self.numbers)]
         categories = {self.label(v): self.members_of(v) for v in kept[len(numbers) :]}
         own = self.numbers[numbers], self.edges[numbers], self.ranks[numbers]
         return type(self)(*own, *_flattened(categories))
 
     def with_members(self, categories: dict[str, np.ndarray]) -> Self:
-        """With these columns' new features, after the old ones, which keep their codes."""
+        """Append these columns' new features. The old ones keep their codes."""
         longer = {}
         for variable in range(len(self.numbers), len(self.sizes)):
             label, old = self.label(variable), self.members_of(variable)
@@ -71,7 +71,7 @@ class Variables(WithLookup):
         return type(self)(self.numbers, self.edges, self.ranks, *_flattened(longer))
 
     def codes(self, block: Block) -> np.ndarray:
-        """uint16 (rows, variables)."""
+        """Give each row's code in each variable, as uint16."""
         dictionary, edges, absent = self.lookup
         codes = np.tile(absent, (block.rows, 1))
         _set_codes(block.indptr, dictionary.get(block.indices), block.data, edges, codes)
@@ -90,7 +90,7 @@ class Variables(WithLookup):
 
     @cached_property
     def lookup(self) -> tuple[Dictionary, np.ndarray, np.ndarray]:
-        """From a feature to its variable and a member's code; the edges; and the codes of 0."""
+        """Map each feature to its variable and code. Also give the edges, and the codes of 0."""
         count, sizes = len(self.numbers), np.diff(self.offsets)
         owners = np.repeat(np.arange(len(sizes)), sizes)
         of_members = (count + owners) << 16 | np.arange(len(owners)) - self.offsets[owners] + 1

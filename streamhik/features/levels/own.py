@@ -65,7 +65,7 @@ class OwnLevels(WithLookup):
 
     @classmethod
     def empty(cls, count: int, weights: np.ndarray | None = None) -> Self:
-        """With `count` steps on each side, further levels at `weights`, and no features yet."""
+        """Start without features: `count` steps on each side, and further levels at `weights`."""
         columns = {name: np.empty(0, dtype) for name, dtype in _TYPES.items()}
         steps = np.arange(1, count + 1) / max(count, 1)
         values = steps if weights is None else np.union1d(steps, weights)
@@ -74,7 +74,7 @@ class OwnLevels(WithLookup):
         return cls(values, ladder, none, np.empty(0), np.zeros(1, np.int64), **columns)  # type: ignore[arg-type]
 
     def extended(self, sample: Block, known: Ids | None = None) -> Self:
-        """With intervals for the sample's new features, and for old ones' values that need more.
+        """Add intervals for the sample's new features, and for old ones that need more.
 
         `known` are the ids of the model that an update goes on from.
         """
@@ -213,7 +213,7 @@ class OwnLevels(WithLookup):
 
 
 def curve_features(block: Block) -> np.ndarray:
-    """Those with another value than 1."""
+    """List the features that need a curve, since they have a value other than 1."""
     return np.unique(block.indices[(block.data != 1) & (kinds_of(block.indices) == Kind.NUMBER)])
 
 
@@ -227,7 +227,7 @@ def _assign(
     met: np.ndarray,
     out: Levelled,
 ) -> int:
-    """`met` has, for each of the zeros, the last row that had a value in its place, from 1."""
+    """Give each value its level. `met` notes the last row that had each feature, from 1."""
     offsets, edges = search.offsets, search.edges
     levels = len(search.middles)
     end = np.int64(0)

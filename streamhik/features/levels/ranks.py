@@ -28,7 +28,7 @@ class Distinct(NamedTuple):
 
     @classmethod
     def of(cls, sample: Block, features: np.ndarray) -> "Distinct":
-        """Missing values are left out."""
+        """Count each feature's distinct values, leaving out the missing ones."""
         numbers = Dictionary.of(features, np.arange(len(features))).get(sample.indices)
         absent = sample.rows - np.bincount(numbers - ABSENT, minlength=len(features) + 1)[1:]
         wanted = (numbers != ABSENT) & ~np.isnan(sample.data)
@@ -65,7 +65,7 @@ def _in_32_bits(values: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], 
 
 
 class Intervals(NamedTuple):
-    """Feature after feature, each with rising values."""
+    """The intervals of many features, one feature after another, each in rising order."""
 
     owners: np.ndarray
     steps: np.ndarray  # of the kernel from the base: negative below it
@@ -91,7 +91,7 @@ def last_reached(edges: np.ndarray, start: int, stop: int, value: float) -> int:
 
 
 def rank_intervals(found: Distinct, bases: np.ndarray, levels: int) -> Intervals:
-    """With up to `levels` steps on each side of the values at the places `bases`."""
+    """Cut each feature into up to `levels` steps on each side of its value at `bases`."""
     starts = runs(found.owners)[0]
     firsts = runs(starts // _AT_ONCE)[0]  # the features that start a piece
     bounds = np.append(starts, len(found.owners))
@@ -132,7 +132,7 @@ def runs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _steps(found: Distinct, bases: np.ndarray, levels: int) -> np.ndarray:
-    """For each value, by the middle of its rank."""
+    """Give each value the step that the middle of its rank falls in."""
     counts, owner = found.counts, runs(found.owners)[1]
     base = bases[owner]
     away = np.arange(len(counts)) - base  # in distinct values

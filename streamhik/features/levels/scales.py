@@ -20,7 +20,7 @@ _DOMINANCE = 8  # of the features' mean scale over their geometric mean
 
 
 def shared_levels_fail(sample: Block, shared: SharedLevels) -> bool:
-    """If features differ in scale, or are dense and have more detail than the levels keep."""
+    """Tell whether features differ in scale, or are dense and more detailed than the levels."""
     if sample.data.itemsize > 4 or scales_differ(sample):  # the edges of shared levels are float32
         return True
     ids, counts = np.unique(sample.indices, return_counts=True)
@@ -41,7 +41,7 @@ def shared_levels_fail(sample: Block, shared: SharedLevels) -> bool:
 
 
 def scales_differ(sample: Block) -> bool:
-    """By an analysis of variance of the values' logarithms."""
+    """Tell whether features differ in scale, by the variance of their values' logarithms."""
     sums = np.zeros((1 << _BUCKET_BITS, 3), np.int64)
     _add(sample.indices, sample.data.astype(np.float32, copy=False).view(np.uint32), sums)
     counts, logs, squares = sums[sums[:, 0] >= max(_RARE * sample.rows, _FEWEST)].T.astype(float)

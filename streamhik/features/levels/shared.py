@@ -55,7 +55,7 @@ class SharedLevels(WithLookup):
         return np.unique(block.indptr.searchsorted(entries, "right") - 1)
 
     def extended(self, sample: Block, most: int) -> "SharedLevels":
-        """For an update, in which values past the old ones may take up to `most` levels in all.
+        """Add levels for an update's values past the old ones, up to `most` levels in all.
 
         A sign that had no levels gets the mirror image of the other's.
         """
@@ -88,7 +88,7 @@ class SharedLevels(WithLookup):
         return self.joined(-self.values, np.nextafter(-self.edges, np.float32(np.inf)))
 
     def joined(self, values: np.ndarray, edges: np.ndarray) -> "SharedLevels":
-        """With these levels too."""
+        """Add these levels to ours."""
         values = np.sort(np.append(self.values, values))
         of_interval = np.insert(np.arange(len(values), dtype=np.int32), (values < 0).sum(), DROPPED)
         return SharedLevels(values, np.sort(np.append(self.edges, edges)), of_interval, self.unit)
@@ -130,7 +130,7 @@ def default_count(quantizer: str, features: int, matched: bool = False) -> int:
 def fit_shared(
     quantizer: str, count: int, values: np.ndarray, counts: np.ndarray, rows: int
 ) -> SharedLevels:
-    """For a histogram of the rising non-zero `values` of so many rows.
+    """Fit levels to a histogram of the rising non-zero `values` of so many rows.
 
     A few values far beyond the rest would take every level, and shrink C. So they are left out,
     and get the outer level, or one just past it if they are enough to learn from.
@@ -165,7 +165,7 @@ def _with_outer_level(levels: SharedLevels, nearest: float) -> SharedLevels:
 
 
 def fit_levels(quantizer: str, count: int, values: np.ndarray, weights: np.ndarray) -> SharedLevels:
-    """Each sign gets levels of its own."""
+    """Fit so many levels to weighted values. Each sign gets levels of its own."""
     values = values.astype(np.float64)
     negative = values < 0
     sides = [

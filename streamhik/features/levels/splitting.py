@@ -32,7 +32,7 @@ class Split(NamedTuple):
 
 
 def split(old: OldIntervals, found: Distinct, fresh: Intervals, levels: int) -> Split:
-    """`found` are the new rows' values, and `fresh` the intervals that those alone would get."""
+    """Cut old intervals for the `found` values, which alone would get the `fresh` intervals."""
     parents = old.holding(found.owners, found.values)
     below = found.values < old.edges[parents]
     above = found.values > old.tops[found.owners]
@@ -69,5 +69,5 @@ def split(old: OldIntervals, found: Distinct, fresh: Intervals, levels: int) -> 
 
 
 def _pairs(owners: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """As complex numbers, which NumPy orders by their real part first."""
+    """Join two arrays as complex numbers, which NumPy orders by their real part first."""
     return np.column_stack([owners, values]).astype(float).view(complex).ravel()

@@ -30,7 +30,7 @@ class Loss(Protocol):
         """The best alpha, if a change of 1 in it moves the margin by `diagonal`."""
 
     def clearance(self, alpha: float, margin: float, cost: float) -> float:
-        """At most 1 if alpha may move. The further above 1, the safer it is to skip the row."""
+        """Tell how safe it is to skip the row: at most 1 if alpha may move, and safer above."""
 
     def feasible(self, alphas: np.ndarray, costs: np.ndarray) -> np.ndarray:
         """The nearest alphas that these costs allow."""

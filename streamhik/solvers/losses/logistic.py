@@ -23,7 +23,7 @@ class Logistic(NamedTuple):
 
     @method
     def slope(self, alpha: float, margin: float, cost: float) -> float:
-        """Of the same sign as the true one, which is infinite at the bounds."""
+        """Give a slope with the sign of the true one, which is infinite at the bounds."""
         return _chance_wrong(margin) - alpha / cost
 
     @method

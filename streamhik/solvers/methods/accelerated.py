@@ -80,7 +80,7 @@ def solve(
     passes: Passes,
     stiffness: dict[int, float],
 ) -> list[Problem]:
-    """`stiffness` is each problem's mean cost times the mean k(x, x).
+    """Solve the problems, whose `stiffness` is their mean cost times the mean k(x, x).
 
     Returns the problems that another method would solve sooner. Near the optimum of a loss with a
     corner, few rows still move and the passes crawl, which suits a working set.

@@ -39,7 +39,7 @@ class CrammerSinger:
         step: SweepSettings,
         _: Team,
     ) -> Swept:
-        """On the caller's thread alone."""
+        """Visit the rows in random order, on the caller's thread alone."""
         work = np.empty(len(rows.starts), np.uint32), np.empty(len(tables)), Unpacker.of(rows)
         return Swept(*_sweep(rows, states, tables, kernel, step, *work))
 

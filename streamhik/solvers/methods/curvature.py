@@ -37,7 +37,7 @@ class Coordinates:
 
 
 def head_of(space: LevelSpace, entries: int) -> range:
-    """Up to so many entries of the busiest flags and curves, which meet in the table."""
+    """Choose up to so many entries of the busiest flags and curves, which lie side by side."""
     width = len(space.matrix)
     flags = min(space.offset, max(entries // 2, entries - space.curves * width))
     curves = min(space.curves, (entries - flags) // width)
@@ -50,7 +50,7 @@ class Preconditioner:
     def __init__(
         self, coordinates: Coordinates, head: range, weights: np.ndarray, pairs: np.ndarray
     ) -> None:
-        """`pairs` has each two cells' weight in one of their two places, and is spent."""
+        """Factor the Hessian. `pairs` has each two cells' weight once, and is overwritten."""
         from scipy import linalg, sparse
 
         space, factor = coordinates.space, coordinates.factor

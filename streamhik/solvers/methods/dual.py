@@ -26,7 +26,7 @@ from streamhik.solvers.team import MOST_STALLS, Team, Teammate, post, total
 
 _FETCHED = 64  # cells of a coming row; in longer ones the processor looks ahead by itself
 _HELD = 3  # rows that are unpacked at a time: the one in hand, and the next two
-_ALONE = 1 << 15  # stripes that one thread sweeps before it sees whether others could join it
+_ALONE = 1 << 13  # stripes that one thread sweeps before it sees whether others could join it
 
 Sums = tuple[float, float, float, int]  # the gap, the gain, the squared violations and the moved
 
@@ -67,7 +67,7 @@ class Dual(NamedTuple):
         return _objective(numbers, states, self.loss, NO_LOSSES)
 
     def losses(self, states: np.ndarray) -> np.ndarray:
-        """Of each row."""
+        """Give each row's loss at its stored margin."""
         losses = np.zeros(len(states))
         _objective(np.arange(len(states), dtype=np.uint32), states, self.loss, losses)
         return losses

@@ -39,7 +39,7 @@ _PAIRS, _FLOPS = 10, 200  # that take as long as sweeping one non-zero
 
 
 class Question(NamedTuple):
-    """At an iterate, ask for the gradient. Along a direction, for the last iterate's curvature."""
+    """What a pass is to find: the gradient at an iterate, or the curvature along a direction."""
 
     table: np.ndarray
     is_iterate: bool
@@ -61,7 +61,7 @@ class Newton:
 
     @classmethod
     def of(cls, rows: RowSet, space: Space, options: Options, problems: int) -> "Newton | None":
-        """None if it does not apply, or has no room."""
+        """Prepare the method, or return None if it does not apply or has no room."""
         if not (isinstance(rows, Here) and isinstance(space, LevelSpace)):
             return None
         free = rows.rows.pages.memory_plan.free_bytes // problems
@@ -181,7 +181,7 @@ def _best_alpha(row: np.ndarray, margin: float, loss: Loss) -> float:
 
 @inlined
 def _curvature(row: np.ndarray, loss: Loss) -> float:
-    """Of the row's loss: how fast its best alpha falls."""
+    """Find the second derivative of the row's loss, which is how fast its best alpha falls."""
     margin = np.float64(row[MARGIN])
     step = 1e-6 * (1 + abs(margin))
     fall = _best_alpha(row, margin - step, loss) - _best_alpha(row, margin + step, loss)

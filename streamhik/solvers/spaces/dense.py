@@ -32,7 +32,7 @@ class DenseKernel(NamedTuple):
 
     @method
     def fetch(self, cells: np.ndarray, table: np.ndarray) -> None:
-        """The table is in the cache."""
+        """Fetch nothing, since the whole table is in the cache."""
 
     @method
     def accumulate(self, cells: np.ndarray, sums: np.ndarray, amount: float) -> None:

@@ -19,7 +19,7 @@ _add4, _add8, _add16 = vector_add(4), vector_add(8), vector_add(16)
 
 
 class LevelKernel(NamedTuple):
-    """Its methods take any part of a row, and so leave the intercept to their callers."""
+    """What compiled loops do with any part of a row. The intercept is left to the callers."""
 
     matrix: np.ndarray  # float32 (width, width)
     flag: float  # the kernel of two rows that share a flag
@@ -135,7 +135,7 @@ class LevelSpace:
         return self.kernel_times(np.ones(1, np.float32))
 
     def kernel_times(self, gains: np.ndarray) -> LevelKernel:
-        """With a factor for each `unit` entries, or one for all."""
+        """Give the kernel with a factor for each `unit` entries, or one for all."""
         shift = self.unit.bit_length() - 1 if len(gains) > 1 else 62
         bias2 = self.bias**2 * float(gains[-1])
         return LevelKernel(
@@ -161,7 +161,7 @@ class LevelSpace:
         return diagonal * vectors[:, kept] * roots, inverse * vectors[:, kept] / roots
 
     def as_rows(self, flat: np.ndarray) -> np.ndarray:
-        """Without the intercept, in rows of `width`. The first of them hold the flags."""
+        """View a table without its intercept, in rows of `width`. The first rows hold the flags."""
         width = len(self.matrix)
         return flat[: self.offset + self.curves * width].reshape(-1, width)
 

@@ -131,7 +131,7 @@ class MemoryPlan:
 
 
 def _shards(shapes: Shapes, room: float, fast: int) -> tuple[int, int]:
-    """As many as pay and fit beside the other problems' threads, and how often they merge."""
+    """Choose as many shards as pay and fit beside the other problems, and how often they merge."""
     nnz, entries = shapes.extent.nnz, shapes.tables * shapes.entries
     blocks = 2 * _HELD_BLOCKS * max(_LEAST_BLOCK, 8 * shapes.extent.longest)
     fitting = int(room / shapes.problems - fast + 8 * entries) // (_SHARD_BYTES * entries + blocks)

@@ -93,7 +93,7 @@ class Pages:
         del self._words
 
     def order(self, run: slice) -> np.ndarray:
-        """For each place in the run, which of its rows lies there."""
+        """Tell, for each place in the run, which of its rows lies there."""
         order = np.arange(run.stop - run.start, dtype=np.uint32)
         shuffle(order, self._seed ^ run.start)
         return order
@@ -115,7 +115,7 @@ class Pages:
         return [np.sort(block) for block in np.split(pages, cuts)]
 
     def blocks(self, multiple: int) -> int:
-        """How many a pass has."""
+        """Count the blocks of a pass, rounded up to a multiple."""
         size = self.memory_plan.block_bytes * multiple
         return max(-(-int(self._page_bytes().sum()) // size), 1) * multiple
 
@@ -136,7 +136,7 @@ class Pages:
         return tuple(np.empty(size + SLACK, np.uint32) for size in sizes)
 
     def expect(self, pages: np.ndarray) -> None:
-        """These will be read soon."""
+        """Tell the system that these pages will be read soon."""
         if not self.resident:
             self._words.expect(*_spans(self._first_word, pages))
 

@@ -21,7 +21,7 @@ class ScratchStates:
         self.write(self._pages.pages_of(run), slice(None), states)
 
     def read(self, pages: np.ndarray, fields: slice) -> np.ndarray:
-        """By row, table and field. The other fields are 0."""
+        """Read these pages' states, by row, table and field. The other fields are 0."""
         starts, counts, first, last = self._spans(pages, fields)
         states = np.zeros((counts.sum() // self._tables, self._tables, self._fields), np.float32)
         stored = self._file.gather(starts, counts * (last - first))

@@ -54,7 +54,7 @@ class WorkingSet:
             self._take(block, (margins < self._cutoff) & ~self._member[block.numbers])
 
     def next_rows(self, count: int) -> Rows:
-        """Up to `count` rows, going round the set from call to call."""
+        """Give up to `count` rows, going round the set from call to call."""
         start = self._cursor if self._cursor < self._count else 0
         self._cursor = min(start + count, self._count)
         return self._store.part(start, self._cursor)
