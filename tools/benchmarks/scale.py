@@ -64,7 +64,7 @@ def tall(session: Session) -> None:
 
 def streamed(session: Session) -> None:
     trigram, lines = session.dataset("trigram"), session.dataset("lines")
-    wide = Case("Windows", windows(trigram.stride), trigram.text("test"), 400)
+    wide = Case("Trigram windows", windows(trigram.stride), trigram.text("test"), 400)
     clicks = [click_table(split, session.rows(rows)) for split, rows in _CLICKS.items()]
     cases = [wide._replace(cold=True), wide]
     cases += [
