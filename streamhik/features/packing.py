@@ -259,8 +259,8 @@ def _write_count(out: np.ndarray, at: int, count: int) -> int:
 
 
 @inlined
-def _read_count(words: np.ndarray, at: int) -> tuple[int, int]:
-    """It, and the byte after it."""
+def _read_count(words: np.ndarray, at: int) -> tuple[Any, int]:
+    """Returns the count, and the byte after it."""
     count = shift = u64(0)
     while True:
         byte, at = load_bytes(words, at), at + u64(1)

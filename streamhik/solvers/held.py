@@ -172,8 +172,9 @@ class HeldRows:
 
         def expect(number: int) -> None:
             if number < len(drawn):
-                for each in self.pages, *on_disk.values():
-                    each.expect(drawn[number])
+                self.pages.expect(drawn[number])
+                for states in on_disk.values():
+                    states.expect(drawn[number])
 
         def exchange(number: int) -> None:
             """Read a block into the room of the one two rounds before it."""
