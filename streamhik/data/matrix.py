@@ -11,7 +11,7 @@ from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
 from streamhik.data.indexed import IndexedSource, ids_are_valid, ids_rise, offsets_are_valid
 from streamhik.data.labels import LabelArrays, if_any, slice_labels
 from streamhik.data.names.columns import Columns
-from streamhik.runtime.errors import StreamhikError, missing_extra
+from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
     import dask.array as da
@@ -163,10 +163,8 @@ def as_frame(data: Any) -> Any:
     """A frame such as Polars' becomes Arrow's table. Other data stays as it is."""
     if not is_frame(data) or is_pandas(data) or is_dask_frame(data) or is_arrow(data):
         return data
-    try:
-        import pyarrow
-    except ImportError:
-        raise missing_extra("tables", f"reading a {type(data).__name__}") from None
+    import pyarrow
+
     return pyarrow.table(data)
 
 

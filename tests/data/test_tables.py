@@ -1,5 +1,4 @@
 import gzip
-import sys
 
 import numpy as np
 import pandas as pd
@@ -92,12 +91,6 @@ def test_columns_by_number_where_there_is_no_header(tmp_path):
 def test_errors_name_the_line_and_the_cause(tmp_path, content, cause):
     with pytest.raises(StreamhikError, match=cause):
         read(saved(tmp_path / "a.csv", content.encode("latin-1")), label="y")
-
-
-def test_without_the_extra_the_message_names_the_command(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(StreamhikError, match=r'pip install "streamhik\[tables\]"'):
-        read(saved(tmp_path / "a.csv", CLEAN.encode()))
 
 
 def test_an_unseen_value_adds_nothing_and_explain_names_values(tmp_path):

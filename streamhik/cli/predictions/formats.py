@@ -12,7 +12,7 @@ from streamhik.cli.predictions.lines import Lines
 from streamhik.files.compression import compression_of
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.model import Model, Scored
-from streamhik.runtime.errors import StreamhikError, missing_extra
+from streamhik.runtime.errors import StreamhikError
 
 _DELIMITERS = {"csv": ",", "tsv": "\t", "tab": "\t"}
 _BINARY = ("parquet", "pq", "h5ad")
@@ -52,10 +52,7 @@ def format_for(
             raise click.UsageError("give --scores or --probabilities, not both, or write a table")
         columns = "scores" if asked.scores else "probabilities" if asked.probabilities else None
         return Lines(rule, columns)
-    try:
-        from streamhik.cli.predictions import tables
-    except ImportError:
-        raise missing_extra("tables", f"writing {output}") from None
+    from streamhik.cli.predictions import tables
     from streamhik.cli.predictions.columns import TableColumns
 
     table = TableColumns(rule, asked, model, for_spreadsheets=suffix in _DELIMITERS)

@@ -16,7 +16,7 @@ from streamhik.data.tables.cells import (
     Strings,
 )
 from streamhik.data.words.strings import strings
-from streamhik.runtime.errors import StreamhikError, missing_extra
+from streamhik.runtime.errors import StreamhikError
 
 # Formats are written as for strptime. ISO dates and those with a month's name are always read too,
 # and so are other separators and years, with day and month in the order of the first format.
@@ -64,10 +64,8 @@ def parsed(texts: Sequence[str], formats: Formats) -> np.ndarray:
 
 
 def _parsed(cells: Strings, formats: Formats) -> tuple[np.ndarray, np.ndarray]:
-    try:
-        from streamhik.data.tables.arrow.date_parser import parse
-    except ImportError:
-        raise missing_extra("tables", "reading dates") from None
+    from streamhik.data.tables.arrow.date_parser import parse
+
     return parse(cells.array, formats, (*cells.missing, *NO_NUMBER))
 
 

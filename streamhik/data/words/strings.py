@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streamhik.runtime.errors import missing_extra
-
 
 def strings(texts: Sequence[str]) -> Any:
     """The texts as an Arrow array."""
-    try:
-        import pyarrow
-    except ImportError:
-        raise missing_extra("tables", "a column of text or categories") from None
+    import pyarrow
+
     encoded = [text.encode(errors="replace") for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     buffers = [None, pyarrow.py_buffer(offsets), pyarrow.py_buffer(b"".join(encoded))]

@@ -28,7 +28,7 @@ from streamhik.data.tables.delimited.header import find_header
 from streamhik.data.tables.delimited.text import DelimitedText, Row, TidyRows
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
-from streamhik.runtime.errors import StreamhikError, missing_extra, warn
+from streamhik.runtime.errors import StreamhikError, warn
 
 _PIECE_BYTES = 2 << 20
 _READER_BYTES, _COLUMN_BYTES = 56 << 20, 16 << 10
@@ -45,10 +45,6 @@ class DelimitedTable:
 
     def __init__(self, copy: PlainCopy, selection: Selection) -> None:
         self.name = copy.file.name
-        try:
-            import pyarrow.csv  # noqa: F401
-        except ImportError:
-            raise missing_extra("tables", f"reading {self.name}") from None
         self.paths = [] if is_stream(copy.file.url) else [copy.file.url]
         given = selection.dialect
         self._text = DelimitedText(copy, given.get("delimiter"), given.get("encoding"))

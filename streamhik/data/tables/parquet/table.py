@@ -17,7 +17,7 @@ from streamhik.data.tables.frame import row_place
 from streamhik.data.tables.parquet.pages import large_texts
 from streamhik.files.inputs import PlainCopy
 from streamhik.files.paths import is_stream
-from streamhik.runtime.errors import StreamhikError, missing_extra
+from streamhik.runtime.errors import StreamhikError
 
 START = b"PAR1"
 _LIBRARY_BYTES, _COLUMN_BYTES = 50 << 20, 80 << 10
@@ -109,10 +109,8 @@ class ParquetTable(_TypedTable):
 
     def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
         name = plain.file.name
-        try:
-            from streamhik.data.tables.parquet.row_groups import leaves_of, open_parquet
-        except ImportError:
-            raise missing_extra("tables", f"reading {name}") from None
+        from streamhik.data.tables.parquet.row_groups import leaves_of, open_parquet
+
         with _reading(name):
             reader = open_parquet(plain.path)
             schema, footer = reader.schema_arrow, reader.metadata
