@@ -17,7 +17,7 @@ from streamhik.runtime.compiler import compiled, u64
 class Encoded(NamedTuple):
     words: np.ndarray
     extent: Extent
-    misfits: np.ndarray  # the rows with values that the levels do not cover
+    uncovered: np.ndarray  # the rows with values that the levels do not cover
     # The cells of new features, which so far hold only their level:
     places: np.ndarray
     keys: np.ndarray
@@ -47,7 +47,7 @@ class Encoder:
         listed = np.empty((3, np.count_nonzero(cells.firsts == ABSENT)), np.int64)
         used, count = _to_words(cells, rows.keys, others, words, listed)
         extent = Extent(block.rows, used - HEADER * block.rows, longest)
-        return Encoded(words[:used], extent, levels.misfits(values), *listed[:, :count])
+        return Encoded(words[:used], extent, levels.uncovered(values), *listed[:, :count])
 
     def finish(self, encoded: Encoded) -> np.ndarray:
         known = self._numbers.size

@@ -46,10 +46,13 @@ class Coverage(NamedTuple):
         lows[exact] = highs[exact] = found.most[exact]
         zeros = first + np.maximum(np.bincount(owners, found.edges <= 0, count).astype(int) - 1, 0)
         needed = ((lows[zeros] > 0) | (highs[zeros] < 0)) & is_numbered(features)
+        # A rare 0 just below a column of counts is not worth another read.
+        away = np.maximum(found.edges[first], -found.most[last])
+        needed &= is_discrete | (away > found.most[last] - found.edges[first])
         ours = offsets, found.edges, lows, highs, needed
         return cls(*map(np.append, ours, (len(owners) + 1, 0.0, 1.0, 1.0, False)))
 
-    def misfits(self, block: Block, numbers: np.ndarray) -> np.ndarray:
+    def uncovered(self, block: Block, numbers: np.ndarray) -> np.ndarray:
         """The rows with a value that is not covered. `numbers` are each entry's feature's."""
         marks = np.zeros(block.rows, bool)
         own = Coverage(*(np.require(array, requirements="W") for array in self))

@@ -156,11 +156,11 @@ class OwnLevels(WithLookup):
         used = _assign(search, block.indptr, block.indices, found, block.data, met, rows)
         return Levelled(rows.indptr, rows.keys[:used], rows.levels[:used])
 
-    def misfits(self, block: Block) -> np.ndarray:
+    def uncovered(self, block: Block) -> np.ndarray:
         """The rows with values that the levels do not cover."""
         if not self.coverage:
             return np.empty(0, int)
-        return self.coverage.misfits(block, self.lookup[0].get(block.indices))
+        return self.coverage.uncovered(block, self.lookup[0].get(block.indices))
 
     @property
     def middles(self) -> np.ndarray:

@@ -41,7 +41,7 @@ class SharedLevels(WithLookup):
             levels[are_flags(block.indices)] = FLAG
         return Levelled(block.indptr, block.indices, levels)
 
-    def misfits(self, block: Block) -> np.ndarray:
+    def uncovered(self, block: Block) -> np.ndarray:
         """The rows with values that the levels do not cover."""
         data = block.data
         if self.discrete:

@@ -244,8 +244,8 @@ class Shard:
             labels = Labels.of(block.labels, block.label_indptr)
         encoded = encoder(block)
         examples: tuple[Block, ...] = ()
-        if len(encoded.misfits):
-            uncovered = block.where(np.isin(np.arange(block.rows), encoded.misfits))
+        if len(encoded.uncovered):
+            uncovered = block.where(np.isin(np.arange(block.rows), encoded.uncovered))
             examples = (Block(*uncovered.before(horizon)[:3]),)
         census = replace(
             Census.of(self.source.name, regression, block, labels),
