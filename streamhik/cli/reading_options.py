@@ -64,6 +64,23 @@ READING_FLAGS = [
         multiple=True,
         help="A table's columns that are text, whatever they look like.",
     ),
+    click.option(
+        "--list",
+        metavar="COL,...",
+        multiple=True,
+        help="A table's columns that have several categories a row.",
+    ),
+    click.option(
+        "--separator",
+        metavar="C",
+        help="The character between the items or labels of a cell. By default , or ; or |",
+    ),
+    click.option(
+        "--ngrams",
+        metavar="N",
+        type=int,
+        help="Cut text into every run of N characters, in place of words.",
+    ),
     *DIALECT_FLAGS.values(),
     layer_option,
 ]
@@ -88,5 +105,6 @@ def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the flags that say how DATA is read from a command's `flags`, and return them."""
-    names = ("label", "ignore", "categorical", "numeric", "text", "layer", *DIALECT_FLAGS)
+    kinds = ("categorical", "numeric", "text", "list", "separator", "ngrams")
+    names = ("label", "ignore", *kinds, "layer", *DIALECT_FLAGS)
     return {name: flags.pop(name) for name in names}

@@ -36,6 +36,9 @@ def convert(
     categorical: ColumnList = None,
     numeric: ColumnList = None,
     text: ColumnList = None,
+    list: ColumnList = None,
+    separator: str | None = None,
+    ngrams: int | None = None,
     date_format: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -71,6 +74,12 @@ def convert(
         A table's columns that are numbers, whatever they look like.
     text : list, optional
         A table's columns that are text, whatever they look like.
+    list : list, optional
+        A table's columns that have several categories a row.
+    separator : str, optional
+        The character between the items or labels of a cell. By default, a comma, semicolon or bar.
+    ngrams : int, optional
+        Cut text into every run of so many characters, in place of words.
     date_format : str, optional
         How a table's dates are written, such as ``%d/%m/%Y``. By default, as each column shows.
     delimiter : str, optional
@@ -97,7 +106,7 @@ def convert(
         If a line is not LIBSVM text, if there are no rows, or if `path` is taken.
     """
     if isinstance(inputs, Iterator):  # as Path.glob gives
-        inputs = list(inputs)
+        inputs = [*inputs]
     executor = choose_executor(n_jobs)
     destination(path, layout.STORE, overwrite)  # refused before a table is surveyed
     source = as_source(
@@ -109,6 +118,9 @@ def convert(
         categorical=categorical,
         numeric=numeric,
         text=text,
+        list=list,
+        separator=separator,
+        ngrams=ngrams,
         date_format=date_format,
         delimiter=delimiter,
         decimal=decimal,

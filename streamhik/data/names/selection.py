@@ -14,7 +14,8 @@ ColumnList = ColumnName | Iterable[ColumnName] | None
 
 DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
 ROLES = ("weight", "time", "group")  # that a column may have, beside being the label
-TABLE_FLAGS = ("label", "ignore", "categorical", "numeric", "text", "date_format", *ROLES)
+KINDS = ("categorical", "numeric", "text", "list")  # that the user may give a column
+TABLE_FLAGS = ("label", "ignore", *KINDS, "separator", "ngrams", "date_format", *ROLES)
 
 ONE_WAY = "give only one of --validate, --time and --group, which each say what is held out"
 
@@ -22,9 +23,7 @@ _MEANT_FOR = {
     "label": "a table or AnnData",
     "layer": "AnnData",
     "ignore": "a table",
-    "categorical": "a table",
-    "numeric": "a table",
-    "text": "a table",
+    **dict.fromkeys((*KINDS, "separator", "ngrams"), "a table"),
     "date_format": "a table",
     "keep": "a table",
     **dict.fromkeys(ROLES, "a column of a table"),
@@ -50,6 +49,9 @@ class ReadOptions:
     categorical: ColumnList = None
     numeric: ColumnList = None
     text: ColumnList = None
+    list: ColumnList = None
+    separator: str | None = None
+    ngrams: int | None = None
     date_format: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
