@@ -146,7 +146,7 @@ def _measure(session: Session, cases: Sequence[Case]) -> str:
 
         for case in cases:
             for root in rows:  # compiles, if that is still to do
-                memory = f"{case.megabytes}MB"
+                memory = f"{case.megabytes - 85}MB"  # so that fewer rows are streamed too
                 probe(case.test, folder, max_passes=1, memory=memory, root=root, loss=case.loss)
             jobs = {str(root): partial(attempt, case, root) for root in reversed(rows)}
             results = session.repeat(jobs)
