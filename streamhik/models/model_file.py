@@ -20,7 +20,7 @@ from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.certificate import Certificate
 
-KIND, VERSION = "model", 3
+KIND, VERSION = "model", 4
 _AMPLE = 1 << 62
 
 
