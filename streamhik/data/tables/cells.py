@@ -112,7 +112,48 @@ class Strings:
         return counts
 
 
-Column = np.ndarray | Strings  # numbers are float64, with NaN for an empty cell
+@dataclass(frozen=True)
+class Lists:
+    """A column whose cells hold several values."""
+
+    array: Any  # Arrow's lists of any kind, its maps, or its structs; a null is an empty cell
+    missing: tuple[str, ...] = MISSING
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, rows: slice) -> "Lists":
+        return replace(self, array=self.array[rows])
+
+    def sizes(self) -> np.ndarray:
+        """Returns how many items each cell has."""
+        from streamhik.data.tables.arrow.nested import lengths
+
+        return lengths(self.array)
+
+    @property
+    def indptr(self) -> np.ndarray:
+        """Where each cell's items begin among `items`, and where the last ones end."""
+        return np.append(0, self.sizes().cumsum())
+
+    @cached_property
+    def items(self) -> Strings:
+        """The items of all cells in a row, as they are spelled. They may not be nested further."""
+        from streamhik.data.tables.arrow.arrays import as_strings
+        from streamhik.data.tables.arrow.nested import flattened
+
+        return Strings(as_strings(flattened(self.array)), self.missing)
+
+
+Column = np.ndarray | Strings | Lists  # numbers are float64, with NaN for an empty cell
+
+
+def cut(cells: Strings, separator: str) -> Lists:
+    """Cuts each cell at the separator. Items keep their blanks, and may be empty or missing."""
+    import pyarrow.compute
+
+    options = pyarrow.compute.SplitPatternOptions(separator)
+    return Lists(_arrow("split_pattern", cells.array, options=options), cells.missing)
 
 
 def missing_in(dialect: Mapping[str, Any]) -> tuple[str, ...]:
@@ -121,7 +162,7 @@ def missing_in(dialect: Mapping[str, Any]) -> tuple[str, ...]:
 
 def with_missing(cells: Column, missing: tuple[str, ...], dated: bool = False) -> Column:
     """Marks these texts as missing. One such as -999 matches a number by its value."""
-    if isinstance(cells, Strings):
+    if isinstance(cells, Strings | Lists):
         return replace(cells, missing=missing)
     gaps = [] if dated else _numbers_among(missing)
     return np.where(np.isin(cells, gaps), np.nan, cells) if gaps else cells
@@ -158,6 +199,7 @@ class Table(Protocol):
     textual: list[bool]  # whether a column is read as strings, even if numbers are asked for
     dated: list[bool]  # whether its type is a date or a moment, which is read as days since 1970
     categorical: Collection[str]  # the columns whose type says that they are categories
+    nested: Collection[str]  # those whose cells hold several values, and are read as `Lists`
     typed: bool  # whether its cells have types and nulls, and are not all text
     missing: tuple[str, ...]  # the texts that stand for no value
     size: int | None  # in bytes for a CSV file, and otherwise in rows
@@ -264,6 +306,8 @@ def _offsets(array: Any) -> np.ndarray:
 
 def numbers_of(cells: Column, column: str) -> np.ndarray:
     """Returns the cells as numbers, and raises `BadCell` for the first that is none."""
+    if isinstance(cells, Lists):
+        raise BadCell(0, f"column {column!r} holds several values a row, and not one number")
     if not isinstance(cells, Strings):
         return cells
     if (plain := plain_numbers(cells)) is not None:

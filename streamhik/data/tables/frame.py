@@ -1,6 +1,6 @@
 """A data frame of pandas or Dask as a table."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from streamhik.data.tables.cells import (
     MISSING,
     Coded,
     Column,
+    Lists,
     Piece,
     Strings,
     Table,
@@ -26,6 +27,7 @@ class FrameTable:
     seekable = True
     missing: tuple[str, ...] = MISSING
     categorical: Collection[str] = ()
+    nested: Collection[str] = ()
 
     def __init__(self, frame: Any, missing: tuple[str, ...]) -> None:
         self._frame, self.paths = frame, list[str]()
@@ -39,12 +41,16 @@ class FrameTable:
             for name, dtype in zip(self.headers, frame.dtypes, strict=True)
             if dtype.name.startswith(("category", "dictionary"))
         }
+        # Only its cells show what a column of objects holds.
+        objects = [at for at, dtype in enumerate(frame.dtypes) if _may_nest(dtype)]
+        part = next(self._parts()) if objects else None
+        self.nested = {self.headers[at] for at in objects if _is_nested(part.iloc[:, at].array)}
 
     def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
         before = 0  # the rows of the earlier parts
         for part in self._parts():
             columns = [
-                (part.iloc[:, at].array, as_strings or self.textual[at], self.dated[at])
+                (part.iloc[:, at].array, self._converter(at, as_strings), self.dated[at])
                 for at, as_strings in wanted.items()
             ]
             for first in range(max(start - before, 0), len(part), rows):
@@ -52,6 +58,11 @@ class FrameTable:
                 place = partial(row_place, self.name, before + first)
                 yield Piece(read, min(rows, len(part) - first), place)
             before += len(part)
+
+    def _converter(self, at: int, as_strings: bool) -> Callable[[Any], Column]:
+        if self.headers[at] in self.nested:
+            return partial(_lists, self.headers[at])
+        return _strings if as_strings or self.textual[at] else _numbers
 
     def _parts(self) -> Iterator[Any]:
         yield self._frame
@@ -127,12 +138,26 @@ def _only_column(texts: list[str]) -> list[Column]:
 
 
 def _read(
-    columns: list[tuple[Any, bool, bool]], rows: slice, missing: tuple[str, ...]
+    columns: list[tuple[Any, Callable[[Any], Column], bool]], rows: slice, missing: tuple[str, ...]
 ) -> list[Column]:
-    return [
-        with_missing((_strings if as_strings else _numbers)(array[rows]), missing, dated)
-        for array, as_strings, dated in columns
-    ]
+    return [with_missing(convert(array[rows]), missing, dated) for array, convert, dated in columns]
+
+
+def _may_nest(dtype: Any) -> bool:
+    return dtype.name == "object" or getattr(dtype, "type", None) in (list, dict)
+
+
+def _is_nested(column: Any) -> bool:
+    """Whether the first cell that is filled holds several values."""
+    filled = ~np.asarray(column.isna())
+    several = list | tuple | set | frozenset | dict | np.ndarray
+    return bool(filled.any()) and isinstance(column[int(filled.argmax())], several)
+
+
+def _lists(name: str, column: Any) -> Lists:
+    from streamhik.data.tables.arrow.nested import from_pandas
+
+    return Lists(from_pandas(column, name))
 
 
 def _strings(column: Any) -> Strings:

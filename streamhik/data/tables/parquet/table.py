@@ -11,7 +11,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from streamhik.data.tables.cells import Column, Piece, Strings, Table, with_missing
+from streamhik.data.tables.cells import Column, Lists, Piece, Strings, Table, with_missing
 from streamhik.data.tables.delimited.text import MAX_COLUMNS, MAX_ROW_BYTES
 from streamhik.data.tables.frame import row_place
 from streamhik.data.tables.parquet.pages import large_texts
@@ -37,7 +37,7 @@ class _TypedTable:
         """`intervals` are the positions of Parquet's intervals, which Arrow takes for bytes."""
         from pyarrow import types
 
-        from streamhik.data.tables.arrow.arrays import is_dated, is_textual
+        from streamhik.data.tables.arrow.arrays import is_dated, is_textual, value_type
 
         self.name, self.missing = name, missing
         self._schema, self._intervals = schema, intervals
@@ -46,6 +46,9 @@ class _TypedTable:
             is_textual(kind) and at not in intervals for at, kind in enumerate(schema.types)
         ]
         self.dated = list(map(is_dated, schema.types))
+        self.nested: Collection[str] = {
+            field.name for field in schema if types.is_nested(value_type(field.type))
+        }
         # Parquet keeps only a dictionary of strings as such, but pandas notes its categories.
         try:
             notes = (schema.pandas_metadata or {}).get("columns", ())
@@ -59,16 +62,11 @@ class _TypedTable:
 
     def _column(self, at: int, as_strings: bool, chunks: Any) -> Column:
         """Converts Arrow's chunked array of the column at this position."""
-        from pyarrow import types
-
         from streamhik.data.tables.arrow import arrays
 
-        if types.is_nested(arrays.value_type(chunks.type)):
-            raise StreamhikError(
-                f"{self.name}: column {self.headers[at]!r} holds several values a row; give"
-                " each a column, or name it in --ignore"
-            )
         array = arrays.decoded(chunks)
+        if self.headers[at] in self.nested:
+            return Lists(array, self.missing)
         if at in self._intervals:
             array = arrays.from_numpy(arrays.interval_days(array))
         if as_strings or self.textual[at]:

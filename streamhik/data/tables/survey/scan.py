@@ -102,6 +102,11 @@ def marked(tables: Iterable[Table], marks: str) -> set[str]:
     return {name for name, mark in pairs if mark}
 
 
+def nested_in(tables: Iterable[Table]) -> set[str]:
+    """Returns the columns whose cells hold several values in any of the tables."""
+    return {name for table in tables for name in getattr(table, "nested", ())}
+
+
 def _positions(table: Table, as_strings: Mapping[str, bool]) -> dict[int, bool]:
     positions = {name: at for at, name in enumerate(table.headers)}
     return {positions[name]: each for name, each in as_strings.items()}

@@ -51,7 +51,14 @@ from streamhik.data.tables.survey.row_numbers import (
     are_sorted,
     starts_in_order,
 )
-from streamhik.data.tables.survey.scan import SAMPLE_CELLS, SAMPLE_ROWS, Scan, Tally, marked
+from streamhik.data.tables.survey.scan import (
+    SAMPLE_CELLS,
+    SAMPLE_ROWS,
+    Scan,
+    Tally,
+    marked,
+    nested_in,
+)
 from streamhik.runtime.errors import StreamhikError, warn
 
 _MOST_LISTED = 1 << 16  # categories of all columns, beyond those of a sample's worth of cells
@@ -101,6 +108,11 @@ class _Surveyor:
         self._orders: dict[str, RowNumbers] = {}
 
     def survey(self, y: LabelArrays) -> Survey:
+        if nested := [name for name in self._names if name in nested_in(self._tables)]:
+            raise StreamhikError(
+                f"{self._tables[0].name}: column {nested[0]!r} holds several values a row; give"
+                " each a column, or name it in --ignore"
+            )
         self._sample()
         kinds = {name: self._kind(name) for name in self._names}
         doubtful = [name for name, kind in kinds.items() if self._is_doubtful(name, kind)]
