@@ -8,7 +8,8 @@ import click
 label_option = click.option(
     "--label",
     metavar="COL",
-    help="The column that holds the labels: in a table, by name or number from 1; or in obs.",
+    help="The column that holds the labels: in a table, by name or number from 1; or in obs."
+    " A,B,C are a table's columns of 0 and 1, each a label.",
 )
 labels_option = click.option(
     "--labels",

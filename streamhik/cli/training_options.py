@@ -54,7 +54,7 @@ _FLAGS = [
     click.option(
         "--group", metavar="COL", help="Hold out all rows with a value of this column together."
     ),
-    click.option("--multilabel", is_flag=True, help="Rows of text have lists of labels: 1,4,7."),
+    click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4."),
     *READING_FLAGS,
     *liblinear.FLAGS,
 ]

@@ -9,7 +9,7 @@ from streamhik.data.blocks import BLOCK_NNZ, Block, Source, map_blocks
 from streamhik.data.libsvm.text import TextSource
 from streamhik.data.names.columns import Columns
 from streamhik.data.names.matching import with_ids_of
-from streamhik.data.names.selection import ColumnList, ColumnName
+from streamhik.data.names.selection import ColumnList
 from streamhik.data.sources import as_source
 from streamhik.data.store import layout
 from streamhik.data.store.parts import write_on_cluster
@@ -30,7 +30,7 @@ def convert(
     *,
     multilabel: bool = False,
     overwrite: bool = False,
-    label: ColumnName | None = None,
+    label: ColumnList = None,
     layer: str | None = None,
     ignore: ColumnList = None,
     categorical: ColumnList = None,
@@ -59,11 +59,12 @@ def convert(
     path : str or path-like
         A new folder or an s3:// URL. The store appears there only when it is whole.
     multilabel : bool, default False
-        Whether rows have any number of labels, as in ``0,4``.
+        Whether rows have any number of labels, as in ``0,4``. A column of lists needs no flag.
     overwrite : bool, default False
         Replace a store of ours at `path`. Nothing else is ever replaced.
-    label : str or int, optional
-        The column of a table, or of AnnData's `obs`, that holds the labels.
+    label : str, int or list, optional
+        The column of a table, or of AnnData's `obs`, that holds the labels. Several columns of a
+        table hold 0 and 1, and each is a label.
     layer : str, optional
         The layer of AnnData to read in place of `X`, or "raw".
     ignore : list, optional

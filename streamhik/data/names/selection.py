@@ -28,7 +28,6 @@ _MEANT_FOR = {
     "keep": "a table",
     **dict.fromkeys(ROLES, "a column of a table"),
     "row_names": "AnnData",
-    "multilabel": "LIBSVM text",
     **dict.fromkeys(DIALECT, "CSV and TSV files"),
     "missing": "CSV, TSV, Parquet and frames",
 }
@@ -43,7 +42,7 @@ class ReadOptions:
     """What the user asked for, by the flags of a command or the keywords of `fit`."""
 
     multilabel: bool = False
-    label: ColumnName | None = None
+    label: ColumnList = None
     layer: str | None = None
     ignore: ColumnList = None
     categorical: ColumnList = None
@@ -66,6 +65,8 @@ class ReadOptions:
         for role in ROLES:
             if not isinstance(given := getattr(self, role), ColumnName | None):
                 raise StreamhikError(f"--{role} names one column, and is no {type(given).__name__}")
+        if self.separator is not None and not re.fullmatch(r"[^\r\n]", str(self.separator)):
+            raise StreamhikError(f"--separator is one character, not {self.separator!r}")
         if self.time is not None and self.group is not None:
             raise StreamhikError(ONE_WAY)
 
@@ -119,6 +120,8 @@ class Selection(ReadOptions):
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise StreamhikError(f"--encoding: {self.encoding!r} is no known encoding") from None
+        if self.separator is not None:
+            given["separator"] = self.separator
         if self.missing is not None:
             tokens = ",".join(as_list(self.missing)).split(",")
             given["missing"] = [token.strip() for token in tokens]

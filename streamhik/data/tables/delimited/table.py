@@ -40,6 +40,7 @@ class DelimitedTable:
     """The first rows show the header, the decimal mark, and which columns have plain numbers."""
 
     categorical: Collection[str] = ()
+    nested: Collection[str] = ()
     typed = False
     seekable = True
 
@@ -58,8 +59,10 @@ class DelimitedTable:
         # Each gap that Arrow knows takes time and memory in every column, so it gets those seen.
         self._gaps = [*{""}.union(*(each & gaps for each in cells))]
         columns = [[cell.strip(" ") for cell in each - gaps] for each in cells]
-        self._decimal = given.get("decimal") or decimal_of(columns, self._text.delimiter)
         label = _label_position(self.headers, selection)
+        lists = label if selection.multilabel else None  # whose commas are no decimal marks
+        amounts = [each for at, each in enumerate(columns) if at != lists]
+        self._decimal = given.get("decimal") or decimal_of(amounts, self._text.delimiter)
         if label is not None and self._decimal == "," and "decimal" not in given:
             self._require_single_labels(rows, columns, label, selection)
         self.textual = [not self._holds_numbers(each) for each in columns]
@@ -224,8 +227,8 @@ class DelimitedTable:
             row = next(row for row in rows if "," in row.cells[at])
             raise self._text.error(
                 row.start,
-                f"the label {row.cells[at][:40]!r} may be a number or several labels, which a table"
-                " cannot have; give --decimal ',' for a number, or name the column in"
+                f"the label {row.cells[at][:40]!r} may be a number or several labels; give"
+                " --multilabel for several, --decimal ',' for a number, or name the column in"
                 " --categorical for one class",
             )
 

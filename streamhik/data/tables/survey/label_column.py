@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,8 +31,14 @@ from streamhik.data.tables.cells import (
     numbers_of,
 )
 from streamhik.data.tables.survey.kinds import ValueCounts, kind_of
-from streamhik.data.tables.survey.roles import resolved
-from streamhik.data.tables.survey.scan import marked
+from streamhik.data.tables.survey.label_sets import (
+    SEPARATORS,
+    LabelSets,
+    example_of_lists,
+    label_sets,
+)
+from streamhik.data.tables.survey.roles import label_columns, resolved
+from streamhik.data.tables.survey.scan import marked, nested_in
 from streamhik.runtime.errors import StreamhikError
 
 _ADVICE = "name the column in --categorical if it holds classes, or else in --numeric"
@@ -44,6 +51,10 @@ class LabelColumn(NamedTuple):
     kind: Literal["words", "numbers", "whole", "codes", "wide"]
     kept: frozenset[str] = frozenset()  # the words that are classes, though they look missing
     spellings: Sequence[str] = ()  # one for each class, where a class may have several
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.name]
 
     @property
     def as_words(self) -> bool:
@@ -77,10 +88,18 @@ class LabelColumn(NamedTuple):
             raise BadCell(int(inexact.argmax()), f"{cause}; {_ADVICE}")
 
 
-def told_label(tables: Sequence[Table], name: str, selection: Selection) -> LabelColumn | None:
+def told_label(
+    tables: Sequence[Table], name: str, selection: Selection
+) -> LabelColumn | LabelSets | None:
     """Returns how to read the labels, if the flags, their type or the model's classes tell."""
-    if bare := [table.name for table in tables if name not in table.headers]:
-        raise StreamhikError(f"{bare[0]} lacks the column of labels, {name!r}")
+    columns = label_columns(tables[0], selection)
+    for table, column in product(tables, columns):
+        if column not in table.headers:
+            raise StreamhikError(f"{table.name} lacks the column of labels, {column!r}")
+        if selection.like and column in selection.like.names:
+            raise StreamhikError(f"{column!r} is a feature of the model, so it cannot be the label")
+    if selection.multilabel or len(columns) > 1 or name in nested_in(tables):
+        return label_sets(tables, columns, selection, _kept(tables, selection))
     classes = selection.classes
     if name in resolved(tables[0], selection.categorical, "categorical"):
         return LabelColumn(name, "words", _kept(tables, selection))
@@ -101,6 +120,8 @@ def judged_label(
     spelled = name in marked(tables, "textual") or not tables[0].typed
     if not texts or kind_of(counts.texts, counts.decimal, None) == "date":
         return LabelColumn(name, "numbers")
+    if spelled and not selection.like:
+        _refuse_lists(tables[0].name, name, counts, selection)
     if spelled and (any(map(is_padded, texts)) or not look_like_numbers(texts, False)):
         spellings = () if selection.like else _spellings(texts)
         return LabelColumn(name, "words", _kept(tables, selection), spellings)
@@ -125,6 +146,18 @@ def needs_all_labels(sample: ValueCounts) -> bool:
     """Whether the sample has no label, or classes such as 3.1, beside which 3.10 may be rare."""
     has_fractions = any(map(FRACTION.fullmatch, sample.texts))
     return not sample.texts or (has_fractions and _may_be_codes(sample))
+
+
+def _refuse_lists(table: str, name: str, counts: ValueCounts, selection: Selection) -> None:
+    """Refuses cells that look like several labels. Amounts such as 1,250 are left to be read."""
+    are_amounts = counts.decimal == "," or not may_be_classes(counts.texts)
+    if are_amounts and look_like_numbers({*counts.texts}, False):
+        return
+    if example := example_of_lists(counts.texts, selection.dialect.get("separator", SEPARATORS)):
+        raise StreamhikError(
+            f"{table}: column {name!r} has cells such as {example[:40]!r}; give --multilabel if"
+            " they are several labels, or name the column in --categorical if each is one class"
+        )
 
 
 def _kept(tables: Sequence[Table], selection: Selection) -> frozenset[str]:

@@ -24,24 +24,37 @@ IN_MEMORY = FrameTable | ArrowTable
 
 
 def label_of(table: Table, selection: Selection) -> str | None:
-    """Returns the user's label or, if the table has it, the model's or the one named "label"."""
+    """Returns the name of the labels' column. Several columns' names are joined by commas."""
+    return ",".join(names) if (names := label_columns(table, selection)) else None
+
+
+def label_columns(table: Table, selection: Selection) -> list[str]:
+    """Returns the user's or, if the table has them, the model's or the one named "label"."""
     if selection.label is not None:
-        return _one_column(table, selection.label, "label")
-    if selection.like:
-        return selection.like.label if selection.like.label in table.headers else None
-    return "label" if "label" in table.headers and not isinstance(table, IN_MEMORY) else None
+        if not (names := [*dict.fromkeys(resolved(table, selection.label, "label"))]):
+            raise StreamhikError("--label names no column")
+        return names
+    if not (like := selection.like):
+        return ["label"] if "label" in table.headers and not isinstance(table, IN_MEMORY) else []
+    if like.label is None or like.label in table.headers:
+        return as_list(like.label)
+    # A model keeps its columns of 0 and 1 among the ignored ones, where updates may add more.
+    names = [name for name in like.ignored if f",{name}," in f",{like.label},"]
+    classes = as_list(selection.classes)
+    more = [name for name in like.ignored if name in classes and name not in names]
+    return names + more if len(names) > 1 and {*names, *more} <= {*table.headers} else []
 
 
 def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
     """Returns the column of each role that has one. Only the time may be a feature too."""
     like = selection.like
-    label = label_of(tables[0], selection)
+    labels = label_columns(tables[0], selection)
     roles: dict[str, str] = {}
     for role in ROLES:
         if (given := getattr(selection, role)) is None:
             continue
         name = _one_column(tables[0], given, role)
-        if name == label:
+        if name in labels:
             raise StreamhikError(f"--{role}: {name!r} is the label")
         if name in roles.values():
             raise StreamhikError(f"--{role}: {name!r} is the column of --weight too")
@@ -50,7 +63,7 @@ def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
         if bare := [table.name for table in tables if name not in table.headers]:
             raise StreamhikError(f"--{role}: {bare[0]} has no column {name!r}")
         roles[role] = name
-    labelled = label is not None or selection.growing
+    labelled = bool(labels) or selection.growing
     remembered = like.weight if like and selection.needs_weights(labelled) else None
     if remembered and all(remembered in table.headers for table in tables):
         roles.setdefault("weight", remembered)
@@ -58,10 +71,14 @@ def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
 
 
 def ignored_in(table: Table, selection: Selection) -> set[str]:
-    """Returns the columns of --ignore, which may name a model's column that the table lacks."""
-    if not (known := excused(selection)):
-        return {*resolved(table, selection.ignore, "ignore")}
-    return {*known, *resolved(table, listed_in(selection) - known, "ignore")}
+    """Returns the columns of --ignore, and those of 0 and 1 that are labels.
+
+    --ignore may name a model's column that the table lacks.
+    """
+    known = excused(selection)
+    given = listed_in(selection) - known if known else selection.ignore
+    labels = label_columns(table, selection)
+    return {*known, *resolved(table, given, "ignore"), *(labels if len(labels) > 1 else ())}
 
 
 def features_in(tables: Sequence[Table], left_out: Collection[str | None]) -> list[str]:
