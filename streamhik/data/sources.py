@@ -30,6 +30,8 @@ from streamhik.data.stored import Store
 from streamhik.data.tables.cells import Table, missing_in
 from streamhik.data.tables.delimited.table import DelimitedTable
 from streamhik.data.tables.frame import DaskFrameTable, FrameTable, TextTable, is_plain
+from streamhik.data.tables.lines.formats import TABLE_SUFFIXES, line_format, line_tables
+from streamhik.data.tables.lines.texts import TEXT
 from streamhik.data.tables.parquet import table as parquet
 from streamhik.data.tables.partitions import partition_of, partitioned
 from streamhik.data.tables.source import table_source
@@ -38,7 +40,6 @@ from streamhik.files.inputs import InputFile, PlainCopy, expand, locate, require
 from streamhik.files.scratch import ScratchSpace
 from streamhik.runtime.errors import StreamhikError, warn
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _BLOCK_NNZ = 1 << 18
 _SPREADSHEETS = (".xls", ".xlsx", ".ods")
 
@@ -201,14 +202,25 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
         )
     if first.suffix in _SPREADSHEETS:
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
-    if _is_table(first, selection):
-        selection.only(*TABLE_FLAGS, *DIALECT, "keep", name=first.name, kind="a table")
+    form = line_format(first, selection)
+    if form or _is_table(first, selection):
+        selection.only(
+            *TABLE_FLAGS, *DIALECT, "multilabel", "keep", name=first.name, kind="a table"
+        )
         if first.head.startswith(parquet.START):
             require_no_log(file.url for file in files if file.stop is not None)
+        copies = [PlainCopy(file, selection.scratch) for file in files if file.head.strip()]
+        if odd := [copy.file.name for copy in copies if line_format(copy.file, selection) != form]:
+            raise StreamhikError(f"{first.name} and {odd[0]} are not of one format")
+        if form == "fastText" and not selection.like:
+            selection = replace(selection, text=selection.text or TEXT)
+        opened = (
+            line_tables(form, copies, selection)
+            if form
+            else [_table(copy, selection) for copy in copies]
+        )
         tables = [
-            partitioned(_table(file, selection), partition_of(file.name, inputs, selection))
-            for file in files
-            if file.head.strip()
+            partitioned(table, partition_of(table.name, inputs, selection)) for table in opened
         ]
         return table_source(tables, selection)
     kind = "LIBSVM text" if first.head.strip() else "empty"
@@ -226,12 +238,12 @@ def _is_table(file: InputFile, selection: Selection) -> bool:
     if file.head.startswith(parquet.START):
         return True
     expected = selection.label is not None or (selection.like and selection.like.is_table)
-    named = file.suffix in _TABLE_SUFFIXES or selection.delimiter is not None
+    named = file.suffix in TABLE_SUFFIXES or selection.delimiter is not None
     return bool(file.head.strip() and (named or expected) and not has_pairs(file.head))
 
 
-def _table(file: InputFile, selection: Selection) -> Table:
-    copy = PlainCopy(file, selection.scratch)
+def _table(copy: PlainCopy, selection: Selection) -> Table:
+    file = copy.file
     if file.head.startswith(parquet.START):
         selection.only(*TABLE_FLAGS, "missing", "keep", name=file.name, kind="Parquet")
         return parquet.ParquetTable(copy, missing_in(selection.dialect))

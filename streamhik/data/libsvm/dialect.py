@@ -39,6 +39,12 @@ def has_pairs(head: bytes) -> bool:
     return bool(row and _PAIRS.search(row[0]) and not re.search(rb"[,;]", row[2]))
 
 
+def is_all_pairs(head: bytes) -> bool:
+    """Whether most rows have only pairs after their label, unlike a sentence with 10:30 in it."""
+    rows = [(row[2] or row[1]).split() for row in _ROW.finditer(head) if row[2] or b":" in row[1]]
+    return 2 * sum(all(map(_PAIRS.fullmatch, words)) for words in rows) > len(rows)
+
+
 def counts_in(head: bytes) -> Counts | None:
     header = _COUNTS.match(head)
     return Counts(int(header[1]), int(header[2]), header.end()) if header else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamhik.data.names.selection import ROLES, Selection, as_list
 from streamhik.data.tables.cells import Coded, Column, Piece, Strings, Table
+from streamhik.data.tables.lines.table import LineTable
 from streamhik.files.inputs import PARTITION
 
 _EMPTY = "__HIVE_DEFAULT_PARTITION__"
@@ -41,6 +42,11 @@ def as_written(table: Table) -> Table:
     return table.inner if isinstance(table, _Partitioned) else table
 
 
+def is_sized_in_bytes(table: Table) -> bool:
+    """Whether it is a text file, whose size does not tell how many rows it has."""
+    return not table.typed or isinstance(as_written(table), LineTable)
+
+
 class _Partitioned:
     """A table, and after its columns those that have one value in all its rows."""
 
@@ -70,7 +76,7 @@ class _Partitioned:
         constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
         constants |= {~at: value for at, value in constants.items()}
         own = {at: as_strings for at, as_strings in wanted.items() if at not in constants}
-        if not (own or self.inner.typed):  # only reading a column of CSV counts its rows
+        if not own and is_sized_in_bytes(self.inner):  # only reading a column counts its rows
             own = {0: True}
 
         def read(piece: Piece) -> list[Column]:

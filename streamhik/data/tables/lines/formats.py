@@ -1,0 +1,81 @@
+"""Tells files with a row on each line from CSV and from LIBSVM text, by their first lines."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Sequence
+from typing import Literal
+
+from streamhik.data.libsvm.dialect import is_all_pairs
+from streamhik.data.names.selection import TABLE_FLAGS, Selection
+from streamhik.data.tables.cells import Table
+from streamhik.data.tables.lines.texts import (
+    ArrivingLines,
+    FastText,
+    PlainLines,
+    has_several_labels,
+    only_text,
+)
+from streamhik.data.tables.parquet.table import START
+from streamhik.files.inputs import InputFile, PlainCopy
+from streamhik.files.paths import is_stream
+
+LineFormat = Literal["JSON Lines", "fastText", "plain lines"]
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_OBJECT = re.compile(rb'\s*\{\s*"([^"\\\n]|\\.)*"\s*:')
+_LABELLED = re.compile(rb"\s*(.*[ \t])?__label__\S")
+_NAMES = re.compile(
+    r'("?([^\W\d]\w*)?"?[,;\t|])+"?[^\W\d]\w*"?'
+)  # as a header has, and no sentence
+_TITLE_LINES = 30
+
+
+def line_format(file: InputFile, selection: Selection) -> LineFormat | None:
+    head = file.head.removeprefix(BOM_UTF8)
+    if not head.strip() or head.startswith(START) or file.suffix in TABLE_SUFFIXES:
+        return None
+    if file.suffix in _JSON_SUFFIXES or _OBJECT.match(head):
+        return "JSON Lines"
+    is_said_csv = selection.delimiter is not None or selection.header is not None
+    if is_said_csv or b"\0" in head or is_all_pairs(head):
+        return None
+    if _LABELLED.match(head) and selection.label in (None, "label"):
+        return "fastText"
+    if selection.label is None and selection.keeps_columns and _is_plain(head, selection):
+        return "plain lines"
+    return None
+
+
+def line_tables(form: LineFormat, copies: Sequence[PlainCopy], selection: Selection) -> list[Table]:
+    """Opens files of one format."""
+    own = "missing" if form == "JSON Lines" else "encoding"
+    kind = "a file of fastText's" if form == "fastText" else form
+    selection.only(*TABLE_FLAGS, own, "multilabel", "keep", name=copies[0].file.name, kind=kind)
+    if form == "JSON Lines":
+        from streamhik.data.tables.lines.json_lines import JsonLines
+
+        return [JsonLines(copy, selection) for copy in copies]
+    if form == "fastText":
+        several = selection.multilabel or any(map(has_several_labels, copies))
+        return [FastText(copy, selection, several) for copy in copies]
+    return [
+        ArrivingLines(copy.file, selection)
+        if selection.live and is_stream(copy.file.url)
+        else PlainLines(copy, selection)
+        for copy in copies
+    ]
+
+
+def _is_plain(head: bytes, selection: Selection) -> bool:
+    """Whether the model has only a text, and the file no header, as its training rows had."""
+    like, name = selection.like, only_text(selection)
+    if not like or name is None or like.headerless:
+        return False
+    delimiters = re.escape(",;\t|" + like.dialect.get("delimiter", ""))
+    text = head.decode(selection.dialect.get("encoding", "utf-8"), "replace").strip()
+    lines = text.splitlines()[:_TITLE_LINES] or [""]
+    rows = [{cell.strip(' "') for cell in re.split(f"[{delimiters}]", line)} for line in lines]
+    known = {*like.names, *like.ignored, like.label}
+    has_header = name in rows[0] or any(len(known & row) > 1 for row in rows)
+    return not (has_header or _NAMES.fullmatch(lines[0]))
