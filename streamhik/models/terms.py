@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamhik.data.names.columns import Columns, made_unique
-from streamhik.data.words.ids import column_of, hashed_id, is_hashed, is_numbered
+from streamhik.data.words.ids import column_of, hash_of, hashed_id, is_hashed, is_numbered
 from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import DROPPED, FLAG, Levelled, maker_and_payload
 from streamhik.features.levels.own import OwnLevels
@@ -122,7 +122,7 @@ class Terms:
     def column_name(self, column: int) -> str | int:
         """Name an owner or a column, as `owners` and `columns` identify them."""
         columns = self._columns
-        if columns and is_hashed(column):
+        if columns and is_hashed(column) and not hash_of(column):
             return "column " * bool(columns.headerless) + columns.names[column_of(column) - 1]
         return self.name(column)
 
@@ -161,7 +161,11 @@ class Terms:
             return owners
         listed = (owners >= 0) & (owners < len(columns.keys))
         owners[listed] = columns.owners[owners[listed]]
-        return np.where(is_hashed(owners), hashed_id(column_of(owners)), owners)
+        return np.where(columns.are_sparse(owners), owners, self._whole(owners))
+
+    def _whole(self, ids: np.ndarray) -> np.ndarray:
+        """Replace each hashed id with that of its column."""
+        return np.where(is_hashed(ids), hashed_id(column_of(ids)), ids) if self._columns else ids
 
     def as_read(self, features: np.ndarray) -> np.ndarray:
         """Give words the hashed ids that they were read with, which tell their columns."""
@@ -173,8 +177,8 @@ class Terms:
         return read
 
     def columns(self, features: np.ndarray) -> np.ndarray:
-        """Return each feature's owner, or for a word its column of text."""
-        return self.owners(self.as_read(features))
+        """Return each feature's owner, or for a word, an item or a place its column."""
+        return self._whole(self.owners(self.as_read(features)))
 
     def features_of(self, keys: np.ndarray) -> np.ndarray:
         """Return the feature whose term each key adds to, also for keys that the table lacks."""

@@ -9,13 +9,16 @@ import numpy as np
 
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.frequent import FrequentNames
-from streamhik.data.words.ids import column_of, hash_of, hashed_id, is_hashed
+from streamhik.data.words.ids import HASH_BITS, column_of, hash_of, hashed_id, is_hashed
 
 NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
 DATE_PARTS = ("month", "weekday", "hour")
 
-Kind = Literal["number", "categories", "text", "date", "empty", "row number"]
-Key = tuple[str, str | None]  # a column, and one of its categories or a part of its dates
+NestedKind = Literal["list", "array", "vector", "map"]
+Kind = Literal["number", "categories", "text", "date", "empty", "row number"] | NestedKind
+Key = tuple[str, str | None]  # a column, and one of its categories, places or parts of dates
+
+_PLACE = 1 << HASH_BITS - 1  # a bit in a vector's ids, so that place 0 is not the whole column
 
 _STORED_IF_ANY = (
     "dialect",
@@ -28,6 +31,7 @@ _STORED_IF_ANY = (
     "lengths",
     "hashed",
     "weight",
+    "nested",
 )
 
 
@@ -40,6 +44,19 @@ class DateColumn(NamedTuple):
     @property
     def parts(self) -> list[str]:
         return [part for part in DATE_PARTS if part not in self.constant]
+
+
+class Nested(NamedTuple):
+    """A column of several values a row.
+
+    An array has a number at each of its places. The others have hashed ids: a list for its items,
+    a map for its keys, and a vector for its places, which stand in for hashes.
+    """
+
+    kind: NestedKind
+    size: int = 0  # how many places an array or a vector has
+    items: int = 0  # about how many hashed ids a cell gives
+    separator: str = ""  # of a list's items, if they were written in one string
 
 
 @dataclass(frozen=True)
@@ -72,14 +89,34 @@ class Columns:
     # The columns that have hashed ids. Their names fill in while the rows are read.
     hashed: dict[str, FrequentNames] = field(default_factory=dict, compare=False)
     novelty: dict[str, float] = field(default_factory=dict)  # the share of new values to expect
+    nested: dict[str, Nested] = field(default_factory=dict)
     # In files from before columns had kinds, an empty cell is a zero, and numbers may be dates.
     untyped: bool = False
     date_formats: tuple[str, ...] = ()  # of those
 
     @property
     def is_table(self) -> bool:
-        """Whether each column has a meaning and a unit of its own, unlike genes."""
-        return self.origin != "anndata"
+        """Whether each column has a meaning and a unit of its own, unlike genes or one vector."""
+        return self.origin != "anndata" and not self.is_only("vector", "map")
+
+    def is_only(self, *kinds: Kind) -> bool:
+        """Whether just one column is read, and it is of one of these kinds."""
+        is_alone = len(self.names) - len(self.unused) == 1
+        return is_alone and any(each.kind in kinds for each in self.nested.values())
+
+    @cached_property
+    def arrays(self) -> dict[str, int]:
+        """The size of each column of arrays."""
+        return {name: each.size for name, each in self.nested.items() if each.kind == "array"}
+
+    @cached_property
+    def sparse(self) -> list[str]:
+        """The columns of lists, vectors and maps."""
+        return [name for name in self.nested if name not in self.arrays]
+
+    def are_sparse(self, ids: np.ndarray) -> np.ndarray:
+        """Marks the ids of those columns, of which a row may have many."""
+        return np.isin(column_of(ids.astype(np.int64)), [*map(self.number, self.sparse)])
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
@@ -87,6 +124,7 @@ class Columns:
         kinds |= dict.fromkeys(self.values, "categories")
         kinds |= dict.fromkeys(self.texts, "text")
         kinds |= dict.fromkeys(self.dates, "date")
+        kinds |= {name: each.kind for name, each in self.nested.items()}
         return kinds | self.unused
 
     @cached_property
@@ -95,13 +133,14 @@ class Columns:
         added = set(self.added)
         values: dict[str, Sequence[str | None]] = {**self.values}
         values |= {name: [None, *dates.parts] for name, dates in self.dates.items()}
+        values |= {name: [*map(str, range(size))] for name, size in self.arrays.items()}
         keys = ((name, value) for name in self.names for value in values.get(name, [None]))
         return [*(key for key in keys if key not in added), *self.added]
 
     @cached_property
     def numbers(self) -> dict[Key, int]:
         """The id of each feature that is no category."""
-        others = {*self.values, *self.texts}
+        others = {*self.values, *self.texts, *self.sparse}
         return {key: n for n, key in enumerate(self.keys) if key[0] not in others}
 
     @cached_property
@@ -112,7 +151,8 @@ class Columns:
 
     @cached_property
     def categories(self) -> dict[str, CategoryIndex]:
-        return {name: CategoryIndex(ids, self.number(name)) for name, ids in self.listed.items()}
+        lists = self.listed | {name: {} for name in self.sparse}
+        return {name: CategoryIndex(ids, self.number(name)) for name, ids in lists.items()}
 
     def usable(self, name: str, ids: np.ndarray) -> np.ndarray:
         """The ids of a column's categories. If it hashes none, one that is not listed gives -1."""
@@ -126,12 +166,18 @@ class Columns:
         """The lowest of the column's hashed ids, which stands for the column as a whole."""
         return hashed_id(self.number(name))
 
+    def first_place(self, name: str) -> int:
+        """The id of place 0 in a column of vectors."""
+        return hashed_id(self.number(name), _PLACE)
+
     def hashed_name(self, feature: int, spelled: str | None = None) -> str:
         """What a hashed id is called. One without a name goes by its hash."""
         name, hashed = self.names[column_of(feature) - 1], int(hash_of(feature))
         if name in self.hashed:
             spelled = self.hashed[name].get(hashed) or spelled
         column = "column " * bool(self.headerless) + name
+        if self.kinds[name] == "vector" and hashed & _PLACE:
+            return f"{column}[{hashed - _PLACE}]"
         if spelled is None:
             return f"{column} (rare {hashed:x})"
         return f"{column}: {spelled}" if name in self.texts else f"{column}={spelled}"
@@ -150,6 +196,7 @@ class Columns:
         """What each feature is called."""
         prefix = "column " * bool(self.headerless)
         forms = dict.fromkeys(self.values, "={}") | dict.fromkeys(self.dates, " ({})")
+        forms |= dict.fromkeys(self.arrays, "[{}]")
         return [
             prefix + name + ("" if value is None else forms[name].format(value))
             for name, value in self.keys
@@ -158,12 +205,13 @@ class Columns:
     @property
     def plain_numbers(self) -> list[int]:
         """The ids of the columns that were taken for numbers, and so may be codes."""
-        others = {*self.dates, *self.unused, *self.numeric}
+        others = {*self.dates, *self.unused, *self.numeric, *self.arrays}
         return [n for (name, _), n in self.numbers.items() if name not in others]
 
     @property
     def width(self) -> int:
         more = sum(len(values) - 1 for values in self.values.values())
+        more += sum(size - 1 for size in self.arrays.values())
         return len(self.names) + more + sum(len(dates.parts) for dates in self.dates.values())
 
     @property
@@ -202,10 +250,12 @@ class Columns:
             name: DateColumn(_texts(formats), dict(constant))
             for name, (formats, constant) in dict(stored.get("dates", {})).items()
         }
+        fields["nested"] = {
+            name: Nested(kind, int(size), int(items), str(separator))
+            for name, (kind, size, items, separator) in dict(stored.get("nested", {})).items()
+        }
         columns = cls(**fields)
-        if not {*columns.values, *columns.dates, *columns.unused, *columns.hashed} <= {
-            *columns.names
-        }:
+        if not {*columns.kinds, *columns.hashed} <= {*columns.names}:
             raise ValueError("a kind has no column")
         return columns
 

@@ -1,6 +1,7 @@
 """A piece's columns as the entries of a block. Hashed values are named on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,25 +20,36 @@ _MOST_NOVELTY = 0.5
 def category_ids(
     columns: Columns, name: str, cells: Any, missing: Sequence[str], naming: bool | None
 ) -> np.ndarray:
-    """The id of each of Arrow's strings, or -1 for one that gives no entry.
-
-    With `naming`, hashed values are named. If it is False, that is done only while the column may
-    still get all its names, and if it is None, never.
-    """
+    """The id of each of Arrow's strings, or -1 for one that gives no entry."""
     ids = columns.usable(name, columns.categories[name].find(cells, missing))
+    name_values(columns, name, ids, partial(taken, cells), naming)
+    return ids
+
+
+def name_values(
+    columns: Columns,
+    name: str,
+    ids: np.ndarray,
+    cells_at: Callable[[np.ndarray], Any],
+    naming: bool | None,
+) -> None:
+    """Name a column's hashed ids. `cells_at` gives Arrow's strings for some places among them.
+
+    If `naming` is False, that is done only while the column may still get all its names, and if
+    it is None, never.
+    """
     if (names := columns.hashed.get(name)) is None:
-        return ids
+        return
     rare_too = not names.is_full and columns.novelty.get(name, 1) < _MOST_NOVELTY
     if naming or (naming is not None and rare_too):
         rows = np.flatnonzero(is_hashed(ids))
         hashes = hash_of(ids[rows])
 
         def spell(wanted: np.ndarray) -> list[str]:
-            found = taken(cells, rows[_firsts(wanted, hashes)])
+            found = cells_at(rows[_firsts(wanted, hashes)])
             return [text.strip() for text in found.to_pylist()]
 
         names.count(hashes, spell, rare_too)
-    return ids
 
 
 def word_counts(columns: Columns, name: str, cells: Any, naming: bool | None) -> Block:

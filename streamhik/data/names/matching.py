@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
@@ -27,7 +28,11 @@ def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str]
     """Give the source a model's ids. Where either has no names, ids are taken as they are."""
     found = source.schema.columns
     if wanted is None or found is None:
-        if found and (found.values or found.texts):
+        if (named := found or wanted) and named.is_only("vector"):
+            return _as_places(source, named.first_place(named.sparse[0]), wanted)
+        if wanted and wanted.sparse:
+            raise StreamhikError(f"{source.name} has no names to match the model's lists with")
+        if found and (found.values or found.texts or found.sparse):
             raise StreamhikError(
                 f"{source.name} has columns of words, but the model has no names to match them with"
             )
@@ -41,6 +46,16 @@ def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str]
     if found is not wanted:  # a table that is read as the model's reports its own
         _report_new_values(source, wanted, ignored)
     return renumbered
+
+
+def _as_places(source: Source, first: int, wanted: Columns | None) -> Source:
+    """Take a vector's places for ids without names, or those ids for the places of `wanted`."""
+    schema = source.schema._replace(columns=wanted, width=wanted.width if wanted else None)
+    return Mapped(source, partial(_shifted, first if wanted else -first), schema)
+
+
+def _shifted(by: int, block: Block) -> Block:
+    return block._replace(indices=block.indices.astype(np.int64) + by)
 
 
 def _alike(one: Columns, other: Columns) -> bool:
@@ -150,8 +165,10 @@ def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
             (hash_of(n), text, LEAST_ROWS) for n, text in pairs if is_hashed(n)
         )
 
+    firsts = dict.fromkeys(filled, "") | dict.fromkeys(known.unused.keys() & whole.arrays, "0")
+
     def renamed(keys: Sequence[Key]) -> list[Key]:
-        return [(name, "" if name in filled else value) for name, value in keys]
+        return [(name, firsts.get(name, value)) for name, value in keys]
 
     old = set(renamed(known.keys))
     added = (*renamed(known.added), *(key for key in whole.keys if key not in old))
@@ -162,7 +179,7 @@ def _union(named: Sequence[Columns]) -> Columns:
     """Join several sources' columns. Each has the kind of the first where it is not empty."""
     names = tuple(dict.fromkeys(name for columns in named for name in columns.names))
     whole = replace(named[0], names=names, values={}, dates={}, unused={}, novelty={})
-    whole = replace(whole, lengths={}, hashed={})
+    whole = replace(whole, lengths={}, hashed={}, nested={})
     grams = []
     for name in names:
         having = [each for each in named if each.kinds.get(name, "empty") != "empty"]
@@ -181,6 +198,8 @@ def _union(named: Sequence[Columns]) -> Columns:
                 whole.novelty[name] = min(shares)
         elif kind == "date":
             whole.dates[name] = _all_dates([each.dates[name] for each in having])
+        elif having and name in having[0].nested:
+            whole.nested[name] = having[0].nested[name]
         elif kind != "number":
             whole.unused[name] = kind
     numeric = tuple(sorted({name for each in named for name in each.numeric}))
@@ -226,8 +245,8 @@ def _fillers(found: Columns, wanted: Columns, ignored: Collection[str]) -> list[
             continue
         if name in ignored or found.kinds.get(name, "empty") == "empty":
             fillers.append(Filler(number, np.nan))
-        elif part and part in (constant := found.dates[name].constant):
-            fillers.append(Filler(number, constant[part], wanted.numbers[name, None]))
+        elif name in found.dates and part in (constant := found.dates[name].constant):
+            fillers.append(Filler(number, constant[str(part)], wanted.numbers[name, None]))
     return fillers
 
 
@@ -241,12 +260,21 @@ def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) 
             f"the texts of {name!r} are too long in {source} to be cut as those of the training"
             " data were; give the table itself"
         )
+    if kind == expected and name in found.nested:
+        size, known = found.nested[name].size, wanted.nested[name].size
+        if size != known:
+            raise StreamhikError(
+                f"column {name!r} has the size {size:,} in {source}, and {known:,} in the training"
+                " data"
+            )
     if kind in (expected, "empty") or (wanted.untyped and (kind, expected) == ("date", "number")):
         return
-    flag = {"categories": "--categorical", "text": "--text"}.get(expected, "--numeric")
+    flags = {"categories": "categorical", "text": "text", "number": "numeric", "list": "list"}
     raise StreamhikError(
         f"column {name!r} is of the kind {kind!r} in {source}, and {expected!r} in the training"
-        " data; convert it again" + f", with the column in {flag}" * (expected != "date")
+        " data; convert it again"
+        + f", with the column in --{flags.get(expected)}"
+        * (expected in flags)
     )
 
 
@@ -300,7 +328,7 @@ class _Renumbering:
         for name in filter(self.used.__contains__, found.hashed):
             own = numbers == found.number(name)
             hashes = hash_of(old[own])
-            if name in wanted.texts:
+            if name in wanted.texts or name in wanted.nested:
                 ids[own] = hashes | wanted.first_hashed(name)
             else:
                 ids[own] = wanted.usable(name, wanted.categories[name].of_hashes(hashes))

@@ -19,6 +19,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 _ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 NO_NUMBER = ("\\N", "<NA>", "None", *_ERRORS)  # missing among numbers, and words among words
 DAY_SECONDS = 86_400
+MAX_ITEMS = 1 << 20  # of a cell that holds several values
+SEPARATORS = "|;,"  # of such a cell's items, unless the user names another
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # or a number with three decimals
 NO_MARK = "?"  # the decimal mark of a file that shows none: a point, but not that of 1.200
 

@@ -18,11 +18,21 @@ from streamhik.data.names.matching import excused, require_distinct, require_ove
 from streamhik.data.names.novelty import report_new_values
 from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.names.spelling import respelled
-from streamhik.data.tables.cells import BadCell, Column, Piece, Strings, Table, numbers_of, placed
+from streamhik.data.tables.cells import (
+    BadCell,
+    Column,
+    Lists,
+    Piece,
+    Strings,
+    Table,
+    numbers_of,
+    placed,
+)
 from streamhik.data.tables.dates import Formats, days_of, parts_of
 from streamhik.data.tables.parquet.table import ParquetTable
 from streamhik.data.tables.partitions import as_written, rows_in
 from streamhik.data.tables.survey.label_column import LabelColumn
+from streamhik.data.tables.survey.scan import nested_in
 from streamhik.data.tables.survey.surveyor import survey
 from streamhik.runtime.errors import StreamhikError, warn
 
@@ -46,6 +56,7 @@ class Reading(NamedTuple):
     last_cells: dict[str, Any] | None
     roles: Mapping[str, str]  # the column for each
     kept: Sequence[str] = ()
+    separator: str | None = None  # of the lists' items, in place of the model's
 
 
 def table_source(
@@ -66,6 +77,8 @@ def table_source(
     reading = Reading(
         columns, ignored, formats, settled, label, y, selection.last_cells, roles, kept
     )
+    if selection.like:
+        reading = reading._replace(separator=selection.separator)
     name = name_of([table.name for table in tables])
     source = Chain([TableSource(table, reading) for table in tables], name)
     if settled:
@@ -150,7 +163,16 @@ class TableSource:
         for name in dated.intersection(self._names):
             if columns.kinds[name] == "number" and not columns.untyped:
                 raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
-        as_words = {*columns.values, *columns.texts, *reading.formats.keys() - dated}
+        for name in nested_in([table]) & {*self._names, *reading.roles.values()} - {
+            *columns.nested
+        }:
+            raise StreamhikError(f"{table.name} has several values a row in {name!r}, and not one")
+        as_words = {
+            *columns.values,
+            *columns.texts,
+            *columns.nested,
+            *reading.formats.keys() - dated,
+        }
         self._wanted = {place[name]: name in as_words for name in self._names}
         for role, name in reading.roles.items():
             self._wanted[place[name]] = role == "group" or name in as_words
@@ -160,6 +182,7 @@ class TableSource:
         self._read = [table.headers[at] for at in self._wanted]
         self._wanted |= {~place[name]: True for name in reading.kept}
         self._texts = [name for name in self._names if name in columns.texts]
+        self._sparse = [name for name in self._names if name in columns.sparse]
         self._categories = [name for name in self._names if name in columns.values]
         self._features = np.array([n for name in self._names for n in self._ids_of(name)], np.int64)
         # A block's labels all take the room of its longest.
@@ -170,6 +193,7 @@ class TableSource:
             len(self._features)
             + _KEPT_COST * len(reading.kept)
             + 1
+            + sum(each.items for each in columns.nested.values())
             + sum(int(self._cost(name, length)) for name, length in columns.lengths.items())
         )
         y = reading.y
@@ -192,7 +216,7 @@ class TableSource:
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
         pieces = self._table.pieces(self._wanted, nnz // 2 // self._row_cost + 1, start)
-        if self._texts or self._long_labels:
+        if self._texts or self._sparse or self._long_labels:
             pieces = (part for piece in pieces for part in self._by_cost(piece, nnz))
         # Rows from the middle are a sample, and a whole read will name their values.
         is_named = not (start or self._reading.settled)
@@ -220,6 +244,8 @@ class TableSource:
         costs = np.full(rows := rows_in(batch), float(label_cost(longest)))
         for name in self._texts:
             costs += self._cost(name, _strings(cells[name]).sizes())
+        for each in map(cells.__getitem__, self._sparse):  # a written item takes two characters
+            costs += each.sizes() if isinstance(each, Lists) else _strings(each).sizes() / 2
         cuts = np.flatnonzero(np.diff((costs.cumsum() - costs) // nnz)) + 1
         for first, stop in pairwise([0, *cuts.tolist(), rows]):
             yield Piece(
@@ -234,7 +260,8 @@ class TableSource:
         batch = piece.read()
         cells, rows = dict(zip(self._read, batch, strict=False)), rows_in(batch)
         if reading.last_cells is not None:
-            reading.last_cells.update({n: cells[n] for n in self._names if n in columns.hashed})
+            hashed = columns.hashed.keys() - self._sparse
+            reading.last_cells.update({n: cells[n] for n in self._names if n in hashed})
         with placed(piece.place):
             block = self._entries(cells, rows, naming)
             labels = self._labels(cells, start, rows)
@@ -246,8 +273,10 @@ class TableSource:
     def _ids_of(self, name: str) -> list[int]:
         """The ids of a column's numbers, or -1 for its category."""
         columns = self._columns
-        if name in columns.values or name in columns.texts:
+        if name in columns.values or name in columns.texts or name in columns.sparse:
             return [-1] * (name in columns.values)
+        if name in columns.arrays:
+            return [columns.numbers[name, str(place)] for place in range(columns.arrays[name])]
         parts = columns.dates[name].parts if name in columns.dates else []
         return [columns.numbers[name, part] for part in (None, *parts)]
 
@@ -278,14 +307,32 @@ class TableSource:
         for name in self._texts:
             texts = _strings(cells[name]).array
             block = block.beside(entries.word_counts(columns, name, texts, naming))
+        for name in self._sparse:
+            block = block.beside(self._sparse_entries(name, cells[name], naming))
+        return block
+
+    def _sparse_entries(self, name: str, cells: Column, naming: bool | None) -> Block:
+        from streamhik.data.tables.nested import item_entries, vector_entries
+
+        reading, columns = self._reading, self._columns
+        if columns.kinds[name] == "vector":
+            return vector_entries(columns, name, cells)
+        separator = reading.separator or columns.nested[name].separator
+        block, items = item_entries(columns, name, cells, separator, naming)
+        if reading.last_cells is not None:
+            reading.last_cells[name] = items
         return block
 
     def _numbers_in(self, cells: Mapping[str, Column]) -> Iterator[np.ndarray]:
-        """The values of each feature that is a number, a date or a part of one."""
+        """The values of each feature that is a number, a place of an array, a date or its part."""
         columns = self._columns
         for name in self._names:
             if (name, None) in columns.numbers:
                 yield (numbers := self._numbers(cells[name], name))
+            if name in columns.arrays:
+                from streamhik.data.tables.nested import array_numbers
+
+                yield from array_numbers(cells[name], name, columns.arrays[name]).T
             if name in columns.dates:
                 parts = parts_of(numbers.clip(-_LARGEST, _LARGEST))
                 yield from (parts[part] for part in columns.dates[name].parts)

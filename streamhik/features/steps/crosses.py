@@ -171,6 +171,7 @@ def crossable(
     ids, counts = np.unique(sample.indices.astype(np.int64), return_counts=True)
     order = np.argsort(-counts, kind="stable")
     order = order[kinds_of(ids[order]) != Kind.WEIGHT]
+    order = order[~columns.are_sparse(ids[order])] if columns else order
     ids, counts = ids[order], counts[order]
     owners = np.full(len(ids), -1)  # a category's column
     if columns:

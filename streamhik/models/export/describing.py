@@ -33,6 +33,12 @@ def formula_of(model: Model) -> Formula:
             f"a column of text cannot be exported: {listed(model.columns.texts)}; train with it in"
             " --ignore"
         )
+    if model.columns and (nested := model.columns.nested):
+        names = ", ".join(f"{name!r} ({each.kind})" for name, each in nested.items())
+        raise StreamhikError(
+            f"a column of several values a row cannot be exported: {names}; train with it in"
+            " --ignore or --categorical, or give each value a column"
+        )
     features = max(len(model.terms().features), 0 if model.columns else model.n_columns)
     scores = model.pipeline.ids.entries * len(model.intercepts)
     if features > MOST_FEATURES or scores > MOST_SCORES:

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from streamhik.data.tables.arrow.arrays import POOL, as_numbers, decoded
+from streamhik.data.tables.arrow.arrays import POOL, as_numbers, as_strings, decoded, is_textual
 from streamhik.data.tables.cells import BadCell
+from streamhik.runtime.errors import StreamhikError
 
 _VECTOR_FIELDS = {"type", "size", "indices", "values"}
 
@@ -38,10 +39,23 @@ def flattened(array: Any) -> Any:
     return decoded(pa.chunked_array([items]))
 
 
+def field_of(structs: Any, name: str) -> Any:
+    return pc.struct_field(structs, name, memory_pool=POOL)
+
+
+def map_parts(maps: Any, name: str) -> tuple[Any, np.ndarray]:
+    """The keys of all cells in a row, as strings, and their numbers."""
+    pairs = pc.list_flatten(_as_lists(maps), memory_pool=POOL)
+    keys, values = (decoded(pa.chunked_array([pairs.field(n)])) for n in range(2))
+    if types.is_nested(keys.type) or types.is_nested(values.type) or is_textual(values.type):
+        raise BadCell(0, f"column {name!r} is no map to numbers; name it in --ignore")
+    return as_strings(keys), as_numbers(values)
+
+
 def _as_lists(array: Any) -> Any:
     """A vector is the list of its values, and a map that of its pairs."""
     if is_vector(array.type):
-        return pc.struct_field(array, "values", memory_pool=POOL)
+        return field_of(array, "values")
     if types.is_map(array.type):
         return array.view(pa.list_(array.type.field(0)))
     return array
@@ -55,8 +69,8 @@ def from_pandas(column: Any, name: str) -> Any:
     try:
         return pa.array(cells, _map_type(cells), from_pandas=True, memory_pool=POOL)
     except (pa.ArrowException, OverflowError, TypeError) as error:
-        cause = f"the cells of column {name!r} from here on are not all of one type: {error}"
-        raise BadCell(0, cause) from None
+        cause = f"the cells of column {name!r} are not all lists of one type, or maps to numbers"
+        raise StreamhikError(f"X: {cause}: {error}") from None
 
 
 def _map_type(cells: list[Any]) -> Any:

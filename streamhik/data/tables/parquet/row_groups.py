@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from streamhik.data.tables.arrow.arrays import POOL, is_bytes, stored_type
+from streamhik.data.tables.cells import MAX_ITEMS
 from streamhik.data.tables.parquet.pages import Pages
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow holds a column's whole group of rows
@@ -50,7 +51,7 @@ class Cursor:
     def __init__(self, path: str, schema: Any, positions: Sequence[int], large: LargeTexts) -> None:
         self._parts = []
         for texts in (True, False):  # the texts come first, and decide how many rows fit
-            own = [at for at in positions if is_bytes(schema.field(at).type) == texts]
+            own = [at for at in positions if _varies(schema.field(at).type) == texts]
             self._parts += [_Columns(path, own, texts, large)] if own else []
 
     def read(self, start: int, rows: int) -> tuple[int, dict[int, Any]]:
@@ -61,6 +62,11 @@ class Cursor:
             found.update(zip(part.positions, table.columns, strict=True))
             rows = len(table)
         return rows, found
+
+
+def _varies(kind: Any) -> bool:
+    """Whether a cell may have any length. Such a column is read as a text is."""
+    return is_bytes(kind) or pa.types.is_nested(stored_type(kind))
 
 
 class _Columns:
@@ -111,6 +117,18 @@ class _Columns:
         return batch
 
 
+def _items_a_row(reader: Any, group: Any, leaves: list[int]) -> int:
+    """How many items the lists have, on average. A few bytes may encode billions."""
+    columns = {leaf: reader.metadata.schema.column(leaf) for leaf in leaves}
+    items = 0
+    for leaf in (leaf for leaf, column in columns.items() if column.max_repetition_level):
+        items += (mean := group.column(leaf).num_values // max(group.num_rows, 1))
+        if mean > MAX_ITEMS:
+            name = columns[leaf].path.split(".")[0]
+            raise pa.ArrowInvalid(f"a cell in {name!r} passes the limit of {MAX_ITEMS:,} items")
+    return items
+
+
 def _steps(
     reader: Any, leaves: list[int], first: int, are_texts: bool, large: LargeTexts
 ) -> Iterator[Any]:
@@ -119,7 +137,7 @@ def _steps(
         group = reader.metadata.row_group(number)
         texts = sum(large[number, leaf].cell_bytes for leaf in leaves if (number, leaf) in large)
         row_bytes = 8 * len(leaves) + max(group.total_byte_size // max(group.num_rows, 1), texts)
-        rows = _STEP_BYTES // row_bytes + 1
+        rows = _STEP_BYTES // (row_bytes + 8 * _items_a_row(reader, group, leaves)) + 1
         rows = min(rows, _TEXT_STEP_ROWS) if are_texts else rows
         yield from reader.iter_batches(rows, [number], leaves, use_threads=False)
     raise pa.ArrowInvalid("the Parquet file has fewer rows than its footer says")

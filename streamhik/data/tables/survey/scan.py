@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamhik.data.tables.cells import Coded, Column, Piece, Strings, Table, placed
+from streamhik.data.tables.cells import Coded, Column, Lists, Piece, Strings, Table, placed
 from streamhik.runtime import progress
 from streamhik.runtime.threads import Threads
 
@@ -33,13 +33,14 @@ class Scan:
         self.rows = self._size  # about
         self._most_rows = 2 * SAMPLE_ROWS  # at a time
         for table in self._tables[:1] if names else ():
-            strings = marked([table], "textual").intersection(names)
+            strings = {*marked([table], "textual"), *nested_in([table])}.intersection(names)
             wanted = _positions(table, dict.fromkeys(strings or names[:1], bool(strings)))
             if first := next(table.pieces(wanted, _LEAST_ROWS), None):
                 with placed(first.place):
                     columns = first.read()
                 rows = max(len(columns[0]), 1)
                 held = sum(int(each.sizes().sum()) for each in columns if isinstance(each, Strings))
+                held += sum(each.array.nbytes for each in columns if isinstance(each, Lists))
                 self._most_rows = min(self._most_rows, _HELD_BYTES * rows // (held + 1) + 1)
                 self.rows = self._size * rows // max(first.size, 1)
         is_small = self.rows * len(tables[0].headers) <= _SMALL_CELLS or self.rows <= _LEAST_ROWS

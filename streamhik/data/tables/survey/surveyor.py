@@ -36,6 +36,7 @@ from streamhik.data.tables.survey.label_column import (
     needs_all_labels,
     told_label,
 )
+from streamhik.data.tables.survey.nesting import TypedCells, list_of, told_lists, written_kind
 from streamhik.data.tables.survey.roles import (
     IN_MEMORY,
     features_in,
@@ -99,6 +100,8 @@ class _Surveyor:
             self._names = features_in(tables, {label, *self._left_out})
             self._told = told_kinds(first, self._names, like, selection)
             self._numeric = {*resolved(first, selection.numeric, "numeric")}
+        self._lists = told_lists(first, self._names, self._told, selection)
+        self._nested = {name: like.nested[name] for name in self._names if name in like.nested}
         self._told_label = None if label is None else told_label(tables, label, selection)
         self._textual, self._dated = marked(tables, "textual"), marked(tables, "dated")
         self._categorical = {name for table in tables for name in table.categorical}
@@ -108,11 +111,7 @@ class _Surveyor:
         self._orders: dict[str, RowNumbers] = {}
 
     def survey(self, y: LabelArrays) -> Survey:
-        if nested := [name for name in self._names if name in nested_in(self._tables)]:
-            raise StreamhikError(
-                f"{self._tables[0].name}: column {nested[0]!r} holds several values a row; give"
-                " each a column, or name it in --ignore"
-            )
+        self._survey_typed()
         self._sample()
         kinds = {name: self._kind(name) for name in self._names}
         doubtful = [name for name, kind in kinds.items() if self._is_doubtful(name, kind)]
@@ -133,12 +132,29 @@ class _Surveyor:
         formats = self._formats(columns, self._label if labels and labels.as_words else None)
         return Survey(columns, labels, formats, self._roles, self._ignored)
 
+    def _survey_typed(self) -> None:
+        """Tells the kinds of the columns whose type says that they hold several values a row."""
+        typed = nested_in(self._tables).difference(self._nested)
+        names = [name for name in self._names if name in typed]
+        if odd := [name for name in names if name in self._told or name in self._numeric]:
+            raise StreamhikError(
+                f"{self._tables[0].name}: {listed(odd)} holds several values a row, and so cannot"
+                " be a number, a category or a text"
+            )
+        found = {name: TypedCells(name, name in self._lists) for name in names}
+        scan = Scan(self._tables, names, self._selection.threads)
+        scan.read({name: each.add for name, each in found.items()}, names)
+        for name, each in found.items():
+            self._told[name] = each.nested.kind if each.nested else "empty"
+            self._nested |= {name: each.nested} if each.nested else {}
+
     def _sample(self) -> None:
         """Counts the values, in a sample, of every column about which something is unknown."""
         spelled = [name for name, kind in self._told.items() if kind in ("categories", "text")]
         spelled += [
             name for name in self._names if name in self._categorical and name not in self._numeric
         ]
+        spelled += [name for name in self._lists if name not in self._told]
         spelled += [self._label] if self._label is not None and not self._told_label else []
         names = [name for name in self._names if name not in self._told]
         names = [*dict.fromkeys([*names, *spelled, *self._other_dates()])]
@@ -170,6 +186,9 @@ class _Surveyor:
         if name in self._told:
             return self._told[name]
         counts, numeric = self._counts[name], name in self._numeric
+        if name in self._lists:
+            self._nested[name] = list_of(counts.texts, self._selection.separator)
+            return "list"
         if not (counts.has_numbers or counts.has_texts or numeric or self._selection.partial):
             return "empty"
         if name in self._dated:
@@ -177,13 +196,19 @@ class _Surveyor:
         kind = kind_of(counts.texts, counts.decimal, self._selection.date_format)
         if kind == "date" or numeric:
             return "date" if kind == "date" else "number"
+        if name not in self._categorical and (
+            nested := written_kind(counts.texts, kind == "number", self._selection.separator)
+        ):
+            self._nested[name] = nested
+            return nested.kind
         if kind == "categories" and is_text(counts.texts):
             return "text"
         return "categories" if name in self._categorical else kind
 
     def _is_doubtful(self, name: str, kind: Kind) -> bool:
         is_sample = name not in self._whole
-        return name not in self._told and self._counts[name].is_doubtful(kind, is_sample)
+        is_settled = name in self._told or name in self._nested
+        return not is_settled and self._counts[name].is_doubtful(kind, is_sample)
 
     def _read(self, doubtful: list[str], kinds: Mapping[str, Kind]) -> None:
         """Reads all rows once: to count the `doubtful` columns, and for what these kinds need."""
@@ -272,7 +297,8 @@ class _Surveyor:
             *like.grams,
             *(n for n in texts if n not in like.texts and needs_grams(counts[n].texts)),
         }
-        hashed = [name for name in names if name in unlisted or kinds[name] == "text"]
+        sparse = [name for name, each in self._nested.items() if each.kind != "array"]
+        hashed = [name for name in names if name in unlisted or name in texts or name in sparse]
         is_frame = isinstance(first, IN_MEMORY) and self._label is None and not self._left_out
         return Columns(
             tuple(names),
@@ -293,6 +319,7 @@ class _Surveyor:
             lengths={name: mean_length(counts[name].texts) for name in texts},
             hashed={name: FrequentNames(MOST_NAMES // len(hashed) + 1) for name in hashed},
             novelty=novelty,
+            nested={name: self._nested[name] for name in names if name in self._nested},
             untyped=like.untyped,
             date_formats=like.date_formats,
         )
