@@ -8,7 +8,7 @@ from pyarrow import parquet
 from scipy import sparse
 
 import streamhik
-from streamhik import AdditiveSVC, StreamhikError
+from streamhik import HIKClassifier, StreamhikError
 
 ROWS = 240
 VECTOR = pa.struct(
@@ -49,16 +49,16 @@ def test_a_lone_vector_gives_the_model_of_the_matrix(counts, tmp_path):
     cells = [vector(row.indices[::-1], row.data[::-1], 80) for row in X]
     cells[5] = {"type": 1, "size": None, "indices": None, "values": X[5].toarray()[0]}
     path = written(tmp_path / "v.parquet", features=pa.array(cells, VECTOR), label=y)
-    plain = AdditiveSVC().fit(X, y)
+    plain = HIKClassifier().fit(X, y)
     expected = plain.decision_function(X)
-    model = AdditiveSVC().fit(path)
+    model = HIKClassifier().fit(path)
     np.testing.assert_allclose(model.decision_function(path), expected, atol=1e-4)
     np.testing.assert_allclose(plain.decision_function(path), expected, atol=1e-6)
     frame = pd.read_parquet(path)[["features"]]
-    from_frame = AdditiveSVC().fit(frame, y).decision_function(frame)
+    from_frame = HIKClassifier().fit(frame, y).decision_function(frame)
     np.testing.assert_allclose(from_frame, expected, atol=1e-4)
     streamhik.convert(path, tmp_path / "store")
-    stored = AdditiveSVC().fit(tmp_path / "store").decision_function(path)
+    stored = HIKClassifier().fit(tmp_path / "store").decision_function(path)
     np.testing.assert_allclose(stored, expected, atol=1e-4)
 
 
@@ -67,8 +67,8 @@ def test_a_map_gives_the_model_of_the_matrix(counts, tmp_path):
     cells = [{f"w{n}": v for n, v in zip(row.indices, row.data, strict=True)} for row in X]
     maps = pa.array(cells, pa.map_(pa.string(), pa.float64()))
     path = written(tmp_path / "m.parquet", words=maps, label=y)
-    expected = AdditiveSVC().fit(X, y).decision_function(X)
-    model = AdditiveSVC().fit(path)
+    expected = HIKClassifier().fit(X, y).decision_function(X)
+    model = HIKClassifier().fit(path)
     for rows in (path, pd.DataFrame({"words": cells}), pd.read_parquet(path)):
         np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-3)
 
@@ -79,9 +79,9 @@ def test_a_huge_vector_beside_a_column(counts, tmp_path):
     path = written(
         tmp_path / "v.parquet", v=pa.array(cells, VECTOR), shop=["a", "b"] * 120, label=y
     )
-    model = AdditiveSVC(C=10).fit(path)
+    model = HIKClassifier(C=10).fit(path)
     assert model.score(path) > 0.9
-    assert "v[10000000]" in str(model.explain(path, 0)) + str(model.term("v[10000000]"))
+    assert {f"v[{n * 10**7}]" for n in X[0].indices} & model.explain(path, 0).keys()
 
 
 @pytest.mark.parametrize(
@@ -98,17 +98,17 @@ def test_a_huge_vector_beside_a_column(counts, tmp_path):
 def test_a_bad_vector_is_named_by_its_row(cell, cause, tmp_path):
     cells = pa.array([vector([0], [1], 4), None, cell], VECTOR)
     with pytest.raises(StreamhikError, match=f"row 2: .*{cause}"):
-        AdditiveSVC().fit(written(tmp_path / "v.parquet", v=cells, label=[0, 1, 0]))
+        HIKClassifier().fit(written(tmp_path / "v.parquet", v=cells, label=[0, 1, 0]))
 
 
 @pytest.mark.parametrize("spell", ["|".join, "; ".join, ",".join, repr, lambda row: row * 2, set])
 def test_items_are_flags_however_they_are_written(spell, tags, tmp_path):
     rows, y = tags
     path = written(tmp_path / "t.parquet", tags=rows, label=y)
-    expected = AdditiveSVC(C=1).fit(path)
+    expected = HIKClassifier(C=1).fit(path)
     assert expected.score(path) == 1
     frame = pd.DataFrame({"tags": map(spell, rows)})
-    model = AdditiveSVC(C=1).fit(frame, y)
+    model = HIKClassifier(C=1).fit(frame, y)
     scores = expected.decision_function(path)
     np.testing.assert_allclose(model.decision_function(path), scores, atol=1e-5)
     np.testing.assert_allclose(expected.decision_function(frame), scores, atol=1e-6)
@@ -118,15 +118,15 @@ def test_a_model_remembers_its_separator_and_names_its_items(tags, tmp_path):
     rows, y = tags
     path = tmp_path / "t.csv"
     pd.DataFrame({"tags": map("/".join, rows), "label": y}).to_csv(path, index=False)
-    AdditiveSVC().fit(path, list="tags", separator="/").save(tmp_path / "m")
+    HIKClassifier().fit(path, list="tags", separator="/").save(tmp_path / "m")
     model = streamhik.load(tmp_path / "m")
     assert model.score(path) == 1
     assert "tags=t3" in str(model.explain(path, int(y.argmax())))
     assert model.partial_fit(path).score(path) == 1
     with pytest.raises(StreamhikError, match=r"cannot be exported: 'tags' \(list\)"):
-        model.to_sql()
-    with pytest.raises(StreamhikError, match="--separator is for|separator.* is for"):
-        AdditiveSVC().fit(path, separator="/")
+        model.export(tmp_path / "m.sql")
+    with pytest.raises(StreamhikError, match="is for the columns of"):
+        HIKClassifier().fit(path, separator="/")
 
 
 def test_an_array_is_a_column_for_each_place(tmp_path):
@@ -135,10 +135,10 @@ def test_an_array_is_a_column_for_each_place(tmp_path):
     X[7] = np.nan
     cells = [None if n == 7 else row for n, row in enumerate(X.tolist())]
     plain = pd.DataFrame(X, columns=[*"abc"])
-    expected = AdditiveSVC(C=1).fit(plain, y).decision_function(plain)
+    expected = HIKClassifier(C=1).fit(plain, y).decision_function(plain)
     pd.DataFrame({"e": cells, "label": y}).to_csv(tmp_path / "e.csv", index=False)
     for path in (written(tmp_path / "e.parquet", e=cells, label=y), tmp_path / "e.csv"):
-        model = AdditiveSVC(C=1).fit(path)
+        model = HIKClassifier(C=1).fit(path)
         np.testing.assert_allclose(model.decision_function(path), expected, atol=1e-5)
     assert "e[1]" in str(model.explain(path, 0))
     with pytest.raises(StreamhikError, match=r"row 1: .*size 2"):
@@ -155,4 +155,4 @@ def test_an_array_is_a_column_for_each_place(tmp_path):
 )
 def test_deep_and_long_cells_are_refused(cells, cause, tmp_path):
     with pytest.raises(StreamhikError, match=cause):
-        AdditiveSVC().fit(written(tmp_path / "t.parquet", x=cells(), label=[0, 1]))
+        HIKClassifier().fit(written(tmp_path / "t.parquet", x=cells(), label=[0, 1]))

@@ -30,8 +30,9 @@ from streamhik.data.tables.cells import (
 )
 from streamhik.data.tables.dates import Formats, days_of, parts_of
 from streamhik.data.tables.parquet.table import ParquetTable
-from streamhik.data.tables.partitions import as_written, rows_in
+from streamhik.data.tables.partitions import as_written, is_sized_in_bytes, rows_in
 from streamhik.data.tables.survey.label_column import LabelColumn
+from streamhik.data.tables.survey.label_sets import LabelSets
 from streamhik.data.tables.survey.scan import nested_in
 from streamhik.data.tables.survey.surveyor import survey
 from streamhik.runtime.errors import StreamhikError, warn
@@ -51,7 +52,7 @@ class Reading(NamedTuple):
     ignored: Collection[str]
     formats: Mapping[str, Formats]  # of the columns that are read as dates
     settled: bool  # whether the columns are a model's: huge values are clipped, and none named
-    label: LabelColumn | None  # without which the labels are `y`
+    label: LabelColumn | LabelSets | None  # without which the labels are `y`
     y: LabelArrays
     last_cells: dict[str, Any] | None
     roles: Mapping[str, str]  # the column for each
@@ -163,21 +164,17 @@ class TableSource:
         for name in dated.intersection(self._names):
             if columns.kinds[name] == "number" and not columns.untyped:
                 raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
-        for name in nested_in([table]) & {*self._names, *reading.roles.values()} - {
-            *columns.nested
-        }:
-            raise StreamhikError(f"{table.name} has several values a row in {name!r}, and not one")
-        as_words = {
-            *columns.values,
-            *columns.texts,
-            *columns.nested,
-            *reading.formats.keys() - dated,
-        }
+        single = {*self._names}.difference(columns.nested).union(reading.roles.values())
+        if odd := sorted(single & nested_in([table])):
+            raise StreamhikError(f"{table.name} has several values a row in {listed(odd)}, not one")
+        as_words = {*columns.values, *columns.texts, *reading.formats.keys() - dated}
+        as_words.update(columns.nested)
         self._wanted = {place[name]: name in as_words for name in self._names}
         for role, name in reading.roles.items():
             self._wanted[place[name]] = role == "group" or name in as_words
         if self._label:
-            self._wanted[place[self._label.name]] = self._label.as_words or label in as_words
+            for name in self._label.columns:
+                self._wanted[place[name]] = self._label.as_words or name in as_words
         self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
         self._read = [table.headers[at] for at in self._wanted]
         self._wanted |= {~place[name]: True for name in reading.kept}
@@ -186,13 +183,14 @@ class TableSource:
         self._categories = [name for name in self._names if name in columns.values]
         self._features = np.array([n for name in self._names for n in self._ids_of(name)], np.int64)
         # A block's labels all take the room of its longest.
-        worded = [self._label.name] if self._label and self._label.as_words else []
+        sets = self._label if isinstance(self._label, LabelSets) else None
+        worded = [self._label.name] if self._label and self._label.as_words and not sets else []
         labels = (text for counts in _sampled([table], worded).values() for text in counts)
         self._long_labels = any(len(text) > _LONG_LABEL for text in labels)
         self._row_cost = (
             len(self._features)
             + _KEPT_COST * len(reading.kept)
-            + 1
+            + (sets.cost if sets else 1)
             + sum(each.items for each in columns.nested.values())
             + sum(int(self._cost(name, length)) for name, length in columns.lengths.items())
         )
@@ -202,11 +200,11 @@ class TableSource:
         self.schema = Schema(
             columns.width,
             None if label is None and y[0] is None else "strings" if words else "numbers",
-            y[1] is not None,
+            y[1] is not None or sets is not None,
             columns,
             table.reader_bytes,
             weighted="weight" in reading.roles,
-            sized_in_bytes=not table.typed,
+            sized_in_bytes=is_sized_in_bytes(table),
             held_by="time"
             if "time" in reading.roles
             else "group"
@@ -239,7 +237,7 @@ class TableSource:
         """Cut a piece whose rows may differ widely in size, which only its cells can show."""
         batch = piece.read()
         cells = dict(zip(self._read, batch, strict=False))
-        labels = cells[self._label.name] if self._label else None
+        labels = cells.get(self._label.name) if self._label else None
         longest = int(labels.sizes().max(initial=0)) if isinstance(labels, Strings) else 0
         costs = np.full(rows := rows_in(batch), float(label_cost(longest)))
         for name in self._texts:
@@ -358,6 +356,8 @@ class TableSource:
         """The block's `labels`, `label_indptr` and, if a column has them, `unlabelled`."""
         if (label := self._label) is None:
             return slice_labels(*self._reading.y, start, start + rows)
+        if isinstance(label, LabelSets):
+            return label.of_cells(cells)
         if label.as_words:
             labels, absent = label.of_words(cells[label.name])
         else:

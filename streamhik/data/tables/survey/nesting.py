@@ -32,11 +32,8 @@ def told_lists(
         raise StreamhikError(
             f"--list: {listed(odd)} is no feature, or the model or a flag gives it another kind"
         )
-    if (separator := selection.separator) is not None:
-        if not (isinstance(separator, str) and len(separator) == 1):
-            raise StreamhikError(f"--separator is one character, not {separator!r}")
-        if not (names or selection.multilabel or "list" in known.values()):
-            raise StreamhikError("--separator is for the columns of --list, or for --multilabel")
+    if selection.separator and not (names or selection.multilabel or "list" in known.values()):
+        raise StreamhikError("--separator is for the columns of --list, or for --multilabel")
     return names
 
 

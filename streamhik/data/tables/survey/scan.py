@@ -73,7 +73,10 @@ class Scan:
                     runs.append((piece.place, piece.read()))
                     end = start + piece.size
             # The first run stays apart, since its rows follow each other.
-            for some in filter(None, (runs[:1], runs[1:])):
+            groups = [runs[:1], runs[1:]]
+            if nested_in([table]).intersection(tallies):  # whose type may differ between runs
+                groups = [[run] for run in runs]
+            for some in filter(None, groups):
                 columns = zip(*(columns for _, columns in some), strict=True)
                 _show(some[0][0], [*map(_joined, columns)], tallies, waiting)
 
@@ -115,6 +118,8 @@ def _positions(table: Table, as_strings: Mapping[str, bool]) -> dict[int, bool]:
 
 def _joined(parts: Sequence[Column]) -> Column:
     """Joins a column's runs, since a tally takes about as long for a short one as for all."""
+    if isinstance(parts[0], Lists):  # which come one at a time
+        return parts[0]
     runs = [part for part in parts if isinstance(part, Strings)]
     if not runs:
         return np.concatenate(parts)  # type: ignore[arg-type]

@@ -36,6 +36,7 @@ from streamhik.data.tables.survey.label_column import (
     needs_all_labels,
     told_label,
 )
+from streamhik.data.tables.survey.label_sets import LabelSets
 from streamhik.data.tables.survey.nesting import TypedCells, list_of, told_lists, written_kind
 from streamhik.data.tables.survey.roles import (
     IN_MEMORY,
@@ -70,7 +71,7 @@ _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
 
 class Survey(NamedTuple):
     columns: Columns
-    label: LabelColumn | None
+    label: LabelColumn | LabelSets | None
     formats: Mapping[str, Formats]  # of each column that is read as dates
     roles: Mapping[str, str]  # the column of each role that has one
     ignored: set[str]
@@ -278,7 +279,9 @@ class _Surveyor:
         """Yields batches of the labels, as they are written. Rows with several give none."""
         if y[0] is not None and y[1] is None:
             yield from np.array_split(y[0], len(y[0]) // SAMPLE_CELLS + 1)
-        for piece in () if self._label is None else self._scan.pieces({self._label: True}):
+        if self._label is None or isinstance(self._told_label, LabelSets):
+            return
+        for piece in self._scan.pieces({self._label: True}):
             (cells,) = piece.read()
             assert isinstance(cells, Strings)
             yield np.array(cells.cleaned(), object)[cells.codes]
