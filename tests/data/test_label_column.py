@@ -93,18 +93,12 @@ def test_amounts_stay_numbers():
     assert invoke("predict", uneven, "model", "out", "--json")["r2"] > 0
 
 
-@pytest.mark.parametrize("label", ["label,a", ["label", "a"]])
-def test_several_columns_of_labels_are_refused(label):
-    frame([0, 1]).assign(b=1).to_csv("a.csv", index=False)
-    with pytest.raises(StreamhikError, match="names one column, not 'label', 'a'"):
-        read("a.csv", label=label)
-
-
 @pytest.mark.parametrize("sep", "\t;|")
 def test_a_label_that_may_be_a_list_is_refused(sep):
     path = csv(["1", "2,3"], sep=sep)
     with pytest.raises(StreamhikError, match="line 3: the label '2,3' may be a number or several"):
         read(path)
+    assert read(path, multilabel=True)[1][:2] == [[1], [2, 3]]
     assert read(path, decimal=",")[1][:2] == [1, 2.3]
     assert read(path, categorical="label")[1][:2] == ["1", "2,3"]
 
