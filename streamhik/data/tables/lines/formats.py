@@ -55,7 +55,7 @@ def line_tables(form: LineFormat, copies: Sequence[PlainCopy], selection: Select
     if form == "JSON Lines":
         from streamhik.data.tables.lines.json_lines import JsonLines
 
-        return [JsonLines(copy, selection) for copy in copies]
+        return JsonLines.opened(copies, selection)
     if form == "fastText":
         several = selection.multilabel or any(map(has_several_labels, copies))
         return [FastText(copy, selection, several) for copy in copies]

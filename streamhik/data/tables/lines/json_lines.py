@@ -1,6 +1,6 @@
 """JSON Lines, whose pieces Arrow parses. The fields of an object within a row are columns too."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import starmap
 from typing import Any
@@ -19,6 +19,7 @@ from streamhik.data.tables.cells import (
     Column,
     Lists,
     Strings,
+    Table,
     missing_in,
     placed,
     with_missing,
@@ -42,10 +43,24 @@ class JsonLines(LineTable):
 
     typed = True
 
-    def __init__(self, plain: PlainCopy, selection: Selection) -> None:
+    def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
         super().__init__(plain)
-        self.missing = missing_in(selection.dialect)
-        self._fields = [*_fields(self._shape(selection.threads).arrow_type(pa.large_string()))]
+        self.missing = missing
+
+    @classmethod
+    def opened(cls, copies: Sequence[PlainCopy], selection: Selection) -> list[Table]:
+        """Opens files with the same columns, since a writer may leave out a key that is null."""
+        tables = [cls(copy, missing_in(selection.dialect)) for copy in copies]
+        shape, keys = Shape(), 0
+        with progress.stage("keys", sum(table.size or 0 for table in tables)) as bar:
+            for table in tables:
+                keys = table._widen(shape, keys, selection.threads, bar)
+        for table in tables:
+            table._describe(shape)
+        return [*tables]
+
+    def _describe(self, shape: Shape) -> None:
+        self._fields = [*_fields(shape.arrow_type(pa.large_string()))]
         self.headers = [".".join(path) for path, _ in self._fields]
         if not self.headers:
             raise StreamhikError(f"{self.name} is empty: its rows have no keys")
@@ -54,25 +69,30 @@ class JsonLines(LineTable):
         self.dated = [False] * len(kinds)
         self.nested = {".".join(path) for path, kind in self._fields if pa.types.is_nested(kind)}
         self.reader_bytes += _KEY_BYTES * len(kinds)
+        self._limit_pieces(len(kinds))
 
-    def _shape(self, threads: Threads) -> Shape:
-        """Arrow checks each piece against what is known, and Python learns from the others."""
-        shape, keys = Shape(), 0
-        known = pa.struct([])
+    def _limit_pieces(self, keys: int) -> None:
+        self._most_bytes = min(_PIECE_CELLS // (keys + 1) * self._row_bytes, PIECE_BYTES)
+
+    def _widen(self, shape: Shape, keys: int, threads: Threads, bar: Any) -> int:
+        """Widens a shape that has so many keys by all rows, and returns how many it then has.
+
+        Arrow checks each piece against what is known, and Python learns from those that it refuses.
+        """
+        known = shape.arrow_type(pa.null())
         self._most_bytes = HEAD_BYTES
 
         def check(span: tuple[int, int]) -> tuple[int, int, bool]:
             return *span, self._fits(self._text(*span), known, shape)
 
-        with progress.stage("keys", self.size) as bar:
-            for start, stop, fits in threads.map(check, self._ranges()):
-                if not fits:
-                    with placed(partial(self._place, start, stop)):
-                        keys = _learn(shape, keys, self._rows(self._text(start, stop)))
-                    known = shape.arrow_type(pa.null()) if shape.kind else known
-                self._most_bytes = min(_PIECE_CELLS // (keys + 1) * self._row_bytes, PIECE_BYTES)
-                bar.advance(stop - start, 0)
-        return shape
+        for start, stop, fits in threads.map(check, self._ranges()):
+            if not fits:
+                with placed(partial(self._place, start, stop)):
+                    keys = _learn(shape, keys, self._rows(self._text(start, stop)))
+                known = shape.arrow_type(pa.null())
+            self._limit_pieces(keys)
+            bar.advance(stop - start, 0)
+        return keys
 
     def _fits(self, text: bytes, kind: Any, shape: Shape) -> bool:
         """Whether each line is one object, which Arrow's struct `kind` holds exactly."""
@@ -110,7 +130,7 @@ class JsonLines(LineTable):
 
 
 def _learn(shape: Shape, keys: int, lines: list[bytes]) -> int:
-    """Widens a shape that has so many keys by these lines, and returns how many it then has."""
+    """Adds the lines to the shape, and their new keys to the count."""
     for row, value in enumerate(objects(lines)):
         try:
             keys += shape.add(value)

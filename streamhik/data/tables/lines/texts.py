@@ -18,7 +18,6 @@ from streamhik.runtime.errors import StreamhikError
 
 TEXT = "text"
 _LABEL = re.compile(r"__label__(?<!\S__label__)(\S+)\s*", re.ASCII)
-_TWO_LABELS = re.compile(rb"__label__(?<!\S__label__)\S.*?[^\S\n]__label__\S")
 
 
 def only_text(selection: Selection) -> str | None:
@@ -117,7 +116,5 @@ def has_several_labels(plain: PlainCopy) -> bool:
     """Whether any line of a file of fastText's has two labels."""
     with open(plain.path, "rb") as file:
         lines = iter(partial(file.readline, MAX_ROW_BYTES), b"")
-        return any(
-            line.count(b"__label__") > 1 and _TWO_LABELS.search(b" " + line.removeprefix(BOM_UTF8))
-            for line in lines
-        )
+        likely = (line.removeprefix(BOM_UTF8) for line in lines if line.count(b"__label__") > 1)
+        return any(_LABEL.findall(line.decode("latin-1"))[1:] for line in likely)
