@@ -157,7 +157,7 @@ def test_a_column_of_mixed_shapes_may_be_ignored():
 
 
 def test_flags_of_csv_are_refused():
-    with pytest.raises(StreamhikError, match=r"--decimal is for CSV.* is JSON Lines"):
+    with pytest.raises(StreamhikError, match=r"decimal. is for CSV.* is JSON Lines"):
         as_source(write("a.jsonl", records()), decimal=",")
 
 
