@@ -104,6 +104,7 @@ def test_a_plain_line_can_be_kept(predict):
     "text",
     [
         "body\nmy money\n",
+        "Our tickets\nid,body\n1,my money\n",
         'id;"body"\n1;my money\n',
         "Our tickets\ntopic\tbody\nrefund\tmy money\n",
         '{"body": "my money", "note": "courier courier"}\n',
@@ -113,9 +114,10 @@ def test_a_table_is_no_plain_text(predict, text):
     assert predict(text)[0] == ["refund"]
 
 
-def test_a_table_without_the_column_is_refused(predict):
+@pytest.mark.parametrize("text", ["id,message\n1,my money\n", "Body\nmy money\n"])
+def test_a_table_without_the_column_is_refused(predict, text):
     with pytest.raises(StreamhikError, match="lacks 1 of the model's 1 features"):
-        predict("id,message\n1,my money\n")
+        predict(text)
 
 
 def test_libsvm_text_is_no_plain_text(predict):
@@ -136,3 +138,10 @@ def test_lines_are_answered_as_they_arrive(model):
             assert process.stdout.readline() == f"{topic}\n"
         assert process.communicate("my money")[0] == "refund\n"
         assert process.returncode == 0
+
+
+def test_a_table_without_a_header_may_have_such_labels(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("".join(f"__label__{topic}\t{text}\n" for topic, text in messages()))
+    invoke("train", path, tmp_path / "m", "--label", 1, "--text", 2, "-c", 1)
+    assert invoke("predict", path, tmp_path / "m", tmp_path / "out", "--json")["accuracy"] == 1

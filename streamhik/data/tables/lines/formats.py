@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from streamhik.data.libsvm.dialect import is_all_pairs
-from streamhik.data.names.selection import TABLE_FLAGS, Selection
+from streamhik.data.names.selection import TABLE_FLAGS, Selection, as_list
 from streamhik.data.tables.cells import Table
 from streamhik.data.tables.lines.texts import (
     ArrivingLines,
@@ -24,10 +24,8 @@ LineFormat = Literal["JSON Lines", "fastText", "plain lines"]
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _OBJECT = re.compile(rb'\s*\{\s*"([^"\\\n]|\\.)*"\s*:')
-_LABELLED = re.compile(rb"\s*(.*[ \t])?__label__\S")
-_NAMES = re.compile(
-    r'("?([^\W\d]\w*)?"?[,;\t|])+"?[^\W\d]\w*"?'
-)  # as a header has, and no sentence
+_LABELLED = re.compile(rb"\s*+(.*[ \t])?__label__\S")
+_NAME = re.compile(r"[^\W\d][\w.]*|")
 _TITLE_LINES = 30
 
 
@@ -38,13 +36,16 @@ def line_format(file: InputFile, selection: Selection) -> LineFormat | None:
     if file.suffix in _JSON_SUFFIXES or _OBJECT.match(head):
         return "JSON Lines"
     is_said_csv = selection.delimiter is not None or selection.header is not None
-    if is_said_csv or b"\0" in head or is_all_pairs(head):
+    if is_said_csv or b"\0" in head or (selection.like and selection.like.headerless):
         return None
+    form: LineFormat
     if _LABELLED.match(head) and selection.label in (None, "label"):
-        return "fastText"
-    if selection.label is None and selection.keeps_columns and _is_plain(head, selection):
-        return "plain lines"
-    return None
+        form = "fastText"
+    elif selection.label is None and only_text(selection) and not _has_header(head, selection):
+        form = "plain lines"
+    else:
+        return None
+    return None if is_all_pairs(head) else form
 
 
 def line_tables(form: LineFormat, copies: Sequence[PlainCopy], selection: Selection) -> list[Table]:
@@ -67,15 +68,20 @@ def line_tables(form: LineFormat, copies: Sequence[PlainCopy], selection: Select
     ]
 
 
-def _is_plain(head: bytes, selection: Selection) -> bool:
-    """Whether the model has only a text, and the file no header, as its training rows had."""
-    like, name = selection.like, only_text(selection)
-    if not like or name is None or like.headerless:
-        return False
+def _has_header(head: bytes, selection: Selection) -> bool:
+    """Whether the first line names columns, or a line below some titles names the model's."""
+    like = selection.like
+    assert like
+    known = {name.casefold() for name in (*like.names, *like.ignored, *as_list(like.label))}
+    texts = {name.casefold() for name in like.texts}
     delimiters = re.escape(",;\t|" + like.dialect.get("delimiter", ""))
-    text = head.decode(selection.dialect.get("encoding", "utf-8"), "replace").strip()
-    lines = text.splitlines()[:_TITLE_LINES] or [""]
-    rows = [{cell.strip(' "') for cell in re.split(f"[{delimiters}]", line)} for line in lines]
-    known = {*like.names, *like.ignored, like.label}
-    has_header = name in rows[0] or any(len(known & row) > 1 for row in rows)
-    return not (has_header or _NAMES.fullmatch(lines[0]))
+    text = head.decode(selection.dialect.get("encoding", "utf-8"), "replace")
+    for number, line in enumerate(text.strip().casefold().splitlines()[:_TITLE_LINES]):
+        written = re.split(f"[{delimiters}]", line)
+        cells = {cell.strip(' "') for cell in written}
+        # A sentence has a blank after its comma.
+        are_names = len(cells - {""}) > 1 and all(_NAME.fullmatch(c.strip('"')) for c in written)
+        # Any one of these signs may be chance.
+        if sum([number == 0, are_names, bool(cells & texts), bool(cells & known - texts)]) > 1:
+            return True
+    return False
