@@ -12,15 +12,14 @@ from unicodedata import normalize
 import numpy as np
 
 from streamhik.data.labels import NUMBER, TRUTHS
+from streamhik.data.tables.arrow.buffers import DAY_SECONDS, arrow_numbers
 from streamhik.data.words.strings import strings, taken
 from streamhik.runtime.errors import StreamhikError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?")
 _ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!")
 NO_NUMBER = ("\\N", "<NA>", "None", *_ERRORS)  # missing among numbers, and words among words
-DAY_SECONDS = 86_400
 MAX_ITEMS = 1 << 20  # of a cell that holds several values
-SEPARATORS = "|;,"  # of such a cell's items, unless the user names another
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # or a number with three decimals
 NO_MARK = "?"  # the decimal mark of a file that shows none: a point, but not that of 1.200
 
@@ -139,12 +138,22 @@ class Lists:
         return np.append(0, self.sizes().cumsum())
 
     @cached_property
-    def items(self) -> Strings:
-        """The items of all cells in a row, as they are spelled. They may not be nested further."""
-        from streamhik.data.tables.arrow.arrays import as_strings
+    def values(self) -> Any:
+        """The items of all cells in a row, as an Arrow array. They may not be nested further."""
+        from pyarrow import types
+
         from streamhik.data.tables.arrow.nested import flattened
 
-        return Strings(as_strings(flattened(self.array)), self.missing)
+        if types.is_nested((values := flattened(self.array)).type):
+            raise BadCell(0, f"a list of plain values is needed, not {self.array.type}"[:200])
+        return values
+
+    @cached_property
+    def items(self) -> Strings:
+        """The `values` as they are spelled."""
+        from streamhik.data.tables.arrow.arrays import as_strings
+
+        return Strings(as_strings(self.values), self.missing)
 
 
 Column = np.ndarray | Strings | Lists  # numbers are float64, with NaN for an empty cell
@@ -176,11 +185,6 @@ def _numbers_among(texts: tuple[str, ...]) -> list[float]:
     numbers = [float(text) for text in texts if _NUMBER.fullmatch(text)]
     with np.errstate(over="ignore"):
         return numbers + np.array(numbers, np.float32).tolist()
-
-
-def arrow_numbers(array: Any, dtype: type, count: int) -> np.ndarray:
-    """Returns an Arrow array's values, or its strings' offsets. `to_numpy` would import pandas."""
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + count)[array.offset :]
 
 
 class Piece(NamedTuple):

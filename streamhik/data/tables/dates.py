@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamhik.data.names.columns import DATE_PARTS, DateColumn
+from streamhik.data.tables.arrow.buffers import DAY_SECONDS
 from streamhik.data.tables.cells import (
-    DAY_SECONDS,
     MONTH,
     NO_NUMBER,
     WEEKDAY,

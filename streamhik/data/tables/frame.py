@@ -8,8 +8,8 @@ import numpy as np
 
 from streamhik.data.matrix import compute_here
 from streamhik.data.names.columns import Columns
+from streamhik.data.tables.arrow.buffers import DAY_SECONDS
 from streamhik.data.tables.cells import (
-    DAY_SECONDS,
     MISSING,
     Coded,
     Column,

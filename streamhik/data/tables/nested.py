@@ -9,11 +9,10 @@ from streamhik.data.blocks import Block, exact_values
 from streamhik.data.indexed import ids_rise
 from streamhik.data.names import entries
 from streamhik.data.names.columns import Columns
-from streamhik.data.tables.arrow.arrays import POOL, as_numbers, is_textual
-from streamhik.data.tables.arrow.nested import field_of, flattened, is_vector, lengths, map_parts
+from streamhik.data.tables.arrow.arrays import POOL, as_numbers, as_strings, decoded, is_textual
+from streamhik.data.tables.arrow.nested import field_of, flattened, is_vector, lengths
 from streamhik.data.tables.cells import (
     MAX_ITEMS,
-    SEPARATORS,
     BadCell,
     Column,
     Lists,
@@ -21,9 +20,11 @@ from streamhik.data.tables.cells import (
     cut,
     numbers_of,
 )
+from streamhik.data.tables.survey.label_sets import SEPARATORS, items_of
 from streamhik.data.words.strings import strings, taken
 
 _LARGEST = float(np.finfo(np.float32).max)
+_BETWEEN = "\x1f"  # ASCII's own separator, which stands in for all others
 _DENSE = 1  # the type of Spark's dense vectors
 
 
@@ -78,8 +79,7 @@ def item_entries(
     if columns.nested[name].kind == "list":
         indptr, items = _items(cells, name, separator)
     elif isinstance(cells, Lists) and types.is_map(cells.array.type):
-        indptr, (keys, numbers) = _indptr(cells, name), map_parts(cells.array, name)
-        items, values = Strings(keys, cells.missing), np.where(np.isnan(numbers), 0, numbers)
+        indptr, (items, values) = _indptr(cells, name), _pairs(cells, name)
     else:
         indptr, items = _items(cells, name, "")
         if (filled := columns.categories[name].find(items.array, items.missing) >= 0).any():
@@ -98,40 +98,49 @@ def item_entries(
     return _checked(block._replace(data=data), name), items
 
 
+def _pairs(maps: Lists, name: str) -> tuple[Strings, np.ndarray]:
+    """Returns the keys of all cells in a row, and their numbers. A null counts as 0."""
+    keys, values = map(decoded, pa.chunked_array([flattened(maps.array)]).flatten(POOL))
+    if types.is_nested(keys.type) or types.is_nested(values.type) or is_textual(values.type):
+        raise BadCell(0, f"column {name!r} is no map to numbers; name it in --ignore")
+    numbers = as_numbers(values)
+    return Strings(as_strings(keys), maps.missing), np.where(np.isnan(numbers), 0, numbers)
+
+
 def _items(cells: Column, name: str, separator: str) -> tuple[np.ndarray, Strings]:
-    """Written lists may have Python's or JSON's brackets and quotes."""
-    if isinstance(cells, Lists):
-        return _indptr(cells, name), cells.items
-    texts = _unbracketed(cells)
-    if not separator:
-        texts = pc.replace_substring_regex(texts, f"[{SEPARATORS}]", ",", memory_pool=POOL)
-    lists = cut(Strings(texts), separator or ",")
-    unquoted = r"""^\s*(?:'(.*)'|"(.*)")\s*$""", r"\1\2"
-    items = pc.replace_substring_regex(lists.items.array, *unquoted, memory_pool=POOL)
-    assert isinstance(cells, Strings)
-    return _indptr(lists, name), Strings(items, cells.missing)
+    """Arrow cuts plain cells, and Python those in brackets, which may have quotes and escapes."""
+    if not isinstance(cells, Lists):
+        assert isinstance(cells, Strings)
+        marks = separator or SEPARATORS
+        texts = cells.array.cast(pa.large_string(), memory_pool=POOL)
+        texts = pc.utf8_trim_whitespace(texts, memory_pool=POOL)
+        bracketed = pc.match_substring_regex(texts, r"^(\[|\(|\{|set\()", memory_pool=POOL)
+        written = pc.filter(texts, bracketed, memory_pool=POOL).to_pylist()
+        joined = strings([_BETWEEN.join(items_of(text, marks)) for text in written])
+        gaps = pc.is_in(texts, strings(cells.missing), memory_pool=POOL)
+        texts = pc.if_else(gaps, strings([""])[0], texts, memory_pool=POOL)  # N/A is not cut at /
+        for mark in marks:
+            texts = pc.replace_substring(texts, mark, _BETWEEN, memory_pool=POOL)
+        texts = pc.replace_with_mask(texts, bracketed, joined, memory_pool=POOL)
+        cells = cut(Strings(texts, cells.missing), _BETWEEN)
+    return _indptr(cells, name), cells.items
 
 
 def _numbers(cells: Column, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Returns where each cell's numbers begin, and all of them in a row."""
     if not isinstance(cells, Lists):
         assert isinstance(cells, Strings)
-        texts = pc.replace_substring(_unbracketed(cells), ",", " ", memory_pool=POOL)
-        texts = pc.utf8_trim_whitespace(texts, memory_pool=POOL)
+        texts = pc.replace_substring(cells.array, ",", " ", memory_pool=POOL)
+        texts = pc.utf8_trim(texts, "[] \t\r\n", memory_pool=POOL)
         gaps = pc.is_in(texts, strings(cells.missing), memory_pool=POOL)
         texts = pc.if_else(gaps, pa.nulls(len(texts), texts.type, POOL), texts, memory_pool=POOL)
         cells = Lists(pc.utf8_split_whitespace(texts, memory_pool=POOL), cells.missing)
-    indptr, items = _indptr(cells, name), flattened(cells.array)
+    indptr, items = _indptr(cells, name), cells.values
     try:
         numbers = cells.items if is_textual(items.type) else as_numbers(items)
         return indptr, numbers_of(numbers, name)
     except BadCell as item:
         raise BadCell(int(indptr.searchsorted(item.row, "right")) - 1, str(item)) from None
-
-
-def _unbracketed(cells: Column) -> pa.Array:
-    assert isinstance(cells, Strings)
-    return pc.replace_substring_regex(cells.array, r"(?s)^\s*\[(.*)\]\s*$", r"\1", memory_pool=POOL)
 
 
 def _indptr(cells: Lists, name: str) -> np.ndarray:

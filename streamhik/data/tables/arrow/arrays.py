@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from streamhik.data.tables.cells import DAY_SECONDS, arrow_numbers
+from streamhik.data.tables.arrow.buffers import DAY_SECONDS, arrow_numbers
 from streamhik.data.words.strings import strings
 
 POOL = pa.system_memory_pool()  # Arrow's own would reserve a gigabyte

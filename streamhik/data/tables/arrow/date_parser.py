@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from streamhik.data.tables.arrow.arrays import POOL, as_numbers, cast, from_numpy
-from streamhik.data.tables.cells import DAY_SECONDS, arrow_numbers
+from streamhik.data.tables.arrow.buffers import DAY_SECONDS, arrow_numbers
 from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError
 

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from streamhik.data.tables.arrow.arrays import POOL, as_numbers, as_strings, decoded, is_textual
-from streamhik.data.tables.cells import BadCell
+from streamhik.data.tables.arrow.arrays import POOL, as_numbers, decoded
 from streamhik.runtime.errors import StreamhikError
 
 _VECTOR_FIELDS = {"type", "size", "indices", "values"}
@@ -29,27 +28,15 @@ def lengths(array: Any) -> np.ndarray:
 
 
 def flattened(array: Any) -> Any:
-    """The items of all cells in a row, which must be plain values."""
-    if types.is_null(array.type):
-        return array[:0]
-    is_struct = types.is_struct(array.type) and not is_vector(array.type)
-    items = array if is_struct else pc.list_flatten(_as_lists(array), memory_pool=POOL)
-    if types.is_nested(items.type):
-        raise BadCell(0, f"a list of plain values is needed, and the cells are {array.type}")
+    """The items of all cells in a row."""
+    if types.is_null(array.type) or (types.is_struct(array.type) and not is_vector(array.type)):
+        return array[:0] if types.is_null(array.type) else array
+    items = pc.list_flatten(_as_lists(array), memory_pool=POOL)
     return decoded(pa.chunked_array([items]))
 
 
 def field_of(structs: Any, name: str) -> Any:
     return pc.struct_field(structs, name, memory_pool=POOL)
-
-
-def map_parts(maps: Any, name: str) -> tuple[Any, np.ndarray]:
-    """The keys of all cells in a row, as strings, and their numbers."""
-    pairs = pc.list_flatten(_as_lists(maps), memory_pool=POOL)
-    keys, values = (decoded(pa.chunked_array([pairs.field(n)])) for n in range(2))
-    if types.is_nested(keys.type) or types.is_nested(values.type) or is_textual(values.type):
-        raise BadCell(0, f"column {name!r} is no map to numbers; name it in --ignore")
-    return as_strings(keys), as_numbers(values)
 
 
 def _as_lists(array: Any) -> Any:

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from streamhik.data.names.columns import Kind, Nested, listed
 from streamhik.data.names.selection import Selection
-from streamhik.data.tables.cells import SEPARATORS, BadCell, Column, Lists, Table, number_of
+from streamhik.data.tables.cells import BadCell, Column, Lists, Table, number_of
 from streamhik.data.tables.delimited.text import MAX_COLUMNS
+from streamhik.data.tables.survey.label_sets import SEPARATORS
 from streamhik.data.tables.survey.roles import resolved
 from streamhik.runtime.errors import StreamhikError
 
@@ -48,7 +49,7 @@ class TypedCells:
     def add(self, cells: Column) -> bool:
         from pyarrow import types
 
-        from streamhik.data.tables.arrow.nested import flattened, is_vector
+        from streamhik.data.tables.arrow.nested import is_vector
         from streamhik.data.tables.nested import vector_sizes
 
         if not (isinstance(cells, Lists) and (sizes := cells.sizes()).any()):
@@ -61,7 +62,7 @@ class TypedCells:
             self.nested = Nested("vector" if size else "map", size, items)
             return True
         try:
-            item = flattened(cells.array).type
+            item = cells.values.type
         except BadCell as cell:
             raise BadCell(0, f"column {self._name!r}: {cell}; name it in --ignore") from None
         are_whole = types.is_integer(item)

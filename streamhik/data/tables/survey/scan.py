@@ -108,7 +108,7 @@ def marked(tables: Iterable[Table], marks: str) -> set[str]:
 
 def nested_in(tables: Iterable[Table]) -> set[str]:
     """Returns the columns whose cells hold several values in any of the tables."""
-    return {name for table in tables for name in getattr(table, "nested", ())}
+    return {name for table in tables for name in table.nested}
 
 
 def _positions(table: Table, as_strings: Mapping[str, bool]) -> dict[int, bool]:
