@@ -11,6 +11,7 @@ import pytest
 
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.words import hashing
+from streamhik.data.words.cut import Cut
 from streamhik.data.words.hashing import hash_categories, hash_words, spell_words
 from streamhik.data.words.ids import FIRST_HASHED
 
@@ -43,7 +44,7 @@ def reference(cell, grams):
     folded = unicodedata.normalize("NFKD", cell or "").lower()
     for kind, run in groupby(folded, lambda c: max(hashing.KINDS[ord(c)], hashing.UNSPACED)):
         text = "".join(run)
-        if kind != hashing.BLANK:
+        if kind < hashing.BLANK:
             words += text if kind == hashing.SIGN else [text]
     names = [word for word in words if len(word) <= 40]
     names += [f"{a} {b}" for a, b in pairwise(words) if max(len(a), len(b)) <= 40]
@@ -58,10 +59,10 @@ def reference(cell, grams):
     return Counter(name if len(name) <= 60 else name[:59] + "…" for name in names)
 
 
-def spelled(array, grams):
-    indptr, hashes, counts = hash_words(array, grams)
+def spelled(array, cut):
+    indptr, hashes, counts = hash_words(array, cut)
     assert ((hashes >= 1 << 24) & (hashes < FIRST_HASHED)).all()
-    names = spell_words(array, grams, hashes)
+    names = spell_words(array, cut, hashes)
     for start, stop in pairwise(indptr):
         assert len(set(hashes[start:stop])) == stop - start
         found = Counter()
@@ -78,12 +79,36 @@ def test_tokens_are_those_of_the_reference(kind, grams):
     cells += [None, "", " ", "PLAIN ascii", "!" * 99, "ab" * 3000, random_cell(rng, 2500)]
     rng.shuffle(cells)
     array = pa.array(["cut off", None, *cells, "cut off"], kind)[2:-1]
-    assert list(spelled(array, grams)) == [reference(cell, grams) for cell in cells]
+    assert list(spelled(array, Cut(grams))) == [reference(cell, grams) for cell in cells]
+
+
+@pytest.mark.parametrize("n", [1, 3, 8, 32])
+def test_runs_of_characters_are_those_of_the_reference(n):
+    rng = random.Random(n)
+    cells = [random_cell(rng, rng.randrange(12)) for _ in range(50)]
+    cells += ["", " \n", " A\r\n b ", "".join(rng.choices("ACGT", k=12_000))]
+    for cell, found in zip(cells, spelled(pa.array(cells), Cut(ngrams=n)), strict=True):
+        text = "␣".join(unicodedata.normalize("NFKD", cell).lower().replace("\0", " ").split())
+        runs = [text[i : i + n] for i in range(max(len(text) - n + 1, bool(text)))]
+        assert found == Counter(unicodedata.normalize("NFC", run) for run in runs)
+
+
+@pytest.mark.parametrize(
+    ("cell", "names"),
+    [
+        ("ok :)", ["ok", ":)"]),
+        ("C++, C#.", ["c", "++", ",", "c", "#", ".", "c c"]),
+        ("a_b «c»", ["a", "b", "«", "c", "»", "a b", "b c"]),
+        ("-" * 999, ["--"] * 499 + ["-"]),
+    ],
+)
+def test_punctuation_gives_tokens(cell, names):
+    assert list(spelled(pa.array([cell]), Cut(marks=True))) == [Counter(names)]
 
 
 def test_a_cell_may_outgrow_the_table_and_the_room_for_tokens():
     cell = " ".join(f"{n:x}" for n in range(40_000))
-    indptr, hashes, counts = hash_words(pa.array(["a", cell, "a"]), False)
+    indptr, hashes, counts = hash_words(pa.array(["a", cell, "a"]), Cut())
     assert np.diff(indptr).tolist() == [1, 79_999, 1]
     assert len(set(hashes)) == 79_999
     assert (counts == 1).all()
@@ -102,14 +127,14 @@ def test_a_cell_may_outgrow_the_table_and_the_room_for_tokens():
     ],
 )
 def test_what_a_word_is(cell, grams, names):
-    assert list(spelled(pa.array([cell]), grams)) == [Counter(names.split(","))]
+    assert list(spelled(pa.array([cell]), Cut(grams))) == [Counter(names.split(","))]
 
 
 @pytest.mark.parametrize("cells", [[], [None], ["", ""]])
 def test_nothing_gives_no_tokens(cells):
     array = pa.array(cells, pa.string())
-    assert hash_words(array, True).indptr.tolist() == [0] * (len(cells) + 1)
-    assert spell_words(array, True, np.array([1 << 30])) == [""]
+    assert hash_words(array, Cut(True)).indptr.tolist() == [0] * (len(cells) + 1)
+    assert spell_words(array, Cut(True), np.array([1 << 30])) == [""]
     assert len(hash_categories(array)[0]) == len(cells)
 
 
@@ -127,7 +152,7 @@ def test_hashes_are_those_that_saved_models_hold():
     hashes = hash_categories(pa.array(cells))[0].tolist()
     assert hashes[:4] == [106430754734408, 64980110938932, 69962239654900, 129901733508139]
     assert hashes[4:] == [24569281750367, 77442876920265, 119518429963378, 69962239654900]
-    cat, *others = hash_words(pa.array(["Cat 猫"]), True).hashes.tolist()
+    cat, *others = hash_words(pa.array(["Cat 猫"]), Cut(True)).hashes.tolist()
     assert cat == 36584568392795
     assert others == [93542761726481, 132123338582520, 35337762720723, 136831462071221]
 
@@ -135,8 +160,8 @@ def test_hashes_are_those_that_saved_models_hold():
 def test_a_slice_has_the_words_of_its_cells():
     cells = [f"Word{n} " * 300 for n in range(400)]
     for kind in (pa.string(), pa.large_string()):
-        sliced = hash_words(pa.array(cells, kind)[350:360], False)
-        assert sliced.hashes.tolist() == hash_words(pa.array(cells[350:360]), False).hashes.tolist()
+        sliced = hash_words(pa.array(cells, kind)[350:360], Cut())
+        assert sliced.hashes.tolist() == hash_words(pa.array(cells[350:360]), Cut()).hashes.tolist()
 
 
 def test_a_hashed_category_matches_in_any_spelling():

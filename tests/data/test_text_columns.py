@@ -1,6 +1,9 @@
-"""Columns of text, and of more categories than a table's sample has."""
+"""Which columns are text, and how it is cut."""
 
-import warnings
+import json
+import random
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,117 +11,116 @@ import pytest
 
 import streamhik
 from streamhik import HIKClassifier
+from streamhik.data.sources import as_source
+from streamhik.runtime.errors import StreamhikError
 from tests.commands import invoke
-from tests.data.helpers import sample_only_the_ends
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*a word of their own")
+
+CASES = {
+    "emoticons": ({"text": "text"}, 0.98),
+    "C, C++ and C#": ({"text": "text"}, 0.98),
+    "text among stock messages": ({"text": "text"}, 0.98),
+    "URLs": ({"url": "text"}, 0.98),
+    "codes with a suffix": ({"meter": "categories"}, 1),
+    "an id that rises with gaps, sorted by label": ({"customer_id": "row number"}, 0.8),
+}
+EMOJI = [chr(code) for code in range(0x1F600, 0x1F640)]
 
 
-def messages(count, seed=0, cues=("refund", "delivery")):
-    random = np.random.default_rng(seed)
-    labels = random.integers(2, size=count)
-    fillers = random.integers(30, size=(count, 3))
-    texts = [
-        f"My {cues[label].title()} w{a} w{b} w{c} secret{seed}x{row}"
-        for row, (label, (a, b, c)) in enumerate(zip(labels, fillers, strict=True))
-    ]
-    return pd.DataFrame({"message": texts, "size": fillers[:, 0], "label": labels})
+def letters(rng, count, alphabet="abcdefghijklmnopqrstuvwxyz"):
+    return "".join(rng.choices(alphabet, k=count))
 
 
-def saved(frame, path):
-    frame.to_csv(path, index=False)
-    return path
+def read(rng, y):
+    return letters(rng, 30, "ACGT") + ["GATTACAG", "CCGGTTAA"][y] + letters(rng, 30, "ACGT")
 
 
-@pytest.fixture
-def clicks(tmp_path, monkeypatch):
-    """Sorted, so that the sample lacks most shops."""
-    sample_only_the_ends(monkeypatch)
-    shops = np.repeat(np.arange(40), 25)
-    frame = pd.DataFrame({"shop": [f"Shop{n}" for n in shops], "label": shops % 2})
-    return saved(frame, tmp_path / "clicks.csv")
+TEXTS = {
+    "URLs": lambda rng, y: f"https://{letters(rng, 6)}.example/{['cart', 'news'][y]}",
+    "memos": lambda rng, y: f"{['rent', 'fuel'][y]} {letters(rng, 5)}",
+    "emoji": lambda rng, y: letters(rng, 3, EMOJI) + "👍👎"[y],
+    "reads": read,
+    "stock": lambda rng, y: (
+        f"{['late', 'lost'][y]} {letters(rng, 5)}" * (rng.random() < 0.2) or "ok"
+    ),
+}
+CATEGORIES = {
+    "hashes": lambda rng, y: letters(rng, 32, "0123456789abcdef"),
+    "ids that follow the label": lambda rng, y: f"CUST-{y + 1}{rng.randrange(10_000):04}",
+    "names": lambda rng, y: f"{rng.choice(['Ann', 'Bob', 'Eve'])} {letters(rng, 6)}",
+    "towns": lambda rng, y: f"{['North', 'South'][y]} {rng.choice('ABCDEFGHIJKLMNOPQRST')}ton",
+    "codes": lambda rng, y: f"{rng.randrange(10**14, 10**15)}OIL",
+}
 
 
-def test_text_is_recognised_and_explained_but_not_kept(tmp_path):
-    data = saved(messages(200), tmp_path / "a.csv")
-    model = tmp_path / "a.model"
-    assert "text" in invoke("train", data, model)
-    loaded = streamhik.load(model)
-    assert loaded.score(saved(messages(100, 1), tmp_path / "b.csv")) == 1
-    assert {"message: refund", "message: my refund"} <= {*loaded.top_features(40)}
-    assert "secret0x17" not in str(loaded._model.columns.stored())
-    own = invoke("explain", model, data, "--row", 17, "--top", 100, "--json")["features"]
-    assert "message: secret0x17" in own
+def table(cell, rows=400, seed=0):
+    rng = random.Random(seed)
+    y = [2 * row // rows for row in range(rows)]
+    return pd.DataFrame({"c": [cell(rng, n) for n in y], "x": [rng.random() for _ in y], "y": y})
 
 
-@pytest.mark.parametrize("given", [list, pd.Series, np.array])
-def test_strings_with_labels_are_texts(given):
-    texts = given(["good film", "bad film", "so good", "so bad"])
-    model = HIKClassifier().fit(texts, ["+", "-", "+", "-"])
-    assert model.predict(["GOOD grief"]).tolist() == ["+"]
-    assert "text: bad" in model.explain(["too bad"])
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def test_text_with_several_labels_and_updates():
-    first = messages(100)
-    later = messages(100, 1, ("money", "parcel"))
-    model = HIKClassifier().fit(first.message, [[n, 2] for n in first.label], multilabel=True)
-    model.partial_fit(later.message, [[n, 2] for n in later.label])
-    assert model.predict(["my refund", "my parcel"]).tolist() == [[1, 0, 1], [0, 1, 1]]
-    assert {"message: refund", "message: parcel"} <= {*model.top_features(100)}
+@pytest.mark.parametrize("name", CASES)
+def test_cases(shared_data, name):
+    cases = json.loads((shared_data / "columns/cases.json").read_text())
+    (case,) = (each for each in cases if each["name"] == name)
+    for path, text in case["files"].items():
+        Path(path).write_bytes(text.encode())
+    trained, judged = (invoke(*shlex.split(each)[1:], "--json") for each in case["commands"])
+    kinds, least = CASES[name]
+    assert kinds.items() <= trained["columns"].items()
+    assert judged["accuracy"] >= least
 
 
-def test_text_goes_through_a_store(tmp_path):
-    frame = messages(200)
-    data = saved(frame, tmp_path / "a.csv")
-    store = streamhik.convert(data, tmp_path / "a.zarr")
-    store.verify()
-    direct = HIKClassifier(C=1, tol=1e-5).fit(data)
-    stored = HIKClassifier(C=1, tol=1e-5).fit(store)
-    assert "message: refund" in stored.top_features(40)
-    expected = direct.decision_function(data)
-    assert stored.decision_function(data) == pytest.approx(expected, abs=0.02)
-    turned = streamhik.convert(saved(frame.iloc[:, ::-1], tmp_path / "b.csv"), tmp_path / "b.zarr")
-    assert direct.decision_function(turned) == pytest.approx(expected, abs=1e-5)
+@pytest.mark.parametrize("name", TEXTS | CATEGORIES)
+def test_a_column_is_text_if_its_tokens_tell_the_label(name):
+    rows = table((TEXTS | CATEGORIES)[name])
+    rows.to_csv("classes.csv", index=False)
+    rows.assign(y=rows.y + rows.x).to_csv("target.csv", index=False)
+    sources = [as_source(path, label="y") for path in ("classes.csv", "target.csv")]
+    sources.append(as_source(rows[["c", "x"]], rows.y))
+    kinds = {source.schema.columns.kinds["c"] for source in sources}
+    assert kinds == {"text" if name in TEXTS else "categories"}
 
 
-def test_categories_that_the_sample_lacks_are_hashed_and_named(clicks, tmp_path):
-    model = HIKClassifier().fit(clicks)
-    assert model._model.columns.values["shop"] == ("Shop0", "Shop39")
-    assert {*model.top_features(40)} == {f"shop=Shop{n}" for n in range(40)}
-    shops = pd.DataFrame({"shop": [" SHOP0", "shop1 ", "SHOP38", " shop39"] * 50})
-    with warnings.catch_warnings(action="error"):
-        assert model.predict(shops)[:4].tolist() == [0, 1, 0, 1]
-    with pytest.warns(UserWarning, match="100% of the values in column 'shop' are new"):
-        model.predict(pd.DataFrame({"shop": [f"Stall{n}" for n in range(200)]}))
-    store = streamhik.convert(clicks, tmp_path / "a.zarr")
-    assert len(store.feature_names) == 40
-    assert model.score(store) == 1
+def test_the_only_column_is_not_advised_away():
+    table(CATEGORIES["codes"]).assign(x=lambda rows: "u" + rows.c.str[:9]).to_csv(
+        "a.csv", index=False
+    )
+    with pytest.warns(UserWarning, match="cuts a column into words$"):
+        as_source("a.csv", label="y", ignore="c")
 
 
-def test_an_update_keeps_the_ids_of_hashed_categories(clicks, tmp_path):
-    model = HIKClassifier().fit(clicks)
-    later = pd.DataFrame({"shop": ["Shop39", "Stall"] * 10, "label": [1, 0] * 10})
-    model.partial_fit(saved(later, tmp_path / "later.csv"))
-    assert {*model.top_features(50)} == {"shop=Stall", *(f"shop=Shop{n}" for n in range(40))}
-    assert model.score(clicks) == 1
+def test_runs_of_characters_are_kept_by_models_stores_and_updates():
+    table(read).to_csv("a.csv", index=False)
+    table(read, seed=1).to_csv("b.csv", index=False)
+    invoke("train", "a.csv", "m", "--label", "y", "--ngrams", "8")
+    invoke("convert", "b.csv", "b.zarr", "--label", "y", "--ngrams", "8")
+    assert (
+        json.loads(Path("b.zarr/zarr.json").read_text())["attributes"]["streamhik"]["version"] == 5
+    )
+    model = streamhik.load("m")
+    assert model.score("b.csv") > 0.98
+    np.testing.assert_allclose(*map(model.decision_function, ("b.csv", "b.zarr")), atol=1e-5)
+    with pytest.raises(StreamhikError, match="cannot change a model that cuts text into runs of 8"):
+        as_source("b.csv", like=as_source("b.zarr").schema.columns, growing=True, ngrams=3)
+    assert model.partial_fit("b.csv").score("b.zarr") > 0.98
+    invoke("convert", "b.csv", "words.zarr", "--label", "y")
+    with pytest.raises(StreamhikError, match=r"cut into words and punctuation in words\.zarr"):
+        model.predict("words.zarr")
 
 
-def test_cells_of_many_lines_are_read_whole_across_queries(tmp_path):
-    cell = "int a,b;\n};\n" * 2000
-    path = tmp_path / "code.csv"
-    path.write_text("label,text\n" + "".join(f'{n % 2},"{cell}w{n % 2}"\n' for n in range(1000)))
-    model = HIKClassifier().fit(path)
-    assert model.predict(path).tolist() == [n % 2 for n in range(1000)]
+@pytest.mark.parametrize("ngrams", [0, -1, 33, 2.5, True, "3"])
+def test_a_run_has_a_sensible_length(ngrams):
+    with pytest.raises(StreamhikError, match="from 1 to 32 characters"):
+        HIKClassifier().fit(table(read), label="y", ngrams=ngrams)
 
 
-def test_rare_values_share_slots_and_frequent_ones_keep_their_say(tmp_path, monkeypatch):
-    monkeypatch.setattr("streamhik.features.steps.slots._CATEGORY_BYTES", 1 << 16)
-    rng = np.random.default_rng(0)
-    rows = 300_000  # more cells than are listed
-    common = rng.random(rows) < 0.5
-    values = np.where(common, rng.integers(0, 50, rows), rng.integers(50, 10**9, rows))
-    frame = pd.DataFrame({"shop": [f"s{value}" for value in values], "label": values % 2})
-    frame.to_csv(tmp_path / "shops.csv", index=False)
-    model = HIKClassifier(C=1, memory="1GB").fit(tmp_path / "shops.csv")
-    described = model._model.describe()
-    assert 0 < described["shared_slots"] < 20_000
-    assert model.score(frame[common][["shop"]], frame[common].label) == 1
+def test_runs_need_text():
+    with pytest.raises(StreamhikError, match="has no column of text"):
+        HIKClassifier().fit(table(CATEGORIES["towns"]), label="y", ngrams=3)

@@ -9,6 +9,7 @@ import numpy as np
 
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.frequent import FrequentNames
+from streamhik.data.words.cut import LONGEST_NGRAM, Cut
 from streamhik.data.words.ids import HASH_BITS, column_of, hash_of, hashed_id, is_hashed
 
 NAME_BYTES = 400  # a string, and its places in a tuple, a dictionary and a model's header
@@ -28,6 +29,8 @@ _STORED_IF_ANY = (
     "novelty",
     "texts",
     "grams",
+    "marks",
+    "ngrams",
     "lengths",
     "hashed",
     "weight",
@@ -85,6 +88,8 @@ class Columns:
     numeric: tuple[str, ...] = ()  # what the user said are numbers
     texts: tuple[str, ...] = ()  # the columns whose cells are cut into words
     grams: tuple[str, ...] = ()  # those whose words are cut into runs of characters too
+    marks: bool = False  # whether their punctuation gives tokens
+    ngrams: int = 0  # the characters in a run, if they are cut into runs in place of words
     lengths: dict[str, int] = field(default_factory=dict)  # of their cells, on average
     # The columns that have hashed ids. Their names fill in while the rows are read.
     hashed: dict[str, FrequentNames] = field(default_factory=dict, compare=False)
@@ -157,6 +162,9 @@ class Columns:
     def usable(self, name: str, ids: np.ndarray) -> np.ndarray:
         """The ids of a column's categories. If it hashes none, one that is not listed gives -1."""
         return ids if name in self.hashed else np.where(is_hashed(ids), -1, ids)
+
+    def cut(self, name: str) -> Cut:
+        return Cut(name in self.grams, bool(self.marks), self.ngrams)
 
     def number(self, name: str) -> int:
         """The column's number, from 1, which its hashed ids carry."""
@@ -257,6 +265,8 @@ class Columns:
         columns = cls(**fields)
         if not {*columns.kinds, *columns.hashed} <= {*columns.names}:
             raise ValueError("a kind has no column")
+        if not (isinstance(columns.ngrams, int) and 0 <= columns.ngrams <= LONGEST_NGRAM):
+            raise ValueError("the runs of characters have no valid length")
         return columns
 
     def __getstate__(self) -> dict[str, Any]:

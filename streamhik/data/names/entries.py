@@ -56,12 +56,12 @@ def word_counts(columns: Columns, name: str, cells: Any, naming: bool | None) ->
     """How often each of Arrow's strings has each word."""
     from streamhik.data.words.hashing import hash_words, spell_words
 
-    grams = name in columns.grams
-    indptr, hashes, counts = hash_words(cells, grams)
+    cut = columns.cut(name)
+    indptr, hashes, counts = hash_words(cells, cut)
 
     def spell(wanted: np.ndarray) -> list[str]:
         rows = np.unique(indptr.searchsorted(_firsts(wanted, hashes), "right") - 1)
-        return spell_words(taken(cells, rows), grams, wanted)
+        return spell_words(taken(cells, rows), cut, wanted)
 
     if naming:
         columns.hashed[name].count(hashes, spell, rare_too=False)
@@ -74,7 +74,7 @@ def spelled(columns: Columns, name: str, cells: Any, ids: np.ndarray) -> dict[in
 
     ids = ids[column_of(ids) == columns.number(name)]
     if name in columns.texts:
-        names = spell_words(cells, name in columns.grams, hash_of(ids))
+        names = spell_words(cells, columns.cut(name), hash_of(ids))
         return dict(zip(ids.tolist(), names, strict=True))
     found = columns.categories[name].find(cells)
     return {each: cells[int((found == each).argmax())].as_py().strip() for each in ids.tolist()}

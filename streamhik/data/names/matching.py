@@ -203,6 +203,8 @@ def _union(named: Sequence[Columns]) -> Columns:
         elif kind != "number":
             whole.unused[name] = kind
     numeric = tuple(sorted({name for each in named for name in each.numeric}))
+    with_text = next((each for each in named if each.texts), whole)
+    whole = replace(whole, marks=with_text.marks, ngrams=with_text.ngrams)
     return replace(whole, numeric=numeric, texts=tuple(whole.lengths), grams=tuple(grams))
 
 
@@ -253,6 +255,11 @@ def _fillers(found: Columns, wanted: Columns, ignored: Collection[str]) -> list[
 def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) -> None:
     kind = found.kinds[name]
     expected = wanted.kinds[name]
+    if kind == expected == "text" and (found.marks, found.ngrams) != (wanted.marks, wanted.ngrams):
+        raise StreamhikError(
+            f"the texts of {name!r} are cut into {found.cut(name)} in {source}, and into"
+            f" {wanted.cut(name)} in the training data; give the table itself"
+        )
     if kind == expected == "text" and name in found.grams and name not in wanted.grams:
         return  # the runs of characters are new to the model, and add nothing
     if kind == expected == "text" and name in wanted.grams and name not in found.grams:

@@ -16,13 +16,19 @@ from streamhik.files.archive import newer_format
 from streamhik.files.folders import ROOT, Folder, FolderKind
 from streamhik.runtime.errors import StreamhikError
 
-VERSION = 4
+VERSION = 5
 DATA, IDS, INDPTR, ROW_NAMES = "X/data", "X/indices", "X/indptr", "obs/_index"
 LABEL, LABELS, LABEL_INDPTR = "obs/label", "uns/labels", "uns/label_indptr"
 FEATURE_NAMES = "var/_index"
 ENTRY_CHUNK, ROW_CHUNK = 1 << 18, 1 << 16
 MAX_NAMES = 1_000_000
 
+# What version 4 can say of the columns. Anything more is stored only where it is used.
+_FEATURES_OF_4 = {
+    *("names", "origin", "values", "label", "layer", "weight", "headerless", "ignored", "dialect"),
+    *("added", "dates", "unused", "numeric", "texts", "grams", "lengths", "hashed", "novelty"),
+    *("untyped", "date_formats"),
+}
 _OUR_FILES = re.compile(
     r"((X|X/(data|indices|indptr)|obs|obs/_index|var|var/_index|uns|uns/label_indptr"
     r"|(obs/label|uns/labels)(/codes|/categories)?)/)?(zarr\.json|c/\d+|(c/)?\.DS_Store)"
@@ -74,6 +80,8 @@ class Manifest:
     @property
     def version(self) -> int:
         """The oldest that can hold it, which earlier releases then open."""
+        if not _FEATURES_OF_4.issuperset(self.features or ()):
+            return 5
         if self.is_hashed:
             return 4
         if self.gaps or self.arrays[DATA].dtype.endswith("f8"):

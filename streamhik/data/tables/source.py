@@ -348,7 +348,7 @@ class TableSource:
 
     def _cost(self, name: str, size: int | np.ndarray) -> np.ndarray:
         """About how many entries a text of this size gives, at most."""
-        return np.multiply(size, 1.25 if name in self._columns.grams else 0.25)
+        return np.multiply(size, self._columns.cut(name).tokens_a_byte)
 
     def _labels(
         self, cells: Mapping[str, Column], start: int, rows: int

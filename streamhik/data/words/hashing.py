@@ -3,6 +3,7 @@
 Models store these hashes, so neither the arithmetic nor the kinds of characters may change.
 """
 
+import re
 import unicodedata
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from streamhik.data.words.cut import LONGEST_NGRAM, Cut
 from streamhik.data.words.ids import HASH_BITS
 from streamhik.data.words.strings import taken
 from streamhik.runtime.compiler import compiled, inlined, mix, u64
@@ -20,10 +22,13 @@ LONGEST_NAME = 60
 _SEED = 0x243F6A8885A308D3
 _FACTOR = 0x2545F4914F6CDD1D
 _EDGE = ord(" ")  # marks a word's ends in its grams
-_MINUS, _POINT, _ZERO, _CAPITAL_A = b"-.0A"
+_MINUS, _POINT, _COMMA, _ZERO, _CAPITAL_A = b"-.,0A"
+_RING = 2 * LONGEST_NGRAM  # a power of two
+_BLANKS = re.compile("[\0- ]+")
 
 # A blank parts words. A sign is a word by itself. A word in an unspaced script always has grams.
-LETTER, UNSPACED, SIGN, BLANK = range(4)
+# A mark is a blank that is also a token, but stays out of pairs, which keeps rows short.
+LETTER, UNSPACED, SIGN, BLANK, MARK = range(5)
 # Code points, with later lines overruling earlier ones. Any other is a letter. Python's own
 # tables would change with its version.
 _RANGES = [
@@ -32,6 +37,8 @@ _RANGES = [
     (BLANK, "55a-55f 589-58a 5be 5c0 5c3 5f3-5f4 60c 61b-61f 66a-66d 6d4 964-965 e4f e5a-e5b"),
     (BLANK, "f04-f14 104a-104b 1360-1368 1680 17d4-17d6 1800-180a 2000-206f 2500-259f"),
     (BLANK, "2e00-2e7f 3000-3004 3008-3020 3030 30a0 30fb fe00-fe1f fe30-fe6f feff fffc-fffd"),
+    (MARK, "21-2f 3a-40 5b-5e 60 7b-7e a1-ac ae-bf d7 f7 55a-55f 589 60c 61b 61f 6d4 964-965"),
+    (MARK, "2010-2027 2030-205e 2500-259f 3001-3004 3008-3020 3030 30fb"),
     (SIGN, "21 24-25 3f a2-a5 e3f 20a0-20cf"),  # ! ? % and currencies
     (SIGN, "2190-24ff 25a0-2bff 1f000-1faff"),  # symbols and emoji
     (SIGN, "3400-9fff f900-faff 20000-3ffff"),  # ideographs, whose pairs are most Chinese words
@@ -88,21 +95,21 @@ def hash_categories(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return hashes, spellings
 
 
-def hash_words(array: pa.Array, grams: bool) -> Tokens:
-    """Each cell's words, pairs of neighbours and, with `grams`, its words' 4-grams and shapes.
+def hash_words(array: pa.Array, cut: Cut) -> Tokens:
+    """Each cell's tokens. In a run of characters, blanks that follow each other are one space.
 
     A shape is how many digits a word has, which is all that telephone numbers have in common.
     """
-    return _tokens(*_buffers(_folded(array)), grams, with_spans=False)[0]
+    return _tokens(*_buffers(_folded(array)), cut, with_spans=False)[0]
 
 
-def spell_words(array: pa.Array, grams: bool, hashes: np.ndarray) -> list[str]:
+def spell_words(array: pa.Array, cut: Cut, hashes: np.ndarray) -> list[str]:
     """The text of each hash, or "" if no cell has it.
 
-    In a gram, ~ is the rest of the word. A shape has a # for each digit.
+    In a gram, ~ is the rest of the word. A shape has a # for each digit, and a run a ␣ for a space.
     """
     offsets, text = _buffers(_folded(array))
-    tokens, spans = _tokens(offsets, text, grams, with_spans=True)
+    tokens, spans = _tokens(offsets, text, cut, with_spans=True)
     wanted = np.flatnonzero(np.isin(tokens.hashes, hashes))
     found, firsts = np.unique(tokens.hashes[wanted], return_index=True)
     where = dict(zip(found.tolist(), spans[wanted[firsts]].tolist(), strict=True))
@@ -117,7 +124,7 @@ def _hashed(array: pa.Array, trim: bool) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def _spell(text: np.ndarray, start: int, stop: int, before: int, after: int) -> str:
-    name = text[start:stop].tobytes().decode()
+    name = _BLANKS.sub("␣", text[start:stop].tobytes().decode())
     if not name:
         name = "#" * before
     elif after > 1:
@@ -161,12 +168,12 @@ def _buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _tokens(
-    offsets: np.ndarray, text: np.ndarray, grams: bool, with_spans: bool
+    offsets: np.ndarray, text: np.ndarray, cut: Cut, with_spans: bool
 ) -> tuple[Tokens, np.ndarray]:
     cells = max(len(offsets) - 1, 0)
     indptr = np.zeros(cells + 1, np.int64)
     # A guess that suits prose. The arrays grow if it is short, and are cut to size at the end.
-    room = int(offsets[-1] - offsets[0]) // (1 if grams else 4) + 64 if cells else 0
+    room = int((offsets[-1] - offsets[0]) * min(cut.tokens_a_byte, 1)) + 64 if cells else 0
     hashes = np.empty(room, np.int64)
     counts = np.empty(room, np.float32)
     spans = np.empty((room * with_spans, 4), np.int64)
@@ -174,7 +181,11 @@ def _tokens(
     done = 0
     while True:
         tally = _Tally(hashes, counts, spans, np.full(slots, -1, np.int64))
-        done, crowded = _count(offsets, text, KINDS, bool(grams), done, indptr, tally)
+        if cut.ngrams:
+            recent = np.zeros((2, _RING), np.int64)
+            done, crowded = _count_runs(offsets, text, cut.ngrams, recent, done, indptr, tally)
+        else:
+            done, crowded = _count(offsets, text, KINDS, cut.grams, cut.marks, done, indptr, tally)
         if done < cells and crowded:
             slots *= 4
             continue
@@ -318,12 +329,66 @@ def _add_grams(
     return used
 
 
+@inlined
+def _room(tally: _Tally, first: int, length: int) -> tuple[int, int]:
+    """The mask of the slots for a cell of this many bytes, and the place where its tokens end."""
+    # Two tokens a byte, and one, are the most. A short cell keeps to a few cache lines.
+    size = 64
+    while size < min(4 * length + 8, len(tally.slots)):
+        size *= 2
+    return size - 1, min(first + size // 2, len(tally.hashes) - 2)
+
+
+@compiled
+def _count_runs(
+    offsets: np.ndarray,
+    text: np.ndarray,
+    n: int,
+    recent: np.ndarray,
+    done: int,
+    indptr: np.ndarray,
+    tally: _Tally,
+) -> tuple[int, bool]:
+    """As `_count`, for runs of `n` characters, by a rolling hash. A shorter cell is one run."""
+    codes, starts = recent[0], recent[1]  # of the last characters, in a ring
+    oldest = u64(1)  # the factor of the character that leaves the run
+    for _ in range(n):
+        oldest *= u64(_FACTOR)
+    for cell in range(done, len(indptr) - 1):
+        at, end = offsets[cell], offsets[cell + 1]
+        while at < end and text[u64(end - 1)] <= _EDGE:
+            end -= 1
+        first = used = indptr[cell]
+        mask, limit = _room(tally, first, end - at)
+        state, seen, last = u64(0), 0, _EDGE
+        while at < end:
+            start = at
+            code, at = _decode(text, at)
+            code = max(code, _EDGE)
+            if max(code, last) == _EDGE:
+                continue
+            last = code
+            codes[u64(seen % _RING)], starts[u64(seen % _RING)] = code, start
+            state = state * u64(_FACTOR) + u64(code)
+            if seen >= n:
+                state -= oldest * u64(codes[u64((seen - n) % _RING)])
+            seen += 1
+            if seen >= n or at == end:
+                start = starts[u64(max(seen - n, 0) % _RING)]
+                used = _add(tally, first, used, mask, state, (start, at, 0, 0))
+                if used >= limit:
+                    return cell, limit > first + mask // 2
+        indptr[cell + 1] = used
+    return len(indptr) - 1, False
+
+
 @compiled
 def _count(
     offsets: np.ndarray,
     text: np.ndarray,
     kinds: np.ndarray,
     grams: bool,
+    marks: bool,
     done: int,
     indptr: np.ndarray,
     tally: _Tally,
@@ -333,21 +398,25 @@ def _count(
         at = offsets[cell]
         end = offsets[cell + 1]
         first = used = indptr[cell]
-        # Two tokens a byte, and one, are the most. A short cell keeps to a few cache lines.
-        size = 64
-        while size < min(4 * (end - at) + 8, len(tally.slots)):
-            size *= 2
-        mask = size - 1
-        limit = min(first + size // 2, len(tally.hashes) - 2)
+        mask, limit = _room(tally, first, end - at)
         last = u64(0)
         last_start = last_stop = 0
         while at < end:
             start = at
             code, at = _decode(text, at)
             kind = kinds[u64(code)]
-            if kind == BLANK:
+            if kind == BLANK or (kind == MARK and not marks):
                 continue
             state = _step(_SEED, code)
+            if kind == MARK:
+                if at < end:  # two are one token, as in :) and ++, unless the second ends a clause
+                    code, after = _decode(text, at)
+                    if kinds[u64(code)] == MARK and code != _COMMA and code != _POINT:
+                        state, at = _step(state, code), after
+                used = _add(tally, first, used, mask, state, (start, at, 0, 0))
+                if used >= limit:
+                    return cell, limit > first + mask // 2
+                continue
             length = 1
             while kind != SIGN and at < end:
                 code, after = _decode(text, at)
@@ -369,7 +438,7 @@ def _count(
             if length >= 3 and (grams or kind == UNSPACED or not is_word):
                 used = _add_grams(tally, first, used, mask, limit, text, start, at)
             if used >= limit:
-                return cell, limit == first + size // 2
+                return cell, limit > first + mask // 2
             last = state
             last_start = start
             last_stop = at if is_word else 0

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,14 +24,15 @@ from streamhik.data.tables.survey.scan import SAMPLE_ROWS
 _HEAD_ROWS = 64
 _MEAN_LENGTH = 256  # a longer value takes the room of several
 _LEAST_VARIED = 0.05  # of a sample's rows, which have another value than the commonest
-_LEAST_TEXTS = 30
-_SHORT_TEXT = 300  # characters
+LEAST_TEXTS = 30
+SHORT_TEXT = 300  # characters
 _JUDGED_TEXTS = 500
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese, of which two characters are about a word
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{2}")
 _FEW_NUMBERS = 20
 _SEVERAL_WORDS = 3
-_WITH_UNIT = re.compile(r"[-+]?[\d.,]*\d ?([^\d\s.,][^\d\s]{0,9})")
+# A suffix makes a code, and no amount, if a hyphen or the like joins it, or ten digits precede it.
+_WITH_UNIT = re.compile(r"(?!\d{10})[-+]?[\d.,]*\d ?([^-_:@\d\s.,][^\d\s]{0,9})")
 
 
 @dataclass
@@ -80,7 +82,7 @@ class ValueCounts:
             return self.has_texts
         if not is_sample or kind in ("date", "empty"):
             return is_sample and kind == "empty"
-        texts = _spread(self.texts, _JUDGED_TEXTS)
+        texts = spread(self.texts, _JUDGED_TEXTS)
         numbers = sum(number_of(text, self.decimal) is not None for text in texts)
         if kind == "number":
             return numbers < len(texts)
@@ -93,7 +95,7 @@ class ValueCounts:
 
 def is_text(counts: Counter[str]) -> bool:
     """Whether the cells are of several words, and repeat too seldom to be categories."""
-    enough = max(_LEAST_TEXTS, min(_varied_rows(counts), SAMPLE_ROWS) / 3)
+    enough = max(LEAST_TEXTS, min(_varied_rows(counts), SAMPLE_ROWS) / 3)
     return len(counts) >= enough and _are_phrases(counts)
 
 
@@ -103,13 +105,13 @@ def mean_length(counts: Counter[str]) -> int:
 
 def needs_grams(counts: Counter[str]) -> bool:
     """Whether words are too few to go by, as in short texts and in scripts without spaces."""
-    joined = "".join(text[:_SHORT_TEXT] for text in _spread(counts, _JUDGED_TEXTS))
-    return mean_length(counts) <= _SHORT_TEXT or 10 * len(_UNSPACED.findall(joined)) > len(joined)
+    joined = "".join(text[:SHORT_TEXT] for text in spread(counts, _JUDGED_TEXTS))
+    return mean_length(counts) <= SHORT_TEXT or 10 * len(_UNSPACED.findall(joined)) > len(joined)
 
 
 def kind_of(counts: Counter[str], decimal: str, date_format: str | None) -> Kind:
     """Tells numbers, dates and categories apart. Numbers with a stray word are still numbers."""
-    texts = [text for text in _spread(counts, SAMPLE_ROWS) if text not in NO_NUMBER]
+    texts = [text for text in spread(counts, SAMPLE_ROWS) if text not in NO_NUMBER]
     words = [text for text in texts if number_of(text, decimal) is None]
     numbers = len(texts) - len(words)
     if 2 * sum(bool(DATE.fullmatch(word)) for word in words) > len(texts):
@@ -132,14 +134,14 @@ def _varied_rows(counts: Counter[str]) -> int:
 
 def _are_phrases(counts: Counter[str]) -> bool:
     """Whether most values have several words."""
-    texts = [text[:_SHORT_TEXT] for text in _spread(counts, _JUDGED_TEXTS)]
+    texts = [text[:SHORT_TEXT] for text in spread(counts, _JUDGED_TEXTS)]
     words = [len(text.split()) + len(_UNSPACED.findall(text)) for text in texts]
     return 2 * sum(count >= _SEVERAL_WORDS for count in words) > len(texts)
 
 
-def _spread(counts: Counter[str], most: int) -> list[str]:
+def spread(values: Collection[str], most: int) -> list[str]:
     """Returns up to `most` of the values, whichever order they came in."""
-    return sorted(counts)[:: len(counts) // most + 1]
+    return sorted(values)[:: len(values) // most + 1]
 
 
 def _fit(texts: list[str], has_words: bool, date_format: str) -> bool:

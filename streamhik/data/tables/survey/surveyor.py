@@ -61,6 +61,7 @@ from streamhik.data.tables.survey.scan import (
     marked,
     nested_in,
 )
+from streamhik.data.tables.survey.texts import cut_for, hidden_texts, is_lone_text
 from streamhik.runtime.errors import StreamhikError, warn
 
 _MOST_LISTED = 1 << 16  # categories of all columns, beyond those of a sample's worth of cells
@@ -106,6 +107,7 @@ class _Surveyor:
         self._told_label = None if label is None else told_label(tables, label, selection)
         self._textual, self._dated = marked(tables, "textual"), marked(tables, "dated")
         self._categorical = {name for table in tables for name in table.categorical}
+        self._cut = cut_for(selection)
         self._counts: dict[str, ValueCounts] = {}
         self._whole: set[str] = set()  # the columns that were counted in all rows, or until full
         self._dates: dict[str, DateTally] = {}
@@ -126,7 +128,13 @@ class _Surveyor:
         kinds |= revised
         columns = self._like
         if not self._selection.keeps_columns:
+            kinds |= dict.fromkeys(self._hidden_texts(kinds, y), "text")
             columns = self._columns(kinds | self._row_numbers(kinds, y))
+        if self._selection.ngrams and not columns.texts:
+            raise StreamhikError(
+                f"--ngrams cuts text, but {self._tables[0].name} has no column of text; name one in"
+                " --text"
+            )
         labels = self._told_label
         if label is not None:
             labels = judged_label(self._tables, label, self._counts[label], self._selection)
@@ -251,6 +259,16 @@ class _Surveyor:
         """Whether the counts have every value of the column."""
         return name in self._whole and not self._counts[name].is_full
 
+    def _hidden_texts(self, kinds: Mapping[str, Kind], y: LabelArrays) -> list[str]:
+        """Returns the columns that were taken for categories, and do better as text."""
+        names = [name for name in kinds if kinds[name] == "categories"]
+        meant = {*self._told, *self._categorical}
+        counts = {name: self._counts[name].texts for name in names if name not in meant}
+        if len(kinds) == 1 and any(map(is_lone_text, counts.values())):
+            return names
+        labels = self._told_label.columns if self._told_label else [*filter(None, [self._label])]
+        return hidden_texts(counts, self._scan, labels, y, self._cut)
+
     def _may_number_rows(self, name: str) -> bool:
         is_meant = name in self._told or name in self._numeric or name == self._roles.get("time")
         if is_meant or self._selection.partial or (head := self._counts[name].head) is None:
@@ -318,7 +336,9 @@ class _Surveyor:
             unused={name: kind for name, kind in kinds.items() if kind in ("empty", "row number")},
             numeric=tuple(name for name in names if name in self._numeric or name in like.numeric),
             texts=tuple(texts),
-            grams=tuple(name for name in texts if name in grams),
+            grams=tuple(name for name in texts if name in grams and not self._cut.ngrams),
+            marks=self._cut.marks and bool(texts),
+            ngrams=self._cut.ngrams,
             lengths={name: mean_length(counts[name].texts) for name in texts},
             hashed={name: FrequentNames(MOST_NAMES // len(hashed) + 1) for name in hashed},
             novelty=novelty,
@@ -334,7 +354,9 @@ class _Surveyor:
         if whole := [name for name in unique if self._is_listed(name)]:
             warn(
                 f"{self._tables[0].name}: most rows have a word of their own in {listed(whole)},"
-                " and each becomes a feature; --ignore leaves a column out"
+                " and each becomes a feature; --text cuts a column into words"
+                + ", and --ignore leaves out an id"
+                * (len(whole) < len(self._names))
             )
         unlisted = {
             name for name in values if name in self._like.hashed or not self._is_listed(name)
