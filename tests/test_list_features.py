@@ -1,5 +1,7 @@
 """Lists, arrays, vectors and maps as features, against the same rows written plainly."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -156,3 +158,20 @@ def test_an_array_is_a_column_for_each_place(tmp_path):
 def test_deep_and_long_cells_are_refused(cells, cause, tmp_path):
     with pytest.raises(StreamhikError, match=cause):
         HIKClassifier().fit(written(tmp_path / "t.parquet", x=cells(), label=[0, 1]))
+
+
+def test_a_quoted_item_keeps_its_comma_and_its_escapes():
+    rows = [["a, b", "é"], ["c"], ["é", "c"], ["a, b"]] * 10
+    y = [1, 0, 0, 1] * 10
+    model = HIKClassifier().fit(pd.DataFrame({"x": map(json.dumps, rows)}), y, list="x")
+    assert model.top_features(3).keys() == {"x=a, b", "x=é", "x=c"}
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [lambda n: f"Town {n % 9}, {'ABC'[n // 9 % 3]}", lambda n: f"[{n % 4}, {n % 4 + 1}]"],
+)
+def test_places_and_intervals_stay_categories(spell):
+    frame = pd.DataFrame({"x": map(spell, range(ROWS))})
+    model = HIKClassifier().fit(frame, np.arange(ROWS) % 2)
+    assert f"x={spell(0)}" in model.explain(frame, 0)
