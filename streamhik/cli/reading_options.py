@@ -38,6 +38,11 @@ DIALECT_FLAGS = {
         callback=lambda context, option, tokens: tokens or None,
         help="A table's missing cells, in place of NA, NULL and the like.",
     ),
+    "separator": click.option(
+        "--separator",
+        metavar="C",
+        help="The character between the items or labels of a cell. By default , or ; or |",
+    ),
     "date_format": click.option(
         "--date-format", metavar="FORMAT", help="How a table's dates are written, such as %d/%m/%Y."
     ),
@@ -72,11 +77,6 @@ READING_FLAGS = [
         help="A table's columns that have several categories a row.",
     ),
     click.option(
-        "--separator",
-        metavar="C",
-        help="The character between the items or labels of a cell. By default , or ; or |",
-    ),
-    click.option(
         "--ngrams",
         metavar="N",
         type=int,
@@ -106,6 +106,6 @@ def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the flags that say how DATA is read from a command's `flags`, and return them."""
-    kinds = ("categorical", "numeric", "text", "list", "separator", "ngrams")
+    kinds = ("categorical", "numeric", "text", "list", "ngrams")
     names = ("label", "ignore", *kinds, "layer", *DIALECT_FLAGS)
     return {name: flags.pop(name) for name in names}

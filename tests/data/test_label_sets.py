@@ -146,6 +146,18 @@ def test_a_list_of_marks_is_not_taken_for_the_labels_0_and_1():
         read(pd.DataFrame({"x": [1, 2], "y": [[0, 1, 0], [1, 1, 0]]}), label="y")
 
 
+def test_json_lines_give_the_same_rows():
+    features().assign(y=SETS).to_json("a.jsonl", orient="records", lines=True)
+    marks().to_json("b.jsonl", orient="records", lines=True)
+    assert read("a.jsonl", label="y") == read("b.jsonl", label=TAGS) == read(features(), SETS)
+
+
+def test_a_word_far_below_whole_labels_is_named():
+    path = csv(["1,2"] * 100_000 + ["1,x"])
+    with pytest.raises(StreamhikError, match=r"line 100002: the label 'x'.*categorical"):
+        convert(path, "store", label="y", multilabel=True)
+
+
 def test_a_model_remembers_its_separator():
     features().assign(y=[*map("/".join, SETS)]).to_csv("a.csv", index=False)
     with pytest.warns(UserWarning, match="give `separator`"):
@@ -156,8 +168,10 @@ def test_a_model_remembers_its_separator():
 
 def test_a_model_from_python_reads_a_csv_file():
     HIKClassifier().fit(features(), SETS).save("m")
-    features().assign(y=[*map(";".join, SETS)]).to_csv("a.csv", index=False)
-    assert invoke("predict", "a.csv", "m", "out", "--label", "y", "--json")["micro_f1"] == 1
+    for separator, flags in ((";", ()), ("/", ("--separator", "/"))):
+        features().assign(y=[*map(separator.join, SETS)]).to_csv("a.csv", index=False)
+        summary = invoke("predict", "a.csv", "m", "out", "--label", "y", *flags, "--json")
+        assert summary["micro_f1"] == 1
     invoke("predict", "a.csv", "m", "out.parquet", "--keep", "y")
     assert pd.read_parquet("out.parquet").iloc[:, 1].tolist() == [*map(",".join, SETS)]
 

@@ -17,7 +17,7 @@ _NAME = "the AnnData"
 
 def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
     """Names and labels come from the object, where they may have changed since it was read."""
-    selection.only("label", "layer", "multilabel", name=_NAME, kind="not that")
+    selection.only("label", "layer", name=_NAME, kind="not that")
     if y is not None and selection.label is not None:
         raise StreamhikError("give y or label, not both")
     label = None if y is not None else chosen_label(list(adata.obs.columns), selection, _NAME)

@@ -27,7 +27,7 @@ _LIBRARY_BYTES = 20 << 20
 
 
 def open_anndata(folder: Folder, selection: Selection) -> "AnnDataStore":
-    selection.only("label", "layer", "row_names", "multilabel", name=folder.name, kind="AnnData")
+    selection.only("label", "layer", "row_names", name=folder.name, kind="AnnData")
     with _reading(folder.name, "its metadata"):
         root = _open_root(folder)
         obs = Frame(root, "obs")

@@ -12,7 +12,8 @@ from streamhik.runtime.threads import ONE_THREAD, Threads
 ColumnName = str | int
 ColumnList = ColumnName | Iterable[ColumnName] | None
 
-DIALECT = ("delimiter", "decimal", "encoding", "header", "missing")  # how a CSV is written
+# How a table is written, which a model remembers:
+DIALECT = ("delimiter", "decimal", "encoding", "header", "missing", "separator")
 ROLES = ("weight", "time", "group")  # that a column may have, beside being the label
 KINDS = ("categorical", "numeric", "text", "list")  # that the user may give a column
 TABLE_FLAGS = ("label", "ignore", *KINDS, "separator", "ngrams", "date_format", *ROLES)
@@ -23,12 +24,13 @@ _MEANT_FOR = {
     "label": "a table or AnnData",
     "layer": "AnnData",
     "ignore": "a table",
-    **dict.fromkeys((*KINDS, "separator", "ngrams"), "a table"),
+    **dict.fromkeys((*KINDS, "ngrams"), "a table"),
     "date_format": "a table",
     "keep": "a table",
     **dict.fromkeys(ROLES, "a column of a table"),
     "row_names": "AnnData",
     **dict.fromkeys(DIALECT, "CSV and TSV files"),
+    "separator": "a table",
     "missing": "CSV, TSV, Parquet and frames",
 }
 
@@ -120,8 +122,6 @@ class Selection(ReadOptions):
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise StreamhikError(f"--encoding: {self.encoding!r} is no known encoding") from None
-        if self.separator is not None:
-            given["separator"] = self.separator
         if self.missing is not None:
             tokens = ",".join(as_list(self.missing)).split(",")
             given["missing"] = [token.strip() for token in tokens]

@@ -14,12 +14,19 @@ import numpy as np
 
 from streamhik.data.labels import is_padded, is_whole, is_wide, label_cost, sort_sets
 from streamhik.data.names.selection import Selection
-from streamhik.data.tables.cells import BadCell, Coded, Column, Lists, Strings, Table, numbers_of
+from streamhik.data.tables.cells import (
+    SEPARATORS,
+    BadCell,
+    Coded,
+    Column,
+    Lists,
+    Strings,
+    Table,
+    numbers_of,
+)
 from streamhik.data.tables.survey.roles import resolved
 from streamhik.data.tables.survey.scan import SAMPLE_ROWS, Scan
 from streamhik.runtime.errors import StreamhikError, warn
-
-SEPARATORS = "|;,"  # of which the earlier is less often part of a name
 
 _QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _QUOTED_LIST = re.compile(r"""[\[({]\s*(np\.str_\()?["'].*[\])}]""", re.DOTALL)
