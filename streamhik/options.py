@@ -6,6 +6,7 @@ and what models, checkpoints and updates do with it all follow from that.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple
@@ -59,6 +60,13 @@ class Option(NamedTuple):
     metavar: str | None = None
 
 
+class Goal(NamedTuple):
+    """What a threshold is chosen for."""
+
+    metric: str  # f1, precision or recall
+    least: float = 0.0
+
+
 def _option(default: Any, check: Check, text: str, **rest: Any) -> Any:
     return field(default=default, metadata={"option": Option(default, check, text, **rest)})
 
@@ -93,6 +101,11 @@ _CROSSES = Check(
     str,
     f"auto, a number up to {MAX_CROSSES}, or names such as 'a*b,c*d*e'",
     lambda value: _are_crosses(value),
+)
+_THRESHOLD = Check(
+    str,
+    "f1, precision=P or recall=R (above 0 and up to 1), or a number",
+    lambda value: bool(_goal(value)) or (isinstance(value, Real) and math.isfinite(value)),
 )
 _OF_THE_MACHINE: dict[str, Any] = {"update": "free", "in_model": False, "in_checkpoint": False}
 
@@ -173,6 +186,16 @@ class Options:
         unset="none",
         metavar="auto|N|NAMES",
     )
+    threshold: str | float | None = _option(
+        None,
+        _THRESHOLD,
+        "Say yes above this score, which with the logistic loss is a probability. Held-out rows"
+        " choose it for f1, precision=P or recall=R.",
+        update="inherited",
+        in_checkpoint=False,
+        unset="f1 for several labels a row, and otherwise a score of 0",
+        metavar="GOAL|NUMBER",
+    )
     regression: bool = _option(False, _SWITCH, "The labels are a numeric target.")
     epsilon: float = _option(
         0.0,
@@ -214,6 +237,9 @@ class Options:
     given: frozenset[str] = field(default=frozenset(), compare=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.threshold, str):
+            with suppress(ValueError):
+                object.__setattr__(self, "threshold", float(self.threshold))
         for name, option in TABLE.items():
             value = getattr(self, name)
             if value is not option.default and not option.check.accepts(value):
@@ -246,6 +272,10 @@ class Options:
     def named_crosses(self) -> list[list[str]]:
         crosses = str(self.crosses).split(",") if "*" in str(self.crosses) else []
         return [[name.strip() for name in cross.split("*")] for cross in crosses]
+
+    def goal(self, multilabel: bool) -> Goal | None:
+        """Give what held-out rows choose the threshold for, if they do."""
+        return _goal("f1" if self.threshold is None and multilabel else self.threshold)
 
     def stored(self) -> dict[str, Any]:
         """What a model records of the options, as JSON."""
@@ -288,6 +318,8 @@ class Options:
                 raise StreamhikError(f"--solver must be dual in regression, not {self.solver}")
             if self.class_weight is not None:
                 raise StreamhikError("regression has no classes to weigh; use --sample-weight")
+            if self.threshold is not None:
+                raise StreamhikError("--threshold needs classes, and this is a regression")
         elif self.epsilon:
             raise StreamhikError("--epsilon is for regression; add --regression, or leave it out")
         elif self.loss in REGRESSION_LOSSES.values():
@@ -313,6 +345,14 @@ def _are_crosses(value: Any) -> bool:
         return int(value) <= MAX_CROSSES
     named = isinstance(value, str) and all("*" in cross for cross in value.split(","))
     return named or value == "auto"
+
+
+def _goal(value: Any) -> Goal | None:
+    metric, _, least = str(value).partition("=")
+    with suppress(ValueError):
+        if metric in ("precision", "recall") and 0 < float(least) <= 1:
+            return Goal(metric, float(least))
+    return Goal("f1") if str(value) == "f1" else None
 
 
 def _plain(value: Any) -> Any:

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 _ONE_CLASS = (
     'the model gives every training row the same class; try class_weight="balanced", or another'
-    " threshold on decision_function"
+    " threshold"
 )
 
 
@@ -376,7 +376,7 @@ class AdditiveEstimator(CertifiedEstimator):
             options = continued_options(start.model, options)
             chosen = self.tuned_
         data = Dataset.of(source, options, executor, weights, validation, start, SCIKIT_LEARN_BYTES)
-        model, _, tuned = train(data, self.tune and not start.model, alphas)
+        model, _, tuned, _ = train(data, self.tune and not start.model, alphas)
         self._adopt(replace(model, indicator_width=width) if width else model)
         self._alphas = alphas
         self._given: frozenset[str] = asked.given

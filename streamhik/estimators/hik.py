@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_consistent_length
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from streamhik.data.blocks import Block
 from streamhik.data.labels import as_labels, plain_labels
@@ -37,11 +37,15 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         The labels, sorted. Those read from text are float64.
     intercept_ : ndarray
         One for each column of `decision_function`.
+    threshold_ : float or None
+        The score, or with the logistic loss the probability, above which `predict` says yes.
+        More than two competing classes have none.
     """
 
     _: KW_ONLY
     solver: str = Options.solver
     class_weight: Mapping[Any, float] | str | None = Options.class_weight
+    threshold: str | float | None = Options.threshold
 
     def partial_fit(
         self,
@@ -104,7 +108,9 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         """
         return self._as_scores(self._stacked(Model.scores, X, **reading), absent=-1)
 
-    def predict(self, X: Any, *, top: int | None = None, **reading: Any) -> np.ndarray:
+    def predict(
+        self, X: Any, *, top: int | None = None, threshold: float | None = None, **reading: Any
+    ) -> np.ndarray:
         """Label each row.
 
         Parameters
@@ -113,6 +119,9 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             The rows.
         top : int, optional
             Give each row's so many best classes or labels, best first.
+        threshold : float, optional
+            In place of `threshold_`. For multi-label with `top`, the indicator marks those of
+            the best labels that are above it.
         **reading
             How X is read, where that differs from training, such as `date_format`.
 
@@ -121,10 +130,11 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         ndarray
             A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns.
         """
-        if top is not None:
-            best = self._stacked(partial(_best, top), X, **reading)
-            return self._model.classes[best]
-        decided = self._stacked(Model.decide, X, **reading)
+        check_is_fitted(self)
+        rule = self._model.rule.asked(top, threshold)
+        decided = self._stacked(partial(_answers, rule), X, **reading)
+        if rule.ranks:
+            return self._model.classes[decided]
         if self._model.multilabel:
             return self._widened(decided.astype(int), absent=0)
         return self.classes_[decided]
@@ -202,10 +212,12 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         width = model.indicator_width
         self.classes_ = np.arange(width) if width else model.classes
         self.intercept_ = self._widened(model.intercepts, absent=-1)
+        self.threshold_ = model.rule.shown_threshold
 
 
-def _best(top: int, model: Model, block: Block) -> np.ndarray:
-    return model.rule.best(model.scores(block), model.rule.with_top(top).top)
+def _answers(rule: Rule, model: Model, block: Block) -> np.ndarray:
+    scores = model.scores(block)
+    return rule.best(scores, rule.top) if rule.ranks else rule.decide(scores)
 
 
 def _probabilities(model: Model, block: Block) -> np.ndarray:

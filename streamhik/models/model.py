@@ -46,6 +46,7 @@ class Model:
     matrix: np.ndarray | None = None  # the kernel on the levels; format 1 lacks it
     flag: float | None = None  # the kernel of two rows that share a flag; from format 3 on
     floor: float | None = None  # in regression, the least prediction
+    threshold: float = 0.0  # the score above which it says yes; from format 4 on
     rows: int = 0  # that it was trained on, if that is known
     batches: int = 1  # in which they came
     one_class: bool = False  # whether training saw it give every row the same; not saved
@@ -64,9 +65,8 @@ class Model:
 
     @cached_property
     def rule(self) -> Rule:
-        return Rule(
-            self.classes, self.multilabel, self.options.loss == "logistic", floor=self.floor
-        )
+        logistic = self.options.loss == "logistic"
+        return Rule(self.classes, self.multilabel, logistic, self.threshold, floor=self.floor)
 
     def knows(self, features: np.ndarray) -> np.ndarray:
         """Tell which of these flags training saw."""
@@ -93,6 +93,7 @@ class Model:
             "shared_slots": int(slots.slots.sum()) if slots else 0,
             "batches": self.batches,
             **self.options.stored(),
+            "threshold": self.rule.shown_threshold,
             "levels": len(self.pipeline.levels.values),
             "crosses": self.terms().crosses,
             "crosses_gain": crosses and crosses.gain,

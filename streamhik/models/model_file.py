@@ -37,6 +37,7 @@ def write_model(model: Model, path: PathLike, overwrite: bool = True) -> None:
         "indicator_width": model.indicator_width,
         "flag": model.flag,
         "floor": model.floor,
+        "threshold": model.threshold,
         "has_matrix": model.matrix is not None,
         "rows": model.rows,
         "batches": model.batches,
@@ -90,6 +91,8 @@ def _read(archive: Archive, url: str, room: int) -> Model:
             classes.dtype.kind == "i" and 0 <= min(classes) <= max(classes) < width,
             "a label is out of range",
         )
+    threshold = float(header.get("threshold", 0))
+    require(bool(np.isfinite(threshold)), "its threshold is not a number")
     return Model(
         classes=classes,
         multilabel=multilabel,
@@ -107,6 +110,7 @@ def _read(archive: Archive, url: str, room: int) -> Model:
         matrix=member("matrix", np.float64, levels, levels) if header.get("has_matrix") else None,
         flag=header.get("flag") and abs(float(header["flag"])),
         floor=None if header.get("floor") is None else float(header["floor"]),
+        threshold=threshold,
         rows=int(header.get("rows", 0)),
         batches=max(int(header.get("batches", 1)), 1),
     )

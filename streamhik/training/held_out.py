@@ -4,15 +4,18 @@ A fold is a set of problems in which its own rows cost nothing, so no row is cop
 certifies a solution scores those rows along with all others.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamhik.data.blocks import slices
 from streamhik.files.scratch import ScratchArray
-from streamhik.options import Options
+from streamhik.models.metrics.threshold import Decision, Pooled
+from streamhik.options import Goal, Options
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.classes import Labels
 from streamhik.solvers.problem import MARGIN, Problem, ProblemSpec
@@ -25,6 +28,7 @@ FEW_ROWS = 40  # on fewer, held-out rows tell nothing
 _GAIN = 0.002  # of the loss, that a larger C must bring
 _NEGLIGIBLE = 1e-4  # of the loss at the smallest C; on separable rows the loss falls for ever
 _BATCH_SCORES = 1 << 16
+_GOLDEN = 0x9E3779B97F4A7C15
 
 
 class HeldOut(NamedTuple):
@@ -35,9 +39,17 @@ class HeldOut(NamedTuple):
     weights: np.ndarray
     scores: np.ndarray  # by row, and then by table of the fold's problems
 
+    def half(self, side: int) -> "HeldOut":
+        """Give the even or the odd rows, by a hash, since classes often take turns."""
+        kept = (self.numbers.astype(np.uint64) * np.uint64(_GOLDEN)) >> np.uint64(63) == side
+        labels = self.labels.where(kept)
+        return HeldOut(self.numbers[kept], labels, self.weights[kept], self.scores[kept])
+
 
 # It runs wherever rows are held, and reduces their scores to what the caller wants of them.
 Measure = Callable[[HeldRows, Iterator[HeldOut]], Any]
+# It makes a fold's measure, and may first apply others to the fold's rows in all processes.
+MeasureMaker = Callable[[Callable[[Measure], list[Any]]], Measure]
 
 
 class Measured(NamedTuple):
@@ -58,11 +70,13 @@ def score_held_out(
     Cs: Sequence[float],
     measure: Measure,
     limit: float = np.inf,
+    maker: MeasureMaker | None = None,
 ) -> Attempt[Measured]:
     """Solve the folds' problems at each C, from the last solution, and measure their own rows.
 
     `specs` are in the order of their folds. If the problems do not fit together, scores wait for
-    their fold's last problem, in `limit` bytes and then on scratch disk.
+    their fold's last problem, in `limit` bytes and then on scratch disk. A `maker` replaces
+    the measure for each fold.
     """
     rows = solver.rows
     numbers = sorted({spec.number for spec in specs})
@@ -79,7 +93,10 @@ def score_held_out(
             places = {spec: (first + numbers.index(spec.number)) * tables for spec in group}
             kept = all(rows.each(_keep_scores, places))
             columns = range(first * tables, (first + len(numbers)) * tables)
-            results = {fold: rows.each(_measure, measure, fold, columns) for fold in ending}
+            results = {}
+            for fold in ending:
+                apply = partial(rows.each, _measure, fold, columns)
+                results[fold] = apply(maker(apply) if maker else measure)
             if not (kept and rows.intact):  # a worker was lost, and its scores with it
                 return specs[specs.index(group[0]) // len(numbers) * len(numbers) :]
             converged = not any((step, fold) in short for fold in ending)
@@ -91,6 +108,35 @@ def score_held_out(
 def all_scores(rows: HeldRows, batches: Iterator[HeldOut]) -> list[HeldOut]:
     """The measure that keeps every score, for rows that are few enough."""
     return list(batches)
+
+
+def pooled_scores(
+    weighted: bool,
+    factors: np.ndarray,
+    side: int | None,
+    rows: HeldRows,
+    batches: Iterator[HeldOut],
+) -> Pooled | None:
+    """The measure that a threshold is chosen by, on all of a fold's rows or on one half.
+
+    Each problem counts by its factor. Those whose factor is zero were not solved.
+    """
+    targets, total = rows.targets, None
+    (numbers,) = factors.nonzero()
+    for batch in batches:
+        _, labels, weights, scores = batch if side is None else batch.half(side)
+        scores = np.diff(scores) if targets.joint else scores
+        truth = np.column_stack([labels.members(n + targets.is_binary) for n in numbers])
+        counts = np.outer(weights if weighted else np.ones(len(weights)), factors[numbers])
+        pooled = Pooled.of(scores, truth, counts)
+        total = total + pooled if total else pooled
+    return total
+
+
+def decision_of(parts: Iterable[Pooled | None], goal: Goal) -> Decision | None:
+    """Meet the goal on what `pooled_scores` gave in several processes or folds."""
+    known = [each for each in parts if each]
+    return reduce(add, known).decision(goal) if known else None
 
 
 def advantage(losses: np.ndarray, rival: np.ndarray) -> float:
@@ -147,7 +193,7 @@ def _keep_scores(rows: HeldRows, places: dict[ProblemSpec, int]) -> bool:
     return True
 
 
-def _measure(rows: HeldRows, measure: Measure, fold: int, columns: range) -> Any:
+def _measure(rows: HeldRows, fold: int, columns: range, measure: Measure) -> Any:
     return measure(rows, _batches(rows, fold, columns))
 
 

@@ -1,7 +1,7 @@
 """A whole fit: tune if asked, prepare the problems, solve them, and assemble the model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhik.models.metrics.threshold import Decision
 from streamhik.models.model import Model
 from streamhik.models.tables import TablesWriter
 from streamhik.runtime.errors import StreamhikError, warn
@@ -23,6 +24,7 @@ from streamhik.training.advice import advising
 from streamhik.training.dataset import Dataset
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.problems import ProblemSet
+from streamhik.training.trials import threshold
 from streamhik.training.trials.choices import prepare
 from streamhik.training.trials.tuning import Tuned, choose_options
 
@@ -33,6 +35,7 @@ class Trained(NamedTuple):
     model: Model
     held_out: bool  # whether held-out rows chose C, codes or crosses
     tuned: Tuned | None
+    decision: Decision | None  # if held-out rows chose the threshold
 
 
 def train(
@@ -46,13 +49,18 @@ def train(
 
     `checkpoint` is a folder, which is left for the caller to discard.
     """
-    tuned = None
+    tuned, decision, goal = None, None, threshold.goal_of(data)
     if tune:
         data, tuned = choose_options(data)
     if alphas is not None:  # workers cannot reach them
         data = replace(data, executor=data.executor.local)
-    with advising(data), closing(data):
+    with advising(data), ExitStack() as stack:
+        if goal and not (data.source.paths or data.source.seekable):  # a pipe is read only once
+            data = data.rereadable()
+        stack.enter_context(closing(data))
         posed = prepare(data)
+        first = threshold.first_threshold(data, posed)
+        dealt = threshold.most_folds(data) if goal else 0
         del data.sample
         saved = _checkpoint(data, posed, checkpoint, resume) if checkpoint else None
         specs, shape = posed.targets.specs(), (posed.targets.tables, posed.space.size)
@@ -63,13 +71,17 @@ def train(
             if saved and saved.is_finished(spec)
         )
         model = _assemble(data, posed, chain(earlier, _solve(data, posed, left, alphas, saved)))
+        if goal:
+            decision = threshold.choose_threshold(data, posed, model, goal, dealt)
+    if score := decision.threshold if decision else first:
+        model = replace(model, threshold=score, one_class=False)  # which was judged at zero
     flag = "validate" if data.validation else data.source.schema.held_by
-    if flag and not (tuned or posed.plan.held_out):
+    if flag and not (tuned or decision or posed.plan.held_out):
         warn(
             f"--{flag} held no rows out, since this fit chose nothing by them: C and the rest were"
             " given, are an earlier model's, or follow from a rule; cross-validation gives a score"
         )
-    return Trained(model, posed.plan.held_out, tuned)
+    return Trained(model, posed.plan.held_out, tuned, decision)
 
 
 def _checkpoint(data: Dataset, posed: ProblemSet, folder: str, resume: bool) -> Checkpoint:

@@ -142,7 +142,7 @@ def test_multilabel_in_every_form():
     fitted = HIKClassifier().fit(X, marks)
     predicted = fitted.predict(X)
     assert fitted.score(X, marks) == accuracy_score(marks, predicted) > 0.8
-    np.testing.assert_array_equal(fitted.decision_function(X) > 0, predicted)
+    np.testing.assert_array_equal(fitted.decision_function(X) > fitted.threshold_, predicted)
     (value, *_), (terms, *_) = fitted.curve(1)
     lone = fitted.decision_function(value * np.eye(1, 40, 1))
     np.testing.assert_allclose([fitted.intercept_ + terms], lone, rtol=1e-5)

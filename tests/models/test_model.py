@@ -79,10 +79,10 @@ def test_the_feature_that_decides_the_label_is_the_most_influential():
 def test_contents_out_of_range_are_refused(model, tmp_path, name, change, cause):
     path = tmp_path / "model"
     write_model(model, path)
-    with zipfile.ZipFile(path) as file, open_archive(path, "model", 3) as archive:
+    with zipfile.ZipFile(path) as file, open_archive(path, "model", 4) as archive:
         arrays = {n[:-4]: archive.array(n[:-4]) for n in file.namelist() if n.endswith(".npy")}
     arrays[name] = change(arrays[name])
-    write_archive(path, "model", 3, archive.header, arrays.items(), overwrite=True)
+    write_archive(path, "model", 4, archive.header, arrays.items(), overwrite=True)
     with pytest.raises(StreamhikError, match=f"damaged model.*{cause}"):
         read_model(path)
 

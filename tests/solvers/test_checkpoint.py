@@ -86,7 +86,7 @@ OTHER_VALUES = {
     "idf": 1.0,
     "crosses": "0*1",
 }
-FREE_TO_CHANGE = {"max_passes": 500, "memory": "1GB", "scratch": "."}
+FREE_TO_CHANGE = {"max_passes": 500, "memory": "1GB", "scratch": ".", "threshold": 0.5}
 
 
 @pytest.mark.parametrize("name", TABLE)

@@ -53,7 +53,7 @@ def test_several_labels_are_scored_by_micro_f1():
     X, _ = counts()
     tags = X[:, :3] + np.random.default_rng(0).normal(size=(240, 3)) > 1
     source = as_source(X, tags, multilabel=True)
-    found = validated(source, [0.05], folds=2, bias=1, tol=1e-6)
+    found = validated(source, [0.05], folds=2, bias=1, tol=1e-6, threshold=0)
     block = next(source.readers(1 << 20)).read()
     held = stratified_folds(Labels.of(block.labels, block.label_indptr), 2, seed=0) == 0
     model = fit(X[~held], tags[~held], multilabel=True, C=0.05, bias=1)

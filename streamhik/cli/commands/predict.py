@@ -35,10 +35,14 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     "--threshold",
     type=float,
     metavar="T",
-    help="Say yes above this probability or, without --loss logistic, this score.",
+    help="Say yes above this probability or, without --loss logistic, this score."
+    "  [default: the model's]",
 )
 @click.option(
-    "--top", type=COUNT, metavar="K", help="Write the K best classes or labels, best first."
+    "--top",
+    type=COUNT,
+    metavar="K",
+    help="Write the K best classes or labels, best first. With --threshold, only those above it.",
 )
 @click.option(
     "--keep", metavar="COL,...", multiple=True, help="Columns of DATA to copy into a table."
@@ -99,8 +103,6 @@ def predict(
     from streamhik.runtime.executor import choose_executor
     from streamhik.runtime.threads import ONE_THREAD
 
-    if top and threshold is not None:
-        raise click.UsageError("give --top or --threshold, not both")
     asked = Asked(scores, probabilities or bool(b), threshold, top, row_names, keep, reasons or 0)
     executor, budget = choose_executor(threads), Budget(memory) if memory else None
     dialect = dialect_flags(flags)

@@ -23,6 +23,8 @@ from streamhik.runtime.printable import printable
 if TYPE_CHECKING:
     from streamhik.training.trials.tuning import Tuned
 
+_EXPECTED = ("precision", "recall", "reached")
+
 
 @click.command()
 @click.argument("data", nargs=-1, metavar="DATA...")
@@ -98,7 +100,7 @@ def train(
     )
     folder = checkpoint_folder(path, options.scratch)
     rows = Dataset.of(source, options, executor, weights, validation, start)
-    model, held_out, tuned = training.train(rows, tune, checkpoint=folder, resume=resume)
+    model, held_out, tuned, decision = training.train(rows, tune, checkpoint=folder, resume=resume)
     options = replace(options, **tuned.choice) if tuned else options
     write_model(model, path, overwrite)
     checkpoint.discard(folder)
@@ -115,6 +117,13 @@ def train(
     )
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}
+    if decision:
+        fields["expected"] = {name: getattr(decision, name) for name in _EXPECTED}
+        text = (
+            f"Threshold = {fields['threshold']:.4g}: on rows like the held-out ones, expect a"
+            f" precision of {decision.precision:.1%} and a recall of {decision.recall:.1%}"
+            f"{'' if decision.reached else '; held-out rows could not reach the goal'}\n{text}"
+        )
     if options.crosses and not earlier:
         text = f"{_crosses_line(fields['crosses'], fields['crosses_gain'], held_out)}\n{text}"
     if slots := fields["shared_slots"]:

@@ -22,5 +22,4 @@ class Asked(NamedTuple):
             raise StreamhikError(f"{flag} needs a model of classes, and this is a regression")
         if self.probabilities and not rule.logistic:
             raise StreamhikError(f"probabilities need {NEEDS_LOGISTIC}")
-        rule = rule.with_top(self.top) if self.top else rule
-        return rule if self.threshold is None else rule.with_threshold(self.threshold)
+        return rule.asked(self.top, self.threshold)

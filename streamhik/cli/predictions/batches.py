@@ -45,7 +45,7 @@ def batches_of_scores(
 def _some_answers(rule: Rule, scores: np.ndarray) -> set[bytes]:
     if rule.regression or not len(scores):
         return set()
-    answers = rule.best(scores, rule.top) if rule.top else rule.decide(scores)[:, None]
+    answers = rule.best(scores, rule.top) if rule.ranks else rule.decide(scores)[:, None]
     answers = answers.reshape(len(scores), -1)
     other = (answers != answers[0]).any(axis=1).argmax()
     return {answers[0].tobytes(), answers[other].tobytes()}

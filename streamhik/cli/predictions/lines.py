@@ -61,7 +61,11 @@ class Lines:
     def answers(self, scores: np.ndarray) -> list[str]:
         """Spell each row's label, or its labels with commas between them."""
         if self.rule.top:
-            return list(map(",".join, self._names[self.rule.best(scores, self.rule.top)].tolist()))
+            best = self._names[self.rule.best(scores, self.rule.top)].tolist()
+            if self.rule.capped:
+                counts = self.rule.decide(scores).sum(axis=1).tolist()
+                best = [names[:count] for names, count in zip(best, counts, strict=True)]
+            return list(map(",".join, best))
         decided = self.rule.decide(scores)
         if decided.ndim == 1:
             return self._names[decided].tolist()

@@ -245,12 +245,15 @@ class _Graph:
             scores = scores if rule.floor is None else op("Max", scores, rule.floor)
             yield "prediction", op("Squeeze", scores, [1]), _DOUBLE, []
         elif rule.multilabel:
-            yield "prediction", op("Cast", op("Greater", scores, 0.0), to=_INT), _INT, [count]
+            yield "prediction", self._passes(scores), _INT, [count]
         else:
-            if not rule.exclusive:
+            if rule.exclusive:
+                chosen = op("ArgMax", scores, axis=1, keepdims=0)
+            else:
+                chosen = op("Squeeze", self._passes(scores), [1])
                 by_class = op("Concat", op("Neg", scores), scores, axis=1)
             labels = rule.classes.astype(object) if rule.classes.dtype.kind == "U" else rule.classes
-            best = op("Gather", labels, op("ArgMax", by_class, axis=1, keepdims=0))
+            best = op("Gather", labels, chosen)
             yield "prediction", best, helper.np_dtype_to_tensor_dtype(labels.dtype), []
         yield "scores", scores, _DOUBLE, [len(self._formula.intercepts)]
         if rule.logistic:
@@ -258,6 +261,9 @@ class _Graph:
             if rule.exclusive:
                 shares = op("Div", shares, op("ReduceSum", shares, [1]))
             yield "probabilities", shares, _DOUBLE, [count]
+
+    def _passes(self, scores: str) -> str:
+        return self._op("Cast", self._op("Greater", scores, self._formula.rule.threshold), to=_INT)
 
 
 def _depth(bins: Bins) -> int:

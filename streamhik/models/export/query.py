@@ -205,10 +205,11 @@ class _Query:
         names = list(map(label_text, rule.classes))
         labels = list(map(string, names)) if rule.classes.dtype.kind == "U" else names
         outputs = [(f"score_{name}", score) for name, score in zip(names, scores, strict=False)]
+        above = f"> {double(rule.threshold) if rule.threshold else 0}"
         if rule.multilabel:
             pairs = zip(scores, names, strict=True)
             found = [
-                f"CASE WHEN {s} > 0 THEN {string(',' + name)} ELSE '' END" for s, name in pairs
+                f"CASE WHEN {s} {above} THEN {string(',' + name)} ELSE '' END" for s, name in pairs
             ]
             prediction = f"substr({_sum(found, '||')}, 2)"
         elif rule.exclusive:
@@ -218,7 +219,7 @@ class _Query:
             ]
             prediction = _case(wins, labels)
         else:
-            prediction = _case([f"{scores[0]} > 0"], labels[::-1])
+            prediction = _case([f"{scores[0]} {above}"], labels[::-1])
             outputs = [("score", scores[0])]
             scores = [f"(-{scores[0]})", scores[0]]
         if rule.logistic:

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
 from streamhik.data.names.spelling import ClassIndex
 from streamhik.data.names.spelling import label_text as label_text
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
+from streamhik.solvers.labels.targets import Targets
 
 NEEDS_LOGISTIC = "a model trained with --loss logistic"
 _FEW_PLACES = 32  # up to which finding each is quicker than sorting
@@ -24,6 +26,17 @@ class Rule:
     threshold: float = 0.0  # on the score
     top: int = 0  # how many of the best classes to give, in place of a decision
     floor: float | None = None  # in regression, the least prediction
+    capped: bool = False  # whether `top` only limits the labels that pass the threshold
+
+    @classmethod
+    def of(cls, targets: Targets, options: Options) -> "Rule":
+        """Give a fit's rule before held-out rows choose, and refuse a threshold of no use."""
+        rule = cls(targets.classes, targets.multilabel, options.loss == "logistic")
+        if isinstance(options.threshold, str):
+            rule._require_yes_or_no()
+        elif options.threshold is not None:
+            return rule.with_threshold(options.threshold)
+        return rule
 
     @property
     def regression(self) -> bool:
@@ -34,10 +47,30 @@ class Rule:
         """Whether several scores compete for a row."""
         return len(self.classes) > 2 and not self.multilabel
 
+    @property
+    def shown_threshold(self) -> float | None:
+        """The threshold as `with_threshold` takes it, if the model has one."""
+        if self.regression or self.exclusive:
+            return None
+        return float(np.exp(-np.logaddexp(0, -self.threshold))) if self.logistic else self.threshold
+
+    @property
+    def ranks(self) -> bool:
+        """Whether each row's answer is its `top` best classes, whatever their scores."""
+        return bool(self.top) and not self.capped
+
+    def asked(self, top: int | None, threshold: float | None) -> "Rule":
+        """Apply what a prediction asks for. With both, a label must pass both."""
+        rule = self if top is None else self.with_top(top)
+        if threshold is None:
+            return rule
+        return replace(rule.with_threshold(threshold), capped=bool(top) and self.multilabel)
+
     def with_threshold(self, threshold: float) -> "Rule":
         """Set the threshold, which is a probability for a logistic model and otherwise a score."""
-        if self.regression or self.exclusive:
-            raise StreamhikError("a threshold needs a model of two classes, or a multi-label one")
+        self._require_yes_or_no()
+        if not isinstance(threshold, Real):
+            raise StreamhikError(f"--threshold must be a number here, not {threshold!r}")
         if not (0 < threshold < 1 if self.logistic else np.isfinite(threshold)):
             kind = "a probability, above 0 and below 1" if self.logistic else "a finite score"
             raise StreamhikError(f"the threshold of this model is {kind}, not {threshold:g}")
@@ -57,7 +90,10 @@ class Rule:
 
     def best(self, scores: np.ndarray, count: int) -> np.ndarray:
         """Return the indices of each row's best classes, best first. Ties go to the first class."""
-        left, rows = self.by_class(scores).copy(), np.arange(len(scores))
+        left, rows = (
+            self.by_class(scores - self.threshold * (not self.multilabel)),
+            np.arange(len(scores)),
+        )
         if count > _FEW_PLACES:
             return np.argsort(-left, axis=1, kind="stable")[:, :count]
         best = np.empty((len(left), min(count, left.shape[1])), np.intp)
@@ -71,7 +107,12 @@ class Rule:
         if self.regression:
             return scores[:, 0] if self.floor is None else np.maximum(scores[:, 0], self.floor)
         if self.multilabel:
-            return scores > self.threshold
+            passes = scores > self.threshold
+            if self.capped:
+                among = np.zeros_like(passes)
+                np.put_along_axis(among, self.best(scores, self.top), True, axis=1)
+                passes &= among
+            return passes
         return (
             scores.argmax(axis=1)
             if self.exclusive
@@ -103,6 +144,10 @@ class Rule:
             f"no label is a class of the model, so there is no accuracy: the data has"
             f" {label[:_SHOWN]!r}, and the model has {closest!r}"
         )
+
+    def _require_yes_or_no(self) -> None:
+        if self.regression or self.exclusive:
+            raise StreamhikError("a threshold needs a model of two classes, or a multi-label one")
 
     @cached_property
     def _index(self) -> ClassIndex:

@@ -163,11 +163,15 @@ class Shards:
         mass = np.zeros(1)
         balanced = options.class_weight == "balanced"
         if balanced or options.regression or starts_from_odds(options) or schema.weighted or alone:
-            masses = self._workers.each(_on_annotations, lambda _: (Annotations.mass, fold))
-            mass = np.sum(masses, axis=0)
+            mass = self.mass(fold)
             if not mass[-1]:
                 raise StreamhikError(f"{whole.name}: no row to train on has a weight above zero")
         return Targets.of(self._classes, schema.multilabel, options, mass)
+
+    def mass(self, fold: int | None = None) -> np.ndarray:
+        """Sum `Annotations.mass` over the shards, before the rows are placed."""
+        masses = self._workers.each(_on_annotations, lambda _: (Annotations.mass, fold))
+        return np.sum(masses, axis=0)
 
     def fingerprint(self) -> str:
         """A digest of the rows, labels and weights."""

@@ -15,7 +15,7 @@ from streamhik.data.blocks import Block, Source, map_blocks, slices
 from streamhik.features.steps import FitContext
 from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
 from streamhik.models.metrics.tally import Errors, Hits, Tally, added, truth_of
-from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Options
+from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Goal, Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import checked_weights, require_weight_a_row
@@ -26,7 +26,15 @@ from streamhik.solvers.streaming.memory_plan import reading
 from streamhik.training import stages
 from streamhik.training.advice import ROOM_FOR_ROWS, advising
 from streamhik.training.dataset import Dataset
-from streamhik.training.held_out import HeldOut, Measured, score_held_out
+from streamhik.training.held_out import (
+    FEW_ROWS,
+    HeldOut,
+    Measure,
+    Measured,
+    decision_of,
+    pooled_scores,
+    score_held_out,
+)
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.placement.shards import one_in
 from streamhik.training.problems import ProblemSet
@@ -85,7 +93,7 @@ def score_folds(
 
     With `only`, those folds serve to rank options, so they may share their codes and their C.
     """
-    data = _with_validation_rows(data) if data.validation else replace(data)
+    data = with_validation_rows(data) if data.validation else replace(data)
     found, limit = None, data.budget.limits.finished
     with closing(_reads(data, Cs, folds, only)) as reads:
         for data, posed, scored in reads:
@@ -94,8 +102,9 @@ def score_folds(
             found = found or Validation(
                 tried, np.full((len(tried), folds), np.nan), metric, [True] * len(tried)
             )
+            rule = Rule.of(posed.targets, data.options)
             specs = [spec for fold in scored for spec in posed.targets.specs(fold)]
-            solve = partial(_solve, tried, data.source.schema.weighted, limit)
+            solve = partial(_solve, tried, rule, data.source.schema.weighted, limit)
             work = Work(specs, solve, posed.targets.problems, len(tried), folds)
             for step, tallies, converged, _ in stages.solve(data, posed, work):
                 found.converged[step] &= converged
@@ -189,7 +198,7 @@ def _dealt_rows(
     return Block.joined(runs)._replace(weights=weights), parts, rule
 
 
-def _with_validation_rows(data: Dataset) -> Dataset:
+def with_validation_rows(data: Dataset) -> Dataset:
     """Put the validation data after the training rows, marked as held out."""
     assert data.validation
     weights = data.weights
@@ -231,21 +240,47 @@ def _map(function: Callable[[Block], Any], source: Source, data: Dataset) -> Ite
 
 def _solve(
     Cs: list[float],
+    rule: Rule,
     weighted: bool,
     limit: int,
     posed: ProblemSet,
     solver: Solver,
     specs: Sequence[ProblemSpec],
 ) -> Attempt[Measured]:
-    tables, measure = posed.targets.tables, partial(_tally, weighted)
-    return score_held_out(solver, posed.space, posed.options, specs, tables, Cs, measure, limit)
+    options, tables = posed.options, posed.targets.tables
+    measure, maker = partial(_tally, weighted, [rule]), None
+    if (goal := options.goal(rule.multilabel)) and posed.extent.rows >= FEW_ROWS:
+        maker = partial(_tally_by_halves, weighted, rule, goal, posed.targets.problems)
+    return score_held_out(solver, posed.space, options, specs, tables, Cs, measure, limit, maker)
 
 
-def _tally(weighted: bool, rows: HeldRows, batches: Iterator[HeldOut]) -> Tally | None:
-    """Count what the metrics need. Rows count by weight only if the data has a column of them."""
+def _tally_by_halves(
+    weighted: bool, rule: Rule, goal: Goal, problems: int, apply: Callable[[Measure], list[Any]]
+) -> Measure:
+    """Each half of a fold chooses the other's threshold, so that no row chooses its own."""
+    rules = []
+    for side in (1, 0):
+        found = decision_of(apply(partial(pooled_scores, weighted, np.ones(problems), side)), goal)
+        rules.append(replace(rule, threshold=found.threshold) if found else rule)
+    return partial(_tally, weighted, rules)
+
+
+def _tally(
+    weighted: bool, rules: list[Rule], rows: HeldRows, batches: Iterator[HeldOut]
+) -> Tally | None:
+    """Count what the metrics need, by one rule or by one for each half of the rows.
+
+    Rows count by weight only if the data has a column of them.
+    """
     targets, total = rows.targets, None
-    rule = Rule(targets.classes, targets.multilabel, rows.options.loss == "logistic")
-    for _, labels, weights, scores in batches:
+    parts = (
+        (rule, batch.half(side) if len(rules) > 1 else batch)
+        for batch in batches
+        for side, rule in enumerate(rules)
+    )
+    for rule, (_, labels, weights, scores) in parts:
+        if not len(scores):
+            continue
         counts = weights if weighted else None
         if rule.regression:
             predicted = scores[:, 0].clip(min=-np.inf if targets.floor is None else targets.floor)

@@ -1,0 +1,58 @@
+"""Finds the threshold at which some scored rows meet a goal."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from streamhik.models.metrics.ranking import Ranking
+from streamhik.options import Goal
+
+_FEW_ANSWERS = 100  # of yes; among fewer, a high precision may be luck
+
+
+class Decision(NamedTuple):
+    """A threshold on the score, with the precision and recall that it had."""
+
+    threshold: float
+    precision: float
+    recall: float
+    reached: bool  # whether those meet the goal
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """The scores of all labels in one ranking, since they share one threshold."""
+
+    ranking: Ranking
+    count: int  # of the scores
+
+    @classmethod
+    def of(cls, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> "Pooled":
+        """All three have a row for each row, and a column for each label."""
+        ranking = Ranking.of(scores.reshape(-1, 1), truth.reshape(-1, 1), weights.ravel())
+        return cls(ranking, scores.size)
+
+    def __add__(self, other: "Pooled") -> "Pooled":
+        return Pooled(self.ranking + other.ranking, self.count + other.count)
+
+    def decision(self, goal: Goal) -> Decision | None:
+        """Meet the goal, or come nearest to it. That needs rows with a label and rows without."""
+        if (curve := next(self.ranking.curves(), None)) is None:
+            return None
+        precision, recall = curve.precision_recall()
+        reached = True
+        if goal.metric == "f1":
+            best = np.argmax(precision * recall / np.maximum(precision + recall, 1e-300))
+        elif goal.metric == "recall":
+            best = np.argmax(recall >= goal.least)
+        else:
+            answers = np.cumsum(curve.positives + curve.negatives)
+            few = _FEW_ANSWERS * answers[-1] / self.count  # as weight
+            enough = answers >= min(few, curve.positives.sum() / 2)
+            meets = enough & (precision >= goal.least)
+            reached = bool(meets.any())
+            best = np.argmax(recall * meets if reached else precision * enough)
+        # Halfway to the next score, rows that tie stay on their side when the model moves a little.
+        score, below = np.append(curve.scores, curve.scores[-1] - 1.0)[best : best + 2].tolist()
+        return Decision((score + below) / 2, float(precision[best]), float(recall[best]), reached)
