@@ -23,7 +23,6 @@ from streamhik.data.names.selection import Selection
 from streamhik.data.names.spelling import meaning
 from streamhik.data.tables.cells import (
     NO_NUMBER,
-    SEPARATORS,
     BadCell,
     Column,
     Strings,
@@ -32,7 +31,12 @@ from streamhik.data.tables.cells import (
     numbers_of,
 )
 from streamhik.data.tables.survey.kinds import ValueCounts, kind_of
-from streamhik.data.tables.survey.label_sets import LabelSets, example_of_lists, label_sets
+from streamhik.data.tables.survey.label_sets import (
+    SEPARATORS,
+    LabelSets,
+    example_of_lists,
+    label_sets,
+)
 from streamhik.data.tables.survey.roles import label_columns, resolved
 from streamhik.data.tables.survey.scan import marked, nested_in
 from streamhik.runtime.errors import StreamhikError

@@ -15,7 +15,6 @@ import numpy as np
 from streamhik.data.labels import is_padded, is_whole, is_wide, label_cost, sort_sets
 from streamhik.data.names.selection import Selection
 from streamhik.data.tables.cells import (
-    SEPARATORS,
     BadCell,
     Coded,
     Column,
@@ -27,6 +26,8 @@ from streamhik.data.tables.cells import (
 from streamhik.data.tables.survey.roles import resolved
 from streamhik.data.tables.survey.scan import SAMPLE_ROWS, Scan
 from streamhik.runtime.errors import StreamhikError, warn
+
+SEPARATORS = "|;,"  # of which the earlier is less often part of a name
 
 _QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _QUOTED_LIST = re.compile(r"""[\[({]\s*(np\.str_\()?["'].*[\])}]""", re.DOTALL)
@@ -114,7 +115,7 @@ def label_sets(
     classes = np.zeros(0) if selection.classes is None else selection.classes
     are_words = classes.dtype.kind == "U"
     # What is part of a model's label cannot be what parts its labels.
-    spelled = "".join(classes.tolist()) if are_words else ""
+    spelled = "".join(map(str, classes)) if are_words else ""
     possible = selection.dialect.get("separator") or [c for c in SEPARATORS if c not in spelled]
     sets = LabelSets(name, columns, "words", _separators(texts, possible), kept)
     parts = [sets.items(cells) for cells in sample]
