@@ -170,3 +170,14 @@ def test_lists_give_the_rows_of_parquet():
     found = as_source(write("a.jsonl", rows))
     assert found.schema.multilabel
     np.testing.assert_equal(rows_of(found), rows_of(as_source("a.parquet")))
+
+
+def test_dense_vectors_are_read_like_sparse_ones():
+    def opened(path, vector):
+        rows = [{"v": vector(at + 0.5), "label": at % 2} for at in range(50)]
+        return as_source(write(path, rows))
+
+    dense = opened("a.jsonl", lambda x: {"type": 1, "values": [0.0, x]})
+    sparse = opened("b.jsonl", lambda x: {"type": 0, "size": 2, "indices": [1], "values": [x]})
+    assert dense.schema.columns.kinds == {"v": "vector"}
+    np.testing.assert_equal(rows_of(dense), rows_of(sparse))

@@ -34,6 +34,9 @@ from streamhik.runtime.threads import Threads
 
 _PIECE_CELLS = 1 << 20  # since Arrow gives each row a cell for every key, even if it has few
 _KEY_BYTES = 16 << 10
+# Spark writes a dense vector without the fields that only a sparse one needs.
+_DENSE_VECTOR = pa.struct({"type": pa.int64(), "values": pa.list_(pa.float64())})
+_SPARSE_FIELDS = pa.struct({"size": pa.int64(), "indices": pa.list_(pa.int64())})
 
 Path = tuple[str, ...]  # the keys that lead to a column
 
@@ -172,7 +175,9 @@ def _turns_wide(array: Any, shape: Shape) -> bool:
 def _fields(kind: Any, above: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Yields the columns in Arrow's struct, with their types. A vector of Spark's is one."""
     for each in kind if pa.types.is_struct(kind) else ():
-        if pa.types.is_struct(each.type) and not is_vector(each.type):
+        if each.type == _DENSE_VECTOR:
+            yield (*above, each.name), pa.struct([*each.type, *_SPARSE_FIELDS])
+        elif pa.types.is_struct(each.type) and not is_vector(each.type):
             yield from _fields(each.type, (*above, each.name))
         else:
             yield (*above, each.name), each.type
