@@ -135,12 +135,12 @@ def frame_columns(frame: Any) -> Columns | None:
 
 def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selection) -> Source:
     if needs_reading(data, selection):
-        selection.only(*TABLE_FLAGS, "missing", "multilabel", name="X", kind="a frame")
+        selection.only(*TABLE_FLAGS, "missing", name="X", kind="a frame")
         if y is not None and selection.label is not None:
             raise StreamhikError("give y or label, not both")
         table = data if isinstance(data, TextTable) else _frame_table(data, selection)
         return table_source([table], selection, as_labels(y, table.size or 0, selection.multilabel))
-    selection.only("multilabel", name="X", kind="a matrix, whose labels are y")
+    selection.only(name="X", kind="a matrix, whose labels are y")
     matrix = as_matrix(data)
     labels = as_labels(y, matrix.shape[0], selection.multilabel)
     return matrix_source(matrix, labels, columns or frame_columns(data), None, selection.predicting)
@@ -161,7 +161,7 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     of_store = replace(selection, ignore=None) if only_excuses else selection
     for item in items:
         if isinstance(item, Source) and not (selection.label or selection.layer):
-            of_store.only("multilabel", name=item.name, kind="a store")
+            of_store.only(name=item.name, kind="a store")
             stores.append(item)
             continue
         for name in item.paths if isinstance(item, Source) else expand(os.fspath(item)):
@@ -204,9 +204,7 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     form = line_format(first, selection)
     if form or _is_table(first, selection):
-        selection.only(
-            *TABLE_FLAGS, *DIALECT, "multilabel", "keep", name=first.name, kind="a table"
-        )
+        selection.only(*TABLE_FLAGS, *DIALECT, "keep", name=first.name, kind="a table")
         if first.head.startswith(parquet.START):
             require_no_log(file.url for file in files if file.stop is not None)
         copies = [PlainCopy(file, selection.scratch) for file in files if file.head.strip()]
@@ -224,7 +222,7 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
         ]
         return table_source(tables, selection)
     kind = "LIBSVM text" if first.head.strip() else "empty"
-    selection.only("multilabel", name=first.name, kind=kind)
+    selection.only(name=first.name, kind=kind)
     if columns := partition_of(first.name, inputs, selection):
         warn(
             f"{first.name} is {kind}, so its folders' names ({listed(columns)}) are no features",

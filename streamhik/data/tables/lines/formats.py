@@ -52,7 +52,7 @@ def line_tables(form: LineFormat, copies: Sequence[PlainCopy], selection: Select
     """Opens files of one format."""
     own = "missing" if form == "JSON Lines" else "encoding"
     kind = "a file of fastText's" if form == "fastText" else form
-    selection.only(*TABLE_FLAGS, own, "multilabel", "keep", name=copies[0].file.name, kind=kind)
+    selection.only(*TABLE_FLAGS, own, "keep", name=copies[0].file.name, kind=kind)
     if form == "JSON Lines":
         from streamhik.data.tables.lines.json_lines import JsonLines
 

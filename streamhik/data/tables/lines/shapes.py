@@ -19,7 +19,7 @@ from streamhik.data.tables.lines.table import decoded_lines
 MAX_DEPTH = 32
 
 _TOO_DEEP = f"lists and objects nest deeper than the limit of {MAX_DEPTH}"
-_KINDS = {dict: "an object", list: "a list"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list"}
 _ONE_VALUE = "a single value"
 
 
