@@ -218,7 +218,7 @@ def test_wrong_contents_under_sound_checksums(path, key, value, cause):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"version": 4}, "newer"), ({"complete": False}, "unfinished")]
+    ("change", "cause"), [({"version": 99}, "newer than"), ({"complete": False}, "unfinished")]
 )
 def test_newer_and_unfinished_stores(path, change, cause):
     root = json.loads((path / "zarr.json").read_text())

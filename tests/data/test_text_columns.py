@@ -124,3 +124,27 @@ def test_a_run_has_a_sensible_length(ngrams):
 def test_runs_need_text():
     with pytest.raises(StreamhikError, match="has no column of text"):
         HIKClassifier().fit(table(CATEGORIES["towns"]), label="y", ngrams=3)
+
+
+def test_an_old_model_passes_over_punctuation_and_so_does_its_update():
+    old = Path(__file__).parents[1] / "fixtures/formats-3"
+    rows = pd.read_csv(old / "table.csv")
+    rows.assign(note=rows.note + " :)").to_csv("marked.csv", index=False)
+    invoke("train", "marked.csv", "updated", "--from", old / "table.model")
+    for model in map(streamhik.load, (old / "table.model", "updated")):
+        expected = model.decision_function(old / "table.csv")
+        np.testing.assert_array_equal(model.decision_function("marked.csv"), expected)
+
+
+@pytest.mark.parametrize("label", ["tags", "y,other"])
+def test_several_labels_a_row_show_text_too(label):
+    rows = table(TEXTS["memos"])
+    rows = rows.assign(tags=[["a", "bc"[y]] for y in rows.y], other=1 - rows.y)
+    rows[["c", "x", *label.split(",")]].to_parquet("a.parquet")
+    assert as_source("a.parquet", label=label).schema.columns.kinds["c"] == "text"
+
+
+def test_a_large_table_shows_text_in_its_sample():
+    rows = table(TEXTS["URLs"], 22_000)
+    rows.join(pd.DataFrame(0, rows.index, range(100))).to_csv("a.csv", index=False)
+    assert as_source("a.csv", label="y").schema.columns.kinds["c"] == "text"
