@@ -356,6 +356,6 @@ def not_a_number(text: str, column: str, decimal: str) -> str:
     else:
         advice = "write a plain number, list it in --missing"
     return (
-        f"{text[:40]!r} is not a number, as others in column {column!r} are; {advice}, or name the"
-        " column in --categorical or --ignore"
+        f"{text[:40]!r} is not a number, but column {column!r} seems to hold numbers; {advice},"
+        " or name the column in --categorical or --ignore"
     )

@@ -158,8 +158,6 @@ class TableSource:
         place = {name: at for at, name in enumerate(table.headers)}
         read = place.keys() - reading.ignored - columns.unused.keys()
         self._names = [name for name in columns.names if name in read]
-        if label in self._names:
-            raise StreamhikError(f"{label!r} is a feature of the model, so it cannot be the label")
         dated = {name for name, marked in zip(table.headers, table.dated, strict=True) if marked}
         for name in dated.intersection(self._names):
             if columns.kinds[name] == "number" and not columns.untyped:
