@@ -124,6 +124,7 @@ def test_a_model_remembers_its_separator_and_names_its_items(tags, tmp_path):
     model = streamhik.load(tmp_path / "m")
     assert model.score(path) == 1
     assert "tags=t3" in str(model.explain(path, int(y.argmax())))
+    assert "t3" in str(model.plot_curves(["tags"]).axes[0].get_yticklabels())
     assert model.partial_fit(path).score(path) == 1
     with pytest.raises(StreamhikError, match=r"cannot be exported: 'tags' \(list\)"):
         model.export(tmp_path / "m.sql")

@@ -28,16 +28,18 @@ def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str]
     """Give the source a model's ids. Where either has no names, ids are taken as they are."""
     found = source.schema.columns
     if wanted is None or found is None:
-        if (named := found or wanted) and named.is_only("vector"):
-            return _as_places(source, named.first_place(named.sparse[0]), wanted)
-        if wanted and wanted.sparse:
+        named = found or wanted
+        is_vector = named and named.is_only("vector")
+        if wanted and wanted.sparse and not is_vector:
             raise StreamhikError(f"{source.name} has no names to match the model's lists with")
-        if found and (found.values or found.texts or found.sparse):
+        if found and (found.values or found.texts or found.sparse) and not is_vector:
             raise StreamhikError(
                 f"{source.name} has columns of words, but the model has no names to match them with"
             )
         if wanted and source.paths:
             warn(f"{source.name} has no feature names, so its ids are taken for the model's")
+        if named and is_vector:
+            return _as_places(source, named.first_place(named.sparse[0]), wanted)
         return source
     if not ignored and _alike(found, wanted):
         return source

@@ -76,12 +76,14 @@ class Effects:
         self._categorical: set[int] = set()
         self._texts: set[int] = set()
         features = self._terms.as_read(self._terms.features)
-        self._owners = self._terms.owners(features)
+        self._owners = self._terms.columns(features)
         self._is_named = np.ones(len(features), bool)
         if columns := model.columns:
             self._categorical = set(map(columns.first_hashed, columns.values))
-            self._texts = set(map(columns.first_hashed, columns.texts))
+            self._texts = set(map(columns.first_hashed, [*columns.texts, *columns.sparse]))
             for name, names in columns.hashed.items():
+                if columns.kinds[name] == "vector":  # whose places need no names
+                    continue
                 first = columns.first_hashed(name)
                 own = (self._owners == first) & is_hashed(features)
                 self._is_named[own] = np.isin(

@@ -53,6 +53,7 @@ def from_pandas(column: Any, name: str) -> Any:
     if hasattr(column.dtype, "pyarrow_dtype"):
         return decoded(column.__arrow_array__())
     cells = [[*cell] if isinstance(cell, set | frozenset) else cell for cell in column]
+    cells = [None if isinstance(cell, dict) and not cell else cell for cell in cells]
     try:
         return pa.array(cells, _map_type(cells), from_pandas=True, memory_pool=POOL)
     except (pa.ArrowException, OverflowError, TypeError) as error:
