@@ -7,7 +7,7 @@ import numpy as np
 
 from streamhik.cli.predictions.arrays import as_text, joined, stacked
 from streamhik.data.blocks import Block
-from streamhik.data.words.ids import is_hashed
+from streamhik.data.words.ids import column_of, hash_of, is_hashed
 from streamhik.data.words.strings import strings, taken
 from streamhik.features.crossing.cross import CELL_BITS
 from streamhik.features.ids import maker_and_payload
@@ -34,6 +34,8 @@ class ReasonText:
         self._count = min(count, len(self._reasons.ids))
         columns = model.columns
         self._dates = [columns.numbers[name, None] for name in columns.dates] if columns else []
+        kinds = columns.kinds.values() if columns else ()
+        self._valued = [n for n, kind in enumerate(kinds, 1) if kind in ("vector", "map")]
         self._crosses, self._crossed = self._columns_of_crosses()
 
     def __call__(self, scored: Scored) -> Iterator[tuple[Any, np.ndarray]]:
@@ -70,6 +72,7 @@ class ReasonText:
         _find(block.indptr, owners, rows, ids, entries)
         values = np.append(block.data, block.data.dtype.type(0))[entries]
         is_category = is_hashed(ids) & bool(self._model.columns)
+        is_category &= ~np.isin(column_of(ids), self._valued)
         is_date = np.isin(ids, self._dates) & (np.abs(values) < _LAST_DAY)
         is_number = ~(is_category | is_date | np.isnan(values)) & (ids >= 0)
         details = np.where(is_category, np.append(block.indices, _NONE)[entries], present[rows])
@@ -96,9 +99,11 @@ class ReasonText:
             return f"{name}={np.datetime64(detail, 'D')}"
         if reason < 0:
             return name if detail else f"{name} (absent)"
-        if not is_hashed(reason) or not self._model.columns:
+        if not is_hashed(reason) or not self._model.columns or column_of(reason) in self._valued:
             return f"{name} is missing"
-        return f"{name} is new or missing" if detail == _NONE else self._terms.in_words(detail)
+        if detail != _NONE:
+            return self._terms.in_words(detail)
+        return f"{name} (absent)" if hash_of(reason) else f"{name} is new or missing"
 
     def _columns_of_crosses(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the crosses' rising ids, and for each the owners of its columns."""
