@@ -131,6 +131,7 @@ def test_discarding_keeps_what_is_not_ours(run, tmp_path):
 def test_format_version_1_still_resumes(tmp_path, monkeypatch, name, arguments, optimum):
     monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "released"))
     data, *flags = f"{arguments} -c 0.5 --tol 1e-4 --threads 1 --json".split()
+    flags += ["--threshold", 0] * (name == "weighted")  # which spares the folds
     fresh = invoke("train", data, "fresh", *flags)
     resumed = invoke("train", data, name, *flags, "--resume")
     assert resumed["primal"] != fresh["primal"]
