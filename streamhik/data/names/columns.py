@@ -157,7 +157,7 @@ class Columns:
 
     @cached_property
     def categories(self) -> dict[str, CategoryIndex]:
-        lists = self.listed | {name: {} for name in self.sparse}
+        lists: dict[str, dict[str, int]] = self.listed | {name: {} for name in self.sparse}
         return {name: CategoryIndex(ids, self.number(name)) for name, ids in lists.items()}
 
     def usable(self, name: str, ids: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from streamhik.data.tables.cells import (
     BadCell,
     Column,
     Strings,
+    numbers_of,
 )
 from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError
@@ -38,7 +39,7 @@ _ABBREVIATION = re.compile(
 def days_of(cells: Column, formats: Formats, column: str) -> np.ndarray:
     """The days since 1970, or NaN for a missing cell. Any other cell that is no date is refused."""
     if not isinstance(cells, Strings):
-        return cells
+        return numbers_of(cells, column)
     days, unread = _parsed(cells, formats)
     if not unread.any():
         return days

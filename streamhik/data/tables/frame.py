@@ -43,7 +43,7 @@ class FrameTable:
         }
         # Only its cells show what a column of objects holds.
         objects = [at for at, dtype in enumerate(frame.dtypes) if _may_nest(dtype)]
-        part = next(self._parts()) if objects else None
+        part = next(self._parts()) if objects else frame
         self.nested = {self.headers[at] for at in objects if _is_nested(part.iloc[:, at].array)}
 
     def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
