@@ -119,10 +119,9 @@ class Columns:
         """The columns of lists, vectors and maps."""
         return [name for name in self.nested if name not in self.arrays]
 
-    def are_sparse(self, ids: np.ndarray, but: Kind | None = None) -> np.ndarray:
-        """Marks the ids of those columns, of which a row may have many, `but` for one kind."""
-        numbers = [self.number(name) for name in self.sparse if self.kinds[name] != but]
-        return np.isin(column_of(ids.astype(np.int64)), numbers)
+    def are_sparse(self, ids: np.ndarray) -> np.ndarray:
+        """Marks the ids of those columns, of which a row may have many."""
+        return np.isin(column_of(ids.astype(np.int64)), [*map(self.number, self.sparse)])
 
     @cached_property
     def kinds(self) -> dict[str, Kind]:
