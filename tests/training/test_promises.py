@@ -35,12 +35,12 @@ FLAGS = {
 }
 
 
-@pytest.mark.parametrize(("name", "second_read"), [("a.svm", "encode"), ("a.csv", "read")])
-def test_a_file_that_changes_between_its_reads_is_refused(tmp_path, name, second_read):
+@pytest.mark.parametrize("name", ["a.svm", "a.csv"])
+def test_a_file_that_changes_between_its_reads_is_refused(tmp_path, name):
     path = tmp_path / name
     text = "word,x,label\nu,1,0\nv,2,1\n" if "csv" in name else "0 1:1\n1 1:2\n"
     path.write_text(text)
-    change = at_stage(second_read, lambda: path.write_text(text.replace("2", "7")))
+    change = at_stage("encode", lambda: path.write_text(text.replace("2", "7")))
     with change, pytest.raises(StreamhikError, match="changed while it was being read"):
         run(as_source(path), scale_features=True)
 
