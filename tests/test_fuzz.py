@@ -105,7 +105,7 @@ def test_wrong_contents_of_a_checkpoint(tmp_path, version):
             assert found["primal"] == pytest.approx(53.1176, rel=1e-3), part
         except StreamhikError:
             refused += 1
-    assert 3 < refused < 25
+    assert 0 < refused < 25  # only the header and the alphas of these versions are read
 
 
 def test_landmark_ids_out_of_range_are_refused(tmp_path):
