@@ -123,10 +123,11 @@ def pooled_scores(
     """
     targets, total = rows.targets, None
     (numbers,) = factors.nonzero()
+    codes = (numbers + targets.is_binary).tolist()
     for batch in batches:
         _, labels, weights, scores = batch if side is None else batch.half(side)
         scores = np.diff(scores) if targets.joint else scores
-        truth = np.column_stack([labels.members(n + targets.is_binary) for n in numbers])
+        truth = np.column_stack([labels.members(code) for code in codes])
         counts = np.outer(weights if weighted else np.ones(len(weights)), factors[numbers])
         pooled = Pooled.of(scores, truth, counts)
         total = total + pooled if total else pooled
