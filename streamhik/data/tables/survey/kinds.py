@@ -52,7 +52,7 @@ class ValueCounts:
     def add(self, cells: Column) -> bool:
         """Returns whether more rows would tell no more."""
         self.rows += len(cells)
-        numbers = None if isinstance(cells, Strings) else cells
+        numbers = cells if isinstance(cells, np.ndarray) else None
         if isinstance(cells, Strings) and self.skips_numbers:
             numbers = plain_numbers(cells)
             self.skips_numbers = numbers is not None
