@@ -320,7 +320,9 @@ class AdditiveEstimator(CertifiedEstimator):
             return open_for(model, TextTable(X, columns), last_cells=last_cells)
         from_files = columns is not None and columns.origin != "frame"
         by_name = from_files or (columns is not None and is_dask_frame(X))
-        if reading or is_stored(X) or (by_name and frame_columns(X)):
+        # A matrix's columns are the places of a model's one vector, and match no other list.
+        is_matched = columns is not None and columns.sparse and not is_frame(X)
+        if reading or is_stored(X) or is_matched or (by_name and frame_columns(X)):
             return open_for(model, X, last_cells=last_cells, **reading)
         if not from_files:  # scikit-learn's rule for names
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
@@ -334,7 +336,8 @@ class AdditiveEstimator(CertifiedEstimator):
         self, function: Callable[[Model, Block], np.ndarray], X: Any, **reading: Any
     ) -> np.ndarray:
         model = self.__dict__.get("_model")
-        unnamed = model is not None and not (model.columns and model.columns.origin == "frame")
+        columns = model and model.columns
+        unnamed = not (columns and (columns.origin == "frame" or columns.sparse))
         if model and unnamed and not reading and (block := few_rows(X, model)) is not None:
             return function(model, block)
         source = self._source(X, **reading)

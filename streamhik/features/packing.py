@@ -45,6 +45,7 @@ _WIDEST = 28  # bits, beyond which two ranks might not lie within eight bytes
 _TIERS = 8
 _WINDOW = 2048  # words that are ranked together
 _ALL = 2**32 - 1
+_i64: Any = np.int64
 
 
 def packing_for(cells: float, width: int) -> Packing:
@@ -171,7 +172,7 @@ def _pack(
     ranks, places, ordered = room[0], room[1], room[2]
     read = used = first = ranked = 0
     while read < len(words):
-        read, size = read + HEADER, np.int64(words[read])
+        read, size = read + HEADER, _i64(words[read])
         if read + size > ranked:
             first, ranked = read, min(read + max(size, _WINDOW), len(words))
             for j in range(first, ranked, _GROUP):
@@ -191,7 +192,7 @@ def _pack(
             if stripe:
                 out[used + stripe] = at - body
             last = 2 * _TIERS * (stripe + 1) - 1
-            bounds = start, np.int64(ends[last - _TIERS]), np.int64(ends[last])
+            bounds = start, _i64(ends[last - _TIERS]), _i64(ends[last])
             for kind in range(2):
                 at = _write_count(out, at, bounds[kind + 1] - bounds[kind])
             for kind in range(2):

@@ -25,5 +25,7 @@ def convert(inputs: tuple[str, ...], store: str, threads: int | None, **flags: A
 
     made = convert(inputs, store, n_jobs=threads, **flags)
     rows, features = made.shape
-    text = f"{store}: {rows:,} rows, {features:,} features, {made.nnz:,} non-zeros"
+    columns = made.schema.columns
+    width = "hashed" if columns and columns.hashed else f"{features:,}"
+    text = f"{store}: {rows:,} rows, {width} features, {made.nnz:,} non-zeros"
     return Result({"rows": rows, "features": features, "nnz": made.nnz}, text)

@@ -39,6 +39,11 @@ def with_ids_of(source: Source, wanted: Columns | None, ignored: Collection[str]
         if wanted and source.paths:
             warn(f"{source.name} has no feature names, so its ids are taken for the model's")
         if named and is_vector:
+            size, width = named.nested[named.sparse[0]].size, source.schema.width
+            if wanted and not source.paths and width not in (None, size):
+                raise StreamhikError(
+                    f"{source.name} has {width} features, but the model's vectors have {size}"
+                )
             return _as_places(source, named.first_place(named.sparse[0]), wanted)
         return source
     if not ignored and _alike(found, wanted):
