@@ -14,14 +14,14 @@ _SIZE, _PACKED_SIZE, _DATA, _DICTIONARY, _DATA_V2 = 2, 3, 5, 7, 8  # fields of a
 _DAMAGE = (LookupError, TypeError, ValueError, OverflowError, RecursionError)
 
 
-class Pages(NamedTuple):
+class PageSizes(NamedTuple):
     """What reading a column takes in one group of rows."""
 
     held_bytes: int  # for its dictionary, and its largest page both compressed and not
     cell_bytes: int  # on average, in the page where that is largest
 
 
-def large_texts(path: str, footer: Any) -> dict[tuple[int, int], Pages]:
+def large_texts(path: str, footer: Any) -> dict[tuple[int, int], PageSizes]:
     """The pages of the large columns of text, by the numbers of their group and their leaf."""
     found = {}
     columns = map(footer.schema.column, range(footer.num_columns))
@@ -36,7 +36,7 @@ def large_texts(path: str, footer: Any) -> dict[tuple[int, int], Pages]:
     return found
 
 
-def _pages(file: BinaryIO, chunk: Any) -> Pages:
+def _pages(file: BinaryIO, chunk: Any) -> PageSizes:
     dictionary = buffer = held = cell_bytes = 0
     for header in _headers(file, chunk):
         size = header[_SIZE]
@@ -45,7 +45,7 @@ def _pages(file: BinaryIO, chunk: Any) -> Pages:
         growth = size * (size > buffer)  # while the buffer grows, the old one is held too
         held, buffer = max(held, header[_PACKED_SIZE] + buffer + growth), max(buffer, size)
         cell_bytes = max(cell_bytes, size // max(count, 1))
-    return Pages(dictionary + held, cell_bytes)
+    return PageSizes(dictionary + held, cell_bytes)
 
 
 def _headers(file: BinaryIO, chunk: Any) -> Iterator[dict[int, Any]]:

@@ -13,13 +13,13 @@ from pyarrow import parquet
 
 from streamhik.data.tables.arrow.arrays import POOL, is_bytes, stored_type
 from streamhik.data.tables.cells import MAX_ITEMS
-from streamhik.data.tables.parquet.pages import Pages
+from streamhik.data.tables.parquet.pages import PageSizes
 
 _BUFFER_BYTES = 1 << 16  # without a buffer, Arrow holds a column's whole group of rows
 _STEP_BYTES = 2 << 20  # that are decoded at a time, and that the texts of a piece may take
 _TEXT_STEP_ROWS = 128  # at most, since a small dictionary may repeat a long text
 
-LargeTexts = Mapping[tuple[int, int], Pages]
+LargeTexts = Mapping[tuple[int, int], PageSizes]
 
 
 def open_parquet(path: str) -> Any:
