@@ -2,7 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import scipy.sparse as sp
 
 from streamhik import HIKClassifier, StreamhikError
 from tests.commands import histograms
@@ -27,3 +29,17 @@ def test_a_model_of_a_list_refuses_a_matrix():
     table = pa.table({"items": [[f"item {n}" for n in row.indices] for row in X], "label": Y})
     with pytest.raises(StreamhikError, match="no names"):
         HIKClassifier().fit(table, label="label").predict(np.ones((2, 1)))
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_folder_that_spark_wrote_gives_the_model_of_its_matrix(shared_data, number):
+    folder = sorted((shared_data / "spark").iterdir())[number]
+    table = pa.concat_tables(map(pq.read_table, sorted(folder.glob("part-*"))))
+    cells = table["features"].to_pylist()
+    matrix = sp.lil_array((len(cells), max(cell["size"] or 0 for cell in cells)))
+    for row, cell in enumerate(cells):
+        matrix[row, range(matrix.shape[1]) if cell["type"] else cell["indices"]] = cell["values"]
+    ours = HIKClassifier().fit(folder)
+    plain = HIKClassifier().fit(matrix.tocsr(), table["label"].to_numpy())
+    expected = plain.decision_function(matrix.tocsr())
+    np.testing.assert_allclose(ours.decision_function(folder), expected, atol=1e-5)

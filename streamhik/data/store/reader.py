@@ -62,7 +62,7 @@ def open_selected(path: PathLike, selection: Selection) -> Store:
     own_label = ((manifest and manifest.features) or {}).get("label")
     if manifest is not None and selection.label in (None, "label", own_label):
         if selection.layer != (manifest.features or {}).get("layer") or not selection.layer:
-            selection.only("label", "multilabel", name=folder.name, kind="a converted store")
+            selection.only("label", name=folder.name, kind="a converted store")
         return NativeStore(folder, manifest)
     from streamhik.data.anndata.stores import open_anndata
 
