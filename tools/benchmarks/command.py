@@ -55,6 +55,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "passes": scale.passes,
     "rows": scale.many_rows,
     "limits": limits.main,
+    "stripes": threads.stripes,
     "threads": threads.main,
     "speedup": cluster.speedup,
     "rounds": fits.rounds,

@@ -2,11 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -20,7 +15,7 @@ from tools.corpora.dataset import Dataset
 from tools.corpora.matrices import load_rows, save_rows
 from tools.harness import run, table
 from tools.peers.environments import MULTICORE, OFFICIAL, python_with
-from tools.probe import Stages, probe
+from tools.probe import probe
 from tools.session import Session, work_folder
 
 GAP = 1e-3
@@ -48,40 +43,21 @@ class Peer(NamedTuple):
 def main(session: Session) -> None:
     data = session.dataset("trigram")
     with work_folder() as folder:
-
-        def solve(threads: int, busy: bool = False) -> Stages:
-            with _busy_core() if busy else nullcontext():
-                return probe(data.store("train"), folder, fits=2, tol=GAP, threads=threads)[1][1]
-
-        cores = len(os.sched_getaffinity(0))
-        jobs = {"streamhik": partial(solve, cores), "streamhik, one thread": partial(solve, 1)}
-        jobs["streamhik, beside a busy process"] = partial(solve, cores, True)
-        jobs["streamhik, one thread, beside a busy process"] = partial(solve, 1, True)
-        fits = session.repeat(jobs)
+        _, (_, *fits) = probe(data.store("train"), folder, fits=session.runs + 1, tol=GAP)
         model = read_model(folder / "model")
-    times = {name: median(fit.solve for fit in found) for name, found in fits.items()}
-    ours, report = times["streamhik"], fits["streamhik"][0].certificate
+    ours, report = median(fit.solve for fit in fits), fits[0].certificate
 
     def row(solver: str, form: str, took: float, found: dict) -> list:
         objective = [f"{found['primal']:.2f}", f"{found['gap']:.1e}"]
         return [solver, form, f"{took:.2f}", f"{took / ours:.2f}x", *objective]
 
-    rows = [row(name, "encoded", took, fits[name][0].certificate) for name, took in times.items()]
+    rows = [row("streamhik", "encoded", ours, report)]
     for peer in _peers(data, model) if session.peers else []:
         solves = peer.ask("solve", [peer.loosest_eps(data)] * session.runs)
         rows.append(row(peer.name, peer.form, median(s["seconds"] for s in solves), solves[0]))
         if peer.form == "unary expansion":
             _require_same_optimum(report, solves[0])
     session.publish("solver", table(HEADER, rows) + f"\n\nMedians of up to {session.runs} runs.")
-
-
-@contextmanager
-def _busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
 
 
 def _peers(data: Dataset, model: Model) -> list[Peer]:
