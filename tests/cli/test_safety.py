@@ -26,11 +26,11 @@ def noisy(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """One file many times over: 40 million non-zeros, which take 160 MB when encoded."""
+    """One file many times over: 100 million non-zeros, which take 75 MB when packed."""
     rng = np.random.default_rng(0)
     X = scipy.sparse.csr_matrix(rng.integers(1, 9, (500, 1000)))
     path = write_text(tmp_path_factory.mktemp("large") / "a.svm", X, np.arange(500) % 2)
-    return [path] * 80
+    return [path] * 200
 
 
 def test_a_killed_run_resumes(run, noisy, text, model):
