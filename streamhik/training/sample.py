@@ -21,7 +21,7 @@ ROW_COST = 16  # in non-zeros
 _RUNS = 128
 _SCATTERED_RUNS = 512
 _THINNING = 8  # rows of a scattered run, for each that is kept
-MOST_SCATTERED = 1 / (4 * _THINNING)  # a larger share of the rows is drawn from a read of all
+MOST_SCATTERED = 1 / (2 * _THINNING)  # a larger share of the rows is drawn from a read of all
 _PLENTY = 1 << 21  # non-zeros; beyond these, the runs of larger data get half of what is allowed
 _CLEARLY = 4  # times the sample, from which data need not be read to see that it is larger
 

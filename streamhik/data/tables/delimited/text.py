@@ -157,7 +157,18 @@ class DelimitedText:
         for margin in _MARGINS:
             text = self.read(start, stop := start + distance + margin)
             if line := self._before_row.search(text, distance - 1):
-                if self.is_plain(text[: line.end()]):
+                quotes = self._enclosing_quotes(text)
+                if quotes is not None:
+                    rest = np.frombuffer(text, np.uint8)[line.start() :]
+                    breaks = line.start() + np.flatnonzero(
+                        (rest == ord("\n")) | (rest == ord("\r"))
+                    )
+                    for at in breaks[quotes.searchsorted(breaks) % 2 == 0][:1]:
+                        if found := self._before_row.search(text, at):
+                            return start + found.end()
+                    if stop < self.size and margin < MAX_ROW_BYTES:
+                        continue
+                elif self.is_plain(text[: line.end()]):
                     return start + line.end()
                 _, starts, widths = self.tidy(text, start, whole=stop >= self.size)
                 if len(later := starts[(starts >= start + distance) & (widths != 0)]):
@@ -168,6 +179,16 @@ class DelimitedText:
             int(self.tidy(text, start, whole=False).starts[-1]),
             f"the row or a cell passes the limit of {MAX_ROW_BYTES:,} bytes, or a quote stays open",
         )
+
+    def _enclosing_quotes(self, text: bytes) -> np.ndarray | None:
+        """Lists the quotes if all enclose whole cells. Their count then shows where rows end."""
+        if self._backslashes or self.delimiter == "\t" or not self.delimiter.isascii():
+            return None
+        padded = np.frombuffer(b"\n" + text + b"\n", np.uint8)
+        quotes = np.flatnonzero(padded == ord('"'))
+        outside = np.append(padded[quotes[::2] - 1], padded[quotes[1::2] + 1])
+        edges = list(f'"\r\n{self.delimiter}'.encode())
+        return quotes - 1 if np.isin(outside, edges, kind="table").all() else None
 
     def _undecodable(self, at: int) -> StreamhikError:
         advice = "give its --encoding, such as cp1252 or utf-16"

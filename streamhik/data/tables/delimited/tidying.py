@@ -35,6 +35,8 @@ def is_plainly_quoted(text: np.ndarray, delimiter: int) -> bool:
         is_quote, is_break = byte == _QUOTE, (byte == _FEED) | (byte == _RETURN)
         is_edge = is_quote | is_break | (byte == delimiter)
         faulty |= (quoted & is_break) | (closed > is_edge) | (is_quote > (quoted | may_open))
+        if faulty:
+            break
         closed = is_quote & quoted
         quoted ^= is_quote
         may_open = is_edge

@@ -15,7 +15,7 @@ Tally = Callable[[Column], bool | None]
 
 SAMPLE_ROWS = 1 << 14
 SAMPLE_CELLS = 1 << 18
-_SMALL_CELLS = 1 << 21  # a table of no more is its own sample
+_SMALL_CELLS, _SMALL_BYTES = 1 << 21, 1 << 26  # a table within both is its own sample
 _HELD_BYTES = 4 << 20  # of strings, in a sample or a piece
 _LEAST_ROWS = 16
 _MOST_PLACES = 128
@@ -32,6 +32,7 @@ class Scan:
         self._size = sum(table.size or 0 for table in tables)
         self.rows = self._size  # about
         self._most_rows = 2 * SAMPLE_ROWS  # at a time
+        row_bytes = 0  # of strings and lists
         for table in self._tables[:1] if names else ():
             strings = {*marked([table], "textual"), *nested_in([table])}.intersection(names)
             wanted = _positions(table, dict.fromkeys(strings or names[:1], bool(strings)))
@@ -43,7 +44,11 @@ class Scan:
                 held += sum(each.array.nbytes for each in columns if isinstance(each, Lists))
                 self._most_rows = min(self._most_rows, _HELD_BYTES * rows // (held + 1) + 1)
                 self.rows = self._size * rows // max(first.size, 1)
-        is_small = self.rows * len(tables[0].headers) <= _SMALL_CELLS or self.rows <= _LEAST_ROWS
+                row_bytes = held // rows
+        is_small = self.rows * len(tables[0].headers) <= _SMALL_CELLS
+        # Only a CSV file must be parsed whole for any of its columns.
+        is_small &= tables[0].typed or self.rows * row_bytes <= _SMALL_BYTES
+        is_small |= self.rows <= _LEAST_ROWS
         self.seekable = all(table.seekable for table in tables)
         self.samples_all = is_small or not self.seekable
 
