@@ -13,8 +13,7 @@ import pytest
 
 import streamhik
 from streamhik.cli.main import streamhik as main
-from streamhik.data.names.selection import Selection
-from streamhik.estimators.inputs import READING
+from streamhik.data.names.selection import READING, Selection
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = json.loads((FIXTURES / "interface-0.1.0.json").read_text())

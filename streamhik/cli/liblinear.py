@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from streamhik.cli.reading_options import together
 from streamhik.options import REGRESSION_LOSSES
 
 _LOGISTIC, _SQUARED_HINGE = {"loss": "logistic"}, {"loss": "squared_hinge"}
@@ -26,7 +27,7 @@ _UNSOLVED = {
     21: "one-class SVM",
 }
 
-FLAGS = [
+options = together(
     click.option("-s", "kind", type=int, metavar="TYPE", help="LIBLINEAR's type of solver."),
     click.option(
         "-w",
@@ -36,7 +37,7 @@ FLAGS = [
         metavar="LABEL WEIGHT",
         help="A class's weight, as in -w1 5 or -w-1 2.",
     ),
-]
+)
 
 
 def translated(

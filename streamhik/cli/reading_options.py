@@ -1,10 +1,20 @@
 """The flags that say how DATA is read."""
 
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import click
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*options: Decorator) -> Decorator:
+    """Join several of click's options into one decorator, which lists them in this order."""
+    return partial(reduce, lambda command, option: option(command), options[::-1])
+
+
+columns_option = partial(click.option, metavar="COL,...", multiple=True)
 label_option = click.option(
     "--label",
     metavar="COL",
@@ -47,65 +57,28 @@ DIALECT_FLAGS = {
         "--date-format", metavar="FORMAT", help="How a table's dates are written, such as %d/%m/%Y."
     ),
 }
-READING_FLAGS = [
+dialect_options = together(*DIALECT_FLAGS.values())
+reading_options = together(
+    click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4."),
     label_option,
-    click.option(
-        "--ignore", metavar="COL,...", multiple=True, help="A table's columns to leave out."
+    columns_option("--ignore", help="A table's columns to leave out."),
+    columns_option("--categorical", help="A table's columns whose numbers are categories."),
+    columns_option(
+        "--numeric", help="A table's columns that are numbers, whatever they look like."
     ),
-    click.option(
-        "--categorical",
-        metavar="COL,...",
-        multiple=True,
-        help="A table's columns whose numbers are categories.",
-    ),
-    click.option(
-        "--numeric",
-        metavar="COL,...",
-        multiple=True,
-        help="A table's columns that are numbers, whatever they look like.",
-    ),
-    click.option(
-        "--text",
-        metavar="COL,...",
-        multiple=True,
-        help="A table's columns that are text, whatever they look like.",
-    ),
-    click.option(
-        "--list",
-        metavar="COL,...",
-        multiple=True,
-        help="A table's columns that have several categories a row.",
-    ),
+    columns_option("--text", help="A table's columns that are text, whatever they look like."),
+    columns_option("--list", help="A table's columns that have several categories a row."),
     click.option(
         "--ngrams",
         metavar="N",
         type=int,
         help="Cut text into every run of N characters, in place of words.",
     ),
-    *DIALECT_FLAGS.values(),
+    dialect_options,
     layer_option,
-]
-
-
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(READING_FLAGS):
-        command = flag(command)
-    return command
-
-
-def dialect_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(DIALECT_FLAGS.values()):
-        command = flag(command)
-    return command
+)
 
 
 def dialect_flags(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the dialect's flags from a command's `flags`, and return those that were given."""
     return {name: value for name in DIALECT_FLAGS if (value := flags.pop(name)) is not None}
-
-
-def reading_flags(flags: dict[str, Any]) -> dict[str, Any]:
-    """Remove the flags that say how DATA is read from a command's `flags`, and return them."""
-    kinds = ("categorical", "numeric", "text", "list", "ngrams")
-    names = ("label", "ignore", *kinds, "layer", *DIALECT_FLAGS)
-    return {name: flags.pop(name) for name in names}

@@ -1,25 +1,24 @@
 """The flags that `train` and `cv` share, and the rows, options and weights that they name."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from streamhik.cli import liblinear
-from streamhik.cli.reading_options import READING_FLAGS, reading_flags
+from streamhik.cli.reading_options import reading_options, together
 from streamhik.options import TABLE, Options, flag
 from streamhik.runtime.errors import StreamhikError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from streamhik.data.blocks import Source
     from streamhik.models.model import Model
-    from streamhik.solvers.labels.annotations import Weights
+    from streamhik.training.dataset import Dataset
 
 _WEIGHTS_A_PIECE = 1 << 16
 
@@ -38,7 +37,7 @@ def option_flag(name: str) -> Any:
     )
 
 
-_FLAGS = [
+training_options = together(
     *(option_flag(name) for name in TABLE if name != "C"),  # of which `cv` takes a list
     click.option("--sample-weight", metavar="FILE", help="A factor on C for each row, one a line."),
     click.option("--weight", metavar="COL", help="A table's column of how much each row counts."),
@@ -54,65 +53,46 @@ _FLAGS = [
     click.option(
         "--group", metavar="COL", help="Hold out all rows with a value of this column together."
     ),
-    click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4."),
-    *READING_FLAGS,
-    *liblinear.FLAGS,
-]
+    reading_options,
+    liblinear.options,
+)
 
 
-def training_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for add_flag in reversed(_FLAGS):
-        command = add_flag(command)
-    return command
-
-
-class Opened(NamedTuple):
-    source: "Source"
-    options: Options
-    weights: "Weights"
-    validation: "Source | None"
-
-
-def open_flags(
+def open_dataset(
     data: tuple[str, ...],
     *,
-    multilabel: bool,
     kind: int | None,
     label_weights: tuple[tuple[str, str], ...],
     sample_weight: str | None,
     validate: tuple[str, ...],
-    threads: int,
+    threads: int | None,
     earlier: "Model | None" = None,
     **flags: Any,
-) -> Opened:
+) -> "Dataset":
+    """Open DATA as the flags say, to train afresh or to go on from the `earlier` model."""
     from streamhik.cli.rehearsal import compile_ahead
-    from streamhik.data.names.selection import ROLES
+    from streamhik.data.names.selection import READING
     from streamhik.data.sources import as_source, validation_source
     from streamhik.files.paths import is_stream
-    from streamhik.training.prior import continued_options
+    from streamhik.runtime.executor import choose_executor
+    from streamhik.training.dataset import Dataset
+    from streamhik.training.prior import Start, continued_options, continued_reading
 
+    executor = choose_executor(threads)
     if both := [name for name in validate if name in data and is_stream(name)]:
         raise StreamhikError(f"--validate: {both[0]} is a pipe, which can be read only once")
-    selected = reading_flags(flags) | {role: flags.pop(role) for role in ROLES}
+    reading = {name: flags.pop(name) for name in READING}
     typed = {name: flags[name] for name in given_flags() & flags.keys()}
     chosen = liblinear.translated(kind, label_weights, typed)
     if earlier:
         chosen.setdefault("regression", earlier.options.regression)
-        selected |= {"like": earlier.columns, "growing": True}
-        selected["classes"] = None if earlier.options.regression else earlier.classes
-        multilabel |= earlier.multilabel
+        reading |= continued_reading(earlier, reading["multilabel"])
     given = frozenset(chosen)
     class_weight = chosen.pop("class_weight", None)  # its labels are of the data's kind
     options = Options(**chosen, given=given)  # refused before a table is surveyed
-    compile_ahead(options, threads)
+    compile_ahead(options, executor.local.count)
     weights = None if sample_weight is None else weight_pieces(sample_weight)
-    source = as_source(
-        list(data),
-        multilabel=multilabel,
-        scratch=options.scratch,
-        training=True,
-        **selected,
-    )
+    source = as_source(list(data), scratch=options.scratch, training=True, **reading)
     options = replace(
         options, class_weight=class_weights(class_weight, source.schema.labels == "strings")
     )
@@ -120,7 +100,7 @@ def open_flags(
     validation = (
         validation_source(source, list(validate), None, options.scratch) if validate else None
     )
-    return Opened(source, options, weights, validation)
+    return Dataset.of(source, options, executor, weights, validation, Start(earlier))
 
 
 def given_flags() -> set[str]:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from streamhik.data.blocks import Block, Source, map_blocks
 from streamhik.data.matrix import as_frame, is_dask_frame, is_frame
-from streamhik.data.names.selection import Selection
+from streamhik.data.names.selection import READING, Selection
 from streamhik.data.sources import as_source, frame_columns, is_stored, needs_reading
 from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.estimators import explanation, inputs, plots
@@ -30,7 +30,7 @@ from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import choose_executor
 from streamhik.training.dataset import Dataset
-from streamhik.training.prior import Start, continued_options
+from streamhik.training.prior import Start, continued_options, continued_reading
 from streamhik.training.train import train
 
 if TYPE_CHECKING:
@@ -275,24 +275,22 @@ class AdditiveEstimator(CertifiedEstimator):
         self, X: Any, y: Any, reading: dict[str, Any], model: Model | None = None
     ) -> tuple[Source, int | None]:
         """The rows to train on, or to go on from `model` with, and the width of an indicator y."""
-        checked = inputs.checked_reading(reading, [*inputs.READING, "validate"])
+        checked = inputs.checked_reading(reading, [*READING, "validate"])
         selected = {name: value for name, value in checked.items() if name != "validate"}
         self._options()  # refused before a table is read
         X = as_frame(X)
         if y is not None and are_texts(X):
             X = TextTable(X, model.columns if model else None)
-            selected = selected | {"text": X.headers}
+            selected["text"] = X.headers
         if model:
-            selected = selected | {"like": model.columns, "growing": True}
-            selected["classes"] = None if model.options.regression else model.classes
-            selected["multilabel"] = reading.get("multilabel") or model.multilabel
+            selected |= continued_reading(model, selected.get("multilabel", False))
             if not is_stored(X) and not (
                 model.columns and (isinstance(X, TextTable) or frame_columns(X))
             ):
                 X = inputs.checked_matrix(self, X)
                 if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
                     inputs.require_width(self, model, X)
-        selected = selected | {"training": True}
+        selected["training"] = True
         selection = Selection(**selected)
         remembered = y is None and selection.like and selection.like.label
         if is_stored(X) or (is_frame(X) and (selection.label is not None or remembered)):
@@ -308,10 +306,6 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _checked_y(self, y: Any, multilabel: bool) -> Any:
         return inputs.checked_labels(y, multilabel)
-
-    def _source(self, X: Any, **reading: Any) -> Source:
-        check_is_fitted(self)
-        return self._opened(X, None, **inputs.checked_for_scoring(reading))
 
     def _opened(self, X: Any, last_cells: dict[str, Any] | None = None, **reading: Any) -> Source:
         model, columns = self._model, self._model.columns
@@ -340,7 +334,8 @@ class AdditiveEstimator(CertifiedEstimator):
         unnamed = not (columns and (columns.origin == "frame" or columns.sparse))
         if model and unnamed and not reading and (block := few_rows(X, model)) is not None:
             return function(model, block)
-        source = self._source(X, **reading)
+        check_is_fitted(self)
+        source = self._opened(X, **inputs.checked_for_scoring(reading))
         budget = None if self.memory is None else Budget(self.memory, SCIKIT_LEARN_BYTES)
         executor, budget = plan_scoring(self._model, source, budget, choose_executor(self.n_jobs))
         return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))
@@ -362,23 +357,27 @@ class AdditiveEstimator(CertifiedEstimator):
         check_consistent_length(own, given)
         return own if given is None else own * given
 
-    def _train(
-        self, source: Source, sample_weight: Any, start: Start, width: int | None, validate: Any
-    ) -> None:
-        """`width` is that of an indicator y."""
-        warm = self.warm_start and not start.model
-        alphas = (getattr(self, "_alphas", None) or {}) if warm else None
+    def _dataset(
+        self, source: Source, options: Options, sample_weight: Any, validate: Any, start: Start
+    ) -> Dataset:
         weights = inputs.checked_weights(sample_weight)
-        executor = choose_executor(self.n_jobs)
-        options = asked = self._options()
         validation = inputs.checked_validation(source, validate, options.scratch)
-        chosen: dict[str, Any] = {}
         if start.model:
             # One that the last call gave, and this one does not, was set back to its default.
             options = replace(options, given=options.given | self._given)
             options = continued_options(start.model, options)
-            chosen = self.tuned_
-        data = Dataset.of(source, options, executor, weights, validation, start, SCIKIT_LEARN_BYTES)
+        executor = choose_executor(self.n_jobs)
+        return Dataset.of(source, options, executor, weights, validation, start, SCIKIT_LEARN_BYTES)
+
+    def _train(
+        self, source: Source, sample_weight: Any, start: Start, width: int | None, validate: Any
+    ) -> None:
+        """Train on the source, and take on the model. `width` is that of an indicator y."""
+        warm = self.warm_start and not start.model
+        alphas = (getattr(self, "_alphas", None) or {}) if warm else None
+        chosen: dict[str, Any] = self.tuned_ if start.model else {}
+        asked = self._options()
+        data = self._dataset(source, asked, sample_weight, validate, start)
         model, _, tuned, _ = train(data, self.tune and not start.model, alphas)
         self._adopt(replace(model, indicator_width=width) if width else model)
         self._alphas = alphas

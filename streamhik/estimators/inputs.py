@@ -1,7 +1,6 @@
 """scikit-learn's conventions for X and y, in front of the sources that training reads."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from streamhik.data.blocks import Source
 from streamhik.data.labels import plain_labels
 from streamhik.data.matrix import as_matrix, is_dask, is_frame
-from streamhik.data.names.selection import DIALECT, ReadOptions
+from streamhik.data.names.selection import DIALECT
 from streamhik.data.sources import is_stored, validation_source
 from streamhik.data.tables.frame import TextTable, are_texts
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
 
-READING = [field.name for field in fields(ReadOptions)]
 
-
-def checked_reading(reading: dict[str, Any], known: Sequence[str] = READING) -> dict[str, Any]:
+def checked_reading(reading: dict[str, Any], known: Sequence[str]) -> dict[str, Any]:
     """Refuse any keyword that does not say how X is read."""
     for name in reading:
         if name not in known:

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
+from streamhik.data.names.selection import READING
 from streamhik.estimators.hik import HIKClassifier
-from streamhik.estimators.inputs import READING, checked_validation, checked_weights
 from streamhik.estimators.regressor import HIKRegressor
 from streamhik.runtime.errors import StreamhikError, warn
-from streamhik.runtime.executor import choose_executor
-from streamhik.training.dataset import Dataset
+from streamhik.training.prior import Start
 from streamhik.training.trials.validation import Validation, stopped_short, validate
 
 _FOLDS = 5
@@ -83,9 +81,7 @@ def cross_validate(
     source, _ = estimator._labelled_source(X, y, reading)
     Cs = (None if Cs is None else list(Cs)) or None
     options = estimator._options()
-    weights, executor = checked_weights(sample_weight), choose_executor(estimator.n_jobs)
-    validation = checked_validation(source, given, options.scratch)
-    data = Dataset.of(source, options, executor, weights, validation, reserved=SCIKIT_LEARN_BYTES)
+    data = estimator._dataset(source, options, sample_weight, given, Start())
     found = validate(data, Cs, partial(_splits, folds, groups) if splits else folds, metric)
     if short := stopped_short(found, options.tol):
         warn(short, ConvergenceWarning, stacklevel=2)

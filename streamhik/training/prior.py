@@ -4,7 +4,7 @@ So a fit learns only the change, from rows whose margins start at what the model
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,16 @@ class Start(NamedTuple):
                 " of the first call to partial_fit"
             )
         return join_classes(known, new, name) if len(new) else known
+
+
+def continued_reading(model: Model, multilabel: bool) -> dict[str, Any]:
+    """Give the keywords of `as_source` for rows that add to the model's features and classes."""
+    return {
+        "like": model.columns,
+        "classes": None if model.options.regression else model.classes,
+        "multilabel": multilabel or model.multilabel,
+        "growing": True,
+    }
 
 
 def continued_options(model: Model, options: Options) -> Options:

@@ -11,7 +11,6 @@ from streamhik.cli.reading_options import reading_options
 @click.command()
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.argument("store")
-@click.option("--multilabel", is_flag=True, help="Rows have any number of labels, as in 0,4.")
 @reading_options
 @click.option("--overwrite", is_flag=True, help="Replace STORE, once the new one is whole.")
 @job_options

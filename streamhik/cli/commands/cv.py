@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from streamhik.cli.common import Result, job_options
-from streamhik.cli.training_options import given_flags, open_flags, training_options
+from streamhik.cli.training_options import given_flags, open_dataset, training_options
 from streamhik.options import CLASS_METRICS, REGRESSION_METRICS
 from streamhik.runtime.errors import warn
 
@@ -60,17 +60,13 @@ def validated(
     import numpy as np
 
     from streamhik.cli.predictions.summary import PERCENTAGES
-    from streamhik.runtime.executor import choose_executor
-    from streamhik.training.dataset import Dataset
     from streamhik.training.trials.validation import stopped_short, validate
 
     if flags["validate"] and "folds" in given_flags():
         raise click.UsageError("--validate is the one fold, so give cv no number of folds")
-    executor = choose_executor(threads)
-    source, options, weights, validation = open_flags(data, threads=executor.local.count, **flags)
-    found = validate(Dataset.of(source, options, executor, weights, validation), Cs, folds, metric)
-
-    if short := stopped_short(found, options.tol):
+    rows = open_dataset(data, threads=threads, **flags)
+    found = validate(rows, Cs, folds, metric)
+    if short := stopped_short(found, rows.options.tol):
         warn(short)
     means, spreads = np.nanmean(found.scores, axis=1), np.nanstd(found.scores, axis=1)
     width, form = max(len(found.metric), 8), ".2%" if found.metric in PERCENTAGES else ".4g"

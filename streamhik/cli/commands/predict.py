@@ -8,6 +8,7 @@ import click
 
 from streamhik.cli.common import COUNT, Result, job_options, warn_of_one_class
 from streamhik.cli.reading_options import (
+    columns_option,
     dialect_flags,
     dialect_options,
     label_option,
@@ -44,9 +45,7 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
     metavar="K",
     help="Write the K best classes or labels, best first. With --threshold, only those above it.",
 )
-@click.option(
-    "--keep", metavar="COL,...", multiple=True, help="Columns of DATA to copy into a table."
-)
+@columns_option("--keep", help="Columns of DATA to copy into a table.")
 @click.option(
     "--reasons", type=COUNT, metavar="K", help="Add to a table the K terms that moved a score most."
 )
@@ -55,9 +54,7 @@ _ENOUGH_ROWS = 20  # for it to be odd that all get one class
 )
 @click.option("--row-names", is_flag=True, help="Start each line with the cell's name and a tab.")
 @click.option("--overwrite", is_flag=True, help="Replace OUTPUT even if it is a file of yours.")
-@click.option(
-    "--ignore", metavar="COL,...", multiple=True, help="Columns of the model to do without."
-)
+@columns_option("--ignore", help="Columns of the model to do without.")
 @label_option
 @labels_option
 @dialect_options

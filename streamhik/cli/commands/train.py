@@ -16,7 +16,7 @@ from streamhik.cli.common import (
     warn_if_short,
     warn_of_one_class,
 )
-from streamhik.cli.training_options import as_flags, open_flags, option_flag, training_options
+from streamhik.cli.training_options import as_flags, open_dataset, option_flag, training_options
 from streamhik.runtime.errors import warn
 from streamhik.runtime.printable import printable
 
@@ -71,11 +71,8 @@ def train(
     from streamhik.files.archive import check_writable
     from streamhik.models.model_file import read_model, write_model
     from streamhik.runtime.budget import Budget
-    from streamhik.runtime.executor import choose_executor
     from streamhik.solvers import checkpoint
     from streamhik.training import train as training
-    from streamhik.training.dataset import Dataset
-    from streamhik.training.prior import Start
 
     if sum(map(bool, (folds, tune, earlier))) > 1:
         raise click.UsageError("give only one of -v, --tune and --from")
@@ -91,15 +88,10 @@ def train(
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
     check_writable(path, "model", overwrite=overwrite)
-    start = Start(
-        read_model(earlier, Budget(flags["memory"]).limits.earlier_model) if earlier else None
-    )
-    executor = choose_executor(threads)
-    source, options, weights, validation = open_flags(
-        data, threads=executor.local.count, earlier=start.model, **flags
-    )
+    old = read_model(earlier, Budget(flags["memory"]).limits.earlier_model) if earlier else None
+    rows = open_dataset(data, threads=threads, earlier=old, **flags)
+    options = rows.options
     folder = checkpoint_folder(path, options.scratch)
-    rows = Dataset.of(source, options, executor, weights, validation, start)
     model, held_out, tuned, decision = training.train(rows, tune, checkpoint=folder, resume=resume)
     options = replace(options, **tuned.choice) if tuned else options
     write_model(model, path, overwrite)

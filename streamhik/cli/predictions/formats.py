@@ -53,9 +53,9 @@ def format_for(
         columns = "scores" if asked.scores else "probabilities" if asked.probabilities else None
         return Lines(rule, columns)
     from streamhik.cli.predictions import tables
-    from streamhik.cli.predictions.columns import TableColumns
 
-    table = TableColumns(rule, asked, model, for_spreadsheets=suffix in _DELIMITERS)
     if suffix in _DELIMITERS:
-        return tables.Delimited(table, _DELIMITERS[suffix])
-    return tables.AnnDataCopy(table, data) if suffix == "h5ad" else tables.Parquet(table)
+        return tables.Delimited(rule, asked, model, _DELIMITERS[suffix])
+    if suffix == "h5ad":
+        return tables.AnnDataCopy(rule, asked, model, data)
+    return tables.Parquet(rule, asked, model)

@@ -12,15 +12,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from streamhik.cli.predictions.arrays import for_text
-from streamhik.cli.predictions.columns import TableColumns
-from streamhik.data.tables.arrow.arrays import POOL
+from streamhik.cli.predictions.arrays import for_text, no_formula
+from streamhik.cli.predictions.asked import Asked
+from streamhik.cli.predictions.lines import Lines
+from streamhik.cli.predictions.reason_text import ReasonText
+from streamhik.data.tables.arrow.arrays import POOL, from_numpy
+from streamhik.data.words.strings import strings, taken
 from streamhik.files.archive import HDF5, kind_of
 from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file
 from streamhik.files.paths import absolute, filesystem, reaching
 from streamhik.files.temporary import TemporaryFolder
-from streamhik.models.model import Scored
+from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.models.model import Model, Scored
 from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
 # This attribute marks our columns of `obs`. anndata drops it when it saves the cells again.
@@ -28,22 +32,73 @@ _OUR_COLUMN = "written-by-streamhik"
 
 
 class _Table:
-    def __init__(self, columns: TableColumns) -> None:
-        self._columns = columns
-        self.rule = columns.rule
+    """Makes the columns of predictions. Each subclass writes them in one format."""
+
+    def __init__(
+        self, rule: Rule, asked: Asked, model: Model | None, safe: Callable[[str], str] = str
+    ) -> None:
+        self.rule = rule
+        self.asked = asked
+        self._safe = safe
+        self._lines = Lines(rule, None)
+        self._reasons = None
+        if model and asked.reasons:
+            self._reasons = ReasonText(model, asked.reasons, self._safe)
+        self._names = [label_text(label) for label in rule.classes]
+        classes = rule.classes
+        if classes.dtype.kind not in "iuf":
+            self._classes = strings([self._safe(name) for name in self._names])
+        else:
+            whole = (classes == np.rint(classes)).all() and (np.abs(classes) < 2**63).all()
+            self._classes = from_numpy(classes.astype(np.int64 if whole else float))
 
     def content(self, scored: Scored) -> Any:
-        return self._columns(scored)
+        """Returns the rows' names, kept columns and predictions as one of Arrow's batches."""
+        block, columns, metadata = scored.block, {}, {}
+        if block is not None and block.row_names is not None:
+            columns["row_name"] = strings(block.row_names.tolist())
+        if block is not None and block.kept is not None:
+            columns |= zip(block.kept.schema.names, block.kept.columns, strict=True)
+            metadata = {field.name: field.metadata for field in block.kept.schema}
+        for name, column in self._own(scored):
+            if name in columns:
+                raise StreamhikError(f"--keep: the predictions have a column {name!r} of their own")
+            columns[name] = column
+        schema = pa.schema(
+            pa.field(name, column.type, metadata=metadata.get(name))
+            for name, column in columns.items()
+        )
+        return pa.RecordBatch.from_arrays([*columns.values()], schema=schema)
+
+    def _own(self, scored: Scored) -> Iterator[tuple[str, Any]]:
+        rule, scores = self.rule, scored.scores
+        if rule.regression:
+            yield "prediction", from_numpy(rule.decide(scores))
+        elif rule.top or rule.multilabel:
+            yield "prediction", strings([*map(self._safe, self._lines.answers(scores))])
+        else:
+            yield "prediction", taken(self._classes, rule.decide(scores))
+        labels = range(1, rule.top + 1) if rule.top else self._names
+        for kind, wanted in ("score", self.asked.scores), ("probability", self.asked.probabilities):
+            if wanted:
+                values = rule.shown(scores, kind == "probability")
+                shared = values.shape[1] < len(labels)  # by two classes
+                names = [kind] if shared else [f"{kind}_{label}" for label in labels]
+                yield from zip(names, map(from_numpy, values.T), strict=True)
+        if self._reasons:
+            for place, (texts, values) in enumerate(self._reasons(scored), 1):
+                yield f"reason_{place}", texts
+                yield f"contribution_{place}", from_numpy(values)
 
 
 class Delimited(_Table):
-    def __init__(self, columns: TableColumns, delimiter: str) -> None:
-        super().__init__(columns)
+    def __init__(self, rule: Rule, asked: Asked, model: Model | None, delimiter: str) -> None:
+        super().__init__(rule, asked, model, no_formula)
         self._delimiter = delimiter
 
     def content(self, scored: Scored) -> tuple[bytes, bytes]:
         """Returns the header and the rows as text, so that the writer has only to copy them."""
-        batch = self._columns(scored)
+        batch = super().content(scored)
         columns = [*map(for_text, batch.schema, batch.columns)]
         batch = pa.RecordBatch.from_arrays(columns, batch.schema.names)
         return self._text(batch[:0], header=True), self._text(batch, header=False)
@@ -91,8 +146,8 @@ class Parquet(_Table):
 
 
 class AnnDataCopy(_Table):
-    def __init__(self, columns: TableColumns, data: Sequence[str]) -> None:
-        super().__init__(columns)
+    def __init__(self, rule: Rule, asked: Asked, model: Model | None, data: Sequence[str]) -> None:
+        super().__init__(rule, asked, model)
         if len(data) != 1 or kind_of(data[0]) != HDF5:
             raise StreamhikError(
                 "an .h5ad output is a copy of DATA, which must be one .h5ad file;"

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from streamhik.data.names.columns import Columns
@@ -71,6 +71,9 @@ class ReadOptions:
             raise StreamhikError(f"--separator is one character, not {self.separator!r}")
         if self.time is not None and self.group is not None:
             raise StreamhikError(ONE_WAY)
+
+
+READING = [field.name for field in fields(ReadOptions)]
 
 
 @dataclass(frozen=True)
