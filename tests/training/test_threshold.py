@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from distributed import Client
 from sklearn.metrics import f1_score, precision_recall_curve, precision_score, recall_score
 
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.models.metrics.threshold import Pooled
 from streamhik.options import Goal
+from streamhik.training.placement import shards, spread
 from tests.commands import histograms, invoke, write_text
 from tests.models.test_export import assert_agrees, in_sqlite
 
@@ -79,6 +81,49 @@ def test_a_goal_holds_on_new_rows(goal, metric, options):
     assert metric(truth, predicted) == pytest.approx(0.85, abs=0.04)
     assert model.score(new, truth) == np.mean(predicted == truth)
     np.testing.assert_array_equal(model.predict(new, top=1)[:, 0], predicted)
+
+
+def visits(users, seed=0):
+    """Each user has 20 consecutive rows and a bias, which a model learns from the user's flag."""
+    rng, user = np.random.default_rng(seed), np.arange(20 * users) // 20
+    x = rng.uniform(0, 8, len(user))
+    y = x - 4 + rng.normal(0, 1.5, users)[user] + rng.normal(0, 0.3, len(user)) > 0
+    flags = scipy.sparse.csr_array((np.ones(len(user)), (np.arange(len(user)), user)))
+    return scipy.sparse.hstack([x[:, None], flags], "csr"), y.astype(int)
+
+
+@pytest.mark.parametrize("order", ["user", "label", "none"])
+@pytest.mark.parametrize(
+    ("goal", "metric"), [("precision", precision_score), ("recall", recall_score)]
+)
+def test_a_goal_holds_for_the_rows_that_follow_in_any_order(goal, metric, order):
+    """After a sorted file come new users, and after a shuffled one more rows of the same."""
+    X, y = visits(4000)
+    rows = np.random.default_rng(0).permutation(len(y)) if order == "none" else np.arange(len(y))
+    old, new = np.split(rows, 2)
+    old = old[np.argsort(y[old], kind="stable")] if order == "label" else old
+    model = HIKClassifier(C=1, levels=32, tol=0.05, threshold=f"{goal}=0.9").fit(X[old], y[old])
+    assert metric(y[new], model.predict(X[new])) == pytest.approx(0.9, abs=0.03)
+
+
+def test_one_stretch_cannot_vouch_for_a_precision():
+    rng, y = np.random.default_rng(0), np.arange(2000) % 2
+    lucky = Pooled.of(5.0 * y[:, None], y[:, None] > 0, np.ones((2000, 1)))
+    blind = Pooled.of(rng.random((2000, 1)), y[:, None] > 0, np.ones((2000, 1)))
+    both, goal = lucky + blind, Goal("precision", 0.999)
+    assert both.decision(goal).reached and not both.decision(goal, [lucky, blind]).reached
+
+
+def test_workers_that_share_the_rows_cut_the_same_stretches(tmp_path, dask_cluster, monkeypatch):
+    X, y = visits(100)
+    halves = slice(1000), slice(1000, None)
+    data = [write_text(tmp_path / str(n), X[rows], y[rows]) for n, rows in enumerate(halves)]
+    model = HIKClassifier(C=0.1, tol=0.05, threshold="recall=0.9")
+    here = model.fit(data).threshold_
+    monkeypatch.setattr(shards, "SHARED_NNZ", 1)
+    monkeypatch.setattr(spread, "FEWEST_MERGES", 2)
+    with Client(dask_cluster.address):
+        assert model.fit(data).threshold_ == pytest.approx(here, abs=0.08)
 
 
 def test_a_goal_out_of_reach_is_reported():

@@ -1,5 +1,6 @@
 """Finds the threshold at which some scored rows meet a goal."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from streamhik.models.metrics.ranking import Ranking
 from streamhik.options import Goal
 
 _FEW_ANSWERS = 100  # of yes; among fewer, a high precision may be luck
+_FEW_IN_STRETCH = 0.1  # of those
 
 
 class Decision(NamedTuple):
@@ -36,8 +38,12 @@ class Pooled:
     def __add__(self, other: "Pooled") -> "Pooled":
         return Pooled(self.ranking + other.ranking, self.count + other.count)
 
-    def decision(self, goal: Goal) -> Decision | None:
-        """Meet the goal, or come nearest to it. That needs rows with a label and rows without."""
+    def decision(self, goal: Goal, stretches: Sequence["Pooled"] = ()) -> Decision | None:
+        """Meet the goal, or come nearest to it. That needs rows with a label and rows without.
+
+        If the rows are those of some `stretches`, a precision must rest on answers from each.
+        Neighbours are right or wrong together, so many answers from one stretch may still be luck.
+        """
         if (curve := next(self.ranking.curves(), None)) is None:
             return None
         precision, recall = curve.precision_recall()
@@ -47,12 +53,19 @@ class Pooled:
         elif goal.metric == "recall":
             best = np.argmax(recall >= goal.least)
         else:
-            answers = np.cumsum(curve.positives + curve.negatives)
-            few = _FEW_ANSWERS * answers[-1] / self.count  # as weight
-            enough = answers >= min(few, curve.positives.sum() / 2)
+            own = [each._highest(_FEW_IN_STRETCH) for each in stretches]
+            enough = curve.scores <= max(min([self._highest(), *own]), curve.scores[-1])
             meets = enough & (precision >= goal.least)
             reached = bool(meets.any())
             best = np.argmax(recall * meets if reached else precision * enough)
         # Halfway to the next score, rows that tie stay on their side when the model moves a little.
         score, below = np.append(curve.scores, curve.scores[-1] - 1.0)[best : best + 2].tolist()
         return Decision((score + below) / 2, float(precision[best]), float(recall[best]), reached)
+
+    def _highest(self, share: float = 1.0) -> float:
+        """Give the highest score that has enough answers at or above it, or that share of them."""
+        if (curve := next(self.ranking.curves(), None)) is None:
+            return np.inf
+        answers = np.cumsum(curve.positives + curve.negatives)
+        few = share * _FEW_ANSWERS * answers[-1] / self.count  # as weight
+        return float(curve.scores[np.argmax(answers >= min(few, curve.positives.sum() / 2))])

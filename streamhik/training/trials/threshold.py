@@ -2,16 +2,22 @@
 
 Scores spread out as a model gets more rows, so a threshold from a sample would not suit it. The
 folds here are of all rows, with the model's own plan and C. That costs one more read.
+
+A precision or a recall is a promise about new rows. In a file that is in order of time or by user,
+a scattered row is scored by a model that knows its neighbours, as no new row will be. So these
+goals hold out *stretches* of consecutive rows, which in a shuffled file are as good as any.
 """
 
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
+from streamhik.data.blocks import slices
 from streamhik.files.scratch import ScratchError
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.metrics.threshold import Decision
@@ -19,7 +25,9 @@ from streamhik.models.model import Model
 from streamhik.options import Goal
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError, warn
+from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels import parts
+from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.problem import ProblemSpec
 from streamhik.solvers.solver import Solver
 from streamhik.training import stages
@@ -29,7 +37,6 @@ from streamhik.training.held_out import (
     ROUGH_TOL,
     Measure,
     Measured,
-    decision_of,
     pooled_scores,
     score_held_out,
 )
@@ -93,16 +100,21 @@ def choose_threshold(
         warn(f"held-out rows could not choose a threshold, so it is a score of 0: {error}")
         return None
     if not decision.reached:
+        hint = "; they were consecutive rows, so shuffle data whose order means nothing"
         warn(
             f"held-out rows could not reach a precision of {goal.least:g}; the threshold is that"
-            f" of their best, {decision.precision:.3f}"
+            f" of their best, {decision.precision:.3f}{hint * _in_stretches(data, goal)}"
         )
     return decision
 
 
+def _in_stretches(data: Dataset, goal: Goal) -> bool:
+    return goal.metric != "f1" and not (data.validation or data.source.schema.held_by)
+
+
 def _on_folds(data: Dataset, fitted: ProblemSet, goal: Goal, dealt: int) -> Decision:
     data = with_validation_rows(data) if data.validation else data
-    schema = data.source.schema
+    schema, stretched = data.source.schema, _in_stretches(data, goal)
     with closing(data):
         alone = (0, dealt) if schema.looks_forward else None
         posed = stages.pose(data, fitted.plan, stages.encode(data, fitted.plan), alone)
@@ -117,14 +129,17 @@ def _on_folds(data: Dataset, fitted: ProblemSet, goal: Goal, dealt: int) -> Deci
         (numbers,) = factors.nonzero()
         # Of the folds that look forward, only the latest has nearly all the rows to learn from.
         folds = 1 if alone else -(-_HELD_OUT * dealt // (posed.extent.rows * len(numbers)))
-        by_fold = map(targets.specs, range(min(folds, dealt)))
+        # No stretch can stand for the others, however long it is.
+        by_fold = map(targets.specs, range(dealt if stretched else min(folds, dealt)))
         specs = [each[number] for each in by_fold for number in numbers]
         measure = partial(pooled_scores, schema.weighted, factors, None)
-        solve = partial(_solve, measure, fitted.C, tol, data.budget.limits.finished)
+        solve = partial(_solve, stretched, measure, fitted.C, tol, data.budget.limits.finished)
         solved = stages.solve(data, posed, Work(specs, solve, len(numbers), folds=dealt))
         by_fold_scores = {fold: each for found in solved for fold, each in found.results.items()}
-    pooled = [each for fold in sorted(by_fold_scores) for each in by_fold_scores[fold]]
-    if not (decision := decision_of(pooled, goal)):
+    known = (list(filter(None, by_fold_scores[fold])) for fold in sorted(by_fold_scores))
+    pooled = [reduce(add, each) for each in known if each]
+    stretches = pooled if stretched else []
+    if not (pooled and (decision := reduce(add, pooled).decision(goal, stretches))):
         raise StreamhikError("they need both a row with a label and one without it")
     return decision
 
@@ -146,7 +161,37 @@ def _label_sample(masses: np.ndarray) -> np.ndarray:
     return factors
 
 
+def _cut_stretches(rows: HeldRows) -> None:
+    """Make each fold a stretch of every class's rows, so that data sorted by label has all in each.
+
+    A shard has an even share of the rows, in their order, so all shards cut at about one place.
+    """
+    notes = rows.annotations
+    assert notes.folds is not None
+    count = len(notes.classes) + 1
+    sizes = sum(np.bincount(_strata(notes, part), minlength=count) for part in slices(notes.rows))
+    seen = np.random.default_rng(0).random(count)  # a fraction, so that rare labels fall evenly
+    for part in slices(notes.rows):
+        strata = _strata(notes, part)
+        order = np.argsort(strata, kind="stable")
+        rising, ranks = strata[order], np.empty(len(order))
+        ranks[order] = seen[rising] + np.arange(len(order)) - rising.searchsorted(rising)
+        notes.folds[part] = (ranks * _FOLDS // np.take(sizes, strata)).astype(np.uint16)
+        seen += np.bincount(strata, minlength=count)
+
+
+def _strata(notes: Annotations, part: slice) -> np.ndarray:
+    """Give each row's class or last label. Rows without a label or a weight are one class more."""
+    labels, counted = notes.labels(part), notes.weights_of(part) > 0
+    codes = labels.codes
+    if labels.indptr is not None:
+        codes = np.append(codes, 0)[labels.indptr[1:] - 1]
+        counted &= np.diff(labels.indptr) > 0
+    return np.where(counted, codes, len(notes.classes))
+
+
 def _solve(
+    stretched: bool,
     measure: Measure,
     C: float,
     tol: float,
@@ -155,5 +200,7 @@ def _solve(
     solver: Solver,
     specs: Sequence[ProblemSpec],
 ) -> Attempt[Measured]:
+    if stretched:  # at each attempt, since a worker that replaces a lost one has scattered folds
+        solver.rows.each(_cut_stretches)
     options, tables = replace(posed.options, tol=tol), posed.targets.tables
     return score_held_out(solver, posed.space, options, specs, tables, [C], measure, limit)
