@@ -21,7 +21,7 @@ from streamhik.data.matrix import (
     matrix_source,
 )
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.matching import excused, grown, listed_in, united, with_ids_of
+from streamhik.data.names.matching import grown, united, with_ids_of
 from streamhik.data.names.selection import DIALECT, ONE_WAY, TABLE_FLAGS, Selection, as_list
 from streamhik.data.names.spelling import respelled
 from streamhik.data.names.weights import weighted_by
@@ -74,8 +74,8 @@ def as_source(
     if like and selection.needs_weights(bool(source.schema.labels)) and not source.schema.weighted:
         source = weighted_by(source, str(like.weight))
     if selection.growing and selection.like and source.schema.columns:
-        return grown(source, selection.like, excused(selection))
-    return with_ids_of(source, selection.like, excused(selection)) if "like" in selected else source
+        return grown(source, selection.like, selection.excused)
+    return with_ids_of(source, selection.like, selection.excused) if "like" in selected else source
 
 
 def validation_source(training: Source, data: object, y: object, scratch: str | None) -> Source:
@@ -157,7 +157,7 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     stores: list[Source] = []
     files: list[InputFile] = []
     # A store's columns are settled, but it may be read without some that a model has.
-    only_excuses = excused(selection) == listed_in(selection)
+    only_excuses = selection.excused == selection.ignored
     of_store = replace(selection, ignore=None) if only_excuses else selection
     for item in items:
         if isinstance(item, Source) and not (selection.label or selection.layer):
@@ -186,7 +186,7 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     if len(stores) == 1:
         return stores[0]
     parts = (
-        [with_ids_of(s, selection.like, excused(selection)) for s in stores]
+        [with_ids_of(s, selection.like, selection.excused) for s in stores]
         if selection.like and not selection.growing
         else united(stores)
     )

@@ -16,7 +16,6 @@ from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, DateColumn, Key, listed
 from streamhik.data.names.frequent import LEAST_ROWS
 from streamhik.data.names.novelty import report_new_values
-from streamhik.data.names.selection import Selection, as_list
 from streamhik.data.words.ids import column_of, hash_of, is_hashed
 from streamhik.data.words.strings import strings
 from streamhik.runtime.errors import StreamhikError, warn
@@ -85,20 +84,6 @@ def _report_new_values(source: Source, wanted: Columns, ignored: Collection[str]
         if value and name in names:
             sample[name][value] = int(rows)
     report_new_values(source.name, sample, wanted)
-
-
-def listed_in(selection: Selection) -> set[str]:
-    """Split --ignore into names. Commas part them, except in the name of a model's column."""
-    names = selection.like.names if selection.like else ()
-    entries = set()
-    for text in as_list(selection.ignore):
-        entries |= {text} if text in names else {*map(str.strip, text.split(","))}
-    return entries
-
-
-def excused(selection: Selection) -> set[str]:
-    """The model's columns that the user does without."""
-    return listed_in(selection).intersection(selection.like.names if selection.like else ())
 
 
 def require_overlap(

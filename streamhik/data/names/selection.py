@@ -1,7 +1,7 @@
 """How data is read: what the user asked for, and what the caller needs of the rows."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
@@ -110,6 +110,16 @@ class Selection(ReadOptions):
         return self.like is not None and not self.growing
 
     @property
+    def ignored(self) -> set[str]:
+        """What --ignore names, before any table is seen."""
+        return {*split_names(self.ignore, self.like.names if self.like else ())}
+
+    @property
+    def excused(self) -> set[str]:
+        """The model's columns that the user does without."""
+        return self.ignored.intersection(self.like.names if self.like else ())
+
+    @property
     def dialect(self) -> dict[str, Any]:
         """What the user says of a CSV's form, now or when the model was trained."""
         given = {name: value for name in DIALECT if (value := getattr(self, name)) is not None}
@@ -148,6 +158,12 @@ def position(headers: Sequence[str], column: str) -> int | None:
         return number - 1 if number > 0 else len(headers) + number
     alike = [at for at, name in enumerate(headers) if name.casefold() == column.casefold()]
     return alike[0] if len(alike) == 1 else None
+
+
+def split_names(given: ColumnList, names: Collection[str]) -> Iterator[str]:
+    """Yield the columns that a flag gives. Commas part them, except within one of the `names`."""
+    for text in as_list(given):
+        yield from [text] if text in names else map(str.strip, text.split(","))
 
 
 def as_list(columns: ColumnList) -> list[str]:

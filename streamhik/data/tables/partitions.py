@@ -53,6 +53,8 @@ class _Partitioned:
     def __init__(self, inner: Table, values: Mapping[str, str]) -> None:
         self.inner = inner
         self._values = values
+        self.textual = inner.textual + [True] * len(values)
+        self.dated = inner.dated + [False] * len(values)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -64,14 +66,6 @@ class _Partitioned:
     def headers(self) -> list[str]:
         return [*self.inner.headers, *self._values]
 
-    @property
-    def textual(self) -> list[bool]:
-        return self.inner.textual + [True] * len(self._values)
-
-    @property
-    def dated(self) -> list[bool]:
-        return self.inner.dated + [False] * len(self._values)
-
     def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
         constants = dict(enumerate(self._values.values(), len(self.inner.headers)))
         constants |= {~at: value for at, value in constants.items()}
@@ -81,7 +75,7 @@ class _Partitioned:
 
         def read(piece: Piece) -> list[Column]:
             batch = piece.read()
-            zeros = np.zeros(rows_in(batch) if own else piece.size, np.int32)
+            zeros = np.zeros(len(batch[0]) if own else piece.size, np.int32)
             columns = dict(zip(own, batch, strict=True))
             for at in constants.keys() & wanted:
                 columns[at] = Strings(Coded(zeros, [constants[at]]), self.missing)
@@ -92,7 +86,3 @@ class _Partitioned:
 
     def split(self, rows: int) -> list[Table]:
         return [partitioned(part, self._values) for part in self.inner.split(rows)]
-
-
-def rows_in(batch: list[Column]) -> int:
-    return len(batch[0])

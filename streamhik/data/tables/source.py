@@ -1,22 +1,22 @@
 """A table's rows as blocks."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Block, Reader, Schema, Source, exact_values
+from streamhik.data.blocks import Block, HeldBy, Reader, Schema, Source, exact_values
 from streamhik.data.chain import Chain, name_of
 from streamhik.data.labels import LabelArrays, label_cost, slice_labels
 from streamhik.data.names.categories import CategoryIndex
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.matching import excused, require_distinct, require_overlap
+from streamhik.data.names.matching import require_distinct, require_overlap
 from streamhik.data.names.novelty import report_new_values
-from streamhik.data.names.selection import Selection, as_list, position
+from streamhik.data.names.selection import Selection
 from streamhik.data.names.spelling import respelled
 from streamhik.data.tables.cells import (
     BadCell,
@@ -28,36 +28,21 @@ from streamhik.data.tables.cells import (
     numbers_of,
     placed,
 )
-from streamhik.data.tables.dates import Formats, days_of, parts_of
+from streamhik.data.tables.dates import days_of, parts_of
 from streamhik.data.tables.parquet.table import ParquetTable
-from streamhik.data.tables.partitions import as_written, is_sized_in_bytes, rows_in
-from streamhik.data.tables.survey.label_column import LabelColumn
+from streamhik.data.tables.partitions import as_written, is_sized_in_bytes
 from streamhik.data.tables.survey.label_sets import LabelSets
 from streamhik.data.tables.survey.scan import nested_in
-from streamhik.data.tables.survey.surveyor import survey
+from streamhik.data.tables.survey.surveyor import Survey, survey
 from streamhik.runtime.errors import StreamhikError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE_CELLS = 1 << 17
 _SAMPLE_PIECES = 8
 _LONG_LABEL = 128  # characters
+_HOLDING: tuple[HeldBy, ...] = ("time", "group")  # the roles that say which rows are held out
 _KEPT_COST = 2  # of a cell, in entries
 _NAMED_BLOCKS = 8  # the first so many name their frequent values, and then one in so many
-
-
-class Reading(NamedTuple):
-    """How all the tables of a source become rows."""
-
-    columns: Columns
-    ignored: Collection[str]
-    formats: Mapping[str, Formats]  # of the columns that are read as dates
-    settled: bool  # whether the columns are a model's: huge values are clipped, and none named
-    label: LabelColumn | LabelSets | None  # without which the labels are `y`
-    y: LabelArrays
-    last_cells: dict[str, Any] | None
-    roles: Mapping[str, str]  # the column for each
-    kept: Sequence[str] = ()
-    separator: str | None = None  # of the lists' items, in place of the model's
 
 
 def table_source(
@@ -70,41 +55,19 @@ def table_source(
         require_distinct(table.headers, needed, table.name)
         if columns:
             _require_same_numbers(as_written(table), columns)
-            require_overlap(table.headers, columns, table.name, excused(selection))
-    columns, label, formats, roles, ignored = survey(tables, selection, y)
+            require_overlap(table.headers, columns, table.name, selection.excused)
+    found = survey(tables, selection, y)
+    columns, label, ignored = found.columns, found.label, found.ignored
     if ignored.issuperset(columns.names):
         raise StreamhikError("--ignore names all of the model's columns")
-    settled, kept = selection.keeps_columns, _kept(tables, selection)
-    reading = Reading(
-        columns, ignored, formats, settled, label, y, selection.last_cells, roles, kept
-    )
-    if selection.like:
-        reading = reading._replace(separator=selection.separator)
     name = name_of([table.name for table in tables])
-    source = Chain([TableSource(table, reading) for table in tables], name)
-    if settled:
+    source = Chain([TableSource(table, found, selection, y) for table in tables], name)
+    if selection.keeps_columns:
         judged = [name for name in columns.novelty if name in columns.values.keys() - ignored]
         report_new_values(source.name, _sampled(tables, judged), columns, selection.knows)
     if label and label.spellings:
         return respelled(source, np.array(label.spellings))
     return source
-
-
-def _kept(tables: Sequence[Table], selection: Selection) -> list[str]:
-    """The names of the columns to keep. Commas part them, except in a column's name."""
-    headers = tables[0].headers
-    names = []
-    for text in as_list(selection.keep):
-        for column in [text] if text in headers else map(str.strip, text.split(",")):
-            at = position(headers, column)
-            names.append(column if at is None else headers[at])
-    for table in tables:
-        if lacking := [name for name in names if name not in table.headers]:
-            raise StreamhikError(
-                f"--keep: {table.name} has no column {listed(lacking)};"
-                f" it has {listed(table.headers, 20)}"
-            )
-    return [*dict.fromkeys(names)]
 
 
 def _require_same_numbers(table: Table, columns: Columns) -> None:
@@ -145,37 +108,40 @@ def _sampled(tables: Sequence[Table], names: Sequence[str]) -> dict[str, Counter
 class TableSource:
     """Each piece of a table becomes a block on the thread that reads it."""
 
-    def __init__(self, table: Table, reading: Reading) -> None:
-        self._table = table
-        self._reading = reading
+    def __init__(self, table: Table, found: Survey, selection: Selection, y: LabelArrays) -> None:
+        self._table, self._survey, self._y = table, found, y
+        # With a model's columns, huge values are clipped, and hashed values get no new names.
+        self._settled = selection.keeps_columns
+        self._separator = selection.separator if selection.like else None  # overrides the model's
+        self._last_cells = selection.last_cells
         self._early_blocks = _NAMED_BLOCKS
         # Parquet seeks cheaply only forwards, and a fit's sample is drawn on several threads.
         self.seekable = table.seekable and not isinstance(as_written(table), ParquetTable)
-        self._columns = columns = reading.columns
-        self._label = reading.label
-        label = reading.label.name if reading.label else None
+        self._columns = columns = found.columns
+        self._label = found.label
+        label = found.label.name if found.label else None
         self.name, self.paths, self.size = table.name, table.paths, table.size
         place = {name: at for at, name in enumerate(table.headers)}
-        read = place.keys() - reading.ignored - columns.unused.keys()
+        read = place.keys() - found.ignored - columns.unused.keys()
         self._names = [name for name in columns.names if name in read]
         dated = {name for name, marked in zip(table.headers, table.dated, strict=True) if marked}
         for name in dated.intersection(self._names):
             if columns.kinds[name] == "number" and not columns.untyped:
                 raise StreamhikError(f"{table.name} has dates in {name!r}, a column of numbers")
-        single = {*self._names}.difference(columns.nested).union(reading.roles.values())
+        single = {*self._names}.difference(columns.nested).union(found.roles.values())
         if odd := sorted(single & nested_in([table])):
             raise StreamhikError(f"{table.name} has several values a row in {listed(odd)}, not one")
-        as_words = {*columns.values, *columns.texts, *reading.formats.keys() - dated}
+        as_words = {*columns.values, *columns.texts, *found.formats.keys() - dated}
         as_words.update(columns.nested)
         self._wanted = {place[name]: name in as_words for name in self._names}
-        for role, name in reading.roles.items():
+        for role, name in found.roles.items():
             self._wanted[place[name]] = role == "group" or name in as_words
         if self._label:
             for name in self._label.columns:
                 self._wanted[place[name]] = self._label.as_words or name in as_words
         self._wanted = self._wanted or {0: True}  # which still tells how many rows there are
         self._read = [table.headers[at] for at in self._wanted]
-        self._wanted |= {~place[name]: True for name in reading.kept}
+        self._wanted |= {~place[name]: True for name in found.kept}
         self._texts = [name for name in self._names if name in columns.texts]
         self._sparse = [name for name in self._names if name in columns.sparse]
         self._categories = [name for name in self._names if name in columns.values]
@@ -187,12 +153,11 @@ class TableSource:
         self._long_labels = any(len(text) > _LONG_LABEL for text in labels)
         self._row_cost = (
             len(self._features)
-            + _KEPT_COST * len(reading.kept)
+            + _KEPT_COST * len(found.kept)
             + (sets.cost if sets else 1)
             + sum(each.items for each in columns.nested.values())
             + sum(int(self._cost(name, length)) for name, length in columns.lengths.items())
         )
-        y = reading.y
         words = y[0] is not None and y[0].dtype.kind == "U"
         words |= self._label is not None and self._label.kind == "words"
         self.schema = Schema(
@@ -201,13 +166,9 @@ class TableSource:
             y[1] is not None or sets is not None,
             columns,
             table.reader_bytes,
-            weighted="weight" in reading.roles,
+            weighted="weight" in found.roles,
             sized_in_bytes=is_sized_in_bytes(table),
-            held_by="time"
-            if "time" in reading.roles
-            else "group"
-            if "group" in reading.roles
-            else None,
+            held_by=next((role for role in _HOLDING if role in found.roles), None),
         )
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
@@ -215,7 +176,7 @@ class TableSource:
         if self._texts or self._sparse or self._long_labels:
             pieces = (part for piece in pieces for part in self._by_cost(piece, nnz))
         # Rows from the middle are a sample, and a whole read will name their values.
-        is_named = not (start or self._reading.settled)
+        is_named = not (start or self._settled)
         for number, piece in enumerate(pieces):
             is_due = number < self._early_blocks or number % _NAMED_BLOCKS == 0
             naming = is_due if is_named else None
@@ -237,7 +198,7 @@ class TableSource:
         cells = dict(zip(self._read, batch, strict=False))
         labels = cells.get(self._label.name) if self._label else None
         longest = int(labels.sizes().max(initial=0)) if isinstance(labels, Strings) else 0
-        costs = np.full(rows := rows_in(batch), float(label_cost(longest)))
+        costs = np.full(rows := len(batch[0]), float(label_cost(longest)))
         for name in self._texts:
             costs += self._cost(name, _strings(cells[name]).sizes())
         for each in map(cells.__getitem__, self._sparse):  # a written item takes two characters
@@ -252,12 +213,12 @@ class TableSource:
 
     def _block(self, piece: Piece, start: int, naming: bool | None) -> Block:
         """`start` is the piece's first row, if the table is in memory, and so may have `y`."""
-        reading, columns = self._reading, self._columns
+        columns = self._columns
         batch = piece.read()
-        cells, rows = dict(zip(self._read, batch, strict=False)), rows_in(batch)
-        if reading.last_cells is not None:
+        cells, rows = dict(zip(self._read, batch, strict=False)), len(batch[0])
+        if self._last_cells is not None:
             hashed = columns.hashed.keys() - self._sparse
-            reading.last_cells.update({n: cells[n] for n in self._names if n in hashed})
+            self._last_cells.update({n: cells[n] for n in self._names if n in hashed})
         with placed(piece.place):
             block = self._entries(cells, rows, naming)
             labels = self._labels(cells, start, rows)
@@ -291,7 +252,7 @@ class TableSource:
         if columns.untyped:
             numbers[np.isnan(numbers)] = 0
         block = entries.as_rows(self._features, numbers, categories)
-        if (huge := np.abs(block.data) > _LARGEST).any() and not self._reading.settled:
+        if (huge := np.abs(block.data) > _LARGEST).any() and not self._settled:
             entry = huge.argmax()
             row = int(block.indptr.searchsorted(entry, "right")) - 1
             raise BadCell(row, _too_large(columns.keys[block.indices[entry]][0], _LARGEST))
@@ -310,13 +271,13 @@ class TableSource:
     def _sparse_entries(self, name: str, cells: Column, naming: bool | None) -> Block:
         from streamhik.data.tables.nested import item_entries, vector_entries
 
-        reading, columns = self._reading, self._columns
+        columns = self._columns
         if columns.kinds[name] == "vector":
             return vector_entries(columns, name, cells)
-        separator = reading.separator or columns.nested[name].separator
+        separator = self._separator or columns.nested[name].separator
         block, items = item_entries(columns, name, cells, separator, naming)
-        if reading.last_cells is not None:
-            reading.last_cells[name] = items
+        if self._last_cells is not None:
+            self._last_cells[name] = items
         return block
 
     def _numbers_in(self, cells: Mapping[str, Column]) -> Iterator[np.ndarray]:
@@ -340,7 +301,7 @@ class TableSource:
 
         schema = pyarrow.schema(
             pyarrow.field(name, each.array.type, metadata=each.metadata)
-            for name, each in zip(self._reading.kept, columns, strict=True)
+            for name, each in zip(self._survey.kept, columns, strict=True)
         )
         return pyarrow.RecordBatch.from_arrays([each.array for each in columns], schema=schema)
 
@@ -353,7 +314,7 @@ class TableSource:
     ) -> tuple[np.ndarray | None, ...]:
         """The block's `labels`, `label_indptr` and, if a column has them, `unlabelled`."""
         if (label := self._label) is None:
-            return slice_labels(*self._reading.y, start, start + rows)
+            return slice_labels(*self._y, start, start + rows)
         if isinstance(label, LabelSets):
             return label.of_cells(cells)
         if label.as_words:
@@ -368,7 +329,7 @@ class TableSource:
     def _weights(
         self, cells: Mapping[str, Column], skipped: np.ndarray | None
     ) -> np.ndarray | None:
-        if (name := self._reading.roles.get("weight")) is None:
+        if (name := self._survey.roles.get("weight")) is None:
             return None
         weights = self._filled(cells, "weight", "a number, 0 or more", skipped)
         if (bad := (weights < 0) | (weights > _LARGEST)).any():
@@ -378,7 +339,7 @@ class TableSource:
 
     def _keys(self, cells: Mapping[str, Column], skipped: np.ndarray | None) -> np.ndarray | None:
         """Each row's time, or its group's hash in any spelling. The empty cells are one group."""
-        roles = self._reading.roles
+        roles = self._survey.roles
         if "group" in roles:
             return CategoryIndex({}, 0).find(_strings(cells[roles["group"]]).array).astype(float)
         meant = "a number, or a date such as --date-format gives"
@@ -388,7 +349,7 @@ class TableSource:
         self, cells: Mapping[str, Column], role: str, meant: str, skipped: np.ndarray | None
     ) -> np.ndarray:
         """A role's numbers. Only the rows that are `skipped`, for lack of a label, may lack one."""
-        name = self._reading.roles[role]
+        name = self._survey.roles[role]
         cause = f"each row needs a {role} in column {name!r}: {meant}"
         try:
             numbers = self._numbers(cells[name], name)
@@ -400,7 +361,7 @@ class TableSource:
         return numbers
 
     def _numbers(self, cells: Column, name: str) -> np.ndarray:
-        formats = self._reading.formats.get(name)
+        formats = self._survey.formats.get(name)
         return numbers_of(cells, name) if formats is None else days_of(cells, formats, name)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from streamhik.data.names.matching import excused
 from streamhik.data.names.selection import Selection
 from streamhik.data.tables.cells import Column, Lists, Piece, Strings, Table, placed
 from streamhik.data.tables.delimited.text import MAX_ROW_BYTES
@@ -24,7 +23,7 @@ def only_text(selection: Selection) -> str | None:
     """Returns the model's column of text, if it needs no other."""
     if not (like := selection.like):
         return None
-    names = {*like.names} - like.unused.keys() - excused(selection)
+    names = {*like.names} - like.unused.keys() - selection.excused
     return names.pop() if len(names) == 1 and names <= {*like.texts} else None
 
 

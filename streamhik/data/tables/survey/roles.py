@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from itertools import combinations
 
 from streamhik.data.names.columns import Columns, Kind, listed
-from streamhik.data.names.matching import excused, listed_in
 from streamhik.data.names.selection import (
     ROLES,
     ColumnList,
@@ -13,6 +12,7 @@ from streamhik.data.names.selection import (
     Selection,
     as_list,
     position,
+    split_names,
 )
 from streamhik.data.tables.cells import Table
 from streamhik.data.tables.frame import FrameTable
@@ -21,11 +21,6 @@ from streamhik.data.tables.partitions import as_written
 from streamhik.runtime.errors import StreamhikError, warn
 
 IN_MEMORY = FrameTable | ArrowTable
-
-
-def label_of(table: Table, selection: Selection) -> str | None:
-    """Returns the name of the labels' column. Several columns' names are joined by commas."""
-    return ",".join(names) if (names := label_columns(table, selection)) else None
 
 
 def label_columns(table: Table, selection: Selection) -> list[str]:
@@ -75,10 +70,19 @@ def ignored_in(table: Table, selection: Selection) -> set[str]:
 
     --ignore may name a model's column that the table lacks.
     """
-    known = excused(selection)
-    given = listed_in(selection) - known if known else selection.ignore
+    known = selection.excused
+    given = selection.ignored - known if known else selection.ignore
     labels = label_columns(table, selection)
     return {*known, *resolved(table, given, "ignore"), *(labels if len(labels) > 1 else ())}
+
+
+def kept_in(tables: Sequence[Table], selection: Selection) -> list[str]:
+    """Returns the columns of --keep, which every table must have."""
+    names = [*dict.fromkeys(resolved(tables[0], selection.keep, "keep"))]
+    for table in tables:
+        if lacking := [name for name in names if name not in table.headers]:
+            raise StreamhikError(f"--keep: {table.name} has no column {listed(lacking)}")
+    return names
 
 
 def features_in(tables: Sequence[Table], left_out: Collection[str | None]) -> list[str]:
@@ -122,16 +126,15 @@ def resolved(table: Table, given: ColumnList, flag: str) -> list[str]:
     """Returns the names of the columns that a flag gives by name or by number."""
     headers, names = table.headers, []
     numbered = as_written(table).headers
-    for text in as_list(given):
-        for each in [text] if text in headers else map(str.strip, text.split(",")):
-            among = numbered if re.fullmatch(r"-?\d+", each) and each not in headers else headers
-            if (at := position(among, each)) is None:
-                has = f"no header, so give a number from 1 to {len(numbered)}, or --header"
-                raise (NoSuchLabel if flag == "label" else StreamhikError)(
-                    f"--{flag}: {table.name} has no column {each!r}; it has"
-                    f" {has if table.headerless else listed(headers, 20)}"
-                )
-            names.append(among[at])
+    for each in split_names(given, headers):
+        among = numbered if re.fullmatch(r"-?\d+", each) and each not in headers else headers
+        if (at := position(among, each)) is None:
+            has = f"no header, so give a number from 1 to {len(numbered)}, or --header"
+            raise (NoSuchLabel if flag == "label" else StreamhikError)(
+                f"--{flag}: {table.name} has no column {each!r}; it has"
+                f" {has if table.headerless else listed(headers, 20)}"
+            )
+        names.append(among[at])
     return names
 
 

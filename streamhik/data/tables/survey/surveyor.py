@@ -42,7 +42,8 @@ from streamhik.data.tables.survey.roles import (
     IN_MEMORY,
     features_in,
     ignored_in,
-    label_of,
+    kept_in,
+    label_columns,
     resolved,
     roles_in,
     told_kinds,
@@ -71,11 +72,14 @@ _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
 
 
 class Survey(NamedTuple):
+    """How the tables of a source become rows."""
+
     columns: Columns
-    label: LabelColumn | LabelSets | None
+    label: LabelColumn | LabelSets | None  # without which the labels are `y`
     formats: Mapping[str, Formats]  # of each column that is read as dates
     roles: Mapping[str, str]  # the column of each role that has one
     ignored: set[str]
+    kept: list[str]
 
 
 def survey(tables: Sequence[Table], selection: Selection, y: LabelArrays) -> Survey:
@@ -90,7 +94,8 @@ class _Surveyor:
         self._tables, self._selection = tables, selection
         first = tables[0]
         self._like = like = selection.like or Columns((), "table")
-        self._label = label = label_of(first, selection)
+        labels = label_columns(first, selection)
+        self._label = label = ",".join(labels) if labels else None
         self._roles = roles_in(tables, selection)
         self._ignored = ignored_in(first, selection)
         self._left_out = {*self._ignored, *like.ignored}
@@ -139,7 +144,8 @@ class _Surveyor:
         if label is not None:
             labels = judged_label(self._tables, label, self._counts[label], self._selection)
         formats = self._formats(columns, self._label if labels and labels.as_words else None)
-        return Survey(columns, labels, formats, self._roles, self._ignored)
+        kept = kept_in(self._tables, self._selection)
+        return Survey(columns, labels, formats, self._roles, self._ignored, kept)
 
     def _survey_typed(self) -> None:
         """Tells the kinds of the columns whose type says that they hold several values a row."""
