@@ -34,9 +34,9 @@ class Block(NamedTuple):
     data: np.ndarray  # as `exact_values` gives them; never zero or infinite; NaN is missing
     labels: np.ndarray | None = None  # numbers or strings, one a row unless multi-label
     label_indptr: np.ndarray | None = None  # multi-label only: int64 offsets into `labels`
-    unlabelled: np.ndarray | None = None  # if some labels are missing, which: theirs mean nothing
+    unlabelled: np.ndarray | None = None  # marks the rows that lack a label, if any do
     row_names: np.ndarray | None = None  # if they were asked for
-    kept: Any = None  # and so for a table's columns as they were, in an Arrow batch
+    kept: Any = None  # the columns of --keep as they were, in an Arrow batch
     weights: np.ndarray | None = None  # float32, if the rows bring their own
     keys: np.ndarray | None = None  # float64: what `Schema.held_by` goes by, such as the time
 
@@ -45,13 +45,13 @@ class Block(NamedTuple):
         return len(self.indptr) - 1
 
     def labelled(self) -> "Block":
-        """The block without the rows whose label is missing."""
+        """Drop the rows whose label is missing."""
         if self.unlabelled is None or self.labels is None:
             return self
         return self.where(~self.unlabelled)
 
     def before(self, key: float | None) -> "Block":
-        """The labelled rows. Given a key, only those with a lower one and a weight above 0."""
+        """Keep the labelled rows. With a key, keep only those that precede it and have weight."""
         rows = self.labelled()
         if key is None:
             return rows
@@ -59,7 +59,7 @@ class Block(NamedTuple):
         return rows.where((rows.keys < key) & (rows.weights is None or rows.weights > 0))
 
     def where(self, kept: np.ndarray) -> "Block":
-        """The marked rows and their labels, none of which may be missing."""
+        """Keep the marked rows. None of them may lack its label."""
         indptr, entries = _kept(self.indptr, kept)
         label_indptr, marks = (
             (None, kept) if self.label_indptr is None else _kept(self.label_indptr, kept)
@@ -70,7 +70,7 @@ class Block(NamedTuple):
         return block._replace(weights=weights, keys=keys)
 
     def between(self, start: int, stop: int) -> "Block":
-        """These rows, without a copy of their entries."""
+        """Return these rows, without copying their entries."""
         indptr = self.indptr[start : stop + 1]
         ids, data = (array[indptr[0] : indptr[-1]] for array in (self.indices, self.data))
         labels = slice_labels(self.labels, self.label_indptr, start, stop)
@@ -78,7 +78,7 @@ class Block(NamedTuple):
         return Block(indptr - indptr[0], ids, data, *labels, *others)
 
     def without(self, entries: np.ndarray) -> "Block":
-        """The block without the marked entries."""
+        """Drop the marked entries."""
         gone = np.flatnonzero(entries)
         ids, data = (np.delete(array, gone) for array in (self.indices, self.data))
         return self._replace(
@@ -96,7 +96,7 @@ class Block(NamedTuple):
         )
 
     def beside(self, other: "Block") -> "Block":
-        """The block with the other's entries after its own in each row."""
+        """Append the other block's entries to each row."""
         if not len(self.data):
             return self._replace(indptr=other.indptr, indices=other.indices, data=other.data)
         indptr = self.indptr + other.indptr
@@ -111,7 +111,7 @@ class Block(NamedTuple):
         return self._replace(indptr=indptr, indices=ids, data=data)
 
     def sorted(self) -> "Block":
-        """The block with ids that rise within each row."""
+        """Sort each row's entries by id."""
         from scipy.sparse import csr_array
 
         shape = self.rows, int(self.indices.max(initial=0)) + 1
@@ -138,9 +138,9 @@ class Block(NamedTuple):
 
 
 def exact_values(values: np.ndarray) -> np.ndarray:
-    """A copy rounded to float32, but for magnitudes from 2^24 to 2^53, such as 20240315.
+    """Round the values to float32, except magnitudes from 2^24 to 2^53, such as 20240315.
 
-    It is float64 only if one of those needs it. A value never depends on the others.
+    The copy is float64 only if such a value needs it. No value's rounding depends on the others.
     """
     with np.errstate(over="ignore"):
         singles = values.astype(np.float32)
@@ -152,7 +152,7 @@ def exact_values(values: np.ndarray) -> np.ndarray:
 
 
 def _kept(indptr: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The offsets of the marked rows, and marks for their entries."""
+    """Return the offsets of the marked rows, and a mask of their entries."""
     lengths = np.diff(indptr)
     return np.append(0, np.cumsum(lengths[kept])), np.repeat(kept, lengths)
 
@@ -170,7 +170,7 @@ class Reader(NamedTuple):
 
     read: Callable[[], Block]
     size: int  # its share of `Source.size`
-    nnz: int = 0  # about how many it gives, if a long row may make that more than was asked
+    nnz: int = 0  # about how many entries it gives, which a long row may make more than was asked
 
 
 class Schema(NamedTuple):
@@ -180,7 +180,7 @@ class Schema(NamedTuple):
     labels: Literal["numbers", "strings"] | None
     multilabel: bool = False
     columns: Columns | None = None  # if the features have names
-    reader_bytes: int = 0  # that a library takes to read it, beside the blocks
+    reader_bytes: int = 0  # the memory that a library needs to read it, beside the blocks
     stays_here: bool = False  # it is a file that the user has open, which cannot be sent
     weighted: bool = False  # whether a column says how much each row counts, in scores too
     held_by: HeldBy | None = None  # by default, any rows are held out
@@ -217,7 +217,7 @@ class Source(Protocol):
 
     @property
     def size(self) -> int | None:
-        """The whole, in the unit of `Reader.size`, if it is known."""
+        """The number of rows or bytes, as `Schema.sized_in_rows` tells, if it is known."""
 
     @property
     def seekable(self) -> bool:

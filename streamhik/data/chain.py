@@ -58,5 +58,5 @@ class Mapped:
 
 
 def name_of(names: Sequence[str]) -> str:
-    """What to call several inputs."""
+    """Name several inputs in a message."""
     return names[0] + f" and {len(names) - 1} more" * (len(names) > 1)

@@ -239,7 +239,7 @@ def _as_stored(source: Source, block: Block) -> Block:
 
 
 def _width_read(source: Source) -> int:
-    """The width of a source that has been read, before which LIBSVM text has none."""
+    """Return the source's width. That of LIBSVM text is known only after it has been read."""
     if source.schema.columns:
         return source.schema.columns.id_limit
     return source.width if isinstance(source, TextSource) else source.schema.width or 0

@@ -80,13 +80,13 @@ def export(
 
 
 def _ending(text: memoryview) -> bytes:
-    """What a pair that gives the width replaces. With that pair, an empty row needs no other."""
+    """Return the end of the last line, which a pair that gives the store's width may replace."""
     empty_line = EMPTY_ROW + b"\n"
     return empty_line if text[-len(empty_line) :] == empty_line else b"\n"
 
 
 def _format(store: Store, block: Block) -> tuple[memoryview, int]:
-    """The block's lines, and one more than its largest id."""
+    """Return the block's lines, and one more than its largest id."""
     if block.labels is None or block.labels.dtype.kind == "U":
         has = "no labels (name a column with --label)" if block.labels is None else "string labels"
         raise StreamhikError(f"{store.name} has {has}, but LIBSVM text needs a number for each row")

@@ -30,14 +30,14 @@ class IndexedSource(ABC):
 
     @abstractmethod
     def block(self, start: int, stop: int) -> Block:
-        """Rows `start` to `stop`, validated."""
+        """Read and validate rows `start` to `stop`."""
 
     @abstractmethod
     def offsets(self, start: int, stop: int) -> np.ndarray:
         """How many entries come before each of the rows `start` to `stop`, both included."""
 
     def part(self, start: int, stop: int) -> Source:
-        """Rows `start` to `stop`, to be sent to a worker."""
+        """Return rows `start` to `stop` as a source that can be sent to a worker."""
         return _Part(self, start, stop)
 
     @property
@@ -69,7 +69,7 @@ class IndexedSource(ABC):
         return _Part(self, 0, self.shape[0]).split(nnz)
 
     def cuts(self, start: int, stop: int, nnz: int) -> Iterator[tuple[int, int]]:
-        """Ranges of rows that just reach `nnz` entries plus rows. Offsets are read by window."""
+        """Cut the rows into ranges whose entries and rows together just reach `nnz`."""
         goal = None
         for first in range(start, stop, _WINDOW_ROWS):
             last = min(first + _WINDOW_ROWS, stop)

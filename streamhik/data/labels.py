@@ -28,7 +28,7 @@ _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
 
 def as_labels(y: Any, rows: int, multilabel: bool = False) -> LabelArrays:
-    """One label a row, or several: a list of lists, or a 0/1 matrix with a column a label."""
+    """Convert `y`, which is one label a row, a list of lists, or a 0/1 matrix."""
     if y is None:
         return None, None
     if hasattr(type(y), "compute"):  # on a frame itself, that would find a column
@@ -56,7 +56,7 @@ def as_labels(y: Any, rows: int, multilabel: bool = False) -> LabelArrays:
 
 
 def plain_labels(labels: np.ndarray) -> np.ndarray:
-    """Finite numbers, booleans or strings, in an array that holds no Python objects."""
+    """Check that the labels are finite numbers, booleans or strings, and give a plain array."""
     if labels.dtype.kind in "OT":
         items = labels.tolist()
         if 0 < sum(isinstance(item, str) for item in items) < len(items):
@@ -106,12 +106,12 @@ def are_versions(texts: Collection[str]) -> bool:
 
 
 def label_cost(characters: int) -> int:
-    """How many entries of a block take the room of a row, if its longest label is so long."""
+    """Return the memory of a label of so many characters, counted in entries of a block."""
     return 1 + characters // 8
 
 
 def as_targets(labels: np.ndarray) -> np.ndarray:
-    """For regression, to which a code such as 01 or 3.10 is a number."""
+    """Convert labels to a regression's targets. A code such as 01 or 3.10 counts as a number."""
     for text in dict.fromkeys(labels.tolist()) if labels.dtype.kind == "U" else ():
         if not NUMBER.fullmatch(text):
             raise StreamhikError(
@@ -121,12 +121,12 @@ def as_targets(labels: np.ndarray) -> np.ndarray:
 
 
 def named(codes: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The labels that codes stand for, and which are missing, as a code of -1 says."""
+    """Return the labels that the codes stand for, and a mask of the missing ones (code -1)."""
     return np.append(names, np.zeros(1, names.dtype))[codes], if_any(codes < 0)
 
 
 def without_nan(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Plain labels, and which are missing."""
+    """Return the labels with 0 for NaN, and a mask of those rows."""
     missing = if_any(np.isnan(labels)) if labels.dtype.kind == "f" else None
     return plain_labels(labels if missing is None else np.where(missing, 0, labels)), missing
 
@@ -143,7 +143,7 @@ def fit_float64(labels: np.ndarray) -> bool:
 def slice_labels(
     labels: np.ndarray | None, indptr: np.ndarray | None, start: int, stop: int
 ) -> LabelArrays:
-    """A copy of the labels of rows `start` to `stop`."""
+    """Copy the labels of rows `start` to `stop`."""
     if labels is None:
         return None, None
     if indptr is None:
@@ -153,7 +153,7 @@ def slice_labels(
 
 
 def sort_sets(labels: np.ndarray, indptr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's labels in rising order, and each once."""
+    """Sort each row's labels, and drop repeats."""
     rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr))
     labels = labels[np.lexsort((labels, rows))]
     new = np.ones(len(labels), bool)
@@ -187,7 +187,7 @@ def _from_indicator(y: "np.ndarray | sparray") -> tuple[np.ndarray, np.ndarray]:
 
 
 def read_labels(path: str) -> np.ndarray:
-    """A .npy file, or text with one label a line. They are numbers if most are."""
+    """Read a .npy file, or text with one label a line. The labels are numbers if most are."""
     if path.endswith(".npy"):
         with locate(path)[0].open() as file:
             try:

@@ -71,7 +71,7 @@ class MatrixSource(IndexedSource):
         return self._piece(MatrixSource, self._view(start, stop), start)
 
     def _piece(self, kind: type["MatrixSource"], rows: Any, start: int) -> "MatrixSource":
-        """A source of `rows`, which are ours from `start` on, with their labels."""
+        """Make a source of `rows`, a slice of the matrix from `start` on, with their labels."""
         stop = start + rows.shape[0]
         labels = slice_labels(*self.labels, start, stop)
         unlabelled = self._missing(start, stop)
@@ -105,7 +105,7 @@ class DaskSource(MatrixSource):
         return self._computed(self.matrix[start:stop], start).block(0, stop - start)
 
     def _bands(self) -> Iterator[tuple["da.Array", int]]:
-        """Each band that holds rows, and the number of its first."""
+        """Yield each band of chunks that holds rows, with the number of its first row."""
         edges = pairwise(np.cumsum([0, *self.matrix.chunks[0]]).tolist())
         return ((self.matrix[a:b], a) for a, b in edges if a < b)
 
@@ -126,7 +126,7 @@ def matrix_source(
 
 
 def _culled(array: "da.Array") -> "da.Array":
-    """The array without the tasks that it does not need. `dask.optimize` would drop futures."""
+    """Drop the tasks that the array does not need. `dask.optimize` would drop futures."""
     from dask.array import Array
     from dask.core import flatten
 
@@ -137,7 +137,7 @@ def _culled(array: "da.Array") -> "da.Array":
 
 
 def is_dask(data: object) -> TypeGuard["da.Array"]:
-    """Imports nothing: whoever holds such an array has imported its library."""
+    """Whether it is a Dask array. Whoever holds one has imported Dask, so this need not."""
     return "dask.array" in sys.modules and isinstance(data, sys.modules["dask.array"].Array)
 
 
@@ -193,7 +193,7 @@ def with_known_chunks(array: "da.Array") -> "da.Array":
 
 
 def as_matrix(data: Any, name: str = "X") -> Any:
-    """A 2-D CSR, NumPy or Dask matrix of real numbers. Other sparse formats become CSR."""
+    """Check that the data is a matrix of real numbers. Any sparse format becomes CSR."""
     matrix: Any
     if is_dask(data):
         matrix = with_known_chunks(data)
@@ -235,7 +235,7 @@ def clean_csr(
     first_row: int,
     clips: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A copy with a block's promises: sorted, duplicates summed, rounded, no zeros.
+    """Copy the rows into a block's form: sorted, duplicates summed, rounded, and without zeros.
 
     Infinity is refused, unless it `clips` to the largest float32.
     """

@@ -21,7 +21,7 @@ _LABELS = ("y", "label", "labels")
 
 
 class NpyFile:
-    """Mapped for one read at a time, so its pages do not pile up and it pickles as its path."""
+    """A .npy file. It is mapped anew for each read, so that its pages do not pile up."""
 
     def __init__(self, path: str) -> None:
         self.path = absolute(path)
@@ -71,7 +71,7 @@ class NpzFile:
             return np.lib.format.read_array(member, allow_pickle=False)
 
     def extract(self, key: str, folder: str) -> NpyFile:
-        """A member may be compressed, and then only a copy can be read from the middle."""
+        """Copy an array into the folder, since a compressed one cannot be read from the middle."""
         path = os.path.join(folder, "view.npy")
         with (
             self._opened() as bundle,

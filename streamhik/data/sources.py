@@ -1,4 +1,4 @@
-"""Whatever a user gives as data, to a source of blocks."""
+"""Opens whatever a user gives as data, as a source of blocks."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Whatever a user gives as data, to a table that any task can read a range of."""
+"""Opens whatever a user gives as data, as a matrix of which any task can read some rows."""
 
 import os
 import sys
@@ -46,7 +46,7 @@ class PathOptions(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class View:
-    """Pickling one sends where the rows are, unless they are in memory."""
+    """One kernel's features. Pickling it sends where its rows are, unless they are in memory."""
 
     data: Any  # has `.shape` and slices: a store, or a NumPy, SciPy, Zarr or Dask matrix
     name: str
@@ -74,7 +74,7 @@ class View:
         return max(1, int(values / max(self.row_values, 1)))
 
     def digest(self, executor: Executor) -> int:
-        """Of all its values."""
+        """Compute a checksum of all the view's values."""
         parts = slices(self.shape[0], self.rows_holding(_DIGESTED_VALUES))
         runs = iter(lambda: list(islice(parts, 32)), [])
         return zlib.crc32(np.array([*executor.map(partial(_digest, self), runs)]).tobytes())
@@ -94,7 +94,7 @@ class View:
         return _finite_floats(compute_here(part) if is_dask(part) else part, self.name, rows.start)
 
     def take(self, rows: np.ndarray, columns: np.ndarray | None, executor: Executor) -> FloatRows:
-        """The given rising rows, gathered by whoever can read them."""
+        """Gather these rising rows, on the executor's threads or workers."""
         step = self.rows_holding(self.room // 8)
         if columns is not None and not self.is_store:
             step = 1 + self.room // 8 // len(columns)
@@ -103,7 +103,7 @@ class View:
         return sp.vstack(parts, format="csr") if is_sparse(parts[0]) else np.concatenate(parts)
 
     def _of_store(self, rows: slice) -> sp.csr_matrix:
-        """In float32, so that a kernel's precision does not depend on the rows read together."""
+        """Read rows in float32, so that precision does not depend on which are read together."""
         part = self.data[rows].astype(np.float32, copy=False)
         if self.medians is not None and (gaps := np.isnan(part.data)).any():
             part.data[gaps] = np.append(self.medians, 0).take(part.indices[gaps], mode="clip")
@@ -194,7 +194,7 @@ def _open(path: str, options: PathOptions) -> View:
 
 
 def _matrix_view(data: Any, name: str) -> View:
-    """Its values keep their precision and their layout, which blocks would not."""
+    """View a matrix as it is, since blocks would change its precision and layout."""
     if is_zarr(data):
         root = getattr(data.store, "root", None)  # only a local array has one
         return _dense_view(data, name, *([os.fspath(root)] if root else []))
@@ -207,7 +207,7 @@ def _matrix_view(data: Any, name: str) -> View:
 
 
 def _converted(data: object, name: str, options: PathOptions) -> View:
-    """Any DATA. What is not a store with the right ids becomes one, in the scratch folder."""
+    """View any DATA. Unless it is a store with the right ids, it is converted on scratch disk."""
     if isinstance(data, Store):  # whose labels were chosen when it was opened
         name = data.name
         options = options._replace(label=None)
@@ -231,7 +231,7 @@ def _converted(data: object, name: str, options: PathOptions) -> View:
 
 
 def _medians(view: View) -> np.ndarray:
-    """Of each column, in runs of rows that are spread over the view."""
+    """Estimate each column's median, from runs of rows that are spread over the view."""
     count, width = view.shape
     step = view.rows_holding(_MEDIAN_VALUES // _MEDIAN_RUNS)
     starts = range(0, count, max(step, -(-count // _MEDIAN_RUNS)))
@@ -243,7 +243,7 @@ def _medians(view: View) -> np.ndarray:
 
 
 def _dense_view(array: Any, name: str, *paths: str) -> View:
-    """Of an array that is not in memory, whose values are checked as they are read."""
+    """View an array that is not in memory. Its values are checked as they are read."""
     return View(array, name, array.shape[-1] if array.shape else 0, paths)
 
 

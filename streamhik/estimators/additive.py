@@ -274,7 +274,7 @@ class AdditiveEstimator(CertifiedEstimator):
     def _labelled_source(
         self, X: Any, y: Any, reading: dict[str, Any], model: Model | None = None
     ) -> tuple[Source, int | None]:
-        """The rows to train on, or to go on from `model` with, and the width of an indicator y."""
+        """Open the rows for a fit or an update of `model`, and give an indicator y's width."""
         checked = inputs.checked_reading(reading, [*READING, "validate"])
         selected = {name: value for name, value in checked.items() if name != "validate"}
         self._options()  # refused before a table is read
@@ -343,7 +343,7 @@ class AdditiveEstimator(CertifiedEstimator):
     def _score_weights(
         self, X: Any, sample_weight: Any, reading: dict[str, Any]
     ) -> np.ndarray | None:
-        """The given ones, times those in the column that training took its weights from."""
+        """Multiply `sample_weight` by the model's column of weights, if X has it."""
         check_is_fitted(self)
         given = inputs.checked_weights(sample_weight)
         columns = self._model.columns
@@ -363,7 +363,7 @@ class AdditiveEstimator(CertifiedEstimator):
         weights = inputs.checked_weights(sample_weight)
         validation = inputs.checked_validation(source, validate, options.scratch)
         if start.model:
-            # One that the last call gave, and this one does not, was set back to its default.
+            # An option that the last call gave, and this one does not, was reset by the user.
             options = replace(options, given=options.given | self._given)
             options = continued_options(start.model, options)
         executor = choose_executor(self.n_jobs)

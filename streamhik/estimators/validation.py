@@ -89,7 +89,7 @@ def cross_validate(
 
 
 def _splits(folds: Any, groups: Any, y: np.ndarray, keys: np.ndarray | None) -> Any:
-    """A splitter gets no features, since they may not fit in memory."""
+    """Return the splits. A splitter gets no features, since they may not fit in memory."""
     if not hasattr(folds, "split"):
         return folds
     return folds.split(np.empty((len(y), 0)), y, keys if groups is None else groups)

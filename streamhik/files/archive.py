@@ -57,7 +57,7 @@ def kind_of(path: PathLike) -> str | None:
 
 
 def _head(fs: "AbstractFileSystem", path: str) -> bytes:
-    """The first bytes, without fetching the rest from a web server that ignores ranges."""
+    """Read the first bytes, without fetching the rest from a web server that ignores ranges."""
     with open_web(path) if path.startswith("http") else fs.open(path, block_size=4096) as file:
         return file.read(256)
 
@@ -165,7 +165,7 @@ class Archive:
             return array
 
     def numbers(self, name: str, dtype: type, *shape: int) -> np.ndarray:
-        """A finite array of that type, and of that shape or else of one axis."""
+        """Read a finite array of this type and shape, or by default of one axis."""
         array = self.array(name)
         if array.dtype != dtype:
             raise ValueError(f"{name} is not {np.dtype(dtype)}")
@@ -177,7 +177,7 @@ class Archive:
 
     @contextmanager
     def checking_contents(self) -> Iterator[None]:
-        """Sound checksums do not make sound contents. Report what a reader stumbles on."""
+        """Report the file as damaged if its contents make no sense, though its checksums hold."""
         try:
             yield
         except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:

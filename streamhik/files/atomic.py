@@ -101,12 +101,12 @@ def naming(name: str) -> Iterator[None]:
 
 
 def draft_name(url: str) -> str:
-    """A name beside `url` that no other writer uses, and that tells who made it."""
+    """Make a unique name beside `url`, which tells the machine and the process that writes it."""
     return f"{_draft_prefix(url)}{os.getpid()}-{secrets.token_hex(4)}"
 
 
 def abandoned_drafts(url: str) -> list[str]:
-    """Drafts of `url` left by processes of this machine that were killed."""
+    """List the drafts of `url` that killed processes of this machine left."""
     import psutil
 
     folder, _, prefix = _draft_prefix(url).rpartition("/")

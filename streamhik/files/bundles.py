@@ -23,7 +23,7 @@ def is_bundle(url: str) -> bool:
 
 
 def unpacked(raw: BufferedIOBase, url: str, name: str) -> tuple[Callable[[int], bytes], str]:
-    """A `read` of the content of `raw`, and the name of the file that this is."""
+    """Return a function that reads the content of `raw`, and the name of the file inside."""
     if not is_bundle(url):
         return decompressing(raw, url, name), url
     members = _zipped(raw, url, name) if _ZIP.search(url) else _tarred(raw, url, name)

@@ -63,12 +63,12 @@ def zstd_window(head: bytes) -> int:
 
 
 def compressing(raw: BinaryIO, url: str) -> AbstractContextManager[BinaryIO]:
-    """A file that writes to `raw`, with a checksum if `url` names a compression."""
+    """Wrap `raw` so that it compresses, with a checksum, if `url` names a compression."""
     return _WRITERS[compression_of(url)](raw)
 
 
 def decompressing(raw: BufferedIOBase, url: str, name: str) -> Callable[[int], bytes]:
-    """A `read` of the text in `raw`, which refuses a cut or damaged archive."""
+    """Return a function that reads the content of `raw`, and refuses cut or damaged data."""
     compression = compression_of(url)
     if compression is None:
         # `read` heeds no signal between its system calls, and then may wait on a stalled pipe.

@@ -40,7 +40,7 @@ class Folder:
 
     @property
     def fs(self) -> "AbstractFileSystem":
-        """Not kept, since a forked child needs its own. fsspec keeps one for each process."""
+        """The filesystem. It is looked up each time, since a forked child needs its own."""
         return filesystem(self.url)[0]
 
     def __reduce__(self) -> tuple[type["Folder"], tuple[str, str]]:
@@ -67,12 +67,12 @@ class Folder:
             self.fs.pipe_file(f"{self.path}/{key}", content)
 
     def make_folders(self, key: str) -> None:
-        """Never makes this folder itself, so a late writer cannot bring back a removed one."""
+        """Make a key's folders, but not this one, so that a late writer cannot bring it back."""
         for parent in reversed(Path(key).parents[:-1]):
             Path(self.path, parent).mkdir(exist_ok=True)
 
     def remove(self) -> None:
-        """The root goes first: tasks that still run take that as a stop."""
+        """Remove the folder. The root goes first, which tells tasks that still run to stop."""
         with suppress(FileNotFoundError, NotADirectoryError):
             self.fs.rm_file(f"{self.path}/{ROOT}")
         if not is_url(self.url):
@@ -81,11 +81,11 @@ class Folder:
             self.remove_files(self.files())
 
     def remove_files(self, keys: Iterable[str]) -> None:
-        """One by one, since fsspec's `rm` takes each path as a pattern."""
+        """Remove the files one by one, since fsspec's `rm` takes each path as a pattern."""
         list(_WAITERS.map(self.fs.rm_file, [f"{self.path}/{key}" for key in keys]))
 
     def attributes(self) -> dict[str, Any]:
-        """Those of the root, if there is one."""
+        """Read the root's attributes. A folder without a root has none."""
         try:
             return {**json.loads(self.read(ROOT))["attributes"]}
         except (FileNotFoundError, NotADirectoryError):
@@ -103,7 +103,7 @@ class Folder:
 
 
 def unfinished_root(kind: FolderKind, **notes: str) -> bytes:
-    """A root that no tool takes for data."""
+    """Make the root of a draft, which no tool takes for data."""
     attributes = {"streamhik": {"kind": kind.name, "complete": False, **notes}}
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
@@ -119,7 +119,7 @@ def check_outside_stores(path: PathLike) -> None:
 
 
 def destination(path: PathLike, kind: FolderKind, overwrite: bool) -> Folder:
-    """The folder at `path`. Refuses now what publishing would refuse after the work is done."""
+    """Return the folder at `path`, and refuse now what publishing would refuse after the work."""
     name, url = os.fspath(path), absolute(path)
     if is_stream(name):
         raise StreamhikError(f"a {kind.name} is a folder, so it cannot be written to {name}")
@@ -158,7 +158,7 @@ def published(path: PathLike, kind: FolderKind, overwrite: bool) -> Iterator[Fol
 
 
 def _check_replaceable(target: Folder, kind: FolderKind, overwrite: bool) -> bool:
-    """Refuse all but a free path, an empty folder or, to overwrite, one of this kind (True)."""
+    """Refuse a path that is taken. Return whether a folder of this kind is to be replaced."""
     fs, name = target.fs, target.name
     if not is_url(target.url) and os.path.ismount(target.path):  # no rename can replace it
         raise StreamhikError(f"{name} is a mount point; name a new folder inside it")
@@ -199,7 +199,7 @@ def _rename(draft: Folder, target: Folder, kind: FolderKind, overwrite: bool) ->
 
 
 def _copy(draft: Folder, target: Folder, kind: FolderKind, overwrite: bool) -> None:
-    """Object storage cannot rename: copy under a lock, with the root saying unfinished."""
+    """Copy the draft, as object storage cannot rename. Meanwhile the root says unfinished."""
     fs, replacing, started = target.fs, False, False
 
     def copy_file(key: str) -> None:

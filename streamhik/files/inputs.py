@@ -88,7 +88,7 @@ class InputFile:
             self.require_unchanged()
 
     def require_unchanged(self) -> None:
-        """Rows from two versions of a file would give a model of neither."""
+        """Refuse a file that has changed, since its rows would come from two versions."""
         if self.version is not None:
             with reaching(self.url):
                 if _version(_info(self.url)) != self.version:
@@ -126,7 +126,7 @@ class InputFile:
 
     @cached_property
     def _peeked(self) -> tuple[bytes, Stream, ExitStack]:
-        """A pipe stays open, since it can be read only once."""
+        """The first bytes and their stream. A pipe stays open, since it can be read only once."""
         with ExitStack() as held:
             stream, head, pipe = held.enter_context(self._opened()), b"", is_stream(self.url)
             while len(head) < HEAD_BYTES and (more := stream.read(HEAD_BYTES - len(head))):
@@ -161,7 +161,7 @@ class PlainCopy:
 
 
 def expand(pattern: str) -> list[str]:
-    """A glob's matches, with part-2 before part-10. A name that exists is never a glob."""
+    """List a glob's matches, with part-2 before part-10. A name that exists is never a glob."""
     if pattern.startswith(("http://", "https://")) or not re.search(r"[*?\[]", pattern):
         return [pattern]
     fs, path = filesystem(absolute(pattern))
@@ -185,7 +185,7 @@ def expand(pattern: str) -> list[str]:
 
 
 def locate(name: str) -> list[InputFile]:
-    """The file, or the parts in a folder as Spark, Hadoop and Dask write it."""
+    """Find the file, or the parts in a folder as Spark, Hadoop and Dask write it."""
     if name == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise StreamhikError("'-' reads standard input, but nothing is piped into it")

@@ -23,7 +23,7 @@ class ScratchError(StreamhikError):
 
 class ScratchFile:
     def __init__(self, folder: str | None, size: int = 0) -> None:
-        """It starts as `size` zeros."""
+        """Open a file of `size` zeros in the folder."""
         self._folder = folder or tempfile.gettempdir()
         with self._naming_the_folder():
             os.makedirs(self._folder, exist_ok=True)
@@ -45,7 +45,7 @@ class ScratchFile:
     def move_many(
         self, array: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, writes: bool
     ) -> None:
-        """What the compiled loop leaves goes the slow way, which also names any error."""
+        """Read or write many spans in a compiled loop. Python does any rest, and reports errors."""
         from streamhik.files.spans import move_spans
 
         raw = array.reshape(-1).view(np.uint8)
@@ -168,7 +168,7 @@ class ScratchArray:
     def gather(
         self, starts: np.ndarray, counts: np.ndarray, room: np.ndarray | None = None
     ) -> np.ndarray:
-        """Several slices on disk, one after another, at the start of `room` if that is given."""
+        """Read several slices from disk into one array, which is the start of `room` if given."""
         shape = counts.sum(), *self.shape[1:]
         array = np.empty(shape, self.dtype) if room is None else room[: shape[0]]
         self._file.move_many(array, starts * self._stride, counts * self._stride, writes=False)

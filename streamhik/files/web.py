@@ -14,7 +14,7 @@ _ATTEMPTS = 8
 
 
 def open_web(url: str) -> io.BufferedIOBase:
-    """Servers mark a .gz file as encoded, and then its name already has it decompressed."""
+    """Open a URL, and undo a gzip encoding, unless the file's name has it decompressed later."""
     download = _Download(url)
     stream = io.BufferedReader(download)
     if "gzip" in download.encoding and compression_of(url) != "gzip":

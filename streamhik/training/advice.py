@@ -110,7 +110,7 @@ def advising(data: Dataset, room: float = 1.0) -> Iterator[None]:
 
 
 def _by_rank(size: _Size, options: Options) -> set[bool]:
-    """Whether features get levels of their own. It may be either."""
+    """Tell whether features get levels of their own. Both answers come if the blocks disagree."""
     return size.scales_differ if options.may_match else {options.match_features == "yes"}
 
 

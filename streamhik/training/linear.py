@@ -151,7 +151,7 @@ class LinearTrainer:
         )
 
     def dual_point(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """A joint problem's alphas: their signed sums of rows and of biases, and their own sum."""
+        """Sum a joint problem's rows and biases by their signed alphas, and the alphas too."""
         (found,) = self._solver.rows.sum_alphas(self._space, [0], progress.Bar()).values()
         return found.sums[:, : self._columns], found.sums[:, -1], found.alpha_sum
 

@@ -136,7 +136,7 @@ def train(
 
 
 def _candidates_table(tuned: "Tuned") -> str:
-    """Those that fell behind on the first fold have no mean."""
+    """Lay out the tuning's candidates. Those that fell behind on the first fold have no mean."""
     import numpy as np
 
     from streamhik.cli.predictions.summary import PERCENTAGES

@@ -16,7 +16,7 @@ _NAME = "the AnnData"
 
 
 def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
-    """Names and labels come from the object, where they may have changed since it was read."""
+    """Open an AnnData. Names and labels come from the object, as its file's may be outdated."""
     selection.only("label", "layer", name=_NAME, kind="not that")
     if y is not None and selection.label is not None:
         raise StreamhikError("give y or label, not both")

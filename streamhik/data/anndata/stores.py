@@ -54,7 +54,7 @@ def open_anndata(folder: Folder, selection: Selection) -> "AnnDataStore":
 
 
 def chosen_label(names: list[str], selection: Selection, name: str) -> str | None:
-    """The user's column or, if it is there, the model's or the one named "label"."""
+    """Choose the labels' column: the user's, or else the model's, or else the one named "label"."""
     if selection.label is None:
         usual = (selection.like and selection.like.label, "label")
         return next((each for each in usual if each in names), None)
@@ -65,7 +65,7 @@ def chosen_label(names: list[str], selection: Selection, name: str) -> str | Non
 
 
 def chosen_layer(layers: list[str], selection: Selection, name: str) -> str | None:
-    """The user's layer, or the model's. None is X."""
+    """Choose the user's layer, or else the model's. None stands for X."""
     layer = selection.layer or (selection.like.layer if selection.like else None)
     if layer in layers or layer in (None, "X"):
         return layer if layer in layers else None
@@ -188,7 +188,7 @@ class AnnDataStore(Store):
 
 
 def _layers(root: Any, selection: Selection) -> list[str]:
-    """A web server lists no folders, so the wanted layer is first asked for by its name."""
+    """List the layers. A web server lists no folders, so the wanted one is first tried by name."""
     wanted = selection.layer or (selection.like and selection.like.layer)
     if not wanted:
         return []

@@ -1,4 +1,4 @@
-"""Words for a line that the scanner refused."""
+"""Explains why the scanner refused a line."""
 
 import math
 import re
@@ -36,7 +36,7 @@ class BadLine(Exception):
 
 
 def diagnose(text: bytes, row: int, dialect: Dialect) -> tuple[int, str]:
-    """Where row number `row` of `text` starts, and what is wrong with it."""
+    """Return where row number `row` of `text` starts, and what is wrong with it."""
     line = next(islice(_ROW.finditer(text), row, None))
     return line.start(), _line_fault(line[1], dialect) or "this is not LIBSVM text"
 

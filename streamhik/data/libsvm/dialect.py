@@ -23,7 +23,7 @@ class Counts(NamedTuple):
 
 
 def dialect_of(head: bytes, multilabel: bool) -> Dialect:
-    """Labels are words if most are, so that one mistyped number does not make them so."""
+    """Judge the labels. They are strings only if most are, so one mistyped number is refused."""
     firsts = [row[1] for row in _ROW.finditer(head)]
     labels = [first for first in firsts if b":" not in first]
     if firsts and not labels and not multilabel:

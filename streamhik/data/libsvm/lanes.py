@@ -1,4 +1,4 @@
-"""Text, many bytes at a time. A word is eight of them, the first in the lowest bits."""
+"""Reads many bytes of text at a time. A word is eight bytes, with the first in the lowest bits."""
 
 import sys
 from typing import Any
@@ -59,7 +59,7 @@ def _leading_zeros(typing: Any, bits: Any) -> Any:
 
 @inlined
 def _others(digits: int) -> int:
-    """The top bit of each byte that is over 9."""
+    """Set the top bit of each byte that is over 9, and clear all other bits."""
     return ((digits + u64(0x7676767676767676)) | digits) & u64(0x8080808080808080)
 
 
@@ -76,13 +76,13 @@ def last_digits(digits: int) -> int:
 
 @inlined
 def later(word: int, count: int) -> int:
-    """Moved by up to 8 bytes. In two steps, because a shift by 64 is undefined."""
+    """Move the word by up to 8 bytes. This takes two shifts, as a shift by 64 is undefined."""
     return (word << u64(4) * count) << u64(4) * count
 
 
 @inlined
 def value_of(digits: int) -> int:
-    """Of all eight."""
+    """Return the number that the word's eight digits spell."""
     digits = (digits * u64(10) + (digits >> u64(8))) & u64(0x00FF00FF00FF00FF)
     digits = (digits * u64(100) + (digits >> u64(16))) & u64(0x0000FFFF0000FFFF)
     return (digits & u64(0xFFFFFFFF)) * u64(10000) + (digits >> u64(32))

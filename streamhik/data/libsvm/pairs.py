@@ -32,7 +32,7 @@ _0, _1, _8, _ALL = (u64(n) for n in (0, 1, 8, 2**64 - 1))
 
 
 class Pairs(NamedTuple):
-    """One for each colon of a window."""
+    """The parsed pairs of a window, one for each colon."""
 
     fields: np.ndarray
     values: np.ndarray
@@ -44,7 +44,7 @@ class Pairs(NamedTuple):
 
 @inlined
 def list_pairs(text: np.ndarray, start: int, stop: int, pairs: Pairs) -> int:
-    """Returns how many. `start` is at least 8, and `stop` at most a window later."""
+    """Parse a window's pairs, and return how many there are. `start` is at least 8."""
     fields = pairs.fields
     count = dots = _0
     for at in range(start, stop, u64(WIDE)):
@@ -81,7 +81,7 @@ def list_pairs(text: np.ndarray, start: int, stop: int, pairs: Pairs) -> int:
 
 @inlined
 def _whole(fields: np.ndarray, k: int) -> tuple[np.float32, int, bool]:
-    """The value without its sign, its length, and whether both are certain."""
+    """Return a whole value without its sign, its length, and whether both are certain."""
     first = fields[_FIRST + k] ^ ZEROS
     length = first_digits(first)
     value = np.int32(value_of(later(first, _8 - length)))
@@ -90,7 +90,7 @@ def _whole(fields: np.ndarray, k: int) -> tuple[np.float32, int, bool]:
 
 @inlined
 def _decimal(fields: np.ndarray, k: int) -> tuple[np.float32, int, bool]:
-    """The digit before a point moves onto it. Then 16 digits are 10^14 times the value."""
+    """Parse a decimal. Once its first digit replaces the point, 16 digits spell 10^14 times it."""
     first = fields[_FIRST + k] ^ ZEROS
     second = fields[_SECOND + k] ^ ZEROS
     third = fields[_THIRD + k] ^ ZEROS

@@ -11,14 +11,14 @@ from streamhik.data.libsvm.pairs import Pairs
 
 
 def text_buffer(size: int) -> np.ndarray:
-    """Room for `size` bytes of text, followed by the line end and padding that `parse` needs."""
+    """Allocate `size` bytes for text, followed by the line end and padding that `parse` needs."""
     text = np.empty(size + 1 + scanner.PADDING, np.uint8)
     text[size], text[size + 1 :] = ord("\n"), 0
     return text
 
 
 def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -> tuple[Block, int]:
-    """The rows in a `text_buffer`, and one more than the largest id written. Raises `BadLine`.
+    """Return a `text_buffer`'s rows, and one more than the largest id. Raises `BadLine`.
 
     `marks` is what `count_marks` gives for the buffer, if that is known.
     """
@@ -84,7 +84,7 @@ def parse(text: np.ndarray, dialect: Dialect, marks: np.ndarray | None = None) -
 
 
 def _put(values: np.ndarray, places: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """`values` with these numbers in it, and wider if they need that."""
+    """Put the numbers into `values`, which becomes float64 if they need that."""
     numbers = exact_values(numbers)
     values = values.astype(np.promote_types(values.dtype, numbers.dtype), copy=False)
     values[places] = numbers
@@ -92,7 +92,7 @@ def _put(values: np.ndarray, places: np.ndarray, numbers: np.ndarray) -> np.ndar
 
 
 def _words(text: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, list[int]]:
-    """The labels at these places, and the first that is too long or not UTF-8, if there is one."""
+    """Decode the labels at these places. Also give the first that is too long or not UTF-8."""
     whole, numbers = text.tobytes(), dict[bytes, int]()
     codes = [numbers.setdefault(whole[a:b], len(numbers)) for a, b in spans[:, :2].tolist()]
     if bad := [number for word, number in numbers.items() if word_fault(word)]:

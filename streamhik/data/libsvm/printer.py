@@ -35,7 +35,7 @@ class _Numbers(NamedTuple):
 
 
 def print_rows(block: Block) -> memoryview:
-    """A line for each row. The block's labels must be numbers that fit a float64."""
+    """Print a line for each row. The block's labels must be numbers that fit a float64."""
     assert block.labels is not None
     labels = _prepare(block.labels.astype(np.float64), np.float64, _DIGITS_LIMIT, _label_texts)
     values = _prepare(block.data, np.float32, _PLAIN_VALUE_LIMIT, _value_texts)
@@ -56,7 +56,7 @@ def _prepare(
     plain_limit: float,
     texts_of: Callable[[np.ndarray], list[str]],
 ) -> _Numbers:
-    """Below `plain_limit`, reading rounds a number to `precision`."""
+    """Find each number's decimal places. Below `plain_limit`, reading rounds to `precision`."""
     places = np.empty(len(numbers), np.int64)
     if not _find_places(numbers.astype(precision, copy=False), plain_limit, places):
         return _Numbers(numbers, places, np.empty((0, 0), np.uint8))
@@ -72,7 +72,7 @@ def _label_texts(labels: np.ndarray) -> list[str]:
 
 
 def _value_texts(values: np.ndarray) -> list[str]:
-    """Text that reads back as the same value by way of float64."""
+    """Spell each value so that it reads back the same by way of float64."""
     texts: list[str] = values.astype(np.float32).astype(str).tolist()
     for at in np.flatnonzero(exact_values(np.array(texts, np.float64)) != values):
         texts[at] = repr(float(values[at]))  # it is not rounded, or rounding twice moved it
@@ -113,7 +113,7 @@ def _put_rows(
     ids: np.ndarray,
     values: _Numbers,
 ) -> int:
-    """Like each `_put`, this returns where its text ends."""
+    """Print the rows into `text`. Like each `_put` function, this returns where they end."""
     end = u64(0)
     for row in range(len(indptr) - 1):
         start = end
@@ -158,7 +158,7 @@ def _put_whole(text: np.ndarray, end: int, whole: int) -> int:
 
 @inlined
 def _put_digits(text: np.ndarray, end: int, digits: int, count: int) -> int:
-    """`count` digits, with leading zeros. Two at a time halves the divisions."""
+    """Print `count` digits, with leading zeros. Two at a time halves the divisions."""
     left = count
     while left >= u64(2):
         left -= u64(2)

@@ -76,7 +76,7 @@ class TextSource:
         return counts_in(file.head) if self._dialect.multilabel and not file.start else None
 
     def _counted(self, file: InputFile, counts: Counts, nnz: int) -> Iterator[Reader]:
-        """Parse here, since only the rows' sum tells whether the header is true."""
+        """Parse a file with a header on this thread, to check the number of rows that it states."""
         rows = 0
         for reader in self._stream(file, nnz, counts.length):
             block = reader.read()
@@ -138,7 +138,7 @@ class TextSource:
                 lines = lines or bytearray(read(_PEEK_BYTES))
 
     def _paused_at(self, lines: bytearray, file: InputFile, raw: BufferedIOBase) -> int:
-        """The end of the last whole line, if nothing more is coming now. Otherwise 0."""
+        """Return the end of the last whole line if a live pipe has paused, and otherwise 0."""
         if not self._live or not is_stream(file.url) or file.packed:
             return 0
         if os.name == "nt":  # which cannot tell whether a pipe holds more
@@ -166,7 +166,7 @@ class TextSource:
 
 
 def _from(files: list[InputFile], start: int) -> Iterator[InputFile]:
-    """Without the lines that begin in their first `start` bytes."""
+    """Yield the files without the lines that begin in the first `start` bytes of them all."""
     for file in files:
         size = (file.stop or 0) - file.start
         if not start:
@@ -210,7 +210,7 @@ def _step(sample: bytes | bytearray, nnz: int) -> int:
 
 
 def _line_end(text: bytes | bytearray, start: int) -> int:
-    """The position after a line end at or past `start`, or 0."""
+    """Return the position after the first line end from `start` on, or 0 if there is none."""
     return text.find(b"\n", start) + 1 or text.find(b"\r", start) + 1
 
 

@@ -38,7 +38,7 @@ class CategoryIndex:
         self._by_spelling = None if alone.all() else Lookup(spellings[~alone], ids[~alone])
 
     def find(self, cells: Any, missing: Sequence[str] = ("",)) -> np.ndarray:
-        """The id of each of Arrow's strings, or -1 for a missing one."""
+        """Return the id of each of Arrow's strings, or -1 for a missing one."""
         hashes, spellings = hashes_of(cells)
         ids = self.of_hashes(hashes)
         if self._by_spelling:

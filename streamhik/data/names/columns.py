@@ -97,7 +97,7 @@ class Columns:
     nested: dict[str, Nested] = field(default_factory=dict)
     # In files from before columns had kinds, an empty cell is a zero, and numbers may be dates.
     untyped: bool = False
-    date_formats: tuple[str, ...] = ()  # of those
+    date_formats: tuple[str, ...] = ()  # of such a file's dates
 
     @property
     def is_table(self) -> bool:
@@ -120,7 +120,7 @@ class Columns:
         return [name for name in self.nested if name not in self.arrays]
 
     def are_sparse(self, ids: np.ndarray) -> np.ndarray:
-        """Marks the ids of those columns, of which a row may have many."""
+        """Marks the ids that belong to columns of lists, vectors or maps."""
         return np.isin(column_of(ids.astype(np.int64)), [*map(self.number, self.sparse)])
 
     @cached_property
@@ -150,7 +150,7 @@ class Columns:
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """For each id, its own; or for a category, its column's first hashed id."""
+        """Maps each category's id to its column's first hashed id, and any other id to itself."""
         firsts = {name: self.first_hashed(name) for name in self.values}
         return np.array([firsts.get(name, n) for n, (name, _) in enumerate(self.keys)], np.int64)
 
@@ -160,7 +160,7 @@ class Columns:
         return {name: CategoryIndex(ids, self.number(name)) for name, ids in lists.items()}
 
     def usable(self, name: str, ids: np.ndarray) -> np.ndarray:
-        """The ids of a column's categories. If it hashes none, one that is not listed gives -1."""
+        """Replace the ids of unlisted categories with -1, unless the column has hashed ids."""
         return ids if name in self.hashed else np.where(is_hashed(ids), -1, ids)
 
     def cut(self, name: str) -> Cut:

@@ -53,7 +53,7 @@ def name_values(
 
 
 def word_counts(columns: Columns, name: str, cells: Any, naming: bool | None) -> Block:
-    """How often each of Arrow's strings has each word."""
+    """Count the words in each of Arrow's strings."""
     from streamhik.data.words.hashing import hash_words, spell_words
 
     cut = columns.cut(name)
@@ -69,7 +69,7 @@ def word_counts(columns: Columns, name: str, cells: Any, naming: bool | None) ->
 
 
 def spelled(columns: Columns, name: str, cells: Any, ids: np.ndarray) -> dict[int, str]:
-    """The texts of those hashed ids that these cells of a column have."""
+    """Find the text behind each of the column's hashed ids, in the cells that gave them."""
     from streamhik.data.words.hashing import spell_words
 
     ids = ids[column_of(ids) == columns.number(name)]
@@ -122,7 +122,7 @@ def _interleave(
 
 
 def _firsts(wanted: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """Where each of the distinct `wanted` first is among `hashes`."""
+    """Find the first place of each of the distinct `wanted` among `hashes`."""
     places = places_in(wanted, hashes)
     found = np.flatnonzero(places >= 0)
     return found[np.unique(places[found], return_index=True)[1]]

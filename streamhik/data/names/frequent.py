@@ -6,7 +6,7 @@ from threading import Lock
 
 import numpy as np
 
-LEAST_ROWS = 3  # that have a value, for it to be no single person's
+LEAST_ROWS = 3  # A value in fewer rows may identify a person, so it is not named.
 MOST_NAMES = 1 << 15  # of all columns
 
 _LONGEST = 40
@@ -25,7 +25,7 @@ class FrequentNames:
         self._hashes = np.empty(0, np.int64)
         self._rows = np.empty(0, np.int64)
         self._names: dict[int, str] = {}
-        self._least = LEAST_ROWS  # of a block, for a value to get in
+        self._least = LEAST_ROWS  # how many rows of a block must have a value for it to be added
         self.update(named)
 
     def __len__(self) -> int:
@@ -83,5 +83,5 @@ class FrequentNames:
 
 
 def _shortened(name: str, hashed: int, longest: int) -> str:
-    """A long name's start, and its hash, which keeps it apart from others that start alike."""
+    """Cut a long name, and add its hash to keep it apart from others that start alike."""
     return name if len(name) <= longest else f"{name[: _LONGEST - 15]}...{hashed:x}"

@@ -113,7 +113,7 @@ def require_overlap(
 
 
 def united(sources: Sequence[Source]) -> list[Source]:
-    """The sources with the same ids, for all the names that any of them has."""
+    """Give the sources the same ids, for all the names that any of them has."""
     named = [columns for source in sources if (columns := source.schema.columns)]
     if 0 < len(named) < len(sources):
         bare = next(source for source in sources if not source.schema.columns)
@@ -128,7 +128,7 @@ def united(sources: Sequence[Source]) -> list[Source]:
 
 
 def grown(source: Source, known: Columns, ignored: Collection[str]) -> Source:
-    """The source with ids for a model's features and for its own.
+    """Give the source a model's ids, and new ids for the features that the model lacks.
 
     What the model left out stays out, though a store may have it as a feature.
     """
@@ -278,7 +278,7 @@ def _require_same_kind(name: str, found: Columns, wanted: Columns, source: str) 
 
 
 def _renumbered(source: Source, wanted: Columns, ignored: Collection[str] = ()) -> Source:
-    """The source with the ids of `wanted`, and without the features that those lack."""
+    """Give the source the ids of `wanted`, and drop the features that `wanted` lacks."""
     found = source.schema.columns
     assert found
     shared = set(found.names) & set(wanted.names)

@@ -10,7 +10,7 @@ from streamhik.runtime.errors import StreamhikError, warn
 
 
 def weighted_by(source: Source, column: str) -> Source:
-    """The source with that column's numbers as its rows' weights, if it has them."""
+    """Take that column's numbers as the rows' weights, or warn if the source lacks it."""
     columns = source.schema.columns
     if columns and columns.kinds.get(column) == "number":
         weighted = partial(_weighted, source.name, column, columns.numbers[column, None])

@@ -74,12 +74,12 @@ class Manifest:
 
     @property
     def is_hashed(self) -> bool:
-        """Then it is too wide to have a name for each feature."""
+        """Whether some ids are hashes, which makes the store too wide to name each feature."""
         return "hashed" in (self.features or {})
 
     @property
     def version(self) -> int:
-        """The oldest that can hold it, which earlier releases then open."""
+        """The oldest format that holds the store, so that earlier releases open it."""
         if not _FEATURES_OF_4.issuperset(self.features or ()):
             return 5
         if self.is_hashed:
@@ -129,7 +129,7 @@ def read_manifest(folder: Folder) -> Manifest | None:
 
 
 def documents(manifest: Manifest) -> dict[str, dict[str, Any]]:
-    """Each zarr.json, for other tools to read. The root, which marks completion, is last."""
+    """Make each zarr.json, for other tools to read. The root marks completion, so it is last."""
     columns = ["label"] if manifest.label_key in manifest.arrays else []
     nodes = {
         "X": _group("csr_matrix", "0.1.0", shape=[manifest.rows, manifest.columns]),
@@ -155,7 +155,7 @@ def documents(manifest: Manifest) -> dict[str, dict[str, Any]]:
 
 
 def feature_names_chunk(columns: Columns) -> tuple[str, bytes]:
-    """For other tools. We read the names in the manifest."""
+    """Encode the features' names for other tools. We read those in the manifest."""
     return f"{FEATURE_NAMES}/c/0", _encoded(columns.features)
 
 

@@ -101,7 +101,7 @@ def _pieces(parts: dict[str, layout.Manifest], key: str) -> Iterator[_Piece]:
 
 
 def _parse(draft: Folder, source: TextSource) -> tuple[str, layout.Manifest, int]:
-    """Each attempt has a folder of its own, so a task that runs twice cannot disturb itself."""
+    """Write one part aside. Each attempt has its own folder, since a task may run twice."""
     name = f"{_PARTS}/{secrets.token_hex(8)}"
 
     def blocks() -> Iterator[Block]:

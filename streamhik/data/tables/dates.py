@@ -37,7 +37,7 @@ _ABBREVIATION = re.compile(
 
 
 def days_of(cells: Column, formats: Formats, column: str) -> np.ndarray:
-    """The days since 1970, or NaN for a missing cell. Any other cell that is no date is refused."""
+    """Convert dates to days since 1970. A missing cell gives NaN, and any other is refused."""
     if not isinstance(cells, Strings):
         return numbers_of(cells, column)
     days, unread = _parsed(cells, formats)
@@ -71,7 +71,7 @@ def _parsed(cells: Strings, formats: Formats) -> tuple[np.ndarray, np.ndarray]:
 
 
 def parts_of(days: np.ndarray) -> dict[str, np.ndarray]:
-    """The month, weekday and hour of each, in UTC. January and Monday are 1."""
+    """Return each date's month, weekday and hour, in UTC. January and Monday are 1."""
     known = np.isfinite(days)
     milliseconds = np.round(np.where(known, days, 0) * (1000 * DAY_SECONDS)).astype(np.int64)
     hours = milliseconds // 3_600_000
@@ -124,6 +124,6 @@ class DateTally:
 
 
 def _zone_in(text: str, formats: Formats) -> str | None:
-    """The abbreviation of a zone other than UTC, unless the user's format spells that word out."""
+    """Find the abbreviation of a zone other than UTC, unless the user's format has that word."""
     found = _ABBREVIATION.search(text)
     return found["zone"] if found and found["zone"] not in "".join(formats) else None

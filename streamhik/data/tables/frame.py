@@ -168,7 +168,7 @@ def _strings(column: Any) -> Strings:
 
 
 def _numbers(column: Any) -> np.ndarray:
-    """Dates and durations are numbers of days."""
+    """Convert a column to float64. Dates and durations become numbers of days."""
     if column.dtype.kind not in "mM":
         return column.to_numpy(float, na_value=np.nan)
     if hasattr(column.dtype, "pyarrow_dtype"):  # pandas cannot convert its dates beside a null

@@ -212,7 +212,7 @@ class TableSource:
             )
 
     def _block(self, piece: Piece, start: int, naming: bool | None) -> Block:
-        """`start` is the piece's first row, if the table is in memory, and so may have `y`."""
+        """Turn a piece into a block. If the labels are `y`, `start` is its first row there."""
         columns = self._columns
         batch = piece.read()
         cells, rows = dict(zip(self._read, batch, strict=False)), len(batch[0])
@@ -228,7 +228,7 @@ class TableSource:
         return Block(*block[:3], *labels)._replace(kept=kept, weights=weights, keys=keys)
 
     def _ids_of(self, name: str) -> list[int]:
-        """The ids of a column's numbers, or -1 for its category."""
+        """Return the ids of a column's numbers, or -1 if it is a column of categories."""
         columns = self._columns
         if name in columns.values or name in columns.texts or name in columns.sparse:
             return [-1] * (name in columns.values)
@@ -238,7 +238,7 @@ class TableSource:
         return [columns.numbers[name, part] for part in (None, *parts)]
 
     def _entries(self, cells: Mapping[str, Column], rows: int, naming: bool | None) -> Block:
-        """The rows' numbers, categories and words."""
+        """Turn the rows' numbers, categories, words and lists into a block's entries."""
         from streamhik.data.names import entries
 
         columns = self._columns
@@ -312,7 +312,7 @@ class TableSource:
     def _labels(
         self, cells: Mapping[str, Column], start: int, rows: int
     ) -> tuple[np.ndarray | None, ...]:
-        """The block's `labels`, `label_indptr` and, if a column has them, `unlabelled`."""
+        """Return the block's `labels` and `label_indptr`, and for a single label `unlabelled`."""
         if (label := self._label) is None:
             return slice_labels(*self._y, start, start + rows)
         if isinstance(label, LabelSets):
@@ -338,7 +338,7 @@ class TableSource:
         return weights.astype(np.float32)
 
     def _keys(self, cells: Mapping[str, Column], skipped: np.ndarray | None) -> np.ndarray | None:
-        """Each row's time, or its group's hash in any spelling. The empty cells are one group."""
+        """Return each row's time, or the hash of its group. The empty cells are one group."""
         roles = self._survey.roles
         if "group" in roles:
             return CategoryIndex({}, 0).find(_strings(cells[roles["group"]]).array).astype(float)
@@ -348,7 +348,7 @@ class TableSource:
     def _filled(
         self, cells: Mapping[str, Column], role: str, meant: str, skipped: np.ndarray | None
     ) -> np.ndarray:
-        """A role's numbers. Only the rows that are `skipped`, for lack of a label, may lack one."""
+        """Read the weights or the times. Only the `skipped` rows, without labels, may lack one."""
         name = self._survey.roles[role]
         cause = f"each row needs a {role} in column {name!r}: {meant}"
         try:

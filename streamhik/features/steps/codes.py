@@ -63,7 +63,7 @@ class Codes(Step):
         return block.with_entries(rows, ids, np.ones(len(ids)))
 
     def columns_of(self, payloads: np.ndarray) -> np.ndarray:
-        """As places in `features`."""
+        """Tell the column of each of this step's flags, as a place in `features`."""
         return payloads >> _VALUE_BITS
 
     def code(self, payload: int) -> tuple[int, int]:

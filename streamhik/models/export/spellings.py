@@ -18,7 +18,7 @@ _INTEGER = re.compile(r"(\d+|-[1-9]\d*)(\.0)?")
 
 
 def spellings(columns: Columns, missing: Sequence[str]) -> dict[str, Categories]:
-    """For each column of categories. The codes are the features' ids, or -1 for a gap."""
+    """List the spellings of each column's categories, with their ids, or -1 for a gap."""
     return {
         name: _of_column(name, ids, _named(columns, name), missing)
         for name, ids in columns.listed.items()
@@ -26,7 +26,7 @@ def spellings(columns: Columns, missing: Sequence[str]) -> dict[str, Categories]
 
 
 def with_codes(spelled: Categories, features: Sequence[int]) -> Categories:
-    """The k-th of these features gets code k + 1."""
+    """Replace ids with codes: the k-th of these features gets code k + 1."""
     codes = {feature: code for code, feature in enumerate(features, 1)}
     return Categories(
         spelled.column,

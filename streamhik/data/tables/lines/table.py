@@ -18,7 +18,7 @@ TOO_LONG = f"the line passes the limit of {MAX_ROW_BYTES:,} bytes"
 
 
 class LineTable(ABC):
-    """Places in the file are bytes. Lines are counted only for a message."""
+    """A file with a row on each line. It is cut by bytes, and lines are counted only for errors."""
 
     headers: list[str]
     textual: list[bool]

@@ -9,7 +9,7 @@ import numpy as np
 from streamhik.data.labels import FIRST_WIDE
 from streamhik.data.tables.cells import BadCell, Column, numbers_of
 
-LEAST_COUNTED = 20  # rows, for their order to be no accident
+LEAST_COUNTED = 20  # Fewer rows may be in order by chance.
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _ID_WORDS = {"id", "uid", "rowid", "idx", "pk"}
