@@ -119,6 +119,19 @@ def test_damaged_notes_of_pandas_are_refused(tmp_path, notes):
         read(tmp_path / "a.parquet")
 
 
+@pytest.mark.parametrize("cells", [["a" * (5 << 20), "b"], [[1], [2]]], ids=["texts", "lists"])
+def test_a_damaged_entry_in_the_footer_is_refused(tmp_path, cli, cells):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"label": ["u", "v"], "x": cells}), path)
+    data = bytearray(path.read_bytes())
+    footer = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    # The column is now required, and its entry still counts nulls.
+    data[data.index(b"\x02\x18\x01x", footer)] = 0
+    path.write_bytes(data)
+    done = cli("convert", path, tmp_path / "store")
+    assert done.returncode == 1 and "a.parquet: " in done.stderr and "histogram" in done.stderr
+
+
 def test_the_time_zone_of_the_machine_changes_nothing(tmp_path, cli):
     plain = pd.to_datetime(["1970-01-03 06:00"])
     zoned = plain.tz_localize("UTC")

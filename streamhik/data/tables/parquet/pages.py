@@ -28,7 +28,6 @@ def large_texts(path: str, footer: Any) -> dict[tuple[int, int], PageSizes]:
     texts = [leaf for leaf, column in enumerate(columns) if column.physical_type == "BYTE_ARRAY"]
     with open(path, "rb") as file:
         for number, group in enumerate(map(footer.row_group, range(footer.num_row_groups))):
-            # Ask for no more than is needed: `column` aborts the process if its entry is damaged.
             for leaf in texts if group.total_byte_size > _LARGE_BYTES else ():
                 if (chunk := group.column(leaf)).total_uncompressed_size > _LARGE_BYTES:
                     with suppress(*_DAMAGE):  # Arrow reports it, if the column is read

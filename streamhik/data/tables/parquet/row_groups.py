@@ -5,6 +5,8 @@ Arrow decodes a group of rows only from its start, so a cursor skips the rows be
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from io import FileIO
 from itertools import accumulate
 from typing import Any
 
@@ -32,6 +34,29 @@ def open_parquet(path: str) -> Any:
         arrow_extensions_enabled=True,
     )
     return reader
+
+
+class _Unread(FileIO):
+    def read(self, size: int | None = -1) -> bytes:
+        raise EOFError
+
+
+def require_sound(path: str, footer: Any) -> None:
+    """Has Arrow check the footer's entries of texts and lists, and stops it before the first page.
+
+    Its reader reports a damaged entry, whereas `RowGroupMetaData.column` aborts the process.
+    """
+    leaves = [
+        leaf
+        for leaf, column in enumerate(map(footer.schema.column, range(footer.num_columns)))
+        if column.max_repetition_level or column.physical_type == "BYTE_ARRAY"
+    ]
+    with _Unread(path) as file:
+        reader = parquet.ParquetReader(POOL)
+        reader.open(file, metadata=footer, buffer_size=1, pre_buffer=False)
+        for group in range(footer.num_row_groups):
+            with suppress(EOFError):
+                next(reader.iter_batches(1, [group], leaves, use_threads=False), None)
 
 
 def leaves_of(schema: Any) -> list[range]:

@@ -107,17 +107,18 @@ class ParquetTable(_TypedTable):
 
     def __init__(self, plain: PlainCopy, missing: tuple[str, ...]) -> None:
         name = plain.file.name
-        from streamhik.data.tables.parquet.row_groups import leaves_of, open_parquet
+        from streamhik.data.tables.parquet.row_groups import leaves_of, open_parquet, require_sound
 
         with _reading(name):
             reader = open_parquet(plain.path)
             schema, footer = reader.schema_arrow, reader.metadata
-            self._large = large_texts(plain.path, footer)
             if len(schema) > MAX_COLUMNS:
                 raise StreamhikError(
                     f"{name} has {len(schema):,} columns, and the limit is {MAX_COLUMNS:,};"
                     " wider data can be LIBSVM text or AnnData"
                 )
+            require_sound(plain.path, footer)
+            self._large = large_texts(plain.path, footer)
             intervals = {
                 at
                 for at, leaves in enumerate(leaves_of(schema))
