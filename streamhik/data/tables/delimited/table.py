@@ -32,7 +32,7 @@ from streamhik.runtime.errors import StreamhikError, warn
 
 _PIECE_BYTES = 2 << 20
 _READER_BYTES, _COLUMN_BYTES = 56 << 20, 16 << 10
-_TIDY_FORM = {"quote_char": False, "escape_char": '"', "newlines_in_values": True}
+_TIDY_FORM = {"quote_char": False, "escape_char": '"'}
 _HEAD_CELLS, _HEAD_ROWS, _HEAD_BYTES = 1 << 17, 20_000, 4 << 20
 
 
@@ -132,6 +132,7 @@ class DelimitedTable:
             csv.ParseOptions(
                 delimiter=self._text.tidy_delimiter,
                 ignore_empty_lines=len(names) > 1,
+                newlines_in_values=True,
                 **({} if isinstance(text, bytes) else _TIDY_FORM),
             ),
             csv.ConvertOptions(
@@ -144,7 +145,10 @@ class DelimitedTable:
             ),
             pool,
         )
-        arrays = (pa.concat_arrays(column.chunks, pool) for column in table.columns)
+        arrays = (
+            each.chunk(0) if each.num_chunks == 1 else pa.concat_arrays(each.chunks, pool)
+            for each in table.columns
+        )
         return [
             Strings(array, self.missing, self._decimal)
             if strings

@@ -84,13 +84,16 @@ class DelimitedText:
         return text
 
     def is_plain(self, text: bytes) -> bool:
-        """Whether each line is a row, which Arrow either reads rightly as it is, or refuses."""
-        from streamhik.data.tables.delimited.tidying import is_plainly_quoted
-
+        """Whether Arrow either reads the rows as their tidy form has them, or refuses them."""
         if self._backslashes or not self.delimiter.isascii():
             return False
-        array = np.frombuffer(text, np.uint8)
-        return b'"' not in text or is_plainly_quoted(array, ord(self.delimiter))
+        if b'"' not in text:
+            return True
+        if (quotes := self._enclosing_quotes(text)) is None or len(quotes) % 2:
+            return False
+        # Tidying turns a cell's returns into line feeds, and judges a TSV cell of several lines.
+        breaks = _places(text, b"\r\n" if self.delimiter == "\t" else b"\r")
+        return not (quotes.searchsorted(breaks) % 2).any()
 
     def tidy(self, text: bytes, start: int, width: int = 1 << 62, whole: bool = True) -> TidyRows:
         """Tidies the text that was read at `start`, and drops empty cells past `width`."""
@@ -157,12 +160,9 @@ class DelimitedText:
         for margin in _MARGINS:
             text = self.read(start, stop := start + distance + margin)
             if line := self._before_row.search(text, distance - 1):
-                quotes = self._enclosing_quotes(text)
-                if quotes is not None:
-                    rest = np.frombuffer(text, np.uint8)[line.start() :]
-                    breaks = line.start() + np.flatnonzero(
-                        (rest == ord("\n")) | (rest == ord("\r"))
-                    )
+                is_quoted = b'"' in text and self.delimiter != "\t"
+                if is_quoted and (quotes := self._enclosing_quotes(text)) is not None:
+                    breaks = line.start() + _places(text[line.start() :], b"\r\n")
                     for at in breaks[quotes.searchsorted(breaks) % 2 == 0][:1]:
                         if found := self._before_row.search(text, at):
                             return start + found.end()
@@ -182,7 +182,7 @@ class DelimitedText:
 
     def _enclosing_quotes(self, text: bytes) -> np.ndarray | None:
         """Lists the quotes if all enclose whole cells. Their count then shows where rows end."""
-        if self._backslashes or self.delimiter == "\t" or not self.delimiter.isascii():
+        if self._backslashes or not self.delimiter.isascii():
             return None
         padded = np.frombuffer(b"\n" + text + b"\n", np.uint8)
         quotes = np.flatnonzero(padded == ord('"'))
@@ -211,3 +211,9 @@ class DelimitedText:
             except UnicodeError:
                 copy.write(b"\xff")
         return self._utf8.path
+
+
+def _places(text: bytes, wanted: bytes) -> np.ndarray:
+    """Lists where the text has any of these bytes."""
+    array = np.frombuffer(text, np.uint8)
+    return np.flatnonzero(np.logical_or.reduce([array == byte for byte in wanted]))

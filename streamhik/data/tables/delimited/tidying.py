@@ -25,24 +25,6 @@ class Syntax(NamedTuple):
     usual_width: int  # by which a row of TSV shows whether its quotes are text
 
 
-@compiled
-def is_plainly_quoted(text: np.ndarray, delimiter: int) -> bool:
-    """Whether all quotes enclose whole cells of one line. Few branches make this quick."""
-    quoted = closed = faulty = False
-    may_open = True
-    for at in range(len(text)):
-        byte = text[u64(at)]
-        is_quote, is_break = byte == _QUOTE, (byte == _FEED) | (byte == _RETURN)
-        is_edge = is_quote | is_break | (byte == delimiter)
-        faulty |= (quoted & is_break) | (closed > is_edge) | (is_quote > (quoted | may_open))
-        if faulty:
-            break
-        closed = is_quote & quoted
-        quoted ^= is_quote
-        may_open = is_edge
-    return not (faulty or quoted)
-
-
 def tidied(
     text: np.ndarray, syntax: Syntax, width: int, whole: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
