@@ -18,8 +18,9 @@ from streamhik.runtime.threads import Threads
 from streamhik.solvers.labels.annotations import require_weight_a_row
 
 ROW_COST = 16  # in non-zeros
-_RUNS = 128
+_LEAST_RUNS, _RUNS = 16, 128
 _SCATTERED_RUNS = 512
+_MOST_ARRAYS = 1 << 17  # in the runs of a table, since each column of each run takes some time
 _THINNING = 8  # rows of a scattered run, for each that is kept
 MOST_SCATTERED = 1 / (2 * _THINNING)  # a larger share of the rows is drawn from a read of all
 _PLENTY = 1 << 21  # non-zeros; beyond these, the runs of larger data get half of what is allowed
@@ -127,7 +128,7 @@ def draw_sample(
         if cost < _CLEARLY * most and (whole := _whole(source, most, admit)):
             return whole
         most = max(most // 2, min(most, _PLENTY))
-        count = int(np.clip(most / row_cost / 2, 2, _RUNS))
+        count = int(np.clip(most / row_cost / 2, 2, _most_runs(source, _RUNS)))
         leeway = size / count * max(1 - most / cost, 0)
         shifts = np.r_[0, np.random.default_rng(seed).random(count - 2), 1] * leeway
         starts = (np.arange(count) * size / count + shifts).astype(int).tolist()
@@ -177,8 +178,9 @@ def draw_scattered(
     rows are kept, so that few of them are neighbours.
     """
     assert source.size
-    stretch = source.size / _SCATTERED_RUNS
-    nnz = int(_THINNING * share * source_nnz / _SCATTERED_RUNS)
+    count = _most_runs(source, _SCATTERED_RUNS)
+    stretch = source.size / count
+    nnz = int(_THINNING * share * source_nnz / count)
 
     def drawn(number: int) -> RandomRows:
         rng = np.random.default_rng([seed, number])
@@ -191,7 +193,15 @@ def draw_scattered(
         return RandomRows.joined([])
 
     with progress.stage("draw"):
-        return RandomRows.joined(threads.map(drawn, range(_SCATTERED_RUNS))).in_one_run()
+        return RandomRows.joined(threads.map(drawn, range(count))).in_one_run()
+
+
+def _most_runs(source: Source, usual: int) -> int:
+    """A wide text table has fewer runs, which are longer."""
+    columns = source.schema.columns if source.schema.sized_in_bytes else None
+    return (
+        int(np.clip(_MOST_ARRAYS // len(columns.names), _LEAST_RUNS, usual)) if columns else usual
+    )
 
 
 def _drawn_from(

@@ -43,6 +43,16 @@ def test_a_sample_is_bounded_and_even_and_has_both_ends(tmp_path):
     assert drawn(as_source(X[:500], numbers[:500])).is_whole
 
 
+def test_a_wide_table_is_sampled_in_few_runs_from_all_over(tmp_path):
+    header = ",".join(["label", *(f"c{n}" for n in range(4096))])
+    (path := tmp_path / "a.csv").write_text(
+        header + "".join(f"\n{n}" + f",{n % 7}" * 4096 for n in range(300))
+    )
+    sample = draw_sample(as_source(path), 400_000, 0, Threads(1), lambda _: None)
+    rows = np.concatenate([run.labels for run in sample.runs])
+    assert len(sample.runs) == 32 and rows[0] == 0 and rows[-1] > 290
+
+
 @pytest.mark.usefixtures("small_sample")
 def test_a_few_rows_of_a_large_file_are_drawn_evenly_without_reading_it_all(tmp_path):
     path = tmp_path / "a.svm"  # whose later rows are longer
