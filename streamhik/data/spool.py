@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate, pairwise
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, Reader, Source
 from streamhik.files.scratch import ScratchSpace
+from streamhik.runtime.threads import in_order
 
 
 class Spool:
@@ -30,7 +32,10 @@ class Spool:
                 None if array is None else scratch_space.keep(array) for array in block
             )
 
-        return cls(source, [shelved(block) for block in blocks if block.rows])
+        # This thread may have to decode the next rows, so another one writes, in their order.
+        with ThreadPoolExecutor(1) as writer:
+            filled = (block for block in blocks if block.rows)
+            return cls(source, [*in_order(partial(writer.submit, shelved), filled, 2)])
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
         for number in range(bisect_right(self._firsts, start) - 1, len(self.blocks)):

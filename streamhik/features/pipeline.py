@@ -133,7 +133,7 @@ class Pipeline:
         require(0 < count <= 2 * MAX_LEVELS and ids.entries <= MAX_CELLS, "the table is too large")
         require(ids.width == padded_width(count), "the table has the wrong shape")
         require(ids.curves.dtype == ids.flags.dtype == np.int64, "the ids have the wrong type")
-        require(len(np.setdiff1d(ids.keys, [-1])) == len(ids), "a feature id is repeated")
+        require(np.diff(np.sort(np.append(ids.keys, -1))).all(), "a feature id is repeated")
         require(ids.frequencies.shape == (len(ids),), "the frequencies have the wrong shape")
         self.levels.check(count)
         for step in self.steps:
