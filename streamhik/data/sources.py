@@ -21,10 +21,9 @@ from streamhik.data.matrix import (
     matrix_source,
 )
 from streamhik.data.names.columns import Columns, listed
-from streamhik.data.names.matching import grown, united, with_ids_of
+from streamhik.data.names.matching import grown, united, weighted_by, with_ids_of
 from streamhik.data.names.selection import DIALECT, ONE_WAY, TABLE_FLAGS, Selection, as_list
 from streamhik.data.names.spelling import respelled
-from streamhik.data.names.weights import weighted_by
 from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
 from streamhik.data.tables.cells import Table, missing_in

@@ -14,7 +14,8 @@ def test_a_long_stage_tells_its_speed_and_the_time_left(monkeypatch, capsys):
     ]
 
 
-def test_names_are_not_read_as_markup(capsys):
-    with display._Bars().stage("[/bold] :smile: a.svm", None):
+def test_names_are_not_read_as_markup(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    with display.stderr_display()("[/bold] :smile: a.svm", None):
         pass
     assert "[/bold] :smile: a.svm" in capsys.readouterr().err

@@ -98,8 +98,7 @@ def test_long_rows_are_read_and_later_lines_keep_their_numbers(file, monkeypatch
 
 
 @pytest.mark.parametrize("cell", ["u" * 1000, "u" * 999 + "\n"], ids=["one line", "open quote"])
-def test_a_row_past_the_limit_is_refused(file, monkeypatch, cell):
-    monkeypatch.setattr("streamhik.data.tables.delimited.table._HEAD_ROWS", 2)
+def test_a_row_past_the_limit_is_refused(file, cell):
     path = file("a,y\n" + "1,u\n" * 140_000 + '2,"' + cell * 33_000)
     with pytest.raises(StreamhikError, match=r"line 140002: .*limit of 32,000,000 bytes"):
         numbers_in([table_of(path)])

@@ -11,7 +11,6 @@ from numpy.testing import assert_array_equal
 from streamhik import StreamhikError, gram, open_store, write_store
 from streamhik.calibration.gram.lazy import recipe_of
 from streamhik.calibration.gram.writing import check_writable, write_gram
-from streamhik.files import atomic
 from streamhik.files.folders import Folder
 from streamhik.runtime.threads import ONE_THREAD
 from tests.data.helpers import contents, names_in
@@ -76,7 +75,7 @@ def test_a_failed_copy_on_s3_leaves_a_whole_array_and_names_it(s3, monkeypatch):
     assert_holds(whole, NEW)
 
     # A later process clears abandoned drafts, but this one only once the path is whole again.
-    monkeypatch.setattr(atomic, "abandoned_drafts", lambda url: [whole])
+    monkeypatch.setattr("psutil.pid_exists", lambda pid: False)
     write(OLD, f"{s3}/K")
     assert_holds(whole, NEW)
     assert_holds(f"{s3}/K", OLD)

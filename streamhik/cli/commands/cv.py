@@ -37,25 +37,13 @@ def _numbers(text: str) -> list[float]:
 )
 @training_options
 @job_options
-def cv(
-    data: tuple[str, ...],
-    Cs: list[float] | None,
-    folds: int,
-    metric: str | None,
-    threads: int | None,
-    **flags: Any,
-) -> Result:
+def cv(**flags: Any) -> Result:
     """Score each C by cross-validation on DATA, and name the best."""
-    return validated(data, Cs, folds, metric, threads, flags)
+    return validated(**flags)
 
 
 def validated(
-    data: tuple[str, ...],
-    Cs: list[float] | None,
-    folds: int,
-    metric: str | None,
-    threads: int | None,
-    flags: dict[str, Any],
+    data: tuple[str, ...], Cs: list[float] | None, folds: int, metric: str | None, **flags: Any
 ) -> Result:
     import numpy as np
 
@@ -64,7 +52,7 @@ def validated(
 
     if flags["validate"] and "folds" in given_flags():
         raise click.UsageError("--validate is the one fold, so give cv no number of folds")
-    rows = open_dataset(data, threads=threads, **flags)
+    rows = open_dataset(data, **flags)
     found = validate(rows, Cs, folds, metric)
     if short := stopped_short(found, rows.options.tol):
         warn(short)

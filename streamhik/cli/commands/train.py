@@ -61,7 +61,6 @@ def train(
     earlier: str | None,
     resume: bool,
     overwrite: bool,
-    threads: int | None,
     **flags: Any,
 ) -> Result:
     """Train an SVM on DATA (LIBSVM text, a table, a store or AnnData), and save it as MODEL.
@@ -82,14 +81,14 @@ def train(
                 f"-v neither reads nor writes a model, so {path if data else '--resume'} is unused"
             )
         C = flags.pop("C")
-        return validated(data or (path,), [] if C is None else [C], folds, None, threads, flags)
+        return validated(data or (path,), [] if C is None else [C], folds, None, **flags)
     if not data:
         data, path = (path,), _default_name(path)
     if path == "-":
         raise click.UsageError("MODEL must be a path or a URL")
     check_writable(path, "model", overwrite=overwrite)
     old = read_model(earlier, Budget(flags["memory"]).limits.earlier_model) if earlier else None
-    rows = open_dataset(data, threads=threads, earlier=old, **flags)
+    rows = open_dataset(data, earlier=old, **flags)
     options = rows.options
     folder = checkpoint_folder(path, options.scratch)
     model, held_out, tuned, decision = training.train(rows, tune, checkpoint=folder, resume=resume)

@@ -86,6 +86,29 @@ def _report_new_values(source: Source, wanted: Columns, ignored: Collection[str]
     report_new_values(source.name, sample, wanted)
 
 
+def weighted_by(source: Source, column: str) -> Source:
+    """Take a model's column of weights from a store that has it as a feature, or else warn."""
+    columns = source.schema.columns
+    if columns and columns.kinds.get(column) == "number":
+        weighted = partial(_weighted, source.name, column, columns.numbers[column, None])
+        return Mapped(source, weighted, source.schema._replace(weighted=True))
+    warn(f"{source.name} lacks the weights of column {column!r}, so each row counts once")
+    return source
+
+
+def _weighted(source: str, column: str, feature: int, block: Block) -> Block:
+    entries = np.flatnonzero(block.indices == feature)
+    weights = np.zeros(block.rows, np.float32)
+    weights[block.indptr.searchsorted(entries, "right") - 1] = block.data[entries]
+    if block.unlabelled is not None:
+        weights[block.unlabelled] = 0
+    if not (weights >= 0).all():
+        raise StreamhikError(
+            f"{source}: each row needs a weight in column {column!r}: a number, 0 or more"
+        )
+    return block._replace(weights=weights)
+
+
 def require_overlap(
     names: Collection[str],
     wanted: Columns,

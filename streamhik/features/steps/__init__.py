@@ -53,7 +53,7 @@ class Step(WithLookup):
     @classmethod
     def fit(cls, sample: Block, context: FitContext) -> Self | None:
         """Fit the step to a sample that has passed the earlier ones, or give None to skip it."""
-        raise NotImplementedError
+        return None
 
     def __call__(self, block: Block) -> Block:
         raise NotImplementedError

@@ -47,6 +47,8 @@ class _Program(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Crosses(Step):
+    """It has no `fit`, since trials choose the crosses once the levels are known."""
+
     number = 90
 
     grids: np.ndarray  # as `as_array` gives them
@@ -59,10 +61,6 @@ class Crosses(Step):
     offsets: np.ndarray
     labels: np.ndarray
     gain: float | None = None  # the share of the held-out loss that they took off
-
-    @classmethod
-    def fit(cls, sample: Block, context: FitContext) -> None:
-        """Choose no crosses here, since trials do that once the levels are known."""
 
     @classmethod
     def of(cls, variables: Variables, crosses: Sequence[Cross]) -> Self:
