@@ -42,7 +42,7 @@ class Cross(NamedTuple):
 
 
 def coarse(variables: Variables, variable: int, shift: float) -> Axis:
-    """A number in bins of equal rank, shifted by up to half of one. Other variables stay whole."""
+    """Cut a number into bins of equal rank, shifted by up to half a bin. Others stay whole."""
     size = variables.sizes[variable]
     if variable >= len(variables.numbers) or size <= COARSE:
         return Axis(variable)

@@ -97,7 +97,7 @@ class Search:
         return [each for each in found if each.gain > 0]
 
     def _with_curve(self, grid: Grid) -> Cross:
-        """One of the coarse numbers becomes the curve."""
+        """Make a cross of the grid, with one of its coarse numbers as the curve."""
         numbers = [axis for axis in grid if axis.cuts is not None]
         if not (numbers and self._curves):
             return Cross(grid)
@@ -106,7 +106,7 @@ class Search:
 
 
 def named_crosses(variables: Variables, columns: Sequence[int], curves: bool) -> list[Cross]:
-    """Each number in turn is the curve, over the quartiles of the others."""
+    """Cross these columns. Each number in turn is the curve, over the others' quartiles."""
     axes = [coarse(variables, variable, 0) for variable in columns]
     numbers = [axis for axis in axes if curves and axis.cuts is not None]
     crosses = [Cross(tuple(a for a in axes if a != curve), curve.variable) for curve in numbers]
@@ -118,7 +118,7 @@ def _is_among(grid: Grid, grids: list[Grid]) -> bool:
 
 
 def _in_lanes(residuals: np.ndarray) -> np.ndarray:
-    """A row's residuals, padded to whole vectors that end in their squares' sum and a 1."""
+    """Pad each row's residuals to whole vectors, which end in their squares' sum and a 1."""
     largest = np.argsort(-np.square(residuals).sum(axis=0))[: _MOST_LANES - 2]
     own = residuals[:, largest] / (np.abs(residuals).max() or 1)
     lanes = np.zeros((len(own), (len(largest) + 5) // 4 * 4), np.float32)

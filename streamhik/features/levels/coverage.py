@@ -1,4 +1,4 @@
-"""The values that a sample vouches for. Rows with others show that its levels may be wrong."""
+"""The values that the sample's levels cover. Rows with others show that these may be wrong."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Coverage(NamedTuple):
 
     @classmethod
     def of(cls, found: Intervals, features: np.ndarray, sample: Block) -> "Coverage":
-        """A common value of a discrete feature covers only itself.
+        """Find what each interval covers. A common value of a discrete feature covers only itself.
 
         A value past the sample's is covered if it is near, and the outer interval holds few rows.
         """
@@ -53,7 +53,7 @@ class Coverage(NamedTuple):
         return cls(*map(np.append, ours, (len(owners) + 1, 0.0, 1.0, 1.0, False)))
 
     def uncovered(self, block: Block, numbers: np.ndarray) -> np.ndarray:
-        """The rows with a value that is not covered. `numbers` are each entry's feature's."""
+        """Find the rows with an uncovered value. `numbers` gives each entry's feature here."""
         marks = np.zeros(block.rows, bool)
         own = Coverage(*(np.require(array, requirements="W") for array in self))
         _mark(own, block.indptr, numbers, is_numbered(block.indices), block.data, marks)

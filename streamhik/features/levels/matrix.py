@@ -29,7 +29,7 @@ def level_matrix(values: np.ndarray, options: Options) -> np.ndarray:
 
 
 def _heights(options: Options, magnitudes: np.ndarray) -> np.ndarray:
-    """g(level) - g(0). The constant g(0) is the bias's job, and without it zeros add nothing."""
+    """Return g(level) - g(0). The bias takes the place of g(0), so that zeros add nothing."""
     if callable(options.kernel):
         return _user_heights(options.kernel, magnitudes)
     if options.kernel == CUSTOM:

@@ -20,7 +20,7 @@ _TAIL_RATIO, _TAIL_ROWS = 2**0.5, 2  # of the rows beyond neighbouring cuts; and
 
 
 class Distinct(NamedTuple):
-    """Feature after feature, the values that it has, rising. Zero is one of them."""
+    """The distinct values of each feature in turn, in rising order and with zero among them."""
 
     owners: np.ndarray  # the feature's number
     values: np.ndarray
@@ -43,7 +43,7 @@ class Distinct(NamedTuple):
         return Distinct(*(array[kept] for array in self))
 
     def medians(self) -> np.ndarray:
-        """The place of each owner's median. Of two, it is the one nearer to zero."""
+        """Find the place of each feature's median. Of two, the one nearer to zero is taken."""
         starts, run = runs(self.owners)
         ends = np.cumsum(self.counts)
         middles = (ends - self.counts)[starts] + np.bincount(run, self.counts) / 2
@@ -52,7 +52,7 @@ class Distinct(NamedTuple):
 
 
 def _in_32_bits(values: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-    """Whole numbers in the order of the values, and the way back. float32 needs no sort for it."""
+    """Map the values to whole numbers in the same order, and give the function that maps back."""
     if values.itemsize > 4:
         distinct, ranks = np.unique(values, return_inverse=True)
         return ranks, distinct.take
@@ -80,7 +80,7 @@ class Intervals(NamedTuple):
 
 @inlined
 def last_reached(edges: np.ndarray, start: int, stop: int, value: float) -> int:
-    """The last of these edges at or below the value, or else the first.
+    """Find the last of these edges at or below the value, or else the first.
 
     Counting is vectorised. A binary search mispredicts its branches, and takes eight times as long.
     """

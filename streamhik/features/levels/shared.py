@@ -68,7 +68,7 @@ class SharedLevels(WithLookup):
         return levels._mirrored()
 
     def _with_spare(self, numbers: np.ndarray, spare: int) -> "SharedLevels":
-        """Levels are left over where the first rows had few values, such as only 0 and 1."""
+        """Give new values the levels that were left over because the first rows had few values."""
         least, most = self.values[[0, -1]]
         if spare <= 0:
             return self
@@ -159,7 +159,7 @@ def usual(values: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
 
 
 def _with_outer_level(levels: SharedLevels, nearest: float) -> SharedLevels:
-    """One more level, for the values from `nearest` outwards."""
+    """Add one level for the values from `nearest` outwards."""
     value = np.copysign(_STRAY_LEVEL * np.abs(levels.values).max(), nearest)
     return levels.joined(np.array([value]), np.array([nearest / FAR**0.5], np.float32))
 
@@ -202,7 +202,7 @@ def _percentile(magnitudes: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _share(count: int, distinct: list[int], negative_mass: float) -> tuple[int, int]:
-    """Levels for each sign, by its share of the values: at least one, and none to waste."""
+    """Divide the levels between the signs by their mass. Neither gets more than it has values."""
     below = min(max(round(count * negative_mass), count - distinct[1], 1), distinct[0])
     above = min(max(count - below, 1), distinct[1])
     return min(below, max(count - above, 1)), above
@@ -243,7 +243,7 @@ def _as_edges(starts: np.ndarray) -> np.ndarray:
 def _assign(
     data: np.ndarray, edges: np.ndarray, of_interval: np.ndarray, all_levels: np.ndarray
 ) -> None:
-    """An edge at a time, since those loops are vectorised and a search for each value is not."""
+    """Give each value its level, an edge at a time, since such loops are vectorised."""
     for start in range(0, len(data), _BATCH):
         values = data[start : start + _BATCH]
         levels = all_levels[start : start + _BATCH]
