@@ -157,7 +157,7 @@ class DelimitedText:
 
     def _row_after(self, start: int, distance: int) -> int:
         """Finds the first row that is not blank and is at least so far from the one at `start`."""
-        for margin in _MARGINS:
+        for margin in (each for each in _MARGINS if 4 * each >= distance):
             text = self.read(start, stop := start + distance + margin)
             if line := self._before_row.search(text, distance - 1):
                 is_quoted = b'"' in text and self.delimiter != "\t"
@@ -187,8 +187,8 @@ class DelimitedText:
         padded = np.frombuffer(b"\n" + text + b"\n", np.uint8)
         quotes = np.flatnonzero(padded == ord('"'))
         outside = np.append(padded[quotes[::2] - 1], padded[quotes[1::2] + 1])
-        edges = list(f'"\r\n{self.delimiter}'.encode())
-        return quotes - 1 if np.isin(outside, edges, kind="table").all() else None
+        edges = f'"\r\n{self.delimiter}'.encode()
+        return None if outside.tobytes().translate(None, edges) else quotes - 1
 
     def _undecodable(self, at: int) -> StreamhikError:
         advice = "give its --encoding, such as cp1252 or utf-16"
