@@ -42,6 +42,8 @@ class _Commands(click.Group):
             return None
         if name not in _USES_BLAS:  # its idle threads cost start-up time and a buffer each
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        # Parquet's pages always go to Arrow's default pool, which would reserve up to a gigabyte.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         return getattr(import_module(f"streamhik.cli.commands.{name}"), name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from datetime import datetime, timedelta
 
 import dask.dataframe as dd
@@ -202,6 +204,18 @@ def test_a_file_that_is_cut_or_past_a_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("streamhik.data.tables.parquet.table.MAX_COLUMNS", 1)  # 40,001 take seconds
     with pytest.raises(StreamhikError, match="has 2 columns, and the limit is 1"):
         read(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells the size of a process's data")
+def test_a_command_reserves_no_memory_for_arrow(tmp_path):
+    SALES.to_parquet(path := tmp_path / "a.parquet")
+    program = (
+        "import atexit, psutil; from streamhik.cli.main import main;"
+        "atexit.register(lambda: print(psutil.Process().memory_info().data)); main()"
+    )
+    words = [sys.executable, "-c", program, "convert", path, tmp_path / "store"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("ARROW")}
+    assert int(subprocess.check_output(words, env=env).split()[-1]) < 1 << 30
 
 
 def test_text_that_is_not_utf8_is_refused(tmp_path):
