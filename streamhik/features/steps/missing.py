@@ -57,7 +57,7 @@ class Missing(Step):
         marked = block._replace(data=data).with_entries(
             rows, self.ids(ids, Kind.FLAG), np.ones(len(ids))
         )
-        return marked.without(marked.data == 0)
+        return marked if medians.all() else marked.without(marked.data == 0)
 
     def check(self) -> None:
         if self.medians.shape != (len(self.features),) or not np.isfinite(self.medians).all():
