@@ -35,7 +35,7 @@ class Spool:
         # This thread may have to decode the next rows, so another one writes, in their order.
         with ThreadPoolExecutor(1) as writer:
             filled = (block for block in blocks if block.rows)
-            return cls(source, [*in_order(partial(writer.submit, shelved), filled, 2)])
+            return cls(source, [*in_order(lambda block: writer.submit(shelved, block), filled, 2)])
 
     def readers(self, nnz: int, start: int = 0) -> Iterator[Reader]:
         for number in range(bisect_right(self._firsts, start) - 1, len(self.blocks)):
