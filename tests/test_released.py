@@ -13,7 +13,7 @@ import pytest
 
 import streamhik
 from streamhik.cli.main import streamhik as main
-from streamhik.data.names.selection import READING, Selection
+from streamhik.data.names.selection import READING, ReadOptions
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASED = json.loads((FIXTURES / "interface-0.1.0.json").read_text())
@@ -56,7 +56,7 @@ def test_released_parameters_keep_their_place_and_default(name):
     positional = [each for each in released if not each.startswith("*")]
     assert now[: len(positional)] == positional
     if name in ("HIKClassifier.fit", "cross_validate"):  # which take these by name, in a dict
-        now += [f"*{each}={getattr(Selection, each)}" for each in READING]
+        now += [f"*{each}={getattr(ReadOptions, each)}" for each in READING]
     assert set(released) <= set(now)
     assert all("=" in each or each.startswith("**") for each in set(now) - set(released))
 

@@ -1,7 +1,6 @@
 """Opens whatever a user gives as data, as a source of blocks."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,9 +53,9 @@ def as_source(
 ) -> Source:
     """Open paths, URLs or globs, stores, AnnData, or a matrix or data frame with its labels `y`.
 
-    `columns` names a matrix's. `selected` are the fields of `Selection`.
+    `columns` names a matrix's. `selected` are the fields of `Selection` and `ReadOptions`.
     """
-    selection = Selection(**selected)
+    selection = Selection.of(**selected)
     if is_anndata(data):
         from streamhik.data.anndata.objects import anndata_source
 
@@ -110,7 +109,7 @@ def validation_source(training: Source, data: object, y: object, scratch: str | 
 
 def needs_reading(frame: Any, selection: Selection) -> bool:
     """Whether X is a data frame that is more than a matrix of numbers."""
-    chosen = any(as_list(getattr(selection, flag)) for flag in TABLE_FLAGS)
+    chosen = any(as_list(getattr(selection.asked, flag)) for flag in TABLE_FLAGS)
     if not is_frame(frame):
         return isinstance(frame, TextTable)
     like = selection.like
@@ -134,14 +133,16 @@ def frame_columns(frame: Any) -> Columns | None:
 
 def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selection) -> Source:
     if needs_reading(data, selection):
-        selection.only(*TABLE_FLAGS, "missing", name="X", kind="a frame")
-        if y is not None and selection.label is not None:
+        selection.asked.only(*TABLE_FLAGS, "missing", name="X", kind="a frame")
+        if y is not None and selection.asked.label is not None:
             raise StreamhikError("give y or label, not both")
         table = data if isinstance(data, TextTable) else _frame_table(data, selection)
-        return table_source([table], selection, as_labels(y, table.size or 0, selection.multilabel))
-    selection.only(name="X", kind="a matrix, whose labels are y")
+        return table_source(
+            [table], selection, as_labels(y, table.size or 0, selection.asked.multilabel)
+        )
+    selection.asked.only(name="X", kind="a matrix, whose labels are y")
     matrix = as_matrix(data)
-    labels = as_labels(y, matrix.shape[0], selection.multilabel)
+    labels = as_labels(y, matrix.shape[0], selection.asked.multilabel)
     return matrix_source(matrix, labels, columns or frame_columns(data), None, selection.predicting)
 
 
@@ -157,10 +158,10 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     files: list[InputFile] = []
     # A store's columns are settled, but it may be read without some that a model has.
     only_excuses = selection.excused == selection.ignored
-    of_store = replace(selection, ignore=None) if only_excuses else selection
+    of_store = selection.asking(ignore=None) if only_excuses else selection
     for item in items:
-        if isinstance(item, Source) and not (selection.label or selection.layer):
-            of_store.only(name=item.name, kind="a store")
+        if isinstance(item, Source) and not (selection.asked.label or selection.asked.layer):
+            of_store.asked.only(name=item.name, kind="a store")
             stores.append(item)
             continue
         for name in item.paths if isinstance(item, Source) else expand(os.fspath(item)):
@@ -180,7 +181,7 @@ def _stored(items: list[Any], selection: Selection) -> Source:
     if files:
         return _files(files, [str(item) for item in items], selection)
     for store in stores:
-        if selection.multilabel and store.schema.labels and not store.schema.multilabel:
+        if selection.asked.multilabel and store.schema.labels and not store.schema.multilabel:
             raise StreamhikError(f"{store.name} is not multi-label; convert it with --multilabel")
     if len(stores) == 1:
         return stores[0]
@@ -203,14 +204,14 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     form = line_format(first, selection)
     if form or _is_table(first, selection):
-        selection.only(*TABLE_FLAGS, *DIALECT, "keep", name=first.name, kind="a table")
+        selection.asked.only(*TABLE_FLAGS, *DIALECT, "keep", name=first.name, kind="a table")
         if first.head.startswith(parquet.START):
             require_no_log(file.url for file in files if file.stop is not None)
         copies = [PlainCopy(file, selection.scratch) for file in files if file.head.strip()]
         if odd := [copy.file.name for copy in copies if line_format(copy.file, selection) != form]:
             raise StreamhikError(f"{first.name} and {odd[0]} are not of one format")
         if form == "fastText" and not selection.like:
-            selection = replace(selection, text=selection.text or TEXT)
+            selection = selection.asking(text=selection.asked.text or TEXT)
         opened = (
             line_tables(form, copies, selection)
             if form
@@ -221,27 +222,27 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
         ]
         return table_source(tables, selection)
     kind = "LIBSVM text" if first.head.strip() else "empty"
-    selection.only(name=first.name, kind=kind)
+    selection.asked.only(name=first.name, kind=kind)
     if columns := partition_of(first.name, inputs, selection):
         warn(
             f"{first.name} is {kind}, so its folders' names ({listed(columns)}) are no features",
         )
     from streamhik.data.libsvm.text import TextSource
 
-    return TextSource(files, dialect_of(first.head, selection.multilabel), selection.live)
+    return TextSource(files, dialect_of(first.head, selection.asked.multilabel), selection.live)
 
 
 def _is_table(file: InputFile, selection: Selection) -> bool:
     if file.head.startswith(parquet.START):
         return True
-    expected = selection.label is not None or (selection.like and selection.like.is_table)
-    named = file.suffix in TABLE_SUFFIXES or selection.delimiter is not None
+    expected = selection.asked.label is not None or (selection.like and selection.like.is_table)
+    named = file.suffix in TABLE_SUFFIXES or selection.asked.delimiter is not None
     return bool(file.head.strip() and (named or expected) and not has_pairs(file.head))
 
 
 def _table(copy: PlainCopy, selection: Selection) -> Table:
     file = copy.file
     if file.head.startswith(parquet.START):
-        selection.only(*TABLE_FLAGS, "missing", "keep", name=file.name, kind="Parquet")
+        selection.asked.only(*TABLE_FLAGS, "missing", "keep", name=file.name, kind="Parquet")
         return parquet.ParquetTable(copy, missing_in(selection.dialect))
     return DelimitedTable(copy, selection)

@@ -291,9 +291,9 @@ class AdditiveEstimator(CertifiedEstimator):
                 if X.shape[1] < model.n_columns or model.columns:  # a wider one has new features
                     inputs.require_width(self, model, X)
         selected["training"] = True
-        selection = Selection(**selected)
+        selection = Selection.of(**selected)
         remembered = y is None and selection.like and selection.like.label
-        if is_stored(X) or (is_frame(X) and (selection.label is not None or remembered)):
+        if is_stored(X) or (is_frame(X) and (selection.asked.label is not None or remembered)):
             scratch = self.scratch and os.fspath(self.scratch)
             return as_source(X, y, scratch=scratch, **selected), None
         rows = X if needs_reading(X, selection) else inputs.checked_matrix(self, X)
@@ -301,7 +301,7 @@ class AdditiveEstimator(CertifiedEstimator):
             validate_data(
                 type(self)(), X.head(0) if is_dask_frame(X) else X, y, skip_check_array=True
             )
-        y = self._checked_y(y, selection.multilabel)
+        y = self._checked_y(y, selection.asked.multilabel)
         return as_source(rows, y, frame_columns(X), **selected), inputs.indicator_width(y)
 
     def _checked_y(self, y: Any, multilabel: bool) -> Any:

@@ -17,8 +17,8 @@ _NAME = "the AnnData"
 
 def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
     """Open an AnnData. Names and labels come from the object, as its file's may be outdated."""
-    selection.only("label", "layer", name=_NAME, kind="not that")
-    if y is not None and selection.label is not None:
+    selection.asked.only("label", "layer", name=_NAME, kind="not that")
+    if y is not None and selection.asked.label is not None:
         raise StreamhikError("give y or label, not both")
     label = None if y is not None else chosen_label(list(adata.obs.columns), selection, _NAME)
     layers = [*filter(None, adata.layers), *["raw"] * (adata.raw is not None)]
@@ -30,7 +30,7 @@ def anndata_source(adata: Any, y: object, selection: Selection) -> Source:
     genes = getattr(owner.var, "true_index", owner.var_names)  # `read_lazy` may leave it unread
     columns = columns_of(list(map(str, genes)), label, layer)
 
-    labels, unlabelled = as_labels(y, adata.n_obs, selection.multilabel), None
+    labels, unlabelled = as_labels(y, adata.n_obs, selection.asked.multilabel), None
     if label is not None:
         codes, distinct = _in_memory(adata.obs[[label]])[label].factorize()
         values, unlabelled = named(codes, _plain(np.asarray(distinct)))

@@ -27,7 +27,7 @@ _LIBRARY_BYTES = 20 << 20
 
 
 def open_anndata(folder: Folder, selection: Selection) -> "AnnDataStore":
-    selection.only("label", "layer", "row_names", name=folder.name, kind="AnnData")
+    selection.asked.only("label", "layer", "row_names", name=folder.name, kind="AnnData")
     with _reading(folder.name, "its metadata"):
         root = _open_root(folder)
         obs = Frame(root, "obs")
@@ -45,31 +45,31 @@ def open_anndata(folder: Folder, selection: Selection) -> "AnnDataStore":
             root[matrix],
             columns_of(names, label, layer),
             None if label is None else obs.column(label),
-            obs.column(obs.index or "_index") if selection.row_names else None,
+            obs.column(obs.index or "_index") if selection.asked.row_names else None,
             selection.predicting,
         )
         store.paths = [folder.url]
-        store.reopen = (folder, replace(selection, label=label, layer=layer, like=None))
+        store.reopen = (folder, replace(selection.asking(label=label, layer=layer), like=None))
     return store
 
 
 def chosen_label(names: list[str], selection: Selection, name: str) -> str | None:
     """Choose the labels' column: the user's, or else the model's, or else the one named "label"."""
-    if selection.label is None:
+    if selection.asked.label is None:
         usual = (selection.like and selection.like.label, "label")
         return next((each for each in usual if each in names), None)
-    if str(selection.label) not in names:
+    if str(selection.asked.label) not in names:
         has = listed(names, 20) or "none"
-        raise NoSuchLabel(f"{name}: obs has no column {selection.label!r}; it has {has}")
-    return str(selection.label)
+        raise NoSuchLabel(f"{name}: obs has no column {selection.asked.label!r}; it has {has}")
+    return str(selection.asked.label)
 
 
 def chosen_layer(layers: list[str], selection: Selection, name: str) -> str | None:
     """Choose the user's layer, or else the model's. None stands for X."""
-    layer = selection.layer or (selection.like.layer if selection.like else None)
+    layer = selection.asked.layer or (selection.like.layer if selection.like else None)
     if layer in layers or layer in (None, "X"):
         return layer if layer in layers else None
-    whose = "" if selection.layer else ", on which the model was trained"
+    whose = "" if selection.asked.layer else ", on which the model was trained"
     raise StreamhikError(
         f"{name} has no layer {layer!r}{whose}; give --layer one of {listed(['X', *layers], 20)}"
     )
@@ -189,7 +189,7 @@ class AnnDataStore(Store):
 
 def _layers(root: Any, selection: Selection) -> list[str]:
     """List the layers. A web server lists no folders, so the wanted one is first tried by name."""
-    wanted = selection.layer or (selection.like and selection.like.layer)
+    wanted = selection.asked.layer or (selection.like and selection.like.layer)
     if not wanted:
         return []
     if f"layers/{wanted}" in root:

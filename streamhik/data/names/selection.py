@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from streamhik.data.names.columns import Columns
@@ -62,6 +62,9 @@ class ReadOptions:
     weight: ColumnName | None = None
     time: ColumnName | None = None
     group: ColumnName | None = None
+    # What `predict` copies to its output:
+    row_names: bool = False
+    keep: ColumnList = None
 
     def __post_init__(self) -> None:
         for role in ROLES:
@@ -72,56 +75,9 @@ class ReadOptions:
         if self.time is not None and self.group is not None:
             raise StreamhikError(ONE_WAY)
 
-
-READING = [field.name for field in fields(ReadOptions)]
-
-
-@dataclass(frozen=True)
-class Selection(ReadOptions):
-    """The user's options, and what the caller needs of the rows, which no user sets."""
-
-    # The model whose ids and labels the rows get:
-    like: Columns | None = None  # its columns
-    classes: Any = None  # the array of its classes, unless it is for regression
-    knows: Callable[[Any], Any] | None = None  # tells which of some hashed ids it has
-    growing: bool = False  # whether features that it lacks are added to its own
-    # To judge it, its column of weights is read: if the rows have labels, or in any case.
-    weighing: Literal["labelled", "all"] | None = None
-    # What the rows are read for:
-    training: bool = False  # then only a sample's categories are listed, to save a read
-    predicting: bool = False  # then infinity takes the outermost level
-    partial: bool = False  # whether other rows follow, so that these cannot show a column useless
-    live: bool = False  # whether a pipe's rows are given as they arrive
-    scratch: str | None = None
-    threads: Threads = ONE_THREAD  # that read a table's columns, where all rows must be surveyed
-    # What blocks carry along:
-    row_names: bool = False
-    keep: ColumnList = None  # columns, as they are
-    last_cells: dict[str, Any] | None = None  # gets the hashed columns of each block that is read
-
-    def needs_weights(self, labelled: bool) -> bool:
-        """Whether the model has a column of weights that these rows should have too."""
-        wanted = self.weighing == "all" or (labelled and (self.growing or self.weighing))
-        return bool(wanted and self.like and self.like.weight is not None)
-
-    @property
-    def keeps_columns(self) -> bool:
-        """Whether the rows get a model's columns and no others."""
-        return self.like is not None and not self.growing
-
-    @property
-    def ignored(self) -> set[str]:
-        """What --ignore names, before any table is seen."""
-        return {*split_names(self.ignore, self.like.names if self.like else ())}
-
-    @property
-    def excused(self) -> set[str]:
-        """The model's columns that the user does without."""
-        return self.ignored.intersection(self.like.names if self.like else ())
-
     @property
     def dialect(self) -> dict[str, Any]:
-        """What the user says of a CSV's form, now or when the model was trained."""
+        """What the user says of a CSV's form, after checking it."""
         given = {name: value for name in DIALECT if (value := getattr(self, name)) is not None}
         if self.delimiter in ("\\t", "tab"):
             given["delimiter"] = "\t"
@@ -138,16 +94,77 @@ class Selection(ReadOptions):
         if self.missing is not None:
             tokens = ",".join(as_list(self.missing)).split(",")
             given["missing"] = [token.strip() for token in tokens]
-        return (self.like.dialect if self.like else {}) | given
+        return given
 
     def only(self, *allowed: str, name: str, kind: str) -> None:
         """Refuse what does not apply to this kind of data."""
         for field, meant_for in _MEANT_FOR.items():
             given = getattr(self, field)
-            if field not in allowed and given is not getattr(Selection, field) and as_list(given):
+            if field not in allowed and given is not getattr(ReadOptions, field) and as_list(given):
                 flag = "no-" * (given is False) + field.replace("_", "-")
                 error = NoSuchLabel if field == "label" else StreamhikError
                 raise error(f"--{flag} is for {meant_for}, but {name} is {kind}")
+
+
+_ASKED = [field.name for field in fields(ReadOptions)]
+READING = [name for name in _ASKED if name not in ("row_names", "keep")]  # the keywords of `fit`
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the caller needs of the rows, which no user sets, beside what the user `asked` for."""
+
+    asked: ReadOptions = ReadOptions()
+    # The model whose ids and labels the rows get:
+    like: Columns | None = None  # its columns
+    classes: Any = None  # the array of its classes, unless it is for regression
+    knows: Callable[[Any], Any] | None = None  # tells which of some hashed ids it has
+    growing: bool = False  # whether features that it lacks are added to its own
+    # To judge it, its column of weights is read: if the rows have labels, or in any case.
+    weighing: Literal["labelled", "all"] | None = None
+    # What the rows are read for:
+    training: bool = False  # then only a sample's categories are listed, to save a read
+    predicting: bool = False  # then infinity takes the outermost level
+    partial: bool = False  # whether other rows follow, so that these cannot show a column useless
+    live: bool = False  # whether a pipe's rows are given as they arrive
+    scratch: str | None = None
+    threads: Threads = ONE_THREAD  # that read a table's columns, where all rows must be surveyed
+    last_cells: dict[str, Any] | None = None  # gets the hashed columns of each block that is read
+
+    @classmethod
+    def of(cls, **given: Any) -> "Selection":
+        """Sort keywords into the user's options and the fields of this class."""
+        asked = {name: given.pop(name) for name in _ASKED if name in given}
+        return cls(ReadOptions(**asked), **given)
+
+    def asking(self, **changes: Any) -> "Selection":
+        """Return a copy in which some of the user's options are changed."""
+        return replace(self, asked=replace(self.asked, **changes))
+
+    def needs_weights(self, labelled: bool) -> bool:
+        """Whether the model has a column of weights that these rows should have too."""
+        wanted = self.weighing == "all" or (labelled and (self.growing or self.weighing))
+        return bool(wanted and self.like and self.like.weight is not None)
+
+    @property
+    def keeps_columns(self) -> bool:
+        """Whether the rows get a model's columns and no others."""
+        return self.like is not None and not self.growing
+
+    @property
+    def ignored(self) -> set[str]:
+        """What --ignore names, before any table is seen."""
+        return {*split_names(self.asked.ignore, self.like.names if self.like else ())}
+
+    @property
+    def excused(self) -> set[str]:
+        """The model's columns that the user does without."""
+        return self.ignored.intersection(self.like.names if self.like else ())
+
+    @property
+    def dialect(self) -> dict[str, Any]:
+        """What the user says of a CSV's form, now or when the model was trained."""
+        return (self.like.dialect if self.like else {}) | self.asked.dialect
 
 
 def position(headers: Sequence[str], column: str) -> int | None:

@@ -44,7 +44,7 @@ def open_store(path: PathLike, *, label: str | None = None, layer: str | None = 
     StreamhikError
         If `path` holds no store, or one that is unfinished, damaged or of a newer format.
     """
-    return open_selected(path, Selection(label=label, layer=layer))
+    return open_selected(path, Selection.of(label=label, layer=layer))
 
 
 def open_selected(path: PathLike, selection: Selection) -> Store:
@@ -59,10 +59,11 @@ def open_selected(path: PathLike, selection: Selection) -> Store:
     if kind not in STORE_KINDS:
         raise StreamhikError(f"{folder.name} is a {kind}, not a store")
     manifest = layout.read_manifest(folder) if kind == "store" else None
+    asked = selection.asked
     own_label = ((manifest and manifest.features) or {}).get("label")
-    if manifest is not None and selection.label in (None, "label", own_label):
-        if selection.layer != (manifest.features or {}).get("layer") or not selection.layer:
-            selection.only("label", name=folder.name, kind="a converted store")
+    if manifest is not None and asked.label in (None, "label", own_label):
+        if asked.layer != (manifest.features or {}).get("layer") or not asked.layer:
+            asked.only("label", name=folder.name, kind="a converted store")
         return NativeStore(folder, manifest)
     from streamhik.data.anndata.stores import open_anndata
 

@@ -20,7 +20,7 @@ def partition_of(name: str, inputs: Sequence[str], selection: Selection) -> dict
 
     A folder that all `inputs` spell out gives none, unless an option or the model names its column.
     """
-    asked = {name for flag in ("label", *ROLES) for name in as_list(getattr(selection, flag))}
+    asked = {name for flag in ("label", *ROLES) for name in as_list(getattr(selection.asked, flag))}
     if like := selection.like:
         asked |= {*like.names, *as_list(like.label)}
     values = {}

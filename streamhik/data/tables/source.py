@@ -112,7 +112,7 @@ class TableSource:
         self._table, self._survey, self._y = table, found, y
         # With a model's columns, huge values are clipped, and hashed values get no new names.
         self._settled = selection.keeps_columns
-        self._separator = selection.separator if selection.like else None  # overrides the model's
+        self._separator = selection.asked.separator if selection.like else None
         self._last_cells = selection.last_cells
         self._early_blocks = _NAMED_BLOCKS
         # Parquet seeks cheaply only forwards, and a fit's sample is drawn on several threads.

@@ -59,7 +59,7 @@ def _is_named(first: list[str], columns: list[set[str]], selection: Selection) -
     like = selection.like
     if like and not like.headerless and 2 * len({*like.names} & {*first}) > len(like.names):
         return True
-    label = "label" if selection.label is None else str(selection.label)
+    label = "label" if selection.asked.label is None else str(selection.asked.label)
     at = None if re.fullmatch(r"-?\d+", label) else position(first, label)
     return at is not None and first[at] not in columns[at]
 
@@ -86,7 +86,7 @@ def _stands_out(first: list[str], columns: list[set[str]], selection: Selection)
     if heads or all(_is_value(cell) or cell in gaps for cell in first):
         return False
     # Among words, a row's label comes again, and a name does not.
-    at = None if like else position([""] * len(first), str(selection.label))
+    at = None if like else position([""] * len(first), str(selection.asked.label))
     return at is None or not (first[at] in columns[at] or first[at] in gaps)
 
 

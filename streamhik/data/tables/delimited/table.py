@@ -60,7 +60,7 @@ class DelimitedTable:
         self._gaps = [*{""}.union(*(each & gaps for each in cells))]
         columns = [[cell.strip(" ") for cell in each - gaps] for each in cells]
         label = _label_position(self.headers, selection)
-        lists = label if selection.multilabel else None  # whose commas are no decimal marks
+        lists = label if selection.asked.multilabel else None  # whose commas are no decimal marks
         amounts = [each for at, each in enumerate(columns) if at != lists]
         self._decimal = given.get("decimal") or decimal_of(amounts, self._text.delimiter)
         if label is not None and self._decimal == "," and "decimal" not in given:
@@ -223,7 +223,7 @@ class DelimitedTable:
         classes = selection.classes
         if selection.like and (classes is None or classes.dtype.kind == "U"):
             return  # the model says that they are amounts, or words
-        told = (each for text in as_list(selection.categorical) for each in text.split(","))
+        told = (each for text in as_list(selection.asked.categorical) for each in text.split(","))
         if at in (position(self.headers, each.strip()) for each in told):
             return
         alone = decimal_of(columns[:at] + columns[at + 1 :], delimiter) != ","
@@ -246,7 +246,7 @@ class DelimitedTable:
 
 def _label_position(headers: list[str], selection: Selection) -> int | None:
     default = selection.like.label if selection.like else "label"
-    label = default if selection.label is None else selection.label
+    label = default if selection.asked.label is None else selection.asked.label
     return None if label is None else position(headers, str(label))
 
 

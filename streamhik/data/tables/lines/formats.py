@@ -35,13 +35,15 @@ def line_format(file: InputFile, selection: Selection) -> LineFormat | None:
         return None
     if file.suffix in _JSON_SUFFIXES or _OBJECT.match(head):
         return "JSON Lines"
-    is_said_csv = selection.delimiter is not None or selection.header is not None
+    is_said_csv = selection.asked.delimiter is not None or selection.asked.header is not None
     if is_said_csv or b"\0" in head or (selection.like and selection.like.headerless):
         return None
     form: LineFormat
-    if _LABELLED.match(head) and selection.label in (None, "label"):
+    if _LABELLED.match(head) and selection.asked.label in (None, "label"):
         form = "fastText"
-    elif selection.label is None and only_text(selection) and not _has_header(head, selection):
+    elif (
+        selection.asked.label is None and only_text(selection) and not _has_header(head, selection)
+    ):
         form = "plain lines"
     else:
         return None
@@ -52,13 +54,13 @@ def line_tables(form: LineFormat, copies: Sequence[PlainCopy], selection: Select
     """Opens files of one format."""
     own = "missing" if form == "JSON Lines" else "encoding"
     kind = "a file of fastText's" if form == "fastText" else form
-    selection.only(*TABLE_FLAGS, own, "keep", name=copies[0].file.name, kind=kind)
+    selection.asked.only(*TABLE_FLAGS, own, "keep", name=copies[0].file.name, kind=kind)
     if form == "JSON Lines":
         from streamhik.data.tables.lines.json_lines import JsonLines
 
         return JsonLines.opened(copies, selection)
     if form == "fastText":
-        several = selection.multilabel or any(map(has_several_labels, copies))
+        several = selection.asked.multilabel or any(map(has_several_labels, copies))
         return [FastText(copy, selection, several) for copy in copies]
     return [
         ArrivingLines(copy.file, selection)

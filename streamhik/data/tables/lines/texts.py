@@ -39,7 +39,7 @@ class PlainLines(LineTable):
 
     def _describe(self, selection: Selection) -> None:
         self.headers, self.textual, self.dated = [only_text(selection) or TEXT], [True], [False]
-        self._encoding = selection.encoding or "UTF-8"
+        self._encoding = selection.asked.encoding or "UTF-8"
 
     def _columns(self, wanted: Mapping[int, bool], text: bytes) -> list[Column]:
         texts = strings([*decoded_lines(self._rows(text), self._encoding)])

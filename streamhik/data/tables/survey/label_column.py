@@ -98,12 +98,12 @@ def told_label(
             raise StreamhikError(f"{table.name} lacks the column of labels, {column!r}")
         if selection.like and column in selection.like.names:
             raise StreamhikError(f"{column!r} is a feature of the model, so it cannot be the label")
-    if selection.multilabel or len(columns) > 1 or name in nested_in(tables):
+    if selection.asked.multilabel or len(columns) > 1 or name in nested_in(tables):
         return label_sets(tables, columns, selection, _kept(tables, selection))
     classes = selection.classes
-    if name in resolved(tables[0], selection.categorical, "categorical"):
+    if name in resolved(tables[0], selection.asked.categorical, "categorical"):
         return LabelColumn(name, "words", _kept(tables, selection))
-    if name in {*resolved(tables[0], selection.numeric, "numeric"), *marked(tables, "dated")}:
+    if name in {*resolved(tables[0], selection.asked.numeric, "numeric"), *marked(tables, "dated")}:
         return LabelColumn(name, "numbers")
     if classes is not None and classes.dtype.kind == "U":
         return LabelColumn(name, "words", _kept(tables, selection))

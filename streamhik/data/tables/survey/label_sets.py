@@ -105,7 +105,7 @@ def label_sets(
 ) -> LabelSets:
     """Returns how to read the labels in these columns, as a sample of them shows."""
     name, first = ",".join(columns), tables[0]
-    if selection.keeps_columns and not selection.multilabel:
+    if selection.keeps_columns and not selection.asked.multilabel:
         raise StreamhikError(f"{first.name} has several labels a row, unlike the training rows")
     if len(columns) > 1:
         cost = len(columns) * label_cost(max(map(len, columns)))
@@ -131,7 +131,7 @@ def label_sets(
             f"{first.name}: no cell of {name!r} that was sampled has several labels; if another"
             " character parts them, give --separator"
         )
-    are_words |= name in resolved(first, selection.categorical, "categorical")
+    are_words |= name in resolved(first, selection.asked.categorical, "categorical")
     are_words |= not all(map(_is_number, names)) or not (names or len(classes))
     mean = sum(len(part[1]) for part in parts) // max(sum(map(len, sample)), 1) + 1
     cost = mean * label_cost(max(map(len, names), default=0))

@@ -25,15 +25,17 @@ def told_lists(
     table: Table, features: Collection[str], told: Mapping[str, Kind], selection: Selection
 ) -> list[str]:
     """Returns the columns of --list, and refuses that flag or --separator where it does nothing."""
-    names = resolved(table, selection.list, "list")
+    names = resolved(table, selection.asked.list, "list")
     known = selection.like.kinds if selection.like else {}
     kinds = known if selection.keeps_columns else dict.fromkeys(features, "list") | {**told}
-    numeric = resolved(table, selection.numeric, "numeric")
+    numeric = resolved(table, selection.asked.numeric, "numeric")
     if odd := [name for name in names if kinds.get(name) != "list" or name in numeric]:
         raise StreamhikError(
             f"--list: {listed(odd)} is no feature, or the model or a flag gives it another kind"
         )
-    if selection.separator and not (names or selection.multilabel or "list" in known.values()):
+    if selection.asked.separator and not (
+        names or selection.asked.multilabel or "list" in known.values()
+    ):
         raise StreamhikError("--separator is for the columns of --list, or for --multilabel")
     return names
 

@@ -25,8 +25,8 @@ IN_MEMORY = FrameTable | ArrowTable
 
 def label_columns(table: Table, selection: Selection) -> list[str]:
     """Returns the user's or, if the table has them, the model's or the one named "label"."""
-    if selection.label is not None:
-        if not (names := [*dict.fromkeys(resolved(table, selection.label, "label"))]):
+    if selection.asked.label is not None:
+        if not (names := [*dict.fromkeys(resolved(table, selection.asked.label, "label"))]):
             raise StreamhikError("--label names no column")
         return names
     if not (like := selection.like):
@@ -46,7 +46,7 @@ def roles_in(tables: Sequence[Table], selection: Selection) -> dict[str, str]:
     labels = label_columns(tables[0], selection)
     roles: dict[str, str] = {}
     for role in ROLES:
-        if (given := getattr(selection, role)) is None:
+        if (given := getattr(selection.asked, role)) is None:
             continue
         name = _one_column(tables[0], given, role)
         if name in labels:
@@ -71,14 +71,14 @@ def ignored_in(table: Table, selection: Selection) -> set[str]:
     --ignore may name a model's column that the table lacks.
     """
     known = selection.excused
-    given = selection.ignored - known if known else selection.ignore
+    given = selection.ignored - known if known else selection.asked.ignore
     labels = label_columns(table, selection)
     return {*known, *resolved(table, given, "ignore"), *(labels if len(labels) > 1 else ())}
 
 
 def kept_in(tables: Sequence[Table], selection: Selection) -> list[str]:
     """Returns the columns of --keep, which every table must have."""
-    names = [*dict.fromkeys(resolved(tables[0], selection.keep, "keep"))]
+    names = [*dict.fromkeys(resolved(tables[0], selection.asked.keep, "keep"))]
     for table in tables:
         if lacking := [name for name in names if name not in table.headers]:
             raise StreamhikError(f"--keep: {table.name} has no column {listed(lacking)}")
@@ -103,9 +103,9 @@ def told_kinds(
     table: Table, names: list[str], like: Columns, selection: Selection
 ) -> dict[str, Kind]:
     """Returns the kinds that the model `like` has, or that --categorical and --text give."""
-    numeric = resolved(table, selection.numeric, "numeric")
-    categorical = resolved(table, selection.categorical, "categorical")
-    text = resolved(table, selection.text, "text")
+    numeric = resolved(table, selection.asked.numeric, "numeric")
+    categorical = resolved(table, selection.asked.categorical, "categorical")
+    text = resolved(table, selection.asked.text, "text")
     flags = {"numeric": numeric, "categorical": categorical, "text": text}
     for one, other in combinations(flags, 2):
         if both := sorted({*flags[one]} & {*flags[other]}):

@@ -106,7 +106,7 @@ class _Surveyor:
         if not selection.keeps_columns:
             self._names = features_in(tables, {label, *self._left_out})
             self._told = told_kinds(first, self._names, like, selection)
-            self._numeric = {*resolved(first, selection.numeric, "numeric")}
+            self._numeric = {*resolved(first, selection.asked.numeric, "numeric")}
         self._lists = told_lists(first, self._names, self._told, selection)
         self._nested = {name: like.nested[name] for name in self._names if name in like.nested}
         self._told_label = None if label is None else told_label(tables, label, selection)
@@ -135,7 +135,7 @@ class _Surveyor:
         if not self._selection.keeps_columns:
             kinds |= dict.fromkeys(self._hidden_texts(kinds, y), "text")
             columns = self._columns(kinds | self._row_numbers(kinds, y))
-        if self._selection.ngrams and not columns.texts:
+        if self._selection.asked.ngrams and not columns.texts:
             raise StreamhikError(
                 f"--ngrams cuts text, but {self._tables[0].name} has no column of text; name one in"
                 " --text"
@@ -173,7 +173,7 @@ class _Surveyor:
         spelled += [self._label] if self._label is not None and not self._told_label else []
         names = [name for name in self._names if name not in self._told]
         names = [*dict.fromkeys([*names, *spelled, *self._other_dates()])]
-        if re.fullmatch("(%[YymdHMSj])+", self._selection.date_format or ""):
+        if re.fullmatch("(%[YymdHMSj])+", self._selection.asked.date_format or ""):
             spelled += [name for name in names if name not in self._dated]
         self._scan = Scan(self._tables, names or self._names, self._selection.threads)
         typed = all(table.typed for table in self._tables)
@@ -202,17 +202,17 @@ class _Surveyor:
             return self._told[name]
         counts, numeric = self._counts[name], name in self._numeric
         if name in self._lists:
-            self._nested[name] = list_of(counts.texts, self._selection.separator)
+            self._nested[name] = list_of(counts.texts, self._selection.asked.separator)
             return "list"
         if not (counts.has_numbers or counts.has_texts or numeric or self._selection.partial):
             return "empty"
         if name in self._dated:
             return "date"
-        kind = kind_of(counts.texts, counts.decimal, self._selection.date_format)
+        kind = kind_of(counts.texts, counts.decimal, self._selection.asked.date_format)
         if kind == "date" or numeric:
             return "date" if kind == "date" else "number"
         if name not in self._categorical and (
-            nested := written_kind(counts.texts, kind == "number", self._selection.separator)
+            nested := written_kind(counts.texts, kind == "number", self._selection.asked.separator)
         ):
             self._nested[name] = nested
             return nested.kind
@@ -238,7 +238,7 @@ class _Surveyor:
                 as_strings.add(name)
             elif kind == "date":
                 known = self._like.dates[name].formats if name in self._like.dates else ()
-                self._dates[name] = DateTally(name, self._selection.date_format, known)
+                self._dates[name] = DateTally(name, self._selection.asked.date_format, known)
                 tallies[name] = self._dates[name].add
                 as_strings |= {name} - self._dated
             elif kind == "number" and self._may_number_rows(name):
@@ -376,7 +376,7 @@ class _Surveyor:
 
     def _other_dates(self) -> list[str]:
         """Returns the columns that may be dates of an unknown format, beside new features."""
-        like, given = self._like, self._selection.date_format
+        like, given = self._like, self._selection.asked.date_format
         names = [self._roles.get("time")]
         names += [] if self._told_label and self._told_label.as_words else [self._label]
         if self._selection.keeps_columns:  # they may be spelled in a way that training never saw
@@ -390,7 +390,7 @@ class _Surveyor:
 
     def _formats(self, columns: Columns, but: str | None) -> dict[str, Formats]:
         """Returns the formats of the features' dates, and of a label or a time that is a date."""
-        given = self._selection.date_format
+        given = self._selection.asked.date_format
         formats = {name: dates.formats for name, dates in columns.dates.items()}
         tallies = {}
         for name in self._other_dates():

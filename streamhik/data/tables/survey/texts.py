@@ -31,7 +31,7 @@ _DIGITS = re.compile(r"\d+")
 
 def cut_for(selection: Selection) -> Cut:
     """Returns the way to cut text that the user asks for. A model with text keeps its own."""
-    ngrams, like = selection.ngrams, selection.like
+    ngrams, like = selection.asked.ngrams, selection.like
     is_whole = isinstance(ngrams, Integral) and not isinstance(ngrams, bool)
     if ngrams is not None and not (is_whole and 0 < ngrams <= LONGEST_NGRAM):
         raise StreamhikError(f"--ngrams is from 1 to {LONGEST_NGRAM} characters, not {ngrams!r}")
