@@ -59,7 +59,7 @@ def _rehearse(options: Options) -> None:
     problem = Problem.zeros(targets.specs()[0], targets.tables, space.size)
     rows = HeldRows(pages, notes, targets, options, ONE_THREAD)
     Solver(Here(rows)).solve([problem], space, replace(options, C=1.0))
-    writer = TablesWriter(budget.spare, None)
+    writer = TablesWriter((2, 3), budget.spare, None)
     writer.add(0, np.ones((2, 4), np.float32)[:, :3])
     writer.close()
 

@@ -1,140 +1,227 @@
 """The tables of some problems, side by side, without what is zero or flat.
 
-For each row of T, a band lists the problems where it is not zero, and the span of levels
-outside which none of those changes. Its values lie level by level, so that a non-zero reads
-one run of them.
+A band has *sections*, each with up to 256 problems of one node. For each row of T, a section lists
+the problems where it is not zero, and the span of levels outside which none of those changes. Its
+values lie level by level, so that a non-zero reads one run of them. A section that uses few rows
+of T has only those, in buckets by their lowest bits.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamhik.features.dictionary import ABSENT
 from streamhik.features.ids import DROPPED, Cells, place
-from streamhik.runtime.compiler import compiled, inlined, prefetch, u64
+from streamhik.files.archive import require
+from streamhik.models.curves import Curves
+from streamhik.runtime.compiler import compiled, inlined, method, prefetch, u64
 
-MOST_PROBLEMS = 256
-_FIRST, _COLUMN, _COUNT, _SPAN = range(4)  # of a feature, in one quarter of a cache line
+MOST_PROBLEMS = 256  # of a section
+STORED = {
+    "sections": [np.int64],  # each one's node, and how many problems and rows it has
+    "problems": [np.int32],
+    "scales": [np.float32],
+    "rows": [np.uint32],  # of the sections that lack some
+    "counts": [np.uint16],
+    "spans": [np.uint16],
+    "columns": [np.uint8],
+    "values": [np.float32, np.int8],
+}
+Stored = dict[str, np.ndarray]
+
+_NODE, _PROBLEM, _PLACE, _BUCKET = range(4)  # of a section: its node, and where its parts start
+_ROW, _FIRST, _COLUMN, _SHAPE = range(4)  # of a place, in one quarter of a cache line
+_BITS, _MASK = 10, 1023  # of each part of a shape: the count, the lowest level and the highest
+_LISTED = 3  # a section lists its rows if T has more than so many times as many
 _AHEAD = 16
 
 
-class UsedRows(NamedTuple):
-    """The rows of one problem's table that are not all zero."""
+class AllScores(NamedTuple):
+    """Takes every problem's score for every row. `Beam` has the same methods."""
 
-    problem: int
-    rows: np.ndarray
-    values: np.ndarray
+    scores: np.ndarray  # (rows, problems), which are added to
 
-    @classmethod
-    def of(cls, problem: int, table: np.ndarray) -> "UsedRows":
-        rows = np.empty(len(table), np.uint32)
-        rows = rows[: _find_used(table, rows)].copy()
-        return cls(problem, rows, table[rows])
+    @method
+    def visits(self, node: int) -> tuple[int, int]:
+        """Give the range of the visits to a node. Each is by one row."""
+        return 0, len(self.scores)
+
+    @method
+    def row(self, visit: int) -> int:
+        """Give the visit's row, or -1 to skip it."""
+        return visit
+
+    @method
+    def take(self, visit: int, problems: np.ndarray, scores: np.ndarray) -> None:
+        for k in range(len(problems)):
+            self.scores[visit, problems[k]] += scores[k]
 
 
 class Band(NamedTuple):
-    problems: np.ndarray  # int32: of each column
-    places: np.ndarray  # uint32 (features, 4)
-    columns: np.ndarray  # uint8: each feature's, rising
-    values: np.ndarray  # float32
+    sections: np.ndarray  # int64 (sections + 1, 4)
+    problems: np.ndarray  # of each column of each section
+    scales: np.ndarray  # of those problems' values
+    buckets: np.ndarray  # uint32: where each one's places start
+    places: np.ndarray  # uint32 (places, 4): one for each row of each section
+    columns: np.ndarray  # each place's, rising
+    values: np.ndarray  # float32 or int8
 
     @classmethod
-    def of(cls, tables: Sequence[UsedRows], features: int) -> "Band":
-        counts, spans = np.zeros(features, np.uint16), np.zeros((features, 2), np.uint16)
-        spans[:, 0] = tables[0].values.shape[1] - 1
-        for table in tables:
-            _widen(table.rows, table.values, counts, spans)
-        spans[:, 0] = spans.min(axis=1)
-        places, columns, values = _places(counts, spans)
-        problems = np.array([table.problem for table in tables], np.int32)
-        band = cls(problems, places, np.empty(columns, np.uint8), np.empty(values, np.float32))
-        counts[:] = 0
-        for column, table in enumerate(tables):
-            _fill(band, column, table.rows, table.values, counts)
+    def of(cls, parts: Sequence[Stored], features: int) -> "Band":
+        """Lay out sections of a table with so many rows."""
+        stored = parts[0]
+        if len(parts) > 1:
+            stored = {name: np.concatenate([part[name] for part in parts]) for name in stored}
+        nodes, problems, places = stored["sections"].T
+        buckets = np.where(places < features, _buckets_for(places) + 1, 0)
+        sections = np.zeros((len(nodes) + 1, 4), np.int64)
+        sections[:-1, _NODE] = nodes
+        sections[1:, _PROBLEM:] = np.cumsum([problems, places, buckets], axis=1).T
+        band = cls(
+            sections,
+            stored["problems"],
+            stored["scales"],
+            np.zeros(sections[-1, _BUCKET], np.uint32),
+            np.empty((sections[-1, _PLACE], 4), np.uint32),
+            stored["columns"],
+            stored["values"],
+        )
+        _lay_out(band, stored["rows"], stored["counts"], stored["spans"])
         return band
 
     @classmethod
-    def restore(cls, stored: dict[str, np.ndarray], features: int, levels: int) -> "Band":
+    def restore(cls, stored: Stored, features: int, levels: int) -> "Band":
         """Rebuild a stored band. Raise ValueError unless the kernels can index with its arrays."""
-        problems, counts, spans, columns, values = (stored[name] for name in STORED)
-        if [stored[name].dtype for name in STORED] != list(STORED.values()):
-            raise ValueError("a band has the wrong types")
-        if (counts.shape, spans.shape, problems.ndim) != ((features,), (features, 2), 1):
-            raise ValueError("a band has the wrong shape")
-        if ((spans[:, 0] > spans[:, 1]) | (spans[:, 1] >= levels)).any():
-            raise ValueError("a level is out of range")
-        places, *sizes = _places(counts, spans)
-        if [columns.shape, values.shape] != [(size,) for size in sizes] or sizes[1] >= 2**32:
-            raise ValueError("a band has the wrong shape")
-        if not int(columns.max(initial=0)) < len(problems) <= MOST_PROBLEMS:
-            raise ValueError("a class is out of range")
-        if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
-            raise ValueError("a table is not finite")
-        return cls(problems, places, columns, values)
+        sections, problems, scales, rows, counts, spans, columns, values = map(
+            stored.__getitem__, STORED
+        )
+        typed = all(stored[name].dtype in kinds for name, kinds in STORED.items())
+        require(typed, "a band has the wrong types")
+        _, widths, lengths = sections.T
+        fit = (widths > 0) & (widths <= MOST_PROBLEMS) & (lengths >= 0) & (lengths <= features)
+        shapes = [each.shape for each in (problems, scales, rows, counts, spans)]
+        sizes = widths.sum(), widths.sum(), lengths[lengths < features].sum(), lengths.sum()
+        expected = [*((size,) for size in sizes), (sizes[-1], 2)]
+        require(fit.all() and shapes == expected, "a band has the wrong shape")
+        low, high = spans.T
+        require(((low <= high) & (high < levels)).all(), "a level is out of range")
+        require(rows.max(initial=0) < max(features, 1), "a feature is out of range")
+        sizes = counts.sum(dtype=int), _values_in(counts, spans)
+        fits = (columns.shape, values.shape) == ((sizes[0],), (sizes[1],)) and sizes[1] < 2**32
+        require(fits and counts.max(initial=0) <= MOST_PROBLEMS, "a band has the wrong shape")
+        require(columns.max(initial=0) < widths.max(), "a class is out of range")
+        extremes = values.min(initial=0), values.max(initial=0), scales.sum()
+        require(np.isfinite(extremes).all(), "a table is not finite")
+        return cls.of([stored], features)
 
-    def stored(self) -> dict[str, np.ndarray]:
-        spans = np.column_stack([self.places[:, _SPAN] & 0xFFFF, self.places[:, _SPAN] >> 16])
-        arrays = self.problems, self.places[:, _COUNT], spans, self.columns, self.values
-        pairs = zip(STORED.items(), arrays, strict=True)
-        return {name: array.astype(dtype, copy=False) for (name, dtype), array in pairs}
+    def stored(self) -> Stored:
+        _, problems, places, buckets = np.diff(self.sections, axis=0).T
+        shapes = self.places[:, _SHAPE]
+        arrays = (
+            np.column_stack([self.sections[:-1, _NODE], problems, places]),
+            self.problems,
+            self.scales,
+            self.places[np.repeat(buckets > 0, places), _ROW],
+            (shapes & _MASK).astype(np.uint16),
+            np.column_stack([shapes >> _BITS & _MASK, shapes >> 2 * _BITS]).astype(np.uint16),
+            self.columns,
+            self.values,
+        )
+        return dict(zip(STORED, arrays, strict=True))
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)
 
-    def add_scores(self, cells: Cells, scores: np.ndarray) -> None:
-        _add_scores(self, cells, np.empty(len(self.problems)), scores)
+    @property
+    def parents(self) -> np.ndarray:
+        """The node of each problem."""
+        return self.sections[:-1, _NODE].repeat(np.diff(self.sections[:, _PROBLEM]))
 
-    def set_entries(self, cells: Cells, problems: np.ndarray, scores: np.ndarray) -> None:
-        """Fill in each entry's score, for the rows whose one of `problems` is in this band."""
-        columns = np.full(max(problems.max(initial=0), self.problems.max()) + 1, -1)
-        columns[self.problems] = np.arange(len(self.problems))
-        _set_entries(self, cells, columns[problems], scores)
+    def score(self, cells: Cells, taker: Any) -> None:
+        """Give `AllScores` or a `Beam` the scores that it asks for, without the intercepts."""
+        _score(self, cells, taker, np.empty(MOST_PROBLEMS))
 
-    def table(self, column: int, levels: int) -> np.ndarray:
-        table = np.zeros((len(self.places), levels), np.float32)
-        _spread(self, column, table)
-        return table
+    def add_entries(self, cells: Cells, wanted: np.ndarray, scores: np.ndarray) -> None:
+        """Add each entry's score. A row wants the problem at one place of `problems`, or -1."""
+        _add_entries(self, cells, wanted, scores)
 
-
-STORED = {
-    "problems": np.int32,
-    "counts": np.uint16,
-    "spans": np.uint16,
-    "columns": np.uint8,
-    "values": np.float32,
-}
+    def curves(self, at: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the kept rows of the problem at this place of `problems`, and their values."""
+        section = self.sections[:, _PROBLEM].searchsorted(at, "right") - 1
+        most = self.sections[section + 1, _PLACE] - self.sections[section, _PLACE]
+        rows, values = np.empty(most, np.uint32), np.empty((most, levels), np.float32)
+        count = _list_curves(self, section, at, rows, values)
+        return rows[:count], values[:count]
 
 
-def _places(counts: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """Lay a band out, and return its places with the number of its columns and of its values."""
-    places = np.empty((len(counts), 4), np.uint32)
-    columns, values = _place(counts, spans, places)
-    return places, columns, values
+def section_of(node: int, pieces: Sequence[Curves], features: np.ndarray, total: int) -> Stored:
+    """Turn curves into a section. Their rows are places in `features`, which are rows of T."""
+    counts, spans = np.zeros(len(features), np.uint16), np.zeros((len(features), 2), np.uint16)
+    spans[:, 0] = pieces[0].values.shape[1] - 1
+    for piece in pieces:
+        _widen(piece.rows, piece.values, counts, spans)
+    spans[:, 0] = np.minimum(*spans.T)
+    used = np.flatnonzero(counts)
+    rows = features[used].astype(np.uint32)
+    if _LISTED * len(used) < total:
+        order = np.argsort(rows & np.uint32(_buckets_for(len(used)) - 1), kind="stable")
+        used, rows, places, length = used[order], rows[order], np.arange(len(used)), len(used)
+    else:
+        rows, places, length = rows[:0], rows, total
+    problems = np.concatenate([piece.problems for piece in pieces])
+    stored = {
+        "sections": np.array([[node, len(problems), length]], np.int64),
+        "problems": problems,
+        "scales": np.concatenate([piece.scales for piece in pieces]),
+        "rows": rows,
+        "counts": np.zeros(length, np.uint16),
+        "spans": np.zeros((length, 2), np.uint16),
+        "columns": np.empty(counts.sum(dtype=int), np.uint8),
+        "values": np.empty(_values_in(counts, spans), pieces[0].values.dtype),
+    }
+    stored["counts"][places], stored["spans"][places] = counts[used], spans[used]
+    band, column = Band.of([stored], total), 0
+    place_of = np.empty(len(features), np.uint32)
+    place_of[used], counts[:] = places, 0
+    for piece in pieces:
+        _fill(band, column, piece.ends, piece.rows, piece.values, place_of, counts)
+        column += len(piece.problems)
+    return stored
+
+
+def _buckets_for(rows: Any) -> Any:
+    """Give a power of two, so that a bucket has one or two rows."""
+    return 1 << np.maximum(np.frexp(rows)[1].astype(np.int64) - 1, 0)
 
 
 @compiled
-def _place(counts: np.ndarray, spans: np.ndarray, places: np.ndarray) -> tuple[int, int]:
-    columns = values = np.int64(0)
-    for row in range(len(counts)):
-        count, low, high = np.int64(counts[row]), np.int64(spans[row, 0]), np.int64(spans[row, 1])
-        places[row, _FIRST], places[row, _COLUMN] = values, columns
-        places[row, _COUNT], places[row, _SPAN] = count, low | high << 16
-        columns, values = columns + count, values + count * (high - low + 1)
-    return int(columns), int(values)
+def _values_in(counts: np.ndarray, spans: np.ndarray) -> int:
+    total = 0
+    for at in range(len(counts)):
+        total += np.int64(counts[at]) * (np.int64(spans[at, 1]) - np.int64(spans[at, 0]) + 1)
+    return total
 
 
 @compiled
-def _find_used(table: np.ndarray, rows: np.ndarray) -> int:
-    count = 0
-    for row in range(len(table)):
-        used = False
-        for level in range(table.shape[1]):
-            used |= table[row, level] != 0
-        rows[count] = row
-        count += used
-    return count
+def _lay_out(band: Band, rows: np.ndarray, counts: np.ndarray, spans: np.ndarray) -> None:
+    sections, places = band.sections, band.places
+    columns = values = listed = np.int64(0)
+    for section in range(len(sections) - 1):
+        first = sections[section, _PLACE]
+        buckets = band.buckets[sections[section, _BUCKET] : sections[section + 1, _BUCKET]]
+        for at in range(first, sections[section + 1, _PLACE]):
+            count, low, high = np.int64(counts[at]), np.int64(spans[at, 0]), np.int64(spans[at, 1])
+            places[at, _ROW], places[at, _FIRST], places[at, _COLUMN] = at - first, values, columns
+            places[at, _SHAPE] = count | low << _BITS | high << 2 * _BITS
+            columns, values = columns + count, values + count * (high - low + 1)
+            if len(buckets):
+                places[at, _ROW] = rows[listed]
+                buckets[1 + (np.int64(rows[listed]) & len(buckets) - 2)] += 1
+                listed += 1
+        for bucket in range(len(buckets)):
+            buckets[bucket] += buckets[bucket - 1] if bucket else first
 
 
 @compiled
@@ -149,83 +236,127 @@ def _widen(rows: np.ndarray, values: np.ndarray, counts: np.ndarray, spans: np.n
 
 
 @compiled
-def _fill(band: Band, column: int, rows: np.ndarray, values: np.ndarray, done: np.ndarray) -> None:
-    for i in range(len(rows)):
-        row = rows[i]
-        low, high = _span(band.places, row)
-        band.columns[band.places[row, _COLUMN] + done[row]] = column
-        for level in range(low, high + 1):
-            band.values[_run(band.places, row, level) + done[row]] = values[i, level]
-        done[row] += 1
+def _fill(
+    band: Band,
+    column: int,
+    ends: np.ndarray,
+    rows: np.ndarray,
+    values: np.ndarray,
+    place_of: np.ndarray,
+    done: np.ndarray,
+) -> None:
+    for number, end in enumerate(ends):
+        for i in range(ends[number - 1] if number else 0, end):
+            at, k = u64(place_of[rows[i]]), u64(done[rows[i]])
+            _, low, high = _shape(band.places, at)
+            band.columns[band.places[at, _COLUMN] + k] = column + number
+            for level in range(low, high + 1):
+                band.values[_run(band.places, at, level) + k] = values[i, level]
+            done[rows[i]] += 1
 
 
 @inlined
-def _span(places: np.ndarray, row: int) -> tuple[int, int]:
-    """Return a feature's lowest and highest stored level."""
-    span = int(np.int64(places[row, _SPAN]))  # or numba would mix signs, and compute in floats
-    return span & 0xFFFF, span >> 16
+def _shape(places: np.ndarray, at: int) -> tuple[int, int, int]:
+    """Return how many problems a place has, and its lowest and highest stored level."""
+    shape = int(np.int64(places[at, _SHAPE]))  # or numba would mix signs, and compute in floats
+    return shape & _MASK, shape >> _BITS & _MASK, shape >> 2 * _BITS
 
 
 @inlined
-def _run(places: np.ndarray, row: int, level: int) -> int:
-    """Return where a feature's values for a level start."""
-    low, high = _span(places, row)
-    return u64(places[row, _FIRST] + (min(max(level, low), high) - low) * places[row, _COUNT])
+def _run(places: np.ndarray, at: int, level: int) -> int:
+    """Return where a place's values for a level start."""
+    count, low, high = _shape(places, at)
+    return u64(places[at, _FIRST] + (min(max(level, low), high) - low) * count)
+
+
+@inlined
+def _locate(places: np.ndarray, first: int, buckets: np.ndarray, cells: Cells, j: int) -> Any:
+    """Return an entry's place in a section, or -1 if it has none, and its level."""
+    if cells.firsts[j] == ABSENT or cells.levels[j] == DROPPED:
+        return -1, 0
+    entry = np.int64(place(cells.firsts[j] + max(cells.levels[j], 0), cells.offset))
+    row, level = entry >> cells.shift, entry & (1 << cells.shift) - 1
+    if not len(buckets):
+        return first + row, level
+    bucket = u64(row & len(buckets) - 2)
+    for at in range(np.int64(buckets[bucket]), np.int64(buckets[bucket + u64(1)])):
+        if places[u64(at), _ROW] == row:
+            return at, level
+    return -1, 0
+
+
+@inlined
+def _find_column(band: Band, at: int, column: int) -> int:
+    """Return which of a place's values is this column's, or -1."""
+    for k in range(_shape(band.places, at)[0]):
+        if band.columns[band.places[at, _COLUMN] + k] == column:
+            return k
+    return -1
 
 
 @compiled
-def _spread(band: Band, column: int, table: np.ndarray) -> None:
-    for row in range(len(table)):
-        for k in range(band.places[row, _COUNT]):
-            if band.columns[band.places[row, _COLUMN] + k] == column:
-                for level in range(table.shape[1]):
-                    table[row, level] = band.values[_run(band.places, row, level) + u64(k)]
+def _list_curves(band: Band, section: int, own: int, rows: np.ndarray, values: np.ndarray) -> int:
+    count, column = 0, own - band.sections[section, _PROBLEM]
+    for at in range(band.sections[section, _PLACE], band.sections[section + 1, _PLACE]):
+        if (k := _find_column(band, at, column)) >= 0:
+            rows[count] = band.places[at, _ROW]
+            for level in range(values.shape[1]):
+                value = band.values[_run(band.places, at, level) + u64(k)]
+                values[count, level] = band.scales[own] * value
+            count += 1
+    return count
 
 
 @compiled
-def _add_scores(band: Band, cells: Cells, totals: np.ndarray, scores: np.ndarray) -> None:
-    problems, places, columns, values = band
-    indptr, firsts, levels, offset, shift = cells
-    width = u64(len(totals))
-    last = len(firsts) - 1
-    for i in range(len(scores)):
-        lone = 0.0
-        for k in range(width):
-            totals[k] = 0.0
-        for j in range(indptr[i], indptr[i + 1]):
-            coming = place(firsts[u64(min(j + _AHEAD, last))], offset)
-            prefetch(places, u64(4) * (coming >> u64(shift)))
-            if firsts[u64(j)] == ABSENT or levels[u64(j)] == DROPPED:
+def _score(band: Band, cells: Cells, taker: Any, totals: np.ndarray) -> None:
+    sections, _, scales, _, places, columns, values = band
+    last = len(cells.firsts) - 1
+    for section in range(len(sections) - 1):
+        node, own, first, bucket = sections[section]
+        problems = band.problems[own : sections[section + 1, _PROBLEM]]
+        buckets = band.buckets[bucket : sections[section + 1, _BUCKET]]
+        width, (start, stop) = u64(len(problems)), taker.visits(node)
+        for visit in range(start, stop):
+            if (i := taker.row(visit)) < 0:
                 continue
-            entry = np.int64(place(firsts[u64(j)] + max(levels[u64(j)], 0), offset))
-            row = np.uint32(entry >> shift)
-            at = _run(places, row, entry & (1 << shift) - 1)
-            count = u64(places[row, _COUNT])
-            if count != width:
-                first = u64(places[row, _COLUMN])
-                for k in range(count):
-                    totals[columns[first + k]] += values[at + k]
-            elif width == 1:
-                lone += values[at]
-            else:
-                for k in range(width):
-                    totals[k] += values[at + k]
-        totals[0] += lone
-        for k in range(width):
-            scores[i, problems[k]] += totals[k]
+            lone = 0.0
+            for k in range(width):
+                totals[k] = 0.0
+            for j in range(cells.indptr[i], cells.indptr[i + 1]):
+                if not len(buckets):
+                    coming = place(cells.firsts[u64(min(j + _AHEAD, last))], cells.offset)
+                    prefetch(places, u64(4) * (u64(first) + (coming >> u64(cells.shift))))
+                found, level = _locate(places, first, buckets, cells, u64(j))
+                if found < 0:
+                    continue
+                at, count = _run(places, u64(found), level), u64(_shape(places, u64(found))[0])
+                if count != width:
+                    listed = u64(places[u64(found), _COLUMN])
+                    for k in range(count):
+                        totals[columns[listed + k]] += values[at + k]
+                elif width == 1:
+                    lone += values[at]
+                else:
+                    for k in range(width):
+                        totals[k] += values[at + k]
+            totals[0] += lone
+            for k in range(width):
+                totals[k] *= scales[u64(own) + k]
+            taker.take(visit, problems, totals)
 
 
 @compiled
-def _set_entries(band: Band, cells: Cells, wanted: np.ndarray, scores: np.ndarray) -> None:
-    _, places, columns, values = band
-    indptr, firsts, levels, offset, shift = cells
-    for i in range(len(wanted)):
-        for j in range(u64(indptr[i]), u64(indptr[i + 1] if wanted[i] >= 0 else indptr[i])):
-            if firsts[j] == ABSENT or levels[j] == DROPPED:
-                continue
-            entry = np.int64(place(firsts[j] + max(levels[j], 0), offset))
-            row = np.uint32(entry >> shift)
-            for k in range(u64(places[row, _COUNT])):
-                if columns[places[row, _COLUMN] + k] == wanted[i]:
-                    scores[j] = values[_run(places, row, entry & (1 << shift) - 1) + k]
-                    break
+def _add_entries(band: Band, cells: Cells, wanted: np.ndarray, scores: np.ndarray) -> None:
+    sections = band.sections
+    for i, own in enumerate(wanted):
+        if own < 0:
+            continue
+        section = 0
+        while sections[section + 1, _PROBLEM] <= own:
+            section += 1
+        _, problem, first, bucket = sections[section]
+        buckets = band.buckets[bucket : sections[section + 1, _BUCKET]]
+        for j in range(cells.indptr[i], cells.indptr[i + 1]):
+            at, level = _locate(band.places, first, buckets, cells, j)
+            if at >= 0 and (k := _find_column(band, at, own - problem)) >= 0:
+                scores[j] += band.scales[own] * band.values[_run(band.places, at, level) + u64(k)]

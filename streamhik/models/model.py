@@ -1,6 +1,6 @@
 """A trained model: for each problem, a score for every feature at every level."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,16 +16,21 @@ from streamhik.features.steps.slots import Slots
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.tables import Tables
 from streamhik.models.terms import Terms
+from streamhik.models.tree import Tree
 from streamhik.options import Options
 from streamhik.solvers.certificate import Certificate
+
+_FIRST_LABELS = 64  # that are searched for, where a threshold decides
 
 
 class Scored(NamedTuple):
     """The scores of some rows, with what they were made from. A calibration has only the scores."""
 
-    scores: np.ndarray  # (rows, problems)
+    scores: np.ndarray  # (rows, problems), or (rows, candidates)
     block: Block | None = None
     cells: Cells | None = None
+    # If a tree was searched, the class of each score, best first. Empty places have -1 and -inf.
+    candidates: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,7 @@ class Model:
     n_columns: int
     pipeline: Pipeline
     tables: Tables
-    intercepts: np.ndarray
+    intercepts: np.ndarray  # of the labels' problems
     level_shares: np.ndarray  # for each level, its share of the curves' cells in training
     options: Options
     certificate: Certificate
@@ -50,6 +55,15 @@ class Model:
     rows: int = 0  # that it was trained on, if that is known
     batches: int = 1  # in which they came
     one_class: bool = False  # whether training saw it give every row the same; not saved
+    node_intercepts: np.ndarray = field(default_factory=lambda: np.empty(0))  # below the root
+
+    @property
+    def tree(self) -> Tree:
+        return self.tables.tree
+
+    @cached_property
+    def all_intercepts(self) -> np.ndarray:
+        return np.append(self.intercepts, self.node_intercepts)
 
     def scores(self, block: Block) -> np.ndarray:
         """Return the decision values, with a column for each problem."""
@@ -58,7 +72,19 @@ class Model:
     def scored(self, block: Block) -> Scored:
         """Score the rows, and keep their cells, so that explaining them need not encode again."""
         cells = self.pipeline(block)
-        return Scored(self.tables.scores(cells, self.intercepts), block, cells)
+        scores = self.tables.scores(cells, self.all_intercepts)
+        return Scored(self.tree.combined(scores, self.rule.logistic), block, cells)
+
+    def searched(self, block: Block, rule: Rule, least: int = 1) -> Scored:
+        """Score the classes that the rule's answers need, and at `least` so many for each row.
+
+        A flat model scores all.
+        """
+        if self.tree.is_flat:
+            return self.scored(block)
+        cells = self.pipeline(block)
+        scores, candidates = search(self.tables, cells, self.all_intercepts, rule, least)
+        return Scored(scores, block, cells, candidates)
 
     def decide(self, block: Block) -> np.ndarray:
         return self.rule.decide(self.scores(block))
@@ -93,6 +119,7 @@ class Model:
             "shared_slots": int(slots.slots.sum()) if slots else 0,
             "batches": self.batches,
             **self.options.stored(),
+            **({} if self.tree.is_flat else {"nodes": self.tree.nodes}),
             "threshold": self.rule.shown_threshold,
             "levels": len(self.pipeline.levels.values),
             "crosses": self.terms().crosses,
@@ -103,3 +130,16 @@ class Model:
                 for name in ("shards", "passes", "primal", "dual", "gap", "converged")
             },
         }
+
+
+def search(
+    tables: Tables, cells: Cells, intercepts: np.ndarray, rule: Rule, least: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Search a tree for more and more labels, until all that pass the threshold are among them."""
+    decides = rule.multilabel and not rule.top
+    count = max(least, rule.top, _FIRST_LABELS * decides)
+    while True:
+        scores, candidates = tables.search(cells, intercepts, rule.logistic, count)
+        if not (decides and count < len(tables) and (scores[:, -1] > rule.threshold).any()):
+            return scores, candidates
+        count *= 4

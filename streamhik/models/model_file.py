@@ -15,6 +15,7 @@ from streamhik.files.paths import PathLike, absolute
 from streamhik.models.bands import STORED, Band
 from streamhik.models.model import Model
 from streamhik.models.tables import Tables, TablesWriter
+from streamhik.models.tree import ROOT, Tree
 from streamhik.models.upgrade import upgraded_pipeline
 from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
@@ -62,7 +63,8 @@ def _opened(path: PathLike) -> Iterator[Archive]:
 def _arrays(model: Model) -> Iterator[tuple[str, np.ndarray]]:
     yield "classes", model.classes
     yield "level_shares", model.level_shares
-    yield "intercepts", model.intercepts
+    yield "intercepts", model.all_intercepts
+    yield "parents", model.tree.parents
     if model.matrix is not None:
         yield "matrix", model.matrix
     yield from model.pipeline.arrays()
@@ -83,6 +85,10 @@ def _read(archive: Archive, url: str, room: int) -> Model:
         pipeline = Pipeline.restore(archive, header["pipeline"])
     multilabel, levels = bool(header["multilabel"]), len(pipeline.levels.values)
     problems = 1 if len(classes) == 2 and not multilabel else max(len(classes), 1)
+    tree = Tree.flat(problems)
+    if archive.version > 3:
+        tree = Tree(problems, member("parents", np.int32)).checked()
+    intercepts = member("intercepts", np.float64, len(tree.parents))
     read_tables = _dense_tables if archive.version == 1 else partial(_banded_tables, url)
     columns = Columns.restore(header["columns"]) if header.get("columns") else None
     require(not columns or pipeline.largest_id(True) < columns.width, "a name is missing")
@@ -98,8 +104,9 @@ def _read(archive: Archive, url: str, room: int) -> Model:
         multilabel=multilabel,
         n_columns=int(header["n_columns"]),
         pipeline=pipeline,
-        tables=read_tables(archive, problems, pipeline.shape, room),
-        intercepts=member("intercepts", np.float64, problems),
+        tables=read_tables(archive, tree, pipeline.shape, room),
+        intercepts=intercepts[:problems],
+        node_intercepts=intercepts[problems:],
         level_shares=member("level_shares", np.float64, levels),
         options=options,
         certificate=Certificate.restore(header["report"]),
@@ -116,9 +123,9 @@ def _read(archive: Archive, url: str, room: int) -> Model:
     )
 
 
-def _dense_tables(archive: Archive, problems: int, shape: tuple[int, int], room: int) -> Tables:
-    writer = TablesWriter(room, None)
-    for problem in range(problems):
+def _dense_tables(archive: Archive, tree: Tree, shape: tuple[int, int], room: int) -> Tables:
+    writer = TablesWriter(shape, room, None)
+    for problem in range(tree.labels):
         writer.add(problem, archive.numbers(f"tables/{problem}", np.float32, *shape))
     tables = writer.close()
     if sum(tables.sizes) <= room:
@@ -127,25 +134,39 @@ def _dense_tables(archive: Archive, problems: int, shape: tuple[int, int], room:
 
 
 def _banded_tables(
-    url: str, archive: Archive, problems: int, shape: tuple[int, int], room: int
+    url: str, archive: Archive, tree: Tree, shape: tuple[int, int], room: int
 ) -> Tables:
     held, owners, sizes = [], [], list[int]()
     for number in range(archive.header["bands"]):
         held.append(_band(archive, shape, number))
         owners.append(held[-1].problems)
         sizes.append(held[-1].nbytes)
+        parents = tree.parents.take(owners[-1], mode="clip")
+        require((parents == held[-1].parents).all(), "a table is in the wrong node")
         if sum(sizes) > room:
             held.clear()
-    require(sorted(np.concatenate(owners)) == list(range(problems)), "a class has no table")
+    problems = np.sort(np.concatenate(owners))
+    require(np.array_equal(problems, np.arange(len(tree.parents))), "a class has no table")
     read = partial(_band_again, url, archive.header["report"], shape, owners)
-    tables = Tables(read, owners, sizes, shape[1], [url])
+    tables = Tables(read, owners, sizes, shape, tree, [url])
     if held:
         tables.hold(held)
     return tables
 
 
 def _band(archive: Archive, shape: tuple[int, int], number: int) -> Band:
-    return Band.restore({name: archive.array(f"bands/{number}/{name}") for name in STORED}, *shape)
+    def member(name: str) -> np.ndarray:
+        return archive.array(f"bands/{number}/{name}")
+
+    implied = {}
+    if archive.version < 4:  # whose bands are one section of the root, with every row
+        count = len(member("problems"))
+        implied = {
+            "sections": np.array([[ROOT, count, shape[0]]], np.int64),
+            "scales": np.ones(count, np.float32),
+            "rows": np.empty(0, np.uint32),
+        }
+    return Band.restore({name: member(name) for name in STORED if name not in implied} | implied, *shape)
 
 
 def _band_again(

@@ -231,7 +231,7 @@ class Terms:
 
     def _scores(self, keys: np.ndarray, levels: np.ndarray) -> np.ndarray:
         entries = Levelled(np.arange(len(keys) + 1), keys, levels)
-        return self._tables.scores(self._pipeline.ids(entries), 0.0)
+        return self._tables.tree.averaged(self._tables.scores(self._pipeline.ids(entries), 0.0))
 
     def _term(self, feature: int, edges: np.ndarray, values: np.ndarray, *rest: np.ndarray) -> Term:
         edges, values = (self._pipeline.undone(feature, each) for each in (edges, values))

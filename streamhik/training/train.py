@@ -137,7 +137,7 @@ def _find_sides(problems: list[Problem], posed: ProblemSet, solver: Solver) -> N
 
 def _assemble(data: Dataset, posed: ProblemSet, solved: Iterable[Solved]) -> Model:
     """Take each group's tables as it comes, so that only one group is in memory."""
-    writer = TablesWriter(data.budget.limits.finished, posed.options.scratch)
+    writer = TablesWriter(posed.pipeline.shape, data.budget.limits.finished, posed.options.scratch)
     intercepts: dict[int, float] = {}
     certificates, sides, methods = [], [], set()
     for problems, certificate in solved:

@@ -169,7 +169,7 @@ def _follow_C(
 
 
 def _with_influence(trial: Trial, posed: ProblemSet, problems: Sequence[Problem]) -> Trial:
-    writer = TablesWriter(1 << 62, None)
+    writer = TablesWriter(posed.pipeline.shape, 1 << 62, None)
     tables = [table for problem in problems for table in problem.tables]
     for number, table in enumerate(tables):
         writer.add(number, posed.as_stored(table))
