@@ -16,7 +16,7 @@ STATE_BYTES = 16  # for each row and table
 _READ_BYTES = 40  # what a block costs per non-zero, from its text to its cells
 _LONG_ROW_BYTES = 100  # for each non-zero of a row that is read alone
 _UNPACKING = 32  # bytes for each cell of the longest row, for the threads that unpack it
-_LEAST_READ = 1 << 15
+_READER_BYTES = 24 * MB  # of the share, for each further thread, which keeps memory that it frees
 _LEAST_BLOCK, _LARGEST_BLOCK, _LARGEST_RUN = MB // 2, 32 * MB, 64 * MB
 _CACHED_BLOCK = 8 * MB  # a sweep visits a block's rows at random, so they should fit the cache
 _HELD_BLOCKS = 2  # a shard sweeps one while the next is read
@@ -194,7 +194,7 @@ def table_bytes(solver: str, entries: int, accelerated: bool = False) -> int:
 def reading(budget: Budget, threads: Threads) -> tuple[Threads, int]:
     """The threads that read, and the non-zeros of a block. Each thread has a block in flight."""
     nnz = budget.limits.reading // _READ_BYTES
-    count = max(min(threads.count, nnz // _LEAST_READ - 2), 1)
+    count = max(min(threads.count, 1 + budget.limits.reading // _READER_BYTES), 1)
     return Threads(count), min(nnz // (count + 1), BLOCK_NNZ)
 
 
