@@ -30,6 +30,7 @@ MAX_LEVELS = 256
 MAX_IDF = 8
 MAX_CROSSES = 256
 _AUTO_CROSSES = 120
+TREE_CLASSES, TREE_PRUNE, TREE_TOL = 256, 0.1, 0.1
 CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
 
 # The first file format has these. Others are stored only when set, so that a new option leaves
@@ -129,7 +130,11 @@ class Options:
         metavar="BIAS",
     )
     tol: float = _option(
-        1e-3, _POSITIVE, "Stop at this relative duality gap.", update="free", short_flag="-e"
+        1e-3,
+        _POSITIVE,
+        f"Stop at this relative duality gap. Unless it is given, a tree stops at {TREE_TOL}.",
+        update="free",
+        short_flag="-e",
     )
     kernel: str | Callable[[Any], Any] = _option(  # noqa: RUF009
         "hik",
@@ -195,6 +200,19 @@ class Options:
         in_checkpoint=False,
         unset="f1 for several labels a row, and otherwise a score of 0",
         metavar="GOAL|NUMBER",
+    )
+    tree: str = _option(
+        "auto",
+        _one_of("auto", "yes", "no"),
+        f"Put the classes or labels in a tree. auto does for {TREE_CLASSES} or more.",
+    )
+    prune: float | None = _option(
+        None,
+        _number("a number, 0 or more", lambda x: x >= 0),
+        "Drop the curves that are smaller than this, and keep the others in 8 bits.",
+        update="inherited",
+        unset=f"{TREE_PRUNE} in a tree, and otherwise 0",
+        metavar="T",
     )
     regression: bool = _option(False, _SWITCH, "The labels are a numeric target.")
     epsilon: float = _option(
@@ -262,6 +280,16 @@ class Options:
         return self.match_features == "auto" and not (scaled or in_units)
 
     @property
+    def against_tree(self) -> str | None:
+        """The flag that a tree cannot honour, if there is one."""
+        flags = {
+            "--regression": self.regression,
+            f"--solver {self.solver}": self.solver != "dual",
+            "--crosses": self.most_crosses,
+        }
+        return next((name for name, is_set in flags.items() if is_set), None)
+
+    @property
     def most_crosses(self) -> int:
         """That are searched for."""
         if self.crosses == "auto":
@@ -307,6 +335,8 @@ class Options:
     def _check_combinations(self) -> None:
         if self.match_features == "yes" and self.quantizer == "uniform":
             raise StreamhikError("matched features take their levels by rank, not by --quantizer")
+        if self.tree == "yes" and self.against_tree:
+            raise StreamhikError(f"{self.against_tree} needs a flat model; give --tree no")
         if self.crosses and self.quantizer == "uniform":
             raise StreamhikError("--crosses needs the adaptive --quantizer")
         if self.regression:
@@ -318,8 +348,9 @@ class Options:
                 raise StreamhikError(f"--solver must be dual in regression, not {self.solver}")
             if self.class_weight is not None:
                 raise StreamhikError("regression has no classes to weigh; use --sample-weight")
-            if self.threshold is not None:
-                raise StreamhikError("--threshold needs classes, and this is a regression")
+            for name in ("threshold", "prune"):
+                if getattr(self, name) is not None:
+                    raise StreamhikError(f"{flag(name)} needs classes, and this is a regression")
         elif self.epsilon:
             raise StreamhikError("--epsilon is for regression; add --regression, or leave it out")
         elif self.loss in REGRESSION_LOSSES.values():

@@ -46,6 +46,8 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     solver: str = Options.solver
     class_weight: Mapping[Any, float] | str | None = Options.class_weight
     threshold: str | float | None = Options.threshold
+    tree: str = Options.tree
+    prune: float | None = Options.prune
 
     def partial_fit(
         self,

@@ -18,7 +18,7 @@ from streamhik.models.curves import Curves
 from streamhik.runtime.compiler import compiled, inlined, method, prefetch, u64
 
 MOST_PROBLEMS = 256  # of a section
-STORED = {
+STORED: dict[str, list[type]] = {
     "sections": [np.int64],  # each one's node, and how many problems and rows it has
     "problems": [np.int32],
     "scales": [np.float32],
@@ -107,8 +107,8 @@ class Band(NamedTuple):
         low, high = spans.T
         require(((low <= high) & (high < levels)).all(), "a level is out of range")
         require(rows.max(initial=0) < max(features, 1), "a feature is out of range")
-        sizes = counts.sum(dtype=int), _values_in(counts, spans)
-        fits = (columns.shape, values.shape) == ((sizes[0],), (sizes[1],)) and sizes[1] < 2**32
+        size = _values_in(counts, spans)
+        fits = (columns.shape, values.shape) == ((counts.sum(dtype=int),), (size,)) and size < 2**32
         require(fits and counts.max(initial=0) <= MOST_PROBLEMS, "a band has the wrong shape")
         require(columns.max(initial=0) < widths.max(), "a class is out of range")
         extremes = values.min(initial=0), values.max(initial=0), scales.sum()
@@ -164,6 +164,7 @@ def section_of(node: int, pieces: Sequence[Curves], features: np.ndarray, total:
         _widen(piece.rows, piece.values, counts, spans)
     spans[:, 0] = np.minimum(*spans.T)
     used = np.flatnonzero(counts)
+    places: np.ndarray
     rows = features[used].astype(np.uint32)
     if _LISTED * len(used) < total:
         order = np.argsort(rows & np.uint32(_buckets_for(len(used)) - 1), kind="stable")
@@ -198,10 +199,10 @@ def _buckets_for(rows: Any) -> Any:
 
 @compiled
 def _values_in(counts: np.ndarray, spans: np.ndarray) -> int:
-    total = 0
+    total = np.int64(0)
     for at in range(len(counts)):
         total += np.int64(counts[at]) * (np.int64(spans[at, 1]) - np.int64(spans[at, 0]) + 1)
-    return total
+    return int(total)
 
 
 @compiled
@@ -298,7 +299,8 @@ def _find_column(band: Band, at: int, column: int) -> int:
 def _list_curves(band: Band, section: int, own: int, rows: np.ndarray, values: np.ndarray) -> int:
     count, column = 0, own - band.sections[section, _PROBLEM]
     for at in range(band.sections[section, _PLACE], band.sections[section + 1, _PLACE]):
-        if (k := _find_column(band, at, column)) >= 0:
+        k = _find_column(band, at, column)
+        if k >= 0:
             rows[count] = band.places[at, _ROW]
             for level in range(values.shape[1]):
                 value = band.values[_run(band.places, at, level) + u64(k)]
@@ -317,7 +319,8 @@ def _score(band: Band, cells: Cells, taker: Any, totals: np.ndarray) -> None:
         buckets = band.buckets[bucket : sections[section + 1, _BUCKET]]
         width, (start, stop) = u64(len(problems)), taker.visits(node)
         for visit in range(start, stop):
-            if (i := taker.row(visit)) < 0:
+            i = taker.row(visit)
+            if i < 0:
                 continue
             lone = 0.0
             for k in range(width):
@@ -358,5 +361,6 @@ def _add_entries(band: Band, cells: Cells, wanted: np.ndarray, scores: np.ndarra
         buckets = band.buckets[bucket : sections[section + 1, _BUCKET]]
         for j in range(cells.indptr[i], cells.indptr[i + 1]):
             at, level = _locate(band.places, first, buckets, cells, j)
-            if at >= 0 and (k := _find_column(band, at, own - problem)) >= 0:
+            k = _find_column(band, at, own - problem) if at >= 0 else -1
+            if k >= 0:
                 scores[j] += band.scales[own] * band.values[_run(band.places, at, level) + u64(k)]

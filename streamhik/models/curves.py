@@ -47,10 +47,16 @@ class Curves(NamedTuple):
     def nbytes(self) -> int:
         return self.rows.nbytes + self.values.nbytes
 
+    def compact(self) -> "Curves":
+        """Copy the arrays that are parts of larger ones."""
+        return Curves(*(array if array.flags.owndata else array.copy() for array in self))
+
     def rounded(self) -> "Curves":
         """Round each value to a byte, which changes a score far less than pruning does."""
         values, scales = np.empty(self.values.shape, np.int8), np.empty_like(self.scales)
-        _round(self.ends * values.shape[1], self.values.reshape(-1), values.reshape(-1), scales)
+        _round(
+            self.ends * self.values.shape[1], self.values.reshape(-1), values.reshape(-1), scales
+        )
         return self._replace(values=values, scales=scales)
 
 

@@ -158,7 +158,7 @@ def _band(archive: Archive, shape: tuple[int, int], number: int) -> Band:
     def member(name: str) -> np.ndarray:
         return archive.array(f"bands/{number}/{name}")
 
-    implied = {}
+    implied: dict[str, np.ndarray] = {}
     if archive.version < 4:  # whose bands are one section of the root, with every row
         count = len(member("problems"))
         implied = {
@@ -166,7 +166,9 @@ def _band(archive: Archive, shape: tuple[int, int], number: int) -> Band:
             "scales": np.ones(count, np.float32),
             "rows": np.empty(0, np.uint32),
         }
-    return Band.restore({name: member(name) for name in STORED if name not in implied} | implied, *shape)
+    return Band.restore(
+        {name: member(name) for name in STORED if name not in implied} | implied, *shape
+    )
 
 
 def _band_again(

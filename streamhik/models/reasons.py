@@ -49,7 +49,7 @@ class Reasons:
 
     def all(self, block: Block, problem: int | None) -> np.ndarray:
         """Return each row's baseline and then every contribution, by default to its best score."""
-        scores, _, cells = self._model.scored(block)
+        scores, _, cells, _ = self._model.scored(block)
         problems = scores.argmax(axis=1) if problem is None else np.full(block.rows, problem)
         indptr, reasons, scores = self._entries(cells, problems)
         values = np.zeros((block.rows, 1 + len(self.ids)))

@@ -46,7 +46,7 @@ class Tables:
     def __getitem__(self, label: int) -> np.ndarray:
         table = np.zeros(self.shape, np.float32)
         path = [int(problem) for _, (problem,) in self.tree.paths(np.array([label]))]
-        for rows, values in map(self.curves, path):
+        for rows, values in self.curves(np.array(path)):
             table[rows] += values / len(path)
         return table
 
@@ -61,12 +61,13 @@ class Tables:
     def bands(self) -> Iterator[Band]:
         return map(self._read, range(len(self.sizes)))
 
-    def curves(self, problem: int) -> tuple[np.ndarray, np.ndarray]:
-        """Give the rows that one problem's own table keeps, and their values."""
-        number = self._bands[problem]
-        if (last := self._last) is None or last[0] != number:
-            last = self._last = number, self._read(number)
-        return last[1].curves(self._places[problem], self.shape[1])
+    def curves(self, problems: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the rows that each problem's own table keeps, and their values."""
+        last = self._last
+        for number, place in zip(self._bands[problems], self._places[problems], strict=True):
+            if last is None or last[0] != number:
+                last = self._last = number, self._read(number)
+            yield last[1].curves(place, self.shape[1])
 
     def scores(self, cells: Cells, start: np.ndarray | float) -> np.ndarray:
         """Add each row's entries to `start`, and return a column for each problem of each node."""
@@ -90,13 +91,15 @@ class Tables:
         while len(nodes):
             coming = Best.empty(length, beam)
             visits = np.bincount(nodes + 1, minlength=tree.nodes + 1)
-            step = Beam(visits.cumsum(), rows, merits, intercepts, len(self), logistic, found, coming)
+            step = Beam(
+                visits.cumsum(), rows, merits, intercepts, len(self), logistic, found, coming
+            )
             for number in self._bands_of(visits[1:] > 0):
                 self._read(number).score(cells, step)
-            (places,) = (coming.problems.ravel() != NONE).nonzero()
-            nodes = tree.node_of(coming.problems.ravel()[places])
+            (places,) = (coming.items.ravel() != NONE).nonzero()
+            nodes = tree.node_of(coming.items.ravel()[places])
             order = nodes.argsort(kind="stable")  # so that a node's table stays in the cache
-            rows, merits = places[order] // beam, coming.merits.ravel()[places[order]]
+            rows, merits = places[order] // beam, coming.values.ravel()[places[order]]
         merits, labels = found.falling()
         return as_score(merits, logistic), labels
 
@@ -139,7 +142,11 @@ class TablesWriter:
     """Gathers tables or whole bands, in any order. Past `limit` bytes, they go to scratch disk."""
 
     def __init__(
-        self, shape: tuple[int, int], limit: int, scratch: str | None, pruning: Pruning | None = None
+        self,
+        shape: tuple[int, int],
+        limit: int,
+        scratch: str | None,
+        pruning: Pruning | None = None,
     ) -> None:
         self._scratch_space, self._limit = ScratchSpace(limit // 2, scratch), limit // 2
         self._shape, self._pruning = shape, pruning

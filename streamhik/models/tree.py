@@ -41,6 +41,13 @@ class Tree:
         order, firsts = self._by_parent
         return order[firsts[node] : firsts[node + 1]]
 
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """Each problem's place among its node's children."""
+        (order, firsts), ranks = self._by_parent, np.empty(len(self.parents), np.int32)
+        ranks[order] = np.arange(len(order)) - firsts[self.parents[order]]
+        return ranks
+
     def node_of(self, problems: Any) -> Any:
         """Give the node that each problem leads to. It is not above 0 for a label's."""
         return problems - self.labels + 1
@@ -126,31 +133,32 @@ _merit, _joined = inlined(merit), inlined(joined)
 
 
 class Best(NamedTuple):
-    """For each row, a heap of the problems with the highest merits. The lowest comes first."""
+    """For each row, a heap of the items with the highest values. The lowest comes first."""
 
-    merits: np.ndarray  # (rows, places)
-    problems: np.ndarray  # int32, or NONE
+    values: np.ndarray  # (rows, places)
+    items: np.ndarray  # int32
 
     @classmethod
     def empty(cls, rows: int, places: int) -> "Best":
         return cls(np.full((rows, places), -np.inf), np.full((rows, places), NONE, np.int32))
 
     def falling(self) -> "Best":
-        order = np.argsort(-self.merits, axis=1, kind="stable")
+        order = np.argsort(-self.values, axis=1, kind="stable")
         rows = np.arange(len(order))[:, None]
-        return Best(self.merits[rows, order], self.problems[rows, order])
+        return Best(self.values[rows, order], self.items[rows, order])
 
     @method
-    def offer(self, row: int, problem: int, value: float) -> None:
-        merits, problems, at = self.merits[row], self.problems[row], 0
-        if not value > merits[0]:
+    def offer(self, row: int, item: int, value: float) -> None:
+        values, items, at = self.values[row], self.items[row], 0
+        if not value > values[0]:
             return
-        while (child := 2 * at + 1) < len(merits):
-            child += child + 1 < len(merits) and merits[child + 1] < merits[child]
-            if not merits[child] < value:
+        while 2 * at + 1 < len(values):
+            left, right = 2 * at + 1, min(2 * at + 2, len(values) - 1)
+            child = right if values[right] < values[left] else left
+            if not values[child] < value:
                 break
-            merits[at], problems[at], at = merits[child], problems[child], child
-        merits[at], problems[at] = value, problem
+            values[at], items[at], at = values[child], items[child], child
+        values[at], items[at] = value, item
 
 
 class Beam(NamedTuple):
@@ -176,7 +184,7 @@ class Beam(NamedTuple):
     def row(self, visit: int) -> int:
         """A path only loses merit, so one that is behind the labels found so far ends here."""
         row = self.rows[visit]
-        return row if self.merits[visit] > self.found.merits[row, 0] else -1
+        return row if self.merits[visit] > self.found.values[row, 0] else -1
 
     @method
     def take(self, visit: int, problems: np.ndarray, scores: np.ndarray) -> None:
@@ -184,6 +192,6 @@ class Beam(NamedTuple):
         for k, problem in enumerate(problems):
             best = self.found if problem < self.labels else self.coming
             score = scores[k] + self.intercepts[problem]
-            if self.logistic and min(path, 0.0) + score < best.merits[row, 0]:
+            if self.logistic and min(path, 0.0) + score < best.values[row, 0]:
                 continue  # since a probability's logarithm is below its score
             best.offer(row, problem, _joined(path, _merit(score, self.logistic)))

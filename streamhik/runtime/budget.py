@@ -45,6 +45,12 @@ class Limits:
         self.overdraft = spare // 6  # since the reserves are seldom all in use
         self.earlier_model = spare // 4  # the tables that an update goes on from
 
+        # While a tree grows
+        self.embedding = spare // 2  # the labels' sums of their rows
+        self.nodes = spare * 2 // 3  # all that are being solved
+        self.dealt = spare // 16  # rows that wait for their nodes
+        self.dealt_block = spare // 16  # rows that are summed or dealt at a time
+
         # While rows are scored
         self.model = spare // 2  # its tables
         self.scores = spare // 2

@@ -21,7 +21,7 @@ OUT_OF_RANGE = (
     "training needs numbers beyond the range of float32; bring the values, the weights and C"
     " nearer to 1, as --scale-features does"
 )
-_PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
+PATIENCE = 20  # certificates without progress, after which float32 is taken to be the limit
 _SLOPE = 5  # passes from which a method is judged
 _RIVAL_PASSES = 30  # that must be left, for another to take over
 _TREND = 3  # passes from which the time left is estimated
@@ -113,4 +113,4 @@ class Patience:
         improved = gap < self.gap or dual - 1e-7 * abs(dual) > self.dual
         self.stalled = 0 if improved else self.stalled + 1
         self.gap, self.dual = min(gap, self.gap), max(dual, self.dual)
-        return self.stalled >= _PATIENCE
+        return self.stalled >= PATIENCE

@@ -113,7 +113,7 @@ def score(kernel: AnyKernel, cells: np.ndarray, table: np.ndarray) -> float:
 
 def measure_margins(rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel) -> None:
     """Set every row's margins from frozen tables. A row that is left out gets its scores."""
-    _measure_margins(rows, states, tables, kernel, Unpacker.of(rows))
+    set_margins(rows, states, tables, kernel, Unpacker.of(rows))
 
 
 def sum_alphas(
@@ -129,7 +129,7 @@ def sum_alphas(
 
 
 @compiled
-def _measure_margins(
+def set_margins(
     rows: Rows, states: np.ndarray, tables: np.ndarray, kernel: AnyKernel, room: Unpacker | None
 ) -> None:
     for table in range(len(tables)):

@@ -39,6 +39,10 @@ class Teammate(NamedTuple):
     posts: np.ndarray  # (2, members, _POST): a stamp and the sums, for even and for odd exchanges
     stop: np.ndarray  # not 0 once the work is abandoned
 
+    @classmethod
+    def alone(cls) -> "Teammate":
+        return cls(0, np.empty(1), np.zeros((2, 1, _POST)), np.zeros(1))
+
     @property
     def team_size(self) -> int:
         return self.posts.shape[1]

@@ -40,6 +40,7 @@ class Dataset:
     weights: ScratchArray | None = None  # one a row, times any that the source has
     validation: Source | None = None  # rows that are held out in place of the source's own
     start: Start = NO_START
+    stays_here: bool = False  # whether this process must hold all rows, as for a tree
     _shards: Shards | None = field(default=None, init=False)
 
     @classmethod
@@ -71,7 +72,7 @@ class Dataset:
     @property
     def on_workers(self) -> bool:
         """Whether there is a cluster, and its workers can read the rows."""
-        reachable = self.source.paths and not self.source.schema.stays_here
+        reachable = self.source.paths and not (self.stays_here or self.source.schema.stays_here)
         return bool(reachable) and self.executor is not self.executor.local
 
     @property
@@ -93,6 +94,12 @@ class Dataset:
         if self._shards:
             self._shards.close()
         self._shards = None
+
+    def keep_here(self) -> None:
+        """Have this process read the rows from now on."""
+        if self.on_workers:
+            self.close()
+        self.stays_here = True
 
     def context(self, horizon: float | None = None) -> FitContext:
         """Gather what the feature steps need beside the sample, which may take a read."""

@@ -49,6 +49,10 @@ class Plan:
     held_out: bool = False  # whether any rows were, to choose something
 
     @property
+    def is_tree(self) -> bool:
+        return self.options.tree == "yes"
+
+    @property
     def default_C(self) -> float:
         by_rule = _UNIFORM_C if self.options.quantizer == "uniform" else 2 / self.typical
         return by_rule * self.chosen

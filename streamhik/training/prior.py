@@ -20,7 +20,7 @@ from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.spaces import LevelSpace
 
 _SAME_AS_NONE = {"tf": "raw", "idf": 0}
-_NO = -1.0  # a new class's score: no earlier row had it
+NEW_SCORE = -1.0  # a new class's score: no earlier row had it
 
 
 class Start(NamedTuple):
@@ -55,9 +55,11 @@ def continued_reading(model: Model, multilabel: bool) -> dict[str, Any]:
 
 def continued_options(model: Model, options: Options) -> Options:
     """Take the model's options, but for those that are given and that an update may change."""
-    earlier = replace(model.options, match_features="yes" if model.pipeline.own else "no")
-    if options.match_features == "auto":  # which is whatever the first rows decided
-        options = replace(options, given=options.given - {"match_features"})
+    matched, tree = ("yes" if x else "no" for x in (model.pipeline.own, not model.tree.is_flat))
+    earlier = replace(model.options, match_features=matched, tree=tree)
+    # "auto" is whatever the first rows decided.
+    automatic = {name for name in ("match_features", "tree") if getattr(options, name) == "auto"}
+    options = replace(options, given=options.given - automatic)
     if callable(options.kernel) and earlier.kernel == CUSTOM:
         options = replace(options, kernel=CUSTOM)
     kept = {}
@@ -113,20 +115,24 @@ class Prior:
 
     def centre(self, key: int, count: int, space: LevelSpace) -> np.ndarray:
         """Lay the old model out as the `count` tables of a new problem."""
-        ids = self.model.pipeline.ids
-        levels = np.flatnonzero(self.levels != DROPPED)
         tables = np.zeros((count, space.size), np.float32)
         for number, table in enumerate(tables, key):
-            table[-1] = _NO
+            table[-1] = NEW_SCORE
             if factor := self.factors[number]:
-                old = self.model.tables[self.sources[number]]
-                flags, curves = np.split(old, [ids.offset // ids.width])
-                table[space.offset - ids.offset : space.offset] = flags.ravel()
-                space.by_curve(table)[: len(curves), levels] = curves[:, self.levels[levels]]
-                table[self.pieces[0]] = table[self.pieces[1]]
+                table[:] = self.laid_out(self.model.tables[self.sources[number]], space)
                 table[-1] = self.intercepts[self.sources[number]]
                 table *= factor
         return tables
+
+    def laid_out(self, old: np.ndarray, space: LevelSpace) -> np.ndarray:
+        """Move the entries of an old table to their new places."""
+        ids, levels = self.model.pipeline.ids, np.flatnonzero(self.levels != DROPPED)
+        flags, curves = np.split(old, [ids.offset // ids.width])
+        table = np.zeros(space.size, old.dtype)
+        table[space.offset - ids.offset : space.offset] = flags.ravel()
+        space.by_curve(table)[: len(curves), levels] = curves[:, self.levels[levels]]
+        table[self.pieces[0]] = table[self.pieces[1]]
+        return table
 
 
 def _pieces(pipeline: Pipeline) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A whole fit: tune if asked, prepare the problems, solve them, and assemble the model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhik.models.curves import Pruning
 from streamhik.models.metrics.threshold import Decision
 from streamhik.models.model import Model
-from streamhik.models.tables import TablesWriter
+from streamhik.models.tables import Tables, TablesWriter
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.solvers.certificate import Certificate
 from streamhik.solvers.checkpoint import Checkpoint
+from streamhik.solvers.methods import shrinking
 from streamhik.solvers.passes import OUT_OF_RANGE
 from streamhik.solvers.problem import Problem, ProblemSpec
 from streamhik.solvers.reads import shared_sides
@@ -24,6 +26,7 @@ from streamhik.training.advice import advising
 from streamhik.training.dataset import Dataset
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.problems import ProblemSet
+from streamhik.training.tree.fitting import fit_tree
 from streamhik.training.trials import threshold
 from streamhik.training.trials.choices import prepare
 from streamhik.training.trials.tuning import Tuned, choose_options
@@ -63,14 +66,10 @@ def train(
         dealt = threshold.most_folds(data) if goal else 0
         del data.sample
         saved = _checkpoint(data, posed, checkpoint, resume) if checkpoint else None
-        specs, shape = posed.targets.specs(), (posed.targets.tables, posed.space.size)
-        left = [spec for spec in specs if not (saved and saved.is_finished(spec))]
-        earlier = (
-            saved.finished(spec, shape, posed.C)
-            for spec in specs
-            if saved and saved.is_finished(spec)
-        )
-        model = _assemble(data, posed, chain(earlier, _solve(data, posed, left, alphas, saved)))
+        if posed.plan.is_tree:
+            model = _tree_model(data, posed, alphas, saved)
+        else:
+            model = _flat_model(data, posed, alphas, saved)
         if goal:
             decision = threshold.choose_threshold(data, posed, model, goal, dealt)
     if score := decision.threshold if decision else first:
@@ -90,6 +89,42 @@ def _checkpoint(data: Dataset, posed: ProblemSet, folder: str, resume: bool) -> 
     return Checkpoint(
         folder, fingerprint, resume, posed.layout(), bool(columns and columns.is_table)
     )
+
+
+def _tree_model(
+    data: Dataset, posed: ProblemSet, alphas: Alphas | None, saved: Checkpoint | None
+) -> Model:
+    if alphas is not None:
+        raise StreamhikError("warm_start needs a flat model; give --tree no")
+    tables, intercepts, certificate = fit_tree(data, posed, saved)
+    return _assemble(data, posed, tables, intercepts, certificate, shrinking.NAME)
+
+
+def _flat_model(
+    data: Dataset, posed: ProblemSet, alphas: Alphas | None, saved: Checkpoint | None
+) -> Model:
+    """Take each group's tables as it comes, so that only one group is in memory."""
+    specs, shape = posed.targets.specs(), (posed.targets.tables, posed.space.size)
+    left = [spec for spec in specs if not (saved and saved.is_finished(spec))]
+    earlier = (
+        saved.finished(spec, shape, posed.C) for spec in specs if saved and saved.is_finished(spec)
+    )
+    options, limit = posed.options, data.budget.limits.finished
+    pruning = Pruning.of(posed.space, options.prune) if options.prune else None
+    writer = TablesWriter(posed.pipeline.shape, limit, options.scratch, pruning)
+    intercepts: dict[int, float] = {}
+    certificates, sides, methods = [], [], set()
+    for problems, certificate in chain(earlier, _solve(data, posed, left, alphas, saved)):
+        certificates.append(certificate)
+        sides += [problem.sides for problem in problems]
+        methods |= {problem.method for problem in problems}
+        intercepts |= _write_tables(posed, problems, writer)
+        del problems
+    data.close()
+    in_order = np.array([intercepts[number] for number in sorted(intercepts)])
+    method = ", ".join(sorted(methods - {""})) or None
+    model = _assemble(data, posed, writer.close(), in_order, Certificate.join(certificates), method)
+    return replace(model, one_class=_gives_one_class(sides, posed.targets.multilabel))
 
 
 def _solve(
@@ -135,17 +170,14 @@ def _find_sides(problems: list[Problem], posed: ProblemSet, solver: Solver) -> N
             problem.sides = first[key]
 
 
-def _assemble(data: Dataset, posed: ProblemSet, solved: Iterable[Solved]) -> Model:
-    """Take each group's tables as it comes, so that only one group is in memory."""
-    writer = TablesWriter(posed.pipeline.shape, data.budget.limits.finished, posed.options.scratch)
-    intercepts: dict[int, float] = {}
-    certificates, sides, methods = [], [], set()
-    for problems, certificate in solved:
-        certificates.append(certificate)
-        sides += [problem.sides for problem in problems]
-        methods |= {problem.method for problem in problems}
-        intercepts |= _write_tables(posed, problems, writer)
-        del problems
+def _assemble(
+    data: Dataset,
+    posed: ProblemSet,
+    tables: Tables,
+    intercepts: np.ndarray,
+    certificate: Certificate,
+    method: str | None,
+) -> Model:
     data.close()
     schema, earlier = data.source.schema, data.start.model
     columns = schema.columns
@@ -160,12 +192,13 @@ def _assemble(data: Dataset, posed: ProblemSet, solved: Iterable[Solved]) -> Mod
         multilabel=posed.targets.multilabel,
         n_columns=width,
         pipeline=posed.pipeline,
-        tables=writer.close(),
-        intercepts=np.array([intercepts[number] for number in sorted(intercepts)]),
+        tables=tables,
+        intercepts=intercepts[: len(tables)],
+        node_intercepts=intercepts[len(tables) :],
         level_shares=posed.plan.level_shares,
         options=replace(posed.options, memory=None, scratch=None),
-        certificate=Certificate.join(certificates),
-        method=", ".join(sorted(methods - {""})) or None,
+        certificate=certificate,
+        method=method,
         columns=columns,
         any_width=(from_files or bool(earlier and earlier.any_width)) and not columns,
         indicator_width=_indicator_width(earlier, posed.targets.classes),
@@ -174,7 +207,6 @@ def _assemble(data: Dataset, posed: ProblemSet, solved: Iterable[Solved]) -> Mod
         floor=posed.targets.floor,
         rows=posed.extent.rows + (earlier.rows if earlier else 0),
         batches=posed.prior.batches if posed.prior else 1,
-        one_class=_gives_one_class(sides, posed.targets.multilabel),
     )
 
 

@@ -25,7 +25,10 @@ def test_sparse_tables_lose_nothing(limit):
     count = 2 * tables.MOST_PROBLEMS + 1  # which takes three bands
     rng = np.random.default_rng(0)
     steps = rng.normal(size=(count, 50, 8)) * (rng.random((count, 50, 8)) < 0.1)
-    dense, writer = steps.cumsum(axis=2).astype(np.float32), tables.TablesWriter((50, 8), limit, None)
+    dense, writer = (
+        steps.cumsum(axis=2).astype(np.float32),
+        tables.TablesWriter((50, 8), limit, None),
+    )
     for problem in rng.permutation(count).tolist():
         writer.add(problem, dense[problem])
     kept = writer.close()

@@ -124,7 +124,9 @@ def _write_topics(rows: int, labels: int, split: str, path: Path) -> None:
             own = topic * topic_size + (topic_size * rng.random((count, 3)) ** 2).astype(int)
             # A topic has 40 words and a label 6, all scattered over one vocabulary.
             of_topic = _scattered(40 * topic + rng.integers(40, size=(count, 8)), 1, labels)
-            of_labels = _scattered(6 * own.repeat(3, 1) + rng.integers(6, size=(count, 9)), 2, labels)
+            of_labels = _scattered(
+                6 * own.repeat(3, 1) + rng.integers(6, size=(count, 9)), 2, labels
+            )
             common = (2 * labels * rng.random((count, 12)) ** 6).astype(int)
             words = 1 + np.hstack([of_topic, of_labels, common])
             for tags, row in zip(own.tolist(), np.sort(words).tolist(), strict=True):

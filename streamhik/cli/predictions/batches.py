@@ -20,7 +20,7 @@ class Predictions(NamedTuple):
 
 
 def batch_of_block(form: Format, model: Model, block: Block) -> Predictions:
-    scores, _, _ = scored = model.scored(block)
+    scores, *_ = scored = model.scored(block)
     known = slice(None) if block.unlabelled is None else ~block.unlabelled
     tally = None
     if block.labels is not None and len(scores[known]):

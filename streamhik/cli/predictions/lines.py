@@ -30,7 +30,7 @@ class Lines:
         self._names = np.array([_quoted(name, ambiguous) for name in names], object)
 
     def content(self, scored: Scored) -> bytes:
-        scores, block, _ = scored
+        scores, block, *_ = scored
         if self.rule.regression:
             text = "%.12g\n" * len(scores) % tuple(self.rule.decide(scores).tolist())
         else:

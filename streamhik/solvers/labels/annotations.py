@@ -48,6 +48,17 @@ class Annotations:
                 row += len(indptr[0]) - 1
             at += len(codes)
 
+    def append(self, codes: np.ndarray, ends: np.ndarray, weights: np.ndarray) -> None:
+        """Add rows with any number of labels, to annotations that began with none."""
+        if not self.rows:
+            self.codes, self.indptr = self._zeros(0, np.int32), self._zeros(1, np.int64)
+            self.weights = self._zeros(0, np.float32)
+        kept = self.indptr, self.codes, self.weights
+        for array, more in zip(kept, (len(self.codes) + ends, codes, weights), strict=True):
+            assert isinstance(array, ScratchArray)
+            array.append(more)
+        self.rows += len(ends)
+
     def weigh(self, start: int, weights: np.ndarray) -> None:
         """Multiply the weights of these rows, which are 1 at first."""
         if self.weights is None:

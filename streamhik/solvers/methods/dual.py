@@ -45,7 +45,7 @@ class Dual(NamedTuple):
     ) -> Swept:
         """Visit the rows in random order."""
         order = np.empty(len(rows.starts), np.uint32)
-        order = order[: _choose(rows.numbers, states, self.loss, step.slack, order)]
+        order = order[: choose_rows(rows.numbers, states, self.loss, step.slack, order)]
         shuffle(order, step.seed)
         stripes = max(rows.packing.stripes, 1)
 
@@ -53,7 +53,7 @@ class Dual(NamedTuple):
             room = Unpacker.of(rows, member.number, member.team_size, _HELD)
             turns = turns[: _ALONE // stripes] if member.team_size < min(stripes, 2) else turns
             given = rows, states, tables[0], kernel, self.loss, step.scale
-            return _sweep(*given, turns, sums, room, member)
+            return sweep_rows(*given, turns, sums, room, member)
 
         done, sums = 0, (0.0, 0.0, 0.0, 0)
         while left := len(order) - done:
@@ -64,12 +64,12 @@ class Dual(NamedTuple):
 
     def objective(self, numbers: np.ndarray, states: np.ndarray) -> tuple[float, float]:
         """These rows' loss at their stored margins, and their part of the dual."""
-        return _objective(numbers, states, self.loss, NO_LOSSES)
+        return objective_of(numbers, states, self.loss, NO_LOSSES)
 
     def losses(self, states: np.ndarray) -> np.ndarray:
         """Give each row's loss at its stored margin."""
         losses = np.zeros(len(states))
-        _objective(np.arange(len(states), dtype=np.uint32), states, self.loss, losses)
+        objective_of(np.arange(len(states), dtype=np.uint32), states, self.loss, losses)
         return losses
 
     def lower_clearances(self, numbers: np.ndarray, states: np.ndarray, out: np.ndarray) -> None:
@@ -85,7 +85,7 @@ def _clearance(row: np.ndarray, loss: Loss) -> float:
 
 
 @compiled
-def _choose(
+def choose_rows(
     numbers: np.ndarray, states: np.ndarray, loss: Loss, slack: float, order: np.ndarray
 ) -> int:
     count = 0
@@ -96,7 +96,7 @@ def _choose(
 
 
 @compiled
-def _sweep(
+def sweep_rows(
     rows: Rows,
     states: np.ndarray,
     table: np.ndarray,
@@ -189,7 +189,7 @@ def _by_stripe(
 
 
 @compiled
-def _objective(
+def objective_of(
     numbers: np.ndarray, states: np.ndarray, loss: Loss, losses: np.ndarray
 ) -> tuple[float, float]:
     primal = dual = 0.0

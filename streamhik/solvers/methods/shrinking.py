@@ -25,12 +25,12 @@ from streamhik.solvers.team import Team
 
 NAME = "shrinking"
 _REVISITS = 0.25  # rows of the working set that are swept for each streamed row
-_POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
-_POLISH_WORK = 10  # or after this many visits for each row of the data
+POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
+POLISH_WORK = 10  # or after this many visits for each row of the data
 # With only some of the rows near the margin at hand it ends sooner, since the other rows go stale:
 _STREAMED_POLISH_GAIN = 0.005  # at this share of the last gap,
 _STREAMED_POLISH_WORK = 1  # or after this many visits
-_POLISH_SWEEPS = 200
+POLISH_SWEEPS = 200
 
 
 @dataclass
@@ -45,6 +45,11 @@ class _Run:
     seen: float = 0.0  # the gap that rows showed when this pass visited them
     expected: float = np.inf  # the relative gap that a certificate would give now
     distances: list[float] = field(default_factory=list)  # of the primal from the dual
+
+
+def gap_left(shown: float, before: float) -> float:
+    """The rows showed this gap before they were updated, so what is left is less."""
+    return shown * min(shown / before, 1.0) if before > 0 else shown
 
 
 class Shrinking:
@@ -70,7 +75,7 @@ class Shrinking:
                     self._certify(last)
                 else:
                     self._train()
-                cost = 1 + (_POLISH_WORK / 2 if self._holds_the_margin else _STREAMED_POLISH_WORK)
+                cost = 1 + (POLISH_WORK / 2 if self._holds_the_margin else _STREAMED_POLISH_WORK)
                 for run in self._runs:
                     run.distances.append(run.problem.primal - run.problem.dual)
                     self._passes.race(run.distances, run.problem, cost)
@@ -129,17 +134,15 @@ class Shrinking:
         problem, visits, before = run.problem, 0, 0.0
         gain, work = _STREAMED_POLISH_GAIN, _STREAMED_POLISH_WORK
         if self._holds_the_margin:
-            gain, work = 0.0, _POLISH_WORK
+            gain, work = 0.0, POLISH_WORK
         stale, allowed = gain * (problem.primal - problem.dual), work * self._rows.pages.extent.rows
-        for sweeps in range(1, _POLISH_SWEEPS + 1):
+        for sweeps in range(1, POLISH_SWEEPS + 1):
             swept = self._sweep(run, block, run.slack)
             visits += swept.visited
             bar.advance(swept.visited, swept.visited)
             bar.note(f"sweep {sweeps}, gap about {swept.gap / max(problem.dual, 1e-300):.1e}")
-            # The rows showed that gap before they were updated, so what is left is less.
-            left = swept.gap * min(swept.gap / before, 1) if before > 0 else swept.gap
-            enough = max(stale, _POLISH_TOL * self._options.tol * problem.dual)
-            if left <= enough or visits > allowed:
+            enough = max(stale, POLISH_TOL * self._options.tol * problem.dual)
+            if gap_left(swept.gap, before) <= enough or visits > allowed:
                 break
             before = swept.gap
         return sweeps

@@ -96,7 +96,7 @@ class Shard:
         return draw_rows(self.source, share, seed, workers or threads, nnz, self._admit)
 
     def encode(self, plan: Plan, paged: bool, horizon: float | None = None) -> Census:
-        """Read the rows into cells. Unless they are `paged`, they wait to be dealt to the shards.
+        """Read the rows into cells. Unless they are `paged`, they wait to be dealt.
 
         Rows with a key from the `horizon` on never count as uncovered by the plan.
         """
@@ -133,10 +133,11 @@ class Shard:
                 self._pages.append(words, beside=fixed + self.spooled)
             self._pages.close()
         else:
-            for_words = self._scratch_space(self._budget.limits.spool)
+            limits = self._budget.limits
+            for_words = self._scratch_space(limits.dealt if plan.is_tree else limits.spool)
             self._waiting = [(for_words.keep(words), each.rows) for words, each, _ in finished()]
         new = encoder.found()
-        self._ids = None if paged else plan.pipeline.ids + new
+        self._ids = None if paged or plan.is_tree else plan.pipeline.ids + new
         plan.pipeline.release()
         self._census = census.outline()
         return replace(census, new=new)
@@ -159,6 +160,17 @@ class Shard:
                 self.annotations.key(start, keys[:])
             start += len(batch[-1]) - self.source.schema.multilabel
         del self._labels, self._sides, self.source  # with its spool
+
+    @property
+    def extent(self) -> Extent:
+        return self._census.extent
+
+    def plain_rows(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield the rows that wait to be dealt: each block's span, and its words."""
+        start = 0
+        for words, rows in self._waiting:
+            yield slice(start, start + rows), words[:]
+            start += rows
 
     def learn(self, posed: ProblemSet) -> None:
         self.posed = posed

@@ -85,6 +85,12 @@ class Shards:
         else:
             self._hire([source])
 
+    @property
+    def here(self) -> Shard:
+        """The one shard, if this process has all rows."""
+        assert isinstance(self._workers, LocalGroup)
+        return self._workers.member
+
     def close(self) -> None:
         self._rows = None
         self._workers.close()
@@ -99,10 +105,8 @@ class Shards:
 
     def spooled(self, numbered: bool) -> tuple[Source, int]:
         """Give this process's rows as a source that can seek, and the memory that this takes."""
-        assert isinstance(self._workers, LocalGroup)
-        shard = self._workers.member
-        shard.spool(numbered)
-        return shard.source, shard.spooled
+        self.here.spool(numbered)
+        return self.here.source, self.here.spooled
 
     def sample(self, most: int | None = None) -> Sample:
         """A source that can seek is sampled here, so that a cluster gets one machine's plan."""
@@ -121,7 +125,7 @@ class Shards:
 
     def encode(self, plan: Plan, horizon: float | None = None) -> Census:
         """A lone shard keeps its rows. Several wait until it is known who solves what."""
-        asked = plan, len(self._workers) == 1, horizon
+        asked = plan, len(self._workers) == 1 and not plan.is_tree, horizon
         with self._workers.stage("encode"):
             parts = self._workers.each(Shard.encode, lambda _: asked, keep="encode")
         if (columns := self.source.schema.columns) and columns.hashed:
@@ -159,7 +163,7 @@ class Shards:
         schema = self.source.schema
         fold = alone[0] if alone else None
         if alone:
-            self._deal_folds(alone[1], spread=True)
+            self.deal_folds(alone[1], spread=True)
         mass = np.zeros(1)
         balanced = options.class_weight == "balanced"
         if balanced or options.regression or starts_from_odds(options) or schema.weighted or alone:
@@ -200,7 +204,7 @@ class Shards:
 
     def dealt(self, folds: int, step: int) -> tuple[np.ndarray | None, np.ndarray, Parts | None]:
         """Deal the folds. Give one row's weight and fold in each `step`, and the keys' rule."""
-        rule = self._deal_folds(folds, spread=True)
+        rule = self.deal_folds(folds, spread=True)
         firsts = [*accumulate((each.extent.rows for each in self._outlines), initial=0)]
         parts = self._workers.each(_some_folds, lambda n: (firsts[n], step))
         weights, dealt = map(np.concatenate, zip(*parts, strict=True))
@@ -219,7 +223,7 @@ class Shards:
             if posed.prior:
                 self._cluster.require_visible(posed.prior.model.tables.paths)
         if work.folds:
-            self._deal_folds(work.folds, spread)
+            self.deal_folds(work.folds, spread)
         workers = self._workers
         workers.each(Shard.learn, lambda _: (posed,), keep="plan")
         if isinstance(workers, WorkerGroup):
@@ -292,7 +296,7 @@ class Shards:
         for rows in slices(max(sizes), self.budget.limits.sent_numbers // len(sizes)):
             self._workers.each(_on_annotations, partial(piece, rows), keep=rows.start)
 
-    def _deal_folds(self, folds: int, spread: bool) -> Parts | None:
+    def deal_folds(self, folds: int, spread: bool = False) -> Parts | None:
         """Give each row its fold. Unless the rows are `spread`, each shard has all of them."""
         if not (held_by := self.source.schema.held_by):
             self._stratify(folds, spread)

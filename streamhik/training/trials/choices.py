@@ -21,6 +21,7 @@ from streamhik.training.held_out import FEW_ROWS
 from streamhik.training.plan import Plan
 from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import Sample
+from streamhik.training.tree.defaults import for_tree, require_tree_classes, wants_tree
 from streamhik.training.trials.crossing import add_named_crosses, search_crosses
 from streamhik.training.trials.trial import Trials
 
@@ -40,21 +41,29 @@ def prepare(
     `trial_rows`, and the plan only rows before the `horizon`. `alone` is as in `stages.pose`.
     """
     context, sample = data.context(horizon), data.sample.before(horizon)
+    classes = _classes_in(sample, data)
     for _ in range(_READS):
         failures: list[str] = []
+        if wants_tree(data.options, classes):
+            data.keep_here()
+            context = context._replace(options=for_tree(data.options))
         plan = stages.plan(sample, context, data.start.model)
         if not data.start.model:
             plan = _chosen(plan, data, sample, context, needs_C, trial_rows, failures)
         census = stages.encode(data, plan, horizon)
-        if not (corrected := _corrected(sample, plan, census, data.options)):
+        classes = max(classes, 0 if census.classes is None else len(census.classes))
+        corrected = _corrected(sample, plan, census, data.options)
+        if not corrected and plan.is_tree == wants_tree(data.options, classes):
             break
-        sample = corrected
+        sample = corrected or sample
     if not sample.is_whole and census.uncovered >= NOTABLE:
         warn(
             f"{census.name}: {census.uncovered:,} rows have values unlike those of {_READS}"
             " samples, and are rounded to the nearest that those had"
         )
     posed = stages.pose(data, plan, census, alone)
+    if plan.is_tree:
+        require_tree_classes(posed.targets.classes)
     for failure in failures:  # only now, since what is wrong with all rows has been refused
         warn(failure)
     return posed
@@ -71,6 +80,15 @@ def trials_choose_C(context: FitContext) -> bool:
 def may_have_codes(sample: Sample, context: FitContext) -> bool:
     """Tell whether some column's whole numbers may stand for categories."""
     return context.is_table and bool(len(Codes.candidates(sample.values(), context)))
+
+
+def _classes_in(sample: Sample, data: Dataset) -> int:
+    """Count the classes that are known before the read, which may find more."""
+    if data.start.classes is not None:
+        return len(data.start.classes)
+    labels = [run.labelled().labels for run in sample.runs]
+    known = [each for each in labels if each is not None and not data.options.regression]
+    return len(np.unique(np.concatenate(known))) if known else 0
 
 
 def _corrected(sample: Sample, plan: Plan, census: Census, options: Options) -> Sample | None:

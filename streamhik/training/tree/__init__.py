@@ -1,0 +1,1 @@
+"""Trains a tree of labels: clusters the labels, and solves each node on its own rows."""
