@@ -8,6 +8,7 @@ import numpy as np
 
 _BINS_A_CLASS, _LEAST_BINS, _MOST_BINS = 1 << 14, 1 << 17, 1 << 21
 _CLASS_SHIFT = 33
+MOST_RANKED = 1 << 16  # classes; more would each have too few bins
 
 
 class Curve(NamedTuple):
@@ -74,7 +75,13 @@ class Ranking:
         each = np.repeat(weights[weights > 0], scores.shape[1])
         return cls(scores.shape[1], keys, np.bincount(places, each))
 
+    @classmethod
+    def empty(cls) -> "Ranking":
+        return cls(0, np.empty(0, np.int64), np.empty(0, np.int64))
+
     def __add__(self, other: "Ranking") -> "Ranking":
+        if not self.columns:
+            return self
         keys, counts = np.append(self.keys, other.keys), np.append(self.counts, other.counts)
         dropped = max(self.dropped, other.dropped)
         while True:

@@ -1,4 +1,8 @@
-"""How a model's scores become its answers."""
+"""How a model's scores become its answers.
+
+A column of scores is a *place*. Where all classes are scored, it is the class. The search of a tree
+scores only each row's best, and its `candidates` give the class at each place.
+"""
 
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -89,7 +93,7 @@ class Rule:
         return scores if self.multilabel or self.exclusive else np.hstack([-scores, scores])
 
     def best(self, scores: np.ndarray, count: int) -> np.ndarray:
-        """Return the indices of each row's best classes, best first. Ties go to the first class."""
+        """Return the places of each row's best classes, best first. Ties go to the first."""
         left, rows = (
             self.by_class(scores - self.threshold * (not self.multilabel)),
             np.arange(len(scores)),
@@ -103,7 +107,7 @@ class Rule:
         return best
 
     def decide(self, scores: np.ndarray) -> np.ndarray:
-        """Return each row's class index, its value in regression, or a mask of its labels."""
+        """Return the place of each row's class, its value in regression, or a mask of places."""
         if self.regression:
             return scores[:, 0] if self.floor is None else np.maximum(scores[:, 0], self.floor)
         if self.multilabel:
@@ -134,7 +138,13 @@ class Rule:
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Return each label's index in `classes`, or -1."""
-        return self._index.codes(labels)
+        if labels.dtype.kind not in "ifU" or labels.dtype.kind != self.classes.dtype.kind:
+            return self._index.codes(labels)
+        codes = self._order.take(self.classes.searchsorted(labels, sorter=self._order), mode="clip")
+        missed = self.classes[codes] != labels
+        respelled = labels.dtype.kind == "U" and missed.any()
+        codes[missed] = self._index.codes(labels[missed]) if respelled else -1
+        return codes
 
     def unmatched(self, label: str) -> str:
         """Word the warning that no label is a class, showing this one beside the nearest class."""
@@ -152,3 +162,26 @@ class Rule:
     @cached_property
     def _index(self) -> ClassIndex:
         return ClassIndex(self.classes)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return self.classes.argsort(kind="stable")
+
+
+def classes_at(places: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
+    """Give the class at one place of each row, or at several."""
+    if candidates is None:
+        return places
+    rows = np.arange(len(places))
+    return candidates[rows if places.ndim == 1 else rows[:, None], places]
+
+
+def marked_classes(
+    marks: np.ndarray, candidates: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """List the classes at each row's marked places, rising, and where each row's start."""
+    rows, codes = marks.nonzero()
+    if candidates is not None:
+        codes = candidates[rows, codes]
+        codes = codes[np.lexsort((codes, rows))]
+    return codes, rows.searchsorted(np.arange(len(marks) + 1))

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from streamhik.data.labels import as_targets
-from streamhik.models.metrics.ranking import Ranking
+from streamhik.models.metrics.ranking import MOST_RANKED, Ranking
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.labels.classes import MAX_CLASSES
 
 Weights = np.ndarray | None  # how much each row counts; by default, once
 PLACES = (1, 3, 5)
+NEED_ALL_SCORES = ("roc_auc", "average_precision", "log_loss")  # which a search cannot give
 _LEAST_LOG = float(np.log(np.finfo(float).eps))  # of a probability, as in scikit-learn
 
 
@@ -75,43 +76,74 @@ class Hits:
     at_top: np.ndarray | None  # summed precision, then nDCG, at each of PLACES; if they apply
 
     @classmethod
+    def of_codes(
+        cls,
+        rule: Rule,
+        scores: np.ndarray,
+        codes: np.ndarray,
+        indptr: np.ndarray | None,
+        weights: Weights = None,
+        candidates: np.ndarray | None = None,
+        names: frozenset[str] = frozenset(),
+    ) -> "Hits":
+        """Tally rows by their classes' `codes`. Unknown labels have -1, and these `names`.
+
+        A search must have given at least `PLACES[-1]` candidates for each row.
+        """
+        count, classes = len(scores), len(rule.classes)
+        rows, known, unknown = _true_pairs(codes, indptr, classes)
+        given = np.bincount(rows, minlength=count) + unknown
+        truth = _at_places(rows, known, (count, classes), candidates)
+        chosen = rule.decide(scores)
+        if not rule.multilabel:
+            chosen = chosen[:, None] == np.arange(truth.shape[1])
+        at_top = None
+        if rule.top or rule.multilabel:
+            best = truth[:, : PLACES[-1]]
+            if candidates is None:
+                best = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
+            at_top = _summed(_at_top(best, given), weights).reshape(2, -1)
+        log_loss, ranking = None, Ranking.empty()
+        if candidates is None:
+            log_loss, ranking = _of_all_scores(rule, scores, truth, unknown, weights)
+
+        def by_class(rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
+            return np.bincount(codes, None if weights is None else weights[rows], classes)
+
+        said, places = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
+        answers = places if candidates is None else candidates[said, places]
+        hit = truth[said, places]
+        answered, hits = (np.bincount(each, minlength=count) for each in (said, said[hit]))
+        pairs = (rows, known), (said, answers), (said[hit], answers[hit])
+        return cls(
+            rule.multilabel,
+            count,
+            _summed(np.ones(count, bool), weights).item(),
+            _summed((hits == answered) & (hits == given), weights).item(),
+            np.array([by_class(*pair) for pair in pairs]),
+            int(unknown.sum()),
+            _summed(unknown, weights).item(),
+            names,
+            log_loss,
+            ranking,
+            at_top,
+        )
+
+    @classmethod
     def of(
         cls,
         rule: Rule,
         scores: np.ndarray,
         truth: np.ndarray,
         unknown: np.ndarray,
-        names: frozenset[str] = frozenset(),
         weights: Weights = None,
     ) -> "Hits":
         """Tally rows. `truth` marks each one's classes, and `unknown` counts its other labels."""
-        chosen = marks(rule, rule.decide(scores))
-        at_top = None
-        if rule.top or rule.multilabel:
-            at_top = _summed(_at_top(rule, scores, truth, unknown), weights).reshape(2, -1)
-        log_loss = None
-        if rule.logistic and rule.multilabel:
-            logs = rule.log_probabilities(np.where(truth, scores, -scores))
-            log_loss = -float(_summed(np.maximum(logs, _LEAST_LOG), weights).mean())
-        elif rule.logistic:
-            logs = rule.log_probabilities(scores)
-            given = np.maximum(logs, _LEAST_LOG).sum(axis=1, where=truth)
-            log_loss = -float(_summed(given + unknown * _LEAST_LOG, weights))
-            if rule.exclusive:  # ranked by the odds of the normalised probability
-                scores = logs - np.log(np.maximum(-np.expm1(logs), np.finfo(float).tiny))
-        return cls(
-            rule.multilabel,
-            len(scores),
-            _summed(np.ones(len(scores), bool), weights).item(),
-            _summed((chosen == truth).all(axis=1) & (unknown == 0), weights).item(),
-            np.array([_summed(each, weights) for each in (truth, chosen, truth & chosen)]),
-            int(unknown.sum()),
-            _summed(unknown, weights).item(),
-            names,
-            log_loss,
-            Ranking.of(scores, truth[:, -scores.shape[1] :], weights),
-            at_top,
-        )
+        rows, codes = truth.nonzero()
+        rows = np.append(rows, np.arange(len(truth)).repeat(unknown))
+        codes = np.append(codes, np.full(unknown.sum(), -1))[rows.argsort(kind="stable")]
+        indptr = np.append(0, np.bincount(rows, minlength=len(truth)).cumsum())
+        return cls.of_codes(rule, scores, codes, indptr, weights)
 
     def __add__(self, other: "Hits") -> "Hits":
         names = self.unknown_names
@@ -170,6 +202,7 @@ def tally_of(
     labels: np.ndarray,
     indptr: np.ndarray | None,
     weights: Weights = None,
+    candidates: np.ndarray | None = None,
 ) -> Tally:
     """Compare a block's scores with its labels, as the data has them."""
     if rule.regression:
@@ -182,7 +215,7 @@ def tally_of(
     if weights is not None:
         others &= np.repeat(weights > 0, 1 if indptr is None else np.diff(indptr))
     names = frozenset(map(label_text, np.unique(labels[others])))
-    return Hits.of(rule, scores, *truth_of(rule, codes, indptr), names, weights)
+    return Hits.of_codes(rule, scores, codes, indptr, weights, candidates, names)
 
 
 def truth_of(
@@ -196,10 +229,58 @@ def truth_of(
     return truth, np.bincount(rows[codes < 0], minlength=count)
 
 
-def _at_top(rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarray) -> np.ndarray:
-    """Return each row's precisions and nDCGs, as the Extreme Classification Repository does."""
-    found = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
-    gains, given = 1 / np.log2(np.arange(PLACES[-1]) + 2), truth.sum(axis=1) + unknown
+def _true_pairs(
+    codes: np.ndarray, indptr: np.ndarray | None, classes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """List the known labels' rows and classes, rising and each once. Count each row's others."""
+    count = len(codes) if indptr is None else len(indptr) - 1
+    rows = np.arange(count) if indptr is None else np.repeat(np.arange(count), np.diff(indptr))
+    unknown = np.bincount(rows[codes < 0], minlength=count)
+    rows, codes = rows[codes >= 0], codes[codes >= 0]
+    if indptr is not None:
+        keys = np.sort(rows * classes + codes, kind="stable")
+        rows, codes = np.divmod(keys[np.diff(keys, prepend=-1) > 0], classes)
+    return rows, codes, unknown
+
+
+def _at_places(
+    rows: np.ndarray, codes: np.ndarray, shape: tuple[int, int], candidates: np.ndarray | None
+) -> np.ndarray:
+    """Mark the places that hold these rising pairs of a row and a class."""
+    if candidates is None:
+        truth = np.zeros(shape, bool)
+        truth[rows, codes] = True
+        return truth
+    keys = np.append(rows * shape[1] + codes, shape[0] * shape[1])
+    wanted = np.arange(shape[0])[:, None] * shape[1] + candidates
+    return (keys[keys.searchsorted(wanted)] == wanted) & (candidates >= 0)
+
+
+def _of_all_scores(
+    rule: Rule, scores: np.ndarray, truth: np.ndarray, unknown: np.ndarray, weights: Weights
+) -> tuple[float | None, Ranking]:
+    """Sum the log loss, if the model gives probabilities, and rank each class's scores."""
+    log_loss = None
+    if rule.logistic and rule.multilabel:
+        logs = rule.log_probabilities(np.where(truth, scores, -scores))
+        log_loss = -float(_summed(np.maximum(logs, _LEAST_LOG), weights).mean())
+    elif rule.logistic:
+        logs = rule.log_probabilities(scores)
+        given = np.maximum(logs, _LEAST_LOG).sum(axis=1, where=truth)
+        log_loss = -float(_summed(given + unknown * _LEAST_LOG, weights))
+        if rule.exclusive:  # ranked by the odds of the normalised probability
+            scores = logs - np.log(np.maximum(-np.expm1(logs), np.finfo(float).tiny))
+    if scores.shape[1] > MOST_RANKED:
+        return log_loss, Ranking.empty()
+    return log_loss, Ranking.of(scores, truth[:, -scores.shape[1] :], weights)
+
+
+def _at_top(found: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """Return each row's precisions and nDCGs, as the Extreme Classification Repository does.
+
+    `found` tells which of its best classes are among its `given` many labels.
+    """
+    gains = 1 / np.log2(np.arange(PLACES[-1]) + 2)
     ideals = [np.cumsum(gains)[np.clip(given, 1, k) - 1] for k in PLACES]
     earned = [found[:, :k] @ gains[: min(k, found.shape[1])] for k in PLACES]
     precisions = [found[:, :k].sum(axis=1) / k for k in PLACES]
