@@ -44,7 +44,7 @@ def solve_resident(
     most_passes: int,
     seed: int,
 ) -> tuple[float, float, int]:
-    """Solve from zero, on levels or on a Gram matrix. Returns the primal, the dual and the passes."""
+    """Solve from zero, on levels or a Gram matrix. Returns the primal, dual and passes."""
     states, slack, dual, least, stalled, passes = work.states, np.inf, 0.0, np.inf, 0, 1
     while True:
         visits, before = 0, 0.0
