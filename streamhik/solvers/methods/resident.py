@@ -11,11 +11,13 @@ from streamhik.features.cells import Rows, shuffle
 from streamhik.runtime.compiler import compiled, inlined, mix
 from streamhik.solvers.losses import Loss
 from streamhik.solvers.methods.dual import choose_rows, objective_of, sweep_rows
-from streamhik.solvers.methods.shrinking import POLISH_SWEEPS, POLISH_TOL, POLISH_WORK, gap_left
+from streamhik.solvers.methods.shrinking import POLISH_SWEEPS, POLISH_WORK, gap_left
 from streamhik.solvers.passes import PATIENCE
 from streamhik.solvers.problem import ALPHA, MARGIN, TARGET, set_margins, slack_after
 from streamhik.solvers.team import Teammate
 
+# A certificate costs less than a sweep here, so rows are set aside sooner than when they stream.
+_SLACK, _POLISH_TOL = 0.3, 0.5
 _gap_left, _slack_after = inlined(gap_left), inlined(slack_after)
 
 
@@ -56,9 +58,9 @@ def solve_resident(
             shuffle(order, seed)
             given = rows, states, tables[0], kernel, loss, 1.0, order, (0.0, 0.0, 0.0, 0)
             gap, gain, violations, moved = sweep_rows(*given, None, work.member)[1]
-            slack = _slack_after(np.sqrt(violations / max(moved, 1)))
+            slack = _SLACK * _slack_after(np.sqrt(violations / max(moved, 1)))
             dual, visits = dual + gain, visits + len(order)
-            if _gap_left(gap, before) <= POLISH_TOL * tol * dual:
+            if _gap_left(gap, before) <= _POLISH_TOL * tol * dual:
                 break
             if visits > POLISH_WORK * len(states):
                 break

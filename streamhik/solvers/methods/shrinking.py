@@ -25,7 +25,7 @@ from streamhik.solvers.team import Team
 
 NAME = "shrinking"
 _REVISITS = 0.25  # rows of the working set that are swept for each streamed row
-POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
+_POLISH_TOL = 0.7  # polishing ends at this share of the tolerance,
 POLISH_WORK = 10  # or after this many visits for each row of the data
 # With only some of the rows near the margin at hand it ends sooner, since the other rows go stale:
 _STREAMED_POLISH_GAIN = 0.005  # at this share of the last gap,
@@ -141,7 +141,7 @@ class Shrinking:
             visits += swept.visited
             bar.advance(swept.visited, swept.visited)
             bar.note(f"sweep {sweeps}, gap about {swept.gap / max(problem.dual, 1e-300):.1e}")
-            enough = max(stale, POLISH_TOL * self._options.tol * problem.dual)
+            enough = max(stale, _POLISH_TOL * self._options.tol * problem.dual)
             if gap_left(swept.gap, before) <= enough or visits > allowed:
                 break
             before = swept.gap

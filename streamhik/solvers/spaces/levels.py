@@ -15,6 +15,7 @@ from streamhik.runtime.compiler import method, prefetch, u64, vector_add
 from streamhik.solvers.spaces.table import intercept_norm, padded
 
 _RANK_TOLERANCE = 1e-9  # smaller eigenvalues would only magnify float32's rounding of T
+_CACHED_ENTRIES = 1 << 17
 _add4, _add8, _add16 = vector_add(4), vector_add(8), vector_add(16)
 
 
@@ -93,8 +94,8 @@ class LevelKernel(NamedTuple):
 
     @method
     def fetch(self, cells: np.ndarray, table: np.ndarray) -> None:
-        """Start loading the entries of a row that comes soon."""
-        for cell in cells:
+        """Start loading the entries of a row that comes soon, unless the cache holds the table."""
+        for cell in cells[: len(cells) * (len(table) > _CACHED_ENTRIES)]:
             prefetch(table, place(cell, self.offset))
 
     @method
