@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
@@ -24,7 +25,7 @@ from streamhik.models.export import export_model
 from streamhik.models.model import Model
 from streamhik.models.model_file import write_model
 from streamhik.models.reasons import Contributions
-from streamhik.models.scoring import few_rows, open_for, plan_scoring, scoring_map
+from streamhik.models.scoring import few_rows, in_parts, open_for, plan_scoring, scoring_map
 from streamhik.options import Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
@@ -208,8 +209,8 @@ class AdditiveEstimator(CertifiedEstimator):
             For each row, the average training row's score.
         """
         check_is_fitted(self)
-        stacked = partial(self._stacked, X=X, **reading)
-        return explanation.all_contributions(self._model, label, stacked)
+        apply = partial(self._stacked, X=X, **reading)
+        return explanation.all_contributions(self._model, label, apply)
 
     def curve(self, feature: Any) -> tuple[np.ndarray, np.ndarray]:
         """Give a feature's curve from value to score.
@@ -329,16 +330,27 @@ class AdditiveEstimator(CertifiedEstimator):
     def _stacked(
         self, function: Callable[[Model, Block], np.ndarray], X: Any, **reading: Any
     ) -> np.ndarray:
+        return stacked(self._by_block(function, X, reading))
+
+    def _by_block(
+        self,
+        function: Callable[[Model, Block], Any],
+        X: Any,
+        reading: dict[str, Any],
+        places: int | None = None,
+    ) -> list[Any]:
+        """Apply a function that takes so many `places` for a row's scores, or by default all."""
         model = self.__dict__.get("_model")
         columns = model and model.columns
         unnamed = not (columns and (columns.origin == "frame" or columns.sparse))
-        if model and unnamed and not reading and (block := few_rows(X, model)) is not None:
-            return function(model, block)
+        if model and unnamed and not reading and (block := few_rows(X, model, places)) is not None:
+            return in_parts(function, model, block)
         check_is_fitted(self)
         source = self._opened(X, **inputs.checked_for_scoring(reading))
         budget = None if self.memory is None else Budget(self.memory, SCIKIT_LEARN_BYTES)
-        executor, budget = plan_scoring(self._model, source, budget, choose_executor(self.n_jobs))
-        return np.concatenate(list(scoring_map(function, self._model, source, executor, budget)))
+        model, executor = self._model, choose_executor(self.n_jobs)
+        executor, budget = plan_scoring(model, source, budget, executor, ranks=False)
+        return list(scoring_map(function, model, source, executor, budget, places))
 
     def _score_weights(
         self, X: Any, sample_weight: Any, reading: dict[str, Any]
@@ -364,7 +376,8 @@ class AdditiveEstimator(CertifiedEstimator):
         validation = inputs.checked_validation(source, validate, options.scratch)
         if start.model:
             # An option that the last call gave, and this one does not, was reset by the user.
-            options = replace(options, given=options.given | self._given)
+            # `tol` is never inherited, and one that is not given is a tree's to choose.
+            options = replace(options, given=options.given | self._given - {"tol"})
             options = continued_options(start.model, options)
         executor = choose_executor(self.n_jobs)
         return Dataset.of(source, options, executor, weights, validation, start, SCIKIT_LEARN_BYTES)
@@ -398,3 +411,10 @@ class AdditiveEstimator(CertifiedEstimator):
 
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         return scores[:, 0]
+
+
+def stacked(parts: list[Any]) -> Any:
+    """Join the results of blocks, dense or sparse."""
+    if len(parts) == 1:
+        return parts[0]
+    return sp.vstack(parts, "csr") if sp.issparse(parts[0]) else np.concatenate(parts)

@@ -91,7 +91,7 @@ class CertifiedEstimator(BaseEstimator):
     """
 
     loss: str = Options.loss
-    tol: float = Options.tol
+    tol: float | None = Options.tol
     max_passes: int = Options.max_passes
     memory: int | str | None = Options.memory
     scratch: str | os.PathLike[str] | None = Options.scratch
@@ -106,6 +106,8 @@ class CertifiedEstimator(BaseEstimator):
     def _options(self) -> Options:
         chosen = {name: value for name, value in vars(self).items() if name in TABLE}
         chosen["scratch"] = self.scratch and os.fspath(self.scratch)
+        if self.tol is None:
+            del chosen["tol"]
         return Options(seed=seed_of(self.random_state), regression=is_regressor(self), **chosen)
 
     def _adopt_options(self, options: Options) -> Self:
@@ -123,5 +125,7 @@ class CertifiedEstimator(BaseEstimator):
     def _warn_if_short(self) -> None:
         """Call from `fit`, so that the warning points at the user's line."""
         if not self.converged_:
-            message = self._certificate.shortfall(self.tol, self.max_passes)
+            model = getattr(self, "_model", None)
+            tol = model.options.tol if model else self.tol or Options.tol
+            message = self._certificate.shortfall(tol, self.max_passes)
             warn(message, ConvergenceWarning, stacklevel=3)

@@ -1,11 +1,12 @@
 """The trainer as a scikit-learn classifier."""
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
@@ -13,12 +14,11 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from streamhik.data.blocks import Block
 from streamhik.data.labels import as_labels, plain_labels
 from streamhik.estimators import inputs
-from streamhik.estimators.additive import AdditiveEstimator
+from streamhik.estimators.additive import AdditiveEstimator, stacked
 from streamhik.estimators.fitting import documented, is_logistic
-from streamhik.models.metrics.rule import Rule
-from streamhik.models.metrics.tally import marks, truth_of
+from streamhik.models.metrics.rule import Rule, classes_at, marked_classes
 from streamhik.models.model import Model
-from streamhik.options import Options
+from streamhik.options import TREE_TOL, Options
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.prior import Start
 
@@ -30,6 +30,11 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
 
     X is a SciPy, NumPy or Dask matrix, a data frame, AnnData, a store, or the path or URL of a
     store, a table or LIBSVM text. Files bring their own labels.
+
+    Parameters
+    ----------
+    tol : float, optional
+        Stop at this relative duality gap. By default 0.001, or 0.1 in a tree.
 
     Attributes
     ----------
@@ -43,6 +48,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
     """
 
     _: KW_ONLY
+    tol: float | None = None
     solver: str = Options.solver
     class_weight: Mapping[Any, float] | str | None = Options.class_weight
     threshold: str | float | None = Options.threshold
@@ -112,7 +118,7 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
 
     def predict(
         self, X: Any, *, top: int | None = None, threshold: float | None = None, **reading: Any
-    ) -> np.ndarray:
+    ) -> Any:
         """Label each row.
 
         Parameters
@@ -129,12 +135,13 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
 
         Returns
         -------
-        ndarray
-            A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns.
+        ndarray or csr_array
+            A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns, which
+            is sparse if the model is a tree.
         """
         check_is_fitted(self)
         rule = self._model.rule.asked(top, threshold)
-        decided = self._stacked(partial(_answers, rule), X, **reading)
+        decided = self._decided(_answers, rule, X, reading)
         if rule.ranks:
             return self._model.classes[decided]
         if self._model.multilabel:
@@ -179,15 +186,16 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             From 0 to 1.
         """
         weights = self._score_weights(X, sample_weight, reading)
+        rule = self._model.rule
         if y is None:
-            right = self._stacked(_right, X, **reading)
+            right = self._decided(_right, rule, X, reading)
         else:
-            decided = self._stacked(Model.decide, X, **reading)
+            decided = self._decided(_answers, rule, X, reading)
             y = inputs.checked_labels(y, self._model.multilabel)
-            labels, indptr = as_labels(y, len(decided))
+            labels, indptr = as_labels(y, decided.shape[0])
             if inputs.indicator_width(y) == len(self.classes_):
                 labels = self.classes_[labels]
-            right = _matches(self._model.rule, decided, labels, indptr)
+            right = _matches(rule, decided, labels, indptr)
         check_consistent_length(right, weights)
         known = inputs.with_labels(right)
         return float(np.average(right[known], weights=None if weights is None else weights[known]))
@@ -197,14 +205,33 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
+    def _options(self) -> Options:
+        options = super()._options()
+        return options if self.tol is None else replace(options, given=options.given | {"tol"})
+
+    def _adopt_options(self, options: Options) -> Self:
+        default = TREE_TOL if options.tree == "yes" else Options.tol
+        tol = None if options.tol == default else options.tol
+        return super()._adopt_options(options).set_params(tol=tol)
+
+    def _decided(
+        self, function: Callable[..., Any], rule: Rule, X: Any, reading: dict[str, Any]
+    ) -> Any:
+        """Apply a function that needs only the rule's answers, for which a tree is searched."""
+        places = self._model.places(rule)
+        return stacked(self._by_block(partial(function, rule), X, reading, places))
+
     def _as_scores(self, scores: np.ndarray, absent: int) -> np.ndarray:
         binary = scores.shape[1] == 1 and not self._model.multilabel
         return scores[:, 0] if binary else self._widened(scores, absent)
 
-    def _widened(self, columns: np.ndarray, absent: int) -> np.ndarray:
+    def _widened(self, columns: Any, absent: int) -> Any:
         """Put back the columns of an indicator y that held no 1, and so have no table."""
         if len(self._model.classes) == len(self.classes_):
             return columns
+        if sp.issparse(columns):
+            places = self._model.classes[columns.indices]
+            return _indicator(places, columns.indptr, len(self.classes_)).astype(columns.dtype)
         wide = np.full((*columns.shape[:-1], len(self.classes_)), absent, columns.dtype)
         wide[..., self._model.classes] = columns
         return wide
@@ -217,24 +244,38 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
         self.threshold_ = model.rule.shown_threshold
 
 
-def _answers(rule: Rule, model: Model, block: Block) -> np.ndarray:
-    scores = model.scores(block)
-    return rule.best(scores, rule.top) if rule.ranks else rule.decide(scores)
+def _answers(rule: Rule, model: Model, block: Block) -> Any:
+    scores, _, _, candidates = model.searched(block, rule)
+    if rule.ranks:
+        return classes_at(rule.best(scores, rule.top), candidates)
+    decided = rule.decide(scores)
+    if candidates is not None and rule.multilabel:
+        return _indicator(*marked_classes(decided, candidates), len(rule.classes))
+    return classes_at(decided, candidates)
+
+
+def _indicator(codes: np.ndarray, indptr: np.ndarray, width: int) -> Any:
+    return sp.csr_array((np.ones(len(codes), bool), codes, indptr), (len(indptr) - 1, width))
 
 
 def _probabilities(model: Model, block: Block) -> np.ndarray:
     return np.exp(model.rule.log_probabilities(model.scores(block)))
 
 
-def _right(model: Model, block: Block) -> np.ndarray:
+def _right(rule: Rule, model: Model, block: Block) -> np.ndarray:
     if block.labels is None:
         raise StreamhikError("score needs y, because X has no labels of its own")
-    right = _matches(model.rule, model.decide(block), block.labels, block.label_indptr)
+    right = _matches(rule, _answers(rule, model, block), block.labels, block.label_indptr)
     return right if block.unlabelled is None else np.where(block.unlabelled, np.nan, right)
 
 
-def _matches(rule: Rule, decided: np.ndarray, labels: Any, indptr: np.ndarray | None) -> np.ndarray:
+def _matches(rule: Rule, decided: Any, labels: Any, indptr: np.ndarray | None) -> np.ndarray:
+    codes = rule.codes(labels)
     if indptr is None and not rule.multilabel:
-        return decided == rule.codes(labels)
-    truth, unknown = truth_of(rule, rule.codes(labels), indptr)
-    return (marks(rule, decided) == truth).all(axis=1) & (unknown == 0)
+        return decided == codes
+    one_each, width = np.arange(decided.shape[0] + 1), len(rule.classes) + 1
+    # Unknown labels have the last column, which no answer marks.
+    truth = _indicator(codes % width, one_each if indptr is None else indptr, width)
+    answers = sp.csr_array(decided) if rule.multilabel else _indicator(decided, one_each, width)
+    answers.resize(truth.shape)
+    return np.diff((answers != truth).indptr) == 0

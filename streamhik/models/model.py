@@ -16,11 +16,17 @@ from streamhik.features.steps.slots import Slots
 from streamhik.models.metrics.rule import Rule
 from streamhik.models.tables import Tables
 from streamhik.models.terms import Terms
-from streamhik.models.tree import Tree
+from streamhik.models.tree import NONE, Tree
 from streamhik.options import Options
 from streamhik.solvers.certificate import Certificate
 
-_FIRST_LABELS = 64  # that are searched for, where a threshold decides
+_FIRST_LABELS = 16  # that are searched for, where a threshold decides
+_WIDER = 4  # the factor on those, for a row in which all pass
+_CROWDED = 1 << 17  # places in a block, once it has been widened twice
+
+
+class Crowded(Exception):
+    """Some row has so many labels that the block must be searched in smaller parts."""
 
 
 class Scored(NamedTuple):
@@ -78,13 +84,19 @@ class Model:
     def searched(self, block: Block, rule: Rule, least: int = 1) -> Scored:
         """Score the classes that the rule's answers need, and at `least` so many for each row.
 
-        A flat model scores all.
+        A flat model scores all. This may raise `Crowded`, which `scoring.in_parts` handles.
         """
         if self.tree.is_flat:
             return self.scored(block)
         cells = self.pipeline(block)
-        scores, candidates = search(self.tables, cells, self.all_intercepts, rule, least)
+        scores, candidates = search(self.tables, cells, self.all_intercepts, rule, least, _CROWDED)
         return Scored(scores, block, cells, candidates)
+
+    def places(self, rule: Rule | None = None, least: int = 1) -> int:
+        """Count the scores that a row takes: in `searched` or, without a rule, in `scored`."""
+        if rule is None or self.tree.is_flat:
+            return len(self.tree.parents)
+        return max(least, rule.top, _FIRST_LABELS)  # the beam takes about as much as those
 
     def decide(self, block: Block) -> np.ndarray:
         return self.rule.decide(self.scores(block))
@@ -119,7 +131,7 @@ class Model:
             "shared_slots": int(slots.slots.sum()) if slots else 0,
             "batches": self.batches,
             **self.options.stored(),
-            **({} if self.tree.is_flat else {"nodes": self.tree.nodes}),
+            **({} if self.tree.is_flat else {"tree": "yes", "nodes": self.tree.nodes}),
             "threshold": self.rule.shown_threshold,
             "levels": len(self.pipeline.levels.values),
             "crosses": self.terms().crosses,
@@ -133,13 +145,42 @@ class Model:
 
 
 def search(
-    tables: Tables, cells: Cells, intercepts: np.ndarray, rule: Rule, least: int
+    tables: Tables,
+    cells: Cells,
+    intercepts: np.ndarray,
+    rule: Rule,
+    least: int,
+    room: float = np.inf,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Search a tree for more and more labels, until all that pass the threshold are among them."""
-    decides = rule.multilabel and not rule.top
-    count = max(least, rule.top, _FIRST_LABELS * decides)
-    while True:
-        scores, candidates = tables.search(cells, intercepts, rule.logistic, count)
-        if not (decides and count < len(tables) and (scores[:, -1] > rule.threshold).any()):
-            return scores, candidates
-        count *= 4
+    """Search a tree for more and more labels, until all that pass the threshold are among them.
+
+    Only the rows that need it are searched again, so that no row's answer depends on another.
+    """
+
+    def again(rows: np.ndarray, beam: int = 0) -> None:
+        found = tables.search(_where(cells, rows), intercepts, rule.logistic, count, beam)
+        scores[rows], candidates[rows] = found
+
+    decides, needed = rule.multilabel and not rule.top, min(max(least, rule.top), len(tables))
+    count = min(max(needed, _FIRST_LABELS * decides), len(tables))
+    scores, candidates = tables.search(cells, intercepts, rule.logistic, count)
+    if (short := candidates[:, needed - 1] == NONE).any():
+        again(short, beam=count)  # which is enough, since each node has a label
+    while decides and count < len(tables):
+        if not (full := ((scores > rule.threshold) | (candidates == NONE)).all(axis=1)).any():
+            break
+        count = min(_WIDER * count, len(tables))
+        if count > _WIDER * _FIRST_LABELS and len(scores) > max(room / count, 1):
+            raise Crowded
+        more = (0, 0), (0, count - scores.shape[1])
+        scores = np.pad(scores, more, constant_values=-np.inf)
+        candidates = np.pad(candidates, more, constant_values=NONE)
+        again(full)
+    return scores, candidates
+
+
+def _where(cells: Cells, rows: np.ndarray) -> Cells:
+    """Keep the marked rows."""
+    lengths = np.diff(cells.indptr)
+    entries, indptr = rows.repeat(lengths), np.append(0, lengths[rows].cumsum())
+    return cells._replace(indptr=indptr, firsts=cells.firsts[entries], levels=cells.levels[entries])

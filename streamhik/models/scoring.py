@@ -1,7 +1,9 @@
 """Scoring rows block by block, or a few at once."""
 
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,9 +12,9 @@ from streamhik.data.blocks import BLOCK_NNZ, Block, Source, exact_values, map_bl
 from streamhik.data.matrix import is_sparse
 from streamhik.data.sources import as_source
 from streamhik.files.paths import PathLike
-from streamhik.models.metrics.ranking import ranking_bytes
+from streamhik.models.metrics.ranking import MOST_RANKED, ranking_bytes
 from streamhik.models.metrics.tally import Tally, tally_of
-from streamhik.models.model import Model
+from streamhik.models.model import Crowded, Model
 from streamhik.models.model_file import read_model
 from streamhik.runtime.budget import MB, Budget, Limits
 from streamhik.runtime.cluster import Cluster
@@ -28,6 +30,8 @@ R = TypeVar("R")
 FEW_VALUES = 1 << 16  # entries of a matrix, or scores, that are not worth a thread
 _SCORES = 1 << 20  # of a block, at most
 _LEAST_FOR_ROWS = 16 * MB
+_PLENTY_FOR_ROWS = 96 * MB
+_CLASS_BYTES = 160  # its name, its place in the tree, and its counts in some tallies
 _SCORE_BYTES = 160  # as a number, as text and in the metrics
 
 
@@ -53,11 +57,12 @@ def _room_for_tables(budget: Budget | None) -> int:
 
 
 def plan_scoring(
-    model: Model, source: Source, budget: Budget | None, executor: Executor
+    model: Model, source: Source, budget: Budget | None, executor: Executor, ranks: bool = True
 ) -> tuple[Executor, Budget | None]:
     """Hold the tables in memory if they fit. Otherwise each thread reads a band at a time.
 
-    Returns the threads that there is room for, and what is left for the rows.
+    Returns the threads that there is room for, and what is left for the rows. `ranks` tells
+    whether the scores of labelled rows may be ranked.
     """
     sizes = model.tables.sizes
     if not model.tables.is_held and sum(sizes) <= _room_for_tables(budget):
@@ -65,7 +70,10 @@ def plan_scoring(
     if not budget:
         return executor, None
     held = model.pipeline.lookup_bytes + 16 * len(model.pipeline.ids) + model.pipeline.nbytes
-    held += ranking_bytes(len(model.intercepts)) * bool(source.schema.labels) + source.schema.nbytes
+    held += source.schema.nbytes + _CLASS_BYTES * len(model.classes) * (not model.tree.is_flat)
+    held += ranking_bytes(len(model.intercepts)) * bool(ranks and source.schema.labels)
+    if held + sum(sizes) + _PLENTY_FOR_ROWS <= budget.spare:
+        model.tables.hold()
     tables = sum(sizes) if model.tables.is_held else max(sizes)
     if budget.spare < held + tables + _LEAST_FOR_ROWS:
         # A larger budget may hold tables that this one reads.
@@ -84,10 +92,13 @@ def scoring_map(
     source: Source,
     executor: Executor,
     budget: Budget | None = None,
-    more_columns: int = 0,
+    places: int | None = None,
 ) -> Generator[R, None, None]:
-    """Yield `function(model, block)` in row order, for blocks whose scores stay small."""
-    columns, scores, nnz = len(model.intercepts) + more_columns, _SCORES, BLOCK_NNZ
+    """Yield `function(model, block)` in row order, for blocks whose scores stay small.
+
+    `places` counts the scores that the function takes for a row. By default, it scores all.
+    """
+    columns, scores, nnz = places or model.places(), _SCORES, BLOCK_NNZ
     if isinstance(executor, Cluster):  # where a task returns the results of many blocks at once
         executor.require_visible(model.tables.paths)
         nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)
@@ -103,7 +114,7 @@ def scoring_map(
         total += count
         yield from results
         if rest:
-            yield from executor.map(partial(function, model), rest)
+            yield from chain.from_iterable(executor.map(partial(in_parts, function, model), rest))
     if not total:
         raise StreamhikError(f"{source.name} has no rows")
 
@@ -114,15 +125,23 @@ def _in_slices(
     """Cut a block up. Return its number of rows, the first results, and the slices left to do."""
     parts = [block.between(a, min(a + rows, block.rows)) for a in range(0, block.rows, rows)]
     now = len(parts) if all_now else 1
-    return block.rows, [function(model, part) for part in parts[:now]], parts[now:]
+    results = [each for part in parts[:now] for each in in_parts(function, model, part)]
+    return block.rows, results, parts[now:]
 
 
-def few_rows(X: Any, model: Model) -> Block | None:
+def in_parts(function: Callable[[Model, Block], R], model: Model, block: Block) -> list[R]:
+    """Apply the function to the block or, if a search finds that too crowded, to its quarters."""
+    with suppress(Crowded):
+        return [function(model, block)]
+    return _in_slices(function, model, -(-block.rows // 4), True, block)[1]
+
+
+def few_rows(X: Any, model: Model, places: int | None = None) -> Block | None:
     """Turn a small CSR matrix or array into a block, or return None if it needs the full checks."""
     kind = "dense" if type(X) is np.ndarray else is_sparse(X) and X.format
     if kind not in ("csr", "dense") or len(shape := X.shape) != 2 or shape[1] != model.n_columns:
         return None
-    if not 0 < shape[0] * len(model.intercepts) <= FEW_VALUES or not model.tables.is_held:
+    if not 0 < shape[0] * (places or model.places()) <= FEW_VALUES or not model.tables.is_held:
         return None
     if X.size > FEW_VALUES or X.dtype.kind not in "biuf":
         return None
@@ -139,6 +158,9 @@ def few_rows(X: Any, model: Model) -> Block | None:
 
 
 def tally_block(model: Model, block: Block) -> Tally:
+    """Tally all scores, for curves."""
+    if len(model.intercepts) > MOST_RANKED:
+        raise StreamhikError(f"these curves need a model of at most {MOST_RANKED:,} classes")
     block = block.labelled()
     if block.labels is None:
         raise StreamhikError("the rows have no labels to compare with")

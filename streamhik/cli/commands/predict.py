@@ -149,11 +149,12 @@ def predict(
         )
         inputs = source.paths
         weight = model.columns.weight if model.columns and source.schema.weighted else None
-        executor, budget = plan_scoring(model, source, budget, executor)
-        task = partial(batch_of_block, form)
-        batches = scoring_map(
-            task, model, source, executor, budget, _REASON_COLUMNS * asked.reasons
-        )
+        ranks = asked.all_scores or model.tree.is_flat
+        executor, budget = plan_scoring(model, source, budget, executor, ranks)
+        places = model.places(None if asked.all_scores else form.rule, asked.least(form.rule))
+        places += _REASON_COLUMNS * asked.reasons
+        task = partial(batch_of_block, form, asked)
+        batches = scoring_map(task, model, source, executor, budget, places)
 
     check_output(output, [*data, *inputs, labels_file], overwrite)
     rows, total, answers = 0, None, set[bytes]()

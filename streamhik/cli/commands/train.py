@@ -97,14 +97,18 @@ def train(
     checkpoint.discard(folder)
 
     certificate = model.certificate
-    warn_if_short(certificate, options)
+    warn_if_short(certificate, replace(options, tol=model.options.tol))
     if model.one_class:
         warn_of_one_class("training row")
     learned = "regression" if options.regression else f"{len(model.classes):,} classes"
     matched = " matched by rank" * bool(model.pipeline.own)
+    gap = f"gap {certificate.gap:.2e} after {certificate.passes} passes"
+    if not model.tree.is_flat:
+        learned += f" in a tree of {model.tree.nodes:,} nodes"
+        gap += " (of the nodes' own problems, before pruning)"
     text = (
         f"{path}: {learned}, {len(model.terms().features):,} features{matched},"
-        f" C = {certificate.C:.4g}, gap {certificate.gap:.2e} after {certificate.passes} passes"
+        f" C = {certificate.C:.4g}, {gap}"
     )
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}

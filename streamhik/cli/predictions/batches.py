@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamhik.cli.predictions.asked import Asked
 from streamhik.cli.predictions.formats import Format
 from streamhik.data.blocks import Block
-from streamhik.models.metrics.rule import Rule
+from streamhik.models.metrics.rule import Rule, classes_at
 from streamhik.models.metrics.tally import Tally, tally_of
 from streamhik.models.model import Model, Scored
 
@@ -19,14 +20,20 @@ class Predictions(NamedTuple):
     tally: Tally | None  # if the rows have labels
 
 
-def batch_of_block(form: Format, model: Model, block: Block) -> Predictions:
-    scores, *_ = scored = model.scored(block)
+def batch_of_block(form: Format, asked: Asked, model: Model, block: Block) -> Predictions:
+    rule = form.rule
+    scores, _, _, candidates = scored = (
+        model.scored(block) if asked.all_scores else model.searched(block, rule, asked.least(rule))
+    )
     known = slice(None) if block.unlabelled is None else ~block.unlabelled
     tally = None
     if block.labels is not None and len(scores[known]):
-        weights = None if block.weights is None else block.weights[known]
-        tally = tally_of(form.rule, scores[known], block.labels[known], block.label_indptr, weights)
-    return Predictions(form.content(scored), len(scores), _some_answers(form.rule, scores), tally)
+        weights, found = (None if x is None else x[known] for x in (block.weights, candidates))
+        labels = block.labels[known], block.label_indptr
+        tally = tally_of(rule, scores[known], *labels, weights, found)
+    return Predictions(
+        form.content(scored), len(scores), _some_answers(rule, scores, candidates), tally
+    )
 
 
 def batches_of_scores(
@@ -42,10 +49,16 @@ def batches_of_scores(
         )
 
 
-def _some_answers(rule: Rule, scores: np.ndarray) -> set[bytes]:
+def _some_answers(
+    rule: Rule, scores: np.ndarray, candidates: np.ndarray | None = None
+) -> set[bytes]:
     if rule.regression or not len(scores):
         return set()
     answers = rule.best(scores, rule.top) if rule.ranks else rule.decide(scores)[:, None]
     answers = answers.reshape(len(scores), -1)
+    if answers.dtype != bool:
+        answers = classes_at(answers, candidates)
+    elif candidates is not None:
+        answers = np.sort(np.where(answers, candidates, -1), axis=1)
     other = (answers != answers[0]).any(axis=1).argmax()
-    return {answers[0].tobytes(), answers[other].tobytes()}
+    return {row[row >= 0].tobytes() for row in answers[[0, other]]}

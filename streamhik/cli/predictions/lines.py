@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file
 from streamhik.files.paths import is_stream
-from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.models.metrics.rule import Rule, class_names, classes_at, marked_classes
 from streamhik.models.model import Scored
 from streamhik.runtime.printable import UNPRINTABLE, printable
 
@@ -25,9 +27,10 @@ class Lines:
         self._columns = columns
         commas = "|," if rule.multilabel or rule.top else ""
         blanks = r"|\s" if columns else ""
-        ambiguous = re.compile(f'^["#]|^${commas}{blanks}')
-        names = [label_text(label) for label in rule.classes]
-        self._names = np.array([_quoted(name, ambiguous) for name in names], object)
+        self._ambiguous = re.compile(f'^["#]|^${commas}{blanks}')
+        # A class is spelled when it is first written, since a model may have millions.
+        self._spellings = np.empty(len(rule.classes), object)
+        self._is_spelled = np.zeros(len(rule.classes), bool)
 
     def content(self, scored: Scored) -> bytes:
         scores, block, *_ = scored
@@ -39,7 +42,7 @@ class Lines:
                 if self._columns
                 else scores
             )
-            text = self._lines(self.answers(scores), values)
+            text = self._lines(self.answers(scored), values)
         if block is not None and block.row_names is not None:
             names = (_quoted(name, _ODD_NAME) for name in block.row_names.tolist())
             text = "".join(map("{}\t{}\n".format, names, text.split("\n")))
@@ -49,7 +52,8 @@ class Lines:
     def writing(self, output: str) -> Iterator[Callable[[bytes], None]]:
         with output_file(output) as raw, compressing(raw, output) as file:
             if self._columns and not self.rule.top:
-                file.write(f"# {' '.join(self._names)}\n".encode())
+                names = self._names(np.arange(len(self.rule.classes)))
+                file.write(f"# {' '.join(names)}\n".encode())
 
             def write(content: bytes) -> None:
                 file.write(content)
@@ -58,20 +62,28 @@ class Lines:
 
             yield write
 
-    def answers(self, scores: np.ndarray) -> list[str]:
+    def answers(self, scored: Scored) -> list[str]:
         """Spell each row's label, or its labels with commas between them."""
+        scores, candidates = scored.scores, scored.candidates
         if self.rule.top:
-            best = self._names[self.rule.best(scores, self.rule.top)].tolist()
+            best = self._names(classes_at(self.rule.best(scores, self.rule.top), candidates))
             if self.rule.capped:
                 counts = self.rule.decide(scores).sum(axis=1).tolist()
                 best = [names[:count] for names, count in zip(best, counts, strict=True)]
             return list(map(",".join, best))
         decided = self.rule.decide(scores)
         if decided.ndim == 1:
-            return self._names[decided].tolist()
-        names = self._names[decided.nonzero()[1]].tolist()
-        ends = decided.sum(axis=1).cumsum().tolist()
-        return [",".join(names[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
+            return self._names(classes_at(decided, candidates))
+        codes, indptr = marked_classes(decided, candidates)
+        names = self._names(codes)
+        return [",".join(names[a:b]) for a, b in pairwise(indptr.tolist())]
+
+    def _names(self, codes: np.ndarray) -> list[Any]:
+        new = np.unique(codes[~self._is_spelled[codes]])
+        names = class_names(self.rule.classes[new])
+        self._spellings[new] = [_quoted(name, self._ambiguous) for name in names]
+        self._is_spelled[new] = True
+        return self._spellings[codes].tolist()
 
     def _lines(self, answers: list[str], scores: np.ndarray) -> str:
         if not self._columns:

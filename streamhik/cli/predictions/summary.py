@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamhik.cli.common import Result
-from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.models.metrics.rule import Rule, class_names
 from streamhik.models.metrics.tally import PLACES, Errors, Hits, Tally
 from streamhik.runtime.errors import warn
 from streamhik.runtime.printable import printable
@@ -60,7 +60,7 @@ def summary(rule: Rule, rows: int, total: Tally | None, weight: str | None = Non
     lines.insert(0, f"Accuracy = {100 * metrics['accuracy']:g}%{right}")
     if total.unknown:
         lines.append(f"Labels that the model never saw, counted as wrong: {total.unknown:,}")
-    names = [label_text(label) for label in rule.classes]
+    names = class_names(rule.classes)
     by_class = {
         "classes": names,
         "precision": total.precision,

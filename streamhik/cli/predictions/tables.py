@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from io import BytesIO
 from itertools import chain, count
 from typing import Any
@@ -23,7 +24,7 @@ from streamhik.files.compression import compressing
 from streamhik.files.outputs import output_file
 from streamhik.files.paths import absolute, filesystem, reaching
 from streamhik.files.temporary import TemporaryFolder
-from streamhik.models.metrics.rule import Rule, label_text
+from streamhik.models.metrics.rule import Rule, class_names, classes_at
 from streamhik.models.model import Model, Scored
 from streamhik.runtime.errors import StreamhikError, missing_extra, warn
 
@@ -44,13 +45,15 @@ class _Table:
         self._reasons = None
         if model and asked.reasons:
             self._reasons = ReasonText(model, asked.reasons, self._safe)
-        self._names = [label_text(label) for label in rule.classes]
-        classes = rule.classes
+        self._names = class_names(rule.classes) if asked.all_scores else []
+
+    @cached_property
+    def _classes(self) -> Any:
+        classes = self.rule.classes
         if classes.dtype.kind not in "iuf":
-            self._classes = strings([self._safe(name) for name in self._names])
-        else:
-            whole = (classes == np.rint(classes)).all() and (np.abs(classes) < 2**63).all()
-            self._classes = from_numpy(classes.astype(np.int64 if whole else float))
+            return strings([*map(self._safe, class_names(classes))])
+        whole = (classes == np.rint(classes)).all() and (np.abs(classes) < 2**63).all()
+        return from_numpy(classes.astype(np.int64 if whole else float))
 
     def content(self, scored: Scored) -> Any:
         """Returns the rows' names, kept columns and predictions as one of Arrow's batches."""
@@ -75,9 +78,10 @@ class _Table:
         if rule.regression:
             yield "prediction", from_numpy(rule.decide(scores))
         elif rule.top or rule.multilabel:
-            yield "prediction", strings([*map(self._safe, self._lines.answers(scores))])
+            yield "prediction", strings([*map(self._safe, self._lines.answers(scored))])
         else:
-            yield "prediction", taken(self._classes, rule.decide(scores))
+            codes = classes_at(rule.decide(scores), scored.candidates)
+            yield "prediction", taken(self._classes, codes)
         labels = range(1, rule.top + 1) if rule.top else self._names
         for kind, wanted in ("score", self.asked.scores), ("probability", self.asked.probabilities):
             if wanted:

@@ -19,6 +19,8 @@ def export_model(model: Model, path: str, overwrite: bool, inputs: Iterable[str]
     suffix = PurePath(path).suffix.lower()
     if suffix not in FORMATS:
         raise StreamhikError(f"{path}: a model is exported to a name that ends in .sql or .onnx")
+    if not model.tree.is_flat:
+        raise StreamhikError("a tree of labels cannot be exported; train with --tree no")
     writer, library, extra = FORMATS[suffix]
     if not find_spec(library):
         raise missing_extra(extra, f"export to {suffix}")

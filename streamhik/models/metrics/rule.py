@@ -20,6 +20,7 @@ from streamhik.solvers.labels.targets import Targets
 NEEDS_LOGISTIC = "a model trained with --loss logistic"
 _FEW_PLACES = 32  # up to which finding each is quicker than sorting
 _SHOWN = 60  # characters of a label
+_COMPARED = 10_000  # classes, among which the nearest to a label is looked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +149,7 @@ class Rule:
 
     def unmatched(self, label: str) -> str:
         """Word the warning that no label is a class, showing this one beside the nearest class."""
-        names = [label_text(each)[:_SHOWN] for each in self.classes]
+        names = [label_text(each)[:_SHOWN] for each in self.classes[:_COMPARED]]
         (closest,) = get_close_matches(label[:_SHOWN], names, 1, 0)
         return (
             f"no label is a class of the model, so there is no accuracy: the data has"
@@ -168,6 +169,15 @@ class Rule:
         return self.classes.argsort(kind="stable")
 
 
+def class_names(classes: np.ndarray) -> list[str]:
+    """Give the `label_text` of each class, quickly also where there are very many."""
+    if classes.dtype.kind == "f" and ((classes % 1 == 0) & (np.abs(classes) < 2**63)).all():
+        classes = classes.astype(np.int64)
+    if classes.dtype.kind in "iuU":
+        return list(map(str, classes.tolist()))
+    return list(map(label_text, classes))
+
+
 def classes_at(places: np.ndarray, candidates: np.ndarray | None) -> np.ndarray:
     """Give the class at one place of each row, or at several."""
     if candidates is None:
@@ -180,7 +190,7 @@ def marked_classes(
     marks: np.ndarray, candidates: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """List the classes at each row's marked places, rising, and where each row's start."""
-    rows, codes = marks.nonzero()
+    rows, codes = np.divmod(np.flatnonzero(marks), marks.shape[1])
     if candidates is not None:
         codes = candidates[rows, codes]
         codes = codes[np.lexsort((codes, rows))]

@@ -296,9 +296,5 @@ def _share(part: Any, whole: Any) -> Any:
     return part / np.where(whole > 0, whole, 1)
 
 
-def marks(rule: Rule, decided: np.ndarray) -> np.ndarray:
-    return decided if rule.multilabel else decided[:, None] == np.arange(len(rule.classes))
-
-
 def added(total: Tally | None, more: Tally | None) -> Tally | None:
     return total + more if total and more else total or more  # type: ignore[operator]
