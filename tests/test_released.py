@@ -20,6 +20,9 @@ RELEASED = json.loads((FIXTURES / "interface-0.1.0.json").read_text())
 # The number of landmarks now comes from the data unless it is given.
 RELEASED["commands"]["calibrate"][1]["--landmarks"][3] = "None"
 RELEASED["parameters"]["MultiKernelClassifier"][5] = "*landmarks=None"
+# A flat model still stops at 0.001, but a tree must know whether that was given.
+_CLASSIFIER = RELEASED["parameters"]["HIKClassifier"]
+_CLASSIFIER[_CLASSIFIER.index("*tol=0.001")] = "*tol=None"
 
 
 def parameters(function):
