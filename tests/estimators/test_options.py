@@ -13,7 +13,8 @@ def test_every_option_is_a_parameter():
     parameters = HIKRegressor().get_params() | HIKClassifier().get_params()
     parameters |= {"seed": parameters["random_state"], "regression": False}
     for name, option in TABLE.items():
-        assert parameters[name] == option.default
+        # A given tol must be told from the default, since a tree has another.
+        assert parameters[name] == (None if name == "tol" else option.default)
 
 
 @pytest.mark.parametrize("name", sorted(TABLE.keys() - {"seed", "regression", "scratch"}))
