@@ -63,6 +63,50 @@ def test_written_text_is_what_printf_gives(tmp_path):
     assert read.data.tolist() == [float(f"{value:.6g}") for value in X.data]
 
 
+def test_written_text_may_have_several_labels_a_row(tmp_path):
+    X, Y = sp.csr_matrix([[2, 0], [0, 0], [0.5, 1]]), sp.csr_matrix([[1, 0, 1], [0, 1, 0], [1] * 3])
+    write_text(tmp_path / "rows.svm", rows_of(X, Y, rows=2), "3 3 3\n")
+    assert (tmp_path / "rows.svm").read_text() == "3 3 3\n0,2 1:2\n1\n0,1,2 1:0.5 2:1\n"
+
+
+def test_rankings_score_as_in_scikit_learn():
+    from sklearn.metrics import ndcg_score
+
+    from tools.benchmarks.trees import ranking_scores
+
+    rng = np.random.default_rng(0)
+    scores, truth = rng.random((40, 12)), rng.random((40, 12)) < 0.3
+    truth[:, 0] = True
+    top = np.argsort(-scores)[:, :5]
+    found = ranking_scores(top.tolist(), [set(np.flatnonzero(row)) for row in truth])
+    precisions = [np.take_along_axis(truth, top[:, :k], 1).mean() for k in (1, 3, 5)]
+    assert found == pytest.approx([*precisions, ndcg_score(truth, scores, k=5)])
+    assert ranking_scores([["a"]], [{"a"}]) == pytest.approx([1, 1 / 3, 1 / 5, 1])
+
+
+def test_the_peers_get_the_same_words_in_their_own_forms(monkeypatch, tmp_path):
+    from tools.corpora import cache
+    from tools.peers import tagging
+
+    monkeypatch.setattr(cache, "FOLDER", tmp_path)
+    (tmp_path / "train.svm").write_text("0,2 1:3 2:1\n1 1:1 3:2\n")
+    (tmp_path / "test.svm").write_text("1 2:4\n")
+    folder = tagging.prepared(tmp_path / "train.svm", tmp_path / "test.svm")
+    X, Y, test, counts = (
+        sp.load_npz(folder / f"{name}.npz").toarray()
+        for name in ("train", "labels", "test", "test-counts")
+    )
+    first = np.array([0, 1 + np.log(3), 1 + np.log(3 / 2), 0])
+    np.testing.assert_allclose(X[0], first / np.linalg.norm(first), rtol=1e-6)
+    assert Y.tolist() == [[1, 0, 1], [0, 1, 0]]
+    assert (test.tolist(), counts.tolist()) == ([[0, 0, 1, 0]], [[0, 0, 4, 0]])
+    with open(folder / "train.txt", "rb") as file:
+        assert file.readline() == b"2 4 3\n"
+        written, tags = load_svmlight_file(file, multilabel=True, zero_based=True)
+    np.testing.assert_allclose(written.toarray(), X, rtol=1e-5)
+    assert tags == [(0, 2), (1,)]
+
+
 def test_the_search_finds_the_best_settings_and_the_fewest_good_passes():
     grid = {"a": powers(2, -5, 5), "b": [1, 2, 3]}
     assert climb(lambda a, b: -abs(a - 4 * b) + b, grid, a=0.25, b=2) == {"a": 8, "b": 2}

@@ -25,8 +25,10 @@ from tools.benchmarks import (
     solver,
     threads,
     training,
+    trees,
     words,
 )
+from tools.corpora.tagged import TAGGED
 from tools.session import Session
 
 PARTS: dict[str, Callable[[Session], None]] = {
@@ -39,6 +41,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "clicks": words.clicks,
     "crosses": crosses.real,
     "interactions": crosses.large,
+    "tags": trees.tags,
+    "topics": trees.topics,
     "accuracy": accuracy.main,
     "tune": accuracy.tuning,
     "losses": losses.tables,
@@ -47,7 +51,6 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "predict": prediction.main,
     "reasons": prediction.reasons,
     "serving": serving.rows,
-    "labels": serving.labels,
     "batches": serving.batches,
     "webspam": scale.webspam,
     "tall": scale.tall,
@@ -74,7 +77,7 @@ SELF_CONTAINED = (
     "webspam",
     "tall",
     "rows",
-    "labels",
+    "topics",
     "blocks",
     "million",
     "interactions",
@@ -102,8 +105,8 @@ _COMPARED = ("webspam", "tall", "streamed")
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice(words.SETS),
-    help="A data set of text or clicks, in place of their usual ones. May be repeated.",
+    type=click.Choice([*words.SETS, *TAGGED, *trees.PROGRAMS]),
+    help="A data set of text, clicks or tags, or a program of tags. May be repeated.",
 )
 @click.option(
     "--cap",
@@ -129,8 +132,10 @@ def benchmark(
 ) -> None:
     if self_contained:
         parts += SELF_CONTAINED
-    if (only or cap) and not {"text", "clicks", "crosses"} & set(parts or PARTS):
-        raise click.UsageError("--only and --cap are for the parts text, clicks and crosses")
+    if only and not {"text", "clicks", "crosses", "tags"} & set(parts or PARTS):
+        raise click.UsageError("--only is for the parts text, clicks, crosses and tags")
+    if cap and not {"text", "clicks", "crosses"} & set(parts or PARTS):
+        raise click.UsageError("--cap is for the parts text, clicks and crosses")
     if beside and not set(_COMPARED) & set(parts or PARTS):
         raise click.UsageError(f"--beside is for the parts {', '.join(_COMPARED)}")
     session = Session(runs, budget, peers=not ours, smoke=smoke, only=only, cap=cap, beside=beside)

@@ -1,4 +1,4 @@
-"""A model in service: one row at a time, many labels, and batch after batch."""
+"""A model in service: one row at a time, and batch after batch."""
 
 import timeit
 from collections.abc import Iterator
@@ -17,7 +17,6 @@ from tools.peers import vowpal
 from tools.session import Session, accuracy_of, command, megabytes, percent, work_folder
 
 _CALLS = 2000
-_LABELS, _FEATURES, _TAGGED_ROWS = 5000, 100_000, 20_000
 _BATCHES = 20
 
 
@@ -49,39 +48,6 @@ def rows(session: Session) -> None:
     session.publish("serving", f"{table(['Call', *calls, 'Its time over ours'], lines)}\n\n{more}")
 
 
-def labels(session: Session) -> None:
-    lines = []
-    with work_folder() as folder:
-        count, made = session.rows(_LABELS), (folder / "train.svm", folder / "test.svm")
-        for seed, (path, rows) in enumerate(zip(made, (1, 1 / 4), strict=True)):
-            path.write_text("".join(_tagged(session.rows(int(rows * _TAGGED_ROWS)), count, seed)))
-        sets = {f"Synthetic, {count:,} labels": made}
-        if session.publishing:
-            sets["Bibtex"] = tuple(map(session.dataset("bibtex").text, ("train", "test")))
-        for title, (train, test) in sets.items():
-            model, memory = folder / "model", ["--memory", "1GB"]
-            fit, _ = command("train", train, model, "--multilabel", *memory)
-            used, found = command(
-                "predict", test, model, folder / "out", "--overwrite", "--top", 5, *memory
-            )
-            cells = [
-                cell for run in (fit, used) for cell in (f"{run.seconds:.1f}", megabytes([run]))
-            ]
-            precision = [percent(found[f"precision_at_{k}"]) for k in (1, 5)]
-            lines.append([title, *cells, f"{model.stat().st_size / 1e6:,.1f}", *precision])
-    header = [
-        "Data",
-        "Train, s",
-        "Peak MB",
-        "Predict, s",
-        "Peak MB",
-        "Model, MB",
-        "P@1, %",
-        "P@5, %",
-    ]
-    session.publish("labels", table(header, lines))
-
-
 def batches(session: Session) -> None:
     X, y, (held,), _ = SETS["news20"]()
     order, lines = np.random.default_rng(0).permutation(np.flatnonzero(~held)), []
@@ -111,19 +77,6 @@ def batches(session: Session) -> None:
 def _timed(call, rows, count: int) -> float:
     call(rows)
     return timeit.timeit(partial(call, rows), number=count) / count
-
-
-def _tagged(rows: int, labels: int, seed: int) -> Iterator[str]:
-    """A row has up to three labels, some of the 30 words of each, and 15 random words."""
-    words = np.random.default_rng(2012).integers(1, _FEATURES, (labels, 30))
-    rng, chances = np.random.default_rng(seed), 1 / (np.arange(labels) + 50)
-    for row, drawn in enumerate(rng.choice(labels, (rows, 2), p=chances / chances.sum())):
-        own = np.unique([*drawn, row % labels])
-        said = np.append(
-            words[own][rng.random((len(own), 30)) < 0.3], rng.integers(1, _FEATURES, 15)
-        )
-        pairs = map("{}:{}".format, *np.unique(said, return_counts=True))
-        yield f"{','.join(map(str, own))} {' '.join(pairs)}\n"
 
 
 def _cut(examples: Path, folder: Path) -> Iterator[Path]:

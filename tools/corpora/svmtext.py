@@ -4,25 +4,29 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 from numba import njit
 
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # indptr, ids, values, labels
+Labels = np.ndarray | sp.csr_matrix  # one for each row, or a column for each label
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray, Labels]  # indptr, ids, values, labels
 
 _BYTES_PER_ITEM = 48
 
 
-def write_text(path: Path, blocks: Iterable[Rows]) -> None:
+def write_text(path: Path, blocks: Iterable[Rows], header: str = "") -> None:
     """Write whole-number labels, and values in (1e-12, 1e12) to six significant digits."""
     with open(path, "wb") as file:
-        for indptr, ids, values, labels in blocks:
+        file.write(header.encode())
+        for indptr, ids, values, y in blocks:
             if len(values) and not 1e-12 < values.min() <= values.max() < 1e12:
                 raise ValueError(f"{path} has values that this writer cannot print")
-            text = np.empty(_BYTES_PER_ITEM * (len(ids) + len(labels)), np.uint8)
-            indptr, ids, labels = (a.astype(np.int64, copy=False) for a in (indptr, ids, labels))
-            file.write(text[: _format(indptr, ids, values.astype(np.float64), labels, text)].data)
+            firsts, labels = (y.indptr, y.indices) if sp.issparse(y) else (np.arange(len(y) + 1), y)
+            text = np.empty(_BYTES_PER_ITEM * (len(ids) + len(labels)) + len(firsts), np.uint8)
+            whole = (a.astype(np.int64, copy=False) for a in (firsts, labels, indptr, ids))
+            file.write(text[: _format(*whole, values.astype(np.float64), text)].data)
 
 
-def rows_of(X, y: np.ndarray, rows: int = 1000) -> Iterator[Rows]:
+def rows_of(X, y: Labels, rows: int = 1000) -> Iterator[Rows]:
     """Cut a CSR matrix into blocks for `write_text`. Column 0 gets id 1."""
     for start in range(0, X.shape[0], rows):
         part = X[start : start + rows]
@@ -30,13 +34,17 @@ def rows_of(X, y: np.ndarray, rows: int = 1000) -> Iterator[Rows]:
 
 
 @njit(cache=True)
-def _format(indptr, ids, values, labels, text):
+def _format(firsts, labels, indptr, ids, values, text):
     at = 0
-    for row in range(len(labels)):
-        if labels[row] < 0:
-            text[at] = ord("-")
-            at += 1
-        at = _put_digits(abs(labels[row]), 1, text, at)
+    for row in range(len(firsts) - 1):
+        for item in range(firsts[row], firsts[row + 1]):
+            if item > firsts[row]:
+                text[at] = ord(",")
+                at += 1
+            if labels[item] < 0:
+                text[at] = ord("-")
+                at += 1
+            at = _put_digits(abs(labels[item]), 1, text, at)
         for item in range(indptr[row], indptr[row + 1]):
             text[at] = ord(" ")
             at = _put_digits(ids[item], 1, text, at + 1)

@@ -9,9 +9,11 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
 from tools.corpora import real
 from tools.corpora.cache import PUBLIC_DATA, cached
+from tools.corpora.svmtext import Rows, write_text
 
 Tagged = Iterator[tuple[set[str], str]]
 
@@ -45,6 +47,9 @@ def _calls(split: str) -> Tagged:
 
 # With each, how many training rows a tag needs.
 TAGGED = {"debtags": (_debtags, 1), "includes": (_includes, 2), "calls": (_calls, 4)}
+# Training rows and labels.
+TOPICS = {"tenth": (500_000, 50_000), "whole": (5_000_000, 500_000)}
+_TOPIC_TEST_ROWS = 50_000
 
 
 def tagged_table(name: str) -> tuple[Path, Path]:
@@ -67,7 +72,13 @@ def tagged_counts(name: str) -> tuple[Path, Path]:
 
 def topics(rows: int, labels: int, split: str = "train") -> Path:
     """Synthetic LIBSVM text. A row has up to three labels of one topic, and some words of each."""
-    return cached(f"topics{rows}x{labels}.{split}.svm", partial(_write_topics, rows, labels, split))
+    blocks = _topic_rows(rows, labels, split)
+    return cached(f"topics{rows}x{labels}.{split}.svm", partial(write_text, blocks=blocks))
+
+
+def topic_files(rows: int, labels: int) -> tuple[Path, Path]:
+    """The training file of so many rows, and its test file."""
+    return topics(rows, labels), topics(min(rows, _TOPIC_TEST_ROWS), labels, "test")
 
 
 @cache
@@ -115,23 +126,26 @@ def _write_counts(name: str, table: Path, path: Path) -> None:
             print(labels, *(f"{word}:{n}" for word, n in pairs), file=file)
 
 
-def _write_topics(rows: int, labels: int, split: str, path: Path) -> None:
+def _topic_rows(rows: int, labels: int, split: str) -> Iterator[Rows]:
     rng, topic_size, step = np.random.default_rng(split == "train"), 50, 10_000
-    with open(path, "w") as file:
-        for start in range(0, rows, step):
-            count = min(step, rows - start)
-            topic = rng.integers(max(labels // topic_size, 1), size=(count, 1))
-            own = topic * topic_size + (topic_size * rng.random((count, 3)) ** 2).astype(int)
-            # A topic has 40 words and a label 6, all scattered over one vocabulary.
-            of_topic = _scattered(40 * topic + rng.integers(40, size=(count, 8)), 1, labels)
-            of_labels = _scattered(
-                6 * own.repeat(3, 1) + rng.integers(6, size=(count, 9)), 2, labels
-            )
-            common = (2 * labels * rng.random((count, 12)) ** 6).astype(int)
-            words = 1 + np.hstack([of_topic, of_labels, common])
-            for tags, row in zip(own.tolist(), np.sort(words).tolist(), strict=True):
-                pairs = (f"{word}:{n}" for word, n in Counter(row).items())
-                print(",".join(map(str, sorted(set(tags)))), *pairs, file=file)
+    for start in range(0, rows, step):
+        count = min(step, rows - start)
+        topic = rng.integers(max(labels // topic_size, 1), size=(count, 1))
+        own = topic * topic_size + (topic_size * rng.random((count, 3)) ** 2).astype(int)
+        # A topic has 40 words and a label 6, all scattered over one vocabulary.
+        of_topic = _scattered(40 * topic + rng.integers(40, size=(count, 8)), 1, labels)
+        of_labels = _scattered(6 * own.repeat(3, 1) + rng.integers(6, size=(count, 9)), 2, labels)
+        common = (2 * labels * rng.random((count, 12)) ** 6).astype(int)
+        X = _counted(1 + np.hstack([of_topic, of_labels, common]))
+        yield X.indptr, X.indices, X.data, _counted(own)
+
+
+def _counted(numbers: np.ndarray) -> sp.csr_matrix:
+    """How often each row has each number."""
+    indptr = np.arange(0, numbers.size + 1, numbers.shape[1])
+    counts = sp.csr_matrix((np.ones(numbers.size), numbers.ravel(), indptr))
+    counts.sum_duplicates()
+    return counts
 
 
 def _scattered(numbers: np.ndarray, salt: int, labels: int) -> np.ndarray:
