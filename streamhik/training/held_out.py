@@ -14,10 +14,12 @@ import numpy as np
 
 from streamhik.data.blocks import slices
 from streamhik.files.scratch import ScratchArray
+from streamhik.models.metrics.tally import at_places
 from streamhik.models.metrics.threshold import Decision, Pooled
 from streamhik.options import Goal, Options
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.classes import Labels
+from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.problem import MARGIN, Problem, ProblemSpec
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import Space
@@ -37,17 +39,30 @@ class HeldOut(NamedTuple):
     numbers: np.ndarray  # among the rows that this process holds
     labels: Labels
     weights: np.ndarray
-    scores: np.ndarray  # by row, and then by table of the fold's problems
+    scores: np.ndarray  # by row, and then by table of the fold's problems or by candidate
+    candidates: np.ndarray | None = None  # the classes that the search of a tree has scored
 
     def half(self, side: int) -> "HeldOut":
         """Give the even or the odd rows, by a hash, since classes often take turns."""
         kept = (self.numbers.astype(np.uint64) * np.uint64(_GOLDEN)) >> np.uint64(63) == side
-        labels = self.labels.where(kept)
-        return HeldOut(self.numbers[kept], labels, self.weights[kept], self.scores[kept])
+        parts = self.numbers[kept], self.labels.where(kept), self.weights[kept], self.scores[kept]
+        return HeldOut(*parts, None if self.candidates is None else self.candidates[kept])
+
+    @property
+    def label_rows(self) -> np.ndarray:
+        """The row of each of the labels' codes."""
+        rows, indptr = np.arange(len(self.numbers)), self.labels.indptr
+        return rows if indptr is None else rows.repeat(np.diff(indptr))
+
+    def truth(self) -> np.ndarray:
+        """Mark the candidates that are among their row's labels."""
+        shape = len(self.numbers), len(self.labels.classes)
+        pairs = np.divmod(np.unique(self.label_rows * shape[1] + self.labels.codes), shape[1])
+        return at_places(*pairs, shape, self.candidates)
 
 
 # It runs wherever rows are held, and reduces their scores to what the caller wants of them.
-Measure = Callable[[HeldRows, Iterator[HeldOut]], Any]
+Measure = Callable[[Iterator[HeldOut]], Any]
 # It makes a fold's measure, and may first apply others to the fold's rows in all processes.
 MeasureMaker = Callable[[Callable[[Measure], list[Any]]], Measure]
 
@@ -68,15 +83,13 @@ def score_held_out(
     specs: Sequence[ProblemSpec],
     tables: int,
     Cs: Sequence[float],
-    measure: Measure,
+    maker: MeasureMaker,
     limit: float = np.inf,
-    maker: MeasureMaker | None = None,
 ) -> Attempt[Measured]:
     """Solve the folds' problems at each C, from the last solution, and measure their own rows.
 
     `specs` are in the order of their folds. If the problems do not fit together, scores wait for
-    their fold's last problem, in `limit` bytes and then on scratch disk. A `maker` replaces
-    the measure for each fold.
+    their fold's last problem, in `limit` bytes and then on scratch disk.
     """
     rows = solver.rows
     numbers = sorted({spec.number for spec in specs})
@@ -96,7 +109,7 @@ def score_held_out(
             results = {}
             for fold in ending:
                 apply = partial(rows.each, _measure, fold, columns)
-                results[fold] = apply(maker(apply) if maker else measure)
+                results[fold] = apply(maker(apply))
             if not (kept and rows.intact):  # a worker was lost, and its scores with it
                 return specs[specs.index(group[0]) // len(numbers) * len(numbers) :]
             converged = not any((step, fold) in short for fold in ending)
@@ -105,33 +118,59 @@ def score_held_out(
     return None
 
 
-def all_scores(rows: HeldRows, batches: Iterator[HeldOut]) -> list[HeldOut]:
+def always(measure: Measure) -> MeasureMaker:
+    """Give every fold the same measure."""
+    return lambda _: measure
+
+
+def all_scores(batches: Iterator[HeldOut]) -> list[HeldOut]:
     """The measure that keeps every score, for rows that are few enough."""
     return list(batches)
 
 
 def pooled_scores(
+    targets: Targets,
     weighted: bool,
     factors: np.ndarray,
     side: int | None,
-    rows: HeldRows,
     batches: Iterator[HeldOut],
 ) -> Pooled | None:
     """The measure that a threshold is chosen by, on all of a fold's rows or on one half.
 
     Each problem counts by its factor. Those whose factor is zero were not solved.
     """
-    targets, total = rows.targets, None
-    (numbers,) = factors.nonzero()
-    codes = (numbers + targets.is_binary).tolist()
+    total, (numbers,) = None, factors.nonzero()
     for batch in batches:
-        _, labels, weights, scores = batch if side is None else batch.half(side)
-        scores = np.diff(scores) if targets.joint else scores
-        truth = np.column_stack([labels.members(code) for code in codes])
-        counts = np.outer(weights if weighted else np.ones(len(weights)), factors[numbers])
-        pooled = Pooled.of(scores, truth, counts)
+        batch = batch if side is None else batch.half(side)
+        weights = batch.weights if weighted else np.ones(len(batch.weights))
+        if batch.candidates is None:
+            scores = np.diff(batch.scores) if targets.joint else batch.scores
+            codes = (numbers + targets.is_binary).tolist()
+            truth = np.column_stack([batch.labels.members(code) for code in codes])
+            pooled = Pooled.of(scores, truth, np.outer(weights, factors[numbers]))
+        else:
+            counts = weights[:, None] * np.append(factors, 0)[batch.candidates]
+            given = weights[batch.label_rows] @ factors[batch.labels.codes]
+            pooled = Pooled.of(batch.scores, batch.truth(), counts).out_of(given)
         total = total + pooled if total else pooled
     return total
+
+
+def label_sample(masses: np.ndarray, most: int) -> np.ndarray:
+    """Choose so many labels, and give each the number that it stands for. The others get 0.
+
+    A label's chance is in proportion to its rows, as its part in micro F1 is. So the common ones
+    all take part, and the rare ones at even steps.
+    """
+    order = np.argsort(-masses, kind="stable")[: np.count_nonzero(masses)]
+    falling = masses[order]
+    rest = np.cumsum(falling[::-1])[::-1][:most]
+    scale = np.max((most - np.arange(len(rest))) / rest, initial=0)
+    chances = np.minimum(scale * falling, 1)
+    taken = np.diff(np.floor(np.cumsum(np.append(0.5, chances)))) > 0
+    factors = np.zeros(len(masses))
+    factors[order[taken]] = 1 / chances[taken]
+    return factors
 
 
 def decision_of(parts: Iterable[Pooled | None], goal: Goal) -> Decision | None:
@@ -195,7 +234,7 @@ def _keep_scores(rows: HeldRows, places: dict[ProblemSpec, int]) -> bool:
 
 
 def _measure(rows: HeldRows, fold: int, columns: range, measure: Measure) -> Any:
-    return measure(rows, _batches(rows, fold, columns))
+    return measure(_batches(rows, fold, columns))
 
 
 def _batches(rows: HeldRows, fold: int, columns: range) -> Iterator[HeldOut]:

@@ -27,7 +27,7 @@ from streamhik.solvers.solver import Solver
 from streamhik.solvers.spaces import DenseSpace
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, paging
 from streamhik.solvers.streaming.pages import Pages
-from streamhik.training.held_out import HeldOut, all_scores, score_held_out
+from streamhik.training.held_out import HeldOut, all_scores, always, score_held_out
 from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.placements import row_set
 from streamhik.training.problems import is_tall
@@ -134,7 +134,9 @@ class LinearTrainer:
         """For each C, give the scores of these folds' rows, and whether their fits converged."""
         specs = [spec for fold in folds for spec in self.targets.specs(fold)]
         space, tables = self._space_with(None), self.targets.tables
-        found = score_held_out(self._solver, space, self._options, specs, tables, Cs, all_scores)
+        found = score_held_out(
+            self._solver, space, self._options, specs, tables, Cs, always(all_scores)
+        )
         batches: list[list[HeldOut]] = [[] for _ in Cs]
         short = set()
         for step, results, converged, _ in found:

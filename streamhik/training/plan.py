@@ -29,7 +29,8 @@ from streamhik.training.sample import Sample
 
 RANKING_BYTES = 450  # for each feature, while its own levels are made
 _UNIFORM_C = 0.001
-_WORD_LEVELS = 8
+_WORD_LEVELS, _TREE_WORD_LEVELS = 8, 4
+_TREE_C = 0.5, 4.0  # times a flat model's: for the hinge losses, and for the logistic
 _FREE_BIAS_ROWS = 1000
 _CROSSED_ROWS = 2000  # tell which cells of the crosses are busy
 
@@ -55,6 +56,8 @@ class Plan:
     @property
     def default_C(self) -> float:
         by_rule = _UNIFORM_C if self.options.quantizer == "uniform" else 2 / self.typical
+        if self.is_tree:  # whose nodes prune more at a smaller C
+            by_rule *= _TREE_C[self.options.loss == "logistic"]
         return by_rule * self.chosen
 
 
@@ -189,7 +192,8 @@ def _own_levels(block: Block, sample: Sample, options: Options, room: int) -> tu
     steps, weights = count, None
     if is_word.any():
         steps = max(count - _WORD_LEVELS, _WORD_LEVELS) * bool(len(numbers))
-        for_words = _WORD_LEVELS if steps else options.levels or _WORD_LEVELS
+        usual = _TREE_WORD_LEVELS if options.tree == "yes" else _WORD_LEVELS
+        for_words = _WORD_LEVELS if steps else options.levels or usual
         weights = fit_levels(
             "adaptive", for_words, *np.unique(block.data[is_word], return_counts=True)
         ).values
@@ -201,11 +205,11 @@ def _bias_share(options: Options, rows: float) -> float:
 
     Probabilities match the base rate only if the penalty barely holds the intercept back.
     """
-    return (
-        float(np.clip(_FREE_BIAS_ROWS / max(rows, 1), 0.1, 4))
-        if options.loss == "logistic"
-        else 0.1
-    )
+    if options.tree == "yes":  # most rows are negative, which a free intercept says most briefly
+        return 1.0
+    if options.loss == "logistic":
+        return float(np.clip(_FREE_BIAS_ROWS / max(rows, 1), 0.1, 4))
+    return 0.1
 
 
 def _wants_own_levels(sample: Block, context: FitContext, shared: SharedLevels) -> bool:

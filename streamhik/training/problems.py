@@ -80,6 +80,10 @@ class ProblemSet:
         assert self.options.C
         return self.options.C / (self.prior.batches if self.prior else 1) ** 0.5
 
+    @property
+    def nbytes(self) -> int:
+        return self.pipeline.nbytes + self.targets.classes.nbytes + 16 * len(self.targets.classes)
+
     def centre(self, key: int) -> np.ndarray:
         assert self.prior
         return self.prior.centre(key, self.targets.tables, self.space)

@@ -178,7 +178,6 @@ def _assemble(
     certificate: Certificate,
     method: str | None,
 ) -> Model:
-    data.close()
     schema, earlier = data.source.schema, data.start.model
     columns = schema.columns
     width = schema.width or posed.pipeline.largest_id(bool(columns)) + 1

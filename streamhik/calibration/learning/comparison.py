@@ -83,7 +83,7 @@ def cross_validate(
         C = options.C * projection.spread if options.C else 2.0
         with LinearTrainer(rows, quick, ONE_THREAD, Budget(2 * RUNTIME)) as trainer:
             ((batches, _),) = trainer.held_out([fold], [C])
-        for numbers, labels, _, scores in batches:
+        for numbers, labels, _, scores, _ in batches:
             right[numbers] = Rule(classes).decide(scores) == labels.codes
     return right if weights is None else right * weights / (weights.mean() or 1)
 

@@ -42,7 +42,7 @@ def choose_C(
         scored = trainer.held_out(folds, [least * factor for factor in _FACTORS])
         for factor, (batches, converged) in zip(_FACTORS, scored, strict=True):
             loss = 0.0
-            for _, labels, own, scores in batches:
+            for _, labels, own, scores, _ in batches:
                 logs = rule.log_probabilities(scores)[np.arange(labels.rows), labels.codes]
                 loss -= (own * trainer.targets.own_weights[labels.codes]) @ logs
             if not search.goes_on(factor, loss, converged):

@@ -93,7 +93,7 @@ class Hits:
         count, classes = len(scores), len(rule.classes)
         rows, known, unknown = _true_pairs(codes, indptr, classes)
         given = np.bincount(rows, minlength=count) + unknown
-        truth = _at_places(rows, known, (count, classes), candidates)
+        truth = at_places(rows, known, (count, classes), candidates)
         chosen = rule.decide(scores)
         if not rule.multilabel:
             chosen = chosen[:, None] == np.arange(truth.shape[1])
@@ -102,7 +102,7 @@ class Hits:
             best = truth[:, : PLACES[-1]]
             if candidates is None:
                 best = np.take_along_axis(truth, rule.best(scores, PLACES[-1]), axis=1)
-            at_top = _summed(_at_top(best, given), weights).reshape(2, -1)
+            at_top = _summed(precisions_and_ndcgs(best, given), weights).reshape(2, -1)
         log_loss, ranking = None, Ranking.empty()
         if candidates is None:
             log_loss, ranking = _of_all_scores(rule, scores, truth, unknown, weights)
@@ -243,7 +243,7 @@ def _true_pairs(
     return rows, codes, unknown
 
 
-def _at_places(
+def at_places(
     rows: np.ndarray, codes: np.ndarray, shape: tuple[int, int], candidates: np.ndarray | None
 ) -> np.ndarray:
     """Mark the places that hold these rising pairs of a row and a class."""
@@ -275,7 +275,7 @@ def _of_all_scores(
     return log_loss, Ranking.of(scores, truth[:, -scores.shape[1] :], weights)
 
 
-def _at_top(found: np.ndarray, given: np.ndarray) -> np.ndarray:
+def precisions_and_ndcgs(found: np.ndarray, given: np.ndarray) -> np.ndarray:
     """Return each row's precisions and nDCGs, as the Extreme Classification Repository does.
 
     `found` tells which of its best classes are among its `given` many labels.

@@ -1,7 +1,7 @@
 """Finds the threshold at which some scored rows meet a goal."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class Pooled:
 
     ranking: Ranking
     count: int  # of the scores
+    missed: float = 0.0  # the weight of the true labels that a search did not score
 
     @classmethod
     def of(cls, scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> "Pooled":
@@ -35,8 +36,15 @@ class Pooled:
         ranking = Ranking.of(scores.reshape(-1, 1), truth.reshape(-1, 1), weights.ravel())
         return cls(ranking, scores.size)
 
+    def out_of(self, given: float) -> "Pooled":
+        """Note the weight of all true labels, with a score or without."""
+        scored = self.ranking.counts[self.ranking.keys & 1 == 1].sum()
+        return replace(self, missed=max(given - scored, 0.0))
+
     def __add__(self, other: "Pooled") -> "Pooled":
-        return Pooled(self.ranking + other.ranking, self.count + other.count)
+        return Pooled(
+            self.ranking + other.ranking, self.count + other.count, self.missed + other.missed
+        )
 
     def decision(self, goal: Goal, stretches: Sequence["Pooled"] = ()) -> Decision | None:
         """Meet the goal, or come nearest to it. That needs rows with a label and rows without.
@@ -47,11 +55,14 @@ class Pooled:
         if (curve := next(self.ranking.curves(), None)) is None:
             return None
         precision, recall = curve.precision_recall()
-        reached = True
+        recall, reached = recall / (1 + self.missed / curve.positives.sum()), True
         if goal.metric == "f1":
             best = np.argmax(precision * recall / np.maximum(precision + recall, 1e-300))
         elif goal.metric == "recall":
-            best = np.argmax(recall >= goal.least)
+            best, reached = (
+                np.argmax(recall >= min(goal.least, recall[-1])),
+                recall[-1] >= goal.least,
+            )
         else:
             own = [each._highest(_FEW_IN_STRETCH) for each in stretches]
             enough = curve.scores <= max(min([self._highest(), *own]), curve.scores[-1])
@@ -60,7 +71,9 @@ class Pooled:
             best = np.argmax(recall * meets if reached else precision * enough)
         # Halfway to the next score, rows that tie stay on their side when the model moves a little.
         score, below = np.append(curve.scores, curve.scores[-1] - 1.0)[best : best + 2].tolist()
-        return Decision((score + below) / 2, float(precision[best]), float(recall[best]), reached)
+        return Decision(
+            (score + below) / 2, float(precision[best]), float(recall[best]), bool(reached)
+        )
 
     def _highest(self, share: float = 1.0) -> float:
         """Give the highest score that has enough answers at or above it, or that share of them."""

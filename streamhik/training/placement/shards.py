@@ -146,7 +146,7 @@ class Shards:
             count = f"{whole.unlabelled:,} of {whole.unlabelled + whole.extent.rows:,} rows"
             warnings.warn(f"{whole.name}: {count} have no label, and are left out", stacklevel=1)
         classes = whole.classes
-        unchecked = self.source.schema.multilabel or whole.regression
+        unchecked = self.source.schema.multilabel or whole.regression or options.tree == "yes"
         if classes is not None and not whole.regression and any(x is not None for x in start):
             classes = start.all_classes(classes, whole.name)
             unchecked |= len(classes) > 1

@@ -23,19 +23,25 @@ from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import Sample
 from streamhik.training.tree.defaults import for_tree, require_tree_classes, wants_tree
 from streamhik.training.trials.crossing import add_named_crosses, search_crosses
+from streamhik.training.trials.leaves import choose_on_leaves, tree_contexts
 from streamhik.training.trials.trial import Trials
 
+_FEW_FOR_LEAVES = 1000  # rows; on fewer, no candidate wins clearly
 _READS = 3  # at most, if the sample keeps proving wrong
 
 
 def prepare(
     data: Dataset,
     needs_C: bool = True,
+    may_weigh: bool = True,
     trial_rows: Dataset | None = None,
     horizon: float | None = None,
     alone: tuple[int, int] | None = None,
 ) -> ProblemSet:
     """Plan, encode and pose. Rows that prove the plan wrong join the sample, for a new plan.
+
+    A caller that tries several values of C says that the values may not be weighed, since a fit
+    that is given one of those will not weigh them.
 
     The other arguments keep a fold's own rows from choosing what scores them. Trials then take only
     `trial_rows`, and the plan only rows before the `horizon`. `alone` is as in `stages.pose`.
@@ -44,11 +50,15 @@ def prepare(
     classes = _classes_in(sample, data)
     for _ in range(_READS):
         failures: list[str] = []
-        if wants_tree(data.options, classes):
+        if is_tree := wants_tree(data.options, classes):
             data.keep_here()
             context = context._replace(options=for_tree(data.options))
-        plan = stages.plan(sample, context, data.start.model)
-        if not data.start.model:
+        if data.start.model:
+            plan = stages.plan(sample, context, data.start.model)
+        elif is_tree:
+            plan = _tree_plan(data, sample, context, needs_C, may_weigh, trial_rows, failures)
+        else:
+            plan = stages.plan(sample, context)
             plan = _chosen(plan, data, sample, context, needs_C, trial_rows, failures)
         census = stages.encode(data, plan, horizon)
         classes = max(classes, 0 if census.classes is None else len(census.classes))
@@ -80,6 +90,10 @@ def trials_choose_C(context: FitContext) -> bool:
 def may_have_codes(sample: Sample, context: FitContext) -> bool:
     """Tell whether some column's whole numbers may stand for categories."""
     return context.is_table and bool(len(Codes.candidates(sample.values(), context)))
+
+
+def expects_tree(data: Dataset, sample: Sample) -> bool:
+    return wants_tree(data.options, _classes_in(sample, data))
 
 
 def _classes_in(sample: Sample, data: Dataset) -> int:
@@ -145,6 +159,25 @@ def _chosen(
     if best and chooses_C and (not by_rule or plan.pipeline.step(Crosses)):
         plan = replace(plan, chosen=best.factor / trials.unit)
     return replace(plan, held_out=best is not None and not failures)
+
+
+def _tree_plan(
+    data: Dataset,
+    sample: Sample,
+    context: FitContext,
+    needs_C: bool,
+    may_weigh: bool,
+    trial_rows: Dataset | None,
+    failures: list[str],
+) -> Plan:
+    contexts = tree_contexts(context, sample.values(), needs_C and may_weigh)
+    plain = stages.plan(sample, contexts[0])
+    plan = _chosen(plain, data, sample, contexts[0], False, trial_rows, failures)
+    if needs_C and _C_is_open(context.options) and sample.rows >= _FEW_FOR_LEAVES:
+        with _trying("choose", failures):
+            contexts = contexts if plan.pipeline is plain.pipeline else contexts[:1]
+            plan = choose_on_leaves(plan, contexts, sample, Trials.of(data, sample, trial_rows))
+    return plan
 
 
 def _C_is_open(options: Options) -> bool:

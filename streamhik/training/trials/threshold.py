@@ -20,12 +20,12 @@ import numpy as np
 from streamhik.data.blocks import slices
 from streamhik.files.scratch import ScratchError
 from streamhik.models.metrics.rule import Rule
-from streamhik.models.metrics.threshold import Decision
+from streamhik.models.metrics.threshold import Decision, Pooled
 from streamhik.models.model import Model
+from streamhik.models.tree import Tree
 from streamhik.options import Goal
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError, warn
-from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels import parts
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.problem import ProblemSpec
@@ -37,16 +37,20 @@ from streamhik.training.held_out import (
     ROUGH_TOL,
     Measure,
     Measured,
+    always,
+    label_sample,
     pooled_scores,
     score_held_out,
 )
 from streamhik.training.placement.placements import Attempt, Work
 from streamhik.training.problems import ProblemSet
+from streamhik.training.tree.held_out import CANDIDATES, few_labels, fold_trees, held_out_scores
 from streamhik.training.trials.validation import with_validation_rows
 
 _FOLDS = 5
 _HELD_OUT = 100_000  # rows, times the labels, that tell enough
 _MOST_LABELS = 64
+_FEW = 8  # of those labels, that a row of a tree is searched for
 
 
 def goal_of(data: Dataset) -> Goal | None:
@@ -93,7 +97,8 @@ def choose_threshold(
             raise StreamhikError(f"there are fewer than {FEW_ROWS} rows")
         # What is worth a warning here got one from the fit itself.
         with progress.stage("threshold"), warnings.catch_warnings(action="ignore"):
-            decision = _on_folds(replace(data, budget=data.budget.less(held)), posed, goal, dealt)
+            data.budget = data.budget.less(held)
+            decision = _on_folds(data, posed, model.tree, goal, dealt)
     except ScratchError:
         raise
     except StreamhikError as error:
@@ -101,9 +106,10 @@ def choose_threshold(
         return None
     if not decision.reached:
         hint = "; they were consecutive rows, so shuffle data whose order means nothing"
+        best = getattr(decision, goal.metric)
         warn(
-            f"held-out rows could not reach a precision of {goal.least:g}; the threshold is that"
-            f" of their best, {decision.precision:.3f}{hint * _in_stretches(data, goal)}"
+            f"held-out rows could not reach a {goal.metric} of {goal.least:g}; the threshold is"
+            f" that of their best, {best:.3f}{hint * _in_stretches(data, goal)}"
         )
     return decision
 
@@ -112,61 +118,83 @@ def _in_stretches(data: Dataset, goal: Goal) -> bool:
     return goal.metric != "f1" and not (data.validation or data.source.schema.held_by)
 
 
-def _on_folds(data: Dataset, fitted: ProblemSet, goal: Goal, dealt: int) -> Decision:
-    data = with_validation_rows(data) if data.validation else data
-    schema, stretched = data.source.schema, _in_stretches(data, goal)
-    with closing(data):
-        alone = (0, dealt) if schema.looks_forward else None
-        posed = stages.pose(data, fitted.plan, stages.encode(data, fitted.plan), alone)
-        targets, tol = posed.targets, posed.options.tol
-        if not (targets.is_binary or targets.multilabel):
-            raise StreamhikError("the rows of --validate have a third class")
-        factors = np.ones(targets.problems)
-        if goal.metric == "f1":  # which is flat around its best, so that a rough fit will do
-            tol = max(tol, ROUGH_TOL)
-            if targets.problems > _MOST_LABELS:
-                factors = _label_sample(data.shards.mass()[:-1])
-        (numbers,) = factors.nonzero()
-        # Of the folds that look forward, only the latest has nearly all the rows to learn from.
-        folds = 1 if alone else -(-_HELD_OUT * dealt // (posed.extent.rows * len(numbers)))
-        # No stretch can stand for the others, however long it is.
-        by_fold = map(targets.specs, range(dealt if stretched else min(folds, dealt)))
-        specs = [each[number] for each in by_fold for number in numbers]
-        measure = partial(pooled_scores, schema.weighted, factors, None)
-        solve = partial(_solve, stretched, measure, fitted.C, tol, data.budget.limits.finished)
-        solved = stages.solve(data, posed, Work(specs, solve, len(numbers), folds=dealt))
-        by_fold_scores = {fold: each for found in solved for fold, each in found.results.items()}
-    known = (list(filter(None, by_fold_scores[fold])) for fold in sorted(by_fold_scores))
-    pooled = [reduce(add, each) for each in known if each]
-    stretches = pooled if stretched else []
-    if not (pooled and (decision := reduce(add, pooled).decision(goal, stretches))):
+def _on_folds(data: Dataset, fitted: ProblemSet, tree: Tree, goal: Goal, dealt: int) -> Decision:
+    stretched = _in_stretches(data, goal)
+    if tree.is_flat or data.validation:
+        data = with_validation_rows(data) if data.validation else data
+        with closing(data):
+            alone = (0, dealt) if data.source.schema.looks_forward else None
+            posed = stages.pose(data, fitted.plan, stages.encode(data, fitted.plan), alone)
+            posed = replace(posed, options=replace(posed.options, C=fitted.C))
+            if tree.is_flat:
+                pooled = _of_flat_folds(data, posed, goal, dealt, stretched)
+            else:
+                own = tree if len(posed.targets.classes) == tree.labels else None
+                pooled = _of_tree_folds(data, posed, own, goal, dealt, stretched)
+    else:  # whose rows are still at hand
+        pooled = _of_tree_folds(data, fitted, tree, goal, dealt, stretched)
+    if not (pooled and (decision := reduce(add, pooled).decision(goal, pooled * stretched))):
         raise StreamhikError("they need both a row with a label and one without it")
     return decision
 
 
-def _label_sample(masses: np.ndarray) -> np.ndarray:
-    """Give each label the number of labels that it stands for, which is 0 for most.
+def _folds(data: Dataset, posed: ProblemSet, labels: int, dealt: int, stretched: bool) -> range:
+    """Choose the folds to score. No stretch can stand for the others, however long it is.
 
-    A label's chance is in proportion to its rows, as its part in micro F1 is. So the common ones
-    all take part, and the rare ones at even steps.
+    Of the folds that look forward, only the latest has nearly all the rows to learn from.
     """
-    order = np.argsort(-masses, kind="stable")[: np.count_nonzero(masses)]
-    falling = masses[order]
-    rest = np.cumsum(falling[::-1])[::-1][:_MOST_LABELS]
-    scale = np.max((_MOST_LABELS - np.arange(len(rest))) / rest, initial=0)
-    chances = np.minimum(scale * falling, 1)
-    taken = np.diff(np.floor(np.cumsum(np.append(0.5, chances)))) > 0
-    factors = np.zeros(len(masses))
-    factors[order[taken]] = 1 / chances[taken]
-    return factors
+    if data.source.schema.looks_forward:
+        return range(1)
+    enough = -(-_HELD_OUT * dealt // (posed.extent.rows * labels))
+    return range(dealt if stretched else min(enough, dealt))
 
 
-def _cut_stretches(rows: HeldRows) -> None:
+def _of_flat_folds(
+    data: Dataset, posed: ProblemSet, goal: Goal, dealt: int, stretched: bool
+) -> list[Pooled]:
+    targets, tol = posed.targets, posed.options.tol
+    if not (targets.is_binary or targets.multilabel):
+        raise StreamhikError("the rows of --validate have a third class")
+    factors = np.ones(targets.problems)
+    if goal.metric == "f1":  # which is flat around its best, so that a rough fit will do
+        tol = max(tol, ROUGH_TOL)
+        if targets.problems > _MOST_LABELS:
+            factors = label_sample(data.shards.mass()[:-1], _MOST_LABELS)
+    (numbers,) = factors.nonzero()
+    by_fold = map(targets.specs, _folds(data, posed, len(numbers), dealt, stretched))
+    specs = [each[number] for each in by_fold for number in numbers]
+    measure = partial(pooled_scores, targets, data.source.schema.weighted, factors, None)
+    solve = partial(_solve, stretched, measure, tol, data.budget.limits.finished)
+    solved = stages.solve(data, posed, Work(specs, solve, len(numbers), folds=dealt))
+    scores = {fold: each for found in solved for fold, each in found.results.items()}
+    known = (list(filter(None, scores[fold])) for fold in sorted(scores))
+    return [reduce(add, each) for each in known if each]
+
+
+def _of_tree_folds(
+    data: Dataset, posed: ProblemSet, tree: Tree | None, goal: Goal, dealt: int, stretched: bool
+) -> list[Pooled]:
+    """For F1, a few paths of the model's own tree will do. A promise takes whole new trees."""
+    data.shards.deal_folds(dealt)
+    if stretched:
+        _cut_stretches(data.shards.here.annotations)
+    targets, factors, labels = posed.targets, np.ones(posed.targets.problems), None
+    if tree := tree if goal.metric == "f1" else None:
+        factors = few_labels(tree, data.shards.mass()[:-1])
+        labels = np.flatnonzero(factors)
+    rule, pooled = Rule(targets.classes, logistic=posed.options.loss == "logistic"), []
+    for fold in _folds(data, posed, int((factors > 0).sum()), dealt, stretched):
+        (grown,) = fold_trees(data, posed, fold, [posed.C], tree, labels)
+        batches = held_out_scores(data, posed, grown, fold, rule, _FEW if tree else CANDIDATES)
+        pooled.append(pooled_scores(targets, data.source.schema.weighted, factors, None, batches))
+    return list(filter(None, pooled))
+
+
+def _cut_stretches(notes: Annotations) -> None:
     """Make each fold a stretch of every class's rows, so that data sorted by label has all in each.
 
     A shard has an even share of the rows, in their order, so all shards cut at about one place.
     """
-    notes = rows.annotations
     assert notes.folds is not None
     count = len(notes.classes) + 1
     sizes = sum(np.bincount(_strata(notes, part), minlength=count) for part in slices(notes.rows))
@@ -193,7 +221,6 @@ def _strata(notes: Annotations, part: slice) -> np.ndarray:
 def _solve(
     stretched: bool,
     measure: Measure,
-    C: float,
     tol: float,
     limit: int,
     posed: ProblemSet,
@@ -201,6 +228,8 @@ def _solve(
     specs: Sequence[ProblemSpec],
 ) -> Attempt[Measured]:
     if stretched:  # at each attempt, since a worker that replaces a lost one has scattered folds
-        solver.rows.each(_cut_stretches)
+        solver.rows.each(lambda rows: _cut_stretches(rows.annotations))
     options, tables = replace(posed.options, tol=tol), posed.targets.tables
-    return score_held_out(solver, posed.space, options, specs, tables, [C], measure, limit)
+    return score_held_out(
+        solver, posed.space, options, specs, tables, [posed.C], always(measure), limit
+    )

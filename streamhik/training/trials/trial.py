@@ -29,6 +29,7 @@ from streamhik.training.held_out import (
     CostSearch,
     HeldOut,
     advantage,
+    always,
     score_held_out,
 )
 from streamhik.training.placement.placements import Attempt, Work
@@ -109,7 +110,7 @@ class Trials(NamedTuple):
     ) -> Trial:
         """Find the best of the rising factors on C. A C that the user gave stays as it is."""
         factors = factors if self.data.options.C is None else [1.0]
-        plan = replace(plan, chosen=1 / self.unit)
+        plan = replace(plan, options=replace(plan.options, tree="no"), chosen=1 / self.unit)
         with suppress(TooSmall):
             return _run(replace(self.data), plan, factors, most_folds)
         return _run(replace(self.data, budget=self.whole_budget), plan, factors, most_folds)
@@ -150,8 +151,9 @@ def _follow_C(
     rough = replace(posed.options, tol=tol, max_passes=ROUGH_PASSES)
     Cs = [posed.C * factor for factor in factors]
     search, trials = CostSearch(), {}
+    (measure,) = solver.rows.each(lambda rows: partial(_losses, first, rows))
     for step, results, converged, problems in score_held_out(
-        solver, posed.space, rough, specs, posed.targets.tables, Cs, partial(_losses, first)
+        solver, posed.space, rough, specs, posed.targets.tables, Cs, always(measure)
     ):
         losses = np.fmax.reduce([each for (each,) in results.values()])
         ((trained, residuals),) = solver.rows.each(_residuals, first, Cs[step])
@@ -181,7 +183,7 @@ def _with_influence(trial: Trial, posed: ProblemSet, problems: Sequence[Problem]
 def _losses(specs: Sequence[ProblemSpec], rows: HeldRows, batches: Iterator[HeldOut]) -> np.ndarray:
     """Give each held-out row the loss that training minimises, and the other rows NaN."""
     losses = np.full(rows.annotations.rows, np.nan)
-    for numbers, labels, weights, scores in batches:
+    for numbers, labels, weights, scores, _ in batches:
         if rows.annotations.regression:
             scores = scores - labels.codes[:, None]
         losses[numbers] = 0

@@ -14,12 +14,12 @@ import numpy as np
 from streamhik.data.blocks import Block, Source, map_blocks, slices
 from streamhik.features.steps import FitContext
 from streamhik.models.metrics.rule import NEEDS_LOGISTIC, Rule
-from streamhik.models.metrics.tally import Errors, Hits, Tally, added, truth_of
+from streamhik.models.metrics.tally import NEED_ALL_SCORES, PLACES, Errors, Hits, Tally, added
 from streamhik.options import CLASS_METRICS, REGRESSION_METRICS, Goal, Options
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import checked_weights, require_weight_a_row
 from streamhik.solvers.labels.parts import Parts, Periods, trains_on
+from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.problem import ProblemSpec
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import reading
@@ -31,6 +31,7 @@ from streamhik.training.held_out import (
     HeldOut,
     Measure,
     Measured,
+    MeasureMaker,
     decision_of,
     pooled_scores,
     score_held_out,
@@ -40,7 +41,8 @@ from streamhik.training.placement.shards import one_in
 from streamhik.training.problems import ProblemSet
 from streamhik.training.sample import ROW_COST, Sample, nbytes_of, weights_of
 from streamhik.training.splits import MarkedSource, uses_of, with_validation
-from streamhik.training.trials.choices import may_have_codes, prepare, trials_choose_C
+from streamhik.training.tree.held_out import CANDIDATES, fold_trees, held_out_scores
+from streamhik.training.trials.choices import expects_tree, may_have_codes, prepare, trials_choose_C
 
 # From the rows' labels and keys, it gives each split's rows to train on and to score.
 Splitter = Callable[[np.ndarray, np.ndarray | None], Iterable[tuple[Any, Any]]]
@@ -94,7 +96,7 @@ def score_folds(
     With `only`, those folds serve to rank options, so they may share their codes and their C.
     """
     data = with_validation_rows(data) if data.validation else replace(data)
-    found, limit = None, data.budget.limits.finished
+    found = None
     with closing(_reads(data, Cs, folds, only)) as reads:
         for data, posed, scored in reads:
             tried = [posed.C * step for step in _AROUND_DEFAULT] if Cs is None else Cs or [posed.C]
@@ -102,11 +104,8 @@ def score_folds(
             found = found or Validation(
                 tried, np.full((len(tried), folds), np.nan), metric, [True] * len(tried)
             )
-            rule = Rule.of(posed.targets, data.options)
-            specs = [spec for fold in scored for spec in posed.targets.specs(fold)]
-            solve = partial(_solve, tried, rule, data.source.schema.weighted, limit)
-            work = Work(specs, solve, posed.targets.problems, len(tried), folds)
-            for step, tallies, converged, _ in stages.solve(data, posed, work):
+            solver = _tree_folds if posed.plan.is_tree else _flat_folds
+            for step, tallies, converged, _ in solver(data, posed, scored, folds, tried, metric):
                 found.converged[step] &= converged
                 for fold, parts in tallies.items():
                     if tally := reduce(added, parts):
@@ -160,10 +159,10 @@ def _reads(
     context = FitContext(data.options, schema.columns)
     with closing(data):
         sample = data.sample
-        own_C = Cs == [] and trials_choose_C(context)
+        own_C = Cs == [] and (trials_choose_C(context) or expects_tree(data, sample))
         chooses = not only and (own_C or may_have_codes(sample, context))
         if not (schema.looks_forward or data.options.most_crosses or chooses):
-            posed = prepare(data, needs_C=not Cs)
+            posed = prepare(data, not Cs, may_weigh=Cs == [])
             del data.sample, sample
             yield data, posed, scored
             return
@@ -180,7 +179,11 @@ def _reads(
         horizon = rule.start_of(fold) if isinstance(rule, Periods) else None
         alone = (fold, folds) if schema.looks_forward else None
         with closing(data):
-            yield data, prepare(data, not Cs, others, horizon, alone), range(fold, fold + 1)
+            yield (
+                data,
+                prepare(data, not Cs, Cs == [], others, horizon, alone),
+                range(fold, fold + 1),
+            )
 
 
 def _dealt_rows(
@@ -238,47 +241,76 @@ def _map(function: Callable[[Block], Any], source: Source, data: Dataset) -> Ite
     return map_blocks(function, source, threads, "folds", nnz)
 
 
+def _flat_folds(
+    data: Dataset, posed: ProblemSet, scored: range, folds: int, Cs: list[float], metric: str
+) -> Iterator[Measured]:
+    specs = [spec for fold in scored for spec in posed.targets.specs(fold)]
+    solve = partial(_solve, Cs, _measure_maker(data, posed), data.budget.limits.finished)
+    return stages.solve(data, posed, Work(specs, solve, posed.targets.problems, len(Cs), folds))
+
+
 def _solve(
     Cs: list[float],
-    rule: Rule,
-    weighted: bool,
+    maker: MeasureMaker,
     limit: int,
     posed: ProblemSet,
     solver: Solver,
     specs: Sequence[ProblemSpec],
 ) -> Attempt[Measured]:
     options, tables = posed.options, posed.targets.tables
-    measure, maker = partial(_tally, weighted, [rule]), None
-    if (goal := options.goal(rule.multilabel)) and posed.extent.rows >= FEW_ROWS:
-        maker = partial(_tally_by_halves, weighted, rule, goal, posed.targets.problems)
-    return score_held_out(solver, posed.space, options, specs, tables, Cs, measure, limit, maker)
+    return score_held_out(solver, posed.space, options, specs, tables, Cs, maker, limit)
 
 
-def _tally_by_halves(
-    weighted: bool, rule: Rule, goal: Goal, problems: int, apply: Callable[[Measure], list[Any]]
+def _tree_folds(
+    data: Dataset, posed: ProblemSet, scored: range, folds: int, Cs: list[float], metric: str
+) -> Iterator[Measured]:
+    data.shards.deal_folds(folds)
+    maker, rule = _measure_maker(data, posed), Rule.of(posed.targets, data.options)
+    # Before a threshold is chosen, nobody knows how many labels will pass it.
+    least = None if metric in NEED_ALL_SCORES else CANDIDATES if rule.multilabel else PLACES[-1]
+    for fold in scored:
+        for step, grown in enumerate(fold_trees(data, posed, fold, Cs)):
+            batches = partial(held_out_scores, data, posed, grown, fold, rule, least)
+            measure = maker(lambda measure, batches=batches: [measure(batches())])  # type: ignore[misc]
+            yield Measured(step, {fold: [measure(batches())]}, grown.certificate.converged, [])
+
+
+def _measure_maker(data: Dataset, posed: ProblemSet) -> MeasureMaker:
+    rule = Rule.of(posed.targets, data.options)
+    goal = posed.options.goal(rule.multilabel) if posed.extent.rows >= FEW_ROWS else None
+    return partial(_tally_by, posed.targets, data.source.schema.weighted, rule, goal)
+
+
+def _tally_by(
+    targets: Targets,
+    weighted: bool,
+    rule: Rule,
+    goal: Goal | None,
+    apply: Callable[[Measure], list[Any]],
 ) -> Measure:
     """Each half of a fold chooses the other's threshold, so that no row chooses its own."""
-    rules = []
-    for side in (1, 0):
-        found = decision_of(apply(partial(pooled_scores, weighted, np.ones(problems), side)), goal)
+    rules, factors = [], np.ones(targets.problems)
+    for side in (1, 0) if goal else ():
+        assert goal
+        found = decision_of(apply(partial(pooled_scores, targets, weighted, factors, side)), goal)
         rules.append(replace(rule, threshold=found.threshold) if found else rule)
-    return partial(_tally, weighted, rules)
+    return partial(_tally, targets, weighted, rules or [rule])
 
 
 def _tally(
-    weighted: bool, rules: list[Rule], rows: HeldRows, batches: Iterator[HeldOut]
+    targets: Targets, weighted: bool, rules: list[Rule], batches: Iterator[HeldOut]
 ) -> Tally | None:
     """Count what the metrics need, by one rule or by one for each half of the rows.
 
     Rows count by weight only if the data has a column of them.
     """
-    targets, total = rows.targets, None
+    total = None
     parts = (
         (rule, batch.half(side) if len(rules) > 1 else batch)
         for batch in batches
         for side, rule in enumerate(rules)
     )
-    for rule, (_, labels, weights, scores) in parts:
+    for rule, (_, labels, weights, scores, candidates) in parts:
         if not len(scores):
             continue
         counts = weights if weighted else None
@@ -287,6 +319,6 @@ def _tally(
             total = added(total, Errors.of(predicted - labels.codes, labels.codes, counts))
         else:
             scores = np.diff(scores) if targets.joint and targets.is_binary else scores
-            truth, unknown = truth_of(rule, labels.codes, labels.indptr)
-            total = added(total, Hits.of(rule, scores, truth, unknown, weights=counts))
+            hits = Hits.of_codes(rule, scores, labels.codes, labels.indptr, counts, candidates)
+            total = added(total, hits)
     return total
