@@ -111,7 +111,7 @@ def test_a_weighted_tally_of_a_million_classes_holds_no_mask_of_them():
     scores, weights = -np.sort(rng.normal(size=(2000, 5))), rng.random(2000)
     codes = candidates[:, [1, 1]].ravel()  # one label, given twice
     tracemalloc.start()
-    hits = Hits.of_codes(rule, scores, codes, np.arange(0, 4001, 2), weights, candidates)
+    hits = Hits.of(rule, scores, codes, np.arange(0, 4001, 2), weights, candidates)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6

@@ -76,7 +76,7 @@ class Hits:
     at_top: np.ndarray | None  # summed precision, then nDCG, at each of PLACES; if they apply
 
     @classmethod
-    def of_codes(
+    def of(
         cls,
         rule: Rule,
         scores: np.ndarray,
@@ -128,22 +128,6 @@ class Hits:
             ranking,
             at_top,
         )
-
-    @classmethod
-    def of(
-        cls,
-        rule: Rule,
-        scores: np.ndarray,
-        truth: np.ndarray,
-        unknown: np.ndarray,
-        weights: Weights = None,
-    ) -> "Hits":
-        """Tally rows. `truth` marks each one's classes, and `unknown` counts its other labels."""
-        rows, codes = truth.nonzero()
-        rows = np.append(rows, np.arange(len(truth)).repeat(unknown))
-        codes = np.append(codes, np.full(unknown.sum(), -1))[rows.argsort(kind="stable")]
-        indptr = np.append(0, np.bincount(rows, minlength=len(truth)).cumsum())
-        return cls.of_codes(rule, scores, codes, indptr, weights)
 
     def __add__(self, other: "Hits") -> "Hits":
         names = self.unknown_names
@@ -215,18 +199,7 @@ def tally_of(
     if weights is not None:
         others &= np.repeat(weights > 0, 1 if indptr is None else np.diff(indptr))
     names = frozenset(map(label_text, np.unique(labels[others])))
-    return Hits.of_codes(rule, scores, codes, indptr, weights, candidates, names)
-
-
-def truth_of(
-    rule: Rule, codes: np.ndarray, indptr: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a mask of each row's classes, and its number of unknown labels (code -1)."""
-    count = len(codes) if indptr is None else len(indptr) - 1
-    rows = np.arange(count) if indptr is None else np.repeat(np.arange(count), np.diff(indptr))
-    truth = np.zeros((count, len(rule.classes)), bool)
-    truth[rows[codes >= 0], codes[codes >= 0]] = True
-    return truth, np.bincount(rows[codes < 0], minlength=count)
+    return Hits.of(rule, scores, codes, indptr, weights, candidates, names)
 
 
 def _true_pairs(

@@ -319,6 +319,6 @@ def _tally(
             total = added(total, Errors.of(predicted - labels.codes, labels.codes, counts))
         else:
             scores = np.diff(scores) if targets.joint and targets.is_binary else scores
-            hits = Hits.of_codes(rule, scores, labels.codes, labels.indptr, counts, candidates)
+            hits = Hits.of(rule, scores, labels.codes, labels.indptr, counts, candidates)
             total = added(total, hits)
     return total
