@@ -9,7 +9,8 @@ import numpy as np
 from streamhik.data.blocks import Block, Source
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
-from streamhik.models.reasons import Contributions, Reasons
+from streamhik.models.reasons import Contributions, Reasons, label_scores
+from streamhik.models.tree import ROOT
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.printable import printable
 
@@ -38,14 +39,8 @@ def problem_of(model: Model, label: Any) -> tuple[int, int]:
 
 
 def problems_of(model: Model, label: Any) -> list[int]:
-    """Return the one problem of this class, or all problems if no class is given."""
-    return [*range(len(model.intercepts))] if label is None else [problem_of(model, label)[0]]
-
-
-def class_scores(model: Model, scores: np.ndarray, label: Any) -> np.ndarray:
-    """Pick a class's scores from an array whose last axis is the problems."""
-    problem, sign = problem_of(model, label)
-    return sign * scores[..., problem]
+    """Return the one problem of this class, or else the root's. A flat model has no others."""
+    return model.tree.children(ROOT).tolist() if label is None else [problem_of(model, label)[0]]
 
 
 def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, float]]:
@@ -58,17 +53,24 @@ def top_features(model: Model, n: int, label: Any = None) -> list[tuple[int, flo
 
 
 def contributions(model: Model, row: Block, label: Any = None) -> tuple[Any, float, list[Any]]:
-    """Return the class (by default the row's best), its intercept, and what each feature adds."""
+    """Return the class (by default the row's best), its intercept, and what each feature adds.
+
+    A tree's score is no sum, so there the intercept is what the terms leave of it.
+    """
     levelled = model.pipeline.levelled(row)
     cells = model.pipeline.ids(levelled)
     if label is None and not model.rule.regression:
-        scores = model.tables.scores(cells, model.intercepts)
-        label = model.classes[model.rule.best(scores, 1).item()]
+        scored = model.searched(row, model.rule.with_top(1))
+        best = model.rule.best(scored.scores, 1) if scored.candidates is None else scored.candidates
+        label = model.classes[best[0, 0]]
     problem, sign = problem_of(model, label)
     features, places = np.unique(model.terms().features_of(levelled.keys), return_inverse=True)
     added = sign * model.tables.entry_scores(cells, np.array([problem]))
     terms = np.bincount(places, added, len(features))
-    return label, sign * float(model.intercepts[problem]), _largest(features, terms, len(terms))
+    intercept = sign * model.intercepts[problem]
+    if not model.tree.is_flat:
+        intercept = label_scores(model, cells, problem)[0] - terms.sum()
+    return label, float(intercept), _largest(features, terms, len(terms))
 
 
 def all_contributions(model: Model, label: Any, stacked: Callable[..., Any]) -> Contributions:

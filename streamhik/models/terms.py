@@ -3,6 +3,8 @@
 Terms are grouped at two levels. A term's *owner* is what `--reasons` lists: a number with its
 flags, a column of categories, a cross or a word. Its *column* is what a plot draws, which is the
 same except that all words of a text go together.
+
+A tree's scores are no sums. There a label's terms are the mean of those on its path.
 """
 
 from collections.abc import Mapping
@@ -52,6 +54,13 @@ class Term(NamedTuple):
     def at(self, value: float) -> np.ndarray:
         edges, scores = self.steps
         return scores[edges.searchsorted(value, "right")]
+
+
+class Occurrence(NamedTuple):
+    """Two arrays in the shape of a table."""
+
+    terms: np.ndarray  # the place in `Terms.features` of the term that each entry adds to
+    shares: np.ndarray  # of the training rows that have the entry
 
 
 class Terms:
@@ -197,25 +206,31 @@ class Terms:
         return deviations(*self.moments(problem, 1, 2))
 
     def moments(self, problem: int, *powers: int) -> list[np.ndarray]:
-        """Return the means of these powers of each feature's term over the training rows.
+        """Return the means of these powers of each feature's term over the training rows."""
+        places, shares = (each.ravel() for each in self.occurrence)
+        table = self._tables[problem].ravel()
+        (used,) = table.nonzero()
+        places, shares, values = places[used], shares[used], table[used].astype(float)
+        return [
+            np.bincount(places, shares * values**power, len(self.features)).astype(float)
+            for power in powers
+        ]
 
-        With shared levels, it takes all features' values to be spread alike over them.
-        """
-        own, ids, table = self._own, self._pipeline.ids, self._tables[problem]
+    @cached_property
+    def occurrence(self) -> Occurrence:
+        """With shared levels, all features' values are taken to be spread alike over them."""
+        own, ids, shape = self._own, self._pipeline.ids, self._tables.shape
+        terms, shares = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
+        first, curves = ids.offset // ids.width, len(ids.curves)
+        of_keys, frequencies = self.of_keys(), ids.frequencies * self._plain
+        terms[first:] = of_keys[:curves, None]
+        of_curves = shares[first:, : len(self._level_shares)]
+        np.multiply(frequencies[:curves, None], self._level_shares, out=of_curves)
+        flags = np.divmod(ids.offset + ids.firsts[curves:], ids.width)
+        terms[flags], shares[flags] = of_keys[curves:], frequencies[curves:]
         places = ids.places(own.keys[self._used], own.levels[self._used])
-        of_own = table[places // ids.width, places % ids.width]
-        of_flags = table.ravel()[ids.offset + ids.firsts[len(ids.curves) :]]
-        curves = table[ids.offset // ids.width :, : len(self._level_shares)]
-
-        def moment(power: int) -> np.ndarray:
-            weighted = own.shares[self._used] * of_own**power
-            first = np.bincount(own.owners()[self._used], weighted, len(own.features))
-            others = ids.frequencies * np.append(
-                curves**power @ self._level_shares, of_flags**power
-            )
-            return np.append(first, np.bincount(self._terms, others[self._plain]))
-
-        return list(map(moment, powers))
+        np.add.at(shares, np.divmod(places, ids.width), own.shares[self._used])
+        return Occurrence(terms, shares)
 
     def of_keys(self) -> np.ndarray:
         """Return, for each of the table's keys, the place of its term in `features`."""

@@ -72,6 +72,7 @@ class Effects:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._problems: Sequence[int] = ()  # that the panels under way are for
         self._terms = model.terms()
         self._categorical: set[int] = set()
         self._texts: set[int] = set()
@@ -111,26 +112,35 @@ class Effects:
         found = [c for c in self._categorical | self._texts if self._terms.column_name(c) == name]
         return found[0] if found else self._terms.find(name)
 
+    def most_moved(self, features: Sequence[int], problems: Sequence[int], count: int) -> list[int]:
+        """Find the labels that these columns move most, by their strongest terms in `problems`."""
+        influence = reduce(np.maximum, map(self._terms.influence, problems))
+        known, reach = self._terms.features, np.zeros(len(self._model.intercepts))
+        for feature, column in zip(features, self._terms.columns(np.array(features)), strict=True):
+            (own,) = np.nonzero(known == feature if feature in known else self._owners == column)
+            term = self._terms[int(known[own[influence[own].argmax()]]) if len(own) else feature]
+            if isinstance(term, Term):
+                spread = deviations(term.shares @ term.scores, term.shares @ term.scores**2)
+                reach = np.maximum(reach, spread)
+        return sorted(np.argsort(-reach, kind="stable")[:count].tolist())
+
     def panels(self, features: Sequence[int], problems: Sequence[int]) -> list[Panel]:
         """Make a panel for each of these features' columns. Those features get a bar."""
+        self._problems = problems
         wanted = np.array(features, np.int64)
         columns = list(dict.fromkeys(self._terms.columns(wanted).tolist()))
         kept = np.flatnonzero(np.isin(self._owners, columns))
         owners = self._owners[kept]
         members = self._terms.features[kept]
-        means, squares = np.stack(
-            [
-                [moment[kept] for moment in self._terms.moments(problem, 1, 2)]
-                for problem in range(len(self._model.intercepts))
-            ],
-            axis=-1,
-        )
-        spreads = deviations(means, squares)[:, problems].max(axis=1)
+        spreads, sums = np.zeros(len(kept)), []
+        for problem in problems:
+            means, squares = (moment[kept] for moment in self._terms.moments(problem, 1, 2))
+            spreads = np.maximum(spreads, deviations(means, squares))
+            sums.append([means[owners == column].sum() for column in columns])
         order = np.lexsort((-spreads, ~np.isin(members, wanted)))
         panels = []
-        for column in columns:
+        for column, mean in zip(columns, np.transpose(sums), strict=True):
             own = order[owners[order] == column]
-            mean = means[own].sum(axis=0)
             if len(own) and column in self._categorical | self._texts:
                 named = own[self._is_named[kept[own]]]
                 shown = members[named if len(named) else own][:_MOST_BARS]
@@ -154,7 +164,7 @@ class Effects:
         self, column: int, members: np.ndarray, spreads: np.ndarray, mean: np.ndarray
     ) -> Panel:
         only_gaps = len(members) and column not in members
-        term = Term.zero(column, len(mean)) if only_gaps else self._terms[column]
+        term = Term.zero(column, len(mean)) if only_gaps else self._any_term(column)
         if isinstance(term, CrossTerm):
             return self._heat_map(term, mean)
         coded = maker_and_payload(members)[0] == Codes.number
@@ -239,9 +249,17 @@ class Effects:
         return name[1:] if name.startswith("=") else name.removeprefix(":").strip()
 
     def _term(self, feature: int) -> Term:
-        term = self._terms[int(feature)]
+        term = self._any_term(feature)
         assert isinstance(term, Term)
         return term
+
+    def _any_term(self, feature: int) -> Term | CrossTerm:
+        """Give a term with the scores of the panels' problems alone."""
+        term = self._terms[int(feature)]
+        if isinstance(term, Term):
+            return term._replace(scores=term.scores[:, self._problems])
+        grids = [grid._replace(scores=grid.scores[:, self._problems]) for grid in term.grids]
+        return term._replace(grids=grids)
 
 
 def _rest(bars: list[Effect]) -> Effect | None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streamhik.estimators.explanation import class_scores, problems_of, scored_classes
+from streamhik.estimators.explanation import problem_of, problems_of, scored_classes
 from streamhik.estimators.plots.canvas import MOST_CLASSES, legend, new_figure, shortened, write
 from streamhik.estimators.plots.effects import Bars, EffectCurve, Effects, HeatMap, Panel
-from streamhik.estimators.plots.panels import draw_bars, draw_curve, draw_heat_map
+from streamhik.estimators.plots.panels import Picked, draw_bars, draw_curve, draw_heat_map
 from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
 from streamhik.runtime.errors import StreamhikError
@@ -35,18 +35,19 @@ def curves(
     ids = list(map(effects.find, features))
     if not ids:
         raise StreamhikError("there is no feature to plot")
+    if label is None and not model.tree.is_flat:
+        problems = effects.most_moved(ids, problems, MOST_CLASSES)
     panels = effects.panels(ids, problems)
-    labels = [label]
-    if label is None and not model.rule.regression:
-        reach = np.max([np.abs(_shown(panel)).max(axis=0) for panel in panels], axis=0)
-        labels = list(scored_classes(model)[np.sort(np.argsort(-reach)[:MOST_CLASSES])])
-    return _drawn(model, panels, labels)
+    if label is not None or model.rule.regression:
+        sign = problem_of(model, label)[1]
+        return _drawn(model, panels, [label], lambda effects: sign * effects)
+    reach = np.max([np.abs(_shown(panel)).max(axis=0) for panel in panels], axis=0)
+    most = np.sort(np.argsort(-reach)[:MOST_CLASSES])
+    labels = list(scored_classes(model)[problems][most])
+    return _drawn(model, panels, labels, lambda effects: effects[..., most])
 
 
-def _drawn(model: Model, panels: list[Panel], labels: list[Any]) -> "Figure":
-    def picked(effects: np.ndarray) -> np.ndarray:
-        return np.stack([class_scores(model, effects, each) for each in labels], axis=-1)
-
+def _drawn(model: Model, panels: list[Panel], labels: list[Any], picked: Picked) -> "Figure":
     columns = 2 if len(panels) == 4 else min(len(panels), _PANELS_A_ROW)
     rows = -(-len(panels) // columns)
     figure = new_figure(4.2 * columns + 1.6, 3.1 * rows + 1)
