@@ -18,7 +18,7 @@ from streamhik.runtime.budget import MB, RUNTIME, Budget, TooSmall
 from streamhik.runtime.compiler import compiled, mix, trailing_zeros, u64
 from streamhik.runtime.memory import format_memory
 from streamhik.runtime.threads import ONE_THREAD
-from streamhik.solvers.labels.classes import MAX_CLASSES
+from streamhik.solvers.labels.classes import MAX_FLAT_CLASSES
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, dictionary_bytes
 from streamhik.training.dataset import Dataset
 from streamhik.training.placement.placements import RESULT_BYTES
@@ -65,7 +65,7 @@ class _Size:
         self.scales_differ.add(scales_differ(block))
         for seen, more, most in (
             (self.values, block.data, MAX_LEVELS),
-            (self.classes, block.labels, MAX_CLASSES),
+            (self.classes, block.labels, MAX_FLAT_CLASSES),
         ):
             if more is not None and len(seen) <= most:
                 seen.update(np.unique(more)[: most + 1].tolist())

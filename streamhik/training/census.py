@@ -9,7 +9,7 @@ from streamhik.features.cells import MAX_ROWS, Extent
 from streamhik.features.ids import Ids
 from streamhik.runtime.compiler import compiled, mix, u64
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.labels.classes import Labels, join_classes
+from streamhik.solvers.labels.classes import Labels, SeenClasses
 from streamhik.training.sample import costs_of
 
 _WORD = 2**64
@@ -24,7 +24,7 @@ class Census:
     given: Extent = _NOTHING  # of the rows as they were read
     extent: Extent = _NOTHING  # of their cells
     digest: tuple[int, int] = (0, 0)  # the sums of each row's hash, and of that times its number
-    classes: np.ndarray | None = None  # in regression, the least target alone
+    seen: SeenClasses | None = None  # in regression, the least target alone
     labels: int = 0  # how many the rows have in all
     unlabelled: int = 0  # rows that were left out
     uncovered: int = 0  # rows that the plan does not cover
@@ -37,18 +37,19 @@ class Census:
         given = Extent(block.rows, len(block.data), int(np.diff(block.indptr).max(initial=0)))
         bits = block.data.astype(np.float32, copy=False).view(np.uint32)
         digest = _digest(block.indptr, block.indices, bits)
-        classes = labels.classes if block.rows else None
-        return cls(
-            name, regression, given, digest=digest, classes=classes, labels=len(labels.codes)
-        )
+        seen = SeenClasses(name, labels.classes) if block.rows else None
+        return cls(name, regression, given, digest=digest, seen=seen, labels=len(labels.codes))
+
+    @property
+    def classes(self) -> np.ndarray | None:
+        return self.seen.all if self.seen else None
 
     def __add__(self, later: "Census") -> "Census":
         if self.given.rows + later.given.rows > MAX_ROWS:
             raise StreamhikError(f"{self.name}: more than {MAX_ROWS:,} rows, the limit")
-        classes = self.classes
-        if later.classes is not None:
-            classes = join_classes(classes, later.classes, self.name)
-            classes = classes[:1] if self.regression else classes
+        seen = self.seen + later.seen if self.seen and later.seen else self.seen or later.seen
+        if seen and self.regression:
+            seen = SeenClasses(self.name, seen.all[:1])
         plain = self.digest[0] + later.digest[0]
         weighted = self.digest[1] + later.digest[1] + self.given.rows * later.digest[0]
         both = self.new is not None and later.new is not None
@@ -57,7 +58,7 @@ class Census:
             given=self.given.plus(later.given),
             extent=self.extent.plus(later.extent),
             digest=(plain % _WORD, weighted % _WORD),
-            classes=classes,
+            seen=seen,
             labels=self.labels + later.labels,
             unlabelled=self.unlabelled + later.unlabelled,
             uncovered=self.uncovered + later.uncovered,
@@ -67,7 +68,8 @@ class Census:
 
     def outline(self) -> "Census":
         """Keep only what tells whether another read found the same rows."""
-        return replace(self, examples=(), new=None)
+        seen = self.seen and SeenClasses(self.name, self.seen.all)
+        return replace(self, seen=seen, examples=(), new=None)
 
     def agrees_with(self, other: "Census") -> bool:
         return (self.given, self.digest, self.labels) == (other.given, other.digest, other.labels)

@@ -223,7 +223,8 @@ def _some(share: float, rng: np.random.Generator, block: Block) -> RandomRows:
 def costs_of(block: Block) -> np.ndarray:
     """Give the memory that each row takes, counted in non-zeros."""
     letters = 0 if block.labels is None else block.labels.itemsize // 4
-    return np.diff(block.indptr) + ROW_COST + label_cost(letters) - 1
+    labels = 1 if block.label_indptr is None else np.diff(block.label_indptr)
+    return np.diff(block.indptr) + ROW_COST + labels * (label_cost(letters) - 1)
 
 
 def weights_of(block: Block) -> np.ndarray:

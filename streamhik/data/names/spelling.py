@@ -1,16 +1,16 @@
 """One label in its several spellings: True, TRUE, 1, 1.0 and 01."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Sequence
 from decimal import Decimal
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from streamhik.data.blocks import Block, Source
 from streamhik.data.chain import Mapped
-from streamhik.data.labels import FRACTION, NUMBER, TRUTHS, sort_sets
+from streamhik.data.labels import FIRST_WIDE, FRACTION, NUMBER, TRUTHS, sort_sets
 from streamhik.runtime.errors import StreamhikError
 
 
@@ -32,24 +32,51 @@ def meaning(text: str) -> Decimal | int | str:
 class ClassIndex:
     """Finds a label's class: the one spelled like it, or else the only one that means the same."""
 
-    def __init__(self, classes: Collection[object]) -> None:
-        self._spelled = {label_text(label): n for n, label in enumerate(classes)}
-        meanings = {n: meaning(text) for text, n in self._spelled.items()}
-        counts = Counter(meanings.values())
-        self._meant = {each: n for n, each in meanings.items() if counts[each] == 1}
-        self._words = any(isinstance(label, str) for label in classes)
+    def __init__(self, classes: Sequence[str] | np.ndarray) -> None:
+        self._classes = np.asarray(classes)
+        self._order = np.argsort(self._classes, kind="stable")
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """Returns each label's index among the classes, or -1."""
         distinct, inverse = np.unique(labels, return_inverse=True)
-        return np.array([self._code(label) for label in distinct], int)[inverse]
+        codes, decided = self._searched(distinct)
+        codes[~decided] = [self._code(label) for label in distinct[~decided]]
+        return codes[inverse]
+
+    def _searched(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the classes that equal the labels, and where no other spelling can count.
+
+        That spares nearly all data a dictionary of the classes, which may be millions.
+        """
+        classes, kinds = self._classes, {self._classes.dtype.kind, labels.dtype.kind}
+        if not len(classes) or not (kinds == {"U"} or kinds <= set("iuf")):
+            return np.full(len(labels), -1), np.zeros(len(labels), bool)
+        with np.errstate(invalid="ignore", over="ignore"):
+            alike = labels.astype(classes.dtype)
+        codes = self._order.take(classes.searchsorted(alike, sorter=self._order), mode="clip")
+        found = classes[codes] == labels
+        if kinds == {"U"}:
+            decided = found.copy()
+            decided[~found] = [isinstance(meaning(text), str) for text in labels[~found].tolist()]
+        else:
+            decided = (labels == np.round(labels)) & (np.abs(labels.astype(float)) < FIRST_WIDE)
+        return np.where(found, codes, -1), decided
 
     def _code(self, label: object) -> int:
-        if (text := label_text(label)) in self._spelled:
-            return self._spelled[text]
-        if self._words and isinstance(label, str) and FRACTION.fullmatch(text):
+        spelled, meant = self._dictionaries
+        if (text := label_text(label)) in spelled:
+            return spelled[text]
+        if self._classes.dtype.kind == "U" and isinstance(label, str) and FRACTION.fullmatch(text):
             return -1  # both were kept as written, so 3.10 is not 3.1
-        return self._meant.get(meaning(text), -1)
+        return meant.get(meaning(text), -1)
+
+    @cached_property
+    def _dictionaries(self) -> tuple[dict[str, int], dict[object, int]]:
+        """The classes by their spelling, and by their meaning where only one has it."""
+        spelled = {label_text(label): n for n, label in enumerate(self._classes)}
+        meanings = {n: meaning(text) for text, n in spelled.items()}
+        counts = Counter(meanings.values())
+        return spelled, {each: n for n, each in meanings.items() if counts[each] == 1}
 
 
 def respelled(source: Source, classes: np.ndarray) -> Source:

@@ -41,7 +41,8 @@ class Annotations:
         self.indptr = self._zeros(self.rows + 1, np.int64) if multilabel else None
         at, row = 0, 1
         for classes, codes, *indptr in batches:
-            renumbered = codes if self.regression else np.searchsorted(self.classes, classes)[codes]
+            is_own = self.regression or classes is self.classes
+            renumbered = codes if is_own else np.searchsorted(self.classes, classes)[codes]
             self.codes[at : at + len(codes)] = renumbered
             if self.indptr is not None:
                 self.indptr[row : row + len(indptr[0]) - 1] = indptr[0][1:] + at
@@ -131,7 +132,7 @@ class Annotations:
                 continue
             if labels.indptr is not None:
                 weights = np.repeat(weights, np.diff(labels.indptr))
-            mass[:-1] += np.bincount(labels.codes, weights, len(self.classes))
+            np.add.at(mass, labels.codes, weights.astype(float))
         return mass
 
     def deal_folds(self, folds: int, seed: int, before: np.ndarray) -> np.ndarray:

@@ -1,17 +1,21 @@
 """Labels as numbers of their classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from streamhik.data.blocks import Source
+from streamhik.data.blocks import Source, slices
 from streamhik.data.labels import INEXACT, as_targets, fit_float64
+from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError, warn
 
-MAX_CLASSES = 100_000
+MAX_CLASSES, MAX_FLAT_CLASSES = 10_000_000, 100_000
 _FEW_CLASSES, _MANY_CODES = 20, 100
 _THIN_CLASS = 10  # rows
+_WAITING = 8  # times as many classes are joined as wait
+_COMPARED = 1 << 12  # labels at a time, since long strings are large
 _ADVICE = "for a numeric target, use --regression"
 
 
@@ -53,15 +57,66 @@ class Labels:
         return Labels(self.classes, self.codes[np.repeat(kept, counts)], indptr)
 
 
-def join_classes(seen: np.ndarray | None, more: np.ndarray, name: str) -> np.ndarray:
-    classes = more if seen is None else np.union1d(seen, more)
-    if seen is not None and classes.dtype.kind == "f" and not all(map(fit_float64, (seen, more))):
-        raise StreamhikError(f"{name}: {INEXACT}")
-    if len(classes) > MAX_CLASSES:
+@dataclass(frozen=True)
+class SeenClasses:
+    """The classes of many blocks. New ones wait until they are worth a copy of all the others."""
+
+    name: str  # of the source
+    joined: np.ndarray  # sorted
+    waiting: tuple[np.ndarray, ...] = ()  # which `joined` lacks, though they may share some
+    count: int = 0  # of those that wait
+
+    def __add__(self, later: "SeenClasses") -> "SeenClasses":
+        joined, more = _alike(self.joined, later.all, self.name)
+        if not len(new := more[~are_among(more, joined)]):
+            return replace(self, joined=joined)
+        seen = SeenClasses(self.name, joined, (*self.waiting, new), self.count + len(new))
+        if _WAITING * seen.count <= len(joined):
+            return seen
+        refuse_fractions(seen.all, self.name)
+        return SeenClasses(self.name, seen.all)
+
+    @cached_property
+    def all(self) -> np.ndarray:
+        if not self.waiting:
+            return self.joined
+        return join_classes(self.joined, np.unique(np.concatenate(self.waiting)), self.name)
+
+
+def join_classes(seen: np.ndarray, more: np.ndarray, name: str) -> np.ndarray:
+    """Unite two sorted arrays of classes."""
+    seen, more = _alike(seen, more, name)
+    new = more[~are_among(more, seen)]
+    if len(seen) + len(new) > MAX_CLASSES:
         raise StreamhikError(
             f"{name}: more than {MAX_CLASSES:,} distinct labels, the limit on classes; {_ADVICE}"
         )
-    return classes
+    return np.insert(seen, seen.searchsorted(new), new)
+
+
+def are_among(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Mark the labels that the sorted classes have, without sorting those again."""
+    if not len(classes):
+        return np.zeros(len(labels), bool)
+    found = np.empty(len(labels), bool)
+    for part in slices(len(labels), _COMPARED):
+        found[part] = classes.take(classes.searchsorted(labels[part]), mode="clip") == labels[part]
+    return found
+
+
+def _alike(seen: np.ndarray, more: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Give both one type. Numbers that become strings sort differently."""
+    dtype = np.result_type(seen, more)
+    changed = [each for each in (seen, more) if each.dtype.kind != dtype.kind]
+    if dtype.kind == "f" and not all(map(fit_float64, changed)):
+        raise StreamhikError(f"{name}: {INEXACT}")
+    first, second = (
+        each.astype(dtype, copy=False)
+        if each.dtype.kind == dtype.kind
+        else np.sort(each.astype(dtype))
+        for each in (seen, more)
+    )
+    return first, second
 
 
 def require_labels(source: Source) -> None:
@@ -73,6 +128,27 @@ def require_labels(source: Source) -> None:
     elif source.schema.width is None:
         advice = "; if they start with label:weight, give the weights by --sample-weight"
     raise StreamhikError(f"{source.name}: the rows have no labels to train on{advice}")
+
+
+def refuse_fractions(classes: np.ndarray, name: str) -> None:
+    """Refuse a numeric target while it is read. No option makes so many fractions classes."""
+    many = len(classes) > MAX_FLAT_CLASSES and classes.dtype.kind == "f"
+    if many and (classes != np.round(classes)).any():
+        raise StreamhikError(
+            f"{name}: more than {MAX_FLAT_CLASSES:,} distinct labels, and not whole; {_ADVICE}"
+        )
+
+
+def require_tree_for_many(classes: np.ndarray, multilabel: bool, options: Options) -> None:
+    """So many numbers, one a row, are classes only if the user asks for a tree."""
+    if len(classes) <= MAX_FLAT_CLASSES or options.tree == "yes":
+        return
+    many = f"more than {MAX_FLAT_CLASSES:,} distinct labels, the limit on classes without a tree"
+    remedy = "give --tree yes" + (f" and no {options.against_tree}" if options.against_tree else "")
+    if classes.dtype.kind != "U" and not multilabel:
+        raise StreamhikError(f"{many}; {_ADVICE}; for classes, {remedy}")
+    if options.tree == "no" or options.against_tree:
+        raise StreamhikError(f"{many}; {remedy}")
 
 
 def require_classes(

@@ -8,7 +8,7 @@ import numpy as np
 
 from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.labels.classes import Labels
+from streamhik.solvers.labels.classes import Labels, require_tree_for_many
 from streamhik.solvers.problem import ProblemSpec
 
 _LEAST_SHARE = 1e-7  # of all rows
@@ -45,6 +45,7 @@ class Targets:
             none = classes[:0]
             floor = 0.0 if classes[0] >= 0 else None
             return cls(none, False, False, none, none, float(classes[0] + above), unit, floor)
+        require_tree_for_many(classes, multilabel, options)
         joint = options.solver == "crammer_singer"
         if joint and multilabel:
             raise StreamhikError("the crammer_singer solver needs one label a row, not several")
@@ -118,7 +119,8 @@ def _evened(masses: np.ndarray, goal: float) -> np.ndarray:
 
 
 def _named_weights(classes: list[Any], named: Mapping[Any, float]) -> np.ndarray:
-    unknown = [label for label in named if label not in set(classes)]
+    known = set(classes)
+    unknown = [label for label in named if label not in known]
     # A split of the data may lack a class, so only a likely misspelling is refused.
     if unknown and any(label not in named for label in classes):
         raise StreamhikError(

@@ -58,7 +58,9 @@ class LabelSets(NamedTuple):
             return sort_sets(np.array(self.columns)[marks.nonzero()[1]], indptr)
         names, codes, indptr = self.items(cells[self.name])
         if self.kind == "words":
-            return sort_sets(np.array(names, str)[codes], indptr)
+            distinct, ranks = np.unique(np.array(names, str), return_inverse=True)
+            ranks, indptr = sort_sets(ranks[codes], indptr)
+            return distinct[ranks], indptr
         if (odd := np.array([not _is_number(name) for name in names], bool)[codes]).any():
             raise BadCell(
                 int(indptr.searchsorted(odd.argmax(), "right")) - 1,
