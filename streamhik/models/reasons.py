@@ -214,9 +214,9 @@ def _means(
     reasons, means = np.empty(values.size, np.int32), np.empty(values.size)
     count = _weigh(rows, values, occurrence, of_terms, reasons, means)
     reasons, places = np.unique(reasons[:count], return_inverse=True)
-    means = np.bincount(places, means[:count])
-    order = np.argsort(-np.abs(means), kind="stable")
-    return reasons[order], means[order]
+    sums = np.bincount(places, means[:count])
+    order = np.argsort(-np.abs(sums), kind="stable")
+    return reasons[order], sums[order]
 
 
 @compiled

@@ -38,7 +38,7 @@ def test_many_classes_need_a_tree():
     assert targets(True).problems == targets(False, tree="yes").problems == len(MANY)
     with pytest.raises(StreamhikError, match=r"numeric target.*give `?tree"):
         targets(False)
-    with pytest.raises(StreamhikError, match="give `?tree"):
+    with pytest.raises(StreamhikError, match=r"give `?tree"):
         targets(True, tree="no")
     with pytest.raises(StreamhikError, match=r"and no .*primal"):
         targets(True, solver="primal")
