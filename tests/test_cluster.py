@@ -308,6 +308,15 @@ def test_prediction_survives_a_killed_worker(dask_cluster, tmp_path):
     np.testing.assert_array_equal(scores, fitted.decision_function(data))
 
 
+def test_a_tree_grows_on_workers_and_survives_a_killed_one(dask_cluster, tmp_path):
+    data = write_parts(tmp_path, classes=420)
+    alone = HIKClassifier(1.0, tree="yes").fit(data)
+    with dask_cluster.losing_a_worker(during="solve nodes"):
+        fitted = HIKClassifier(1.0, tree="yes").fit(data)
+    assert fitted._model.tree.nodes == 9
+    np.testing.assert_array_equal(*(each.decision_function(data) for each in (fitted, alone)))
+
+
 def test_another_version_is_refused(dask_cluster, tmp_path):
     def set_version(version):
         __import__("streamhik").__version__ = version

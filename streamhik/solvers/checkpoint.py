@@ -26,6 +26,7 @@ _OURS = re.compile(r"\.?(problem|summary|weights|tree|node|subtree)-\d+\.checkpo
 _NUMBERS = ("loss", "alpha_sum", "primal", "dual")
 # A pass is saved once a second of work is at stake, or far more than the writing takes.
 _SECONDS, _SECONDS_A_BYTE, _WORK_A_SECOND = 1.0, 1 / 20e6, 30
+_FILE_SECONDS = 0.005  # that writing the smallest file may take
 _LARGE = 20e6  # bytes, from which the time that writing took counts
 # Formats 1 and 2 record these even where they came from the data.
 _FROM_THE_DATA = ("C", "bias", "levels", "gamma", "match_features")
@@ -46,7 +47,7 @@ class Checkpoint:
         """
         self._folder, self._fingerprint, self._layout = Path(folder), fingerprint, layout
         self._is_table = is_table
-        self._written = time.monotonic()
+        self._written = self._solved = time.monotonic()
         self._pause = 0.0
         self._final: set[int] = set()
         if self._folder.exists() and not self._folder.is_dir():
@@ -96,7 +97,10 @@ class Checkpoint:
         )
         start = time.monotonic()
         pause = max(min(size * _SECONDS_A_BYTE, _SECONDS), self._pause * (size > _LARGE))
-        if not changed or start - self._written < pause:
+        since = start - self._written
+        if not rows:  # these get no other chance, so only the very quickest are left out
+            since, self._solved, pause = start - self._solved, start, _FILE_SECONDS * len(changed)
+        if not changed or since < pause:
             return
         for problem in changed:
             flat = problem.tables.reshape(-1)  # mostly zeros and flat runs, so keep the changes
@@ -125,16 +129,17 @@ class Checkpoint:
     def keep(
         self, name: str, header: dict[str, Any], arrays: Iterable[tuple[str, np.ndarray]]
     ) -> None:
-        """Save the result of a stage before the solver's."""
+        """Save the result of a stage before the solver's, or of some nodes of a tree."""
         self._folder.mkdir(parents=True, exist_ok=True)
         path = self._folder / f"{name}.checkpoint"
-        header = header | {"fingerprint": self._fingerprint}
+        header = header | {"fingerprint": self._fingerprint, "layout": self._layout}
         write_archive(path, KIND, VERSION, header, arrays, overwrite=True, tidy=False)
 
     def kept(self, name: str, restore: Callable[[Archive], R]) -> R | None:
         if not (path := self._folder / f"{name}.checkpoint").exists():
             return None
-        self._header(path)
+        if self._header(path).get("layout", 0) != self._layout:
+            return None
         with _opened(path) as archive:
             return restore(archive)
 

@@ -206,7 +206,7 @@ def _bias_share(options: Options, rows: float) -> float:
     Probabilities match the base rate only if the penalty barely holds the intercept back.
     """
     if options.tree == "yes":  # most rows are negative, which a free intercept says most briefly
-        return 1.0
+        return 0.25
     if options.loss == "logistic":
         return float(np.clip(_FREE_BIAS_ROWS / max(rows, 1), 0.1, 4))
     return 0.1

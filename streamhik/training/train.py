@@ -55,8 +55,10 @@ def train(
     tuned, decision, goal = None, None, threshold.goal_of(data)
     if tune:
         data, tuned = choose_options(data)
-    if alphas is not None:  # workers cannot reach them
-        data = replace(data, executor=data.executor.local)
+    if alphas is not None:  # workers cannot reach them, and a tree keeps none
+        if data.options.tree == "yes":
+            raise StreamhikError("warm_start needs a flat model; give --tree no")
+        data = replace(data, executor=data.executor.local, options=replace(data.options, tree="no"))
     with advising(data), ExitStack() as stack:
         if goal and not (data.source.paths or data.source.seekable):  # a pipe is read only once
             data = data.rereadable()
@@ -67,7 +69,7 @@ def train(
         del data.sample
         saved = _checkpoint(data, posed, checkpoint, resume) if checkpoint else None
         if posed.plan.is_tree:
-            model = _tree_model(data, posed, alphas, saved)
+            model = _assemble(data, posed, *fit_tree(data, posed, saved), shrinking.NAME)
         else:
             model = _flat_model(data, posed, alphas, saved)
         if goal:
@@ -89,15 +91,6 @@ def _checkpoint(data: Dataset, posed: ProblemSet, folder: str, resume: bool) -> 
     return Checkpoint(
         folder, fingerprint, resume, posed.layout(), bool(columns and columns.is_table)
     )
-
-
-def _tree_model(
-    data: Dataset, posed: ProblemSet, alphas: Alphas | None, saved: Checkpoint | None
-) -> Model:
-    if alphas is not None:
-        raise StreamhikError("warm_start needs a flat model; give --tree no")
-    tables, intercepts, certificate = fit_tree(data, posed, saved)
-    return _assemble(data, posed, tables, intercepts, certificate, shrinking.NAME)
 
 
 def _flat_model(

@@ -17,7 +17,7 @@ from streamhik.data.chain import Chain
 from streamhik.data.names.frequent import Named
 from streamhik.features.usage import Usage
 from streamhik.files.scratch import ScratchArray
-from streamhik.options import Options
+from streamhik.options import TREE_CLASSES, Options
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.executor import Executor
@@ -322,7 +322,8 @@ class Shards:
         if spread:
             before[1:] = sizes
             deal()
-        if (largest := sizes[-1 if spread else 0].max()) < folds:
+        in_tree = len(self._classes) >= TREE_CLASSES or self.options.tree == "yes"
+        if (largest := sizes[-1 if spread else 0].max()) < folds and not in_tree:
             raise StreamhikError(
                 f"{folds} folds need as many rows; there are {largest}"
                 if self.options.regression

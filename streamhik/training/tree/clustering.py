@@ -25,7 +25,6 @@ _HALVINGS = 5  # of one level, which so has up to 32 children a node
 _FEWEST_FEATURES, _MOST_FEATURES = 8, 256  # of a label
 _LABEL_BYTES = 60  # beside its features
 _ROUNDS, _SETTLED = 12, 0.005  # of 2-means; and the share of the labels that may still move
-_POWER = 0.5
 
 
 def cluster(
@@ -86,7 +85,7 @@ def _embedding(
         raise budget.too_small(int(1.1 * lacking * budget.spare), f"for {classes:,} classes")
     shape = len(labels), min(kept, _MOST_FEATURES, max(features, 1))
     sums = Best(np.zeros(shape, np.float32), np.zeros(shape, np.int32))
-    heights = (np.append(np.diag(space.matrix), space.flag) ** _POWER).astype(np.float32)
+    heights = np.sqrt(np.append(np.diag(space.matrix), space.flag)).astype(np.float32)
     flat = Tree.flat(classes)
     for block in rows.blocks(budget.limits.dealt_block // 4):
         given = block.rows, block.weights, block.members(flat, ROOT), space.offset, heights
@@ -111,7 +110,8 @@ def _halve_all(sums: Best, features: int, order: np.ndarray, seed: int, spans: n
         squares, leanings = np.zeros(2), np.empty(len(labels), np.float32)
         for _ in range(_ROUNDS):
             _move(sums, labels, sides, wanted, centres, squares)
-            _lean(sums, labels, centres, np.maximum(squares, 1e-9) ** -0.5, leanings)
+            scales = np.maximum(squares, 1e-9) ** -0.5
+            _lean(sums, labels, centres, scales, leanings)
             ranked = np.argpartition(leanings, middle - start)
             wanted[ranked[: middle - start]], wanted[ranked[middle - start :]] = 0, 1
             if np.count_nonzero(wanted != sides) <= _SETTLED * len(labels):
