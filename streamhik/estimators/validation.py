@@ -83,7 +83,7 @@ def cross_validate(
     options = estimator._options()
     data = estimator._dataset(source, options, sample_weight, given, Start())
     found = validate(data, Cs, partial(_splits, folds, groups) if splits else folds, metric)
-    if short := stopped_short(found, options.tol):
+    if short := stopped_short(found):
         warn(short, ConvergenceWarning, stacklevel=2)
     return found
 

@@ -68,11 +68,8 @@ class Band(NamedTuple):
     values: np.ndarray  # float32 or int8
 
     @classmethod
-    def of(cls, parts: Sequence[Stored], features: int) -> "Band":
+    def of(cls, stored: Stored, features: int) -> "Band":
         """Lay out sections of a table with so many rows."""
-        stored = parts[0]
-        if len(parts) > 1:
-            stored = {name: np.concatenate([part[name] for part in parts]) for name in stored}
         nodes, problems, places = stored["sections"].T
         buckets = np.where(places < features, _buckets_for(places) + 1, 0)
         sections = np.zeros((len(nodes) + 1, 4), np.int64)
@@ -113,7 +110,7 @@ class Band(NamedTuple):
         require(columns.max(initial=0) < widths.max(), "a class is out of range")
         extremes = values.min(initial=0), values.max(initial=0), scales.sum()
         require(np.isfinite(extremes).all(), "a table is not finite")
-        return cls.of([stored], features)
+        return cls.of(stored, features)
 
     def stored(self) -> Stored:
         _, problems, places, buckets = np.diff(self.sections, axis=0).T
@@ -183,7 +180,7 @@ def section_of(node: int, pieces: Sequence[Curves], features: np.ndarray, total:
         "values": np.empty(_values_in(counts, spans), pieces[0].values.dtype),
     }
     stored["counts"][places], stored["spans"][places] = counts[used], spans[used]
-    band, column = Band.of([stored], total), 0
+    band, column = Band.of(stored, total), 0
     place_of = np.empty(len(features), np.uint32)
     place_of[used], counts[:] = places, 0
     for piece in pieces:

@@ -177,7 +177,7 @@ class TablesWriter:
         rows = self._shape[0]
         section = section_of(ROOT, self._waiting, np.arange(rows, dtype=np.uint32), rows)
         self._waiting = []
-        self.add_band(Band.of([section], rows))
+        self.add_band(Band.of(section, rows))
 
 
 def _band(bands: list[list[Array]], number: int) -> Band:

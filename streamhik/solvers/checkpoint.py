@@ -22,7 +22,7 @@ R = TypeVar("R")
 
 KIND, VERSION = "checkpoint", 3
 # With what a killed write left behind.
-_OURS = re.compile(r"\.?(problem|summary|weights|tree|node|subtree)-\d+\.checkpoint.*")
+_OURS = re.compile(r"\.?(problem|summary|weights|tree|nodes)-\d+\.checkpoint.*")
 _NUMBERS = ("loss", "alpha_sum", "primal", "dual")
 # A pass is saved once a second of work is at stake, or far more than the writing takes.
 _SECONDS, _SECONDS_A_BYTE, _WORK_A_SECOND = 1.0, 1 / 20e6, 30
@@ -142,6 +142,11 @@ class Checkpoint:
             return None
         with _opened(path) as archive:
             return restore(archive)
+
+    def all_kept(self, kind: str, restore: Callable[[Archive], R]) -> Iterator[R]:
+        for path in sorted(self._folder.glob(f"{kind}-*.checkpoint")):
+            if (found := self.kept(path.stem, restore)) is not None:
+                yield found
 
     def _keys(self) -> list[int]:
         stems = (

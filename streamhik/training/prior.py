@@ -15,7 +15,7 @@ from streamhik.models.metrics.rule import label_text
 from streamhik.models.model import Model
 from streamhik.options import CUSTOM, TABLE, Options, flag
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.labels.classes import join_classes
+from streamhik.solvers.labels.classes import are_among, join_classes
 from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.spaces import LevelSpace
 
@@ -34,7 +34,7 @@ class Start(NamedTuple):
         assert known is not None
         if len(seen) and (known.dtype.kind == "U") != (seen.dtype.kind == "U"):
             raise StreamhikError(f"{name}: its labels are not of the kind of the model's classes")
-        new = seen[~np.isin(seen, known)]
+        new = seen[~are_among(seen, known)]
         if len(new) and self.classes is not None:
             raise StreamhikError(
                 f"{name} has the class {label_text(new[0])!r}, which was not among the classes"
@@ -102,7 +102,7 @@ class Prior:
             return cls(model, np.zeros(1), np.zeros(1, int), np.ones(1), pieces, levels)
         classes = targets.classes[-count:]
         sources = np.searchsorted(model.classes, classes)
-        factors = np.isin(classes, model.classes).astype(float)
+        factors = are_among(classes, model.classes).astype(float)
         if len(model.classes) > len(model.intercepts):  # two classes shared a table
             factors *= np.where(sources, 1, -1) / (1 + targets.joint)
             sources[:] = 0

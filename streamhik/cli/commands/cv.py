@@ -54,7 +54,7 @@ def validated(
         raise click.UsageError("--validate is the one fold, so give cv no number of folds")
     rows = open_dataset(data, **flags)
     found = validate(rows, Cs, folds, metric)
-    if short := stopped_short(found, rows.options.tol):
+    if short := stopped_short(found):
         warn(short)
     means, spreads = np.nanmean(found.scores, axis=1), np.nanstd(found.scores, axis=1)
     width, form = max(len(found.metric), 8), ".2%" if found.metric in PERCENTAGES else ".4g"

@@ -9,7 +9,7 @@ from streamhik.data.labels import as_targets
 from streamhik.models.metrics.ranking import MOST_RANKED, Ranking
 from streamhik.models.metrics.rule import Rule, label_text
 from streamhik.runtime.errors import StreamhikError
-from streamhik.solvers.labels.classes import MAX_CLASSES
+from streamhik.solvers.labels.classes import MAX_FLAT_CLASSES
 
 Weights = np.ndarray | None  # how much each row counts; by default, once
 PLACES = (1, 3, 5)
@@ -139,7 +139,7 @@ class Hits:
             self.by_class + other.by_class,
             self.unknown + other.unknown,
             self.unknown_weight + other.unknown_weight,
-            names | other.unknown_names if len(names) < MAX_CLASSES else names,
+            names | other.unknown_names if len(names) < MAX_FLAT_CLASSES else names,
             None if self.log_loss is None else self.log_loss + (other.log_loss or 0),
             self.ranking + other.ranking,
             None if self.at_top is None else self.at_top + other.at_top,

@@ -23,7 +23,7 @@ from streamhik.runtime.threads import ONE_THREAD, Threads
 from streamhik.solvers.averaged_pass import AveragedPass
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
-from streamhik.solvers.labels.classes import Labels
+from streamhik.solvers.labels.classes import Labels, are_among, require_tree_for_many
 from streamhik.solvers.streaming.memory_plan import (
     MemoryPlan,
     Shapes,
@@ -116,7 +116,9 @@ class Shard:
             ):
                 census += found
                 words = encoder.finish(encoded)
-                fixed = self._require_room(sum(encoder.sizes), census.given.longest)
+                classes = census.seen.joined if census.seen else np.empty(0)
+                require_tree_for_many(classes, self.source.schema.multilabel, options)
+                fixed = self._require_room(sum(encoder.sizes), census.given.longest, classes.nbytes)
                 self._labels.append(list(map(for_labels.keep, labels)))
                 self._sides.append([x if x is None else for_labels.keep(x) for x in sides])
                 yield words, found.extent, encoder.sizes[1]
@@ -145,7 +147,7 @@ class Shard:
     def label(self, expected: Census, classes: np.ndarray) -> None:
         """`expected` is what the first read saw. This may be a second, on another worker."""
         seen = self._census
-        known = seen.classes is None or seen.regression or np.isin(seen.classes, classes).all()
+        known = seen.classes is None or seen.regression or are_among(seen.classes, classes).all()
         if not (known and seen.agrees_with(expected)):
             raise StreamhikError(f"{seen.name} changed while it was being read")
         place = self._budget.limits.labels, self._options.scratch
@@ -282,9 +284,12 @@ class Shard:
     def _admit(self, longest: int) -> None:
         self._require_room(0, longest)
 
-    def _require_room(self, features: int, longest: int) -> int:
-        """Refuse a budget too small for these features and this row. Returns their bytes so far."""
-        fixed = dictionary_bytes(features, self._options)
+    def _require_room(self, features: int, longest: int, classes: int = 0) -> int:
+        """Refuse a budget too small for the features, the row and the bytes of the classes.
+
+        Returns the bytes that are held so far.
+        """
+        fixed = dictionary_bytes(features, self._options) + classes
         least = table_bytes(self._options.solver, features)
         require_room(self._budget, fixed, least, longest, "for the start of this data")
         return fixed

@@ -62,9 +62,10 @@ def tree_problems(
         return_freed_memory()
     if prior:
         tree, earlier = EarlierTree.of(prior, space, tree)
-    options, wanted = replace(posed.options, C=posed.C), np.ones(len(tree.parents), bool)
     own, rest = TreeProblems.weights_in(tree, targets)
-    return TreeProblems(tree, space, posed.pipeline.shape, options, own, rest, wanted, earlier)
+    wanted, solved = np.ones(len(tree.parents), bool), np.zeros(len(tree.parents), bool)
+    shared = tree, space, posed.pipeline.shape, posed.options, posed.C
+    return TreeProblems(*shared, own, rest, wanted, solved, earlier)
 
 
 def grow(
@@ -80,16 +81,40 @@ def grow(
     writer = TablesWriter(problems.shape, budget.limits.finished, scratch)
     intercepts, certificates = np.zeros(len(tree.parents)), []
     budget = budget.less(_PROBLEM_BYTES * len(tree.parents))
-    growth = _Growth(problems, ids, budget, *_tasks_on(executor, budget), checkpoint)
+    growth = _Growth(problems, ids, budget, *_tasks_on(executor, budget))
+
+    def take(grown: Grown) -> None:
+        if not np.isfinite(grown.intercepts.sum() + grown.certificate.primal):
+            raise StreamhikError(OUT_OF_RANGE)
+        writer.add_band(Band.of(grown.sections, problems.shape[0]))
+        intercepts[grown.problems] = grown.intercepts
+        certificates.append(grown.certificate)
+        bar.advance(len(grown.problems))
+
     with progress.stage("solve nodes", int(problems.wanted.sum())) as bar:
+        if checkpoint:
+            for grown in checkpoint.all_kept("nodes", partial(_restored, problems)):
+                take(grown)
+                problems.solved[grown.problems] = True
+            problems.want(np.flatnonzero(~problems.solved))
         for grown in growth.below(ROOT, rows, budget.limits.dealt):
-            if not np.isfinite(grown.intercepts.sum() + grown.certificate.primal):
-                raise StreamhikError(OUT_OF_RANGE)
-            writer.add_band(Band.of(grown.sections, problems.shape[0]))
-            intercepts[grown.problems] = grown.intercepts
-            certificates.append(grown.certificate)
-            bar.advance(len(grown.problems))
+            take(grown)
+            if checkpoint:
+                arrays = [*grown.sections.items(), ("intercepts", grown.intercepts)]
+                header = {"report": asdict(grown.certificate)}
+                checkpoint.keep(f"nodes-{grown.problems[0]}", header, arrays)
+                del arrays
+            del grown
     return GrownTree(writer.close(tree), intercepts, Certificate.join(certificates))
+
+
+def _restored(problems: TreeProblems, archive: Archive) -> Grown:
+    sections = {name: archive.array(name) for name in STORED}
+    band = Band.restore(sections, *problems.shape)
+    fits = (problems.tree.parents[band.problems] == band.parents).all()
+    require(fits and not problems.solved[band.problems].any(), "a table is in the wrong node")
+    intercepts = archive.numbers("intercepts", np.float64, len(band.problems))
+    return Grown(sections, intercepts, Certificate.restore(archive.header["report"]))
 
 
 def _tasks_on(executor: Executor, budget: Budget) -> tuple[Executor, int]:
@@ -113,29 +138,21 @@ class _Growth:
     budget: Budget
     executor: Executor
     room: int  # of a task
-    checkpoint: Checkpoint | None
 
     def below(self, node: int, rows: NodeRows, held: int) -> Iterator[Grown]:
         """Solve a large node, and all below it. Their rows may wait in `held` bytes of memory."""
-        yield self._saved(f"node-{node}") or self._keep(f"node-{node}", self._solve(node, rows))
+        if len(self.problems.unsolved(node)):
+            yield from self._solve(node, rows)
         dealt = self._deal(node, rows, held // 2)
-        small, large = [], []
-        for child in sorted(dealt, key=lambda child: -dealt[child].size):
-            if grown := self._saved(f"subtree-{child}"):
-                yield grown
-            elif subtree_bytes(self.problems, dealt[child]) <= self.room:
-                small.append(child)
-            else:
-                large.append(child)
-        tasks = ((child, dealt.pop(child)) for child in small)
-        solved = self.executor.map(partial(solve_subtree, self.problems, self.room), tasks)
-        for child, grown in zip(small, solved, strict=False):
-            yield self._keep(f"subtree-{child}", grown)
-        solved.close()
-        for child in large:
+        by_size = sorted(dealt, key=lambda child: -dealt[child].size)
+        small = [n for n in by_size if subtree_bytes(self.problems, dealt[n]) <= self.room]
+        if small:
+            tasks = ((child, dealt.pop(child)) for child in small)
+            yield from self.executor.map(partial(solve_subtree, self.problems, self.room), tasks)
+        for child in list(dealt):
             yield from self.below(child, dealt.pop(child), held // 2)
 
-    def _solve(self, node: int, rows: NodeRows) -> Grown:
+    def _solve(self, node: int, rows: NodeRows) -> Iterator[Grown]:
         problems, room, threads = self.problems, self.budget.limits.nodes, self.executor.local
         return_freed_memory()
         fitting = [n for n in range(threads.count) if node_bytes(problems, rows, n + 1) <= room]
@@ -149,9 +166,7 @@ class _Growth:
 
     def _deal(self, node: int, rows: NodeRows, held: int) -> dict[int, DealtRows]:
         """Give each wanted child that is a node its rows."""
-        tree, places = self.problems.tree, self.problems.children(node)
-        nodes = tree.node_of(tree.children(node)[places])
-        places, nodes = places[nodes > 0].tolist(), nodes[nodes > 0].tolist()
+        tree, (places, nodes) = self.problems.tree, self.problems.nodes_below(node)
         dealt = {n: DealtRows(held // len(nodes), self.problems.options.scratch) for n in nodes}
         for block in rows.blocks(self.budget.limits.dealt_block // 4) if nodes else ():
             members = block.members(tree, node)
@@ -159,22 +174,3 @@ class _Growth:
                 dealt[child].append(block.some(members.of(place)))
         return_freed_memory()
         return dealt
-
-    def _keep(self, name: str, grown: Grown) -> Grown:
-        if self.checkpoint:
-            band = Band.of(grown.sections, self.problems.shape[0]).stored()
-            arrays = [*band.items(), ("intercepts", grown.intercepts)]
-            self.checkpoint.keep(name, {"report": asdict(grown.certificate)}, arrays)
-        return grown
-
-    def _saved(self, name: str) -> Grown | None:
-        return self.checkpoint.kept(name, self._restore) if self.checkpoint else None
-
-    def _restore(self, archive: Archive) -> Grown:
-        stored = {name: archive.array(name) for name in STORED}
-        band = Band.restore(stored, *self.problems.shape)
-        require((self.problems.tree.parents[band.problems] == band.parents).all(), "wrong node")
-        intercepts = archive.numbers("intercepts", np.float64, len(band.problems))
-        return Grown(
-            [stored], band.problems, intercepts, Certificate.restore(archive.header["report"])
-        )

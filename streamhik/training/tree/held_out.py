@@ -37,12 +37,9 @@ def fold_trees(
     rows, budget = root_rows(data, fold), data.budget.less(posed.nbytes)
     problems = tree_problems(posed, rows, budget, data.executor.local, tree)
     if labels is not None:
-        problems.wanted[:] = False
-        for _, path in problems.tree.paths(labels):
-            problems.wanted[path] = True
+        problems.want(labels)
     for C in Cs:
-        at_C = replace(problems, options=replace(problems.options, C=C))
-        yield grow(at_C, rows, posed.pipeline.ids, budget, data.executor)
+        yield grow(replace(problems, C=C), rows, posed.pipeline.ids, budget, data.executor)
 
 
 def held_out_scores(

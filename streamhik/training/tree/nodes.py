@@ -16,19 +16,19 @@ from streamhik.models.tables import LARGEST_BAND
 from streamhik.runtime import progress
 from streamhik.runtime.compiler import aligned_zeros, compiled, inlined, mix, u64
 from streamhik.runtime.threads import ONE_THREAD, Threads
-from streamhik.solvers.certificate import Certificate, relative_gap
 from streamhik.solvers.losses import Loss, loss_of
 from streamhik.solvers.methods.resident import Workspace, solve_resident
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, TARGET, score, sign
 from streamhik.solvers.spaces import LevelKernel, LevelSpace
 from streamhik.solvers.spaces.gram import GramSpace
-from streamhik.training.tree.problems import Grown, TreeProblems
+from streamhik.training.tree.problems import Grown, Piece, TreeProblems
 from streamhik.training.tree.records import Members, NodeRows, Records, loaded
 from streamhik.training.tree.updating import Centres
 
 _LEVEL_NANOSECONDS = 2.5
 _CALL_NNZ = 1 << 28  # that one call of the kernel sweeps, so that Ctrl-C need not wait
 _KEPT_ENTRIES = 1 << 19  # that one call returns, beyond one table's
+_LEAST_SECTION = 1 << 22  # bytes of curves
 _ROW_BYTES, _THREAD_ROW_BYTES = 48, 24  # beside a row's record; and for each thread that solves
 
 
@@ -54,7 +54,8 @@ def node_bytes(problems: TreeProblems, rows: NodeRows, threads: int) -> int:
     width = len(space.matrix)
     entries = min(space.size, width * nnz) if not problems.earlier else space.size
     each = _THREAD_ROW_BYTES * count + 16 * entries + 12 * _KEPT_ENTRIES
-    return 8 * rows.size - 4 * nnz + _ROW_BYTES * count + threads * each + 32 * space.size // width
+    shared = 8 * rows.size - 4 * nnz + _ROW_BYTES * count + 4 * _LEAST_SECTION
+    return shared + 48 * space.size // width + threads * each
 
 
 def subtree_bytes(problems: TreeProblems, rows: NodeRows) -> int:
@@ -64,20 +65,19 @@ def subtree_bytes(problems: TreeProblems, rows: NodeRows) -> int:
 
 def solve_subtree(problems: TreeProblems, room: int, task: tuple[int, NodeRows]) -> Grown:
     """Solve a node and all below it, on one thread."""
-    tree, (top, rows) = problems.tree, task
-    numbers, grown = np.zeros(problems.shape[0], np.uint32), []
-    room -= subtree_bytes(problems, rows)
-
-    def solve(node: int, records: Records, bar: progress.Bar) -> None:
-        members = records.members(tree, node)
-        grown.append(solve_node(problems, node, records.copy(), members, numbers, room, ONE_THREAD))
-        bar.advance(0)
-        for child in problems.children(node).tolist():
-            if (below := tree.node_of(int(tree.children(node)[child]))) > 0:
-                solve(below, records.some(members.of(child)), bar)
-
+    tree, (top, rows), grown = problems.tree, task, list[Grown]()
+    numbers, room = np.zeros(problems.shape[0], np.uint32), room - subtree_bytes(problems, rows)
+    waiting = [(top, loaded(rows))]
     with progress.stage("subtree") as bar:
-        solve(top, loaded(rows), bar)
+        while waiting:
+            node, records = waiting.pop()
+            members = records.members(tree, node)
+            given = records.copy(), members, numbers, room, ONE_THREAD
+            grown += solve_node(problems, node, *given)
+            del given
+            places, below = problems.nodes_below(node)
+            waiting += zip(below, map(records.some, map(members.of, places)), strict=True)
+            bar.advance(0)  # which lets a worker see that its task was cancelled
     return Grown.joined(grown)
 
 
@@ -89,12 +89,14 @@ def solve_node(
     numbers: np.ndarray,
     room: int,
     threads: Threads,
-) -> Grown:
+) -> Iterator[Grown]:
     """Solve a node's problems. The records are spoilt, and `numbers` is room for T's rows.
 
     A Gram matrix may take `room` bytes.
     """
-    options, places = problems.options, problems.children(number)
+    options, places = problems.options, problems.unsolved(number)
+    if not len(places):
+        return
     own, rows, weights = problems.tree.children(number)[places], records.rows, records.weights
     sums = np.append(0, np.cumsum(weights[members.rows], dtype=float))[members.firsts]
     centres = problems.centres(own, np.diff(sums)[places], weights.sum(dtype=float), len(weights))
@@ -102,8 +104,8 @@ def solve_node(
     gram = None
     if _gram_pays(records.extent, len(own)) and GramSpace.bytes_for(rows, space) <= room:
         gram = GramSpace.of(rows, space)
-    assert options.C and options.prune is not None
-    costs = options.C * np.column_stack([problems.own_weights[own], problems.rest_weights[own]])
+    assert options.prune is not None
+    costs = problems.C * np.column_stack([problems.own_weights[own], problems.rest_weights[own]])
     pruning, seeds = (
         Pruning.of(space, options.prune),
         own ^ np.int64(options.seed << 32 & 2**63 - 1),
@@ -112,18 +114,15 @@ def solve_node(
     node = _Node(*given, float(options.tol), options.max_passes)
     found = np.empty((len(own), 4))  # each problem's intercept, primal, dual and passes
 
-    def solve(part: slice) -> list[Curves]:
+    def solve(part: slice) -> list[Piece]:
         return list(_solved(problems, node, space, gram, own, part, found))
 
     shared = len(own) if threads.count == 1 else -(-len(own) // (4 * threads.count))
     parts = slices(len(own), min(_CALL_NNZ // (len(records.words) + 1) + 1, shared, MOST_PROBLEMS))
     pieces = (piece for pieces in threads.map(solve, parts) for piece in pieces)
-    sections = list(problems.sections(number, pieces, features, LARGEST_BAND))
-    intercepts, primals, duals, passes = found.T
-    totals = int(passes.max()), float(primals.sum()), float(duals.sum())
-    converged = bool((primals - duals <= options.tol * primals).all())
-    history = [(totals[0], relative_gap(*totals[1:]))]
-    return Grown(sections, own, intercepts, Certificate(options.C, *totals, converged, history))
+    yield from problems.gathered(
+        number, pieces, features, min(max(room, 0) // 4 + _LEAST_SECTION, LARGEST_BAND)
+    )
 
 
 def _gram_pays(extent: Extent, problems: int) -> bool:
@@ -163,7 +162,7 @@ def _solved(
     own: np.ndarray,
     part: slice,
     found: np.ndarray,
-) -> Iterator[Curves]:
+) -> Iterator[Piece]:
     """Solve some of a node's problems, and yield their curves whenever those fill their room."""
     tables = aligned_zeros((1, space.size), np.float32)
     table, scores = space.as_rows(tables[0]), aligned_zeros((1, gram.size if gram else 0), "f4")
@@ -178,7 +177,8 @@ def _solved(
         curves = Curves(
             own[first : first + count], ends[:count], rows[:size], values[:size], scales
         )
-        yield (curves.rounded() if problems.options.prune else curves).compact()
+        curves = curves.rounded() if problems.options.prune else curves
+        yield curves.compact(), found[first : first + count]
         first += count
 
 

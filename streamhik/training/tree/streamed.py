@@ -1,6 +1,7 @@
 """Solves a node whose rows do not fit in memory, as a flat model of its children."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from streamhik.models.curves import Curves, Pruning
 from streamhik.models.tables import LARGEST_BAND
 from streamhik.runtime.budget import Budget
 from streamhik.runtime.threads import Threads
-from streamhik.solvers.certificate import Certificate
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.targets import Targets
@@ -21,15 +21,15 @@ from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, packing_within, paging
 from streamhik.solvers.streaming.pages import Pages, copy_rows
 from streamhik.training.problems import is_tall
-from streamhik.training.tree.problems import Grown, TreeProblems
+from streamhik.training.tree.problems import Grown, Piece, TreeProblems
 from streamhik.training.tree.records import NodeRows
 
 
 def solve_streamed(
     problems: TreeProblems, node: int, rows: NodeRows, ids: Ids, budget: Budget, threads: Threads
-) -> Grown:
+) -> Iterator[Grown]:
     options, space, children = problems.options, problems.space, problems.tree.children(node)
-    places = problems.children(node)
+    places = problems.unsolved(node)
     pages, notes = _paged(problems, node, rows, ids, budget)
     shapes = Shapes(
         pages.extent,
@@ -55,23 +55,20 @@ def solve_streamed(
     solver, specs = Solver(Here(held)), targets.specs()
     assert options.prune is not None
     pruning = Pruning.of(space, options.prune) if options.prune else None
-    certificates, intercepts = [], []
 
-    def pieces() -> Iterator[Curves]:
+    def pieces() -> Iterator[Piece]:
         for group in solver.groups([specs[child] for child in places]):
             solved = [Problem.zeros(spec, 1, space.size) for spec in group]
-            certificates.append(solver.solve(solved, space, options))
-            for problem in solved:
+            passes = solver.solve(solved, space, replace(options, C=problems.C)).passes
+            while solved:
+                problem = solved.pop()
                 table = problem.tables[0] + centres.table(problem.key, space.size)
-                intercepts.append(float(table[-1]))
                 by_row = space.as_rows(table)[:, : problems.shape[1]]
-                yield Curves.of(children[problem.key], by_row, pruning)
-            del solved, problem
+                outcome = np.array([[table[-1], problem.primal, problem.dual, passes]], float)
+                yield Curves.of(children[problem.key], by_row, pruning), outcome
 
     features = np.arange(problems.shape[0], dtype=np.uint32)
-    limit = min(budget.limits.finished, LARGEST_BAND)
-    sections = list(problems.sections(node, pieces(), features, limit))
-    return Grown(sections, children[places], np.array(intercepts), Certificate.join(certificates))
+    return problems.gathered(node, pieces(), features, min(budget.limits.finished, LARGEST_BAND))
 
 
 def _paged(

@@ -31,6 +31,7 @@ _COMMON = 1024  # labels, which have as many rows in a sample as others have in 
 _CLUSTERED_NNZ, _TRIED_NNZ, _TRIED_ROWS = 1 << 20, 1 << 19, 6000
 _FOLDS = 4
 _CLEARLY = 2  # standard errors, by which a candidate must win
+_LARGER_GAIN = 0.05  # of the loss, that a larger C must bring, since less of its model is pruned
 _LARGEST_FACTOR = 4**7
 
 
@@ -66,7 +67,8 @@ def choose_on_leaves(
         for steps in _steps(4 if contexts[0].is_table and not contexts[1:] else 2):
             for step in steps:
                 own = leaves.losses(replace(plans[best], chosen=factor * step))
-                if advantage(own, least) <= _CLEARLY:
+                pays = step < 1 or own.sum() < (1 - _LARGER_GAIN) * least.sum()
+                if not (pays and advantage(own, least) > _CLEARLY):
                     break
                 least, factor = own, factor * step
             if factor != plans[best].chosen:

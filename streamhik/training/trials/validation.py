@@ -58,6 +58,7 @@ class Validation:
     scores: np.ndarray  # (Cs, folds)
     metric: str
     converged: list[bool]
+    tol: float
 
     @property
     def best_C(self) -> float:
@@ -102,7 +103,11 @@ def score_folds(
             tried = [posed.C * step for step in _AROUND_DEFAULT] if Cs is None else Cs or [posed.C]
             tried = found.Cs if found and Cs is None else tried  # the first read places the range
             found = found or Validation(
-                tried, np.full((len(tried), folds), np.nan), metric, [True] * len(tried)
+                tried,
+                np.full((len(tried), folds), np.nan),
+                metric,
+                [True] * len(tried),
+                posed.options.tol,
             )
             solver = _tree_folds if posed.plan.is_tree else _flat_folds
             for step, tallies, converged, _ in solver(data, posed, scored, folds, tried, metric):
@@ -123,10 +128,12 @@ def with_scores(found: Validation) -> Validation:
     return found
 
 
-def stopped_short(found: Validation, tol: float) -> str | None:
+def stopped_short(found: Validation) -> str | None:
     """Word a warning for the values of C whose folds did not all reach `tol`, if there are any."""
     short = [f"{C:g}" for C, done in zip(found.Cs, found.converged, strict=True) if not done]
-    advice = f"stopped short of a gap of {tol:g}; raise --tol, or --max-passes if they ran out"
+    advice = (
+        f"stopped short of a gap of {found.tol:g}; raise --tol, or --max-passes if they ran out"
+    )
     return f"C = {', '.join(short)} {advice}" if short else None
 
 
