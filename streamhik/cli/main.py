@@ -15,6 +15,7 @@ import click
 from streamhik import __version__
 from streamhik.cli import signals
 from streamhik.runtime.errors import StreamhikError, naming_flags
+from streamhik.runtime.memory import share_freed_memory
 from streamhik.runtime.printable import printable
 
 # Each is the function of that name in the module of that name, imported only when it is run.
@@ -56,6 +57,7 @@ class _Commands(click.Group):
 def streamhik() -> None:
     """Histogram-intersection-kernel SVMs for sparse data larger than memory."""
     click.get_current_context().with_resource(naming_flags())
+    share_freed_memory()
 
 
 class _BestEffortStream:

@@ -6,7 +6,7 @@ Every share is computed from sizes, never measured, so the same budget gives the
 from copy import copy
 
 from streamhik.runtime.errors import StreamhikError, located
-from streamhik.runtime.memory import format_memory, parse_memory
+from streamhik.runtime.memory import format_memory, parse_memory, room_under_limit
 
 MB = 10**6
 RUNTIME = 260 * MB  # Python, NumPy, zarr and numba, at its peak while it compiles
@@ -87,6 +87,10 @@ class Budget:
         if rest.spare < _LEAST_SPARE // 2:
             raise rest.too_small(_LEAST_SPARE, "for this data")
         return rest
+
+    def under_limit(self) -> "Budget":
+        """Take off what RLIMIT_DATA no longer allows. Freed memory will serve for some of it."""
+        return self.less(min(max(self.spare - room_under_limit(), 0), self.spare // 2))
 
     def share(self, portion: float) -> "Budget":
         """A portion of what is spare, but never too little to work with."""

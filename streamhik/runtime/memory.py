@@ -12,7 +12,7 @@ import humanfriendly
 from streamhik.runtime.errors import StreamhikError
 
 _SHARE_OF_FREE = 0.8
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _DEFAULT_MMAP_THRESHOLD = 128 << 10
 _tasks: list[None] = []  # that reuse freed memory now
 
@@ -62,6 +62,12 @@ def room_under_limit() -> int:
     import psutil
 
     return int(limit - psutil.Process().memory_info().data)
+
+
+def share_freed_memory() -> None:
+    """Under RLIMIT_DATA, give all threads one heap, since each one's own would never shrink."""
+    if room_under_limit() < sys.maxsize and (mallopt := _glibc("mallopt")):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def fit_tree(data: Dataset, posed: ProblemSet, checkpoint: Checkpoint | None) ->
     def restore(archive: Archive) -> Tree:
         return Tree(count, archive.numbers("parents", np.int32)).checked()
 
-    budget = budget.less(posed.nbytes)
+    budget = budget.less(posed.nbytes).under_limit()
     saved = checkpoint.kept("tree-0", restore) if checkpoint else None
     problems = tree_problems(posed, rows, budget, data.executor.local, saved)
     if checkpoint and not saved:

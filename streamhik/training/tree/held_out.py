@@ -34,7 +34,7 @@ def fold_trees(
 
     With `labels`, only the problems on their paths are solved.
     """
-    rows, budget = root_rows(data, fold), data.budget.less(posed.nbytes)
+    rows, budget = root_rows(data, fold), data.budget.less(posed.nbytes).under_limit()
     problems = tree_problems(posed, rows, budget, data.executor.local, tree)
     if labels is not None:
         problems.want(labels)
