@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamhik.options import Options
 from streamhik.runtime.compiler import compiled, inlined
 from streamhik.solvers.spaces import LevelSpace
 
 _LARGEST_BYTE = 127
+_LOG_ODDS = 3  # times the scores of a hinge loss
 
 
 class Pruning(NamedTuple):
@@ -17,8 +19,9 @@ class Pruning(NamedTuple):
     flag_rows: int
 
     @classmethod
-    def of(cls, space: LevelSpace, threshold: float) -> "Pruning":
+    def of(cls, space: LevelSpace, options: Options) -> "Pruning":
         """The threshold is on a linear model's weight, were the rows of unit length."""
+        threshold = (options.prune or 0) * (_LOG_ODDS if options.loss == "logistic" else 1)
         diagonals = np.array([np.full(len(space.matrix), space.flag), np.diag(space.matrix)])
         bounds = threshold * np.sqrt(diagonals / space.mean_diagonal)
         return cls(bounds.astype(np.float32), space.offset // len(space.matrix))

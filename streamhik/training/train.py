@@ -103,7 +103,7 @@ def _flat_model(
         saved.finished(spec, shape, posed.C) for spec in specs if saved and saved.is_finished(spec)
     )
     options, limit = posed.options, data.budget.limits.finished
-    pruning = Pruning.of(posed.space, options.prune) if options.prune else None
+    pruning = Pruning.of(posed.space, options) if options.prune else None
     writer = TablesWriter(posed.pipeline.shape, limit, options.scratch, pruning)
     intercepts: dict[int, float] = {}
     certificates, sides, methods = [], [], set()

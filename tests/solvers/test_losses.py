@@ -5,6 +5,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+from numba import njit
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 from sklearn.svm import LinearSVR
@@ -168,3 +169,14 @@ def test_model_version_2_opens():
     assert isinstance(loaded, HIKRegressor) and loaded.epsilon == 0.1 and loaded.matched_
     assert loaded.feature_names_in_[0] == "a" and loaded.idf == 1
     np.testing.assert_allclose(loaded.predict(rows[:, :-1]), rows[:, -1], atol=1e-5)
+
+
+def test_the_logistic_step_is_the_best_one_at_any_margin():
+    rng, count = np.random.default_rng(0), 20_000
+    costs, diagonals = 10 ** rng.uniform([[-1], [-1]], [[4], [1]], (2, count))
+    alphas, margins = costs * rng.random(count) ** 8, rng.uniform(-15, 15, count)
+    step = njit(lambda loss, *row: loss.step(*row))
+    rows = zip(alphas, margins, costs, diagonals, strict=True)
+    best = np.array([step(logistic.LOSS, *row) for row in rows])
+    moved = margins + diagonals * (best - alphas)
+    np.testing.assert_allclose(best / costs, np.exp(-np.logaddexp(0, moved)), atol=1e-3)

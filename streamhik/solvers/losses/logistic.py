@@ -30,7 +30,7 @@ class Logistic(NamedTuple):
     def step(self, alpha: float, margin: float, cost: float, diagonal: float) -> float:
         """Newton's method on the new margin, kept within a bracket."""
         low, high, new = margin - diagonal * alpha, margin + diagonal * (cost - alpha), margin
-        wrong = move = 0.0
+        wrong = move = last = 0.0
         for _ in range(_NEWTON_STEPS):
             wrong = _chance_wrong(new)
             excess = new - margin - diagonal * (cost * wrong - alpha)
@@ -38,7 +38,10 @@ class Logistic(NamedTuple):
             if abs(move) < _CLOSE:
                 break
             low, high = (low, new) if excess > 0 else (new, high)
-            new, move = new - move if low < new - move < high else (low + high) / 2, 0.0
+            # Around the curve's bend, Newton's steps may go back and forth without shrinking.
+            swings = move * last < 0 and abs(move) > abs(last) / 2
+            last = move if low < new - move < high and not swings else new - (low + high) / 2
+            new, move = new - last, 0.0
         return cost * wrong * (1 + move * (1 - wrong))
 
     @method

@@ -104,10 +104,9 @@ def solve_node(
     gram = None
     if _gram_pays(records.extent, len(own)) and GramSpace.bytes_for(rows, space) <= room:
         gram = GramSpace.of(rows, space)
-    assert options.prune is not None
     costs = problems.C * np.column_stack([problems.own_weights[own], problems.rest_weights[own]])
     pruning, seeds = (
-        Pruning.of(space, options.prune),
+        Pruning.of(space, options),
         own ^ np.int64(options.seed << 32 & 2**63 - 1),
     )
     given = rows, weights, space.kernel, pruning, members, centres, places, costs, seeds

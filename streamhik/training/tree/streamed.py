@@ -53,8 +53,7 @@ def solve_streamed(
     held = HeldRows(pages, notes, targets, options, threads)
     held.centred = (lambda child: centres.table(child, space.size)[None], space)
     solver, specs = Solver(Here(held)), targets.specs()
-    assert options.prune is not None
-    pruning = Pruning.of(space, options.prune) if options.prune else None
+    pruning = Pruning.of(space, options) if options.prune else None
 
     def pieces() -> Iterator[Piece]:
         for group in solver.groups([specs[child] for child in places]):
