@@ -34,6 +34,7 @@ class Session:
     only: tuple[str, ...] = ()
     cap: float = 0  # seconds for a run of a peer, if set
     beside: Path | None = None  # another checkout, whose runs alternate with ours
+    cases: str = ""  # a regular expression that picks cases of the part `wide`
 
     @property
     def publishing(self) -> bool:

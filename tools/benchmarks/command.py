@@ -26,6 +26,7 @@ from tools.benchmarks import (
     threads,
     training,
     trees,
+    wide,
     words,
 )
 from tools.corpora.tagged import TAGGED
@@ -52,6 +53,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "reasons": prediction.reasons,
     "serving": serving.rows,
     "batches": serving.batches,
+    "wide": wide.main,
     "webspam": scale.webspam,
     "tall": scale.tall,
     "streamed": scale.streamed,
@@ -83,7 +85,7 @@ SELF_CONTAINED = (
     "interactions",
     "reasons",
 )
-_COMPARED = ("webspam", "tall", "streamed")
+_COMPARED = ("webspam", "tall", "streamed", "wide")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")
@@ -119,6 +121,12 @@ _COMPARED = ("webspam", "tall", "streamed")
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     help=f"A checkout of another commit, to run in turn with ours in {', '.join(_COMPARED)}.",
 )
+@click.option(
+    "--cases",
+    default="",
+    metavar="REGEX",
+    help="Only these cases of wide, as in '^fit .*csv 100$'. Nothing is published.",
+)
 def benchmark(
     parts: tuple[str, ...],
     runs: int,
@@ -129,6 +137,7 @@ def benchmark(
     only: tuple[str, ...],
     cap: float,
     beside: Path | None,
+    cases: str,
 ) -> None:
     if self_contained:
         parts += SELF_CONTAINED
@@ -138,7 +147,9 @@ def benchmark(
         raise click.UsageError("--cap is for the parts text, clicks and crosses")
     if beside and not set(_COMPARED) & set(parts or PARTS):
         raise click.UsageError(f"--beside is for the parts {', '.join(_COMPARED)}")
-    session = Session(runs, budget, peers=not ours, smoke=smoke, only=only, cap=cap, beside=beside)
+    if cases and "wide" not in (parts or PARTS):
+        raise click.UsageError("--cases is for the part wide")
+    session = Session(runs, budget, not ours, smoke, only, cap, beside, cases)
     failed = []
     for part in parts or PARTS:
         print(f"\n## {part}", flush=True)
