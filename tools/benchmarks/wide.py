@@ -101,7 +101,9 @@ def _timer(root: Path, folder: Path) -> Iterator[Timer]:
         def time(request: list[str]) -> Seconds | str:
             assert process.stdin and process.stdout
             print(json.dumps(request), file=process.stdin, flush=True)
-            answer: Seconds | str = json.loads(process.stdout.readline())
+            if not (line := process.stdout.readline()):
+                raise RuntimeError(f"the process of {root} died in {request}")
+            answer: Seconds | str = json.loads(line)
             return answer
 
         yield time

@@ -21,8 +21,9 @@ import streamhik
 TABLES = ("numbers.csv", "categories.csv", "dates.csv", "text.csv", "all.parquet", "all.jsonl")
 FILES = ("counts.svm", "cells.h5ad", *TABLES, "store")
 KINDS = (*FILES, "frame", "sparse", "dense")
-FEW = ("counts.svm", "all.parquet")
+FEW = ("counts.svm", "categories.csv")
 MATRICES = ("sparse", "dense")
+_DATA_LIMIT = 6 << 30  # so that a case that needs too much fails, and spares the machine
 _VIEW_ROWS = 1000  # at most, for work that grows with the pairs of rows
 
 
@@ -99,21 +100,21 @@ def _match(i: Input) -> Any:
 
 CALLS: dict[str, tuple[tuple[str, ...], Callable[[Input], object]]] = {
     "fit": (KINDS, Input.fit),
-    "fit with C": (KINDS, partial(Input.fit, C=0.1)),
-    "fit logistic": ((*FEW, "dense"), partial(Input.fit, loss="logistic")),
-    "fit regressor": ((*FEW, "dense"), partial(Input.fit, estimator="HIKRegressor")),
+    "fit with C": (("numbers.csv", "frame", *MATRICES), partial(Input.fit, C=0.1)),
+    "fit logistic": (MATRICES, partial(Input.fit, loss="logistic")),
+    "fit regressor": (MATRICES, partial(Input.fit, estimator="HIKRegressor")),
     "fit crosses": (("dense",), partial(Input.fit, crosses="auto")),
     "fit tune": (("sparse",), partial(Input.fit, tune=True)),
     "partial_fit": (KINDS, lambda i: deepcopy(i.model).partial_fit(i.X, i.y, **i.reading)),
-    "cross_validate": (("frame", *MATRICES), lambda i: streamhik.cross_validate(i.X, i.y)),
+    "cross_validate": (MATRICES, lambda i: streamhik.cross_validate(i.X, i.y)),
     "predict": (KINDS, lambda i: i.model.predict(i.X)),
     "predict a row": (("frame", *MATRICES), lambda i: i.model.predict(i.row)),
-    "predict regressor": ((*FEW, "dense"), lambda i: i.regressor.predict(i.X)),
-    "predict_proba": ((*FEW, "dense"), lambda i: i.logistic.predict_proba(i.X)),
+    "predict regressor": (MATRICES, lambda i: i.regressor.predict(i.X)),
+    "predict_proba": (MATRICES, lambda i: i.logistic.predict_proba(i.X)),
     "decision_function": (KINDS, lambda i: i.model.decision_function(i.X)),
     "score": (KINDS, lambda i: i.model.score(i.X, i.y)),
     "explain": (KINDS, lambda i: i.model.explain(i.X, 50)),
-    "contributions": (("frame", "dense", *TABLES), lambda i: i.model.contributions(i.X)),
+    "contributions": (("dense", *TABLES[:3]), lambda i: i.model.contributions(i.X)),
     "top_features": (KINDS, lambda i: i.model.top_features()),
     "curve": (MATRICES, lambda i: i.model.curve(1)),
     "plot_curves": (("frame",), lambda i: i.model.plot_curves()),
@@ -181,6 +182,7 @@ def _clocks() -> tuple[float, float]:
 
 def serve() -> None:
     """Answer each request with its wall and processor seconds, or with its error."""
+    resource.setrlimit(resource.RLIMIT_DATA, (_DATA_LIMIT, _DATA_LIMIT))
     warnings.simplefilter("ignore")
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # so that what a command prints is no answer
