@@ -55,6 +55,10 @@ class ScratchFile:
         rest = zip(offsets[done:].tolist(), sizes[done:].tolist(), strict=True)
         (self.scatter if writes else self.gather)(raw[sizes[:done].sum() :], rest)
 
+    def mapped(self, offset: int, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
+        with self._naming_the_folder(), self._lock:
+            return np.asarray(np.memmap(self._file, dtype, "r+", offset, shape))
+
     def expect(self, offsets: np.ndarray, sizes: np.ndarray) -> None:
         """Have the system start on these spans, so that the disk works while we compute."""
         if hasattr(os, "posix_fadvise"):
@@ -131,6 +135,11 @@ class ScratchArray:
             values = np.ascontiguousarray(values, self.dtype)
             self._file.scatter(values, [(self._start + span.start * self._stride, values.nbytes)])
 
+    def mapped(self) -> np.ndarray:
+        """View the whole array. Only the parts that are used take memory, while the view lasts."""
+        held = self.held is not None
+        return self[:] if held else self._file.mapped(self._start, self.dtype, self.shape)
+
     def reserve(self, length: int) -> None:
         """Make room for this length, or move to disk if that passes the limit."""
         if length * self._stride > self.limit:
@@ -201,5 +210,5 @@ class ScratchSpace:
         kept = ScratchArray(array.dtype, (0, *array.shape[1:]))
         kept.held, kept._file, kept._start = None, self._file, self._end
         kept.append(array)
-        self._end += array.nbytes
+        self._end += -(-array.nbytes // 16) * 16  # so that the next one is aligned if it is mapped
         return kept

@@ -12,6 +12,7 @@ from streamhik.data.blocks import BLOCK_NNZ, Block, Source, exact_values, map_bl
 from streamhik.data.matrix import is_sparse
 from streamhik.data.sources import as_source
 from streamhik.files.paths import PathLike
+from streamhik.files.scratch import ScratchError
 from streamhik.models.metrics.ranking import MOST_RANKED, ranking_bytes
 from streamhik.models.metrics.tally import Tally, tally_of
 from streamhik.models.model import Crowded, Model
@@ -68,6 +69,7 @@ def plan_scoring(
     if not model.tables.is_held and sum(sizes) <= _room_for_tables(budget):
         model.tables.hold()
     if not budget:
+        _unpack_tree(model, executor)
         return executor, None
     held = model.pipeline.lookup_bytes + 16 * len(model.pipeline.ids) + model.pipeline.nbytes
     held += source.schema.nbytes + _CLASS_BYTES * len(model.classes) * (not model.tree.is_flat)
@@ -83,7 +85,15 @@ def plan_scoring(
     if not model.tables.is_held and isinstance(executor, Threads):
         executor = Threads(max(min(executor.count, budget.less(held).limits.model // tables), 1))
         tables *= executor.count
+    _unpack_tree(model, executor)
     return executor, budget.less(held + tables)
+
+
+def _unpack_tree(model: Model, executor: Executor) -> None:
+    """Every block would read the file at each depth. Without scratch space, it still does."""
+    if model.tables.paths and not model.tree.is_flat and isinstance(executor, Threads):
+        with suppress(ScratchError):
+            model.tables.unpack()
 
 
 def scoring_map(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamhik.features.ids import Cells
-from streamhik.files.scratch import Array, ScratchSpace
+from streamhik.files.scratch import Array, ScratchArray, ScratchSpace
 from streamhik.models.bands import MOST_PROBLEMS, AllScores, Band, section_of
 from streamhik.models.curves import Curves, Pruning
 from streamhik.models.tree import NONE, ROOT, Beam, Best, Tree, as_score
@@ -119,8 +119,16 @@ class Tables:
     def hold(self, bands: Sequence[Band] | None = None) -> None:
         """Keep all bands in memory from now on."""
         if not self.is_held:
-            self._read, self.paths = list(bands or self.bands()).__getitem__, ()
-            self.is_held = True
+            own = [
+                Band(*(np.require(x, None, "O") for x in each)) for each in bands or self.bands()
+            ]
+            self._read, self.paths, self.is_held = own.__getitem__, (), True
+
+    def unpack(self) -> None:
+        """Lay the bands out on scratch disk, from which a search reads only what it needs."""
+        scratch_space = ScratchSpace(0, None)
+        bands = [list(map(scratch_space.keep, band)) for band in self.bands()]
+        self._read, self.paths = partial(_band, bands), ()
 
     def _bands_of(self, marked: np.ndarray) -> list[int]:
         """List the bands that have a problem of some marked node."""
@@ -181,4 +189,4 @@ class TablesWriter:
 
 
 def _band(bands: list[list[Array]], number: int) -> Band:
-    return Band(*(array[:] for array in bands[number]))
+    return Band(*(x.mapped() if isinstance(x, ScratchArray) else x for x in bands[number]))

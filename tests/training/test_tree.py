@@ -9,6 +9,7 @@ from sklearn.datasets import dump_svmlight_file
 import streamhik
 from streamhik import HIKClassifier, StreamhikError
 from streamhik.data.blocks import Block
+from streamhik.models.model_file import read_model
 from streamhik.training.tree import clustering, growing, nodes
 from tests.commands import invoke
 
@@ -276,3 +277,13 @@ def test_pruning_shrinks_a_flat_model(many, tmp_path):
 def test_what_a_tree_cannot_do_is_refused(options, classes, message):
     with pytest.raises(StreamhikError, match=message):
         HIKClassifier(tree="yes", **options).fit(tagged(80, 8)[0], np.arange(80) % classes)
+
+
+def test_a_tree_that_does_not_fit_is_searched_from_scratch_disk(many, fitted, tmp_path):
+    fitted.save(tmp_path / "model")
+    model = read_model(tmp_path / "model", room=0)
+    model.tables.unpack()
+    (tmp_path / "model").unlink()
+    found = model.tables.search(as_cells(model, many[2]), model.all_intercepts, False, 5)[1]
+    assert not model.tables.is_held
+    np.testing.assert_array_equal(model.classes[found], fitted.predict(many[2], top=5))
