@@ -1,9 +1,17 @@
 import numpy as np
+import pytest
 from distributed import Client
+from sklearn.datasets import dump_svmlight_file
 
 from streamhik import HIKClassifier, HIKRegressor, write_store
 from streamhik.data.sources import as_source
+from streamhik.options import Options
+from streamhik.runtime.threads import ONE_THREAD
+from streamhik.training.dataset import Dataset
+from streamhik.training.trials import tuning
+from streamhik.training.trials.validation import score_folds
 from tests.commands import histograms, invoke, summary, write_text
+from tests.training.test_tree import tagged
 
 
 def documents(rows=400, seed=0):
@@ -11,6 +19,12 @@ def documents(rows=400, seed=0):
     rng, y = np.random.default_rng(seed), np.arange(rows) % 2
     rates = np.c_[np.full((2, 10), 10.0), np.repeat([[0.03, 0.002], [0.002, 0.03]], 60, axis=1)]
     return rng.poisson(rates[y] * rng.lognormal(0, 0.7, (rows, 1))).astype(float), y
+
+
+def noisy_tags():
+    """Each row also has the words of labels that it lacks."""
+    X, Y = tagged(1200, 16)
+    return X + tagged(1200, 16, seed=1)[0], Y
 
 
 def test_it_finds_a_weighting_that_helps_on_new_rows():
@@ -30,11 +44,12 @@ def test_its_flags_give_the_same_model_and_leave_the_users_alone(tmp_path, cli):
     assert (tmp_path / "again").read_bytes() == (tmp_path / "tuned").read_bytes()
 
 
-def test_a_cluster_makes_the_same_choice(tmp_path, dask_cluster):
-    store = write_store(tmp_path / "store", [documents()])
-    here = HIKClassifier(tune=True).fit(store).tuned_
+@pytest.mark.parametrize("tree", ["auto", "yes"])
+def test_a_cluster_makes_the_same_choice(tmp_path, dask_cluster, tree):
+    store = write_store(tmp_path / "store", [noisy_tags() if tree == "yes" else documents()])
+    here = HIKClassifier(tune=True, tree=tree).fit(store).tuned_
     with Client(dask_cluster.address):
-        assert HIKClassifier(tune=True).fit(store).tuned_ == here
+        assert HIKClassifier(tune=True, tree=tree).fit(store).tuned_ == here
 
 
 def test_regression_with_weights_and_several_labels():
@@ -51,3 +66,24 @@ def test_tuning_turns_crosses_on_where_columns_interact():
     X = np.random.default_rng(0).normal(size=(400, 2))
     tuned = HIKClassifier(tune=True).fit(X, X[:, 0] * X[:, 1] > 0)
     assert tuned.tuned_["crosses"] == "auto" and "C" not in tuned.tuned_
+
+
+def test_crosses_that_fall_behind_get_no_further_fold():
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    data = Dataset.of(as_source(X, X[:, 0] > 0), Options(crosses=2), ONE_THREAD)
+    whole, dropped = (score_folds(data, [], 2, "accuracy", bar=bar)[0] for bar in (-0.5, -1.01))
+    assert whole.scores.shape == (1, 2) and dropped.scores.tolist() == [[whole.scores[0, 0]]]
+
+
+def test_a_tree_is_tuned_on_leaves_and_its_flags_give_the_same_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "_NOISE", -np.inf)  # so that the best score wins
+    monkeypatch.setattr(tuning, "score_folds", None)
+    text, given = str(tmp_path / "a.svm"), ["--multilabel", "--tree", "yes", "--json"]
+    dump_svmlight_file(*noisy_tags(), text, multilabel=True, zero_based=False)
+    found = invoke("train", text, tmp_path / "tuned", "--tune", *given)
+    default, *others = found["candidates"]
+    assert found["metric"] == "ndcg_at_5" and 0.4 < default["scores"][0] < 1
+    assert all("-c" in each["flags"].split() for each in others)
+    assert found["tuned"] == max(others, key=lambda each: each["scores"])["flags"]
+    invoke("train", text, tmp_path / "again", *given, *found["tuned"].split())
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "tuned").read_bytes()

@@ -2,13 +2,15 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
 
+from tools.corpora.dataset import Dataset
 from tools.corpora.tables import SETS, Splits
-from tools.harness import CommandFailed, run, table
+from tools.harness import ROOT, CommandFailed, run, table
 from tools.peers import learner_process
 from tools.peers.environments import EBM, LIGHTGBM, python_with
 from tools.session import Session, accuracy_of, command, percent, work_folder
@@ -29,19 +31,26 @@ def main(session: Session) -> None:
 
 
 def tuning(session: Session) -> None:
-    """Whole processes, from text."""
-    rows = []
+    """Whole processes, from text. The table of the checkout beside us is only printed."""
+    rows: dict[Path, list] = {root: [] for root in (ROOT, session.beside) if root}
     with work_folder() as folder:
         for data in map(session.dataset, ("scene15", "news20", "trigram")):
-            found = []
-            for flags in ([], [], ["--tune"]):  # the first brings the file into the page cache
-                done, report = command("train", data.text("train"), folder / "model", *flags)
-                found.append((done.seconds, accuracy_of(folder / "model", data.text("test"))))
-            (plain, before), (tuned, after) = found[1:]
-            figures = percent(before), percent(after), f"{tuned:.1f}", f"{tuned / plain:.1f}x"
-            rows.append([data.title, *figures, f"`{report['tuned']}`" if report["tuned"] else ""])
+            for root, found in rows.items():
+                fit = partial(_fit, data, folder / "model", root)
+                fit()  # compiles, and brings the file into the page cache
+                (plain, before, _), (tuned, after, chosen) = fit(), fit("--tune")
+                figures = percent(before), percent(after), f"{tuned:.1f}", f"{tuned / plain:.1f}x"
+                found.append([data.title, *figures, f"`{chosen}`" if chosen else ""])
     header = ["Data", "Defaults, %", "`--tune`, %", "Seconds", "Over a default fit", "It chose"]
-    session.publish("tune", table(header, rows))
+    if session.beside:
+        print(f"Beside it:\n\n{table(header, rows[session.beside])}\n")
+    session.publish("tune", table(header, rows[ROOT]))
+
+
+def _fit(data: Dataset, model: Path, root: Path, *flags: str) -> tuple[float, float, str | None]:
+    """Give the seconds, the accuracy on the test rows, and any flags that tuning chose."""
+    done, report = command("train", data.text("train"), model, *flags, root=root)
+    return done.seconds, accuracy_of(model, data.text("test")), report.get("tuned")
 
 
 def _save(splits: Splits, path: Path) -> None:

@@ -85,7 +85,7 @@ SELF_CONTAINED = (
     "interactions",
     "reasons",
 )
-_COMPARED = ("webspam", "tall", "streamed", "wide")
+_COMPARED = ("webspam", "tall", "streamed", "tune", "wide")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")

@@ -63,8 +63,11 @@ class Validation:
     @property
     def best_C(self) -> float:
         """The smallest of the values that score best."""
-        sign = -1 if self.metric in LOWER_IS_BETTER else 1
-        return self.Cs[int(np.argmax(sign * np.nanmean(self.scores, axis=1)))]
+        return self.Cs[int(np.argmin(np.nanmean(as_losses(self.scores, self.metric), axis=1)))]
+
+
+def as_losses(scores: np.ndarray, metric: str) -> np.ndarray:
+    return scores if metric in LOWER_IS_BETTER else -scores
 
 
 def validate(
@@ -90,11 +93,17 @@ def validate(
 
 
 def score_folds(
-    data: Dataset, Cs: list[float] | None, folds: int, metric: str, only: range | None = None
+    data: Dataset,
+    Cs: list[float] | None,
+    folds: int,
+    metric: str,
+    only: range | None = None,
+    bar: float = np.inf,
 ) -> tuple[Validation, ProblemSet]:
     """Score the folds, and also return the problems that were solved last.
 
     With `only`, those folds serve to rank options, so they may share their codes and their C.
+    No fold gets a further read if the first one's loss is above the `bar` at every C.
     """
     data = with_validation_rows(data) if data.validation else replace(data)
     found = None
@@ -115,6 +124,8 @@ def score_folds(
                 for fold, parts in tallies.items():
                     if tally := reduce(added, parts):
                         found.scores[step, fold] = tally.metrics().get(metric, np.nan)
+            if (as_losses(found.scores[:, 0], metric) > bar).all():
+                return replace(found, scores=found.scores[:, : scored.stop]), posed
     assert found
     return found, posed
 
