@@ -1,6 +1,7 @@
 """`summarize`: from any Gram matrix to the distribution of its entries."""
 
 from streamhik.calibration.gram.lazy import block_shape, precomputed, recipe_of
+from streamhik.calibration.gram.matrices import PairSampler
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.tallies import summarize_array, summarize_matrix
 from streamhik.data.matrix import is_dask
@@ -39,7 +40,9 @@ def summarize(
     executor = choose_executor(n_jobs)
     if not is_dask(K):
         stored = precomputed(K, "the Gram matrix", n_jobs)
-        return summarize_matrix(stored, exact, pairs, seed, executor)
+        return summarize_matrix(stored, exact, pairs, PairSampler([stored], seed), executor)
     if (matrix := recipe_of(K)) is None:
         return summarize_array(K, exact, pairs, seed, executor.local)
-    return summarize_matrix(matrix, exact, pairs, seed, executor, block_shape(K))
+    return summarize_matrix(
+        matrix, exact, pairs, PairSampler([matrix], seed), executor, block_shape(K)
+    )

@@ -101,11 +101,8 @@ class Kernel:
             runs = (slice(at, at + _PAIRS_A_CALL) for at in range(0, len(i), _PAIRS_A_CALL))
             blocks = (self.block(left[i[run]], right[j[run]]) for run in runs)
             return np.concatenate([block.diagonal().copy() for block in blocks])
-        values = pair_sums(self._term, left, right, i, j)
-        if self._from_distance:
-            own = self_sums(self._term, left)[i] + self_sums(self._term, right)[j]
-            values = self._distance(values, own)
-        return self.finish(values)
+        values, own = pair_sums(self._term, left, right, i, j, self._from_distance)
+        return self.finish(values if own is None else self._distance(values, own))
 
     def finish(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """Turn sums or distances into the kernel, rounding once so that noise splits no ties."""

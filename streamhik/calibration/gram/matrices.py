@@ -201,47 +201,67 @@ def draw_pairs(shape: tuple[int, int], count: int, seed: int) -> tuple[np.ndarra
     return i, j
 
 
-def sample(matrix: Matrix, count: int, seed: int, executor: Executor) -> np.ndarray:
-    """Compute the entries at `count` random pairs, sorted. A task has the pairs of one region.
+class PairSampler:
+    """Draws random pairs and sorts them by region, once for all these matrices of one shape."""
 
-    It holds only the rows that they need. So however many rows there are, a grid of about
-    sqrt(count / panel) regions a side is fine enough, and the data is read that often at most.
-    """
-    height, width = map(min, matrix.panels, matrix.shape)
-    if matrix.pair_cost:
+    def __init__(self, matrices: Sequence[Matrix], seed: int) -> None:
+        self._matrices, self._seed = matrices, seed
+        self._kept: dict[tuple[int, bool, int, int], np.ndarray] = {}  # only the last places
+
+    def sample(self, matrix: Matrix, count: int, executor: Executor) -> np.ndarray:
+        """Compute the entries at `count` pairs, sorted. A task has the pairs of one region."""
+        height, width = self._region(matrix, count)
+        key = count, matrix.symmetric, height, width
+        if key not in self._kept:
+            self._kept.clear()
+            self._kept[key] = self._places(matrix.shape, *key)
+        places, across, area = self._kept[key], -(-matrix.shape[1] // width), height * width
+
+        def batches() -> Iterator[tuple[int, int, np.ndarray]]:
+            start = 0
+            while start < count:
+                region = int(places[start]) // area
+                stop = min(start + _PAIRS_A_TASK, int(places.searchsorted((region + 1) * area)))
+                top, left = region // across * height, region % across * width
+                yield top, left, places[start:stop] - region * area
+                start = stop
+
+        values, filled = np.empty(count, np.float32), 0
+        with progress.stage("sampling pairs", count) as bar:
+            for part in executor.map(partial(_at, matrix, width), batches()):
+                values[filled : filled + len(part)] = part
+                filled += len(part)
+                bar.advance(len(part))
+        values.sort()
+        return values
+
+    def _region(self, matrix: Matrix, count: int) -> tuple[int, int]:
+        """Choose a region's height and width.
+
+        A task holds only the rows that its pairs need. So however many rows there are, a grid of
+        about sqrt(count / panel) regions a side is fine enough, and the data is read that often.
+        """
+        if not matrix.pair_cost:
+            return _smallest([matrix.panels, matrix.shape])
+        panels = [each.panels for each in self._matrices if each.pair_cost]
+        height, width = _smallest([matrix.shape, *panels])
         grid = math.ceil(((1 + matrix.symmetric) * count / min(height, width)) ** 0.5)
-        height, width = (
-            max(height, -(-matrix.shape[0] // grid)),
-            max(width, -(-matrix.shape[1] // grid)),
-        )
-    across, area = -(-matrix.shape[1] // width), height * width
-    drawn = draw_pairs(matrix.shape, count, seed)
-    places = np.empty(count, np.int64)  # counted region by region, so that sorting groups them
-    for run in slices(count, _PAIRS_A_TASK):
-        i, j = (side[run].astype(np.int64) for side in drawn)
-        if matrix.symmetric:
-            i, j = np.minimum(i, j), np.maximum(i, j)
-        places[run] = (i // height * across + j // width) * area + i % height * width + j % width
-    del drawn
-    places.sort()
+        return max(height, -(-matrix.shape[0] // grid)), max(width, -(-matrix.shape[1] // grid))
 
-    def batches() -> Iterator[tuple[int, int, np.ndarray]]:
-        start = 0
-        while start < count:
-            region = int(places[start]) // area
-            stop = min(start + _PAIRS_A_TASK, int(places.searchsorted((region + 1) * area)))
-            top, left = region // across * height, region % across * width
-            yield top, left, places[start:stop] - region * area
-            start = stop
-
-    values, filled = np.empty(count, np.float32), 0
-    with progress.stage("sampling pairs", count) as bar:
-        for part in executor.map(partial(_at, matrix, width), batches()):
-            values[filled : filled + len(part)] = part
-            filled += len(part)
-            bar.advance(len(part))
-    values.sort()
-    return values
+    def _places(
+        self, shape: tuple[int, int], count: int, symmetric: bool, height: int, width: int
+    ) -> np.ndarray:
+        """Number the pairs region by region, so that sorting groups them."""
+        across, area = -(-shape[1] // width), height * width
+        drawn, places = draw_pairs(shape, count, self._seed), np.empty(count, np.int64)
+        for run in slices(count, _PAIRS_A_TASK):
+            i, j = (side[run].astype(np.int64) for side in drawn)
+            if symmetric:
+                i, j = np.minimum(i, j), np.maximum(i, j)
+            (down, i), (along, j) = np.divmod(i, height), np.divmod(j, width)
+            places[run] = (down * across + along) * area + i * width + j
+        places.sort()
+        return places
 
 
 def _at(matrix: Matrix, width: int, batch: tuple[int, int, np.ndarray]) -> np.ndarray:
@@ -265,7 +285,8 @@ def _inverse_mean(distances: Matrix, executor: Executor) -> float:
         parts = executor.map(partial(_total, distances), tiles(distances, distances.chunks))
         mean = sum(parts) / entries
     else:
-        mean = float(sample(distances, _MEAN_PAIRS, seed=0, executor=executor).mean(dtype=float))
+        values = PairSampler([distances], seed=0).sample(distances, _MEAN_PAIRS, executor)
+        mean = float(values.mean(dtype=float))
     return 1 / mean if mean > 0 else 1.0  # where all rows are equal, any scale will do
 
 

@@ -2,6 +2,7 @@
 
 Each sum is taken in float64 and in the order of the features, and a zero adds nothing. So dense
 and sparse rows give the same bits under any chunking, and equal rows are at distance exactly 0.
+Only listed pairs of dense rows are summed in vector lanes, which float32 almost never shows.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from numba.extending import intrinsic
 from streamhik.data.matrix import is_sparse
 from streamhik.data.views import FloatRows, dense
 from streamhik.features.dictionary import ABSENT, Dictionary
-from streamhik.runtime.compiler import aligned_zeros, compiled, inlined
+from streamhik.runtime.compiler import aligned_zeros, compiled, inlined, summing
 
 MINIMUM, PRODUCT, HARMONIC = 0, 1, 2  # min(a, b), a * b and 2ab / (a + b)
 
@@ -55,23 +56,42 @@ def cross_sums(term: int, left: FloatRows, right: FloatRows) -> Iterator[tuple[s
 
 
 def pair_sums(
+    term: int, left: FloatRows, right: FloatRows, i: np.ndarray, j: np.ndarray, own: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Compute the sums between `left[i]` and `right[j]`, and if asked, both rows' `own` together.
+
+    All are summed in one way, so equal rows have exactly half of their own in common.
+    """
+    left, right = _alike(term, left, right, _DENSE_PAIRS_ABOVE)
+    if not is_sparse(left):
+        dtype = np.result_type(left, right)
+        left, right = (np.require(rows, dtype, ("C", "W")) for rows in (left, right))
+    shared = _listed(term, left, right, i, j)
+    if not own:
+        return shared, None
+    ours, theirs = (
+        _listed(term, rows, rows, *[np.arange(rows.shape[0])] * 2) for rows in (left, right)
+    )
+    return shared, ours[i] + theirs[j]
+
+
+def self_sums(term: int, rows: FloatRows) -> np.ndarray:
+    """Compute each row's sum with itself, to the same bits as `cross_sums`."""
+    values, out = np.abs(_values(rows), order="C").reshape(-1), np.empty(rows.shape[0])
+    ends = rows.indptr if is_sparse(rows) else np.arange(len(out) + 1) * rows.shape[1]
+    _own_sums(term, ends.astype(np.uint64), values, out)
+    return out
+
+
+def _listed(
     term: int, left: FloatRows, right: FloatRows, i: np.ndarray, j: np.ndarray
 ) -> np.ndarray:
-    """Compute the sums between `left[i]` and `right[j]`."""
-    left, right = _alike(term, left, right, _DENSE_PAIRS_ABOVE)
     i, j, out = np.asarray(i, np.int64), np.asarray(j, np.int64), np.empty(len(i))
     if is_sparse(left):
         _sparse_pairs(term, _bare(left), _bare(right), i, j, out)
     else:
-        dtype = np.result_type(left, right)
-        left, right = (np.require(rows, dtype, ("C", "W")) for rows in (left, right))
         _dense_pairs(term, left, right, i, j, out)
     return out
-
-
-def self_sums(term: int, rows: FloatRows) -> np.ndarray:
-    each = np.arange(rows.shape[0])
-    return pair_sums(term, rows, rows, each, each)
 
 
 def _alike(
@@ -225,14 +245,28 @@ def _sparse_cross(term: int, csr: _Csr, index: _Csr, out: np.ndarray) -> None:
 
 
 @compiled
+def _own_sums(term: int, ends: np.ndarray, values: np.ndarray, out: np.ndarray) -> None:
+    for row in range(len(out)):
+        total = 0.0
+        for at in range(ends[row], ends[row + 1]):
+            total += _term(term, np.float64(values[at]), np.float64(values[at]))
+        out[row] = total
+
+
+@summing
+def _dense_sum(term: int, a: np.ndarray, b: np.ndarray) -> float:
+    total = 0.0
+    for k in range(uint64(len(a))):
+        total += _term(term, np.float64(a[k]), np.float64(b[k]))
+    return total
+
+
+@compiled
 def _dense_pairs(
     term: int, left: np.ndarray, right: np.ndarray, i: np.ndarray, j: np.ndarray, out: np.ndarray
 ) -> None:
     for p in range(len(out)):
-        a, b, total = left[i[p]], right[j[p]], 0.0
-        for k in range(uint64(len(a))):
-            total += _term(term, np.float64(a[k]), np.float64(b[k]))
-        out[p] = total
+        out[p] = _dense_sum(term, left[i[p]], right[j[p]])
 
 
 @compiled

@@ -49,7 +49,7 @@ def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
             views[-1] |= _landmark_fields(embedding.landmarks[number], arrays, prefix)
     for number, projection in enumerate(embedding.projections):
         arrays[f"projection{number}/centre"] = projection.centre
-        arrays[f"projection{number}/basis"] = projection.basis.astype(np.float32)
+        arrays[f"projection{number}/basis"] = projection.basis
     if classifier:
         arrays["classes"] = classifier.classes
         arrays["coefficients"] = classifier.coefficients
@@ -177,7 +177,7 @@ def _embedding(archive: Archive, views: dict[str, Any], rows: int) -> Embedding:
         centre = archive.numbers(f"projection{number}/centre", np.float64, len(chosen))
         basis = _finite(archive, f"projection{number}/basis", 2)
         require(len(basis) == len(chosen), "a projection has the wrong shape")
-        projections.append(Projection(centre, basis.astype(float), float(spread)))
+        projections.append(Projection(centre, basis.astype(np.float32), float(spread)))
     require(len(projections) in (0, 1, len(views)), "a projection is missing")
     marks = [_landmarks(view, archive, prefix, chosen, rows) for prefix, view in views.items()]
     return Embedding(marks, projections)

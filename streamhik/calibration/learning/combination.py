@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from streamhik.calibration.gram.kernels import Kernel
-from streamhik.calibration.gram.matrices import Computed, Stored, combine
+from streamhik.calibration.gram.matrices import Computed, PairSampler, Stored, combine
 from streamhik.calibration.gram.recipes import training_recipe
 from streamhik.calibration.learning import comparison
 from streamhik.calibration.learning.classifier import Labelled, train
@@ -17,11 +17,16 @@ from streamhik.calibration.learning.comparison import Comparison, cross_validate
 from streamhik.calibration.learning.embedding import Embedding
 from streamhik.calibration.learning.landmarks import (
     Landmarks,
+    Projection,
     left_out_share,
     negative_share,
     spread,
 )
-from streamhik.calibration.learning.memory_plan import USUAL_LANDMARKS, CalibrationMemoryPlan
+from streamhik.calibration.learning.memory_plan import (
+    PROBES,
+    USUAL_LANDMARKS,
+    CalibrationMemoryPlan,
+)
 from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
 from streamhik.calibration.matching import templates
 from streamhik.calibration.matching.summary import Summary
@@ -120,7 +125,7 @@ def fit(
     with threadpool_limits(1, "blas"):
         matrices = [matrix.ready(executor) for matrix in unready]
         summaries = list(_summaries(matrices, settings, options, memory, saved, executor))
-        drawn = _draw(rows, max(memory.landmarks, comparison.ROWS), options.seed)
+        drawn = _draw(rows, max(memory.landmarks + PROBES, comparison.ROWS), options.seed)
         taken = np.sort(drawn)
         pools, grams = zip(*(Landmarks.take(m, taken, executor) for m in matrices), strict=True)
         shuffled = taken.searchsorted(drawn)
@@ -142,15 +147,12 @@ def fit(
             )
         del samples, rest
 
-        count, left_out = _landmarks(grams, shuffled, calibration, settings, memory.landmarks)
-        at = np.sort(shuffled[:count])
-        among, few = (
-            _among(grams, at),
-            _among(grams, np.sort(shuffled[: min(count, _SPECTRUM_ROWS)])),
+        at, projections, left_out = _landmarks(
+            grams, shuffled, calibration, settings, memory.landmarks, each=bool(p)
         )
-        del grams
-        embedding = Embedding.of(calibration, [pool.subset(at) for pool in pools], among, bool(p))
-        del among, pools
+        few = _among(grams, np.sort(shuffled[: min(len(at), _SPECTRUM_ROWS)]))
+        embedding = Embedding([pool.subset(at) for pool in pools], projections)
+        del grams, pools
         return_freed_memory()
         shares, classifier = np.full(len(kernels), 1 / len(kernels)), None
         if not job.maps_only:
@@ -206,11 +208,12 @@ def _summaries(
     saved: Checkpoint | None,
     executor: Executor,
 ) -> Iterator[Summary]:
+    sampler = PairSampler(matrices, options.seed)
     for number, matrix in enumerate(matrices):
         name = f"summary-{number}"
         summary = saved.kept(name, _restored) if saved else None
         if summary is None:
-            how = settings.exact, None, options.seed, executor, None, memory.pairs
+            how = settings.exact, None, sampler, executor, None, memory.pairs
             summary = summarize_matrix(matrix, *how)
             return_freed_memory()
             if saved:
@@ -242,15 +245,29 @@ def _landmarks(
     calibration: Calibration,
     settings: Settings,
     most: int,
-) -> tuple[int, float]:
-    """Choose how many landmarks to take, and measure the share of variance that they leave out."""
-    if most == calibration.rows:
-        return most, 0.0
-    for count in dict.fromkeys([most if settings.landmarks else min(USUAL_LANDMARKS, most), most]):
-        left_out = left_out_share(average(_among(grams, shuffled[:count]), calibration.maps))
+    each: bool,
+) -> tuple[np.ndarray, list[Projection], float]:
+    """Choose the landmarks' places in `grams`, and project `each` kernel, or else their average.
+
+    Also give the share of the training rows' variance that is left out.
+    """
+    rows, maps = calibration.rows, calibration.maps
+    at, projections, left_out = np.sort(shuffled[:most]), [], 0.0
+    counts = [most if settings.landmarks else min(USUAL_LANDMARKS, most), most]
+    for count in dict.fromkeys(counts) if most < rows else ():
+        at, probes = np.sort(shuffled[:count]), shuffled[count : count + PROBES]
+        projections = [Projection.of(average(_among(grams, at), maps), extrapolates=True)]
+        others = average([values[np.ix_(probes, at)] for values in grams], maps)
+        own = average([values[probes, probes] for values in grams], maps)
+        left_out = left_out_share(projections[0], others, own)
         if left_out <= 1 - _COVERED:
             break
-    return count, left_out
+    if each:
+        kernels = (f(values[np.ix_(at, at)]) for f, values in zip(maps, grams, strict=True))
+        projections = [Projection.of(K, extrapolates=most < rows) for K in kernels]
+    elif not projections:
+        projections = [Projection.of(average(_among(grams, at), maps), extrapolates=False)]
+    return at, projections, left_out * (1 - len(at) / rows)  # a landmark itself loses nothing
 
 
 def _encode(labels: np.ndarray | None, weights: Weights, rows: int, options: Options) -> Labelled:

@@ -78,7 +78,7 @@ def cross_validate(
         projection = Projection.of(among[np.ix_(fitted, fitted)], extrapolates=False)
         if len(np.unique(codes[fitted])) < 2 or projection.spread == 0:
             continue
-        features = (projection(among[:, fitted]) / math.sqrt(projection.spread)).astype(np.float32)
+        features = projection(among[:, fitted]) / math.sqrt(projection.spread)
         rows = DenseRows.of(features, codes, weights)._replace(folds=folds)
         C = options.C * projection.spread if options.C else 2.0
         with LinearTrainer(rows, quick, ONE_THREAD, Budget(2 * RUNTIME)) as trainer:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamhik.calibration.gram.matrices import Chosen, Combined, Matrix
 from streamhik.calibration.learning.landmarks import Landmarks, Projection
-from streamhik.calibration.matching.templates import Calibration, average
+from streamhik.calibration.matching.templates import Calibration
 from streamhik.data.blocks import slices
 from streamhik.data.views import View, require_visible
 from streamhik.runtime import progress
@@ -24,20 +24,6 @@ class Embedding:
 
     landmarks: list[Landmarks]
     projections: list[Projection]  # the first files have none
-
-    @classmethod
-    def of(
-        cls,
-        calibration: Calibration,
-        landmarks: list[Landmarks],
-        among: list[np.ndarray],
-        each: bool,
-    ) -> "Embedding":
-        """Project `each` kernel, or their average. `among` has the kernels between landmarks."""
-        maps = calibration.maps
-        kernels = map(lambda f, K: f(K), maps, among) if each else [average(among, maps)]
-        extrapolates = len(among[0]) < calibration.rows
-        return cls(landmarks, [Projection.of(K, extrapolates) for K in kernels])
 
     @property
     def widths(self) -> list[int]:
@@ -91,5 +77,5 @@ def _features(
     parts = []
     for group, project, weight in zip(groups, projections, weights, strict=True):
         block = group.block(rows, slice(0, group.shape[1]), chosen)
-        parts.append((project(block) * math.sqrt(weight)).astype(np.float32))
+        parts.append(project(block) * math.sqrt(weight))
     return np.hstack(parts)

@@ -56,7 +56,7 @@ class Projection:
     """Maps kernel values to `(K(X, L) - centre) @ basis`, whose dot products are the centred K."""
 
     centre: np.ndarray
-    basis: np.ndarray  # (landmarks, features)
+    basis: np.ndarray  # (landmarks, features), in float32, since its product is most of the work
     spread: float  # the landmarks' mean squared length
 
     @staticmethod
@@ -71,10 +71,10 @@ class Projection:
         floor = np.median(negative) if extrapolates and len(negative) else 0
         basis = vectors[:, kept] / np.sqrt(np.maximum(values[kept], floor))
         centre = among.mean(axis=0, dtype=float)
-        return Projection(centre, basis, float(values[kept].sum()) / len(among))
+        return Projection(centre, basis.astype(np.float32), float(values[kept].sum()) / len(among))
 
     def __call__(self, block: np.ndarray) -> np.ndarray:
-        return (block - self.centre) @ self.basis
+        return (block - self.centre).astype(np.float32) @ self.basis
 
 
 def spread(among: np.ndarray) -> float:
@@ -82,17 +82,13 @@ def spread(among: np.ndarray) -> float:
     return float(among.diagonal().mean(dtype=float) - among.mean(dtype=float))
 
 
-def left_out_share(among: np.ndarray) -> float:
-    """Estimate the share of other rows' variance that lies outside the landmarks' span.
+def left_out_share(projection: Projection, others: np.ndarray, own: np.ndarray) -> float:
+    """Measure the share of other rows' variance that lies outside the landmarks' span.
 
-    `among` is in random order, and its last tenth stands in for other rows.
+    `others` has their kernel values with the landmarks, and `own` those with themselves.
     """
-    count = len(among) - max(len(among) // 10, 1)
-    own, others = among[:count, :count], among[count:, :count]
-    lengths = (
-        among.diagonal()[count:] - 2 * others.mean(axis=1, dtype=float) + own.mean(dtype=float)
-    )
-    inside = np.square(Projection.of(own, extrapolates=True)(others))
+    lengths = own - 2 * others.mean(axis=1, dtype=float) + projection.centre.mean()
+    inside = np.square(projection(others), dtype=float)
     return float(np.clip(1 - inside.sum() / lengths.sum(), 0, 1)) if lengths.sum() > 0 else 0.0
 
 

@@ -13,6 +13,7 @@ from streamhik.runtime.threads import Threads
 from streamhik.solvers.streaming.memory_plan import paging_bytes
 
 USUAL_LANDMARKS, _FEWEST_LANDMARKS, _MOST_LANDMARKS = 1000, 100, 3000
+PROBES = 100  # other rows, on which it is measured what the landmarks leave out
 _ROWS_A_LANDMARK, _FEATURE_VALUES = 4, 1 << 28  # beyond the usual number, these bound the time
 _SCIPY_BYTES = 20 * MB
 _LABEL_BYTES = 24  # for each row

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from streamhik.calibration.gram.kernels import DISTANCES, Kernel, name_of
-from streamhik.calibration.gram.matrices import Combined, Matrix, Tile, tiles
+from streamhik.calibration.gram.matrices import Combined, Matrix, PairSampler, Tile, tiles
 from streamhik.calibration.gram.recipes import recipe, training_recipe
 from streamhik.calibration.learning.landmarks import Landmarks
 from streamhik.calibration.matching import search
@@ -57,7 +57,8 @@ class Tagger:
         samples = [Landmarks.take(matrix, taken, executor)[1] for matrix in recipes]
         units = [float(among.mean(dtype=float)) for among in samples]
         score = partial(_leave_one_out, tags[taken], neighbors, count)
-        summaries = [summarize_matrix(matrix, exact, None, seed, executor) for matrix in recipes]
+        sampler = PairSampler(recipes, seed)
+        summaries = [summarize_matrix(matrix, exact, None, sampler, executor) for matrix in recipes]
         calibration, _ = calibrate(recipes, summaries, chosen, samples, units, score, executor)
         return Tagger(calibration, views, tags)
 

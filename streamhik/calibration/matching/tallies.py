@@ -11,7 +11,7 @@ import numpy as np
 
 from streamhik.calibration.gram import matrices
 from streamhik.calibration.gram.lazy import entries
-from streamhik.calibration.gram.matrices import Matrix, Tile
+from streamhik.calibration.gram.matrices import Matrix, PairSampler, Tile
 from streamhik.calibration.matching import search
 from streamhik.calibration.matching.summary import Summary, from_cumulative
 from streamhik.data.matrix import with_known_chunks
@@ -36,7 +36,7 @@ def summarize_matrix(
     matrix: Matrix,
     exact: bool | None,
     pairs: int | None,
-    seed: int,
+    sampler: PairSampler,
     executor: Executor,
     chunks: tuple[int, int] | None = None,
     most_pairs: int = SAMPLED_PAIRS,
@@ -47,7 +47,7 @@ def summarize_matrix(
     pairs = most_pairs if pairs is None and exact is False else pairs
     require_visible(matrix.views, executor)
     matrix = matrix.ready(executor)
-    sample = partial(_sample_matrix, matrix, seed, executor)
+    sample = partial(_sample_matrix, matrix, sampler, executor)
     count = partial(_count_matrix, matrix, chunks or matrix.chunks, executor)
     return _summary(math.prod(matrix.shape), sample, count, exact, pairs)
 
@@ -169,9 +169,11 @@ def _finish(grid: _Grid, tally: _Tally, side: int) -> Summary:
     return from_cumulative(knots, below[first], through[first])
 
 
-def _sample_matrix(matrix: Matrix, seed: int, executor: Executor, count: int | None) -> np.ndarray:
+def _sample_matrix(
+    matrix: Matrix, sampler: PairSampler, executor: Executor, count: int | None
+) -> np.ndarray:
     if count is not None:
-        return matrices.sample(matrix, count, seed, executor)
+        return sampler.sample(matrix, count, executor)
     (whole,) = executor.map(
         partial(matrix.block, slice(0, matrix.shape[0])), [slice(0, matrix.shape[1])]
     )
