@@ -19,6 +19,7 @@ from streamhik.calibration.learning.combination import Job
 from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
 from streamhik.calibration.views.layout import split_columns
 from streamhik.calibration.views.sets import as_views, listed, paired, single_labels
+from streamhik.calibration.views.validation import ValidationViews
 from streamhik.data.views import PathOptions, View
 from streamhik.estimators import inputs
 from streamhik.estimators.fitting import (
@@ -93,9 +94,11 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     landmarks_ : int
         How many were used.
     left_out_share_ : float
-        The part of the combined kernel's variance that they do not span.
+        The part of the combined kernel's variance, over the training rows, that they do not span.
+    validation_score_ : float or None
+        The accuracy on the rows of `validate`.
     comparison_ : Comparison or None
-        Under "cv", the cross-validated accuracy of each view `alone`, `scaled` and `matched`, each
+        Under "cv", the held-out accuracy of each view `alone`, `scaled` and `matched`, each
         with its `mean` and standard `error`. Its `verdicts()` tell differences from noise.
     """
 
@@ -111,7 +114,12 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
     exact: bool | None = None
 
     def fit(
-        self, views: object, y: object = None, sample_weight: ArrayLike | None = None
+        self,
+        views: object,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        validate: object = None,
     ) -> "MultiKernelClassifier":
         """Calibrate the kernels, combine them, and train.
 
@@ -123,17 +131,21 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
             The labels, or the path of a file of them. Stores and text bring their own.
         sample_weight : array-like of shape (rows,), optional
             A factor on C for each row.
+        validate : views, or a pair of views and their labels, optional
+            Other rows, which choose the template and C in place of folds. They are not trained on.
 
         Returns
         -------
         MultiKernelClassifier
             This estimator, fitted.
         """
-        self._fit(views, y, sample_weight, maps_only=False)
+        self._fit(views, y, sample_weight, validate, maps_only=False)
         self._warn_if_short()
         return self
 
-    def calibrate(self, views: object, y: object = None) -> "MultiKernelClassifier":
+    def calibrate(
+        self, views: object, y: object = None, *, validate: object = None
+    ) -> "MultiKernelClassifier":
         """Fit only the maps, for `gram` and `transform`.
 
         Parameters
@@ -142,13 +154,15 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
             Stores, paths or matrices with the same rows.
         y : array-like of shape (rows,), optional
             The labels, which are needed only to choose the template.
+        validate : views, or a pair of views and their labels, optional
+            Other rows, which choose the template in place of folds. They are not trained on.
 
         Returns
         -------
         MultiKernelClassifier
             This estimator, fitted.
         """
-        return self._fit(views, y, None, maps_only=True)
+        return self._fit(views, y, None, validate, maps_only=True)
 
     def decision_function(self, views: object) -> np.ndarray:
         """A score for each row and class.
@@ -289,7 +303,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         return tags
 
     def _fit(
-        self, views: object, y: object, sample_weight: Any, maps_only: bool
+        self, views: object, y: object, sample_weight: Any, validate: object, maps_only: bool
     ) -> "MultiKernelClassifier":
         settings = Settings(self.template, self.combine, self.p, self.landmarks, self.exact)
         options, job = self._options(), Job(maps_only, reserved=SCIKIT_LEARN_BYTES)
@@ -302,10 +316,11 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
             opened = split_columns(opened, self.columns)
         kernels, opened = paired(kernels, opened)
         labels, weights = single_labels(opened, y), inputs.checked_weights(sample_weight)
-        executor = choose_executor(self.n_jobs)
-        return self._adopt(
-            combination.fit(opened, kernels, labels, weights, settings, options, job, executor)
-        )
+        validation = None
+        if validate is not None:
+            validation = ValidationViews.open(validate, None, opened, self._path_options)
+        rest = settings, options, job, choose_executor(self.n_jobs), validation
+        return self._adopt(combination.fit(opened, kernels, labels, weights, *rest))
 
     @property
     def _path_options(self) -> PathOptions:
@@ -329,6 +344,7 @@ class MultiKernelClassifier(ClassifierMixin, CertifiedEstimator):
         self.summaries_, self.rank_error_ = calibration.summaries, calibration.rank_error
         self.weights_, self.negative_share_ = model.weights, model.negative_share
         self.left_out_share_, self.comparison_ = model.left_out_share, model.comparison
+        self.validation_score_ = model.validated.accuracy if model.validated else None
         if marks := model.embedding.landmarks:
             self.landmarks_ = len(marks[0].chosen)
         if model.layout.picks:

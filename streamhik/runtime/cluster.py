@@ -10,7 +10,7 @@ import streamhik
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import reusing_freed_memory
-from streamhik.runtime.threads import Threads, in_order
+from streamhik.runtime.threads import Threads, in_order, one_blas_thread
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -154,6 +154,7 @@ def _run(function: Callable[..., R], *arguments: object) -> R:
     try:
         with (
             reusing_freed_memory(),
+            one_blas_thread(),  # which only a nanny would have seen to
             progress.shown_by(lambda name, total: nullcontext(Watch(name, total))),
         ):
             return function(*arguments)

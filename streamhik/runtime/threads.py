@@ -3,10 +3,12 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from streamhik.runtime import progress
@@ -115,6 +117,31 @@ class Lock:
         return Lock, ()
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep NumPy's BLAS to one thread, until the last of those who ask for that is done.
+
+    Its threads spin while they wait for each other, so they crawl where tasks fill the cores.
+    """
+    with _blas_lock:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    import numpy  # noqa: F401 (only a library that is loaded can be found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
 def after_fork(action: Callable[[], object]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
@@ -127,3 +154,5 @@ def _free_the_locks() -> None:
 
 _locks: WeakSet[Lock] = WeakSet()
 after_fork(_free_the_locks)
+_blas_lock = Lock()
+_blas_limits: list[Any] = []  # the same one, for each caller

@@ -32,7 +32,7 @@ from streamhik.training.placement.dealing import owners
 from streamhik.training.placement.placements import row_set
 from streamhik.training.problems import is_tall
 
-SHARED_VALUES = 1 << 21  # fewer travel to the client sooner than tables would among the workers
+SHARED_VALUES = 1 << 28  # up to here, shards lose more by their further passes than they gain
 _STAGE = "landmark features"
 
 
@@ -83,8 +83,8 @@ class LinearTrainer:
         extent = Extent(count, count * self._columns, self._columns)
         whole = rows, self.targets, options, budget
         self._workers: LocalGroup | WorkerGroup
-        if isinstance(executor, Cluster) and extent.nnz >= SHARED_VALUES:
-            shards = min(len(set(executor.slots())), 2 * extent.nnz // SHARED_VALUES)
+        if isinstance(executor, Cluster) and is_shared(extent.nnz):
+            shards = min(len(set(executor.slots())), 8 * extent.nnz // SHARED_VALUES)
             self._workers = WorkerGroup(executor, _on_worker, lambda n: (*whole, shards, n), shards)
         else:
             self._workers = LocalGroup(_DenseShard(*whole, executor))
@@ -195,6 +195,11 @@ class _DenseShard:
         pages.settle(memory_plan)
         return_freed_memory()
         self.rows = HeldRows(pages, notes, self.targets, self.options, self.executor.local)
+
+
+def is_shared(values: int) -> bool:
+    """Tell whether a cluster's workers each keep a shard of so many values."""
+    return values > SHARED_VALUES
 
 
 def folds_by_class(codes: np.ndarray, count: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from distributed import Client
 
 import streamhik
 from streamhik import MultiKernelClassifier, StreamhikError, gram, summarize
+from streamhik.calibration.gram import matrices
 from streamhik.calibration.matching import tallies
 from streamhik.data.views import View, as_view
 from streamhik.estimators.fitting import SCIKIT_LEARN_BYTES
@@ -62,6 +63,15 @@ def test_a_budget_is_refused_at_the_start_or_covers_every_stage(tmp_path):
     finally:
         tracemalloc.stop()
     assert peak < parse_memory(advised) - RUNTIME - SCIKIT_LEARN_BYTES
+
+
+def test_all_kernels_share_one_draw_of_pairs(monkeypatch):
+    draws, draw = [], matrices.draw_pairs
+    monkeypatch.setattr(matrices, "draw_pairs", lambda *given: draws.append(given) or draw(*given))
+    model = MultiKernelClassifier(["hik", "rbf", "exp_chi2"], 0, landmarks=20).calibrate(VIEWS)
+    assert len(draws) == 1
+    alone = summarize(gram(VIEWS[2], kernel="exp_chi2"))
+    assert np.array_equal(model.summaries_[2].knots, alone.knots)
 
 
 @pytest.mark.parametrize("combine", ["average", "mkl"])

@@ -229,6 +229,14 @@ def test_the_report_says_whether_it_helped():
     assert all(text in Path("page").read_text() for text in ("Did it help?", str(signal), "noise."))
 
 
+def test_landmarks_leave_out_nothing_of_their_own_rows():
+    model = MultiKernelClassifier("rbf:gamma=1", "none", landmarks=140).fit(VIEWS[0], Y)
+    K, features = model.gram(VIEWS[0]).compute(), model.transform(VIEWS[0])
+    spanned = features.var(axis=0).sum() / (K.diagonal().mean() - K.mean())
+    assert model.left_out_share_ == pytest.approx(1 - spanned, abs=0.01)
+    assert 0.02 < model.left_out_share_ <= 10 / 150
+
+
 def test_landmarks_grow_only_where_they_leave_much_out(monkeypatch):
     for module in (memory_plan, combination):
         monkeypatch.setattr(module, "USUAL_LANDMARKS", 50)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from streamhik.calibration.gram.kernels import Kernel
 from streamhik.calibration.learning.classifier import Classifier
-from streamhik.calibration.learning.comparison import Comparison
+from streamhik.calibration.learning.comparison import Comparison, Validated
 from streamhik.calibration.learning.embedding import Embedding
 from streamhik.calibration.learning.landmarks import Landmarks, Projection
 from streamhik.calibration.learning.multi_kernel import MultiKernel, Settings
@@ -67,6 +67,7 @@ def save(model: MultiKernel, path: PathLike, overwrite: bool = True) -> None:
         "spreads": [projection.spread for projection in embedding.projections],
         "left_out_share": model.left_out_share,
         "comparison": model.comparison and model.comparison._asdict(),
+        "validated": model.validated,
         "report": asdict(classifier.certificate) if classifier else None,
     }
     write_archive(path, KIND, _VERSION, header, arrays.items(), overwrite=overwrite)
@@ -107,6 +108,7 @@ def load(path: PathLike) -> MultiKernel:
             _classifier(archive, embedding) if header["report"] else None,
             header.get("left_out_share"),
             Comparison.restore(header["comparison"]) if header.get("comparison") else None,
+            _validated(*header["validated"]) if header.get("validated") else None,
         )
 
 
@@ -127,6 +129,8 @@ def fields(model: MultiKernel) -> dict[str, Any]:
         "left_out_share": model.left_out_share,
         "comparison": model.comparison and json.loads(json.dumps(model.comparison._asdict())),
     }
+    if validated := model.validated:
+        described |= {"validation_rows": validated.rows, "validation_accuracy": validated.accuracy}
     if classifier is None:
         return described | {"classes": None}
     keys = ("C", "passes", "primal", "dual", "gap", "converged")
@@ -135,6 +139,10 @@ def fields(model: MultiKernel) -> dict[str, Any]:
         "landmarks": classifier.coefficients.shape[1],
     }
     return described | trained | {key: getattr(classifier.certificate, key) for key in keys}
+
+
+def _validated(rows: int, accuracy: float | None) -> Validated:
+    return Validated(int(rows), None if accuracy is None else float(accuracy))
 
 
 def _map_fields(mapping: Map, arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from streamhik.calibration.learning.cost import choose_C
 from streamhik.calibration.learning.embedding import Embedding, map_rows, rows_a_task
 from streamhik.calibration.learning.memory_plan import CalibrationMemoryPlan
 from streamhik.calibration.matching.templates import Calibration
+from streamhik.calibration.views.validation import ValidationViews
 from streamhik.data.views import View
 from streamhik.options import Options
 from streamhik.runtime.errors import StreamhikError
@@ -51,6 +52,7 @@ def train(
     embedding: Embedding,
     views: list[View],
     labelled: Labelled,
+    validation: ValidationViews | None,
     p: float | None,
     options: Options,
     memory: CalibrationMemoryPlan,
@@ -66,12 +68,18 @@ def train(
     if unit == 0:
         raise StreamhikError("the combined kernel is constant; expected rows that differ")
     C, shape = options.C or 2 / unit, (calibration.rows, sum(widths))
-    make, step = embedding.features(calibration, views, [1 / unit] * len(projections))
+    scales = [1 / unit] * len(projections)
+    make, step = embedding.features(calibration, views, scales)
     rows = DenseRows(make, shape, step, memory.task_bytes(embedding), *labelled)
     options = replace(options, solver="dual" if p is None else "crammer_singer")
     budget = memory.left_by(embedding)
     if options.loss == "logistic" and options.C is None:
-        C = choose_C(rows, C * unit, options, budget, executor) / unit
+        held = None
+        if validation:
+            make, step = embedding.features(calibration, validation.views, scales)
+            codes = validation.codes(labelled.classes)
+            held = DenseRows(make, (len(codes), shape[1]), step, 0, rows.classes, codes, codes >= 0)
+        C = choose_C(rows, held, C * unit, options, budget, executor) / unit
     with LinearTrainer(rows, options, executor, budget, checkpoint) as trainer:
         if p is None:
             linear = trainer.fit(C * unit)

@@ -1,20 +1,20 @@
 """From several views to calibrated kernels, and to one classifier on their combination."""
 
+import socket
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from streamhik.calibration.gram.kernels import Kernel
 from streamhik.calibration.gram.matrices import Computed, PairSampler, Stored, combine
 from streamhik.calibration.gram.recipes import training_recipe
 from streamhik.calibration.learning import comparison
 from streamhik.calibration.learning.classifier import Labelled, train
-from streamhik.calibration.learning.comparison import Comparison, cross_validate
-from streamhik.calibration.learning.embedding import Embedding
+from streamhik.calibration.learning.comparison import Comparison, Validated, cross_validate
+from streamhik.calibration.learning.embedding import Embedding, gather, rows_a_task
 from streamhik.calibration.learning.landmarks import (
     Landmarks,
     Projection,
@@ -32,7 +32,9 @@ from streamhik.calibration.matching import templates
 from streamhik.calibration.matching.summary import Summary
 from streamhik.calibration.matching.tallies import summarize_matrix
 from streamhik.calibration.matching.templates import Calibration, average, checked_template
+from streamhik.calibration.views import placement
 from streamhik.calibration.views.layout import ViewSchema
+from streamhik.calibration.views.validation import ValidationViews
 from streamhik.data.views import View, require_visible
 from streamhik.files.archive import Archive
 from streamhik.options import Options, flag
@@ -40,14 +42,17 @@ from streamhik.runtime.budget import Budget
 from streamhik.runtime.errors import StreamhikError, warn
 from streamhik.runtime.executor import Executor
 from streamhik.runtime.memory import return_freed_memory
+from streamhik.runtime.threads import Threads, one_blas_thread
 from streamhik.solvers.checkpoint import Checkpoint
 from streamhik.solvers.labels.annotations import Weights, checked_weights, require_weight_a_row
 from streamhik.solvers.labels.targets import Targets
+from streamhik.training.linear import is_shared
 
 _ADDITIVE = ("hik", "chi2")
 _COVERED = 0.9  # of the variance: if the usual number of landmarks spans this, no more are taken
 _SPECTRUM_ROWS = 1500
 _PERMUTED_ROWS = 1 << 16
+_PRODUCTS_A_TERM = 4  # BLAS makes so many in the time of one term of a kernel
 
 
 @dataclass(frozen=True)
@@ -97,6 +102,7 @@ def fit(
     options: Options,
     job: Job,
     executor: Executor,
+    validation: ValidationViews | None = None,
 ) -> MultiKernel:
     """Calibrate the kernels, and unless the job is `maps_only` also fit a classifier."""
     template, rows = checked_template(settings.template, len(kernels)), views[0].shape[0]
@@ -105,24 +111,67 @@ def fit(
     labelled = Labelled(np.empty(0), np.zeros(rows, np.int32))
     if comparing or not job.maps_only:
         labelled = _encode(labels, weights, rows, options)
+    elif validation:
+        warn("--validate has no effect when no template is chosen and no classifier is trained")
+        validation = None
+    codes = validation.codes(labelled.classes) if validation else None
     p = settings.p if settings.combine == "mkl" and not job.maps_only else None
     budget = Budget(options.memory, job.reserved)
     memory = CalibrationMemoryPlan(
         budget, views, settings.landmarks, len(views) if p else 1, max(len(labelled.classes), 1)
     )
     executor = memory.workers(executor)
-    views = memory.views(executor)
-    require_visible(views, executor)
-    unready = [training_recipe(*each, executor) for each in zip(kernels, views, strict=True)]
+    every = [*views, *(validation.views if validation else ())]
+    require_visible(every, executor)
     if not (several or job.maps_only) and kernels[0].name in _ADDITIVE and memory.landmarks < rows:
         warn(
             f"one {kernels[0].name} kernel needs no landmarks: `streamhik train` (HIKClassifier) is"
             " faster, and usually more accurate"
         )
-    saved = _checkpoint(views, kernels, labelled, settings, options, memory, job, executor)
+    saved = _checkpoint(every, kernels, labelled, codes, settings, options, memory, job, executor)
+    given = kernels, labelled, validation, settings, options, p, comparing, job.maps_only
+    run = partial(_fit, *given)
+    if is_shared(memory.feature_values):
+        return run(memory, saved, executor)
+    sent = partial(_on_worker, run, memory, saved, socket.gethostname())
+    work = placement.terms(views, settings.exact, memory.landmarks)
+    work += memory.feature_values * memory.landmarks / _PRODUCTS_A_TERM
+    return placement.placed(partial(run, memory, saved), sent, every, work, executor)
 
-    # Tasks already fill the cores, and one BLAS thread gives the same bits here as on a worker.
-    with threadpool_limits(1, "blas"):
+
+def _on_worker(
+    run: Callable[..., MultiKernel],
+    memory: CalibrationMemoryPlan,
+    saved: Checkpoint | None,
+    client_host: str,
+    threads: Threads,
+) -> MultiKernel:
+    """Run the whole job here. The checkpoint's folder is on the client's machine."""
+    memory = memory.on_worker()
+    saved = saved if socket.gethostname() == client_host else None
+    return run(memory, saved, memory.workers(threads))
+
+
+def _fit(
+    kernels: list[Kernel],
+    labelled: Labelled,
+    validation: ValidationViews | None,
+    settings: Settings,
+    options: Options,
+    p: float | None,
+    comparing: bool,
+    maps_only: bool,
+    memory: CalibrationMemoryPlan,
+    saved: Checkpoint | None,
+    executor: Executor,
+) -> MultiKernel:
+    views = memory.views(executor)
+    template, rows = checked_template(settings.template, len(kernels)), views[0].shape[0]
+    if validation:
+        limited = [replace(view, room=views[0].room) for view in validation.views]
+        validation = validation._replace(views=limited)
+    unready = [training_recipe(*each, executor) for each in zip(kernels, views, strict=True)]
+    with one_blas_thread():  # which also gives the same bits on any number of cores
         matrices = [matrix.ready(executor) for matrix in unready]
         summaries = list(_summaries(matrices, settings, options, memory, saved, executor))
         drawn = _draw(rows, max(memory.landmarks + PROBES, comparison.ROWS), options.seed)
@@ -132,8 +181,15 @@ def fit(
 
         sample = drawn[: comparison.ROWS]
         samples, units = _among(grams, shuffled[: len(sample)]), _units(grams, views)
+        codes = labelled.codes[sample]
         own = None if labelled.weights is None else labelled.weights[sample]
-        evaluate = partial(cross_validate, labelled.codes[sample], own, options)
+        if validation and comparing:
+            marks = [pool.subset(shuffled[: len(sample)]) for pool in pools]
+            held, blocks = _beside(validation, labelled, marks, matrices, options.seed, executor)
+            samples = [np.vstack(each) for each in zip(samples, blocks, strict=True)]
+            codes = np.append(codes, held)
+            own = None if own is None else np.append(own, np.ones(len(held)))
+        evaluate = partial(cross_validate, codes, own, options)
         rest = samples, units, evaluate, executor
         calibration, outcomes = templates.calibrate(matrices, summaries, template, *rest)
         compared = None
@@ -155,12 +211,21 @@ def fit(
         del grams, pools
         return_freed_memory()
         shares, classifier = np.full(len(kernels), 1 / len(kernels)), None
-        if not job.maps_only:
+        if not maps_only:
             classifier, shares = train(
-                calibration, embedding, views, labelled, p, options, memory, executor, saved
+                calibration,
+                embedding,
+                views,
+                labelled,
+                validation,
+                p,
+                options,
+                memory,
+                executor,
+                saved,
             )
         negative = negative_share(combine(few, calibration.maps, shares.tolist()))
-    return MultiKernel(
+    model = MultiKernel(
         settings,
         options,
         ViewSchema.of(views),
@@ -172,12 +237,45 @@ def fit(
         left_out,
         compared,
     )
+    return replace(model, validated=_scored(model, validation, executor)) if validation else model
+
+
+def _beside(
+    validation: ValidationViews,
+    labelled: Labelled,
+    marks: list[Landmarks],
+    matrices: Sequence[Computed | Stored],
+    seed: int,
+    executor: Executor,
+) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """Draw validation rows of known classes. Give their codes, and their kernels with `marks`."""
+    codes = validation.codes(labelled.classes)
+    known = np.flatnonzero(codes >= 0)
+    taken = np.sort(known[_draw(len(known), comparison.ROWS, seed)])
+    each = zip(marks, matrices, validation.views, strict=True)
+    parts = [own.against(matrix.kernel, view, matrix.shape[0]) for own, matrix, view in each]
+    blocks = (gather(partial(_all_columns, m), rows_a_task([m]), taken, executor) for m in parts)
+    return codes[taken], blocks
+
+
+def _all_columns(matrix: Computed | Stored, rows: slice, chosen: np.ndarray) -> np.ndarray:
+    return matrix.block(rows, slice(0, matrix.shape[1]), chosen)
+
+
+def _scored(model: MultiKernel, validation: ValidationViews, executor: Executor) -> Validated:
+    if model.classifier is None:
+        return Validated(len(validation.labels), None)
+    parts, rule = model.embedding.beside(model.calibration, validation.views), model.rule
+    scores = model.classifier.scores(parts, validation.views, executor)
+    right = np.concatenate([*map(rule.decide, scores)]) == validation.codes(rule.classes)
+    return Validated(len(right), float(right.mean()))
 
 
 def _checkpoint(
     views: list[View],
     kernels: list[Kernel],
     labelled: Labelled,
+    validation_codes: np.ndarray | None,
     settings: Settings,
     options: Options,
     memory: CalibrationMemoryPlan,
@@ -187,7 +285,9 @@ def _checkpoint(
     if job.checkpoint is None:
         return None
     data = [view.digest(executor) for view in dict.fromkeys(views)]
-    data += [zlib.crc32(array.tobytes()) for array in labelled if array is not None]
+    data += [
+        zlib.crc32(array.tobytes()) for array in (*labelled, validation_codes) if array is not None
+    ]
     fingerprint = {
         "data": data,
         "kernel": list(map(str, kernels)),

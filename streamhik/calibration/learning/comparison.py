@@ -1,4 +1,4 @@
-"""Compares each view alone, plain scaling and matching, on a sample of the training rows."""
+"""Compares each view alone, plain scaling and matching, on a sample of held-out rows."""
 
 import math
 from collections.abc import Sequence
@@ -25,14 +25,19 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, outcomes: np.ndarray) -> "Estimate":
-        return cls(float(outcomes.mean()), float(outcomes.std(ddof=1) / len(outcomes) ** 0.5))
+        return cls(float(outcomes.mean()), float(outcomes.std() / max(len(outcomes) - 1, 1) ** 0.5))
 
     def __str__(self) -> str:
         return f"{100 * self.mean:.1f}% ± {100 * self.error:.1f}"
 
 
+class Validated(NamedTuple):
+    rows: int
+    accuracy: float | None  # of the classifier, if one was trained
+
+
 class Comparison(NamedTuple):
-    """Cross-validated accuracies."""
+    """Accuracies on held-out rows."""
 
     alone: list[Estimate]
     scaled: Estimate
@@ -69,12 +74,20 @@ class Comparison(NamedTuple):
 def cross_validate(
     codes: np.ndarray, weights: np.ndarray | None, options: Options, among: np.ndarray
 ) -> np.ndarray:
-    """Mark the held-out rows that the exact SVM on this kernel gets right, times their weights."""
-    folds, right = folds_by_class(codes, _FOLDS), np.zeros(len(codes))
+    """Mark the held-out rows that the exact SVM on this kernel gets right, times their weights.
+
+    If `among` has more rows than columns, those are validation rows, and they are the one fold.
+    """
+    trained = among.shape[1]
+    validating = len(among) > trained
+    folds = folds_by_class(codes, _FOLDS)
+    if validating:
+        folds = (np.arange(len(codes)) < trained).astype(int)
+    right = np.zeros(len(codes))
     classes, codes = np.unique(codes, return_inverse=True)
     quick = Options(bias=1.0, tol=_TOL, seed=options.seed, scratch=options.scratch)
-    for fold in range(min(_FOLDS, len(codes))):  # each has features of its own
-        fitted = folds != fold
+    for fold in range(1 if validating else min(_FOLDS, len(codes))):  # each has its own features
+        fitted = np.flatnonzero(folds != fold)
         projection = Projection.of(among[np.ix_(fitted, fitted)], extrapolates=False)
         if len(np.unique(codes[fitted])) < 2 or projection.spread == 0:
             continue
@@ -85,6 +98,8 @@ def cross_validate(
             ((batches, _),) = trainer.held_out([fold], [C])
         for numbers, labels, _, scores, _ in batches:
             right[numbers] = Rule(classes).decide(scores) == labels.codes
+    if validating:
+        return right[trained:]
     return right if weights is None else right * weights / (weights.mean() or 1)
 
 

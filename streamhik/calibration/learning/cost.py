@@ -1,12 +1,10 @@
 """C for the logistic loss, chosen on held-out rows. The usual one gives timid probabilities."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from streamhik.data.blocks import slices
+from streamhik.calibration.learning.embedding import gather
 from streamhik.models.metrics.rule import Rule
 from streamhik.options import Options
 from streamhik.runtime import progress
@@ -22,17 +20,28 @@ _FACTORS = tuple(4.0**power for power in range(8))
 
 
 def choose_C(
-    rows: DenseRows, least: float, options: Options, budget: Budget, executor: Executor
+    rows: DenseRows,
+    validation: DenseRows | None,
+    least: float,
+    options: Options,
+    budget: Budget,
+    executor: Executor,
 ) -> float:
     """Rise from `least`, each fit starting from the last, while the log loss of a sample falls."""
     most = min(_ROWS, budget.room_for(_VALUE_BYTES * rows.shape[1]))
-    taken = _drawn(rows, most, options.seed)
+    taken = _drawn(rows, most - most // _FOLDS if validation else most, options.seed)
     if len(taken) < FEW_ROWS:
         return least
     codes, weights = rows.codes[taken], None if rows.weights is None else rows.weights[taken]
-    sample = DenseRows.of(_made(rows, taken, executor), codes, weights)
-    sample = sample._replace(classes=rows.classes, folds=folds_by_class(codes, _FOLDS))
+    X, dealt = _made(rows, taken, executor), folds_by_class(codes, _FOLDS)
     folds = range(min(-(-most // len(taken)), _FOLDS))  # one, if the sample is full
+    if validation:
+        held = _drawn(validation, max(most - len(taken), 1), options.seed)
+        X = np.vstack([X, _made(validation, held, executor)])
+        codes = np.append(codes, validation.codes[held])
+        weights = None if weights is None else np.append(weights, np.ones(len(held)))
+        dealt, folds = np.repeat([1, 0], [len(taken), len(held)]), range(1)
+    sample = DenseRows.of(X, codes, weights)._replace(classes=rows.classes, folds=dealt)
     rough = replace(options, tol=ROUGH_TOL, max_passes=ROUGH_PASSES)
     rule, search = Rule(rows.classes, logistic=True), CostSearch()
     with (
@@ -57,12 +66,5 @@ def _drawn(rows: DenseRows, most: int, seed: int) -> np.ndarray:
 
 
 def _made(rows: DenseRows, taken: np.ndarray, executor: Executor) -> np.ndarray:
-    spans = list(slices(rows.shape[0], rows.step))
-    runs = np.split(taken, taken.searchsorted([span.start for span in spans[1:]]))
-    tasks = [(span, run - span.start) for span, run in zip(spans, runs, strict=True) if len(run)]
     with progress.stage("choosing C"):
-        return np.concatenate(list(executor.map(partial(_make, rows.make), tasks)))
-
-
-def _make(make: Callable[..., np.ndarray], task: tuple[slice, np.ndarray]) -> np.ndarray:
-    return make(*task)
+        return gather(rows.make, rows.step, taken, executor)

@@ -67,6 +67,21 @@ def map_rows(
             yield block
 
 
+def gather(
+    make: Callable[[slice, np.ndarray], np.ndarray],
+    step: int,
+    taken: np.ndarray,
+    executor: Executor,
+) -> np.ndarray:
+    """Make only these rising rows. `make` takes a span of up to `step` rows, and places in it."""
+    runs = np.split(taken, np.flatnonzero(np.diff(taken // step)) + 1)
+    return np.concatenate(list(executor.map(partial(_run_of, make), runs)))
+
+
+def _run_of(make: Callable[[slice, np.ndarray], np.ndarray], run: np.ndarray) -> np.ndarray:
+    return make(slice(int(run[0]), int(run[-1]) + 1), run - run[0])
+
+
 def _features(
     groups: Sequence[Matrix],
     projections: list[Projection],

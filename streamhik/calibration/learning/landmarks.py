@@ -21,7 +21,7 @@ _ROUNDING = 2.0**-23
 class Landmarks:
     """What one view needs to place new rows beside the chosen training rows."""
 
-    chosen: np.ndarray  # their rising numbers among the training rows
+    chosen: np.ndarray  # their numbers among the training rows
     rows: FloatRows | None  # their features, unless the kernel is precomputed
     serials: np.ndarray | None = None  # their ids in LIBSVM's precomputed form
 

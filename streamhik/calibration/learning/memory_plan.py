@@ -1,5 +1,6 @@
 """How a budget is shared out among the stages of a calibration, before any of them starts."""
 
+from copy import copy
 from dataclasses import replace
 
 from streamhik.calibration.learning import comparison
@@ -46,7 +47,7 @@ class CalibrationMemoryPlan:
             + max((v.columns.nbytes for v in views if v.columns), default=0)
         )
         budget.require(held + self._needed(least), f"for {rows:,} rows and {least:,} landmarks")
-        self._budget = budget.less(held)
+        self._budget, self._fixed = budget.less(held), held
         spare = self._budget.spare
         self.pairs = min(self._budget.limits.pairs // _PAIR_BYTES, SAMPLED_PAIRS)
         wanted = min(
@@ -57,6 +58,18 @@ class CalibrationMemoryPlan:
         self.landmarks = least if landmarks else min(max(wanted, USUAL_LANDMARKS), rows)
         while self._needed(self.landmarks) > spare:
             self.landmarks = max(self.landmarks * 9 // 10, least)
+
+    @property
+    def feature_values(self) -> int:
+        """At most so many go to the solver."""
+        return self._views[0].shape[0] * self.landmarks * self._projections * self._training
+
+    def on_worker(self) -> "CalibrationMemoryPlan":
+        """Keep the landmarks and the pairs, within the budget of the worker that calls this."""
+        budget, plan = self._budget.on_worker(self._fixed, 1.0), copy(self)
+        budget.require(max(self._needed(self.landmarks), _PAIR_BYTES * self.pairs))
+        plan._budget = budget
+        return plan
 
     def workers(self, executor: Executor) -> Executor:
         """Keep only as many threads as have room for a task, such as a fold's spectrum."""
@@ -93,7 +106,8 @@ class CalibrationMemoryPlan:
     def _needed(self, landmarks: int) -> int:
         sampled = min(comparison.ROWS, self._views[0].shape[0])
         choosing = (
-            self._held(max(landmarks, sampled)) + _SPECTRUM_BYTES * max(landmarks, sampled) ** 2
+            self._held(max(landmarks + PROBES, sampled))
+            + _SPECTRUM_BYTES * max(landmarks, sampled) ** 2
         )
         return max(
             choosing * self._training,

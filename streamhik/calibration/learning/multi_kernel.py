@@ -10,7 +10,7 @@ import numpy as np
 from streamhik.calibration.gram.matrices import Combined, Matrix, Product
 from streamhik.calibration.gram.recipes import recipe
 from streamhik.calibration.learning.classifier import Classifier
-from streamhik.calibration.learning.comparison import Comparison
+from streamhik.calibration.learning.comparison import Comparison, Validated
 from streamhik.calibration.learning.embedding import Embedding, map_rows
 from streamhik.calibration.matching.templates import Calibration
 from streamhik.calibration.views.layout import ViewSchema
@@ -53,6 +53,7 @@ class MultiKernel:
     classifier: Classifier | None  # none if only the maps were asked for
     left_out_share: float | None = None  # of the kernel's variance, by the landmarks
     comparison: Comparison | None = None
+    validated: Validated | None = None  # if validation rows were held out, and not folds
 
     @property
     def rule(self) -> Rule:

@@ -51,7 +51,7 @@ def page(model: MultiKernel) -> str:
     return f"""<!doctype html>
 <html lang=en><meta charset=utf-8><meta name=viewport content="width=device-width">
 <title>Kernel calibration</title><style>{_STYLE}</style>
-<h1>Kernel calibration</h1>{_overview(model)}{_comparison(model)}{_choice(calibration)}
+<h1>Kernel calibration</h1>{_overview(model)}{_comparison(model)}{_choice(model)}
 <h2>Histograms</h2>
 <p class=note>Kernel values over pairs of training rows, without the outer {_CUT:.1%} at each end.
 The plots on the right share {shared}.</p>{"".join(kernels)}</html>
@@ -77,16 +77,30 @@ def _overview(model: MultiKernel) -> str:
             f"C = {certificate.C:.4g}, duality gap {certificate.gap:.1e}"
             + ("" if certificate.converged else " (not converged)")
         )
+    if model.validated and model.validated.accuracy is not None:
+        rows["Validation"] = validation_score(model)
     if classifier and model.left_out_share:
         rows["Cost of the landmarks"] = landmark_cost(model)
     cells = (f"<tr><th>{name}<td>{escape(text)}" for name, text in rows.items())
     return f"<table>{''.join(cells)}</table>"
 
 
+def validation_score(model: MultiKernel) -> str:
+    assert model.validated
+    return f"Accuracy on {model.validated.rows:,} validation rows: {model.validated.accuracy:.1%}"
+
+
 def landmark_cost(model: MultiKernel) -> str:
     count, share = len(model.embedding.landmarks[0].chosen), model.left_out_share or 0
     advice = " More may raise the accuracy." * (share > _MUCH)
-    return f"{count:,} landmarks leave out about {share:.0%} of the kernel's variance.{advice}"
+    part = f"about {share:.0%}" if share >= 0.01 else "under 1%"
+    return f"{count:,} landmarks leave out {part} of the kernel's variance.{advice}"
+
+
+def _held_out(model: MultiKernel) -> str:
+    if model.validated:
+        return "Accuracy on validation rows, of fits to a sample of the training rows"
+    return "Cross-validated accuracy on a sample of the training rows"
 
 
 def _comparison(model: MultiKernel) -> str:
@@ -100,13 +114,14 @@ def _comparison(model: MultiKernel) -> str:
     cells = (f"<tr><td>{escape(name)}<td>{score}<td>{weight}" for name, score, weight in rows)
     return (
         f"<h2>Did it help?</h2><p>{'<br>'.join(compared.verdicts())}</p><p class=note>"
-        "Cross-validated accuracy on a sample of the training rows, with its standard error. "
+        f"{_held_out(model)}, with its standard error. "
         "Kernels are averaged. A difference within two standard errors is called noise.</p>"
         f"<table><tr><th>Kernel<th>Accuracy<th>Weight{''.join(cells)}</table>"
     )
 
 
-def _choice(calibration: Calibration) -> str:
+def _choice(model: MultiKernel) -> str:
+    calibration = model.calibration
     if not calibration.scores:
         return ""
     rows = (
@@ -115,8 +130,8 @@ def _choice(calibration: Calibration) -> str:
         for candidate, score in calibration.scores.items()
     )
     return (
-        "<h2>Choice of template</h2><p class=note>Cross-validated accuracy of the averaged "
-        "kernels, on a sample of the training rows. A tie goes to the first.</p>"
+        f"<h2>Choice of template</h2><p class=note>{_held_out(model)}. "
+        "Kernels are averaged. A tie goes to the first.</p>"
         f"<table><tr><th>Candidate<th>Accuracy<th>{''.join(rows)}</table>"
     )
 

@@ -12,7 +12,13 @@ from streamhik.calibration.gram.recipes import recipe, training_recipe
 from streamhik.calibration.learning.landmarks import Landmarks
 from streamhik.calibration.matching import search
 from streamhik.calibration.matching.tallies import summarize_matrix
-from streamhik.calibration.matching.templates import Calibration, calibrate, checked_template
+from streamhik.calibration.matching.templates import (
+    Calibration,
+    Template,
+    calibrate,
+    checked_template,
+)
+from streamhik.calibration.views import placement
 from streamhik.data.views import View, require_visible
 from streamhik.runtime import progress
 from streamhik.runtime.errors import StreamhikError
@@ -50,17 +56,34 @@ class Tagger:
         seed: int,
         executor: Executor,
     ) -> "Tagger":
-        chosen = checked_template(template, len(metrics))
-        recipes = [training_recipe(*each, executor) for each in zip(metrics, views, strict=True)]
         require_visible(views, executor)
+        chosen = checked_template(template, len(metrics))
+        job = partial(
+            Tagger._calibrate, views, metrics, tags, chosen, neighbors, count, exact, seed
+        )
+        work = placement.terms(views, exact, 0)
+        return Tagger(placement.placed(job, job, views, work, executor), views, tags)
+
+    @staticmethod
+    def _calibrate(
+        views: list[View],
+        metrics: list[Kernel],
+        tags: sp.csr_array,
+        template: Template,
+        neighbors: int,
+        count: int,
+        exact: bool | None,
+        seed: int,
+        executor: Executor,
+    ) -> Calibration:
+        recipes = [training_recipe(*each, executor) for each in zip(metrics, views, strict=True)]
         taken = np.sort(np.random.default_rng(seed).permutation(tags.shape[0])[:_CV_ROWS])
         samples = [Landmarks.take(matrix, taken, executor)[1] for matrix in recipes]
         units = [float(among.mean(dtype=float)) for among in samples]
         score = partial(_leave_one_out, tags[taken], neighbors, count)
         sampler = PairSampler(recipes, seed)
         summaries = [summarize_matrix(matrix, exact, None, sampler, executor) for matrix in recipes]
-        calibration, _ = calibrate(recipes, summaries, chosen, samples, units, score, executor)
-        return Tagger(calibration, views, tags)
+        return calibrate(recipes, summaries, template, samples, units, score, executor)[0]
 
     def nearest(
         self, views: list[View], count: int, executor: Executor

@@ -17,13 +17,19 @@ from streamhik.runtime.errors import StreamhikError
 
 T = TypeVar("T")
 
+# In place of a reader's advice, whose flags a calibration lacks.
+_ONE_LABEL = (
+    "expected one label a row. TagTransfer takes several, and `streamhik convert` has flags that"
+    " say how to read a label"
+)
+
 
 def named_views(views: Any) -> list[tuple[str, Any]]:
     """Name each of the views, which come as a list, as a dict, or as a single one."""
     if isinstance(views, Mapping):
         named = [(str(name), data) for name, data in views.items()]
     elif getattr(views, "ndim", 0) == 3 or (
-        isinstance(views, list | tuple) and all(map(_is_table, views))
+        isinstance(views, list | tuple) and all(map(is_table, views))
     ):
         named = [(f"view {number}", data) for number, data in enumerate(views)]
     else:
@@ -57,6 +63,11 @@ def as_views(views: Any, options: PathOptions, likes: Sequence[Columns | None] =
             except NoSuchLabel as refusal:
                 refusals.append(refusal)
                 opened[key] = as_view(data, name, options._replace(like=like, label=None))
+            except StreamhikError as error:
+                fault, _, advice = str(error).rpartition("; ")
+                if options.multilabel or not (fault and "multilabel" in advice):
+                    raise
+                raise StreamhikError(f"{fault}; {_ONE_LABEL}") from None
         result.append(
             replace(opened[key], name=name) if isinstance(views, Mapping) else opened[key]
         )
@@ -121,7 +132,7 @@ def single_labels(views: list[View], y: object = None) -> np.ndarray | None:
     return labels
 
 
-def _is_table(data: object) -> bool:
+def is_table(data: object) -> bool:
     if isinstance(data, list | tuple):
         return len(data) > 0 and np.ndim(data[0]) > 0
     return isinstance(data, str | os.PathLike) or len(getattr(data, "shape", ())) >= 2

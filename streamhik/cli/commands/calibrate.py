@@ -36,6 +36,13 @@ if TYPE_CHECKING:
     metavar="cv|N",
     help="Choose by cross-validation, match to view N (from 0), or use mean, scaled or none.",
 )
+@click.option(
+    "--validate",
+    metavar="VIEW",
+    multiple=True,
+    help="Choose and score by these rows, which are not trained on. Repeat it for each view.",
+)
+@click.option("--validate-labels", metavar="FILE", help="Their labels, if their views have none.")
 @click.option("--report", metavar="FILE", help="Write an HTML page about the calibration.")
 @click.option("--gram", metavar="ZARR", help="Write the combined training kernel, n x n float32.")
 @click.option("--positive", is_flag=True, help="Write only that kernel's positive part.")
@@ -87,6 +94,8 @@ def calibrate(
     out: str,
     kernel: str,
     template: str,
+    validate: tuple[str, ...],
+    validate_labels: str | None,
     report: str | None,
     gram: str | None,
     positive: bool,
@@ -114,6 +123,7 @@ def calibrate(
     from streamhik.calibration.learning.report import page
     from streamhik.calibration.matching.templates import checked_template
     from streamhik.calibration.views.sets import as_views, paired, single_labels, unpacked
+    from streamhik.calibration.views.validation import ValidationViews
     from streamhik.data.labels import read_labels
     from streamhik.data.views import PathOptions
     from streamhik.files.archive import check_writable
@@ -134,10 +144,14 @@ def calibrate(
     outputs = [absolute(path) for path in (out, report, gram) if path is not None]
     if len(set(outputs)) < len(outputs) or "-" in (out, report, gram):
         raise StreamhikError("OUT, --report and --gram each need a path of their own")
+    if validate_labels and not validate:
+        raise click.UsageError("--validate-labels is for the rows of --validate")
     check_writable(out, calibration_file.KIND, overwrite=overwrite)
     if report is not None:
         asked = overwrite and "overwrite" in given_flags()  # the default is for our own outputs
-        check_output(report, [*views, labels_file, sample_weight], asked)
+        check_output(
+            report, [*views, *validate, labels_file, validate_labels, sample_weight], asked
+        )
         check_file(report, overwrite)
     if gram is not None:
         writing.check_writable(gram, overwrite)
@@ -165,7 +179,12 @@ def calibrate(
         options = replace(
             options, class_weight=class_weights(class_weight, labels.dtype.kind == "U")
         )
-    model = combination.fit(opened, kernels, labels, weights, settings, options, job, executor)
+    validation = None
+    if validate:
+        validation = ValidationViews.open(list(validate), validate_labels, opened, reading)
+    model = combination.fit(
+        opened, kernels, labels, weights, settings, options, job, executor, validation
+    )
     calibration_file.save(model, out, overwrite)
     if report is not None:
         with output_file(report, overwrite) as file:
@@ -187,7 +206,7 @@ def calibrate(
 
 
 def _text(out: str, model: "MultiKernel") -> str:
-    from streamhik.calibration.learning.report import landmark_cost
+    from streamhik.calibration.learning.report import landmark_cost, validation_score
 
     calibration, classifier = model.calibration, model.classifier
     template = calibration.template
@@ -201,7 +220,8 @@ def _text(out: str, model: "MultiKernel") -> str:
     ]
     if calibration.scores:
         scores = (f"{name}: {score:.1%}" for name, score in calibration.scores.items())
-        lines.append(f"Cross-validated accuracy by template: {', '.join(scores)}")
+        how = "Validation" if model.validated else "Cross-validated"
+        lines.append(f"{how} accuracy by template: {', '.join(scores)}")
     if compared := model.comparison:
         lines += [f"Each view alone: {', '.join(map(str, compared.alone))}", *compared.verdicts()]
     if classifier is None:
@@ -212,4 +232,6 @@ def _text(out: str, model: "MultiKernel") -> str:
         f"{len(classifier.classes):,} classes, weights {weights}, C = {certificate.C:.4g},"
         f" gap {certificate.gap:.2e} after {certificate.passes} passes"
     )
+    if model.validated:
+        lines.append(validation_score(model))
     return "\n".join(lines + [landmark_cost(model)] * bool(model.left_out_share))
