@@ -234,7 +234,7 @@ def _weigh(
         for level in range(values.shape[1]):
             mean = np.float64(occurrence.shares[row, level]) * values[i, level]
             if mean != 0:
-                reason = of_terms[occurrence.terms[row, level]]
+                reason = of_terms[occurrence.places[row, level]]
                 if not count or reasons[count - 1] != reason:
                     reasons[count], means[count] = reason, 0.0
                     count += 1

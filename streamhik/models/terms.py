@@ -59,7 +59,7 @@ class Term(NamedTuple):
 class Occurrence(NamedTuple):
     """Two arrays in the shape of a table."""
 
-    terms: np.ndarray  # the place in `Terms.features` of the term that each entry adds to
+    places: np.ndarray  # in `Terms.features`, of the term that each entry adds to
     shares: np.ndarray  # of the training rows that have the entry
 
 
@@ -209,7 +209,7 @@ class Terms:
         """Return the means of these powers of each feature's term over the training rows."""
         places, shares = (each.ravel() for each in self.occurrence)
         table = self._tables[problem].ravel()
-        (used,) = table.nonzero()
+        used = np.flatnonzero((table != 0) & (shares != 0))
         places, shares, values = places[used], shares[used], table[used].astype(float)
         return [
             np.bincount(places, shares * values**power, len(self.features)).astype(float)
