@@ -1,7 +1,8 @@
 """What a model learned, by feature. A score is the intercept plus one curve's value a feature."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from streamhik.models.model import Model
 from streamhik.models.reasons import Contributions, Reasons, label_scores
 from streamhik.models.tree import ROOT
 from streamhik.runtime.errors import StreamhikError
+from streamhik.runtime.memory import free_memory
 from streamhik.runtime.printable import printable
+
+_SURELY_FREE = 1 << 24
 
 
 def scored_classes(model: Model) -> np.ndarray:
@@ -77,12 +81,29 @@ def all_contributions(model: Model, label: Any, stacked: Callable[..., Any]) -> 
     """Split every row's score into reasons. `stacked` applies a function to all blocks."""
     problem, sign = (None, 1) if label is None else problem_of(model, label)
     reasons = Reasons(model)
-    found = sign * stacked(partial(_of_block, reasons, problem))
+    found = stacked(_Splitter(reasons, problem))
+    found *= sign
     return Contributions(reasons.names(), found[:, 1:], found[:, 0])
 
 
-def _of_block(reasons: Reasons, problem: int | None, model: Model, block: Block) -> np.ndarray:
-    return reasons.all(block, problem)
+@dataclass
+class _Splitter:
+    """Splits the scores of block after block, until the answer would outgrow the memory."""
+
+    reasons: Reasons
+    problem: int | None
+    held: int = 0  # bytes, of the blocks so far
+
+    def __call__(self, _: Model, block: Block) -> np.ndarray:
+        terms, before = len(self.reasons.ids), self.held
+        self.held += 8 * terms * block.rows
+        needed = 2 * self.held  # since the blocks are copied into one array
+        if needed > _SURELY_FREE and needed > free_memory(allowed_for=before):
+            raise StreamhikError(
+                f"a number for each row and each of {terms:,} terms does not fit in memory; give"
+                " fewer rows at a time, or run `streamhik predict` with its reasons"
+            )
+        return self.reasons.all(block, self.problem)
 
 
 def spelled_row(

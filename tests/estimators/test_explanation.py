@@ -2,6 +2,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from streamhik import HIKClassifier, StreamhikError
 from tests.commands import histograms
@@ -64,3 +65,12 @@ def test_what_does_not_exist_is_named(band):
         fitted.explain(frame, 600)
     with pytest.raises(StreamhikError, match="no feature is named 'price'"):
         fitted.curve("price")
+
+
+def test_more_contributions_than_fit_in_memory_are_refused(monkeypatch):
+    X = sparse.identity(3000, format="csr")
+    model = HIKClassifier(C=1).fit(X, np.arange(3000) % 2)
+    monkeypatch.setattr("streamhik.estimators.explanation.free_memory", lambda **_: 100_000_000)
+    assert model.contributions(X[:1000]).values.shape == (1000, 3000)
+    with pytest.raises(StreamhikError, match="each of 3,000 terms does not fit"):
+        model.contributions(X)
