@@ -26,13 +26,11 @@ from streamhik.data.names.spelling import respelled
 from streamhik.data.spool import Spool
 from streamhik.data.stored import Store
 from streamhik.data.tables.cells import Table, missing_in
-from streamhik.data.tables.delimited.table import DelimitedTable
 from streamhik.data.tables.frame import DaskFrameTable, FrameTable, TextTable, is_plain
 from streamhik.data.tables.lines.formats import TABLE_SUFFIXES, line_format, line_tables
 from streamhik.data.tables.lines.texts import TEXT
 from streamhik.data.tables.parquet import table as parquet
 from streamhik.data.tables.partitions import partition_of, partitioned
-from streamhik.data.tables.source import table_source
 from streamhik.files.archive import HDF5_START, STORE_KINDS, kind_of
 from streamhik.files.inputs import InputFile, PlainCopy, expand, locate, require_no_log
 from streamhik.files.scratch import ScratchSpace
@@ -133,6 +131,8 @@ def frame_columns(frame: Any) -> Columns | None:
 
 def _in_memory(data: Any, y: object, columns: Columns | None, selection: Selection) -> Source:
     if needs_reading(data, selection):
+        from streamhik.data.tables.source import table_source
+
         selection.asked.only(*TABLE_FLAGS, "missing", name="X", kind="a frame")
         if y is not None and selection.asked.label is not None:
             raise StreamhikError("give y or label, not both")
@@ -204,6 +204,8 @@ def _files(files: list[InputFile], inputs: list[str], selection: Selection) -> S
         raise StreamhikError(f"{first.name} is a spreadsheet; save it as CSV")
     form = line_format(first, selection)
     if form or _is_table(first, selection):
+        from streamhik.data.tables.source import table_source
+
         selection.asked.only(*TABLE_FLAGS, *DIALECT, "keep", name=first.name, kind="a table")
         if first.head.startswith(parquet.START):
             require_no_log(file.url for file in files if file.stop is not None)
@@ -245,4 +247,6 @@ def _table(copy: PlainCopy, selection: Selection) -> Table:
     if file.head.startswith(parquet.START):
         selection.asked.only(*TABLE_FLAGS, "missing", "keep", name=file.name, kind="Parquet")
         return parquet.ParquetTable(copy, missing_in(selection.dialect))
+    from streamhik.data.tables.delimited.table import DelimitedTable
+
     return DelimitedTable(copy, selection)

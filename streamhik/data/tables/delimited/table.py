@@ -1,14 +1,16 @@
 """CSV and TSV files, which are cut at row starts into pieces that Arrow parses."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from streamhik.data.labels import NUMBER, is_padded
+from streamhik.data.labels import NUMBER
 from streamhik.data.names.columns import listed
 from streamhik.data.names.selection import Selection, as_list, position
 from streamhik.data.tables.cells import (
@@ -34,6 +36,8 @@ _PIECE_BYTES = 2 << 20
 _READER_BYTES, _COLUMN_BYTES = 56 << 20, 16 << 10
 _TIDY_FORM = {"quote_char": False, "escape_char": '"'}
 _HEAD_CELLS, _HEAD_ROWS, _HEAD_BYTES = 1 << 17, 20_000, 4 << 20
+# The start of a line that is no number, or is a code such as 01.
+_ODD_LINE = re.compile(rf"\n(?!(?!0\d+\n){NUMBER.pattern}\n|\Z)")
 
 
 class DelimitedTable:
@@ -55,7 +59,8 @@ class DelimitedTable:
         self.missing = missing_in(given)
         # A blank may follow each delimiter.
         gaps = {pad + text for text in (*self.missing, *NO_NUMBER) for pad in ("", " ")}
-        cells = [{row.cells[at] for row in rows} for at in range(len(self.headers))]
+        lines = [row.cells for row in rows]
+        cells = [{*map(itemgetter(at), lines)} for at in range(len(self.headers))]
         # Each gap that Arrow knows takes time and memory in every column, so it gets those seen.
         self._gaps = [*{""}.union(*(each & gaps for each in cells))]
         columns = [[cell.strip(" ") for cell in each - gaps] for each in cells]
@@ -210,10 +215,10 @@ class DelimitedTable:
 
     def _holds_numbers(self, column: list[str]) -> bool:
         """Whether Arrow may parse it as numbers. Other columns are read as strings."""
+        lines = "\n".join(["", *column, ""])  # one search is quicker than one for each cell
         if self._decimal == ",":
-            column = [cell.replace(".", "!").replace(",", ".") for cell in column]
-        plain = all(map(NUMBER.fullmatch, column)) and not any(map(is_padded, column))
-        return plain and bool(column)
+            lines = lines.replace(".", "!").replace(",", ".")
+        return 0 < len(column) == lines.count("\n") - 1 and not _ODD_LINE.search(lines)
 
     def _require_single_labels(
         self, rows: list[Row], columns: list[list[str]], at: int, selection: Selection

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from streamhik.data.names.columns import Columns, DateColumn, Kind, listed
 from streamhik.data.names.frequent import LEAST_ROWS, MOST_NAMES, FrequentNames
 from streamhik.data.names.novelty import expected_novelty
 from streamhik.data.names.selection import Selection
-from streamhik.data.tables.cells import Column, Strings, Table
+from streamhik.data.tables.cells import Strings, Table
 from streamhik.data.tables.dates import DateTally, Formats
 from streamhik.data.tables.frame import FrameTable
 from streamhik.data.tables.partitions import as_written
@@ -37,6 +36,7 @@ from streamhik.data.tables.survey.label_column import (
     told_label,
 )
 from streamhik.data.tables.survey.label_sets import LabelSets
+from streamhik.data.tables.survey.listing import MOST_LISTED, Listing
 from streamhik.data.tables.survey.nesting import TypedCells, list_of, told_lists, written_kind
 from streamhik.data.tables.survey.roles import (
     IN_MEMORY,
@@ -65,7 +65,6 @@ from streamhik.data.tables.survey.scan import (
 from streamhik.data.tables.survey.texts import cut_for, hidden_texts, is_lone_text
 from streamhik.runtime.errors import StreamhikError, warn
 
-_MOST_LISTED = 1 << 16  # categories of all columns, beyond those of a sample's worth of cells
 _FEW_CATEGORIES = 1000  # of a column, in the sample
 _FEW_VALUES = 100
 _YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]")
@@ -231,9 +230,9 @@ class _Surveyor:
         self._whole.update(doubtful)
         tallies: dict[str, Tally] = {name: self._counts[name].add for name in doubtful}
         as_strings = self._as_strings.intersection(doubtful)
-        lists = _Lists(self._to_list([name for name in kinds if kinds[name] == "categories"]))
+        lists = Listing(self._to_list([name for name in kinds if kinds[name] == "categories"]))
         for name, kind in kinds.items():
-            if name in lists.counts:
+            if name in lists:
                 tallies[name] = partial(lists.add, name)
                 as_strings.add(name)
             elif kind == "date":
@@ -245,8 +244,8 @@ class _Surveyor:
                 self._orders[name] = RowNumbers(name)
                 tallies[name] = self._orders[name].add
         self._scan.read(tallies, as_strings)
-        self._counts |= lists.counts
-        self._whole.update(lists.counts)
+        self._counts |= (counts := lists.counts())
+        self._whole.update(counts)
 
     def _to_list(self, names: list[str]) -> list[str]:
         """Returns the columns of categories to count in all rows.
@@ -317,7 +316,7 @@ class _Surveyor:
         unlisted = self._unlisted(values)
         for name in unlisted:
             if len(values[name]) > _FEW_VALUES:
-                commonest = values[name].most_common(_MOST_LISTED // len(values))
+                commonest = values[name].most_common(MOST_LISTED // len(values))
                 values[name] = Counter({value: n for value, n in commonest if n >= LEAST_ROWS})
         texts = [name for name in names if kinds[name] == "text"]
         grams = {
@@ -410,25 +409,3 @@ class _Surveyor:
                 f"--date-format {given!r} fits no column of {self._tables[0].name}"
             )
         return formats
-
-
-class _Lists:
-    """Counts all values of some columns of categories, and gives up the columns with too many."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.counts = {name: ValueCounts(inf) for name in names}
-        self._cells = self._values = 0
-        self._most = _MOST_LISTED
-
-    def add(self, name: str, cells: Column) -> bool:
-        if name in self.counts:
-            texts = self.counts[name].texts
-            before = len(texts)
-            self.counts[name].add(cells)
-            self._values += len(texts) - before
-            self._most += (len(texts) - before) * (self._cells < SAMPLE_CELLS)
-            self._cells += len(cells)
-        while self._values > self._most:
-            largest = max(self.counts, key=lambda each: len(self.counts[each].texts))
-            self._values -= len(self.counts.pop(largest).texts)
-        return name not in self.counts
