@@ -121,7 +121,7 @@ CALLS: dict[str, tuple[tuple[str, ...], Callable[[Input], object]]] = {
     "plot_gap": (("frame",), lambda i: i.model.plot_gap()),
     "save": (KINDS, lambda i: i.model.save(i.out / "model")),
     "load": (KINDS, lambda i: streamhik.load(i.saved)),
-    "export SQL": (("frame", "dense"), lambda i: i.model.export(i.out / "m.sql", overwrite=True)),
+    "export SQL": (TABLES[:3], lambda i: i.model.export(i.out / "m.sql", overwrite=True)),
     "export ONNX": (MATRICES, lambda i: i.model.export(i.out / "m.onnx", overwrite=True)),
     "write_store": (
         ("frame", *MATRICES),
@@ -145,7 +145,7 @@ COMMANDS = {
     "info STORE": (("store",), "info {data}"),
     "explain": (FILES, "explain {model}"),
     "explain --row": (FEW, "explain {model} {data} --row=50"),
-    "export MODEL": (FEW, "export {model} {out}/m.sql --overwrite"),
+    "export MODEL": (("categories.csv",), "export {model} {out}/m.sql --overwrite"),
     "export STORE": (("store",), "export {data} {out}/rows.svm --overwrite"),
     "calibrate": (("store",), "calibrate {data} {out}/c --kernel=hik,linear --landmarks=50"),
 }
