@@ -77,6 +77,12 @@ def stream(monkeypatch):
     assert not unused, "no fit was streamed"
 
 
+@pytest.fixture
+def dual_first(monkeypatch):
+    """Start with coordinate descent even on a table so small that Newton's method would lead."""
+    monkeypatch.setattr("streamhik.solvers.methods.primal._LEAD_NNZ", 0)
+
+
 @pytest.fixture(params=["in memory", "streamed", "tall"])
 def either_way(request, stream):
     if request.param != "in memory":

@@ -75,6 +75,13 @@ class Dictionary:
         return keys[used], values[used]
 
 
+def counted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the distinct keys in rising order, and how often each occurs."""
+    counts = Dictionary()
+    counts.add(keys)
+    return counts.items()
+
+
 def expected_keys(counts: np.ndarray, growth: float) -> int:
     """How many distinct keys there are in `growth` times the rows, from each one's count here.
 

@@ -69,8 +69,9 @@ class HeldRows:
         """
         specs = {spec.key: spec for spec in begun}
         kept = {spec.key for spec in begun if begun[spec]}
-        self.states = {key: state for key, state in self.states.items() if key in kept}
-        return_freed_memory()
+        if self.states.keys() - kept:
+            self.states = {key: state for key, state in self.states.items() if key in kept}
+            return_freed_memory()
         targeted = self.targets.is_shifted or bool(self.centred)
         shape = (self.pages.extent.rows, self.targets.tables, TARGET + targeted)
         for key in specs.keys() - self.states.keys():

@@ -38,9 +38,16 @@ def read_frozen(
     scored: dict[int, np.ndarray | None],
     bar: Bar,
     each: Callable[[Batch], None] = lambda block: None,
+    room: ByProblem | None = None,
 ) -> dict[int, Totals]:
-    """Sum each problem's alphas into cells, and find the loss of its `scored` tables, if any."""
-    totals = {key: Totals(np.zeros((rows.targets.tables, space.size))) for key in scored}
+    """Sum each problem's alphas into cells, and find the loss of its `scored` tables, if any.
+
+    The sums go into a problem's `room`, if it has one, since fresh memory is slow to touch.
+    """
+    room, shape = room or {}, (rows.targets.tables, space.size)
+    for sums in room.values():
+        sums.fill(0)
+    totals = {key: Totals(room[key] if key in room else np.zeros(shape)) for key in scored}
     with Pool(rows.threads) as pool:
         for block in rows.read(list(scored), pool):
             count, threads = len(block.rows.starts), -(-rows.threads.count // len(scored))

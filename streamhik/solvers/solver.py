@@ -9,6 +9,7 @@ from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.certificate import Certificate
 from streamhik.solvers.checkpoint import Checkpoint
 from streamhik.solvers.methods import accelerated, primal, shrinking
+from streamhik.solvers.methods.curvature import Curvature
 from streamhik.solvers.passes import OUT_OF_RANGE, Passes
 from streamhik.solvers.problem import Problem, ProblemSpec
 from streamhik.solvers.row_set import Here, RowSet
@@ -26,6 +27,7 @@ class Solver:
         self._unit = unit
         self._checkpoint = checkpoint
         self._group = 1
+        self._curvatures: dict[int, Curvature] = {}  # of the open problems, for their next C
         self.rows = rows
 
     def groups(self, specs: Sequence[ProblemSpec]) -> Iterator[Sequence[ProblemSpec]]:
@@ -41,8 +43,12 @@ class Solver:
         space: Space,
         options: Options,
         alphas: Mapping[int, np.ndarray] | None = None,
+        guesses: Sequence[np.ndarray] = (),
     ) -> Certificate:
-        """Go on from the checkpoint, from `alphas`, or from these problems' last solution."""
+        """Go on from the checkpoint, from `alphas`, or from these problems' last solution.
+
+        Failing those, Newton's method starts from the tables in `guesses`, by a problem's number.
+        """
         assert options.C
         if not 1 / _EXTREME < options.C < _EXTREME:
             raise StreamhikError(f"with C = {options.C:.3g}, {OUT_OF_RANGE}")
@@ -59,25 +65,33 @@ class Solver:
         rival = newton.passes if newton else np.inf
         passes = Passes(problems, rows, options, self._group, self._checkpoint, rival)
         unsolved = list(problems)
-        if not isinstance(rows, Here) or rows.rows.pages.memory_plan.accelerated:
+        leads = options.solver == "primal" or bool(newton and newton.leads)
+        keys = self._curvatures.keys() & costs.keys() if leads else ()
+        self._curvatures = {key: self._curvatures[key] for key in keys}
+        if not isinstance(rows, Here) or (rows.rows.pages.memory_plan.accelerated and not leads):
             self._name(problems, accelerated.NAME + f" on {rows.shards} shards" * (rows.shards > 1))
             stiffness = {
                 key: total / max(count, 1) * space.mean_diagonal / self._unit
                 for key, (total, count) in costs.items()
             }
             unsolved = accelerated.solve(rows, problems, space, options, passes, stiffness)
-        if unsolved and options.solver != "primal" and not passes.outrun:
+        if unsolved and not (leads or passes.outrun):
             assert isinstance(rows, Here)
             self._name(unsolved, shrinking.NAME)
             for problem in unsolved * (rows.shards > 1):
                 rows.rows.forget_diagonals(problem.key)
-            self._rebuild([problem for problem in unsolved if problem.begun], space, passes)
+            # Rows in memory start with a certificate, which rebuilds the tables that it scores.
+            stale = [p for p in unsolved if not (rows.rows.pages.resident and p.tables.any())]
+            self._rebuild([problem for problem in stale if problem.begun], space, passes)
             unsolved = shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
         if unsolved:
             assert newton
             self._name(unsolved, primal.NAME)
             self._rebuild([p for p in unsolved if p.begun and not p.tables.any()], space, passes)
-            newton.solve(unsolved, passes)
+            for problem in (p for p in unsolved if not p.begun and p.spec.number < len(guesses)):
+                if (guess := guesses[problem.spec.number]).shape == problem.tables.shape:
+                    problem.tables[:] = guess
+            newton.solve(unsolved, passes, self._curvatures if newton.leads else {})
         return passes.certificate(options.C)
 
     def _name(self, problems: Sequence[Problem], method: str) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block
 from streamhik.features.cells import Extent
-from streamhik.features.dictionary import expected_keys
+from streamhik.features.dictionary import counted, expected_keys
 from streamhik.features.ids import DROPPED, FLAG, Ids, Kind, Levelled, are_flags, kinds_of
 from streamhik.features.levels.matrix import level_matrix
 from streamhik.features.levels.own import OwnLevels, curve_features
@@ -48,6 +48,7 @@ class Plan:
     expected: Extent  # of the encoded rows
     chosen: float = 1.0  # the factor on the default C that held-out rows chose
     held_out: bool = False  # whether any rows were, to choose something
+    guesses: tuple[np.ndarray, ...] = ()  # each problem's tables in the best trial, if small
 
     @property
     def is_tree(self) -> bool:
@@ -71,8 +72,7 @@ def new_plan(sample: Sample, context: FitContext) -> Plan:
     if not varied:  # no row has a feature, and the bias is all there is to learn
         values, counts = np.ones(1, np.float32), np.ones(1, np.int64)
     count = options.levels or default_count(
-        options.quantizer,
-        sample.curves or _features_expected(block.indices, block.rows, sample.rows),
+        options.quantizer, _curves_expected(counted(block.indices)[1], block, sample)
     )
     shared = fit_shared(options.quantizer, count, values, counts, rows)
     by_rank = varied and _wants_own_levels(block, context, shared)
@@ -182,22 +182,22 @@ def with_crosses(plan: Plan, crosses: Crosses, sample: Block) -> Plan:
 
 def _own_levels(block: Block, sample: Sample, options: Options, room: int) -> tuple[OwnLevels, int]:
     """Give each feature levels of its own, and tell how many were asked for."""
-    is_word = kinds_of(block.indices) == Kind.WEIGHT
+    ids, counts = counted(block.indices)
+    is_word = kinds_of(ids) == Kind.WEIGHT
     numbers = curve_features(block)
     if RANKING_BYTES * len(numbers) > room:
         raise TooSmall(f"too little memory to give {len(numbers):,} features levels of their own")
-    curves = block.indices[is_word | np.isin(block.indices, numbers)]
-    expected = sample.curves or _features_expected(curves, block.rows, sample.rows)
+    expected = _curves_expected(counts[is_word | np.isin(ids, numbers)], block, sample)
     count = options.levels or default_count("adaptive", expected, matched=True)
     steps, weights = count, None
     if is_word.any():
         steps = max(count - _WORD_LEVELS, _WORD_LEVELS) * bool(len(numbers))
         usual = _TREE_WORD_LEVELS if options.tree == "yes" else _WORD_LEVELS
         for_words = _WORD_LEVELS if steps else options.levels or usual
-        weights = fit_levels(
-            "adaptive", for_words, *np.unique(block.data[is_word], return_counts=True)
-        ).values
-    return OwnLevels.empty(steps, weights).extended(block), count
+        of_words = block.data[kinds_of(block.indices) == Kind.WEIGHT]
+        weights = fit_levels("adaptive", for_words, *np.unique(of_words, return_counts=True)).values
+    levels = OwnLevels.empty(steps, weights).extended(block)
+    return replace(levels, coverage=None) if sample.is_whole else levels, count
 
 
 def _bias_share(options: Options, rows: float) -> float:
@@ -225,8 +225,9 @@ def _numbers(block: Block) -> np.ndarray:
     return block.data[~are_flags(block.indices)] if block.indices.itemsize > 4 else block.data
 
 
-def _features_expected(ids: np.ndarray, sampled: int, rows: float) -> int:
-    return expected_keys(np.unique(ids, return_counts=True)[1], rows / max(sampled, 1))
+def _curves_expected(counts: np.ndarray, block: Block, sample: Sample) -> int:
+    """Estimate how many all rows have, from each one's count in the sample's block."""
+    return sample.curves or expected_keys(counts, sample.rows / max(block.rows, 1))
 
 
 def _tally(rows: Levelled, levels: int) -> tuple[np.ndarray, int]:

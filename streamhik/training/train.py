@@ -143,7 +143,7 @@ def _solve_groups(
     for group in solver.groups(specs):
         problems = [Problem.zeros(spec, posed.targets.tables, posed.space.size) for spec in group]
         starts = {key: each for key, each in (alphas or {}).items() if each.shape == shape}
-        certificate = solver.solve(problems, posed.space, options, starts)
+        certificate = solver.solve(problems, posed.space, options, starts, posed.plan.guesses)
         if alphas is not None:
             alphas |= {spec.key: np.concatenate([*solver.rows.alphas(spec.key)]) for spec in group}
         # A logistic model of rare events rightly gives every row the common class.

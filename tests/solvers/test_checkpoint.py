@@ -150,6 +150,7 @@ def test_format_version_2_resumes(tmp_path, monkeypatch):
     assert resumed["primal"] == pytest.approx(53.11760, rel=1e-4)
 
 
+@pytest.mark.usefixtures("dual_first")
 def test_a_stopped_run_loses_one_pass_whatever_its_next_budget(run, stream):
     X, y = counts(rows=30_000)
     fresh = run(X, y)

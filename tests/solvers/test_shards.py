@@ -72,6 +72,7 @@ def test_the_changes_that_travel_add_up():
 
 
 @pytest.mark.parametrize(("count", "first"), [(30_000, "accelerated"), (3000, "shrinking")])
+@pytest.mark.usefixtures("dual_first")
 def test_a_large_c_is_left_to_newtons_method(count, first):
     rng = np.random.default_rng(0)
     hidden = rng.normal(size=(count, 3))

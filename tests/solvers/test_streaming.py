@@ -79,6 +79,7 @@ def noisy_rows(rows, seed=0):
 
 @pytest.mark.parametrize(("loss", "passes"), [("squared_hinge", 10), ("hinge", 16)])
 @pytest.mark.parametrize("memory", [None, RUNTIME + 33 * MB])
+@pytest.mark.usefixtures("dual_first")
 def test_tall_data_takes_few_passes(loss, passes, memory):
     model = fit(*noisy_rows(1_500_000), tol=1e-3, memory=memory, loss=loss, threads=2)
     assert model.method == "accelerated"

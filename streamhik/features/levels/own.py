@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from streamhik.data.blocks import Block
-from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup
+from streamhik.features.dictionary import ABSENT, Dictionary, WithLookup, counted
 from streamhik.features.ids import (
     DROPPED,
     FLAG,
@@ -30,6 +30,7 @@ from streamhik.features.levels.splitting import OldIntervals, split
 from streamhik.runtime.compiler import compiled, inlined, u64
 
 MAKER = 1  # of the keys
+_SPANS = 1024
 _TYPES = {"keys": np.int64, "levels": np.int32, "edges": float, "means": float, "shares": float}
 
 
@@ -39,6 +40,7 @@ class _Search(NamedTuple):
     keys: np.ndarray
     levels: np.ndarray
     middles: np.ndarray  # between the levels' values
+    guesses: np.ndarray  # the level of the least weight in each of `_SPANS` equal spans, and of 1
     zeros: np.ndarray  # the intervals of 0 that add something, so that an absent value has a cell
     zero_of: np.ndarray  # for each feature, its place in `zeros`, or else one past their end
 
@@ -86,7 +88,7 @@ class OwnLevels(WithLookup):
         fresh = rank_intervals(found, found.medians(), len(ladder))
         pieces, parents, edges = split(
             OldIntervals(old.owners(), old.edges, old.means, old.tops),
-            found.where(found.owners < count),
+            found.where(slice(found.owners.searchsorted(count))),
             fresh.where(fresh.owners < count),
             len(ladder),
         )
@@ -205,6 +207,7 @@ class OwnLevels(WithLookup):
             self.keys,
             self.levels,
             self.middles,
+            self.levels_of_weights(np.arange(_SPANS + 1) / _SPANS),
             zeros[adds],
             zero_of,
         )
@@ -214,7 +217,8 @@ class OwnLevels(WithLookup):
 
 def curve_features(block: Block) -> np.ndarray:
     """List the features that need a curve, since they have a value other than 1."""
-    return np.unique(block.indices[(block.data != 1) & (kinds_of(block.indices) == Kind.NUMBER)])
+    ids = counted(block.indices[block.data != 1])[0]
+    return ids[kinds_of(ids) == Kind.NUMBER]
 
 
 @compiled
@@ -229,7 +233,6 @@ def _assign(
 ) -> int:
     """Give each value its level. `met` notes the last row that had each feature, from 1."""
     offsets, edges = search.offsets, search.edges
-    levels = len(search.middles)
     end = np.int64(0)
     for i in range(len(indptr) - 1):
         for j in range(u64(indptr[i]), u64(indptr[i + 1])):
@@ -237,7 +240,7 @@ def _assign(
                 out.keys[u64(end)] = ids[j]
                 out.levels[u64(end)] = FLAG
                 if is_weight(ids[j]):
-                    out.levels[u64(end)] = last_reached(search.middles, 0, levels, values[j])
+                    out.levels[u64(end)] = _level_of_weight(search, values[j])
                 end += 1
                 continue
             number = u64(numbers[j])
@@ -249,6 +252,14 @@ def _assign(
                 end = _put(search, search.zeros[k], out, end)
         out.indptr[i + 1] = end
     return int(end)
+
+
+@inlined
+def _level_of_weight(search: _Search, weight: float) -> int:
+    level = search.guesses[u64(min(weight, 1.0) * _SPANS if weight > 0 else 0.0)]
+    while level + 1 < len(search.middles) and search.middles[u64(level + 1)] <= weight:
+        level += 1
+    return level
 
 
 @inlined

@@ -12,13 +12,16 @@ from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
 from streamhik.features.steps import FitContext, Step
+from streamhik.runtime.compiler import compiled, u64
 
 _VALUE_BITS = 42  # of a payload; the rest number the column
 _LARGEST = 2 ** (_VALUE_BITS - 1)
 _MOST_COLUMNS = 2 ** (54 - _VALUE_BITS)
 _FEW_VALUES = 16  # which levels keep apart anyway
+_GLANCE = 1 << 12  # entries
 _PRIOR_ROWS = 10
 _CLEAR = 2.0  # standard deviations of the gain that noise has
+_LEAST_GAIN = 0.01  # of the squared residuals; less does not pay for the flags' own noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,11 @@ class Codes(Step):
         if not (context.columns and context.is_table and context.options.may_match):
             return np.empty(0, np.int64)
         features = np.array(context.columns.plain_numbers[:_MOST_COLUMNS], np.int64)
+        first = slice(_GLANCE)  # most columns of fractions show it at once, and need no sorting
+        values = sample.data[first]
+        features = features[~np.isin(features, sample.indices[first][np.abs(values % 1) > 0])]
+        if not len(features):
+            return features
         owners, values, _ = Distinct.of(sample, features)
         distinct = np.bincount(owners, minlength=len(features))
         others = np.bincount(owners, ~_are_codes(values), len(features))
@@ -44,14 +52,19 @@ class Codes(Step):
             return None
         candidates = cls.candidates(sample, context)
         sample, residuals = context.judged
+        found = cls(candidates).lookup.get(sample.indices)
         rows = np.repeat(np.arange(sample.rows), np.diff(sample.indptr))
-        chosen = []
-        for feature in candidates:
-            own = np.flatnonzero((sample.indices == feature) & ~np.isnan(sample.data))
-            groups = np.unique(sample.data[own], return_inverse=True)[1]
-            if _agreement(groups, residuals[rows[own]]) > _CLEAR:
+        residuals = np.ascontiguousarray(residuals, float)
+        chosen, total = [], 0.0
+        for number, feature in enumerate(candidates):
+            own = np.flatnonzero(found == number)
+            own = own[~np.isnan(sample.data[own])]
+            gain, noise = _agreement(_groups(sample.data[own]), rows[own], residuals)
+            if gain > _CLEAR * noise > 0:
                 chosen.append(feature)
-        return cls(np.array(chosen, np.int64)) if chosen else None
+                total += gain
+        worth_a_trial = total > _LEAST_GAIN * np.square(residuals).sum()
+        return cls(np.array(chosen, np.int64)) if worth_a_trial else None
 
     def __call__(self, block: Block) -> Block:
         numbers = self.lookup.get(block.indices)
@@ -84,12 +97,28 @@ def _are_codes(values: np.ndarray) -> np.ndarray:
     return (values == np.rint(values)) & (np.abs(values) < _LARGEST)
 
 
-def _agreement(groups: np.ndarray, residuals: np.ndarray) -> float:
-    """The summed products of the residuals within groups, in standard deviations of noise."""
-    shrunk = np.bincount(groups) + _PRIOR_ROWS
-    gain = variance = 0.0
-    for column in residuals.T.astype(float):
-        sums, squares, fourths = (np.bincount(groups, column**power) for power in (1, 2, 4))
-        gain += ((sums**2 - squares) / shrunk).sum()
-        variance += (2 * (squares**2 - fourths) / shrunk**2).sum()
-    return gain / variance**0.5 if variance > 0 else 0.0
+def _groups(values: np.ndarray) -> np.ndarray:
+    """Number the distinct values."""
+    return Dictionary().number(values.astype(float).view(np.int64))
+
+
+def _agreement(groups: np.ndarray, rows: np.ndarray, residuals: np.ndarray) -> tuple[float, float]:
+    """Sum the products of the residuals within groups, and give the deviation that noise has."""
+    shrunk = np.bincount(groups)[:, None] + _PRIOR_ROWS
+    powers = np.zeros((len(shrunk), residuals.shape[1], 3))
+    _add_powers(groups, rows, residuals, powers)
+    sums, squares, fourths = powers.transpose(2, 0, 1)
+    variance = (2 * (squares**2 - fourths) / shrunk**2).sum()
+    return ((sums**2 - squares) / shrunk).sum(), max(variance, 0) ** 0.5
+
+
+@compiled
+def _add_powers(
+    groups: np.ndarray, rows: np.ndarray, residuals: np.ndarray, powers: np.ndarray
+) -> None:
+    for j in range(len(groups)):
+        for problem in range(residuals.shape[1]):
+            own, residual = powers[u64(groups[j]), problem], residuals[u64(rows[j]), problem]
+            own[0] += residual
+            own[1] += residual**2
+            own[2] += (residual**2) ** 2

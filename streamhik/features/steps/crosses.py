@@ -21,6 +21,7 @@ from streamhik.features.crossing.cross import (
     of_array,
 )
 from streamhik.features.crossing.variables import BINS, MOST_CATEGORIES, Variables
+from streamhik.features.dictionary import counted
 from streamhik.features.ids import Kind, kinds_of, maker_and_payload
 from streamhik.features.steps import FitContext, Step
 from streamhik.features.steps.codes import Codes
@@ -166,7 +167,7 @@ def crossable(
     sample: Block, codes: Codes | None, columns: Columns | None, least_rows: int = _LEAST_ROWS
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The features that are numbers; and for each column of categories, its commonest ones."""
-    ids, counts = np.unique(sample.indices.astype(np.int64), return_counts=True)
+    ids, counts = counted(sample.indices)
     order = np.argsort(-counts, kind="stable")
     order = order[kinds_of(ids[order]) != Kind.WEIGHT]
     order = order[~columns.are_sparse(ids[order])] if columns else order

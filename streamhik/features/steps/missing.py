@@ -12,7 +12,7 @@ import numpy as np
 
 from streamhik.data.blocks import Block, slices
 from streamhik.data.words.ids import is_numbered
-from streamhik.features.dictionary import Dictionary
+from streamhik.features.dictionary import Dictionary, counted
 from streamhik.features.ids import Kind
 from streamhik.features.levels.ranks import Distinct
 from streamhik.features.steps import FitContext, Step
@@ -32,9 +32,7 @@ class Missing(Step):
         return cls(np.empty(0, np.int64), np.empty(0)).updated(sample, context)
 
     def updated(self, sample: Block, context: FitContext) -> Self:
-        counts = Dictionary()
-        counts.add(sample.indices)
-        ids, rows = counts.items()
+        ids, rows = counted(sample.indices)
         dense = np.setdiff1d(ids[(2 * rows > sample.rows) & is_numbered(ids)], context.known)
         features, medians = self.features, self.medians
         for some in slices(len(dense), _AT_ONCE):

@@ -2,9 +2,13 @@
 
 import numpy as np
 
+from streamhik.runtime.compiler import compiled, u64
+from streamhik.solvers.methods import cholesky
 from streamhik.solvers.spaces import LevelSpace
 
 _DIAGONAL = 0.01  # how much of the Hessian's diagonal is used
+_JITTER = 1e-8  # on the kernel's diagonal, so that one of low rank has an inverse
+_EXACT = 0.01  # the share of the curvature that the jitter may hide
 
 
 class Coordinates:
@@ -44,34 +48,112 @@ def head_of(space: LevelSpace, entries: int) -> range:
     return range(space.offset - flags, space.offset + curves * width)
 
 
+def is_whole(space: LevelSpace, head: range) -> bool:
+    return len(head) == space.offset + space.curves * len(space.matrix)
+
+
+class Curvature:
+    """The loss's second derivative over C, summed for each cell and for each two of the head.
+
+    Few rows change theirs from one iterate to the next, or from one C to the next. So if it knows
+    what each row has added, a pass only corrects the sums.
+    """
+
+    def __init__(self, space: LevelSpace, head: range, rows: int) -> None:
+        """With no `rows`, every pass makes the sums afresh."""
+        self.space, self.head = space, head
+        self.of_rows = np.zeros(rows, np.float32)
+        self.of_cells = np.zeros(space.size)
+        self.of_pairs = np.zeros(len(head) * (len(head) + 1) // 2)  # a triangle, row by row
+        self._used = np.zeros(((head.stop - space.offset) // len(space.matrix), len(space.matrix)))
+        self._inverses = np.zeros((*self._used.shape, len(space.matrix)))
+
+    def start_pass(self) -> None:
+        if not len(self.of_rows):
+            self.of_cells[:] = self.of_pairs[:] = 0
+
+    def penalties(self) -> tuple[np.ndarray, np.ndarray]:
+        """Mark the levels that the head's curves have used, and invert the kernel on each's."""
+        factor = self.space.factors[0]
+        kernel = factor @ factor.T
+        kernel[np.diag_indices(len(kernel))] *= 1 + _JITTER
+        weights = self.space.by_curve(self.of_cells)[: len(self._used)]
+        used = np.maximum(self._used, (weights > 0) & (kernel.diagonal() > 0))
+        if (changed := (used != self._used).any(axis=1)).any():
+            both = used[changed, :, None] * used[changed, None, :]
+            inverses = np.linalg.inv(np.where(both, kernel, np.eye(len(kernel))))
+            self._used, self._inverses[changed] = used, both * inverses
+        return used > 0, self._inverses
+
+
 class Preconditioner:
-    """The Hessian's inverse: exact for the head and the bias, and by the diagonal for the rest."""
+    """The Hessian's inverse: exact for the head and the bias, and by the diagonal for the rest.
 
-    def __init__(
-        self, coordinates: Coordinates, head: range, weights: np.ndarray, pairs: np.ndarray
-    ) -> None:
-        """Factor the Hessian. `pairs` has each two cells' weight once, and is overwritten."""
-        from scipy import linalg, sparse
+    It is factored in the table's own entries, where the penalty is the inverse of the kernel.
+    Entries that no row has are left out.
+    """
 
-        space, factor = coordinates.space, coordinates.factor
+    def __init__(self, coordinates: Coordinates, curvature: Curvature, C: float) -> None:
+        space, head = coordinates.space, curvature.head
+        self._factor, width = coordinates.factor, len(space.matrix)
+        weights = C * np.maximum(curvature.of_cells, 0)
         self._scale = 1 / (1 + _DIAGONAL * coordinates.of_sums(weights, power=2))
-        flags = space.offset - head.start
-        curves = (head.stop - space.offset) // len(factor)
-        self._own = np.r_[head.start : space.offset + curves * factor.shape[1], -1]
-        blocks = [np.eye(1) * space.flag**0.5] * flags + [factor] * curves + [[[space.bias]]]
-        of_cells = sparse.block_diag(blocks, "csc").T
-        pairs += pairs.T
-        alone = np.append(weights[head.start : head.stop], weights[-1])
-        pairs[np.diag_indices(len(pairs))] += alone
-        pairs[-1] = pairs[:, -1] = alone
-        hessian = of_cells @ (of_cells @ pairs).T
-        # Rounding must not outweigh the penalty's own curvature of 1.
-        np.fill_diagonal(hessian, 1 + (1 + 1e-12) * hessian.diagonal())
-        self._factor = linalg.cho_factor(hessian.T, overwrite_a=True, check_finite=False)
+        self._used, self._inverses = curvature.penalties()
+        stiffest = (space.by_curve(weights) * space.matrix.diagonal()).max(initial=0)
+        self.is_exact = is_whole(space, head) and stiffest * _JITTER < _EXACT
+        self._curves = slice(space.offset, space.offset + len(self._used) * self._factor.shape[1])
+        flags = head.start + np.flatnonzero(weights[head.start : space.offset])
+        # The bias is a flag that all rows have, and comes last.
+        self._flags = np.append(flags, -1) if space.bias else flags
+        self._roots = np.where(self._flags < 0, space.bias, space.flag**0.5)
+        curves, levels = self._used.nonzero()
+        entries = np.concatenate([flags, space.offset + curves * width + levels]) - head.start
+        count = len(self._flags) + len(curves)
+        hessian = self._hessian = cholesky.room_for(count)
+        _fill(hessian, curvature.of_pairs, C, entries, curves, levels, self._inverses)
+        alone = weights[np.append(entries + head.start, -1)][:count]
+        self._places = np.append(np.arange(len(flags)), count - 1)[: len(self._flags)]
+        self._levels = slice(len(flags), len(entries))
+        hessian[len(entries) : count, :count] = alone
+        alone[len(entries) :] = 0
+        alone[self._places] += self._roots**-2
+        hessian[np.diag_indices(count)] += alone
+        cholesky.factor(hessian)
 
     def __call__(self, residual: np.ndarray) -> np.ndarray:
-        from scipy import linalg
-
+        own = residual[self._curves].reshape(len(self._used), self._factor.shape[1])
+        table = own @ self._factor.T
+        solved = np.zeros(len(self._hessian))
+        solved[self._places] = residual[self._flags] / self._roots
+        solved[self._levels] = np.einsum("cab,cb->ca", self._inverses, table)[self._used]
+        cholesky.solve(self._hessian, solved)
+        table[self._used] -= solved[self._levels]
         scaled = self._scale * residual
-        scaled[self._own] = linalg.cho_solve(self._factor, residual[self._own], check_finite=False)
+        scaled[self._flags] = solved[self._places] / self._roots
+        held_back = np.einsum("cab,cb->ca", self._inverses, table) @ self._factor
+        scaled[self._curves] = (own - held_back).ravel()
         return scaled
+
+
+@compiled
+def _fill(
+    hessian: np.ndarray,
+    pairs: np.ndarray,
+    C: float,
+    entries: np.ndarray,
+    curves: np.ndarray,
+    levels: np.ndarray,
+    inverses: np.ndarray,
+) -> None:
+    """Write the pairs of these entries, and the penalty of the last ones, which are curves'."""
+    flags = len(entries) - len(curves)
+    for a in range(len(entries)):
+        row = entries[a] * (entries[a] + 1) // 2
+        for b in range(u64(a + 1)):
+            hessian[u64(a), b] = C * pairs[u64(row + entries[b])]
+        hessian[a, a] *= 2  # for a row that has one cell twice
+    for a in range(len(curves)):
+        b = a
+        while b >= 0 and curves[b] == curves[a]:
+            hessian[flags + a, flags + b] += inverses[curves[a], levels[a], levels[b]]
+            b -= 1

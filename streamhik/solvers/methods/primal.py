@@ -4,6 +4,7 @@ Each row's best alpha at its margin makes the dual point that certifies an itera
 """
 
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf, isqrt
@@ -17,10 +18,16 @@ from streamhik.features.packing import Unpacker, cells_of
 from streamhik.options import Options
 from streamhik.runtime.compiler import compiled, inlined, u64
 from streamhik.runtime.progress import Bar
-from streamhik.runtime.threads import Pool
+from streamhik.runtime.threads import ONE_THREAD, Pool
 from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.losses import Loss, loss_of
-from streamhik.solvers.methods.curvature import Coordinates, Preconditioner, head_of
+from streamhik.solvers.methods.curvature import (
+    Coordinates,
+    Curvature,
+    Preconditioner,
+    head_of,
+    is_whole,
+)
 from streamhik.solvers.passes import Passes
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, Problem, score, sign, target_of
 from streamhik.solvers.row_set import Here, RowSet
@@ -36,6 +43,9 @@ _LARGEST_HEAD, _PAIR_BYTES = 2560, 32  # entries; and for two of them, while the
 _PATIENCE = 4  # steps that gain nothing, as one may that only brings a row into play
 _STEPS = 5  # that it usually needs
 _PAIRS, _FLOPS = 10, 200  # that take as long as sweeping one non-zero
+_MOVED = 0.01  # of a row's curvature; a smaller change is not worth correcting the sums
+# It starts a fit from so many rows, up to so many non-zeros, if it costs less than so many sweeps.
+_LEAD_ROWS, _LEAD_NNZ, _LEAD_PASSES = 10_000, 1 << 23, 30
 
 
 class Question(NamedTuple):
@@ -46,8 +56,7 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    sums: np.ndarray  # (2, size) at an iterate: alpha * y, and the Hessian's weight on each cell
-    pairs: np.ndarray  # and on each two cells of the head
+    sums: np.ndarray  # of alpha * y at an iterate
     loss: float
     alpha_sum: float
 
@@ -74,29 +83,77 @@ class Newton:
     @property
     def passes(self) -> float:
         """How many sweeps take about as long. That is known only if the head is the whole table."""
-        if len(self.head) < self.space.offset + self.space.curves * len(self.space.matrix):
+        if not is_whole(self.space, self.head):
             return inf
         rows, nnz, _ = self.rows.pages.extent
         return _STEPS * (2 + nnz / rows / 2 / _PAIRS + len(self.head) ** 3 / 3 / _FLOPS / (nnz + 1))
 
-    def solve(self, problems: Sequence[Problem], passes: Passes) -> None:
-        """Go on from each problem's table. Each pass answers one question for every problem."""
-        runs = {p.key: _newton(p, self.space, self.head, self.options, passes) for p in problems}
+    @property
+    def leads(self) -> bool:
+        """Whether it beats coordinate descent from the start, as on a table of a few columns."""
+        rows, nnz, _ = self.rows.pages.extent
+        fits = bool(self.rows.pages.resident) and rows >= _LEAD_ROWS and nnz < _LEAD_NNZ
+        return fits and self.passes < _LEAD_PASSES <= self.options.max_passes
+
+    def solve(
+        self, problems: Sequence[Problem], passes: Passes, known: dict[int, Curvature]
+    ) -> None:
+        """Go on from each problem's table, and from its curvature if that is `known`.
+
+        Each pass answers one question for every problem.
+        """
+        rows, space = self.rows, self.space
+        for key in (problem.key for problem in problems):
+            if key not in known or known[key].space is not space or known[key].head != self.head:
+                known[key] = Curvature(space, self.head, rows.pages.extent.rows * self.leads)
+        runs = {p.key: _newton(p, known[p.key], self.options, passes) for p in problems}
         questions = {key: next(run) for key, run in runs.items()}
-        while questions:
-            certifies = any(question.is_iterate for question in questions.values())
-            with passes.next("gap" if certifies else None) as bar:
-                answers = _answer(self.rows, self.space, self.head, questions, bar)
-                for key in list(answers):
-                    try:
-                        questions[key] = runs[key].send(answers.pop(key))
-                    except StopIteration:
-                        del questions[key]
+
+        def reply(key: int, answer: Answer) -> Question | None:
+            with np.errstate(over="ignore", invalid="ignore"), suppress(StopIteration):
+                return runs[key].send(answer)
+            return None
+
+        with Pool(rows.threads if len(problems) > 1 else ONE_THREAD) as pool:
+            while questions:
+                certifies = any(question.is_iterate for question in questions.values())
+                with passes.next("gap" if certifies else None) as bar:
+                    answers = self._answers(questions, known, pool, bar)
+                    asked = pool.run(partial(reply, key, answers.pop(key)) for key in questions)
+                    questions = {k: q for k, q in zip(questions, asked, strict=True) if q}
+
+    def _answers(
+        self, questions: dict[int, Question], known: dict[int, Curvature], pool: Pool, bar: Bar
+    ) -> dict[int, Answer]:
+        """One pass. An iterate leaves its margins and alphas in the state."""
+        sums = {key: np.zeros(self.space.size) for key in questions}
+        terms = {key: np.zeros(2) for key in questions}
+        kernel, loss = self.space.kernel, loss_of(self.options)
+        for key in (key for key in questions if questions[key].is_iterate):
+            known[key].start_pass()
+
+        def visit(block: Batch, key: int) -> None:
+            (table, is_iterate), states, own = questions[key], block.states[key], known[key]
+            given = block.rows, Unpacker.of(block.rows), states, table, kernel, loss, sums[key]
+            if is_iterate:
+                head = self.head.start, np.empty(len(self.head), np.uint64)
+                parts = own.of_rows, own.of_cells, own.of_pairs
+                terms[key] += _gradient(*given, self.options.C, *parts, *head)
+            else:
+                _bend(*given)
+
+        with Pool(self.rows.threads) as readers:
+            for block in self.rows.read(list(questions), readers):
+                pool.run(partial(visit, block, key) for key in questions)
+                bar.advance(len(block.rows.starts), len(block.rows.starts))
+        return {key: Answer(sums[key], *terms[key].tolist()) for key in questions}
 
 
 def _newton(
-    problem: Problem, space: LevelSpace, head: range, options: Options, passes: Passes
+    problem: Problem, curvature: Curvature, options: Options, passes: Passes
 ) -> Generator[Question, Answer, None]:
+    assert options.C
+    space = curvature.space
     coordinates = Coordinates(space)
     w = coordinates.of_table(problem.tables[0])
     if problem.primal and w.any():  # a dual method's table may be worse than none
@@ -117,7 +174,7 @@ def _newton(
             step = step / 2 if step > _SHORTEST_STEP else 0.0
             continue
         w += step * direction
-        w_of_alpha = coordinates.of_sums(answer.sums[0])
+        w_of_alpha = coordinates.of_sums(answer.sums)
         bound = answer.alpha_sum - w_of_alpha @ w_of_alpha / 2
         stalled = stalled + 1 if primal >= accepted and bound <= best else 0
         accepted = primal
@@ -128,15 +185,17 @@ def _newton(
         if problem.converged or last or stalled == _PATIENCE:
             return
         gradient = w - w_of_alpha
-        preconditioned = Preconditioner(coordinates, head, answer.sums[1], answer.pairs)
+        preconditioned = Preconditioner(coordinates, curvature, options.C)
         # The gap at an iterate is |gradient|^2 / 2, so CG need not go far below the tolerance.
         enough = max(_FORCING**2 * (gradient @ gradient), options.tol * primal)
         direction[:], residual = 0, -gradient
         search = preconditioned(residual)
         fit = residual @ search
-        while passes.count + 1 < options.max_passes:
+        if preconditioned.is_exact:
+            direction[:] = search
+        while not preconditioned.is_exact and passes.count + 1 < options.max_passes:
             answer = yield Question(coordinates.to_table(search), is_iterate=False)
-            bent = search + coordinates.of_sums(answer.sums[0])
+            bent = search + coordinates.of_sums(answer.sums)
             length = fit / (search @ bent)
             direction += length * search
             residual -= length * bent
@@ -147,31 +206,6 @@ def _newton(
             search = scaled + fit / previous * search
         del preconditioned
         step, slope = 1.0, gradient @ direction
-
-
-def _answer(
-    rows: HeldRows, space: LevelSpace, head: range, questions: dict[int, Question], bar: Bar
-) -> dict[int, Answer]:
-    """One pass. An iterate leaves its margins and alphas in the state."""
-    sums = {key: np.zeros((1 + q.is_iterate, space.size)) for key, q in questions.items()}
-    pairs = {key: np.zeros(((len(head) + 1) * q.is_iterate,) * 2) for key, q in questions.items()}
-    terms = {key: np.zeros(2) for key in questions}
-    loss = loss_of(rows.options)
-
-    def visit(block: Batch, key: int) -> None:
-        (table, is_iterate), states = questions[key], block.states[key]
-        given = block.rows, Unpacker.of(block.rows), states, table, space.kernel, loss, sums[key]
-        if is_iterate:
-            _gradient(*given, pairs[key], head.start, np.empty(len(head) + 1, np.uint64))
-            terms[key] += rows.method.objective(block.rows.numbers, states)
-        else:
-            _bend(*given)
-
-    with Pool(rows.threads) as pool:
-        for block in rows.read(list(questions), pool):
-            pool.run(partial(visit, block, key) for key in questions)
-            bar.advance(len(block.rows.starts), len(block.rows.starts))
-    return {key: Answer(sums[key], pairs[key], *terms[key].tolist()) for key in questions}
 
 
 @inlined
@@ -203,29 +237,43 @@ def _gradient(
     kernel: LevelKernel,
     loss: Loss,
     sums: np.ndarray,
-    pairs: np.ndarray,
+    C: float,
+    of_rows: np.ndarray,
+    of_cells: np.ndarray,
+    of_pairs: np.ndarray,
     first: int,
     in_head: np.ndarray,
-) -> None:
-    size = u64(len(pairs) - 1)
+) -> tuple[float, float]:
+    """Sum the best alphas and the curvature. Returns the loss, and the rows' part of the dual."""
+    primal = dual = 0.0
     for i in range(len(rows.starts)):
-        row, cells = states[rows.numbers[i], 0], cells_of(rows, i, room)
+        number = rows.numbers[i]
+        row, cells = states[number, 0], cells_of(rows, i, room)
         y = sign(row[COST])
         row[MARGIN] = y * score(kernel, cells, table) - target_of(row)
-        row[ALPHA] = _best_alpha(row, np.float64(row[MARGIN]), loss)
-        weight = _curvature(row, loss)
-        if row[ALPHA] == 0 and weight == 0:
-            continue
-        _accumulate(kernel, cells, sums[0], y * row[ALPHA])
-        _accumulate(kernel, cells, sums[1], weight)
-        count = 0
-        for cell in cells:
-            at = place(cell, kernel.offset) - u64(first)
-            if at < size and count < len(in_head):
-                for other in in_head[:count]:
-                    pairs[at, other] += weight
-                in_head[count] = at
-                count += 1
+        margin, weight = np.float64(row[MARGIN]), 0.0
+        row[ALPHA] = _best_alpha(row, margin, loss)
+        if row[COST]:
+            terms = loss.terms(np.float64(row[ALPHA]), margin, np.float64(abs(row[COST])))
+            primal, dual = primal + terms[0], dual + terms[1] + row[ALPHA] * target_of(row)
+            weight = np.float64(np.float32(_curvature(row, loss) / C))
+        if row[ALPHA]:
+            _accumulate(kernel, cells, sums, y * row[ALPHA])
+        change = weight - of_rows[number] if len(of_rows) else weight
+        if abs(change) > _MOVED * weight:
+            if len(of_rows):
+                of_rows[number] = weight
+            _accumulate(kernel, cells, of_cells, change)
+            count = 0
+            for cell in cells:
+                at = place(cell, kernel.offset) - u64(first)
+                if at < len(in_head) and count < len(in_head):
+                    for other in in_head[:count]:
+                        high = max(at, other)
+                        of_pairs[(high * (high + u64(1)) >> u64(1)) + min(at, other)] += change
+                    in_head[count] = at
+                    count += 1
+    return primal, dual
 
 
 @compiled
@@ -242,4 +290,4 @@ def _bend(
         weight = _curvature(states[rows.numbers[i], 0], loss)
         if weight != 0:
             cells = cells_of(rows, i, room)
-            _accumulate(kernel, cells, sums[0], weight * score(kernel, cells, table))
+            _accumulate(kernel, cells, sums, weight * score(kernel, cells, table))

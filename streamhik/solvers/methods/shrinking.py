@@ -57,6 +57,7 @@ class Shrinking:
         self._rows, self._space, self._options, self._passes = rows, space, options, passes
         self._rng = np.random.default_rng(options.seed)
         self._runs: list[_Run] = []
+        self._sums: dict[int, np.ndarray] = {}  # of the last certificate, as room for the next
         self._working: WorkingSet | None = None
         if rows.pages.memory_plan.working_bytes:
             self._working = WorkingSet(rows.pages.memory_plan.working_bytes, rows.pages)
@@ -163,11 +164,13 @@ class Shrinking:
             scored: dict[int, np.ndarray | None] = {
                 run.problem.key: run.problem.tables for run in self._runs
             }
-            totals = read_frozen(self._rows, self._space, scored, bar, self._offer)
+            totals = read_frozen(self._rows, self._space, scored, bar, self._offer, self._sums)
+            sums = {key: found.sums for key, found in totals.items()}
             going = self._pool.run(
                 partial(self._judge, run, totals.pop(run.problem.key), last) for run in self._runs
             )
             self._runs = [run for run, goes_on in zip(self._runs, going, strict=True) if goes_on]
+            self._sums = {run.problem.key: sums[run.problem.key] for run in self._runs}
 
     def _judge(self, run: _Run, found: Totals, last: bool) -> bool:
         """Set the problem's exact objectives, and tell whether to go on with it."""

@@ -51,6 +51,8 @@ from streamhik.training.sample import (
 R = TypeVar("R")
 
 _MOST_SPOOLED = 64 * MB  # in memory; rows that are read back just once gain little by it
+_LEAST_NNZ = 1 << 16  # of a block that is worth a thread
+_SLIGHT, _AMPLE = 16 * MB, 1024 * MB  # of encoded rows, and of spare memory
 
 
 class Shard:
@@ -62,6 +64,7 @@ class Shard:
         self._budget = budget
         self._threads = threads
         self._dealt: Dealt | None = None
+        self.whole: Spool | None = None  # the sample of data in memory, if it has all rows
         self.spooled = 0  # bytes in memory
 
     def spool(self, numbered: bool = False) -> None:
@@ -108,11 +111,17 @@ class Shard:
         for_labels = self._scratch_space(self._budget.limits.labels)
         fixed = 0
 
+        def sized(nnz: int) -> int:
+            """Rows in memory are cut so that every thread has some."""
+            if isinstance(self.whole or self.source, Spool):
+                nnz = min(nnz, max(expected.nnz // self._threads.count, _LEAST_NNZ))
+            return plan.pipeline.block_nnz(nnz)
+
         def finished() -> Iterator[tuple[np.ndarray, Extent, int]]:
             """Each block's plain rows, and how many flags there are by then."""
             nonlocal census, fixed
             for encoded, found, labels, sides in self._map(
-                partial(self._encoded, encoder, horizon), "encode", plan.pipeline.block_nnz
+                partial(self._encoded, encoder, horizon), "encode", sized, self.whole
             ):
                 census += found
                 words = encoder.finish(encoded)
@@ -123,7 +132,7 @@ class Shard:
                 self._sides.append([x if x is None else for_labels.keep(x) for x in sides])
                 yield words, found.extent, encoder.sizes[1]
 
-        return_freed_memory()
+        self._tidy(expected)
         if paged:
             ids = plan.pipeline.ids
             packing = packing_within(self._budget, expected, ids.width)
@@ -162,6 +171,7 @@ class Shard:
                 self.annotations.key(start, keys[:])
             start += len(batch[-1]) - self.source.schema.multilabel
         del self._labels, self._sides, self.source  # with its spool
+        self.whole = None
 
     @property
     def extent(self) -> Extent:
@@ -240,7 +250,7 @@ class Shard:
             striped=self._pages.packing.stripes > 1,
         )
         memory_plan = MemoryPlan.of(self._budget.less(held), shapes)
-        return_freed_memory()
+        self._tidy(self._pages.extent)
         short = max(self._budget.spare - held - room_under_limit(), 0)
         working = max(memory_plan.working_bytes - short, memory_plan.working_bytes // 8)
         self._pages.settle(replace(memory_plan, working_bytes=working))
@@ -275,11 +285,20 @@ class Shard:
         return encoded, census, [labels.classes, codes, *indptr], [block.weights, block.keys]
 
     def _map(
-        self, function: Callable[[Block], R], stage: str, sized: Callable[[int], int] = int
+        self,
+        function: Callable[[Block], R],
+        stage: str,
+        sized: Callable[[int], int] = int,
+        source: Source | None = None,
     ) -> Iterator[R]:
         readers, nnz = reading(self._budget, self._threads)
         keep_freed_memory(self._budget.limits.freed // readers.count)
-        return map_blocks(function, self.source, readers, stage, sized(nnz), self._admit)
+        return map_blocks(function, source or self.source, readers, stage, sized(nnz), self._admit)
+
+    def _tidy(self, rows: Extent) -> None:
+        """Return freed memory, unless a small fit would then spend its time getting it back."""
+        if rows.nbytes > _SLIGHT or self._budget.spare < _AMPLE:
+            return_freed_memory()
 
     def _admit(self, longest: int) -> None:
         self._require_room(0, longest)

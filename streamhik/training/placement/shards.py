@@ -15,6 +15,7 @@ import numpy as np
 from streamhik.data.blocks import TASK_NNZ, Source, map_blocks, slices
 from streamhik.data.chain import Chain
 from streamhik.data.names.frequent import Named
+from streamhik.data.spool import Spool
 from streamhik.features.usage import Usage
 from streamhik.files.scratch import ScratchArray
 from streamhik.options import TREE_CLASSES, Options
@@ -112,7 +113,11 @@ class Shards:
         """A source that can seek is sampled here, so that a cluster gets one machine's plan."""
         most = most or self.sample_nnz
         if self.source.seekable:
-            return self._whole_shard().sample(most)
+            sample = self._whole_shard().sample(most)
+            in_memory = isinstance(self._workers, LocalGroup) and not self.source.paths
+            if in_memory and sample.is_whole and sample.rows:
+                self.here.whole = Spool(self.source, [run for run in sample.runs if run.rows])
+            return sample
         each = most // len(self._workers)
         return Sample.joined(self._workers.each(Shard.sample, lambda _: (each,)))
 

@@ -19,6 +19,7 @@ from streamhik.runtime.budget import Budget, TooSmall
 from streamhik.runtime.errors import StreamhikError
 from streamhik.solvers.held import HeldRows
 from streamhik.solvers.labels import parts
+from streamhik.solvers.methods import primal
 from streamhik.solvers.problem import ALPHA, COST, MARGIN, TARGET, Problem, ProblemSpec
 from streamhik.solvers.solver import Solver
 from streamhik.training import stages
@@ -51,6 +52,7 @@ class Trial(NamedTuple):
     trained: np.ndarray  # the rows that have residuals
     losses: np.ndarray  # of each row, when it was held out; NaN if it never was
     residuals: np.ndarray  # (rows, problems): the loss's negative slope; 0 where held out
+    tables: tuple[np.ndarray, ...] = ()  # of the first fold, if Newton's method solved them all
     # If crosses are searched for, the features and their influence:
     features: np.ndarray = np.empty(0, np.int64)
     strengths: np.ndarray = np.empty(0)
@@ -157,8 +159,10 @@ def _follow_C(
     ):
         losses = np.fmax.reduce([each for (each,) in results.values()])
         ((trained, residuals),) = solver.rows.each(_residuals, first, Cs[step])
-        trials[factors[step]] = Trial(factors[step], trained, losses, residuals)
         latest = problems[: len(first)]
+        guides = len(first) == posed.targets.problems and latest[0].method == primal.NAME
+        tables = tuple(problem.tables.copy() for problem in latest if guides)
+        trials[factors[step]] = Trial(factors[step], trained, losses, residuals, tables)
         if not search.goes_on(factors[step], float(np.nanmean(losses)), converged):
             break
     best = trials[search.factor]
