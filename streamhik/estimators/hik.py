@@ -139,7 +139,8 @@ class HIKClassifier(ClassifierMixin, AdditiveEstimator):
             A label a row. For multi-label, a 0/1 indicator with `classes_` as its columns, which
             is sparse if the model is a tree.
         """
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # The full check is a tenth of one row's time.
+            check_is_fitted(self)
         rule = self._model.rule.asked(top, threshold)
         decided = self._decided(_answers, rule, X, reading)
         if rule.ranks:
