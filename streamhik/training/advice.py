@@ -12,6 +12,7 @@ from streamhik.features.cells import Extent
 from streamhik.features.ids import are_flags
 from streamhik.features.levels.scales import scales_differ
 from streamhik.features.levels.shared import default_count, padded_width
+from streamhik.features.steps import FitContext
 from streamhik.models.model import Model
 from streamhik.options import MAX_LEVELS, Options
 from streamhik.runtime.budget import MB, RUNTIME, Budget, TooSmall
@@ -25,6 +26,7 @@ from streamhik.training.placement.placements import RESULT_BYTES
 from streamhik.training.placement.shards import SAMPLE_NNZ
 from streamhik.training.plan import RANKING_BYTES
 from streamhik.training.problems import is_tall
+from streamhik.training.trials.weighting import VOCABULARY, weighting_is_open
 
 ROOM_FOR_ROWS = 1.5  # times a fit's spare bytes, for a job that also holds some rows
 _BLOCK_NNZ = 1 << 17
@@ -125,7 +127,9 @@ def _shapes(size: _Size, options: Options, model: Model | None, on_workers: bool
     fewest = int(len(size.features) / _MARGIN)
     by_rank = _by_rank(size, options)
     matched = any(by_rank)
-    as_given = _is_as_given(options, model)
+    may_be_counts = len(size.varied) and _MARGIN * len(size.numbers) >= VOCABULARY
+    may_weigh = may_be_counts and weighting_is_open(FitContext(options))
+    as_given = _is_as_given(options, model) and not may_weigh
     signed = min(size.values, default=0) < 0
     levels = options.levels or default_count(options.quantizer, fewest, matched)
     if options.quantizer == "uniform":

@@ -11,9 +11,11 @@ from streamhik.features.dictionary import ABSENT, Dictionary
 from streamhik.features.steps import FitContext, Step
 from streamhik.features.usage import Usage, magnitude_bits
 from streamhik.options import Options
-from streamhik.runtime.compiler import compiled
+from streamhik.runtime.compiler import as_float, compiled, summing
 
 _FLOAT32 = np.finfo(np.float32)
+_LARGEST = float(_FLOAT32.max)
+_POWERS = {None: 0, "l1": 1, "l2": 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +70,11 @@ class Weighting(Step):
 
     def __call__(self, block: Block) -> Block:
         data = damped(block.data, self.tf)
-        if self.by_feature is not None:
-            with np.errstate(over="ignore"):
-                data = np.clip(data / self.divisors(block.indices), _FLOAT32.min, _FLOAT32.max)
-        if self.rows is not None:
-            unscaled, data = data, np.empty_like(data)
-            _normalise(block.indptr, unscaled, self.rows == "l2", data)
+        if self.by_feature is not None or self.rows:
+            ids = block.indices[:0] if self.by_feature is None else block.indices
+            bits = self.lookup.get(ids)
+            data = data.copy() if data is block.data else data
+            _scale(block.indptr, data, bits, np.float32(self.unseen), _POWERS[self.rows])
         return block if data is block.data else block._replace(data=data)
 
     def divisors(self, ids: np.ndarray) -> np.ndarray:
@@ -97,22 +98,47 @@ class Weighting(Step):
 
 def damped(values: np.ndarray, tf: str | None) -> np.ndarray:
     """1 + log(x) is for counts. Below 1 it would turn negative, so there values stay."""
-    if tf not in ("sqrt", "log"):
-        return values
-    sizes = np.abs(values)
     if tf == "sqrt":
-        return np.copysign(np.sqrt(sizes, out=sizes), values)
-    return np.copysign(np.minimum(sizes, 1) + np.log(np.maximum(sizes, 1)), values)
+        sizes = np.abs(values)
+        return np.copysign(np.sqrt(sizes, out=sizes), values, out=sizes)
+    if tf != "log" or (values.max(initial=0) <= 1 and values.min(initial=0) >= -1):
+        return values
+    logs = np.abs(values)
+    with np.errstate(divide="ignore"):
+        np.log(logs, out=logs)  # NumPy's is vectorised, unlike a kernel's
+    _add_one(values, logs)
+    return logs
 
 
 @compiled
-def _normalise(indptr: np.ndarray, data: np.ndarray, squared: bool, out: np.ndarray) -> None:
+def _add_one(values: np.ndarray, logs: np.ndarray) -> None:
+    one = np.float32(1)
+    for j in range(len(values)):
+        value, size = values[j], logs[j] + one
+        logs[j] = size if value > one else -size if value < -one else value
+
+
+@summing
+def _length(row: np.ndarray, power: int) -> float:
+    total = 0.0
+    for j in range(len(row)):
+        size = abs(np.float64(row[j])) if row[j] == row[j] else 0.0
+        total += size * size if power == 2 else size
+    return np.sqrt(total) if power == 2 else total
+
+
+@compiled
+def _scale(
+    indptr: np.ndarray, data: np.ndarray, divisors: np.ndarray, unseen: float, power: int
+) -> None:
+    """Divide by the `divisors`, which are bits, if there are any, and then by the rows' norms."""
+    most = np.float32(_LARGEST)
     for i in range(len(indptr) - 1):
-        row, scaled = data[indptr[i] : indptr[i + 1]], out[indptr[i] : indptr[i + 1]]
-        total = 0.0
-        for value in row:
-            if not np.isnan(value):
-                total += np.float64(value) * value if squared else abs(value)
-        length = np.sqrt(total) if squared else total
-        for j in range(len(row)):
-            scaled[j] = row[j] / length if length else row[j]
+        row, bits = data[indptr[i] : indptr[i + 1]], divisors[indptr[i] : indptr[i + 1]]
+        for j in range(len(bits)):
+            value = row[j] / (unseen if bits[j] == ABSENT else as_float(np.uint32(bits[j])))
+            row[j] = most if value > most else -most if value < -most else value
+        length = _length(row, power) if power else 0.0
+        if length:
+            for j in range(len(row)):
+                row[j] /= length

@@ -25,6 +25,12 @@ from streamhik.training.tree.defaults import for_tree, require_tree_classes, wan
 from streamhik.training.trials.crossing import add_named_crosses, search_crosses
 from streamhik.training.trials.leaves import choose_on_leaves, tree_contexts
 from streamhik.training.trials.trial import Trials
+from streamhik.training.trials.weighting import (
+    are_counts,
+    warn_if_unweighed,
+    weighed,
+    weighting_is_open,
+)
 
 _FEW_FOR_LEAVES = 1000  # rows; on fewer, no candidate wins clearly
 _READS = 3  # at most, if the sample keeps proving wrong
@@ -58,8 +64,9 @@ def prepare(
         elif is_tree:
             plan = _tree_plan(data, sample, context, needs_C, may_weigh, trial_rows, failures)
         else:
-            plan = stages.plan(sample, context)
-            plan = _chosen(plan, data, sample, context, needs_C, trial_rows, failures)
+            flat = _flat_context(context, sample, needs_C and may_weigh)
+            plan = stages.plan(sample, flat)
+            plan = _chosen(plan, data, sample, flat, needs_C, trial_rows, failures)
         census = stages.encode(data, plan, horizon)
         classes = max(classes, 0 if census.classes is None else len(census.classes))
         corrected = _corrected(sample, plan, census, data.options)
@@ -74,6 +81,8 @@ def prepare(
     posed = stages.pose(data, plan, census, alone)
     if plan.is_tree:
         require_tree_classes(posed.targets.classes)
+    if needs_C and not may_weigh:
+        warn_if_unweighed(context, sample.values())
     for failure in failures:  # only now, since what is wrong with all rows has been refused
         warn(failure)
     return posed
@@ -159,6 +168,12 @@ def _chosen(
     if best and chooses_C and (not by_rule or plan.pipeline.step(Crosses)):
         plan = replace(plan, chosen=best.factor / trials.unit)
     return replace(plan, held_out=best is not None and not failures)
+
+
+def _flat_context(context: FitContext, sample: Sample, may_weigh: bool) -> FitContext:
+    if may_weigh and weighting_is_open(context) and are_counts(rows := sample.values(), context):
+        return weighed(context, rows)
+    return context
 
 
 def _tree_plan(

@@ -26,7 +26,7 @@ from streamhik.training.tree.held_out import held_out_scores
 from streamhik.training.trials.trial import Trials
 from streamhik.training.trials.weighting import is_sparse, weighed, weighting_is_open
 
-_IDF, _SPARSE_LEVELS, _SPARSE_KERNEL = 1.5, 4, "chi2"
+_SPARSE_LEVELS, _SPARSE_KERNEL = 4, "chi2"
 _COMMON = 1024  # labels, which have as many rows in a sample as others have in all the data
 _CLUSTERED_NNZ, _TRIED_NNZ, _TRIED_ROWS = 1 << 20, 1 << 19, 6000
 _FOLDS = 4
@@ -44,7 +44,7 @@ def tree_contexts(context: FitContext, rows: Block, needs_C: bool) -> list[FitCo
         return [context]
     contexts = [context]
     if sparse and weighting_is_open(context):
-        contexts.insert(0, weighed(context, rows, _IDF))
+        contexts.insert(0, weighed(context, rows))
     if (sparse or (context.columns and context.columns.texts)) and "kernel" not in options.given:
         smooth = [x._replace(options=replace(x.options, kernel=_SPARSE_KERNEL)) for x in contexts]
         contexts = [*smooth, contexts[0]]
