@@ -11,12 +11,13 @@ from sklearn.svm import SVC
 
 import streamhik
 from streamhik import HistogramMatcher, MultiKernelClassifier, gram
-from tools.corpora.cache import cached
+from tools.corpora.cache import PUBLIC_DATA, cached
 from tools.corpora.real import corpus
-from tools.harness import table
-from tools.session import command
+from tools.harness import ROOT, table
+from tools.session import command, idle_cluster, megabytes, seconds, work_folder
 
 FASHION_VIEWS = {"pixels": "hik", "thumbnail": "rbf", "edges": "exp_chi2"}
+FASHION_KERNELS = ["--kernel", ",".join(FASHION_VIEWS.values())]
 STEP_HEADER = ["Step", "Seconds", "Peak MB", "Result"]
 SYNTHETIC_VIEWS = {"counts": "hik", "points": "rbf", "shares": "exp_chi2"}
 
@@ -98,18 +99,73 @@ def measured(step, *arguments):
     return [step, f"{result.seconds:.0f}", f"{result.peak_bytes / 1e6:,.0f}"], report
 
 
-def fashion(session):
+def counted(session):
     rows = session.rows(60_000)
     train, test = fashion_stores("train", rows), fashion_stores("test", session.rows(10_000))
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["--kernel", ",".join(FASHION_VIEWS.values()), "--exact", "--memory", "1GB"]
+        flags = [*FASHION_KERNELS, "--exact", "--memory", "1GB"]
         fit, found = measured(
             f"`calibrate`, {rows:,} rows", "calibrate", *train, f"{folder}/m", *flags
         )
         use, scored = measured("`predict`", "predict", *test, f"{folder}/m", f"{folder}/out")
     fit.append(f"{rows**2:,} entries a kernel, {outcome(found)}, gap {found['gap']:.1e}")
     use.append(f"{scored['accuracy']:.1%} of {scored['rows']:,} test rows")
-    session.publish("calibrate", table(STEP_HEADER, [fit, use]))
+    session.publish("counted", table(STEP_HEADER, [fit, use]))
+
+
+def fashion(session):
+    """The default calibration. The table of the checkout beside us is only printed."""
+    rows = session.rows(60_000)
+    train, test = fashion_stores("train", rows), fashion_stores("test", session.rows(10_000))
+    few = fashion_stores("train", 600)
+    roots = [root for root in (session.beside, ROOT) if root]
+    with work_folder() as folder:
+
+        def calibrated(views, root):
+            return command("calibrate", *views, folder / "m", *FASHION_KERNELS, root=root)
+
+        def steps(root):
+            fitted = calibrated(train, root)
+            return fitted, command("predict", *test, folder / "m", folder / "out", root=root)
+
+        for root in roots:  # compiles, if that is still to do
+            calibrated(few, root)
+        results = session.repeat({str(root): partial(steps, root) for root in roots})
+    for root in roots:
+        (fits, (found, *_)), (uses, (scored, *_)) = (
+            zip(*step, strict=True) for step in zip(*results[str(root)], strict=True)
+        )
+        fit = f"{found['landmarks']:,} landmarks, {outcome(found)}, gap {found['gap']:.1e}"
+        use = f"{scored['accuracy']:.2%} of {scored['rows']:,} test rows"
+        lines = [
+            [f"`calibrate`, {rows:,} rows", f"{seconds(fits):.1f}", megabytes(fits), fit],
+            ["`predict`", f"{seconds(uses):.1f}", megabytes(uses), use],
+        ]
+        if root != ROOT:
+            print(f"Beside it:\n\n{table(STEP_HEADER, lines)}\n")
+    session.publish("calibrate", table(STEP_HEADER, lines))
+
+
+def small_jobs(session):
+    """Each job alone, and on two workers that are already up."""
+    flowers = [PUBLIC_DATA / "flowers17/views.npz", "--kernel", "exp_chi2"]
+    rows = max(session.rows(6000), 600)
+    jobs = {
+        "Flowers": flowers,
+        "Flowers, `--combine mkl`": [*flowers, "--combine", "mkl"],
+        f"{rows:,} rows of Fashion-MNIST": [*fashion_stores("train", rows), *FASHION_KERNELS],
+    }
+    lines = []
+    with work_folder() as folder, idle_cluster(2) as cluster:
+        places = {"alone": [], "on workers": ["--scheduler", cluster.scheduler_address]}
+        for title, words in jobs.items():
+            run = partial(command, "calibrate", *words, folder / "m")
+            run(*places["on workers"])  # so that the kernels are compiled and loaded
+            found = session.repeat({name: partial(run, *flags) for name, flags in places.items()})
+            times = [f"{seconds(done for done, _ in runs):.1f}" for runs in found.values()]
+            lines.append([title, *times, *(runs[0][1]["passes"] for runs in found.values())])
+    header = ["Job", "Alone, s", "On two workers, s", "Passes alone", "On workers"]
+    session.publish("small-jobs", table(header, lines))
 
 
 def outcome(found):

@@ -48,9 +48,13 @@ class Embedding:
         return partial(_features, groups, self.projections, weights), rows_a_task(groups)
 
 
+def rows_beside(landmarks: int) -> int:
+    """Return a task's rows. It first arranges the landmarks, so many of those need many rows."""
+    return max(BLOCK_VALUES // landmarks, min(landmarks // 6, 512), 64)
+
+
 def rows_a_task(matrices: Sequence[Matrix]) -> int:
-    step = max(64, BLOCK_VALUES // matrices[0].shape[1])
-    return min(step, *(matrix.chunks[0] for matrix in matrices))
+    return min(rows_beside(matrices[0].shape[1]), *(matrix.chunks[0] for matrix in matrices))
 
 
 def map_rows(

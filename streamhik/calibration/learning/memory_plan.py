@@ -4,7 +4,7 @@ from copy import copy
 from dataclasses import replace
 
 from streamhik.calibration.learning import comparison
-from streamhik.calibration.learning.embedding import BLOCK_VALUES, Embedding
+from streamhik.calibration.learning.embedding import Embedding, rows_beside
 from streamhik.calibration.matching.tallies import SAMPLED_PAIRS
 from streamhik.data.views import ROOM, View
 from streamhik.runtime.budget import MB, Budget
@@ -95,7 +95,7 @@ class CalibrationMemoryPlan:
 
     def _task(self, landmarks: int) -> int:
         values = landmarks * max(view.row_values for view in self._views)
-        return int(_VALUE_BYTES * values) + _ENTRY_BYTES * BLOCK_VALUES
+        return int(_VALUE_BYTES * values) + _ENTRY_BYTES * landmarks * rows_beside(landmarks)
 
     def _solver(self, landmarks: int) -> int:
         """Return the bytes of the solver's tables, blocks of rows and directory of pages."""
