@@ -70,6 +70,8 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "blocks": calibration.blocks,
     "landmarks": calibration.landmarks,
     "calibrate": calibration.fashion,
+    "counted": calibration.counted,
+    "small-jobs": calibration.small_jobs,
     "million": calibration.million,
     "growth": calibration_growth.rows,
     "shared": calibration_growth.workers,
@@ -85,7 +87,7 @@ SELF_CONTAINED = (
     "interactions",
     "reasons",
 )
-_COMPARED = ("webspam", "tall", "streamed", "tune", "wide")
+_COMPARED = ("webspam", "tall", "streamed", "calibrate", "tune", "wide")
 
 
 @click.command(help=f"{__doc__}\n\nThe PARTS, all by default: {', '.join(PARTS)}.")
