@@ -72,10 +72,10 @@ _LIBLINEAR = Learner(linear.tune, _fit_liblinear)
 _OURS = Learner(_tune_ours, _fit_ours)
 
 LEARNERS = {
-    "streamhik, defaults": _untuned(),
+    "streamhik, HIK": _untuned(tf="raw"),
     "streamhik, the paper's defaults": _untuned(quantizer="uniform", levels=3, C=1e-3),
-    "streamhik, eHIK": _untuned(kernel="ehik"),
-    "streamhik, chi-squared": _untuned(kernel="chi2"),
+    "streamhik, eHIK": _untuned(kernel="ehik", tf="raw"),
+    "streamhik, chi-squared": _untuned(kernel="chi2", tf="raw"),
     "streamhik, C tuned": _OURS,
     "streamhik on tf-idf rows, C tuned": _after(TfidfTransformer, _OURS),
     "LIBLINEAR, tuned": _LIBLINEAR,

@@ -83,7 +83,7 @@ def _sweep(studies: list[Study], option: str, values: list, kernels: list[str]) 
 
 
 def _point(study: Study, **options) -> Point:
-    model = streamhik.HIKClassifier(max_passes=MAX_PASSES, **options)
+    model = streamhik.HIKClassifier(max_passes=MAX_PASSES, tf="raw", **options)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
         start = time.perf_counter()
