@@ -13,7 +13,7 @@ from streamhik.files.scratch import Array
 from streamhik.options import Options
 from streamhik.runtime.compiler import aligned_zeros
 from streamhik.runtime.memory import return_freed_memory
-from streamhik.runtime.threads import Pool, Threads
+from streamhik.runtime.threads import ONE_THREAD, Pool, Threads
 from streamhik.solvers.labels.annotations import Annotations
 from streamhik.solvers.labels.targets import Targets
 from streamhik.solvers.losses import loss_of
@@ -31,6 +31,8 @@ from streamhik.solvers.problem import (
 from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.pages import Pages
 from streamhik.solvers.streaming.states import ScratchStates
+
+_SHARED_NNZ = 1 << 14  # with fewer, a sweep is over before another thread has woken
 
 
 class Fields(NamedTuple):
@@ -55,7 +57,8 @@ class HeldRows:
         threads: Threads,
     ) -> None:
         self.pages, self.annotations, self.targets = pages, annotations, targets
-        self.options, self.threads = options, threads
+        self.options = options
+        self.threads = threads if pages.extent.nnz >= _SHARED_NNZ else ONE_THREAD
         self.method = CrammerSinger() if targets.joint else Dual(loss_of(options))
         self.states: dict[int, np.ndarray | ScratchStates] = {}
         # The tables that each problem goes on from, if any, and their space.
@@ -120,11 +123,13 @@ class HeldRows:
             for block in self.read(list(centres), pool, fields=Fields(written=slice(None))):
                 pool.run(partial(shift, block, key) for key in centres)
 
-    def column(self, key: int, run: slice, field: int | slice = ALPHA) -> np.ndarray:
+    def column(self, key: int, run: slice, field: int = ALPHA) -> np.ndarray:
         """One field of a run's rows, by row and table, in the order of the input."""
         part = self.states[key][run][:, :, field]
         values = np.empty(part.shape, np.float32)
-        values[self.pages.order(run)] = part
+        order = self.pages.order(run).astype(np.intp)
+        for table in range(part.shape[1]):  # NumPy is much quicker with one index
+            values[:, table][order] = part[:, table]
         return values
 
     def set_alphas(self, key: int, run: slice, alphas: np.ndarray) -> None:

@@ -46,6 +46,7 @@ class Problem:
     dual: float = 0.0
     converged: bool = False
     begun: bool = False  # whether some alpha may be other than 0
+    swept_at: float = np.inf  # the C from which on the tables are known to fit the alphas
     method: str = ""
     sides: np.ndarray | None = None  # each table's sign, if all rows' scores share one
     momentum: np.ndarray | None = None  # acceleration's centre, and its last working tables

@@ -39,12 +39,13 @@ def read_frozen(
     bar: Bar,
     each: Callable[[Batch], None] = lambda block: None,
     room: ByProblem | None = None,
+    summing: bool = True,
 ) -> dict[int, Totals]:
     """Sum each problem's alphas into cells, and find the loss of its `scored` tables, if any.
 
     The sums go into a problem's `room`, if it has one, since fresh memory is slow to touch.
     """
-    room, shape = room or {}, (rows.targets.tables, space.size)
+    room, shape = room or {}, (rows.targets.tables, space.size * summing)
     for sums in room.values():
         sums.fill(0)
     totals = {key: Totals(room[key] if key in room else np.zeros(shape)) for key in scored}
@@ -58,8 +59,8 @@ def read_frozen(
             tasks = []
             for key, tables in scored.items():
                 states = block.states[key]
-                summing = partial(sum_alphas, block.rows, states, totals[key].sums, space.kernel)
-                tasks += [partial(summing, part, stripes) for part in range(stripes)]
+                add = partial(sum_alphas, block.rows, states, totals[key].sums, space.kernel)
+                tasks += [partial(add, part, stripes) for part in range(stripes * summing)]
                 if tables is not None:
                     tasks += [
                         partial(measure_margins, part, states, tables, space.kernel)

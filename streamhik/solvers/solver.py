@@ -44,17 +44,21 @@ class Solver:
         options: Options,
         alphas: Mapping[int, np.ndarray] | None = None,
         guesses: Sequence[np.ndarray] = (),
+        rough: bool = False,
     ) -> Certificate:
         """Go on from the checkpoint, from `alphas`, or from these problems' last solution.
 
         Failing those, Newton's method starts from the tables in `guesses`, by a problem's number.
+        A `rough` solution only ranks candidates, so its gap may have float32's rounding.
         """
         assert options.C
         if not 1 / _EXTREME < options.C < _EXTREME:
             raise StreamhikError(f"with C = {options.C:.3g}, {OUT_OF_RANGE}")
         rows = self.rows
         costs = rows.open({problem.spec: problem.begun for problem in problems}, options.C)
+        fitting = {p.key for p in problems if p.swept_at <= options.C}
         for problem in problems:
+            problem.swept_at = np.inf
             problem.primal, problem.dual, problem.converged, problem.method = 0.0, 0.0, False, ""
             if alphas and problem.key in alphas:
                 rows.set_alphas(problem.key, alphas[problem.key].__getitem__)
@@ -74,6 +78,7 @@ class Solver:
                 key: total / max(count, 1) * space.mean_diagonal / self._unit
                 for key, (total, count) in costs.items()
             }
+            fitting.clear()
             unsolved = accelerated.solve(rows, problems, space, options, passes, stiffness)
         if unsolved and not (leads or passes.outrun):
             assert isinstance(rows, Here)
@@ -83,7 +88,9 @@ class Solver:
             # Rows in memory start with a certificate, which rebuilds the tables that it scores.
             stale = [p for p in unsolved if not (rows.rows.pages.resident and p.tables.any())]
             self._rebuild([problem for problem in stale if problem.begun], space, passes)
-            unsolved = shrinking.Shrinking(rows.rows, space, options, passes).solve(unsolved)
+            rough &= bool(rows.rows.pages.resident) and not rows.rows.targets.joint
+            rough &= not any(p.begun and p.key not in fitting for p in unsolved)
+            unsolved = shrinking.Shrinking(rows.rows, space, options, passes, rough).solve(unsolved)
         if unsolved:
             assert newton
             self._name(unsolved, primal.NAME)

@@ -100,7 +100,7 @@ def score_held_out(
         problems = [Problem.zeros(spec, tables, space.size) for spec in group]
         ending = [spec.fold or 0 for spec in group if spec.number == numbers[-1]]
         for step, C in enumerate(Cs):
-            solver.solve(problems, space, replace(options, C=C))
+            solver.solve(problems, space, replace(options, C=C), rough=options.tol >= ROUGH_TOL)
             short |= {(step, p.spec.fold) for p in problems if not p.converged}
             first = step % waiting * len(numbers)
             places = {spec: (first + numbers.index(spec.number)) * tables for spec in group}

@@ -109,8 +109,8 @@ _COMPARED = ("webspam", "tall", "streamed", "calibrate", "tune", "wide")
 @click.option(
     "--only",
     multiple=True,
-    type=click.Choice([*words.SETS, *TAGGED, *trees.PROGRAMS]),
-    help="A data set of text, clicks or tags, or a program of tags. May be repeated.",
+    type=click.Choice([*words.SETS, *TAGGED, *trees.PROGRAMS, *crosses.WITHOUT_EBM]),
+    help="A data set of text, clicks or tags, or a program of tags or crosses. May be repeated.",
 )
 @click.option(
     "--cap",

@@ -1,10 +1,13 @@
-"""`--crosses auto` beside boosted trees, from CSV to a model."""
+"""`--crosses auto` beside boosted trees, from CSV to a model and on a frame."""
 
 import json
 import sys
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+
+import streamhik
 from tools.corpora.interacting import REAL, Task, real_table, synthetic_table
 from tools.harness import Run, run, table, warm
 from tools.peers import trees_process
@@ -17,26 +20,48 @@ _PEERS = {"LightGBM": LIGHTGBM, "LightGBM, 600 trees": LIGHTGBM, "EBM": EBM}
 _METRICS = {"accuracy": "accuracy", "roc_auc": "AUC", "r2": "R²"}
 _LARGE_ROWS, _TEST_ROWS = 20_000_000, 200_000
 _PATIENCE = 12  # times our own seconds, after which EBM is stopped
+_FITS, _COMPILING_ROWS = 5, 10_000
+WITHOUT_EBM = ["lightgbm"]  # as a choice of --only
 
 Result = tuple[Run, float]  # with its score
 
 
 def real(session: Session) -> None:
-    names = [*_FLAGS, *(_PEERS if session.peers else ())]
-    rows = []
+    peers = [name for name in _PEERS if session.peers and name != "EBM"]
+    with_ebm = session.peers and not session.chosen(WITHOUT_EBM)
+    rows, of_frames = [], []
     for name, task in REAL.items():
         files = real_table(name, "train"), real_table(name, "test")
-        _ours(_FLAGS[_CROSSED], files[1], files[1], task)  # compiles what its loss needs
+        of_frames.append([name, *_on_frame(session, files[0], task)])  # which also compiles
+        if not rows:
+            _ours([], files[1], files[1], task)  # compiles the reader
         jobs = {each: partial(_ours, flags, *files, task) for each, flags in _FLAGS.items()}
-        jobs |= {each: partial(_peer, each, *files, task, session.cap) for each in names[2:-1]}
+        jobs |= {each: partial(_peer, each, *files, task, session.cap) for each in peers}
         results = session.repeat(jobs)
         cells = [_cell(session.cap, each) for each in results.values()]
-        if session.peers:
+        if with_ebm:
             cap = session.cap or round(_PATIENCE * seconds(done for done, _ in results[_CROSSED]))
             cells.append(_cell(cap, [_peer("EBM", *files, task, cap)]))
         rows.append([f"{name}, {_METRICS[task.metric]}", *cells])
-        print(*rows[-1], sep=" | ", file=sys.stderr)
-    session.publish("crosses", table(["Data", *names], rows))
+        print(*rows[-1], *of_frames[-1][1:], sep=" | ", file=sys.stderr)
+    session.publish("crosses", table(["Data", *_FLAGS, *peers, *["EBM"] * with_ebm], rows))
+    session.publish("frames", table(["Data", *_FLAGS, *peers[:1]], of_frames))
+
+
+def _on_frame(session: Session, train: Path, task: Task) -> list[str]:
+    """Time `fit` alone, and give each time beside LightGBM's."""
+    X = pd.read_csv(train)
+    y = X.pop("label")
+    kind = streamhik.HIKRegressor if task.metric == "r2" else streamhik.HIKClassifier
+    kind(crosses="auto").fit(X[:_COMPILING_ROWS], y[:_COMPILING_ROWS])
+    times = [
+        trees_process.fit_seconds(kind(), X, y, _FITS),
+        trees_process.fit_seconds(kind(crosses="auto"), X, y, session.runs),
+    ]
+    if not session.peers:
+        return [f"{each:.3f} s" for each in times]
+    peer = float(run([*_script("LightGBM", train, train, task), _FITS]).stdout)
+    return [*(f"{each:.3f} s ({each / peer:.2f}x)" for each in times), f"{peer:.3f} s"]
 
 
 def large(session: Session) -> None:
@@ -63,9 +88,13 @@ def _ours(flags: list[str], train: Path, test: Path, task: Task, limit: int = 0)
         return done, accuracy_of(folder / "model", test, task.metric)
 
 
+def _script(name: str, train: Path, test: Path, task: Task) -> list[object]:
+    python = python_with(_PEERS[name], "pandas")
+    return [python, "-P", trees_process.__file__, name, train, test, task.metric, task.codes]
+
+
 def _peer(name: str, train: Path, test: Path, task: Task, cap: float) -> Result:
-    script = [python_with(_PEERS[name], "pandas"), "-P", trees_process.__file__]
-    done = run([*script, name, train, test, task.metric, task.codes], cap=cap)
+    done = run(_script(name, train, test, task), cap=cap)
     if done.stopped:
         return done, float("nan")
     score, scoring = json.loads(done.stdout)

@@ -29,6 +29,7 @@ REAL = {
     "access": Task("ACTION", "roc_auc", codes=True),
     "california": Task("median_house_value", "r2"),
     "diamonds": Task("price", "r2"),
+    "diamonds-cut": Task("cut", "accuracy"),
 }
 
 
@@ -41,7 +42,7 @@ def real_table(name: str, split: str) -> Path:
                 X, y = load_svmlight_file(file, n_features=22)
             frame = pd.DataFrame(X.toarray()).add_prefix("x").assign(label=y.astype(int))
         else:
-            whole = pd.read_csv(PUBLIC_DATA / f"tables/{name}.csv.xz")
+            whole = pd.read_csv(PUBLIC_DATA / f"tables/{name.partition('-')[0]}.csv.xz")
             frame = train_test_split(whole, random_state=0)[split == "test"]
         frame.rename(columns={REAL[name].label: "label"}).to_csv(path, index=False)
 

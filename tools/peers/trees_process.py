@@ -6,6 +6,8 @@ It runs in a peer's own environment, so it imports nothing else of ours.
 import json
 import sys
 import time
+import timeit
+from statistics import median
 
 import pandas as pd
 from sklearn.metrics import roc_auc_score
@@ -29,8 +31,17 @@ def _read(path: str, codes: bool) -> tuple[pd.DataFrame, pd.Series]:
     return X.astype(dict.fromkeys(categories, "category")), y
 
 
-def main(name: str, train: str, test: str, metric: str, codes: str) -> None:
+def fit_seconds(learner, X: pd.DataFrame, y: pd.Series, fits: int) -> float:
+    """The median time of a fit on a frame."""
+    return median(timeit.repeat(lambda: learner.fit(X, y), "gc.enable()", number=1, repeat=fits))
+
+
+def main(name: str, train: str, test: str, metric: str, codes: str, fits: str = "") -> None:
+    """With a number of `fits`, print only the time of one."""
     learner = _learner(name, "Regressor" if metric == "r2" else "Classifier")
+    if fits:
+        print(fit_seconds(learner, *_read(train, codes == "True"), int(fits)))
+        return
     learner.fit(*_read(train, codes == "True"))
     start = time.perf_counter()
     X, y = _read(test, codes == "True")

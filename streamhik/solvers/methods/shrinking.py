@@ -17,7 +17,15 @@ from streamhik.runtime.progress import Bar, stage
 from streamhik.runtime.threads import Pool
 from streamhik.solvers.held import Batch, HeldRows
 from streamhik.solvers.passes import Passes, Patience
-from streamhik.solvers.problem import Problem, SweepSettings, Swept, slack_after
+from streamhik.solvers.problem import (
+    ALPHA,
+    MARGIN,
+    TARGET,
+    Problem,
+    SweepSettings,
+    Swept,
+    slack_after,
+)
 from streamhik.solvers.reads import Totals, read_frozen
 from streamhik.solvers.spaces import Space
 from streamhik.solvers.streaming.working_set import WorkingSet
@@ -53,7 +61,11 @@ def gap_left(shown: float, before: float) -> float:
 
 
 class Shrinking:
-    def __init__(self, rows: HeldRows, space: Space, options: Options, passes: Passes) -> None:
+    def __init__(
+        self, rows: HeldRows, space: Space, options: Options, passes: Passes, rough: bool
+    ) -> None:
+        """If a `rough` gap will do, it takes |w|^2 from the scores, which spares the sums."""
+        self._rough = rough
         self._rows, self._space, self._options, self._passes = rows, space, options, passes
         self._rng = np.random.default_rng(options.seed)
         self._runs: list[_Run] = []
@@ -164,7 +176,9 @@ class Shrinking:
             scored: dict[int, np.ndarray | None] = {
                 run.problem.key: run.problem.tables for run in self._runs
             }
-            totals = read_frozen(self._rows, self._space, scored, bar, self._offer, self._sums)
+            totals = read_frozen(
+                self._rows, self._space, scored, bar, self._offer, self._sums, not self._rough
+            )
             sums = {key: found.sums for key, found in totals.items()}
             going = self._pool.run(
                 partial(self._judge, run, totals.pop(run.problem.key), last) for run in self._runs
@@ -173,16 +187,24 @@ class Shrinking:
             self._sums = {run.problem.key: sums[run.problem.key] for run in self._runs}
 
     def _judge(self, run: _Run, found: Totals, last: bool) -> bool:
-        """Set the problem's exact objectives, and tell whether to go on with it."""
+        """Set the problem's objectives, and tell whether to go on with it."""
         problem = run.problem
         problem.loss, problem.alpha_sum = found.loss, found.alpha_sum
-        problem.primal = problem.loss + sum(map(self._space.norm, problem.tables)) / 2
-        # The sums are spent once their norm is known, so the rebuilt table may take their place.
-        problem.dual = problem.alpha_sum - sum(self._space.rebuild(s, s) for s in found.sums) / 2
+        if self._rough:
+            states = self._rows.whole()[problem.key][:, 0]
+            scores = states[:, MARGIN] + states[:, TARGET:].sum(axis=1)
+            norm = summed = float(np.einsum("i,i", states[:, ALPHA], scores, dtype=float))
+        else:
+            norm = sum(map(self._space.norm, problem.tables))
+            # The sums are spent once their norm is known, so the rebuilt table takes their place.
+            summed = sum(self._space.rebuild(s, s) for s in found.sums)
+        problem.primal, problem.dual = problem.loss + norm / 2, problem.alpha_sum - summed / 2
         problem.converged = bool(problem.gap <= self._options.tol)
         if problem.converged or last or run.patience.ends(problem.gap, problem.dual):
+            problem.swept_at = (self._rough and self._options.C) or np.inf
             return False
-        problem.tables[:] = found.sums  # free of the rounding errors of many float32 updates
+        if not self._rough:
+            problem.tables[:] = found.sums  # free of the rounding errors of many float32 updates
         run.expected = np.inf
         return True
 

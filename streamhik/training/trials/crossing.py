@@ -14,11 +14,12 @@ from streamhik.features.steps.crosses import Crosses, crossable
 from streamhik.options import MAX_CROSSES
 from streamhik.runtime.errors import StreamhikError
 from streamhik.training.plan import Plan, with_crosses
-from streamhik.training.trials.trial import Trial, Trials
+from streamhik.training.trials.trial import LEAST_FACTOR, Trial, Trials
 
 _ROUND = 30  # crosses
 _FIRST_STEPS, _LAST_STEPS = (1 / 16, 1 / 4, 1, 4), (1, 3, 9)  # on C, in those rounds
 _LEAST_GAIN = 0.005  # of the loss, for one more round
+_CLEAR_GAIN = 0.02  # which no C between those that the plain model has tried would bring
 _MOST_VARIABLES = 32
 _CELL_BYTES = 28  # for each entry of a table
 
@@ -49,7 +50,8 @@ def search_crosses(
         trial = trials.run(crossed, factors, most_folds=1)  # the other folds chose the crosses
         if not trial.beats(best):
             break
-        if not chosen and options.C is None:
+        is_clear = best.factor > LEAST_FACTOR and trial.gain_over(best) > _CLEAR_GAIN
+        if not (chosen or is_clear) and options.C is None:
             # Crosses also weaken C, which alone passes for a gain where there is little to learn.
             as_weak = trial.factor * crossed.default_C / plain.default_C
             if not trial.beats(trials.run(plain, [as_weak], most_folds=1)):

@@ -44,7 +44,8 @@ _FOLDS = 4
 _HELD_OUT = 8000  # rows, times the problems, that tell enough
 _MOST_PROBLEMS = 16
 _CROSSED_TOL = 0.06  # since crosses gain far more than that leaves open
-_FACTORS = tuple(4.0**power for power in range(-2, 8))
+LEAST_FACTOR = 1 / 16
+_FACTORS = tuple(LEAST_FACTOR * 4**power for power in range(10))
 
 
 class Trial(NamedTuple):
@@ -207,7 +208,9 @@ def _residuals(
     notes, residuals = rows.annotations, []
     assert notes.folds is not None
     for spec in specs:
-        runs = [rows.column(spec.key, run, slice(None)) for run in rows.pages.runs]
-        states = np.concatenate(runs)
-        residuals.append(np.sign(states[..., COST]) * states[..., ALPHA] / np.float32(C))
-    return parts.trains_on(notes.folds[:], 0, notes.forward), np.hstack(residuals)
+        residuals.append(np.concatenate([_signed_alphas(rows, spec, r) for r in rows.pages.runs]))
+    return parts.trains_on(notes.folds[:], 0, notes.forward), np.hstack(residuals) / np.float32(C)
+
+
+def _signed_alphas(rows: HeldRows, spec: ProblemSpec, run: slice) -> np.ndarray:
+    return np.sign(rows.column(spec.key, run, COST)) * rows.column(spec.key, run, ALPHA)
