@@ -32,6 +32,7 @@ MAX_CROSSES = 256
 _AUTO_CROSSES = 120
 TREE_CLASSES, TREE_PRUNE, TREE_TOL = 256, 0.1, 0.1
 CUSTOM = "custom"  # a user's g once it is a level matrix, which is all that a model needs
+_PLANNED = ("tf", "idf", "scale_rows", "kernel")
 
 # The first file format has these. Others are stored only when set, so that a new option leaves
 # existing models and checkpoints as they are.
@@ -304,6 +305,11 @@ class Options:
     def goal(self, multilabel: bool) -> Goal | None:
         """Give what held-out rows choose the threshold for, if they do."""
         return _goal("f1" if self.threshold is None and multilabel else self.threshold)
+
+    def unasked(self, asked: "Options") -> dict[str, Any]:
+        """Name what a plan has chosen by itself, and would not if it were given a C."""
+        chosen = {name: getattr(self, name) for name in _PLANNED if name not in asked.given}
+        return {name: value for name, value in chosen.items() if value != getattr(asked, name)}
 
     def stored(self) -> dict[str, Any]:
         """What a model records of the options, as JSON."""

@@ -11,6 +11,7 @@ from streamhik.training.dataset import Dataset
 from streamhik.training.trials import tuning
 from streamhik.training.trials.validation import score_folds
 from tests.commands import histograms, invoke, summary, write_text
+from tests.training.test_default_weighting import texts
 from tests.training.test_tree import tagged
 
 
@@ -42,6 +43,25 @@ def test_its_flags_give_the_same_model_and_leave_the_users_alone(tmp_path, cli):
     assert "--idf" in chosen and not {"--kernel", "--tf", "-c"} & {*chosen}
     invoke("train", text, tmp_path / "again", *given, *chosen)
     assert (tmp_path / "again").read_bytes() == (tmp_path / "tuned").read_bytes()
+
+
+def test_it_turns_the_default_weighting_off_where_a_common_word_tells_the_class(tmp_path):
+    X, _ = texts(600)
+    text = write_text(tmp_path / "a.svm", X, (X[:, 0].toarray().ravel() > 12).astype(int))
+    assert "--idf" in invoke("train", text, tmp_path / "m", "--json")["chosen"]
+    found = invoke("train", text, tmp_path / "tuned", "--tune", "--json")
+    assert found["tuned"].startswith("--tf raw") and "--idf" not in found["tuned"]
+    invoke("train", text, tmp_path / "again", *found["tuned"].split())
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "tuned").read_bytes()
+
+
+def test_a_candidate_with_a_C_names_the_default_weighting(tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "_CHANGES", {"C": tuning._costs})
+    text = write_text(tmp_path / "a.svm", *texts())
+    weighting = invoke("train", text, tmp_path / "m", "--json")["chosen"]
+    _, *others = invoke("train", text, tmp_path / "m", "--tune", "--json")["candidates"]
+    assert "--idf" in weighting
+    assert [each["flags"].partition(" -c ")[0] for each in others] == [weighting] * 3
 
 
 @pytest.mark.parametrize("tree", ["auto", "yes"])

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from streamhik.training.trials.tuning import Tuned
 
 _EXPECTED = ("precision", "recall", "reached")
-_PLANNED = ("tf", "idf", "scale_rows", "kernel")  # which may differ from their defaults unasked
 
 
 @click.command()
@@ -113,8 +112,7 @@ def train(
     )
     kinds = column_kinds(model)
     fields = {**model.describe(), "columns": kinds}
-    used = {name: getattr(model.options, name) for name in _PLANNED}
-    fields["chosen"] = as_flags({k: v for k, v in used.items() if v != getattr(options, k)})
+    fields["chosen"] = as_flags(model.options.unasked(options))
     if fields["chosen"]:
         text = f"Chosen for these rows: {fields['chosen']}\n{text}"
     if decision:

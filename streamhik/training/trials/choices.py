@@ -32,7 +32,7 @@ from streamhik.training.trials.weighting import (
     weighting_is_open,
 )
 
-_FEW_FOR_LEAVES = 1000  # rows; on fewer, no candidate wins clearly
+FEW_FOR_LEAVES = 1000  # rows; on fewer, no candidate wins clearly
 _READS = 3  # at most, if the sample keeps proving wrong
 
 
@@ -53,7 +53,7 @@ def prepare(
     `trial_rows`, and the plan only rows before the `horizon`. `alone` is as in `stages.pose`.
     """
     context, sample = data.context(horizon), data.sample.before(horizon)
-    classes = _classes_in(sample, data)
+    classes = classes_in(sample, data)
     for _ in range(_READS):
         failures: list[str] = []
         if is_tree := wants_tree(data.options, classes):
@@ -102,10 +102,10 @@ def may_have_codes(sample: Sample, context: FitContext) -> bool:
 
 
 def expects_tree(data: Dataset, sample: Sample) -> bool:
-    return wants_tree(data.options, _classes_in(sample, data))
+    return wants_tree(data.options, classes_in(sample, data))
 
 
-def _classes_in(sample: Sample, data: Dataset) -> int:
+def classes_in(sample: Sample, data: Dataset) -> int:
     """Count the classes that are known before the read, which may find more."""
     if data.start.classes is not None:
         return len(data.start.classes)
@@ -188,7 +188,7 @@ def _tree_plan(
     contexts = tree_contexts(context, sample.values(), needs_C and may_weigh)
     plain = stages.plan(sample, contexts[0])
     plan = _chosen(plain, data, sample, contexts[0], False, trial_rows, failures)
-    if needs_C and _C_is_open(context.options) and sample.rows >= _FEW_FOR_LEAVES:
+    if needs_C and _C_is_open(context.options) and sample.rows >= FEW_FOR_LEAVES:
         with _trying("choose", failures):
             contexts = contexts if plan.pipeline is plain.pipeline else contexts[:1]
             plan = choose_on_leaves(plan, contexts, sample, Trials.of(data, sample, trial_rows))

@@ -129,11 +129,13 @@ class Leaves(NamedTuple):
             problems = tree_problems(posed, rows, data.budget, threads, self.tree)
             grown = grow(problems, rows, posed.pipeline.ids, data.budget, threads)
             rule = Rule(posed.targets.classes, logistic=posed.options.loss == "logistic")
-            losses = [np.empty(0)]
+            losses, weights = [np.empty(0)], [np.empty(0)]
             for batch in held_out_scores(data, posed, grown, 0, rule, PLACES[-1]):
                 gains = precisions_and_ndcgs(batch.truth(), np.bincount(batch.label_rows))[:, -1]
                 losses.append(batch.weights * (1 - gains))
-        return np.concatenate(losses)
+                weights.append(batch.weights)
+        counts = np.concatenate(weights)  # scaled to a mean of 1, so that the mean is a score
+        return np.concatenate(losses) * len(counts) / (counts.sum() or 1)
 
 
 def _labels(rows: Block) -> np.ndarray:

@@ -25,7 +25,7 @@ from streamhik.training.held_out import ROUGH_PASSES, advantage
 from streamhik.training.plan import Plan
 from streamhik.training.sample import Sample, nbytes_of
 from streamhik.training.tree.defaults import for_tree
-from streamhik.training.trials.choices import _FEW_FOR_LEAVES, _classes_in, expects_tree, prepare
+from streamhik.training.trials.choices import FEW_FOR_LEAVES, classes_in, expects_tree, prepare
 from streamhik.training.trials.leaves import Leaves, tree_contexts
 from streamhik.training.trials.trial import Trials
 from streamhik.training.trials.validation import as_losses, metric_for, score_folds, with_scores
@@ -41,7 +41,6 @@ _NOISE = 0.5  # standard errors, by which a candidate must win
 _TOL = 0.03
 _CHEAP_LEVELS, _LEVEL_ROWS = 32, 32  # more levels are tried only with so many rows for each
 _FEW_FEATURES = 512  # More are taken for words or bins, which seldom gain by crosses.
-_AUTOMATIC = ("tf", "idf", "scale_rows", "kernel")  # which a fit chooses only if it has no C
 
 
 class Candidate(NamedTuple):
@@ -151,7 +150,9 @@ def _levels(best: Candidate, _: bool) -> Iterator[Choice]:
 
 
 def _costs(best: Candidate, _: bool) -> Iterator[Choice]:
-    yield from ({"C": _rounded((best.options.C or 1) * step)} for step in (1 / 4, 4, 16))
+    """A tree takes smaller steps, since its size grows with C."""
+    steps = (1 / 2, 2, 4) if best.options.tree == "yes" else (1 / 4, 4, 16)
+    yield from ({"C": _rounded((best.options.C or 1) * step)} for step in steps)
 
 
 def _crosses(best: Candidate, is_table: bool) -> Iterator[Choice]:
@@ -172,15 +173,9 @@ _CHANGES = {
 
 def _changed(best: Candidate, change: Choice, options: Options) -> Choice:
     """Make a change to the best choice. Any other than that of C comes with a C of its own."""
-    named = _automatic(best.options, options) if "C" in change or best.options.tree == "yes" else {}
+    named = best.options.unasked(options) if "C" in change or best.options.tree == "yes" else {}
     choice = named | best.choice | {"C": None} | change
     return {key: value for key, value in choice.items() if value is not None}
-
-
-def _automatic(planned: Options, options: Options) -> Choice:
-    """Name what a plan has chosen by itself, and would not if it were given a C."""
-    chosen = {key: getattr(planned, key) for key in _AUTOMATIC if key not in options.given}
-    return {key: value for key, value in chosen.items() if value != getattr(options, key)}
 
 
 def _with(options: Options, choice: Choice) -> Options:
@@ -244,13 +239,13 @@ def _scorer(rows: Dataset) -> tuple[_Scorer, str]:
         Sample(blocks, rows.rows.size, is_whole=True),
         rows.source.schema.multilabel,
     )
-    if expects_tree(rows, sample) and sample.rows >= _FEW_FOR_LEAVES:
+    if expects_tree(rows, sample) and sample.rows >= FEW_FOR_LEAVES:
         with warnings.catch_warnings(action="ignore"), closing(replace(rows)) as data:
             plan = prepare(data).plan
             leaves = Leaves.of(Trials.of(data, sample, None), plan)
-        scorer = partial(_on_leaves, leaves, _automatic(plan.options, options), plan.chosen)
+        scorer = partial(_on_leaves, leaves, plan.options.unasked(options), plan.chosen)
         return scorer, f"ndcg_at_{PLACES[-1]}"
-    nnz, classes = sum(len(block.data) for block in blocks), _classes_in(sample, rows)
+    nnz, classes = sum(len(block.data) for block in blocks), classes_in(sample, rows)
     many = sample.rows >= _MANY_ROWS or nnz >= _MANY_NNZ
     affordable = max(_WORK // max(nnz * (classes if classes > 2 else 1), 1), 1)
     dealt = _FEWEST_FOLDS if many or affordable < _MOST_FOLDS else _MOST_FOLDS
