@@ -122,11 +122,16 @@ def test_a_disk_that_is_full_during_a_trial_is_an_error(monkeypatch, tune):
     """Labels go to disk, which is full just once: in the first trial, or in a later candidate."""
     X, y = histograms(100)
     monkeypatch.setattr(budget, "Limits", OnDisk)
-    real, opened = tempfile.TemporaryFile, []
+    real, due = tempfile.TemporaryFile, [True] * (not tune)
+
+    def fill_disk(*_):
+        due.append(True)
+        return [{"kernel": "chi2"}]
+
+    monkeypatch.setattr(tuning, "_CHANGES", {"kernel": fill_disk})
 
     def open_scratch(**how):
-        opened.append(how)
-        if len(opened) == (100 if tune else 1):
+        if due and due.pop():
             raise OSError(errno.ENOSPC, "No space left on device")
         return real(**how)
 
