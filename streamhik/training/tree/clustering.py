@@ -85,7 +85,8 @@ def _embedding(
         raise budget.too_small(int(1.1 * lacking * budget.spare), f"for {classes:,} classes")
     shape = len(labels), min(kept, _MOST_FEATURES, max(features, 1))
     sums = Best(np.zeros(shape, np.float32), np.zeros(shape, np.int32))
-    heights = np.sqrt(np.append(np.diag(space.matrix), space.flag)).astype(np.float32)
+    # Their square roots would let common words outweigh a topic's own, among very many labels.
+    heights = np.append(np.diag(space.matrix), space.flag).astype(np.float32)
     flat = Tree.flat(classes)
     for block in rows.blocks(budget.limits.dealt_block // 4):
         given = block.rows, block.weights, block.members(flat, ROOT), space.offset, heights
