@@ -207,14 +207,17 @@ class Terms:
 
     def moments(self, problem: int, *powers: int) -> list[np.ndarray]:
         """Return the means of these powers of each feature's term over the training rows."""
-        places, shares = (each.ravel() for each in self.occurrence)
-        table = self._tables[problem].ravel()
-        used = np.flatnonzero((table != 0) & (shares != 0))
-        places, shares, values = places[used], shares[used], table[used].astype(float)
-        return [
-            np.bincount(places, shares * values**power, len(self.features)).astype(float)
-            for power in powers
-        ]
+        (places, shares), table, ids = self.occurrence, self._tables[problem], self._pipeline.ids
+        first = ids.offset // ids.width  # From this row on, each row is a curve of one term.
+        places = np.append(places[:first], places[first:, 0])
+
+        def moment(power: int) -> np.ndarray:
+            flags = shares[:first] * table[:first].astype(float) ** power
+            factors = [shares[first:], *[table[first:]] * power]
+            curves = np.einsum("ij," * power + "ij->i", *factors, dtype=float)
+            return np.bincount(places, np.append(flags, curves), len(self.features)).astype(float)
+
+        return [*map(moment, powers)]
 
     @cached_property
     def occurrence(self) -> Occurrence:
