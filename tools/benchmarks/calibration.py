@@ -126,7 +126,8 @@ def fashion(session):
 
         def steps(root):
             fitted = calibrated(train, root)
-            return fitted, command("predict", *test, folder / "m", folder / "out", root=root)
+            words = ["predict", *test, folder / "m", folder / "out", "--overwrite"]
+            return fitted, command(*words, root=root)
 
         for root in roots:  # compiles, if that is still to do
             calibrated(few, root)
