@@ -15,7 +15,15 @@ from streamhik.features.dictionary import ABSENT
 from streamhik.features.ids import DROPPED, Cells, place
 from streamhik.files.archive import require
 from streamhik.models.curves import Curves
-from streamhik.runtime.compiler import compiled, inlined, method, prefetch, u64
+from streamhik.runtime.compiler import (
+    DOUBLES,
+    add_as_doubles,
+    compiled,
+    inlined,
+    method,
+    prefetch,
+    u64,
+)
 
 MOST_PROBLEMS = 256  # of a section
 STORED: dict[str, list[type]] = {
@@ -34,7 +42,7 @@ _NODE, _PROBLEM, _PLACE, _BUCKET = range(4)  # of a section: its node, and where
 _ROW, _FIRST, _COLUMN, _SHAPE = range(4)  # of a place, in one quarter of a cache line
 _BITS, _MASK = 10, 1023  # of each part of a shape: the count, the lowest level and the highest
 _LISTED = 3  # a section lists its rows if T has more than so many times as many
-_AHEAD = 16
+_BATCH = 128  # entries of a row
 
 
 class AllScores(NamedTuple):
@@ -138,7 +146,7 @@ class Band(NamedTuple):
 
     def score(self, cells: Cells, taker: Any) -> None:
         """Give `AllScores` or a `Beam` the scores that it asks for, without the intercepts."""
-        _score(self, cells, taker, np.empty(MOST_PROBLEMS))
+        _score(self, cells, taker, np.zeros(MOST_PROBLEMS), np.empty((_BATCH, 2), np.int64))
 
     def add_entries(self, cells: Cells, wanted: np.ndarray, scores: np.ndarray) -> None:
         """Add each entry's score. A row wants the problem at one place of `problems`, or -1."""
@@ -306,10 +314,58 @@ def _list_curves(band: Band, section: int, own: int, rows: np.ndarray, values: n
     return count
 
 
+@inlined
+def _list_places(
+    places: np.ndarray,
+    first: int,
+    buckets: np.ndarray,
+    cells: Cells,
+    start: int,
+    stop: int,
+    found: np.ndarray,
+) -> int:
+    """Write the place and level of each of these entries that has one. Return their count."""
+    count = u64(0)
+    for j in range(u64(start), u64(stop)):
+        at, level = _locate(places, first, buckets, cells, u64(j))
+        prefetch(places, u64(4) * u64(at))
+        found[count, 0], found[count, 1] = at, level
+        count += u64(at >= 0)
+    return count
+
+
+@inlined
+def _add_places(band: Band, found: np.ndarray, listed: int, width: int, totals: np.ndarray) -> None:
+    """Values for all problems are added in whole vectors, which spoils totals past the `width`."""
+    places, columns, values = band.places, band.columns, band.values
+    for n in range(listed):
+        at = _run(places, u64(found[n, 0]), found[n, 1])
+        prefetch(values, at)
+        prefetch(values, at + width - u64(1))
+        found[n, 1] = at
+    if width == 1:
+        lone = 0.0
+        for n in range(listed):
+            if _shape(places, u64(found[n, 0]))[0]:
+                lone += values[u64(found[n, 1])]
+        totals[0] += lone
+        return
+    for n in range(listed):
+        own, at = u64(found[n, 0]), u64(found[n, 1])
+        count = u64(_shape(places, own)[0])
+        if count == width and at + count + u64(DOUBLES) <= u64(len(values)):
+            for k in range((width + u64(DOUBLES - 1)) // u64(DOUBLES)):
+                add_as_doubles(totals, k * u64(DOUBLES), values, at + k * u64(DOUBLES))
+        else:
+            first = u64(places[own, _COLUMN])
+            for k in range(count):
+                totals[columns[first + k]] += values[at + k]
+
+
 @compiled
-def _score(band: Band, cells: Cells, taker: Any, totals: np.ndarray) -> None:
-    sections, _, scales, _, places, columns, values = band
-    last = len(cells.firsts) - 1
+def _score(band: Band, cells: Cells, taker: Any, totals: np.ndarray, found: np.ndarray) -> None:
+    """Entries go in batches through short loops, each of which fetches what the next will read."""
+    sections = band.sections
     for section in range(len(sections) - 1):
         node, own, first, bucket = sections[section]
         problems = band.problems[own : sections[section + 1, _PROBLEM]]
@@ -319,29 +375,14 @@ def _score(band: Band, cells: Cells, taker: Any, totals: np.ndarray) -> None:
             i = taker.row(visit)
             if i < 0:
                 continue
-            lone = 0.0
             for k in range(width):
                 totals[k] = 0.0
-            for j in range(cells.indptr[i], cells.indptr[i + 1]):
-                if not len(buckets):
-                    coming = place(cells.firsts[u64(min(j + _AHEAD, last))], cells.offset)
-                    prefetch(places, u64(4) * (u64(first) + (coming >> u64(cells.shift))))
-                found, level = _locate(places, first, buckets, cells, u64(j))
-                if found < 0:
-                    continue
-                at, count = _run(places, u64(found), level), u64(_shape(places, u64(found))[0])
-                if count != width:
-                    listed = u64(places[u64(found), _COLUMN])
-                    for k in range(count):
-                        totals[columns[listed + k]] += values[at + k]
-                elif width == 1:
-                    lone += values[at]
-                else:
-                    for k in range(width):
-                        totals[k] += values[at + k]
-            totals[0] += lone
+            for j in range(cells.indptr[i], cells.indptr[i + 1], _BATCH):
+                end = min(j + _BATCH, cells.indptr[i + 1])
+                listed = _list_places(band.places, first, buckets, cells, j, end, found)
+                _add_places(band, found, listed, width, totals)
             for k in range(width):
-                totals[k] *= scales[u64(own) + k]
+                totals[k] *= band.scales[u64(own) + k]
             taker.take(visit, problems, totals)
 
 

@@ -23,6 +23,7 @@ intrinsic: Decorator = extending.intrinsic
 # An unsigned index spares numba's check for a negative one.
 u64: Any = np.uint64
 CACHE_LINE = 64
+DOUBLES = 8  # in a vector
 
 F = TypeVar("F", bound=Callable[..., Any])
 _methods: set[str] = set()
@@ -174,6 +175,24 @@ def vector_add(lanes: int) -> Any:
         return types.void(out, types.uint64, x, types.uint64, types.float32), build
 
     return add
+
+
+@intrinsic
+def add_as_doubles(_: Any, out: Any, i: Any, x: Any, j: Any) -> Any:
+    """Add `x.flat[j:j + DOUBLES]`, which are float32 or signed integers, to `out` from i on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        sums, terms = (
+            address(context, builder, signature.args[k], *args[k : k + 2]) for k in (0, 2)
+        )
+        wide = ir.VectorType(ir.DoubleType(), DOUBLES)
+        narrow = ir.VectorType(context.get_data_type(x.dtype), DOUBLES)
+        widen = builder.fpext if x.dtype == types.float32 else builder.sitofp
+        step = widen(builder.load(builder.bitcast(terms, narrow.as_pointer()), align=1), wide)
+        sums = builder.bitcast(sums, wide.as_pointer())
+        builder.store(builder.fadd(builder.load(sums, align=8), step), sums, align=8)
+
+    return types.void(out, types.uint64, x, types.uint64), build
 
 
 @inlined
