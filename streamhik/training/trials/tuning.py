@@ -135,18 +135,21 @@ def _weightings(best: Candidate, _: bool) -> Iterator[Choice]:
         yield {"tf": "raw", "idf": None, "scale_rows": None}
     else:
         yield {"tf": "log", "idf": 2.0, "scale_rows": "l1"}
+        yield {"tf": "sqrt", "idf": 2.0, "scale_rows": "l1"}
     yield {"tf": "log", "idf": 1.0, "scale_rows": "l1"}
-    yield {"tf": "sqrt", "idf": 2.0, "scale_rows": "l1"}
 
 
 def _kernels(best: Candidate, _: bool) -> Iterator[Choice]:
-    yield from ({"kernel": name} for name in ("hik", "chi2", "ehik" if best.matched else "ghik"))
+    yield from ({"kernel": "hik"}, {"kernel": "chi2"})
+    if not best.options.idf:  # weighted counts are damped already
+        yield {"kernel": "ehik" if best.matched else "ghik"}
 
 
 def _levels(best: Candidate, _: bool) -> Iterator[Choice]:
     count = best.options.levels or 1
     most = np.clip(best.rows // _LEVEL_ROWS, max(count, _CHEAP_LEVELS), MAX_LEVELS)
-    yield from ({"levels": n} for n in (count // 2, 2 * count) if 2 <= n <= most)
+    least = count if best.options.idf else 2  # weighted counts gain nothing by fewer
+    yield from ({"levels": n} for n in (count // 2, 2 * count) if least <= n <= most)
 
 
 def _costs(best: Candidate, _: bool) -> Iterator[Choice]:
