@@ -16,8 +16,8 @@ from tools.corpora.kinds import write_kinds
 from tools.harness import ROOT, table
 from tools.session import Session, work_folder
 
-_FEWEST, _MIDDLING = 100, 17_000
-_CASE_SECONDS = 0.15  # after two turns, a case gets more only within this time
+_FEWEST, _MIDDLING = 100, 13_000
+_CASE_SECONDS = 0.1  # after two turns, a case gets more only within this time
 _MOST_TURNS = 9
 _SHOWN = 4
 _HEADER = ["Case", "Input", "Rows", "ms", "Processor ms", "Beside it, ms", "Processor ms", "Ratio"]
