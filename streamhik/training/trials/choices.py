@@ -152,10 +152,10 @@ def _chosen(
     if tries and trials.data.rows.size >= FEW_ROWS:
         with _trying("choose", failures):
             best = trials.run(plan)
-            if may_be_codes:
-                judged = trials.values(), best.residuals
-                coded = stages.plan(sample, context._replace(judged=judged))
-                if coded.pipeline.step(Codes) and (trial := trials.run(coded)).beats(best):
+            judged = context._replace(judged=(trials.values(), best.residuals))
+            if may_be_codes and Codes.fit(sample.values(), judged):
+                coded = stages.plan(sample, judged)
+                if (trial := trials.run(coded)).beats(best):
                     plan, best = coded, trial
     if options.named_crosses and trials.data.rows.size:
         plan = add_named_crosses(plan, trials, context.columns)
@@ -167,7 +167,7 @@ def _chosen(
             plan, best = search_crosses(plan, best, trials, context.columns)
     if best and chooses_C and (not by_rule or plan.pipeline.step(Crosses)):
         plan = replace(plan, chosen=best.factor / trials.unit)
-    return replace(plan, held_out=best is not None and not failures)
+    return replace(plan, held_out=bool(best) and not failures, guesses=best.tables if best else ())
 
 
 def _flat_context(context: FitContext, sample: Sample, may_weigh: bool) -> FitContext:
