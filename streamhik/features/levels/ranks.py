@@ -71,7 +71,7 @@ def _as_keys(numbers: np.ndarray, bits: np.ndarray, absent: np.ndarray, keys: np
             size = np.int64(bits[j] & _MAGNITUDE)
             signed = -size if bits[j] > _MAGNITUDE else size
             keys[u64(count)] = (np.int64(numbers[j]) << 32) + _ZERO + signed
-            count += size <= _INFINITY
+            count += 1 if size <= _INFINITY else 0
     for number in range(len(absent)):
         keys[count + number] = (number << 32) + _ZERO
     return count + len(absent)
@@ -177,7 +177,8 @@ def _set_steps(
                 )
                 # On a side with no more values than levels, each gets its own, however rare.
                 lead = max(lead, min(step - distance, levels - distinct))
-                steps[j] = side * (lead + distance if distinct <= levels else min(step, levels))
+                step = lead + distance if distinct <= levels else np.minimum(step, levels)
+                steps[j] = side * step
 
 
 @inlined
