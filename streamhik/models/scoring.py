@@ -109,6 +109,8 @@ def scoring_map(
     `places` counts the scores that the function takes for a row. By default, it scores all.
     """
     columns, scores, nnz = places or model.places(), _SCORES, BLOCK_NNZ
+    if source.schema.width and not source.paths:  # a matrix, of which every thread should get some
+        nnz //= 4
     if isinstance(executor, Cluster):  # where a task returns the results of many blocks at once
         executor.require_visible(model.tables.paths)
         nnz = max(BLOCK_NNZ // -(-columns // 8), BLOCK_NNZ // 64)
