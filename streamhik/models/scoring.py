@@ -69,7 +69,7 @@ def plan_scoring(
     if not model.tables.is_held and sum(sizes) <= _room_for_tables(budget):
         model.tables.hold()
     if not budget:
-        _unpack_tree(model, executor)
+        _tree_to_scratch(model, executor)
         return executor, None
     held = model.pipeline.lookup_bytes + 16 * len(model.pipeline.ids) + model.pipeline.nbytes
     held += source.schema.nbytes + _CLASS_BYTES * len(model.classes) * (not model.tree.is_flat)
@@ -85,15 +85,15 @@ def plan_scoring(
     if not model.tables.is_held and isinstance(executor, Threads):
         executor = Threads(max(min(executor.count, budget.less(held).limits.model // tables), 1))
         tables *= executor.count
-    _unpack_tree(model, executor)
+    _tree_to_scratch(model, executor)
     return executor, budget.less(held + tables)
 
 
-def _unpack_tree(model: Model, executor: Executor) -> None:
+def _tree_to_scratch(model: Model, executor: Executor) -> None:
     """Every block would read the file at each depth. Without scratch space, it still does."""
     if model.tables.paths and not model.tree.is_flat and isinstance(executor, Threads):
         with suppress(ScratchError):
-            model.tables.unpack()
+            model.tables.to_scratch()
 
 
 def scoring_map(

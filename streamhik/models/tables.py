@@ -124,7 +124,7 @@ class Tables:
             ]
             self._read, self.paths, self.is_held = own.__getitem__, (), True
 
-    def unpack(self) -> None:
+    def to_scratch(self) -> None:
         """Lay the bands out on scratch disk, from which a search reads only what it needs."""
         scratch_space = ScratchSpace(0, None)
         bands = [list(map(scratch_space.keep, band)) for band in self.bands()]

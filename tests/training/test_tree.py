@@ -282,7 +282,7 @@ def test_what_a_tree_cannot_do_is_refused(options, classes, message):
 def test_a_tree_that_does_not_fit_is_searched_from_scratch_disk(many, fitted, tmp_path):
     fitted.save(tmp_path / "model")
     model = read_model(tmp_path / "model", room=0)
-    model.tables.unpack()
+    model.tables.to_scratch()
     (tmp_path / "model").unlink()
     found = model.tables.search(as_cells(model, many[2]), model.all_intercepts, False, 5)[1]
     assert not model.tables.is_held

@@ -25,7 +25,7 @@ from streamhik.training.tree.problems import Grown, Piece, TreeProblems
 from streamhik.training.tree.records import Members, NodeRows, Records, loaded
 from streamhik.training.tree.updating import Centres
 
-_LEVEL_NANOSECONDS = 2.5
+_LEVEL_NANOSECONDS = 2.5  # that all sweeps of one problem take for a cell
 _CALL_NNZ = 1 << 28  # that one call of the kernel sweeps, so that Ctrl-C need not wait
 _KEPT_ENTRIES = 1 << 19  # that one call returns, beyond one table's
 _LEAST_SECTION = 1 << 22  # bytes of curves
@@ -125,7 +125,7 @@ def solve_node(
 
 
 def _gram_pays(extent: Extent, problems: int) -> bool:
-    """Compare the nanoseconds that one row takes in one problem, as they were measured."""
+    """Estimate the nanoseconds that one row takes in one problem, in both spaces."""
     cells = extent.nnz / max(extent.rows, 1)
     on_gram = cells * (0.02 * extent.rows / problems + 0.4) + 0.05 * extent.rows
     return extent.rows > 0 and on_gram < _LEVEL_NANOSECONDS * cells
