@@ -74,6 +74,8 @@ def new_plan(sample: Sample, context: FitContext) -> Plan:
     count = options.levels or default_count(
         options.quantizer, _curves_expected(counted(block.indices)[1], block, sample)
     )
+    if options.idf and not options.levels:  # more are no better for weighed words, and far slower
+        count = min(count, _WORD_LEVELS)
     shared = fit_shared(options.quantizer, count, values, counts, rows)
     by_rank = varied and _wants_own_levels(block, context, shared)
     levels: Levels = shared
