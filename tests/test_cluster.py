@@ -238,9 +238,9 @@ def test_more_workers_than_folds_share_the_rows_and_survive_a_loss(
     }
     stages, retired, solve = [], [], Solver.solve
 
-    def solve_and_retire(*arguments):
+    def solve_and_retire(*arguments, **named):
         """The worker leaves with the scores of its held-out rows."""
-        certificate = solve(*arguments)
+        certificate = solve(*arguments, **named)
         if not retired:
             retired.extend(client.retire_workers(list(client.nthreads())[:1]))
         return certificate

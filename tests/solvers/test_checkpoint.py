@@ -85,6 +85,8 @@ OTHER_VALUES = {
     "tf": "log",
     "idf": 1.0,
     "crosses": "0*1",
+    "tree": "no",
+    "prune": 0.1,
 }
 FREE_TO_CHANGE = {"max_passes": 500, "memory": "1GB", "scratch": ".", "threshold": 0.5}
 
