@@ -31,6 +31,7 @@ class FrameTable:
 
     def __init__(self, frame: Any, missing: tuple[str, ...]) -> None:
         self._frame, self.paths = frame, list[str]()
+        self._arrays: dict[int, Any] = {}
         self.missing = missing
         self.size: int | None = len(frame)
         self.headers = list(map(str, frame.columns))
@@ -44,13 +45,13 @@ class FrameTable:
         # Only its cells show what a column of objects holds.
         objects = [at for at, dtype in enumerate(frame.dtypes) if _may_nest(dtype)]
         part = next(self._parts()) if objects else frame
-        self.nested = {self.headers[at] for at in objects if _is_nested(part.iloc[:, at].array)}
+        self.nested = {self.headers[at] for at in objects if _is_nested(self._array(part, at))}
 
     def pieces(self, wanted: Mapping[int, bool], rows: int, start: int = 0) -> Iterator[Piece]:
         before = 0  # the rows of the earlier parts
         for part in self._parts():
             columns = [
-                (part.iloc[:, at].array, self._converter(at, as_strings), self.dated[at])
+                (self._array(part, at), self._converter(at, as_strings), self.dated[at])
                 for at, as_strings in wanted.items()
             ]
             for first in range(max(start - before, 0), len(part), rows):
@@ -58,6 +59,14 @@ class FrameTable:
                 place = partial(row_place, self.name, before + first)
                 yield Piece(read, min(rows, len(part) - first), place)
             before += len(part)
+
+    def _array(self, part: Any, at: int) -> Any:
+        """Finding a column takes pandas longer than reading a few rows takes us."""
+        if part is not self._frame:
+            return part.iloc[:, at].array
+        if at not in self._arrays:
+            self._arrays[at] = part.iloc[:, at].array
+        return self._arrays[at]
 
     def _converter(self, at: int, as_strings: bool) -> Callable[[Any], Column]:
         if self.headers[at] in self.nested:
@@ -164,6 +173,8 @@ def _strings(column: Any) -> Strings:
     if column.dtype.name == "halffloat[pyarrow]":  # which Arrow cannot factorize
         column = column.astype("float32[pyarrow]")
     codes, distinct = column.factorize()
+    if column.dtype.kind in "OU":  # pandas would give them one at a time
+        distinct = distinct.to_numpy(object)
     return Strings(Coded(codes, list(map(str, distinct))))
 
 
