@@ -91,6 +91,8 @@ class MemoryPlan:
         # A block that is unpacked when it is read should fit the cache too, but mix many pages.
         unpacked = max(int(fine * max(size / extent.nbytes, 0.5)), 1)
         if (group := (free - limits.sweeping - size) // (each + state)) > 0:
+            if group < problems:  # a problem more than the threads would take a turn of its own
+                group = group // shapes.threads * shapes.threads or group
             group = min(group, problems)
             left = free - limits.sweeping - size - group * (each + state)
             plan = cls(group, True, True, accelerated, fine, ROW_BYTES, 0, left, shards, merges)

@@ -16,6 +16,7 @@ from streamhik.training.held_out import HeldOut, label_sample
 from streamhik.training.problems import ProblemSet
 from streamhik.training.tree.fitting import root_rows
 from streamhik.training.tree.growing import GrownTree, grow, tree_problems
+from streamhik.training.tree.records import Records
 
 CANDIDATES = 64  # of a row, among which a threshold is chosen
 _BATCH_SCORES = 1 << 19
@@ -46,24 +47,31 @@ def held_out_scores(
     data: Dataset, posed: ProblemSet, grown: GrownTree, fold: int, rule: Rule, least: int | None
 ) -> Iterator[HeldOut]:
     """Search for at `least` so many labels of each of the fold's rows, or with None score all."""
-    tables, space, first = grown.tables, posed.space, 0
-    step = max(_BATCH_SCORES // (CANDIDATES if least else len(grown.intercepts)), 1)
-    for block in root_rows(data, fold, held_out=True).blocks(data.budget.limits.dealt_block // 32):
-        for part in slices(len(block.starts), step):
-            records = block.some(np.arange(part.start, part.stop))
-            (indptr, firsts), (ends, codes) = records.cells(), records.labels()
-            shift = len(space.matrix).bit_length() - 1
-            cells = Cells(indptr, firsts, np.zeros_like(firsts), space.offset, shift)
-            if least:
-                scores, candidates = search(tables, cells, grown.intercepts, rule, least)
-            else:
-                scores = tables.tree.combined(tables.scores(cells, grown.intercepts), rule.logistic)
-                candidates = None
-            labels = Labels(
-                posed.targets.classes, codes, ends if posed.targets.multilabel else None
-            )
-            numbers, first = first + np.arange(len(scores)), first + len(scores)
-            yield HeldOut(numbers, labels, records.weights, scores, candidates)
+    tables, space, classes = grown.tables, posed.space, posed.targets.classes
+    shift, threads = len(space.matrix).bit_length() - 1, data.executor.local
+    width = CANDIDATES if least else len(grown.intercepts)
+    step = max(_BATCH_SCORES // (width * threads.count), 1)
+
+    def batches() -> Iterator[tuple[int, Records]]:
+        rows, first = root_rows(data, fold, held_out=True), 0
+        for block in rows.blocks(data.budget.limits.dealt_block // 32):
+            for part in slices(len(block.starts), step):
+                yield first + part.start, block.some(np.arange(part.start, part.stop))
+            first += len(block.starts)
+
+    def scored(batch: tuple[int, Records]) -> HeldOut:
+        first, records = batch
+        (indptr, firsts), (ends, codes) = records.cells(), records.labels()
+        cells = Cells(indptr, firsts, np.zeros_like(firsts), space.offset, shift)
+        if least:
+            scores, candidates = search(tables, cells, grown.intercepts, rule, least)
+        else:
+            scores = tables.tree.combined(tables.scores(cells, grown.intercepts), rule.logistic)
+            candidates = None
+        labels = Labels(classes, codes, ends if posed.targets.multilabel else None)
+        return HeldOut(first + np.arange(len(scores)), labels, records.weights, scores, candidates)
+
+    return threads.map(scored, batches())
 
 
 def few_labels(tree: Tree, masses: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from streamhik.solvers.row_set import Here
 from streamhik.solvers.solver import Solver
 from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes, packing_within, paging
 from streamhik.solvers.streaming.pages import Pages, copy_rows
+from streamhik.training.held_out import ROUGH_TOL
 from streamhik.training.problems import is_tall
 from streamhik.training.tree.problems import Grown, Piece, TreeProblems
 from streamhik.training.tree.records import NodeRows
@@ -31,27 +32,30 @@ def solve_streamed(
     options, space, children = problems.options, problems.space, problems.tree.children(node)
     places = problems.unsolved(node)
     pages, notes = _paged(problems, node, rows, ids, budget)
+    mass = notes.mass()
+    centres = problems.centres(children, mass[:-1], mass[-1], notes.rows)
+    is_centred = bool(len(centres.values) or centres.intercepts.any())
     shapes = Shapes(
         pages.extent,
         len(places),
         1,
         space.size,
         options.solver,
-        tall=is_tall(pages.extent.rows, len(ids)),
+        # A wide gap is reached in a pass or two, before momentum can pay for its tables.
+        tall=is_tall(pages.extent.rows, len(ids)) and options.tol < ROUGH_TOL,
         shared=False,
         fixed=0,
-        offsets=True,
+        offsets=is_centred,
         threads=threads.count,
         packed=pages.nbytes * bool(pages.packing.stripes),
         striped=pages.packing.stripes > 1,
     )
     pages.settle(MemoryPlan.of(budget, shapes))
-    mass = notes.mass()
-    centres = problems.centres(children, mass[:-1], mass[-1], notes.rows)
     weights = problems.own_weights[children], problems.rest_weights[children]
     targets = Targets(notes.classes, True, False, *weights)
     held = HeldRows(pages, notes, targets, options, threads)
-    held.centred = (lambda child: centres.table(child, space.size)[None], space)
+    if is_centred:
+        held.centred = (lambda child: centres.table(child, space.size)[None], space)
     solver, specs = Solver(Here(held)), targets.specs()
     pruning = Pruning.of(space, options) if options.prune else None
 
