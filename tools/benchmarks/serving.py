@@ -32,7 +32,7 @@ def rows(session: Session) -> None:
         ids = np.random.default_rng(0).integers(1, X.shape[1], session.rows(2_000_000))
         short.write_text("".join(f"{i % 20} {i}:1\n" for i in ids.tolist()))
         bounded, _ = command(
-            "predict", short, path, folder / "out", "--scores", "--memory", "320MB"
+            "predict", short, path, folder / "out", "--scores", "--memory", "350MB"
         )
     calls = {"streamhik": model.predict, "`LinearSVC`": linear.predict}
     lines = []
@@ -43,7 +43,7 @@ def rows(session: Session) -> None:
         lines.append([title, f"{ours * unit:.0f}", f"{theirs * unit:.0f}", f"{theirs / ours:.2f}x"])
     more = (
         f"The model's file takes {size / 1e6:.1f} MB. {len(ids):,} rows of one feature each, with"
-        f" `--scores --memory 320MB`, take {bounded.seconds:.0f} s and {megabytes([bounded])} MB."
+        f" `--scores --memory 350MB`, take {bounded.seconds:.0f} s and {megabytes([bounded])} MB."
     )
     session.publish("serving", f"{table(['Call', *calls, 'Its time over ours'], lines)}\n\n{more}")
 
