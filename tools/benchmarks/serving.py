@@ -8,6 +8,8 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 import streamhik
@@ -24,7 +26,9 @@ def rows(session: Session) -> None:
     X, y, (held,), _ = SETS["news20"]()
     train, labels, test = X[~held], y[~held], X[held]
     linear = LinearSVC(C=2**-7).fit(train, labels)
-    linear.coef_ = np.asfortranarray(linear.coef_)
+    weighed = make_pipeline(TfidfTransformer(sublinear_tf=True), LinearSVC()).fit(train, labels)
+    for peer in (linear, weighed[-1]):
+        peer.coef_ = np.asfortranarray(peer.coef_)
     with work_folder() as folder:
         path, short = folder / "model", folder / "short.svm"
         streamhik.HIKClassifier().fit(train, labels).save(path)
@@ -34,18 +38,27 @@ def rows(session: Session) -> None:
         bounded, _ = command(
             "predict", short, path, folder / "out", "--scores", "--memory", "350MB"
         )
-    calls = {"streamhik": model.predict, "`LinearSVC`": linear.predict}
-    lines = []
+    models = {
+        "streamhik": model,
+        "tf-idf and `LinearSVC`": weighed,
+        'streamhik `tf="raw"`': streamhik.HIKClassifier(tf="raw").fit(train, labels),
+        "`LinearSVC`": linear,
+    }
+    columns = {"Model": [*models]}
+    columns["Accuracy, %"] = [percent(each.score(test, y[held])) for each in models.values()]
     for title, rows, count in (("One row, µs", test[5], _CALLS), ("All test rows, ms", test, 5)):
-        jobs = {name: partial(_timed, call, rows, count) for name, call in calls.items()}
-        ours, theirs = (median(each) for each in session.repeat(jobs).values())
+        jobs = {name: partial(_timed, each.predict, rows, count) for name, each in models.items()}
+        times = [median(each) for each in session.repeat(jobs).values()]
         unit = 1e6 if rows.shape[0] == 1 else 1e3
-        lines.append([title, f"{ours * unit:.0f}", f"{theirs * unit:.0f}", f"{theirs / ours:.2f}x"])
+        columns[title] = [f"{each * unit:.0f} ({each / times[0]:.2f}x)" for each in times]
     more = (
-        f"The model's file takes {size / 1e6:.1f} MB. {len(ids):,} rows of one feature each, with"
-        f" `--scores --memory 350MB`, take {bounded.seconds:.0f} s and {megabytes([bounded])} MB."
+        f"The default model's file takes {size / 1e6:.1f} MB. {len(ids):,} rows of one feature"
+        f" each, with `--scores --memory 350MB`, take {bounded.seconds:.0f} s and"
+        f" {megabytes([bounded])} MB."
     )
-    session.publish("serving", f"{table(['Call', *calls, 'Its time over ours'], lines)}\n\n{more}")
+    session.publish(
+        "serving", f"{table([*columns], [*zip(*columns.values(), strict=True)])}\n\n{more}"
+    )
 
 
 def batches(session: Session) -> None:
