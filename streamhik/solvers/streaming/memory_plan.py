@@ -27,7 +27,7 @@ _MERGED_ENTRIES = 3  # cost about as much as sweeping one non-zero
 _RUN_ROW_BYTES, _MOST_RUN_ROWS = 80, 1 << 18  # while a run is shuffled, or its costs are set
 _LEAST_BLOCKS, _PAGES_A_BLOCK = 32, 128
 _PAGE_BYTES = 64  # of a page's entry in the directory, and of drawing it
-_COMPILING = 16 * MB  # a first run compiles its last kernels when the working set is full
+_COMPILING = 48 * MB  # a first run compiles its last kernels when the working set is full
 _FOR_ACCELERATION = _FOR_STATES = 0.7  # of what is still free, at most
 _WITH_COPIES = 0.85  # of that, for acceleration with a copy of the tables for each thread
 
@@ -126,7 +126,7 @@ class MemoryPlan:
         if free < -limits.overdraft:
             raise budget.too_small(budget.spare - 2 * free, "for this data")
         free = max(free - int(2.5 * held * block) - _UNPACKING * extent.longest, 0)
-        working = (free - min(free // 4, _COMPILING)) * states_resident
+        working = (free - min(free // 2, _COMPILING)) * states_resident
         sizes = block, row_bytes, working, free
         sharing = shards, merges, readers
         return cls(group, False, states_resident, accelerated, *sizes, *sharing, False, unpacks)
