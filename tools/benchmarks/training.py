@@ -51,7 +51,7 @@ def trigram(session: Session) -> None:
     contenders = _ours_in_full(data)
     cold = partial(_train, data, ["--memory", "400MB"], compiling=True)
     name = "streamhik `--memory 400MB`, first run after installing"
-    contenders += [Contender(name, cold, once=True), _ours(data, "--match-features", "no")]
+    contenders += [Contender(name, cold, once=True), _ours(data, "--tf", "raw")]
     if session.peers:
         tuned = linear.tuned_flags(data)
         contenders.append(_liblinear(data, "-s 1 -c 1"))

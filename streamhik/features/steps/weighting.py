@@ -93,7 +93,8 @@ class Weighting(Step):
     def lookup(self) -> Dictionary:
         if self.features is None or self.by_feature is None:
             return Dictionary()
-        return Dictionary.of(self.features, magnitude_bits(self.by_feature))
+        order = np.argsort(-self.by_feature)  # under an idf, the frequent features come first
+        return Dictionary.of(self.features[order], magnitude_bits(self.by_feature)[order])
 
 
 def damped(values: np.ndarray, tf: str | None) -> np.ndarray:
