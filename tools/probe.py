@@ -14,6 +14,7 @@ import psutil
 
 from streamhik.options import Options
 from streamhik.runtime import progress
+from streamhik.runtime.memory import share_freed_memory
 from tools.harness import ROOT, Run, run
 
 
@@ -94,5 +95,6 @@ def _evict(*folders: Path) -> None:
 
 if __name__ == "__main__":
     data, folder, fits, evict, options = json.loads(sys.argv[1])
+    share_freed_memory()  # as the command does
     for _ in range(fits):
         print(json.dumps(_fit(data, folder, evict, options)))
