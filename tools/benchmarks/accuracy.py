@@ -24,6 +24,7 @@ def main(session: Session) -> None:
         for title, load in SETS.items():
             splits = load()
             _save(splits, folder / "set.npz")
+            _cell(names[0], splits, folder / "set.npz", session.budget)  # compiles
             cells = [_cell(name, splits, folder / "set.npz", session.budget) for name in names]
             rows.append([title, *cells])
             print(*rows[-1], sep=" | ", file=sys.stderr)
