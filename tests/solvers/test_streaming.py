@@ -8,10 +8,12 @@ from sklearn.datasets import dump_svmlight_file
 
 import streamhik
 from streamhik.data.sources import as_source
+from streamhik.features.cells import Extent
 from streamhik.files.scratch import ScratchArray, ScratchSpace
 from streamhik.runtime.budget import MB, RUNTIME, Budget
 from streamhik.runtime.errors import StreamhikError
 from streamhik.runtime.memory import parse_memory
+from streamhik.solvers.streaming.memory_plan import MemoryPlan, Shapes
 from tests.reference import counts, fit, run, scores, sparse_floats, stages, validated
 from tests.streaming import cornered
 
@@ -23,6 +25,12 @@ def traced(function):
         return function(), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def test_groups_of_problems_in_memory_give_each_thread_as_many():
+    shapes = Shapes(Extent(10**6, 10**7, 10), 17, 1, 10**6, "dual", False, False, 0, threads=4)
+    plans = [MemoryPlan.of(Budget(size * MB), shapes) for size in range(400, 1200, 10)]
+    assert {plan.group for plan in plans if plan.resident} == {1, 2, 3, 4, 8, 12, 16, 17}
 
 
 def test_a_small_budget_holds_and_reaches_the_same_optimum(tmp_path):

@@ -72,7 +72,8 @@ def optimum(K, y, costs, loss):
 
 @pytest.mark.parametrize(
     ("space", "loss"),
-    [(space, "squared_hinge") for space in ("levels", "gram", "streamed")] + [("gram", "logistic")],
+    [(space, "squared_hinge") for space in ("levels", "gram", "streamed")]
+    + [(space, "logistic") for space in ("gram", "streamed")],
 )
 def test_each_node_brackets_the_optimum_on_its_own_rows(space, loss, small_nodes, monkeypatch):
     X, Y = tagged(90, 32)
