@@ -45,7 +45,7 @@ _STEPS = 5  # that it usually needs
 _PAIRS, _FLOPS = 10, 200  # that take as long as sweeping one non-zero
 _MOVED = 0.01  # of a row's curvature; a smaller change is not worth correcting the sums
 # It starts a fit from so many rows, up to so many non-zeros, if it costs less than so many sweeps.
-_LEAD_ROWS, _LEAD_NNZ, _LEAD_PASSES = 10_000, 1 << 22, 30
+_LEAD_ROWS, _LEAD_NNZ, _LEAD_PASSES = 10_000, 1 << 21, 30
 
 
 class Question(NamedTuple):
