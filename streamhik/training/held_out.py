@@ -150,6 +150,7 @@ def pooled_scores(
             pooled = Pooled.of(scores, truth, np.outer(weights, factors[numbers]))
         else:
             counts = weights[:, None] * np.append(factors, 0)[batch.candidates]
+            # A dot product would wake BLAS's threads, which then spin beside those that score.
             given = (weights[batch.label_rows] * factors[batch.labels.codes]).sum()
             pooled = Pooled.of(batch.scores, batch.truth(), counts).out_of(given)
         total = total + pooled if total else pooled
